@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.25)
+project(dodiff VERSION 0.1.0 DESCRIPTION "A static-graph compiler and executor for CPUs" LANGUAGES CXX)
+
+option(DODIFF_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(DODIFF_WERROR "Treat warnings in the library and tools as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+find_package(OpenMP REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(libzip CONFIG REQUIRED)
+find_package(protobuf CONFIG REQUIRED)
+find_package(xbyak CONFIG REQUIRED)
+
+# Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<CONFIG:Release>:-O2>)
+if(DODIFF_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+set(layers graph ops passes runtime)
+list(TRANSFORM layers PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM layers APPEND /include OUTPUT_VARIABLE public_include_dirs)
+list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns})
+
+# The tests link these objects directly, to reach what the shared library hides.
+add_library(dodiff_objects OBJECT ${sources})
+target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
+target_link_libraries(dodiff_objects PUBLIC DNNL::dnnl fmt::fmt hwy::hwy libzip::zip OpenMP::OpenMP_CXX xbyak::xbyak)
+
+add_library(dodiff SHARED)
+add_library(dodiff::dodiff ALIAS dodiff)
+target_link_libraries(dodiff PRIVATE dodiff_objects)
+target_include_directories(dodiff INTERFACE "$<BUILD_INTERFACE:${public_include_dirs}>")
+target_compile_features(dodiff PUBLIC cxx_std_20)
+set_target_properties(dodiff PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(DODIFF_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,21 @@
+name: dodiff
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Libraries
+  - libprotobuf=7.35.1
+  - onednn=3.13.4=omp*
+  - fmt=12
+  - libhwy=1.4
+  - sleef
+  - xbyak
+  - libzip
+  - cli11
+  - catch2=3
+  # Development
+  - gxx=15
+  - cmake
+  - ninja
+  - ccache
+  - clang-tools=21

@@ -1,0 +1,136 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+
+#include "graph/fail.h"
+#include "graph/infer.h"
+
+namespace dodiff {
+
+const OpDef kPlaceholder{.name = "placeholder"};
+const OpDef kVariable{.name = "variable"};
+const OpDef kConstant{.name = "constant"};
+
+namespace {
+
+std::string describeNode(const Node& node, const std::string& name) {
+  if (node.origin.source.empty()) return fmt::format("{} {:?}", node.op->name, name);
+  return fmt::format("{} {}{:?}", node.op->name, node.origin.gradient ? "in the gradient of " : "", node.origin.source);
+}
+
+}  // namespace
+
+ValueId Graph::addPlaceholder(Type type) {
+  if (type.isConcrete()) elementCount(type.sizes());
+  for (const Dim& dim : type.shape.value_or(Shape{})) {
+    if (dim.isNumber() ? dim.number() < 0 : !dim.name() && dim.toString() != "?") {
+      fail("a placeholder cannot be {}: each size must be a count, a name or unknown, and {} is not", type, dim);
+    }
+  }
+  return appendLeaf(kPlaceholder, {.type = std::move(type)});
+}
+
+ValueId Graph::addVariable(std::shared_ptr<StoredVariable> variable) {
+  return appendLeaf(kVariable, {.type = Type::of(variable->value()), .variable = std::move(variable)});
+}
+
+ValueId Graph::addConstant(const Tensor& tensor) {
+  return appendLeaf(kConstant, {.type = Type::of(tensor), .constant = retained(tensor)});
+}
+
+const Node& Graph::add(const OpDef& op, ValueIds inputs, const Attributes& attributes, std::vector<Region> regions) {
+  Node node{.op = &op, .inputs = std::move(inputs), .regions = std::move(regions), .origin = origin};
+  const std::string stem = scope + op.name;
+  std::vector<Value> results = withContext([&] { return describeNode(node, names_.unused(stem)); },
+                                           [&] {
+                                             node.attributes = op.attributes.overriddenBy(attributes);
+                                             return inferResults(*this, node);
+                                           });
+  return append(std::move(node), std::move(results), {&stem, 1});
+}
+
+const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds inputs) {
+  // Inference would repeat itself if it knew the same about the inputs.
+  const bool unchanged = std::ranges::equal(inputs, node.inputs, [&](ValueId mine, ValueId theirs) {
+    return knowsTheSame(value(mine), source.value(theirs));
+  });
+  Node copy{node.op, std::move(inputs), node.attributes, node.regions, node.origin};
+  std::vector<Value> results;
+  std::vector<std::string> stems;
+  for (const ValueId output : node.outputs) {
+    if (unchanged) results.push_back(source.value(output));
+    stems.push_back(source.name(output));
+  }
+  if (!unchanged)
+    results = withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });
+
+  const Node& added = append(std::move(copy), std::move(results), stems);
+  for (size_t i = 0; i < stems.size(); ++i) {
+    const std::optional<ValueId> holder = names_.find(stems[i]);
+    const bool isFree = !holder || !names_.isChosen(*holder);
+    if (isFree && source.names_.isChosen(node.outputs[i])) names_.choose(added.outputs.at(i), stems[i]);
+  }
+  return added;
+}
+
+const Node& Graph::append(Node node, std::vector<Value> results, std::span<const std::string> stems) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    node.outputs.push_back(static_cast<ValueId>(values_.size()));
+    results[i].producer = static_cast<NodeId>(nodes_.size());
+    values_.push_back(std::move(results[i]));
+    names_.append(stems[std::min(i, stems.size() - 1)]);
+  }
+  if (node.is(kPlaceholder)) inputs_.push_back(node.outputs[0]);
+  return nodes_.emplace_back(std::move(node));
+}
+
+ValueId Graph::appendLeaf(const OpDef& op, Value value) {
+  const std::string stem = scope + op.name;
+  return append({.op = &op, .origin = origin}, {std::move(value)}, {&stem, 1}).outputs[0];
+}
+
+Origin Graph::originOf(const Node& node) const {
+  return node.origin.source.empty() ? Origin{name(node.outputs[0]), node.origin.gradient} : node.origin;
+}
+
+std::string Graph::describe(const Node& node) const { return describeNode(node, name(node.outputs[0])); }
+
+SDVariable Graph::handle(ValueId id) {
+  SDVariable variable;
+  variable.graph_ = std::shared_ptr<Graph>(weak_from_this().lock(), this);
+  variable.id_ = id;
+  return variable;
+}
+
+Variables Graph::handles(std::span<const ValueId> ids) {
+  Variables variables(ids.size());
+  std::ranges::transform(ids, variables.begin(), [&](ValueId id) { return handle(id); });
+  return variables;
+}
+
+ValueId Graph::idOf(const SDVariable& variable) const {
+  if (&variable.graph() != this) fail("{:?} belongs to another graph", variable.name());
+  return variable.id_;
+}
+
+ValueIds Graph::idsOf(std::span<const SDVariable> variables) const {
+  ValueIds ids(variables.size());
+  std::ranges::transform(variables, ids.begin(), [&](const SDVariable& variable) { return idOf(variable); });
+  return ids;
+}
+
+ValueId Graph::resolve(const VariableRef& reference) const {
+  if (const auto* variable = std::get_if<SDVariable>(&reference.content())) return idOf(*variable);
+  const auto& name = std::get<std::string>(reference.content());
+  const std::optional<ValueId> id = names_.find(name);
+  if (!id) fail("the graph has no value named {:?}", name);
+  return *id;
+}
+
+ValueIds Graph::resolve(const VariableList& references) const {
+  ValueIds ids;
+  for (const VariableRef& reference : references.items()) ids.push_back(resolve(reference));
+  return ids;
+}
+
+}  // namespace dodiff

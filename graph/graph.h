@@ -1,0 +1,133 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <dodiff/sdvariable.h>
+
+#include "graph/names.h"
+#include "graph/op_def.h"
+#include "graph/stored_variable.h"
+
+namespace dodiff {
+
+using NodeId = uint32_t;
+using ValueIds = std::vector<ValueId>;
+
+/// The ops of a graph's leaves.
+extern const OpDef kPlaceholder;
+extern const OpDef kVariable;
+extern const OpDef kConstant;
+
+/// What a node that a pass or an importer made stands for.
+struct Origin {
+  /// The name of the node that the user wrote. Empty if that is this node.
+  std::string source;
+  /// Whether the node is part of the gradient of `source`.
+  bool gradient = false;
+};
+
+struct Node {
+  bool is(const OpDef& def) const { return op == &def; }
+  bool isLeaf() const { return is(kPlaceholder) || is(kVariable) || is(kConstant); }
+
+  const OpDef* op = nullptr;
+  ValueIds inputs;
+  Attributes attributes;
+  std::vector<Region> regions;
+  Origin origin;
+  ValueIds outputs;
+};
+
+struct Value {
+  Type type;
+  NodeId producer = 0;
+  /// The contents of a constant, and of a small value that follows from constants and sizes alone.
+  std::optional<Tensor> constant;
+  /// Otherwise, the contents of a small i64 value where they are expressions over sizes. Empty if not known.
+  std::vector<Dim> elements;
+  /// Set for a variable.
+  std::shared_ptr<StoredVariable> variable;
+};
+
+/// A graph in SSA form. Nodes are only ever appended, so their order is topological, and references to them stay valid.
+/// A pass builds a new graph. Copies share their variables' values.
+class Graph : public std::enable_shared_from_this<Graph> {
+ public:
+  /// The placeholder's sizes must be numbers, names or unknowns.
+  ValueId addPlaceholder(Type type);
+  ValueId addVariable(std::shared_ptr<StoredVariable> variable);
+  ValueId addConstant(const Tensor& tensor);
+  /// Checks the node and infers its results. If that fails, it throws with the op and name, and adds nothing.
+  const Node& add(const OpDef& op, ValueIds inputs, const Attributes& attributes = {},
+                  std::vector<Region> regions = {});
+  /// Adds a node of `source`, which may be a leaf, on other inputs. It keeps its origin and, if they are free, names.
+  const Node& addCopy(const Graph& source, const Node& node, ValueIds inputs);
+
+  const std::deque<Node>& nodes() const { return nodes_; }
+  const Node& node(NodeId id) const { return nodes_[id]; }
+  const Node& producer(ValueId id) const { return nodes_[values_[id].producer]; }
+  size_t valueCount() const { return values_.size(); }
+  const Value& value(ValueId id) const { return values_[id]; }
+  const Type& type(ValueId id) const { return values_[id].type; }
+
+  /// The placeholders, in the order of their declaration.
+  const ValueIds& inputs() const { return inputs_; }
+  const ValueIds& outputs() const { return outputs_; }
+  void setOutputs(ValueIds outputs) { outputs_ = std::move(outputs); }
+
+  const std::string& name(ValueId id) const { return names_.of(id); }
+  Names& names() { return names_; }
+  const Names& names() const { return names_; }
+  /// The origin that nodes which replace or differentiate `node` should have.
+  Origin originOf(const Node& node) const;
+  /// Such as `mmul "encoder/q"`, to begin a message.
+  std::string describe(const Node& node) const;
+
+  /// A handle that keeps this graph alive if a shared_ptr owns it. Otherwise it dangles once the graph moves or ends.
+  SDVariable handle(ValueId id);
+  Variables handles(std::span<const ValueId> ids);
+  /// Throws if the handle is empty.
+  static Graph& of(const SDVariable& variable) { return variable.graph(); }
+  /// Throws if the handle is empty or of another graph.
+  ValueId idOf(const SDVariable& variable) const;
+  ValueIds idsOf(std::span<const SDVariable> variables) const;
+  /// Throws if there is no such name.
+  ValueId resolve(const VariableRef& reference) const;
+  ValueIds resolve(const VariableList& references) const;
+
+  /// Put before the names of new values: empty, or such as "encoder/layer1/".
+  std::string scope;
+  /// Given to new nodes.
+  Origin origin;
+
+ private:
+  const Node& append(Node node, std::vector<Value> results, std::span<const std::string> stems);
+  ValueId appendLeaf(const OpDef& op, Value value);
+
+  std::deque<Node> nodes_;
+  std::deque<Value> values_;
+  ValueIds inputs_;
+  ValueIds outputs_;
+  Names names_;
+};
+
+/// Sets a variable, such as a graph's `scope` or `origin`, until the end of the block.
+template <class T>
+class ScopedValue {
+ public:
+  ScopedValue(T& target, T value) : target_(target), saved_(std::exchange(target, std::move(value))) {}
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() { target_ = std::move(saved_); }
+
+ private:
+  T& target_;
+  T saved_;
+};
+
+}  // namespace dodiff

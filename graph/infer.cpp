@@ -1,0 +1,142 @@
+#include "graph/infer.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/convert.h"
+#include "graph/evaluate.h"
+#include "graph/fail.h"
+
+namespace dodiff {
+namespace {
+
+void checkArity(const Node& node) {
+  const OpDef& op = *node.op;
+  if (node.isLeaf()) fail("it is a leaf, not an op");
+  const size_t least = op.operands.size() - op.optionalOperands;
+  const size_t most = op.operands.size();
+  if (node.inputs.size() < least) fail("it needs {} operands, but got {}", least, node.inputs.size());
+  if (node.inputs.size() > most && !op.traits.variadic)
+    fail("it takes {} operands, but got {}", most, node.inputs.size());
+  if (node.regions.size() != op.regionCount)
+    fail("it needs {} regions, but got {}", op.regionCount, node.regions.size());
+}
+
+void checkShape(const Type& type) {
+  if (!type.shape) return;
+  if (std::ranges::any_of(*type.shape, [](const Dim& dim) { return dim.isNumber() && dim.number() < 0; })) {
+    fail("the result would be {}, which has a negative size", type);
+  }
+  if (type.isConcrete()) elementCount(type.sizes());
+}
+
+std::vector<Value> inferTypes(const InferContext& context) {
+  const OpDef& op = *context.node().op;
+  const DTypes dtypes = op.inferTypes(context);
+  if (dtypes.empty()) fail("it has no results");
+  Shapes shapes;
+  try {
+    shapes = op.inferShapes(context);
+  } catch (const InferContext::RankUnknown&) {
+    shapes.resize(dtypes.size());
+  }
+  std::vector<Value> results(dtypes.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i].type = {dtypes[i], std::move(shapes.at(i))};
+    checkShape(results[i].type);
+  }
+  return results;
+}
+
+bool isSmall(const Value& value) {
+  return value.type.isConcrete() && elementCount(value.type.sizes()) <= kMaxInferredElements;
+}
+
+std::vector<Tensor> allocateResults(const std::vector<Value>& results) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(results.size());
+  for (const Value& result : results) tensors.push_back(Tensor::uninitialized(result.type.dtype, result.type.sizes()));
+  return tensors;
+}
+
+void setElements(Value& value, std::vector<Dim> elements) {
+  if (const std::optional<Sizes> numbers = toSizes(elements)) {
+    if (!elements.empty()) value.constant = toTensor(*numbers).reshape(value.type.sizes());
+  } else {
+    value.elements = std::move(elements);
+  }
+}
+
+void foldConstants(const Graph& graph, const Node& node, std::vector<Value>& results) {
+  std::vector<Tensor> inputs;
+  for (const ValueId input : node.inputs) inputs.push_back(graph.value(input).constant.value_or(Tensor()));
+  std::vector<Tensor> outputs = allocateResults(results);
+  evaluateInto(graph, node, inputs, outputs);
+  for (size_t i = 0; i < results.size(); ++i) results[i].constant = std::move(outputs[i]);
+}
+
+/// Runs an op that moves data on the positions of its symbolic elements in a list, and so learns where each goes.
+void moveElements(const Graph& graph, const Node& node, std::vector<Value>& results) {
+  std::vector<Dim> pool;
+  std::vector<Tensor> inputs;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& input = graph.value(node.inputs[i]);
+    if (node.op->role(i) != Role::data) {
+      if (!input.constant) return;
+      inputs.push_back(*input.constant);
+      continue;
+    }
+    if (!isSmall(input)) return;
+    Sizes positions(static_cast<size_t>(elementCount(input.type.sizes())));
+    std::iota(positions.begin(), positions.end(), std::ssize(pool));
+    inputs.push_back(toTensor(positions).reshape(input.type.sizes()));
+    const std::vector<Dim> elements = input.constant           ? toShape(toVector<int64_t>(*input.constant))
+                                      : input.elements.empty() ? unknownShape(positions.size())
+                                                               : input.elements;
+    pool.insert(pool.end(), elements.begin(), elements.end());
+  }
+  std::vector<Tensor> outputs = allocateResults(results);
+  evaluateInto(graph, node, inputs, outputs);
+  for (size_t i = 0; i < results.size(); ++i) {
+    std::vector<Dim> elements;
+    for (const int64_t position : outputs[i].values<int64_t>()) elements.push_back(pool.at(position));
+    setElements(results[i], std::move(elements));
+  }
+}
+
+void inferContents(const Graph& graph, const Node& node, std::vector<Value>& results) {
+  const OpDef& op = *node.op;
+  const auto isKnown = [&](ValueId input) { return graph.value(input).constant.has_value(); };
+  const auto isCheap = [&](ValueId input) {
+    return isKnown(input) && (op.traits.movesData || isSmall(graph.value(input)));
+  };
+  const bool holdsSizes = std::ranges::all_of(results, [](const Value& v) { return v.type.dtype == DType::i64; });
+  if (std::ranges::all_of(node.inputs, isCheap) && (op.eval || op.view)) {
+    foldConstants(graph, node, results);
+  } else if (holdsSizes && op.inferElements) {
+    setElements(results[0], op.inferElements(InferContext(graph, node)));
+  } else if (holdsSizes && op.traits.movesData) {
+    moveElements(graph, node, results);
+  }
+}
+
+}  // namespace
+
+std::vector<Value> inferResults(const Graph& graph, const Node& node) {
+  checkArity(node);
+  std::vector<Value> results = inferTypes(InferContext(graph, node));
+  if (!node.regions.empty() || node.op->traits.dynamicShape || !std::ranges::all_of(results, isSmall)) return results;
+  try {
+    inferContents(graph, node, results);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a fault is reported if the node ever runs
+  } catch (const InferContext::RankUnknown&) {  // NOLINT(bugprone-empty-catch): the contents stay unknown
+  }
+  return results;
+}
+
+bool knowsTheSame(const Value& a, const Value& b) {
+  if (a.type != b.type || a.elements != b.elements) return false;
+  return a.constant && b.constant ? identical(*a.constant, *b.constant) : !a.constant && !b.constant;
+}
+
+}  // namespace dodiff

@@ -1,0 +1,46 @@
+#include "graph/names.h"
+
+#include "graph/fail.h"
+
+namespace dodiff {
+
+std::optional<ValueId> Names::find(const std::string& name) const {
+  const auto found = values_.find(name);
+  return found == values_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string Names::unused(const std::string& stem) {
+  if (!values_.contains(stem)) return stem;
+  for (size_t& suffix = lastSuffix_.try_emplace(stem, 1).first->second;; ++suffix) {
+    std::string name = fmt::format("{}_{}", stem, suffix);
+    if (!values_.contains(name)) return name;
+  }
+}
+
+void Names::append(const std::string& stem) {
+  std::string name = unused(stem);
+  values_.emplace(name, static_cast<ValueId>(entries_.size()));
+  entries_.push_back({std::move(name)});
+}
+
+void Names::checkAvailable(const std::string& name) const {
+  if (name.empty()) fail("a name cannot be empty");
+  if (const std::optional<ValueId> holder = find(name); holder && isChosen(*holder)) {
+    fail("the name {:?} is already in use", name);
+  }
+}
+
+void Names::choose(ValueId value, const std::string& name) {
+  if (of(value) != name) {
+    checkAvailable(name);
+    if (const std::optional<ValueId> holder = find(name)) {
+      entries_[*holder].name = unused(name);
+      values_[of(*holder)] = *holder;
+    }
+    values_.erase(of(value));
+    values_[name] = value;
+  }
+  entries_[value] = {name, true};
+}
+
+}  // namespace dodiff

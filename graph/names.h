@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+namespace dodiff {
+
+using ValueId = uint32_t;
+
+/// A unique name for each value of a graph. A name that was made up gives way to one that is asked for.
+class Names {
+ public:
+  const std::string& of(ValueId value) const { return entries_[value].name; }
+  std::optional<ValueId> find(const std::string& name) const;
+  /// False if the name was made up.
+  bool isChosen(ValueId value) const { return entries_[value].chosen; }
+
+  /// Names the next value `stem`, or `stem_1` and so on if that is taken.
+  void append(const std::string& stem);
+  /// Throws if `choose` would.
+  void checkAvailable(const std::string& name) const;
+  /// Throws if the name is empty or was chosen for another value.
+  void choose(ValueId value, const std::string& name);
+  /// The name that `append` would give.
+  std::string unused(const std::string& stem);
+
+ private:
+  struct Entry {
+    std::string name;
+    bool chosen = false;
+  };
+
+  std::vector<Entry> entries_;
+  std::unordered_map<std::string, ValueId> values_;
+  std::unordered_map<std::string, size_t> lastSuffix_;
+};
+
+}  // namespace dodiff

@@ -1,0 +1,50 @@
+#include "graph/op_def.h"
+
+#include "graph/convert.h"
+#include "graph/fail.h"
+#include "graph/graph.h"
+
+namespace dodiff {
+namespace {
+
+// Longer lists of sizes or axes can only be mistakes.
+constexpr int64_t kMaxListLength = 1 << 16;
+
+}  // namespace
+
+size_t NodeContext::inputCount() const { return node_->inputs.size(); }
+const Attributes& NodeContext::attributes() const { return node_->attributes; }
+const Region& NodeContext::region(size_t index) const { return node_->regions.at(index); }
+
+const Type& InferContext::type(size_t input) const { return graph_->type(node().inputs.at(input)); }
+
+const Shape& InferContext::shape(size_t input) const {
+  const std::optional<Shape>& shape = type(input).shape;
+  if (!shape) throw RankUnknown{};
+  return *shape;
+}
+
+const Tensor* InferContext::constant(size_t input) const {
+  const std::optional<Tensor>& constant = graph_->value(node().inputs.at(input)).constant;
+  return constant ? &*constant : nullptr;
+}
+
+std::optional<Sizes> InferContext::ints(size_t input) const {
+  if (!isInteger(dtype(input))) fail("operand {} must hold integers, but is {}", input, type(input));
+  const Tensor* known = constant(input);
+  return known != nullptr ? std::optional(toVector<int64_t>(*known)) : std::nullopt;
+}
+
+std::vector<Dim> InferContext::dims(size_t input) const {
+  if (rank(input) > 1) fail("operand {} must be a scalar or a vector, but is {}", input, type(input));
+  if (const std::optional<Sizes> known = ints(input)) return toShape(*known);
+  if (const std::vector<Dim>& elements = graph_->value(node().inputs[input]).elements; !elements.empty())
+    return elements;
+  const Dim length = elementCount(shape(input));
+  if (!length.isNumber() || length.number() > kMaxListLength) throw RankUnknown{};
+  return unknownShape(static_cast<size_t>(length.number()));
+}
+
+Sizes EvalContext::ints(size_t index) const { return toVector<int64_t>(input(index)); }
+
+}  // namespace dodiff

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dodiff {
+
+/// For each node, whether one of `roots` depends on it.
+std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> roots);
+
+/// For each value, how often it is an operand or an output of the graph.
+std::vector<size_t> useCounts(const Graph& graph);
+
+/// For each value, the nodes that read it, in order, once for each time that they do.
+std::vector<std::vector<NodeId>> consumers(const Graph& graph);
+
+/// The values of the leaves of one kind, in order.
+ValueIds leaves(const Graph& graph, const OpDef& kind);
+
+/// The graph's outputs or, if it declares none, the results of ops that nothing reads.
+ValueIds defaultOutputs(const Graph& graph);
+
+}  // namespace dodiff
