@@ -13,6 +13,7 @@ constexpr int64_t kMaxListLength = 1 << 16;
 }  // namespace
 
 size_t NodeContext::inputCount() const { return node_->inputs.size(); }
+Role NodeContext::role(size_t input) const { return node_->op->role(input); }
 const Attributes& NodeContext::attributes() const { return node_->attributes; }
 const Region& NodeContext::region(size_t index) const { return node_->regions.at(index); }
 

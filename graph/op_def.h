@@ -55,6 +55,7 @@ class NodeContext {
 
   const Node& node() const { return *node_; }
   size_t inputCount() const;
+  Role role(size_t input) const;
   const Attributes& attributes() const;
   template <class T>
   const T& attr(std::string_view name) const {

@@ -1,0 +1,40 @@
+#pragma once
+
+// What every op family needs: the basic builders, to write rules with, and the stock rules.
+
+#include <functional>
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/functions.h>
+#include <dodiff/logic.h>
+#include <dodiff/reduce.h>
+#include <dodiff/shape.h>
+
+#include "graph/build.h"
+#include "graph/dispatch.h"
+#include "graph/fail.h"
+#include "graph/op_def.h"
+#include "graph/op_registry.h"
+#include "ops/sizes.h"
+
+namespace dodiff {
+
+using TypeRule = std::function<DTypes(const InferContext&)>;
+
+/// Checks that the data operands have one element type, of `kinds`, and that shape operands hold integers.
+/// Returns that type.
+DType checkOperands(const InferContext& c, Kinds kinds);
+
+/// One result, with the element type that `checkOperands` returns.
+TypeRule sameType(Kinds kinds);
+
+/// One result, with the shape of operand 0.
+Shapes sameShape(const InferContext& c);
+
+/// One result, with the shape that all operands broadcast to.
+Shapes broadcastShape(const InferContext& c);
+
+/// The operands' types for a message: "f32[2] and f32[3]".
+std::string operandTypes(const InferContext& c);
+
+}  // namespace dodiff

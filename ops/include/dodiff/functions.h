@@ -1,0 +1,22 @@
+#pragma once
+
+#include <dodiff/sdvariable.h>
+
+// Elementwise functions of floating-point values, with the special cases of their namesakes in <cmath>.
+
+namespace dodiff {
+
+DODIFF_API SDVariable sqrt(const SDVariable& x);
+DODIFF_API SDVariable exp(const SDVariable& x);
+DODIFF_API SDVariable expm1(const SDVariable& x);
+DODIFF_API SDVariable log(const SDVariable& x);
+DODIFF_API SDVariable log1p(const SDVariable& x);
+DODIFF_API SDVariable sin(const SDVariable& x);
+DODIFF_API SDVariable cos(const SDVariable& x);
+DODIFF_API SDVariable tan(const SDVariable& x);
+DODIFF_API SDVariable atan(const SDVariable& x);
+DODIFF_API SDVariable tanh(const SDVariable& x);
+DODIFF_API SDVariable atanh(const SDVariable& x);
+DODIFF_API SDVariable erf(const SDVariable& x);
+
+}  // namespace dodiff

@@ -1,0 +1,192 @@
+#include <limits>
+
+#include "graph/convert.h"
+#include "ops/elementwise.h"
+#include "ops/known_ops.h"
+#include "ops/registry.h"
+
+namespace dodiff {
+namespace {
+
+Shapes reducedShape(const InferContext& c) {
+  const bool keep = c.attr<bool>("keepDims");
+  if (c.inputCount() == 1) return {Shape(keep ? c.rank() : 0, 1)};
+  if (c.dims(1).size() > c.rank()) fail("cannot reduce {} over {} axes", c.type(), c.dims(1).size());
+  const std::optional<Sizes> axes = c.ints(1);
+  if (!axes) return {unknownShape(keep ? c.rank() : c.rank() - c.dims(1).size())};
+  const std::vector<bool> reduced =
+      withContext([&] { return "cannot reduce " + toString(c.type()); }, [&] { return axisMask(*axes, c.rank()); });
+  Shape result;
+  for (size_t axis = 0; axis < c.rank(); ++axis) {
+    if (!reduced[axis] || keep) result.push_back(reduced[axis] ? Dim(1) : c.shape()[axis]);
+  }
+  return {result};
+}
+
+/// An op along axes that still lacks its implementation.
+OpDef alongAxes(std::string name, Kinds kinds, SDVariable (*gradient)(const GradContext&)) {
+  return {.name = std::move(name),
+          .traits = {.reduction = true},
+          .operands = {Role::data, Role::shape},
+          .optionalOperands = 1,
+          .attributes = {{"keepDims", false}},
+          .inferTypes = sameType(kinds),
+          .inferShapes = reducedShape,
+          .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; }};
+}
+
+/// The place of each operand element's result.
+Layout resultPlaces(const EvalContext& c) {
+  const Sizes& sizes = c.input().shape();
+  const std::vector<bool> reduced =
+      c.inputCount() > 1 ? axisMask(c.ints(1), sizes.size()) : std::vector(sizes.size(), true);
+  Sizes kept = sizes;
+  for (size_t axis = 0; axis < kept.size(); ++axis) kept[axis] = reduced[axis] ? 1 : kept[axis];
+  return Layout::rowMajor(kept).broadcastTo(sizes);
+}
+
+/// `start` is the result for no elements, and saturates to the element type. Floats accumulate in double.
+template <Kinds kinds, class Combine>
+OpDef reduction(std::string name, double start, Combine combine, SDVariable (*gradient)(const GradContext&)) {
+  OpDef op = alongAxes(std::move(name), kinds, gradient);
+  op.eval = [=](const EvalContext& c) {
+    const DType totalType = isFloat(c.input().dataType()) ? DType::f64 : c.input().dataType();
+    Tensor totals = Tensor::full(totalType, c.output().shape(), totalType == DType::boolean ? start > 0 : start);
+    dispatch<kinds>(c.input().dataType(), [&]<class T>() {
+      using Total = std::conditional_t<std::is_floating_point_v<T>, double, T>;
+      const T* in = c.input().values<T>().data();
+      Total* out = totals.mutableValues<Total>().data();
+      forEachRow({Layout::rowMajor(c.input().shape()), resultPlaces(c)}, [&](const Row& row) {
+        for (int64_t i = 0; i < row.length; ++i) {
+          Total& total = out[row.at(1, i)];
+          total = static_cast<Total>(combine(total, static_cast<Total>(in[row.at(0, i)])));
+        }
+      });
+    });
+    convertInto(totals, c.output());
+  };
+  return op;
+}
+
+OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&)) {
+  op.decompose = [formula](const BuildContext& c) { return Variables{formula(c)}; };
+  return op;
+}
+
+KeepDims keepDimsOf(const NodeContext& c) { return c.attr<bool>("keepDims") ? KeepDims::yes : KeepDims::no; }
+
+/// A value shaped like the result, made to broadcast against the operand.
+SDVariable lined(const GradContext& c, const SDVariable& reduced) {
+  return c.attr<bool>("keepDims") || c.inputCount() == 1 ? reduced : expandDims(reduced, c.arg(1));
+}
+
+SDVariable spread(const GradContext& c, const SDVariable& reduced) {
+  return broadcastTo(lined(c, reduced), shape(c.arg()));
+}
+
+/// Halves and narrow integers cannot hold counts and totals.
+DType countingType(DType dtype) {
+  if (isFloat(dtype)) return isHalf(dtype) ? DType::f32 : dtype;
+  return dtype == DType::u64 ? dtype : DType::i64;
+}
+
+/// Divides each element of `reduced` by the number of elements of `x` that it stands for.
+SDVariable dividedByCount(const SDVariable& reduced, const SDVariable& x) {
+  const DType wide = countingType(x.dataType());
+  return castTo(castTo(reduced, wide) / castTo(size(x) / maximum(size(reduced), 1), wide), x.dataType());
+}
+
+SDVariable extremeGradient(const GradContext& c) {
+  const SDVariable& x = c.arg();
+  const DType wide = countingType(x.dataType());
+  const SDVariable isExtreme = (x == lined(c, c.out())) | (x != x);
+  const SDVariable ties = sum(castTo(isExtreme, wide), axesOf(c), KeepDims::yes);
+  return where(isExtreme, castTo(castTo(lined(c, c.grad()), wide) / ties, x.dataType()), 0);
+}
+
+/// The product of the other elements. The zeros are kept apart, so that nothing is divided by them.
+SDVariable prodGradient(const GradContext& c) {
+  const SDVariable& x = c.arg();
+  const SDVariable isZero = x == 0;
+  const auto overOthers = [&](const SDVariable& v) { return sum(v, axesOf(c), KeepDims::yes) - v; };
+  const SDVariable nonzeros = where(isZero, 1, x);
+  const SDVariable otherZeros = overOthers(castTo(isZero, countingType(x.dataType())));
+  // A lone other zero stays a factor, which makes second derivatives right.
+  const SDVariable zeroFactor = where(otherZeros == 0, 1, where(otherZeros == 1, overOthers(where(isZero, x, 0)), 0));
+  return lined(c, c.grad()) * zeroFactor * (prod(nonzeros, axesOf(c), KeepDims::yes) / nonzeros);
+}
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+const OpDef kSum =
+    reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); });
+const OpDef kProd = reduction<Kinds::numeric>("prod", 1, std::multiplies{}, prodGradient);
+const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
+const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);
+
+const OpDef kMean = composite(
+    alongAxes("mean", Kinds::numeric,
+              [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
+    [](const BuildContext& c) {
+      return dividedByCount(sum(castTo(c.arg(), countingType(c.arg().dataType())), axesOf(c), keepDimsOf(c)), c.arg());
+    });
+
+const OpDef kNorm2 =
+    composite(alongAxes("norm2", Kinds::floating,
+                        [](const GradContext& c) {
+                          const SDVariable norm = lined(c, c.out());
+                          return lined(c, c.grad()) * where(norm == 0, 0, c.arg() / norm);
+                        }),
+              [](const BuildContext& c) { return sqrt(sum(square(c.arg()), axesOf(c), keepDimsOf(c))); });
+
+Shapes sumToShape(const InferContext& c) {
+  const Shape target = c.dims(1);
+  if (c.type().isConcrete() && toSizes(target) && broadcastShapes(target, c.shape()) != c.shape()) {
+    fail("{} is not a broadcast of the shape {}", c.type(), toString(target));
+  }
+  return {target};
+}
+
+Variables decomposeSumTo(const BuildContext& c) {
+  const Sizes from = typeOf(c.arg()).sizes();
+  const Sizes to = toVector<int64_t>(*knownValue(c.arg(1)));
+  const size_t lead = from.size() - to.size();
+  Sizes axes;
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] != (axis < lead ? 1 : to[axis - lead])) axes.push_back(static_cast<int64_t>(axis));
+  }
+  return {reshape(axes.empty() ? c.arg() : sum(c.arg(), axes), to)};
+}
+
+const OpDef kSumTo{
+    .name = "sum_to",
+    .traits = {.handlesHalves = true},
+    .operands = {Role::data, Role::shape},
+    .inferTypes = sameType(Kinds::numeric),
+    .inferShapes = sumToShape,
+    .doDiff = [](const GradContext& c) { return Variables{broadcastTo(c.grad(), shape(c.arg()))}; },
+    .decompose = decomposeSumTo,
+};
+
+SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return applyOp(op, withAxes(x, axes), {{"keepDims", keep == KeepDims::yes}});
+}
+
+}  // namespace
+
+SDVariable sum(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kSum, x, axes, keep); }
+SDVariable prod(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kProd, x, axes, keep); }
+SDVariable mean(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kMean, x, axes, keep); }
+SDVariable max(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kMax, x, axes, keep); }
+SDVariable min(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kMin, x, axes, keep); }
+SDVariable norm2(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kNorm2, x, axes, keep); }
+SDVariable sumTo(const SDVariable& x, const SDVariable& sizes) { return applyOp(kSumTo, {x, sizes}); }
+
+SDVariable clipByNorm(const SDVariable& x, const Operand& limit, const Axes& axes) {
+  const SDVariable norm = norm2(x, axes, KeepDims::yes);
+  return x * where(norm <= limit, 1, limit / norm);
+}
+
+void registerReductions(OpRegistry& registry) { registry.add({&kSum, &kProd, &kMax, &kMin, &kMean, &kNorm2, &kSumTo}); }
+
+}  // namespace dodiff

@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include <dodiff/slicing.h>
+
+#include "graph/convert.h"
+#include "graph/graph.h"
+#include "graph/polynomial.h"
+#include "ops/family.h"
+#include "ops/registry.h"
+
+namespace dodiff {
+namespace {
+
+template <class List>
+List sublist(const List& list, int64_t begin, int64_t end) {
+  const auto clamped = [n = std::ssize(list)](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + n : i, 0, n); };
+  return {list.begin() + clamped(begin), list.begin() + std::max(clamped(begin), clamped(end))};
+}
+
+template <class List>
+List chosenSizes(const NodeContext& c, const List& sizes) {
+  return sublist(sizes, c.attr<int64_t>("begin"), c.attr<int64_t>("end"));
+}
+
+DTypes i64Result(const InferContext& /*c*/) { return {DType::i64}; }
+
+const OpDef kShape{
+    .name = "shape",
+    .traits = {.handlesHalves = true, .zeroGradient = true},
+    .operands = {Role::sizesOnly},
+    .attributes = {{"begin", int64_t{0}}, {"end", INT64_MAX}},
+    .inferTypes = i64Result,
+    .inferShapes =
+        [](const InferContext& c) {
+          return Shapes{Shape{c.type().shape ? Dim(chosenSizes(c, c.shape()).size()) : Dim::unknown()}};
+        },
+    .inferElements = [](const InferContext& c) { return chosenSizes(c, c.shape()); },
+    .eval =
+        [](const EvalContext& c) {
+          std::ranges::copy(chosenSizes(c, c.input().shape()), c.output().mutableValues<int64_t>().begin());
+        },
+};
+
+const OpDef kSize{
+    .name = "size",
+    .traits = {.handlesHalves = true, .zeroGradient = true},
+    .operands = {Role::sizesOnly},
+    .inferTypes = i64Result,
+    .inferShapes = [](const InferContext&) { return Shapes{Shape{}}; },
+    .inferElements = [](const InferContext& c) { return std::vector{elementCount(c.shape())}; },
+    .eval = [](const EvalContext& c) { c.output().mutableValues<int64_t>()[0] = c.input().size(); },
+};
+
+/// A vector of one element, read off an axis of that size.
+std::optional<SDVariable> findAxis(const Dim& dim, const SDVariable& x) {
+  Graph& graph = Graph::of(x);
+  Variables sources = graph.handles(graph.inputs());
+  sources.insert(sources.begin(), x);
+  for (const SDVariable& source : sources) {
+    const Shape dims = typeOf(source).shape.value_or(Shape{});
+    const int64_t axis = std::ranges::find(dims, dim) - dims.begin();
+    if (axis < std::ssize(dims)) return sizesOf(source, axis, axis + 1);
+  }
+  return std::nullopt;
+}
+
+SDVariable toVector(const Dim& dim, const SDVariable& x) {
+  if (dim.isNumber()) return constantBeside(x, toTensor({dim.number()}));
+  if (const std::optional<SDVariable> axis = findAxis(dim, x)) return *axis;
+  SDVariable total;
+  for (const auto& [product, coefficient] : Polynomial::of(dim).terms) {
+    SDVariable term = constantBeside(x, toTensor({coefficient}));
+    for (const Polynomial::Atom& atom : product) {
+      const std::optional<SDVariable> factor = findAxis(Polynomial::toDim(atom), x);
+      if (!factor) fail("neither {:?} nor a placeholder has an axis of size {}", x.name(), atom.text);
+      term *= *factor;
+    }
+    total = total ? total + term : term;
+  }
+  return total;
+}
+
+}  // namespace
+
+SDVariable sizesOf(const SDVariable& x, int64_t begin, int64_t end) {
+  if (x.hasRank()) {
+    if (const std::optional<Sizes> known = toSizes(sublist(x.getShape(), begin, end))) {
+      return constantBeside(x, toTensor(*known));
+    }
+  }
+  return applyOp(kShape, {x}, {{"begin", begin}, {"end", end}});
+}
+
+SDVariable shape(const SDVariable& x) { return sizesOf(x, 0); }
+
+SDVariable sizeAt(const SDVariable& x, int64_t axis) {
+  if (x.hasRank())
+    withContext([&] { return "sizeAt of " + x.name(); }, [&] { normalizeAxis(axis, x.getShape().size()); });
+  return reshape(sizesOf(x, axis, axis == -1 ? INT64_MAX : axis + 1), {});
+}
+
+SDVariable size(const SDVariable& x) {
+  if (typeOf(x).isConcrete()) return constantBeside(x, Tensor::scalar(elementCount(typeOf(x).sizes())));
+  return applyOp(kSize, {x});
+}
+
+SDVariable toVariable(const IntList& list, const SDVariable& x) {
+  if (const auto* variable = std::get_if<SDVariable>(&list.content())) return *variable;
+  const auto& dims = std::get<Shape>(list.content());
+  if (const std::optional<Sizes> numbers = toSizes(dims)) return constantBeside(x, toTensor(*numbers));
+  Variables parts;
+  for (const Dim& dim : dims) parts.push_back(toVector(dim, x));
+  return concat(parts, 0);
+}
+
+Variables withAxes(const SDVariable& x, const Axes& axes) {
+  return axes.isAll() ? Variables{x} : Variables{x, toVariable(axes, x)};
+}
+
+Axes axesOf(const BuildContext& c) { return c.inputCount() > 1 ? Axes(c.arg(1)) : Axes::all(); }
+
+void registerSizes(OpRegistry& registry) { registry.add({&kShape, &kSize}); }
+
+}  // namespace dodiff

@@ -1,0 +1,198 @@
+#include <algorithm>
+#include <numeric>
+
+#include <dodiff/slicing.h>
+
+#include "ops/family.h"
+#include "ops/registry.h"
+
+namespace dodiff {
+namespace {
+
+/// The operands of `slice` after the data. `unslice` has them after the data and the whole shape.
+struct Bounds {
+  Sizes begin;
+  Sizes end;
+  Sizes strides;
+  Sizes axes;
+};
+
+Sizes firstAxes(size_t count) {
+  Sizes axes(count);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+/// The bounds in operands `first` and on, as read by `read(operand)`.
+template <class Read>
+Bounds boundsOf(const NodeContext& c, size_t first, const Read& read) {
+  Bounds bounds{read(first), read(first + 1), read(first + 2)};
+  bounds.axes = c.inputCount() > first + 3 ? read(first + 3) : firstAxes(bounds.begin.size());
+  return bounds;
+}
+
+template <class List>
+void checkBounds(size_t rank, const Sizes& axes, const List& begin, const List& end, const List& strides) {
+  if (begin.size() != axes.size() || end.size() != axes.size() || strides.size() != axes.size()) {
+    fail("begin {}, end {} and strides {} need one item for each of the axes {}", toString(begin), toString(end),
+         toString(strides), toString(axes));
+  }
+  axisMask(axes, rank);
+}
+
+Layout sliced(Layout layout, const Bounds& bounds) {
+  checkBounds(layout.rank(), bounds.axes, bounds.begin, bounds.end, bounds.strides);
+  for (size_t i = 0; i < bounds.axes.size(); ++i) {
+    const size_t axis = normalizeAxis(bounds.axes[i], layout.rank());
+    const int64_t size = layout.sizes[axis];
+    const int64_t stride = std::clamp(bounds.strides[i], -size - 1, size + 1);
+    if (stride == 0) fail("a stride cannot be 0");
+    const int64_t lowest = stride > 0 ? 0 : -1;
+    const auto clamped = [&](int64_t at) { return std::clamp(at < 0 ? at + size : at, lowest, size + lowest); };
+    const int64_t begin = clamped(bounds.begin[i]);
+    const int64_t length = (clamped(bounds.end[i]) - begin + stride - (stride > 0 ? 1 : -1)) / stride;
+    layout.sizes[axis] = std::max<int64_t>(length, 0);
+    if (length > 0) layout.offset += begin * layout.strides[axis];
+    layout.strides[axis] *= stride;
+  }
+  return layout;
+}
+
+Dim slicedSize(const Dim& size, const Dim& begin, const Dim& end, const Dim& stride) {
+  if (const std::optional<Sizes> n = toSizes({size, begin, end, stride})) {
+    return sliced(Layout::rowMajor({(*n)[0]}), {{(*n)[1]}, {(*n)[2]}, {(*n)[3]}, {0}}).sizes[0];
+  }
+  const bool isWhole = begin == 0 && stride == 1 && (end == size || end == INT64_MAX);
+  return isWhole ? size : Dim::unknown();
+}
+
+Shapes sliceShape(const InferContext& c) {
+  Shape result = c.shape();
+  const std::vector<Dim> begin = c.dims(1);
+  const std::vector<Dim> end = c.dims(2);
+  const std::vector<Dim> strides = c.dims(3);
+  const std::optional<Sizes> axes = c.inputCount() > 4 ? c.ints(4) : firstAxes(begin.size());
+  if (!axes) return {unknownShape(c.rank())};
+  checkBounds(c.rank(), *axes, begin, end, strides);
+  for (size_t i = 0; i < axes->size(); ++i) {
+    Dim& size = result[normalizeAxis((*axes)[i], c.rank())];
+    size = slicedSize(size, begin[i], end[i], strides[i]);
+  }
+  return {result};
+}
+
+extern const OpDef kUnslice;
+
+const OpDef kSlice{
+    .name = "slice",
+    .traits = {.movesData = true},
+    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape},
+    .optionalOperands = 1,
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = sliceShape,
+    .doDiff =
+        [](const GradContext& c) {
+          Variables operands = c.args();
+          operands[0] = shape(c.arg());
+          operands.insert(operands.begin(), c.grad());
+          return Variables{applyOp(kUnslice, operands)};
+        },
+    .view =
+        [](const InferContext& c, const Layout& layout, const Sizes&) {
+          return sliced(layout, boundsOf(c, 1, [&](size_t i) { return c.ints(i).value_or(Sizes{}); }));
+        },
+};
+
+void evalUnslice(const EvalContext& c) {
+  const Layout place =
+      sliced(Layout::rowMajor(c.output().shape()), boundsOf(c, 2, [&](size_t i) { return c.ints(i); }));
+  if (place.sizes != c.input().shape())
+    fail("{} does not fill a slice of {}", Type::of(c.input()), toString(place.sizes));
+  const std::span<std::byte> out = c.output().mutableBytes();
+  std::ranges::fill(out, std::byte{0});
+  copyElements(c.input().dataType(), c.input().bytes().data(), Layout::rowMajor(place.sizes), out.data(), place);
+}
+
+/// The transpose of `slice`: zeros of a shape, with the data in one slice of them.
+const OpDef kUnslice{
+    .name = "unslice",
+    .traits = {.handlesHalves = true},
+    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape, Role::shape},
+    .optionalOperands = 1,
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = [](const InferContext& c) { return Shapes{c.dims(1)}; },
+    .doDiff =
+        [](const GradContext& c) {
+          Variables operands(c.args().begin() + 1, c.args().end());
+          operands[0] = c.grad();
+          return Variables{applyOp(kSlice, operands)};
+        },
+    .eval = evalUnslice,
+};
+
+Shapes concatShape(const InferContext& c) {
+  Shape result = c.shape();
+  const size_t joined = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
+  for (size_t i = 1; i < c.inputCount(); ++i) {
+    if (c.rank(i) != c.rank()) fail("cannot join {} and {}: their ranks differ", c.type(), c.type(i));
+    for (size_t axis = 0; axis < c.rank(); ++axis) {
+      const std::optional<Dim> size =
+          axis == joined ? result[axis] + c.shape(i)[axis] : unify(result[axis], c.shape(i)[axis]);
+      if (!size)
+        fail("cannot join {} and {} along axis {}: they differ along axis {}", c.type(), c.type(i), joined, axis);
+      result[axis] = *size;
+    }
+  }
+  return {result};
+}
+
+Variables concatGradients(const GradContext& c) {
+  const auto axis = c.attr<int64_t>("axis");
+  Variables gradients;
+  SDVariable begin = toVariable({0}, c.grad());
+  for (const SDVariable& part : c.args()) {
+    const SDVariable end = begin + sizeAt(part, axis);
+    gradients.push_back(stridedSlice(c.grad(), begin, end, {1}, {axis}));
+    begin = end;
+  }
+  return gradients;
+}
+
+void evalConcat(const EvalContext& c) {
+  Layout place = Layout::rowMajor(c.output().shape());
+  const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), place.rank());
+  for (const Tensor& part : c.inputs()) {
+    place.sizes = part.shape();
+    copyElements(part.dataType(), part.bytes().data(), Layout::rowMajor(part.shape()), c.output().mutableBytes().data(),
+                 place);
+    place.offset += place.sizes[axis] * place.strides[axis];
+  }
+}
+
+const OpDef kConcat{
+    .name = "concat",
+    .traits = {.movesData = true, .variadic = true},
+    .operands = {Role::data},
+    .attributes = {{"axis", int64_t{0}}},
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = concatShape,
+    .doDiff = concatGradients,
+    .eval = evalConcat,
+};
+
+}  // namespace
+
+SDVariable stridedSlice(const SDVariable& x, const IntList& begin, const IntList& end, const IntList& strides,
+                        const Axes& axes) {
+  Variables operands = {x, toVariable(begin, x), toVariable(end, x), toVariable(strides, x)};
+  if (!axes.isAll()) operands.push_back(toVariable(axes, x));
+  return applyOp(kSlice, operands);
+}
+
+SDVariable concat(const std::vector<SDVariable>& parts, int64_t axis) {
+  return applyOp(kConcat, parts, {{"axis", axis}});
+}
+
+void registerSlicing(OpRegistry& registry) { registry.add({&kSlice, &kUnslice, &kConcat}); }
+
+}  // namespace dodiff
