@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <dodiff/tensor.h>
+
+namespace dodiff {
+
+struct CompileOptions {
+  /// The most threads that one run uses. 0 takes OpenMP's default.
+  int threads = 0;
+  /// Without it, each op runs by itself in its plain implementation.
+  bool optimize = true;
+  /// A graph without gradients may fuse ReLU and clip in a way that turns NaN into a number. This forbids it.
+  bool strictNan = false;
+  /// How many plans are kept. Each new set of input sizes needs one.
+  size_t planCacheSize = 64;
+};
+
+/// What one kernel cost in a run.
+struct KernelProfile {
+  /// The op and the value that it computes.
+  std::string name;
+  std::string implementation;
+  double seconds = 0;
+  /// Counted for matrix products and convolutions only.
+  double flops = 0;
+  /// The size of its operands and results.
+  double bytes = 0;
+};
+
+/// A table with a line for each kernel, the slowest first.
+DODIFF_API std::string toString(std::span<const KernelProfile> profile);
+
+/// Some outputs of a graph, compiled. It plans on the first run with each set of input sizes.
+///
+/// Many threads may run it at once. It sees the variables' current values, which must not change during a run.
+/// Later edits to the graph do not affect it, and it may outlive its SameDiff. Copies share their plans.
+class DODIFF_API Executable {
+ public:
+  /// The values to feed: the placeholders that the outputs reach, and whatever else was compiled as fed.
+  const std::vector<std::string>& inputNames() const;
+  const std::vector<std::string>& outputNames() const;
+
+  /// Returns the outputs by name. Feeds for placeholders that the outputs do not reach are ignored.
+  /// Throws if a feed is missing, unknown or of the wrong type or shape.
+  TensorMap run(const TensorMap& feeds) const;
+
+  /// Takes one tensor for each of `inputNames` and `outputNames`. An output that has the result's type and shape is
+  /// written in place, and any other is replaced; but one that borrows memory and does not fit is an error.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
+
+  /// Runs once to warm up, then `repeats` times, and returns each kernel's median time, in the order of the run.
+  std::vector<KernelProfile> profile(const TensorMap& feeds, int repeats = 10) const;
+
+ private:
+  friend class SameDiff;
+  struct Impl;
+  explicit Executable(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+}  // namespace dodiff

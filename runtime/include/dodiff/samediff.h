@@ -1,0 +1,114 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <dodiff/executable.h>
+#include <dodiff/init.h>
+#include <dodiff/sdvariable.h>
+#include <dodiff/training.h>
+
+namespace dodiff {
+
+enum class DumpStage : uint8_t {
+  graph,      ///< As it was built.
+  optimized,  ///< For one set of sizes, after all passes.
+  plan,       ///< The same, with each node's kernels and memory.
+};
+
+enum class DumpFormat : uint8_t { text, dot };
+
+struct DumpOptions {
+  DumpStage stage = DumpStage::graph;
+  DumpFormat format = DumpFormat::text;
+  /// The sizes that names such as "batch" stand for. The later stages take 1 for any that is left out.
+  std::map<std::string, int64_t> dims;
+  /// What to compute. If empty: the whole graph at the first stage, and the graph's outputs at the later ones.
+  VariableList outputs;
+};
+
+/// While it lives, new names in its graph begin with the scope's name and a slash. Scopes nest.
+class DODIFF_API NameScope {
+ public:
+  NameScope(const NameScope&) = delete;
+  NameScope& operator=(const NameScope&) = delete;
+  ~NameScope();
+
+ private:
+  friend class SameDiff;
+  NameScope(std::shared_ptr<Graph> graph, const std::string& name);
+
+  std::shared_ptr<Graph> graph_;
+  std::string outer_;
+};
+
+/// A graph with its variables' values. Ops on its SDVariables add to it.
+///
+/// Threads may call its const functions at once, as long as none changes it or adds an op meanwhile.
+/// Whatever takes a name throws if no value has it; whatever gives one throws if it is taken.
+class DODIFF_API SameDiff {
+ public:
+  SameDiff();
+  SameDiff(SameDiff&&) noexcept;
+  SameDiff& operator=(SameDiff&&) noexcept;
+  ~SameDiff();
+
+  /// The format follows the extension: .ddg, .txtpb or .json.
+  static SameDiff load(const std::filesystem::path& path);
+  /// Replaces the file in one step, so a failure leaves the earlier one whole.
+  void save(const std::filesystem::path& path) const;
+
+  /// An input. Each size is a number, a name such as "batch", or `Dim::unknown()`.
+  SDVariable placeHolder(const std::string& name, DType dtype, const Shape& shape);
+  /// A value that training changes.
+  SDVariable var(const std::string& name, const Tensor& value);
+  SDVariable var(const std::string& name, DType dtype, const Sizes& shape, const WeightInit& init = init::zero());
+  SDVariable constant(const std::string& name, const Tensor& value);
+  SDVariable constant(const Tensor& value);
+  [[nodiscard]] NameScope withNameScope(const std::string& name);
+
+  bool hasVariable(const std::string& name) const;
+  SDVariable getVariable(const std::string& name) const;
+  /// All values of one kind, in the order of their declaration.
+  std::vector<SDVariable> variables(VariableType kind) const;
+  std::vector<SDVariable> inputs() const { return variables(VariableType::placeholder); }
+  /// Those that were set or, if none were, the results that no op reads.
+  std::vector<SDVariable> outputs() const;
+  void setOutputs(const VariableList& outputs);
+
+  /// A table of the values, with their types and the number of parameters.
+  std::string summary() const;
+  std::string dump(const DumpOptions& options = {}) const;
+
+  /// Fixes all randomness from here on: initial weights and the order of examples. The default is 0.
+  void setSeed(uint64_t seed);
+  /// For all that is run, compiled or trained from here on.
+  void setCompileOptions(const CompileOptions& options);
+
+  /// Returns the outputs by name. Only the placeholders that they reach need feeds. A feed may also stand in for any
+  /// other value, such as a variable. Throws if a feed is missing or of the wrong type or shape.
+  TensorMap output(const TensorMap& feeds, const VariableList& outputs) const;
+  Tensor outputSingle(const TensorMap& feeds, const VariableRef& output) const;
+  /// The gradients of `sum(loss)`, under the names of `variables`. The graph does not change.
+  TensorMap calculateGradients(const TensorMap& feeds, const VariableRef& loss, const VariableList& variables) const;
+  /// `fed` lists values other than placeholders that each run will feed.
+  Executable compile(const VariableList& outputs, const VariableList& fed = {}) const;
+
+  /// Training minimizes the sum of their elements. If none are set, a graph's only output is its loss.
+  void setLossVariables(const VariableList& losses);
+  /// Starts the updater afresh. Throws if a setting is out of range.
+  void setTrainingConfig(const TrainingConfig& config);
+  /// Trains the floating-point variables that the loss reaches. `data` has an array for each placeholder, with the
+  /// examples along axis 0. A further call goes on where this one ended.
+  History fit(const TensorMap& data, int64_t epochs = 1);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace dodiff
