@@ -33,10 +33,15 @@ list(TRANSFORM layers APPEND /include OUTPUT_VARIABLE public_include_dirs)
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns})
 
+add_library(dodiff_proto STATIC proto/dodiff_model.proto)
+protobuf_generate(TARGET dodiff_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR})
+target_include_directories(dodiff_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
+target_link_libraries(dodiff_proto PUBLIC protobuf::libprotobuf utf8_range::utf8_validity)
+
 # The tests link these objects directly, to reach what the shared library hides.
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
-target_link_libraries(dodiff_objects PUBLIC DNNL::dnnl fmt::fmt hwy::hwy libzip::zip OpenMP::OpenMP_CXX xbyak::xbyak)
+target_link_libraries(dodiff_objects PUBLIC dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip OpenMP::OpenMP_CXX xbyak::xbyak)
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)

@@ -24,6 +24,8 @@ class Names {
   void checkAvailable(const std::string& name) const;
   /// Throws if the name is empty or was chosen for another value.
   void choose(ValueId value, const std::string& name);
+  /// Lets a chosen name give way, as if it had been made up.
+  void markMadeUp(ValueId value) { entries_[value].chosen = false; }
   /// The name that `append` would give.
   std::string unused(const std::string& stem);
 

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <array>
+
+#include "graph/io/model_proto.h"
+#include "graph/io/number_lists.h"
+#include "graph/io/raw_tensor.h"
+#include "graph/io/spelling.h"
+
+namespace dodiff {
+namespace {
+
+template <class T>
+std::span<const T> asSpan(const google::protobuf::RepeatedField<T>& field) {
+  return {field.data(), static_cast<size_t>(field.size())};
+}
+
+Attribute readAttribute(const proto::Attribute& message) {
+  switch (message.value_case()) {
+    case proto::Attribute::kBoolean:
+      return message.boolean();
+    case proto::Attribute::kInteger:
+      return message.integer();
+    case proto::Attribute::kReal:
+      return message.real();
+    case proto::Attribute::kText:
+      return unescape(message.text());
+    case proto::Attribute::kDtype:
+      return parseDType(message.dtype());
+    case proto::Attribute::kIntegers:
+      return std::vector(message.integers().values().begin(), message.integers().values().end());
+    case proto::Attribute::kReals:
+      return std::vector(message.reals().values().begin(), message.reals().values().end());
+    case proto::Attribute::VALUE_NOT_SET:
+      break;
+  }
+  fail("the attribute {:?} has no value", message.name());
+}
+
+Attributes readAttributes(const proto::Node& message) {
+  Attributes attributes;
+  for (const proto::Attribute& attribute : message.attributes()) {
+    const std::string name = unescape(attribute.name());
+    if (std::ranges::count(attributes, name, &Attributes::Entry::first) > 0) {
+      fail("the attribute {:?} is given twice", name);
+    }
+    attributes.set(name, readAttribute(attribute));
+  }
+  return attributes;
+}
+
+ValueIds resolve(const Graph& graph, const google::protobuf::RepeatedPtrField<std::string>& names) {
+  ValueIds values;
+  for (const std::string& name : names) {
+    const std::optional<ValueId> value = graph.names().find(unescape(name));
+    if (!value) fail("no earlier node has an output named {:?}", name);
+    values.push_back(*value);
+  }
+  return values;
+}
+
+void nameResults(const proto::Node& message, const ValueIds& results, Names& names) {
+  if (message.outputs_size() != std::ssize(results)) {
+    fail("it needs {} names in `outputs`, but has {}", results.size(), message.outputs_size());
+  }
+  for (int i = 0; i < message.outputs_size(); ++i) {
+    const std::string name = unescape(message.outputs(i));
+    const ValueId result = results[i];
+    if (names.find(name).value_or(result) < result) fail("the name {:?} is already in use", name);
+    names.choose(result, name);
+    if (i < message.made_up_size() && message.made_up(i)) names.markMadeUp(result);
+  }
+}
+
+/// A field that does not belong would otherwise be dropped in silence.
+void checkFields(const proto::Node& message, const OpDef& op) {
+  const bool holdsTensor = &op == &kVariable || &op == &kConstant;
+  const bool isLeaf = holdsTensor || &op == &kPlaceholder;
+  const auto check = [&](std::string_view field, bool needed, bool present) {
+    if (needed != present) fail("the op {:?} {} `{}`", op.name, needed ? "needs a" : "takes no", field);
+  };
+  check("tensor", holdsTensor, message.has_tensor());
+  check("type", &op == &kPlaceholder, !message.type().empty());
+  if (isLeaf && message.inputs_size() + message.attributes_size() + message.regions_size() > 0) {
+    fail("the op {:?} takes no inputs, attributes or regions", op.name);
+  }
+}
+
+class Reader {
+ public:
+  Reader(const OpRegistry& ops, const WeightsReader& weights) : ops_(&ops), weights_(&weights) {}
+
+  std::shared_ptr<Graph> readGraph(const proto::Graph& message) {
+    auto graph = std::make_shared<Graph>();
+    for (const proto::Node& node : message.nodes()) {
+      const auto place = [&, number = graph->nodes().size() + 1] {
+        return node.outputs().empty() ? fmt::format("node {}", number) : fmt::format("node {:?}", node.outputs(0));
+      };
+      withContext(place, [&] { nameResults(node, addNode(node, *graph), graph->names()); });
+    }
+    withContext([] { return "outputs"; }, [&] { graph->setOutputs(resolve(*graph, message.outputs())); });
+    return graph;
+  }
+
+ private:
+  const OpDef& findOp(const std::string& name) const {
+    for (const OpDef* leaf : {&kPlaceholder, &kVariable, &kConstant}) {
+      if (leaf->name == name) return *leaf;
+    }
+    const OpDef* op = ops_->find(name);
+    if (op == nullptr) fail("there is no op named {:?}; it is mistyped, custom, or from a later release", name);
+    return *op;
+  }
+
+  ValueIds addNode(const proto::Node& message, Graph& graph) {
+    const OpDef& op = findOp(unescape(message.op()));
+    checkFields(message, op);
+    const ScopedValue origin(graph.origin, Origin{unescape(message.origin().source()), message.origin().gradient()});
+    if (&op == &kPlaceholder) return {graph.addPlaceholder(types_.read(message.type()))};
+    if (&op == &kVariable) return {graph.addVariable(std::make_shared<StoredVariable>(readTensor(message.tensor())))};
+    if (&op == &kConstant) return {graph.addConstant(readTensor(message.tensor()))};
+    std::vector<Region> regions;
+    for (const proto::Graph& region : message.regions()) regions.push_back(readGraph(region));
+    return graph.add(op, resolve(graph, message.inputs()), readAttributes(message), std::move(regions)).outputs;
+  }
+
+  Tensor readTensor(const proto::Tensor& message) {
+    const Type type = types_.read(message.type());
+    if (!type.isConcrete()) fail("the sizes of a tensor must be numbers, unlike those of {}", type);
+    const std::array given = {!message.reals().empty(), !message.integers().empty(), !message.data().empty(),
+                              message.has_offset()};
+    const auto sources = std::ranges::count(given, true);
+    if (sources > 1 || (sources == 0 && elementCount(type.sizes()) > 0)) {
+      fail("a tensor needs its values in one of `reals`, `integers`, `data` and `offset`");
+    }
+    if (!message.reals().empty()) return fromReals(type.dtype, type.sizes(), asSpan(message.reals()));
+    if (!message.integers().empty()) return fromIntegers(type.dtype, type.sizes(), asSpan(message.integers()));
+    if (message.has_offset()) return weights_->read(type.dtype, type.sizes(), message.offset());
+    return tensorFromBytes(type.dtype, type.sizes(), std::as_bytes(std::span(message.data())));
+  }
+
+  const OpRegistry* ops_;
+  const WeightsReader* weights_;
+  TypeReader types_;
+};
+
+}  // namespace
+
+Model fromProto(const proto::Model& message, const OpRegistry& ops, const WeightsReader& weights) {
+  Model model{.graph = Reader(ops, weights).readGraph(message.graph()), .seed = message.seed()};
+  withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });
+  return model;
+}
+
+}  // namespace dodiff
