@@ -105,7 +105,8 @@ const Encoding& encodingOf(const std::filesystem::path& path) {
   fail("the name of a model file must end in .ddg, .txtpb or .json");
 }
 
-void checkNotNewer(uint32_t version) {
+void checkVersion(uint32_t version) {
+  if (version == 0) fail("the file is cut off or not a dodiff model: it has no format_version");
   if (version > kFormatVersion) {
     fail("the file has format version {}, but this release of dodiff reads only up to version {}; use a later release",
          version, kFormatVersion);
@@ -121,11 +122,10 @@ proto::Model parseModel(std::string_view bytes, const Encoding& encoding) {
     // The fault may be a field of a later version, and then the version is what the user needs to hear.
     proto::Header header;
     encoding.parse(bytes, header, UnknownFields::skip);
-    checkNotNewer(header.format_version());
+    checkVersion(header.format_version());
     throw;
   }
-  if (message.format_version() == 0) fail("the file is not a dodiff model: it has no format_version");
-  checkNotNewer(message.format_version());
+  checkVersion(message.format_version());
   if (!message.has_graph()) fail("the file is cut off or not a dodiff model: it has no graph");
   return message;
 }

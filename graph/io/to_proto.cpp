@@ -10,8 +10,8 @@ namespace {
 
 /// Sizes, axes and scalars always stay in the message, where people look for them.
 constexpr size_t kSmallTensorBytes = 1024;
-/// Protobuf parses 100 nested messages, and each region takes two.
-constexpr size_t kMaxRegionDepth = 40;
+/// Protobuf parses 100 levels of nesting, and in JSON each region takes four.
+constexpr size_t kMaxRegionDepth = 20;
 
 void set(proto::Attribute& message, bool value) { message.set_boolean(value); }
 void set(proto::Attribute& message, int64_t value) { message.set_integer(value); }

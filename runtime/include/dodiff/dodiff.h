@@ -4,6 +4,7 @@
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
+#include <dodiff/array_io.h>
 #include <dodiff/error.h>
 #include <dodiff/functions.h>
 #include <dodiff/grad.h>

@@ -1,0 +1,99 @@
+#include "graph/io/npz.h"
+
+#include <array>
+#include <deque>
+#include <memory>
+
+#include <absl/strings/strip.h>
+#include <zip.h>
+
+#include "graph/io/files.h"
+#include "graph/io/npy.h"
+#include "graph/memory.h"
+
+namespace dodiff {
+namespace {
+
+using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
+using Source = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+using Member = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
+
+constexpr std::string_view kSuffix = ".npy";
+/// 1 January 1980 in the zip format's notation, which is also the date that NumPy writes.
+constexpr zip_uint16_t kFixedDate = (1 << 5) | 1;
+
+/// The bytes must outlive the archive.
+Archive openForReading(std::string_view bytes) {
+  if (bytes.empty()) fail("the file is empty");
+  if (!bytes.starts_with("PK")) fail("it is not a .npz file, which numpy.savez writes");
+  const Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
+  Archive archive(zip_open_from_source(source.get(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) fail("the file is cut off or damaged: the zip archive's directory cannot be read");
+  zip_source_keep(source.get());  // The archive frees it too.
+  return archive;
+}
+
+Tensor readMember(zip_t* archive, const zip_stat_t& status) {
+  const Member member(zip_fopen_index(archive, status.index, 0), zip_fclose);
+  if (!member) fail("cannot unpack it: {}", zip_strerror(archive));
+  const std::shared_ptr<std::byte> memory = allocate(status.size);
+  // Reading past the end is what verifies the checksum.
+  std::byte beyond{};
+  const bool isWhole = std::cmp_equal(zip_fread(member.get(), memory.get(), status.size), status.size) &&
+                       zip_fread(member.get(), &beyond, 1) == 0;
+  if (!isWhole) fail("it is damaged: its size or checksum is wrong");
+  return decodeNpy({memory.get(), status.size}, memory);
+}
+
+/// What archivers add when people zip a folder of .npy files.
+bool isClutter(std::string_view name) { return name.ends_with('/') || name.starts_with("__MACOSX/"); }
+
+zip_buffer_fragment_t fragment(std::string_view bytes) {
+  return {reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), bytes.size()};
+}
+
+/// `parts` must stay until the archive is closed.
+void addMember(zip_t* archive, const std::string& name, const NpyParts& parts) {
+  if (name.find('\0') != std::string::npos) fail("the name {:?} cannot be stored in a zip archive", name);
+  const std::array fragments = {fragment(parts.header), fragment(asText(parts.tensor.bytes()))};
+  const Source source(zip_source_buffer_fragment(archive, fragments.data(), fragments.size(), 0), zip_source_free);
+  const zip_int64_t index = zip_file_add(archive, (name + std::string(kSuffix)).c_str(), source.get(), 0);
+  if (index < 0) fail("cannot add the array {:?}: {}", name, zip_strerror(archive));
+  zip_source_keep(source.get());  // The archive frees it too.
+  zip_set_file_compression(archive, index, ZIP_CM_STORE, 0);
+  zip_file_set_dostime(archive, index, 0, kFixedDate, 0);
+}
+
+}  // namespace
+
+TensorMap loadNpz(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const Archive archive = openForReading(asText(file.bytes()));
+  TensorMap arrays;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    zip_stat_t status;
+    if (zip_stat_index(archive.get(), i, ZIP_FL_ENC_RAW, &status) != 0) {
+      fail("the file is damaged: {}", zip_strerror(archive.get()));
+    }
+    if (isClutter(status.name)) continue;
+    const std::string_view name = absl::StripSuffix(status.name, kSuffix);
+    Tensor array =
+        withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readMember(archive.get(), status); });
+    if (!arrays.emplace(name, std::move(array)).second) fail("it has two arrays named {:?}", name);
+  }
+  return arrays;
+}
+
+void saveNpz(const TensorMap& arrays, const std::filesystem::path& path) {
+  AtomicFile file(path);
+  std::deque<NpyParts> members;
+  Archive archive(zip_open(file.draft().c_str(), ZIP_TRUNCATE, nullptr), zip_discard);
+  if (!archive) fail("cannot write the file");
+  zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
+  for (const auto& [name, array] : arrays) addMember(archive.get(), name, members.emplace_back(encodeNpy(array)));
+  if (zip_close(archive.get()) != 0) fail("cannot write the file: {}", zip_strerror(archive.get()));
+  std::ignore = archive.release();  // Closing has freed it.
+  file.commit();
+}
+
+}  // namespace dodiff
