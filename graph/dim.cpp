@@ -81,6 +81,15 @@ Dim Polynomial::toDim() const {
   return dim;
 }
 
+bool isNeverNegative(const Dim& dim) {
+  const auto isSize = [](const Atom& atom) {
+    return atom.kind != Atom::Kind::unknown && isNeverNegative(atom.dividend) && isNeverNegative(atom.divisor);
+  };
+  return std::ranges::all_of(Polynomial::of(dim).terms, [&](const auto& term) {
+    return term.second > 0 && std::ranges::all_of(term.first, isSize);
+  });
+}
+
 Dim::Dim(const std::string& name) {
   if (name.empty()) fail("the name of a size cannot be empty");
   *this = Polynomial::toDim({Atom::Kind::name, name});
@@ -170,7 +179,7 @@ Dim operator/(const Dim& a, const Dim& b) {
   }
   const std::string text = parenthesized(a) + "/" + parenthesized(b);
   if (hasUnknown(a) || hasUnknown(b) || text.size() > kMaxQuotientLength) return Dim::unknown();
-  return Polynomial::toDim({Atom::Kind::quotient, text});
+  return Polynomial::toDim({.kind = Atom::Kind::quotient, .text = text, .dividend = a, .divisor = b});
 }
 
 }  // namespace dodiff

@@ -48,6 +48,23 @@ std::vector<Value> inferTypes(const InferContext& context) {
   return results;
 }
 
+/// The message of a rule, which names at least one operand's type afterwards.
+std::string withOperandTypes(const InferContext& context, const std::string& message) {
+  const size_t count = context.inputCount();
+  for (size_t i = 0; i < count; ++i) {
+    if (message.find(toString(context.type(i))) != std::string::npos) return message;
+  }
+  return count == 0 ? message : fmt::format("{}; it was given {}", message, operandTypes(context));
+}
+
+std::vector<Value> inferTypesOrExplain(const InferContext& context) {
+  try {
+    return inferTypes(context);
+  } catch (const Error& error) {
+    throw Error(withOperandTypes(context, error.what()));
+  }
+}
+
 bool isSmall(const Value& value) {
   return value.type.isConcrete() && elementCount(value.type.sizes()) <= kMaxInferredElements;
 }
@@ -124,7 +141,7 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
 
 std::vector<Value> inferResults(const Graph& graph, const Node& node) {
   checkArity(node);
-  std::vector<Value> results = inferTypes(InferContext(graph, node));
+  std::vector<Value> results = inferTypesOrExplain(InferContext(graph, node));
   if (!node.regions.empty() || node.op->traits.dynamicShape || !std::ranges::all_of(results, isSmall)) return results;
   try {
     inferContents(graph, node, results);

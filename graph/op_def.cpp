@@ -46,6 +46,12 @@ std::vector<Dim> InferContext::dims(size_t input) const {
   return unknownShape(static_cast<size_t>(length.number()));
 }
 
+std::string operandTypes(const InferContext& c) {
+  std::string text = toString(c.type());
+  for (size_t i = 1; i < c.inputCount(); ++i) text += (i + 1 == c.inputCount() ? " and " : ", ") + toString(c.type(i));
+  return text;
+}
+
 Sizes EvalContext::ints(size_t index) const { return toVector<int64_t>(input(index)); }
 
 }  // namespace dodiff

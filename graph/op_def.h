@@ -67,7 +67,8 @@ class NodeContext {
   const Node* node_;
 };
 
-/// What is known about the operands before the graph runs. Rules throw with `fail`; the caller adds op and name.
+/// What is known about the operands before the graph runs. Rules throw with `fail`; the caller adds op and name,
+/// and the operands' types if the message has none of them.
 class InferContext : public NodeContext {
  public:
   /// Leaves a shape rule that needs a rank that is not known. The results then have none.
@@ -92,6 +93,9 @@ class InferContext : public NodeContext {
  private:
   const Graph* graph_;
 };
+
+/// The operands' types for a message: "f32[2] and f32[3]".
+std::string operandTypes(const InferContext& c);
 
 /// Dense operands, and results that are already allocated.
 class EvalContext : public NodeContext {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include <dodiff/dim.h>
@@ -18,7 +19,13 @@ struct Polynomial {
     std::string text;
     /// Tells unknowns apart.
     uint64_t serial = 0;
-    auto operator<=>(const Atom&) const = default;
+    /// The operands of a quotient, which its text already tells apart.
+    Dim dividend;
+    Dim divisor;
+
+    auto key() const { return std::tie(kind, text, serial); }
+    bool operator==(const Atom& other) const { return key() == other.key(); }
+    auto operator<=>(const Atom& other) const { return key() <=> other.key(); }
   };
   /// Sorted, with repeats for powers. Empty for the constant term.
   using Product = std::vector<Atom>;
@@ -30,5 +37,8 @@ struct Polynomial {
   /// Coefficients, none of them 0.
   std::map<Product, int64_t> terms;
 };
+
+/// True if it is not below 0 whatever the names stand for, as far as its form shows.
+bool isNeverNegative(const Dim& dim);
 
 }  // namespace dodiff

@@ -33,8 +33,7 @@ OpDef normalizing(std::string name, Gradients gradients, Variables (*decompose)(
           .inferTypes = sameType(Kinds::floating),
           .inferShapes =
               [](const InferContext& c) {
-                withContext([&] { return toString(c.type()); },
-                            [&] { normalizeAxis(c.attr<int64_t>("axis"), c.rank()); });
+                normalizeAxis(c.attr<int64_t>("axis"), c.rank());
                 return sameShape(c);
               },
           .doDiff = gradients,

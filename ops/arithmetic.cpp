@@ -1,6 +1,7 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/polynomial.h"
 #include "ops/elementwise.h"
 #include "ops/known_ops.h"
 #include "ops/registry.h"
@@ -69,7 +70,7 @@ OpDef onSizes(OpDef op, Formula formula) {
 Dim divideSizes(const Dim& a, const Dim& b) {
   if (a.isNumber() && b.isNumber()) return divide(a.number(), b.number());
   const Dim quotient = a / b;
-  return quotient * b == a || (a.name() && b.isNumber() && b.number() > 0) ? quotient : Dim::unknown();
+  return quotient * b == a || (isNeverNegative(a) && isNeverNegative(b)) ? quotient : Dim::unknown();
 }
 
 const OpDef kMaximum =

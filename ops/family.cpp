@@ -49,10 +49,4 @@ Shapes broadcastShape(const InferContext& c) {
   return {result};
 }
 
-std::string operandTypes(const InferContext& c) {
-  std::string text = toString(c.type());
-  for (size_t i = 1; i < c.inputCount(); ++i) text += (i + 1 == c.inputCount() ? " and " : ", ") + toString(c.type(i));
-  return text;
-}
-
 }  // namespace dodiff

@@ -34,7 +34,4 @@ Shapes sameShape(const InferContext& c);
 /// One result, with the shape that all operands broadcast to.
 Shapes broadcastShape(const InferContext& c);
 
-/// The operands' types for a message: "f32[2] and f32[3]".
-std::string operandTypes(const InferContext& c);
-
 }  // namespace dodiff

@@ -14,8 +14,7 @@ Shapes reducedShape(const InferContext& c) {
   if (c.dims(1).size() > c.rank()) fail("cannot reduce {} over {} axes", c.type(), c.dims(1).size());
   const std::optional<Sizes> axes = c.ints(1);
   if (!axes) return {unknownShape(keep ? c.rank() : c.rank() - c.dims(1).size())};
-  const std::vector<bool> reduced =
-      withContext([&] { return "cannot reduce " + toString(c.type()); }, [&] { return axisMask(*axes, c.rank()); });
+  const std::vector<bool> reduced = axisMask(*axes, c.rank());
   Shape result;
   for (size_t axis = 0; axis < c.rank(); ++axis) {
     if (!reduced[axis] || keep) result.push_back(reduced[axis] ? Dim(1) : c.shape()[axis]);

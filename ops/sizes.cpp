@@ -64,17 +64,28 @@ std::optional<SDVariable> findAxis(const Dim& dim, const SDVariable& x) {
   return std::nullopt;
 }
 
+SDVariable toVector(const Dim& dim, const SDVariable& x);
+
+SDVariable toVector(const Polynomial::Atom& atom, const SDVariable& x) {
+  if (const std::optional<SDVariable> axis = findAxis(Polynomial::toDim(atom), x)) return *axis;
+  if (atom.kind != Polynomial::Atom::Kind::quotient) {
+    fail("neither {:?} nor a placeholder has an axis of size {}", x.name(), atom.text);
+  }
+  const SDVariable dividend = toVector(atom.dividend, x);
+  const SDVariable divisor = toVector(atom.divisor, x);
+  const SDVariable truncated = dividend / divisor;
+  if (isNeverNegative(Polynomial::toDim(atom))) return truncated;
+  const SDVariable wasRoundedUp = sign(dividend - truncated * divisor) == -sign(divisor);
+  return truncated - castTo(wasRoundedUp, DType::i64);
+}
+
 SDVariable toVector(const Dim& dim, const SDVariable& x) {
   if (dim.isNumber()) return constantBeside(x, toTensor({dim.number()}));
   if (const std::optional<SDVariable> axis = findAxis(dim, x)) return *axis;
   SDVariable total;
   for (const auto& [product, coefficient] : Polynomial::of(dim).terms) {
     SDVariable term = constantBeside(x, toTensor({coefficient}));
-    for (const Polynomial::Atom& atom : product) {
-      const std::optional<SDVariable> factor = findAxis(Polynomial::toDim(atom), x);
-      if (!factor) fail("neither {:?} nor a placeholder has an axis of size {}", x.name(), atom.text);
-      term *= *factor;
-    }
+    for (const Polynomial::Atom& atom : product) term *= toVector(atom, x);
     total = total ? total + term : term;
   }
   return total;

@@ -5,7 +5,7 @@
 
 using namespace dodiff;
 
-TEST_CASE("equal size expressions compare equal") {
+TEST_CASE("equal size expressions compare equal", "[dim]") {
   const Dim n = "n";
   const Dim m = "m";
   CHECK((n + 1) * (n - 1) == n * n - 1);
@@ -15,7 +15,7 @@ TEST_CASE("equal size expressions compare equal") {
   CHECK((n * 2 + 1).toString() == "2*n+1");
 }
 
-TEST_CASE("size division rounds down and cancels what it can") {
+TEST_CASE("size division rounds down and cancels what it can", "[dim]") {
   const Dim n = "n";
   CHECK(Dim(-7) / 2 == -4);
   CHECK(n * 64 / 8 == n * 8);
@@ -26,7 +26,7 @@ TEST_CASE("size division rounds down and cancels what it can") {
   CHECK_THROWS_AS(n / 0, Error);
 }
 
-TEST_CASE("an unknown size equals only its copies") {
+TEST_CASE("an unknown size equals only its copies", "[dim]") {
   const Dim unknown = Dim::unknown();
   CHECK(unknown + 1 - 1 == unknown);
   CHECK(unknown != Dim::unknown());
@@ -34,7 +34,7 @@ TEST_CASE("an unknown size equals only its copies") {
   CHECK_THROWS_AS(unknown.number(), Error);
 }
 
-TEST_CASE("a size that overflows throws") {
+TEST_CASE("a size that overflows throws", "[dim]") {
   CHECK_THROWS_AS(Dim(INT64_MAX) + 1, Error);
   CHECK_THROWS_AS(Dim(INT64_MAX) * 2, Error);
 }

@@ -14,6 +14,7 @@ class IntList {
  public:
   using Content = std::variant<Shape, SDVariable>;
 
+  IntList() = default;
   IntList(std::initializer_list<Dim> items) : content_(Shape(items)) {}
   IntList(Shape items) : content_(std::move(items)) {}
   IntList(const Sizes& items) : content_(Shape(items.begin(), items.end())) {}
