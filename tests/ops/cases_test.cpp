@@ -1,0 +1,36 @@
+#include <catch2/catch_test_macros.hpp>
+
+#include "ops/registry.h"
+#include "tests/ops/checks.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+using Check = std::function<void(const Case&)>;
+
+bool runs(const Case& row) { return row.outcome == Case::Outcome::runs; }
+bool fails(const Case& row) { return !runs(row); }
+
+void checkRows(const Table& table, bool (*applies)(const Case&), const Check& check) {
+  for (const Case& row : table.rows) {
+    if (!applies(row)) continue;
+    INFO(row.describe());
+    CHECK_NOTHROW(check(row));
+  }
+}
+
+/// Each family is a section.
+void checkAllRows(bool (*applies)(const Case&), const Check& check) {
+  for (const Table& table : caseTables()) {
+    DYNAMIC_SECTION(table.family) { checkRows(table, applies, check); }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("ops give their known values", "[cases]") { checkAllRows(runs, checkKnownValues); }
+TEST_CASE("ops give the same in every floating-point type", "[cases]") { checkAllRows(runs, checkFloatTypes); }
+TEST_CASE("ops give the same with symbolic sizes", "[cases]") { checkAllRows(runs, checkSymbolicSizes); }
+TEST_CASE("ops refuse bad operands", "[cases]") { checkAllRows(fails, checkFailure); }

@@ -1,0 +1,28 @@
+#include "tests/ops/case.h"
+
+/// Adds the rows that `nameCases`, in name_cases.cpp, lists.
+#define FAMILY(name)        \
+  void name##Cases(Table&); \
+  name##Cases(all.emplace_back(Table{#name}))
+
+namespace dodiff::test {
+
+const std::vector<Table>& caseTables() {
+  static const std::vector<Table> tables = [] {
+    std::vector<Table> all;
+    FAMILY(activations);
+    FAMILY(arithmetic);
+    FAMILY(functions);
+    FAMILY(logic);
+    FAMILY(loss);
+    FAMILY(matmul);
+    FAMILY(reduce);
+    FAMILY(shape);
+    FAMILY(sizes);
+    FAMILY(slicing);
+    return all;
+  }();
+  return tables;
+}
+
+}  // namespace dodiff::test

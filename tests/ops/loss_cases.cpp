@@ -1,0 +1,77 @@
+#include <numbers>
+
+#include <dodiff/loss.h>
+
+#include "tests/ops/case.h"
+
+namespace dodiff::test {
+namespace {
+
+using std::numbers::ln2;
+
+/// Their softmax is [[1/4, 1/4, 1/2], [1/2, 1/4, 1/4]].
+Tensor logits() { return f32({2, 3}, {0, 0, ln2, 1 + ln2, 1, 1}); }
+
+void sparseRows(Table& t) {
+  const auto sparse = [](LossReduce reduce) {
+    return [=](Var x, Var labels) { return loss::sparseSoftmaxCrossEntropy(x, labels, reduce); };
+  };
+  const auto each = sparse(LossReduce::none);
+  t.add("sparse", each, {logits(), i64({2, 1})})
+      .gives(f32({ln2, 2 * ln2}))
+      .hasGradients(f32({1, 2}), {f32({2, 3}, {0.25, 0.25, -0.5, 1, -1.5, 0.5})});
+  t.add("sparse, summed", sparse(LossReduce::sum), {logits(), i32({2, 1})}).gives(f32({}, {3 * ln2}));
+  t.add("sparse, averaged", sparse(LossReduce::mean), {logits(), tensorOf(DType::u8, {2}, {2, 1})})
+      .gives(f32({}, {1.5 * ln2}))
+      .hasGradients({f32({2, 3}, {0.125, 0.125, -0.25, 0.25, -0.375, 0.125})});
+  t.add("sparse, of one example", each, {f32({1000, -1000}), i64({}, {1})})
+      .gives(f32({}, {2000}))
+      .hasGradients({f32({1, -1})});
+  t.add("sparse, with a masked class", each, {f32({1, 3}, {-kInf, 0, 0}), i64({1})})
+      .gives(f32({ln2}))
+      .hasGradients({f32({1, 3}, {0, -0.5, 0.5})});
+  t.add("sparse, with a NaN", each, {f32({2, 2}, {kNan, 0, 0, 0}), i64({1, 1})}).gives(f32({kNan, ln2}));
+  t.add("sparse, of no examples", sparse(LossReduce::sum), {random({0, 3}), random(DType::i64, {0})})
+      .gives(f32({}, {0}));
+  t.add("sparse", sparse(LossReduce::mean), {random({"n", 10}, {-3, 3}), random(DType::i64, {"n"}, {0, 10})});
+  t.add("sparse", each, {random({"n", "m", "k"}, {-3, 3}), random(DType::i32, {"n", "m"}, {0, 4})});
+
+  t.add("a label past the classes", each, {logits(), i64({0, 3})})
+      .failsToRun("the label 3 at position 1 is out of range for 3 classes");
+  t.add("a negative label", each, {logits(), i64({-1, 0})}).failsToRun("the label -1 at position 0");
+  t.add("real labels", each, {logits(), f32({0, 1})}).fails("must be integers, but are f32[2]");
+  t.add("too many labels", each, {logits(), i64({0, 1, 2})})
+      .fails("the logits f32[2,3] and the labels i64[3] do not fit");
+  t.add("one label for two examples", each, {logits(), i64({0})}).fails("do not fit");
+  t.add("scalar logits", each, {random({}), i64({}, {0})}).fails("do not fit");
+}
+
+void denseRows(Table& t) {
+  const auto dense = [](LossReduce reduce) {
+    return [=](Var labels, Var x) { return loss::softmaxCrossEntropy(labels, x, reduce); };
+  };
+  const auto each = dense(LossReduce::none);
+  const Tensor labels = f32({2, 3}, {0, 0, 1, 0.5, 0.5, 0});
+  t.add("dense", each, {labels, logits()})
+      .gives(f32({ln2, 1.5 * ln2}))
+      .hasGradients({f32({2, 3}, {2 * ln2, 2 * ln2, ln2, ln2, 2 * ln2, 2 * ln2}),
+                     f32({2, 3}, {0.25, 0.25, -0.5, 0, -0.25, 0.25})});
+  t.add("dense, summed", dense(LossReduce::sum), {labels, logits()}).gives(f32({}, {2.5 * ln2}));
+  t.add("dense, averaged", dense(LossReduce::mean), {labels, logits()}).gives(f32({}, {1.25 * ln2}));
+  t.add("dense, with a masked class", each, {constant(f32({0, 1, 0})), f32({-kInf, 0, 0})})
+      .gives(f32({}, {ln2}))
+      .hasGradients({f32({0, -0.5, 0.5})});
+  t.add("dense, with a masked label", each, {f32({1, 0}), f32({-kInf, 0})}).gives(f32({}, {kInf}));
+  t.add("labels that do not sum to 1", each, {random({"n", "m"}, {0, 1}), random({"n", "m"}, {-3, 3})});
+  t.add("class numbers as labels", each, {f32({0, 1}), logits()})
+      .fails("the logits f32[2,3] and the labels f32[2] do not fit");
+}
+
+}  // namespace
+
+void lossCases(Table& t) {
+  sparseRows(t);
+  denseRows(t);
+}
+
+}  // namespace dodiff::test
