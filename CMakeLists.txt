@@ -13,6 +13,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+set(CMAKE_INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 find_package(OpenMP REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -48,8 +53,26 @@ add_library(dodiff::dodiff ALIAS dodiff)
 target_link_libraries(dodiff PRIVATE dodiff_objects)
 target_include_directories(dodiff INTERFACE "$<BUILD_INTERFACE:${public_include_dirs}>")
 target_compile_features(dodiff PUBLIC cxx_std_20)
-set_target_properties(dodiff PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
+target_link_options(dodiff PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+set_target_properties(dodiff PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
+# A program from an older compiler has to link the C++ runtime that dodiff was built with, not its own.
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
+  OUTPUT_VARIABLE cxx_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH ${cxx_runtime} cxx_runtime)
+target_link_libraries(dodiff INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
+
+install(TARGETS dodiff EXPORT dodiff INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+list(TRANSFORM public_include_dirs APPEND /dodiff OUTPUT_VARIABLE public_header_dirs)
+install(DIRECTORY ${public_header_dirs} TYPE INCLUDE)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/dodiff)
+install(EXPORT dodiff NAMESPACE dodiff:: FILE dodiffConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(dodiffConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/dodiffConfigVersion.cmake DESTINATION ${package_dir})
+
+add_subdirectory(tools)
 if(DODIFF_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -19,3 +19,5 @@ dependencies:
   - ninja
   - ccache
   - clang-tools=21
+  - clang-21  # the compiler headers that clang-tidy reads
+  - shellcheck

@@ -1,11 +1,35 @@
 find_package(Catch2 3 CONFIG REQUIRED)
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS graph/*.cpp ops/*.cpp passes/*.cpp runtime/*.cpp support/*.cpp tools/*.cpp)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM test_sources ${CMAKE_CURRENT_SOURCE_DIR}/package/main.cpp)
 add_executable(dodiff-tests ${test_sources})
 target_link_libraries(dodiff-tests PRIVATE dodiff_objects Catch2::Catch2WithMain)
+add_dependencies(dodiff-tests dodiff_tools)
 # The time goes into compiling the tests, not into running them.
 target_compile_options(dodiff-tests PRIVATE -O0 -Wno-error)
-
-set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS DODIFF_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-
+set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
+  "DODIFF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DODIFF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
 add_test(NAME unit COMMAND dodiff-tests)
+
+file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.cpp)
+foreach(source IN LISTS examples)
+  cmake_path(GET source STEM example)
+  add_executable(${example} ${source})
+  target_link_libraries(${example} PRIVATE dodiff::dodiff)
+  add_test(NAME example-${example} COMMAND ${example} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/docs/examples)
+endforeach()
+
+# An outside project builds against an installed dodiff with each of the system's own compilers.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
+add_test(NAME uninstall COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix})
+set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(uninstall PROPERTIES FIXTURES_CLEANUP installed)
+file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
+foreach(compiler IN LISTS system_compilers)
+  cmake_path(GET compiler FILENAME name)
+  add_test(NAME package-${name} COMMAND ${CMAKE_CTEST_COMMAND}
+    --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/package package-${name} --build-generator ${CMAKE_GENERATOR}
+    --build-options -DCMAKE_CXX_COMPILER=${compiler} --test-command outside)
+  set_tests_properties(package-${name} PROPERTIES FIXTURES_REQUIRED installed ENVIRONMENT CMAKE_PREFIX_PATH=${prefix})
+endforeach()

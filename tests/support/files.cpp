@@ -11,6 +11,7 @@ namespace dodiff::test {
 namespace fs = std::filesystem;
 
 fs::path sourceFolder() { return DODIFF_SOURCE_DIR; }
+fs::path buildFolder() { return DODIFF_BINARY_DIR; }
 
 ScratchFolder::ScratchFolder() {
   std::string name = fs::temp_directory_path() / "dodiff-test-XXXXXX";

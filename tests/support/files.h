@@ -9,6 +9,8 @@ namespace dodiff::test {
 
 /// The root of the source tree.
 std::filesystem::path sourceFolder();
+/// The root of the build tree, which holds bin/ and lib/.
+std::filesystem::path buildFolder();
 
 /// A new, empty folder, which is removed with its contents at the end of the block.
 class ScratchFolder {

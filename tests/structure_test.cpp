@@ -1,0 +1,123 @@
+// The rules of docs/architecture.md about folders, includes and exports.
+
+#include <algorithm>
+#include <set>
+
+#include "graph/io/files.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+#include "tests/support/process.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Each may include from those before it.
+const std::vector<std::string> kFolders = {"proto", "graph", "ops", "passes", "runtime", "tools", "docs", "tests"};
+
+std::string topFolder(const std::string& path) { return path.substr(0, path.find('/')); }
+
+ptrdiff_t levelOf(const std::string& folder) { return std::ranges::find(kFolders, folder) - kFolders.begin(); }
+
+/// The folder of a project header, given as it is included. Empty for any other header.
+std::string ownerOf(const std::string& header) {
+  for (const std::string& folder : kFolders) {
+    if (topFolder(header) == folder || fs::exists(sourceFolder() / folder / "include" / header)) return folder;
+  }
+  return "";
+}
+
+/// Why the file must not include the header, which comes with its quotes or brackets. Empty if it may.
+std::string objection(const std::string& file, const std::string& spelled) {
+  const std::string header = spelled.substr(1, spelled.size() - 2);
+  const std::string folder = topFolder(file);
+  const std::string owner = ownerOf(header);
+  const bool isPublic = header.starts_with("dodiff/");
+  const bool isStandard = header.find_first_of("./") == std::string::npos;
+  const bool isUser = folder == "tools" || folder == "docs";
+  if (spelled.starts_with('"') && (owner.empty() || header.find("..") != std::string::npos)) {
+    return "private headers are named from the root";
+  }
+  if (!owner.empty() && levelOf(owner) > levelOf(folder)) return "includes run down the layers";
+  if (file.find("/include/") != std::string::npos && !isPublic && !isStandard) return "public headers stand alone";
+  if (isUser && !owner.empty() && owner != folder && !isPublic) return "tools and examples use the public API";
+  if (header.find("dnnl") != std::string::npos && levelOf(folder) < levelOf("runtime")) return "oneDNN is for runtime";
+  return "";
+}
+
+std::vector<std::string> sourceFiles() {
+  std::vector<std::string> files;
+  for (const std::string& folder : kFolders) {
+    for (const fs::path& file : fs::recursive_directory_iterator(sourceFolder() / folder)) {
+      if (file.extension() == ".h" || file.extension() == ".cpp") files.push_back(fs::relative(file, sourceFolder()));
+    }
+  }
+  return files;
+}
+
+std::vector<std::string> includesOf(const fs::path& file) {
+  const std::string directive = "#include ";
+  std::vector<std::string> headers;
+  for (const std::string& line : linesOf(readFile(file))) {
+    if (!line.starts_with(directive)) continue;
+    headers.push_back(line.substr(directive.size(), line.find(' ', directive.size()) - directive.size()));
+  }
+  return headers;
+}
+
+}  // namespace
+
+TEST_CASE("the repository has its top-level folders and no others", "[structure]") {
+  const Outcome tracked = runProgram({"git", "-c", "core.quotePath=false", "ls-files"}, sourceFolder());
+  if (tracked.out.empty()) SKIP("the source tree is not a git checkout");
+  std::set<std::string> folders;
+  for (const std::string& file : linesOf(tracked.out)) {
+    if (!file.starts_with('.') && topFolder(file) != file) folders.insert(topFolder(file));
+  }
+  CHECK(folders == std::set(kFolders.begin(), kFolders.end()));
+}
+
+TEST_CASE("every include follows the layers", "[structure]") {
+  for (const std::string& file : sourceFiles()) {
+    for (const std::string& header : includesOf(sourceFolder() / file)) {
+      const std::string reason = objection(file, header);
+      CAPTURE(file, header, reason);
+      CHECK(reason.empty());
+    }
+  }
+}
+
+TEST_CASE("each kind of wrong include is noticed", "[structure]") {
+  CHECK(objection("graph/a.cpp", R"("ops/family.h")") == "includes run down the layers");
+  CHECK(objection("passes/a.cpp", "<dodiff/samediff.h>") == "includes run down the layers");
+  CHECK(objection("graph/a.cpp", R"("../ops/family.h")") == "private headers are named from the root");
+  CHECK(objection("graph/include/dodiff/a.h", "<fmt/format.h>") == "public headers stand alone");
+  CHECK(objection("tools/a.cpp", R"("graph/graph.h")") == "tools and examples use the public API");
+  CHECK(objection("ops/a.cpp", "<oneapi/dnnl/dnnl.hpp>") == "oneDNN is for runtime");
+}
+
+TEST_CASE("dodiff.h reaches every public header", "[structure]") {
+  std::set<std::string> included = {"<dodiff/dodiff.h>"};
+  std::set<std::string> existing;
+  for (const std::string& file : sourceFiles()) {
+    if (file.find("/include/") == std::string::npos) continue;
+    existing.insert("<dodiff/" + fs::path(file).filename().string() + ">");
+    for (const std::string& header : includesOf(sourceFolder() / file)) {
+      if (header.starts_with("<dodiff/")) included.insert(header);
+    }
+  }
+  CHECK(included == existing);
+}
+
+TEST_CASE("the shared library exports the public API and nothing else", "[structure]") {
+  const Outcome symbols = runProgram({"nm", "-DC", "--defined-only", buildFolder() / "lib/libdodiff.so"});
+  if (symbols.status == 127) SKIP("nm is not installed");
+  CHECK_THAT(symbols.out, ContainsSubstring("dodiff::loadArray(") && ContainsSubstring("typeinfo for dodiff::Error"));
+  for (const std::string& line : linesOf(symbols.out)) {
+    CHECK_THAT(line.substr(0, line.find_first_of("(<")),
+               ContainsSubstring(" dodiff::") && !ContainsSubstring("::Graph::") && !ContainsSubstring("::proto::"));
+  }
+}
