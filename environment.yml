@@ -8,7 +8,6 @@ dependencies:
   - onednn=3.13.4=omp*
   - fmt=12
   - libhwy=1.4
-  - sleef
   - xbyak
   - libzip
   - cli11

@@ -4,18 +4,23 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
 
 namespace dodiff::fused {
 
+/// From the slowest to the fastest. A machine that runs one also runs those before it.
 enum class Backend : uint8_t {
-  generated,  ///< Machine code from Xbyak, for x86-64 with AVX2 and FMA.
-  tiles,      ///< An interpreter over cache-sized tiles, on Highway.
+  tiles,   ///< An interpreter over cache-sized tiles, on Highway.
+  avx2,    ///< Machine code from Xbyak, for x86-64 with AVX2 and FMA.
+  avx512,  ///< The same with AVX-512.
 };
 
-/// The faster one that this machine can run.
+std::string_view toString(Backend backend);
+
+/// The fastest one that this machine can run, within the limit that ONEDNN_MAX_CPU_ISA sets.
 Backend bestBackend();
 
 /// Whether a loop can compute this elementwise node, or end in this reduction. The node's sizes are known.
@@ -46,7 +51,7 @@ class Loop {
   std::string implementation() const;
 
   /// `operands` points to the element at index 0 of each input, with its offset applied, then of each output.
-  /// It allocates nothing.
+  /// `scratch` is aligned to `kAlignment`. It allocates nothing.
   void run(std::span<std::byte* const> operands, std::byte* scratch) const;
 
  private:

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/fused/program.h"
+#include "runtime/fused/space.h"
+
+namespace dodiff::fused {
+
+/// How a space is cut into blocks, which are numbered in row-major order, and those into one part for each thread.
+struct Blocking {
+  Blocking(const Space& space, const Program& program, int maxThreads);
+
+  /// The number of the part's first block. It may be asked for the part after the last.
+  int64_t firstBlock(int64_t part) const { return blocks * part / parts; }
+
+  /// A block's size, except at the far edges.
+  int64_t rows = 1;
+  int64_t columns = 1;
+  /// The number of blocks along each axis, and in all.
+  Sizes counts;
+  int64_t blocks = 1;
+  int parts = 1;
+};
+
+/// Whether each element of a reduction's result comes from a single block, and from a single value that it leaves.
+bool blocksFinish(const Stream& reduction, const Blocking& blocking);
+
+/// The number of elements in an output.
+int64_t resultCount(const Stream& output, const Space& space);
+
+constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t padToLanes(int64_t count) { return divideUp(count, kMaxLanes) * kMaxLanes; }
+
+}  // namespace dodiff::fused

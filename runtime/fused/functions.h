@@ -1,0 +1,26 @@
+#pragma once
+
+// Mathematical functions on lanes. Each is within a few ulp for all floats, and treats NaN, infinities, signed zeros
+// and denormals as <cmath> does.
+
+#include "runtime/fused/lane.h"
+
+namespace dodiff::fused {
+
+Lane exp(Lane x);
+Lane expm1(Lane x);
+Lane log(Lane x);
+Lane log1p(Lane x);
+Lane pow(Lane x, Lane y);
+
+Lane sigmoid(Lane x);
+Lane tanh(Lane x);
+Lane atanh(Lane x);
+Lane erf(Lane x);
+
+Lane sin(Lane x);
+Lane cos(Lane x);
+Lane tan(Lane x);
+Lane atan(Lane x);
+
+}  // namespace dodiff::fused

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "runtime/fused/loop.h"
+#include "runtime/fused/program.h"
+
+namespace dodiff::fused {
+
+/// Where one operand of a block lies.
+struct Cursor {
+  std::byte* address;
+  /// In bytes.
+  int64_t rowStride;
+};
+
+/// A program that is ready to run on blocks of any size.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  virtual size_t scratchBytes() const = 0;
+  /// Runs a block that is not empty. There is a cursor for each operand; their addresses may be changed.
+  virtual void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const = 0;
+};
+
+/// Equal programs share a kernel.
+std::shared_ptr<const Kernel> kernelFor(const Program& program, Backend backend);
+
+// The backends.
+std::shared_ptr<const Kernel> tileKernel(const Program& program);
+std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend);
+
+}  // namespace dodiff::fused

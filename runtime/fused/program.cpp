@@ -1,0 +1,29 @@
+#include "runtime/fused/program.h"
+
+#include <bit>
+#include <limits>
+
+namespace dodiff::fused {
+
+float identityOf(Fold fold) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  if (fold == Fold::sum) return 0;
+  return fold == Fold::max ? -kInfinity : kInfinity;
+}
+
+std::vector<std::vector<Index>> usersOf(const Program& program) {
+  std::vector<std::vector<Index>> users(program.code.size());
+  for (Index index = 0; index < std::ssize(program.code); ++index) {
+    for (const Index arg : program.code[index].args) {
+      if (arg != kNone) users[arg].push_back(index);
+    }
+  }
+  return users;
+}
+
+void callWhere(ScalarFunction function, const float* mask, const float* a, const float* b, float* result,
+               int64_t count) {
+  for (int64_t i = 0; i < count; ++i) result[i] = std::bit_cast<uint32_t>(mask[i]) != 0 ? function(a[i], b[i]) : 0;
+}
+
+}  // namespace dodiff::fused

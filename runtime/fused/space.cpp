@@ -1,0 +1,114 @@
+#include "runtime/fused/space.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+
+#include "graph/convert.h"
+#include "runtime/fused/formulas.h"
+
+namespace dodiff::fused {
+namespace {
+
+using Order = std::vector<size_t>;
+
+Sizes shapeOf(const Graph& body) {
+  const Node& node = body.producer(body.outputs().front());
+  return body.type(foldOf(node) ? node.inputs[0] : node.outputs[0]).sizes();
+}
+
+/// The order of axes that most of the inputs' elements have. Row-major wins a tie.
+Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
+  std::map<Order, int64_t> votes = {{Layout::rowMajor(shape).order(), 0}};
+  for (const Layout& input : inputs) {
+    int64_t distinct = 1;
+    for (size_t axis = 0; axis < shape.size(); ++axis) distinct *= input.strides[axis] == 0 ? 1 : shape[axis];
+    votes[input.order()] += distinct;
+  }
+  return std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+}
+
+std::vector<bool> reducedAxes(const Graph& body, const Node& node, size_t rank) {
+  const bool reduces = foldOf(node).has_value();
+  if (!reduces || node.inputs.size() == 1) return std::vector(rank, reduces);
+  return axisMask(toVector<int64_t>(body.value(node.inputs[1]).constant.value()), rank);
+}
+
+/// Packed in `order`, with size 1 along the reduced axes.
+Layout packedResult(Sizes shape, const std::vector<bool>& reduced, const Order& order) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = reduced[axis] ? 1 : shape[axis];
+  return Layout::packed(std::move(shape), order);
+}
+
+Layout withoutAxes(const Layout& layout, const std::vector<bool>& dropped) {
+  Order kept;
+  for (size_t axis = 0; axis < layout.rank(); ++axis) {
+    if (!dropped[axis]) kept.push_back(axis);
+  }
+  return layout.permuted(kept);
+}
+
+/// The axis for a block's rows: the second innermost, unless an input that has to be staged is denser along another.
+size_t rowAxis(std::span<const Layout> layouts) {
+  const size_t rank = layouts.front().rank();
+  for (const Layout& layout : layouts) {
+    if (std::abs(layout.strides.back()) <= 1) continue;
+    const auto dense = std::ranges::find(layout.strides, 1);
+    if (dense != layout.strides.end()) return dense - layout.strides.begin();
+  }
+  return rank - 2;
+}
+
+/// Merges axes, and leaves the rows and columns last.
+void arrangeAxes(std::vector<Layout>& layouts) {
+  coalesce(layouts);
+  if (layouts.front().rank() == 1) {
+    for (Layout& layout : layouts) layout = layout.broadcastTo({1, layout.sizes[0]});
+  }
+  Order order(layouts.front().rank());
+  std::iota(order.begin(), order.end(), 0);
+  const auto rows = order.begin() + static_cast<int64_t>(rowAxis(layouts));
+  std::rotate(rows, rows + 1, order.end() - 1);
+  for (Layout& layout : layouts) layout = layout.permuted(order);
+}
+
+}  // namespace
+
+Access Stream::access() const {
+  // A kernel leaves a partial result for each row, even if the rows are then combined.
+  const Rate acrossRows = rowStride() == 0 && !fold ? Rate::perBlock : Rate::perRow;
+  return {.bytes = static_cast<uint8_t>(elementBytes),
+          .rate = columnStride() == 0 ? acrossRows : Rate::perElement,
+          .fold = fold.value_or(Fold::sum)};
+}
+
+Space::Space(const Graph& body, std::span<const Layout> inputs) {
+  const Sizes shape = shapeOf(body);
+  std::vector<Layout> layouts;
+  const auto addStream = [&](ValueId value, const Layout& layout) {
+    layouts.push_back(layout.broadcastTo(shape));
+    streams.push_back(
+        {.elementBytes = static_cast<int64_t>(byteSize(body.type(value).dtype)), .fold = foldOf(body.producer(value))});
+  };
+
+  for (size_t i = 0; i < inputs.size(); ++i) addStream(body.inputs()[i], inputs[i]);
+  const Order order = commonOrder(layouts, shape);
+  for (const ValueId output : body.outputs()) {
+    const std::vector<bool> reduced = reducedAxes(body, body.producer(output), shape.size());
+    const Layout result = packedResult(shape, reduced, order);
+    addStream(output, result);
+    outputLayouts.push_back(body.type(output).sizes().size() == shape.size() ? result : withoutAxes(result, reduced));
+  }
+
+  for (Layout& layout : layouts) layout = layout.permuted(order);
+  arrangeAxes(layouts);
+  sizes = layouts.front().sizes;
+  for (size_t i = 0; i < streams.size(); ++i) streams[i].strides = layouts[i].strides;
+  // With a single element, only an output's stride says that it is to be stored.
+  if (columns() == 1) {
+    for (Stream& stream : streams) stream.strides.back() = 1;
+  }
+}
+
+}  // namespace dodiff::fused

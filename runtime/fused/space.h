@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/fused/program.h"
+
+namespace dodiff::fused {
+
+/// An input or output of a loop.
+struct Stream {
+  int64_t rowStride() const { return strides[strides.size() - 2]; }
+  int64_t columnStride() const { return strides.back(); }
+  /// Whether a kernel needs a packed copy, because elements that differ along a row are not neighbours.
+  bool isStaged() const { return columnStride() != 0 && columnStride() != 1; }
+  Access access() const;
+
+  /// In elements, along the axes of the space. They are 0 where an input is broadcast and where an output is reduced.
+  Sizes strides;
+  int64_t elementBytes = 0;
+  /// Set for the result of a reduction.
+  std::optional<Fold> fold;
+};
+
+/// The indices that a loop visits, with its axes ordered as they lie in memory and merged where all operands allow it.
+/// The last two axes are the rows and columns of the blocks that a kernel runs.
+struct Space {
+  Space(const Graph& body, std::span<const Layout> inputs);
+
+  int64_t rows() const { return sizes[sizes.size() - 2]; }
+  int64_t columns() const { return sizes.back(); }
+
+  Sizes sizes;
+  /// The inputs, then the outputs.
+  std::vector<Stream> streams;
+  /// Over each output's own axes.
+  std::vector<Layout> outputLayouts;
+};
+
+}  // namespace dodiff::fused

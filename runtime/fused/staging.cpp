@@ -1,0 +1,81 @@
+#include "runtime/fused/staging.h"
+
+#include <cstring>
+
+namespace dodiff::fused {
+namespace {
+
+/// Strides count elements.
+template <class T>
+struct Matrix {
+  T* at(int64_t row, int64_t column) const { return data + (row * rowStride) + (column * columnStride); }
+  Matrix from(int64_t row, int64_t column) const { return {at(row, column), rowStride, columnStride}; }
+
+  T* data;
+  int64_t rowStride;
+  int64_t columnStride;
+};
+
+template <class T>
+void copyEach(Matrix<const T> source, Matrix<T> target, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column)
+      std::memcpy(target.at(row, column), source.at(row, column), sizeof(T));
+  }
+}
+
+/// Copies four rows and columns, from a source whose columns are dense.
+template <class T>
+void transposeSquare(Matrix<const T> source, Matrix<T> target) {
+  using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
+  const auto column = [&](int64_t index) {
+    Quad quad;
+    std::memcpy(&quad, source.at(0, index), sizeof(quad));
+    return quad;
+  };
+  const auto zipLow = [](Quad a, Quad b) -> Quad { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+  const auto zipHigh = [](Quad a, Quad b) -> Quad { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+  const auto writeTwoRows = [&](int64_t row, Quad evenColumns, Quad oddColumns) {
+    const Quad first = zipLow(evenColumns, oddColumns);
+    const Quad second = zipHigh(evenColumns, oddColumns);
+    std::memcpy(target.at(row, 0), &first, sizeof(first));
+    std::memcpy(target.at(row + 1, 0), &second, sizeof(second));
+  };
+  const Quad a = column(0);
+  const Quad b = column(1);
+  const Quad c = column(2);
+  const Quad d = column(3);
+  writeTwoRows(0, zipLow(a, c), zipLow(b, d));
+  writeTwoRows(2, zipHigh(a, c), zipHigh(b, d));
+}
+
+template <class T>
+void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
+  const Matrix<const T> source{reinterpret_cast<const T*>(from), input.rowStride(), input.columnStride()};
+  const Matrix<T> target{reinterpret_cast<T*>(to), columns, 1};
+  const int64_t squareRows = source.rowStride == 1 ? rows / 4 * 4 : 0;
+  const int64_t squareColumns = columns / 4 * 4;
+  for (int64_t column = 0; column < squareColumns; column += 4) {
+    for (int64_t row = 0; row < squareRows; row += 4)
+      transposeSquare(source.from(row, column), target.from(row, column));
+  }
+  copyEach(source.from(0, squareColumns), target.from(0, squareColumns), squareRows, columns - squareColumns);
+  copyEach(source.from(squareRows, 0), target.from(squareRows, 0), rows - squareRows, columns);
+}
+
+}  // namespace
+
+size_t stagingBytes(const Stream& input, const Blocking& blocking) {
+  return blocking.rows * blocking.columns * input.elementBytes;
+}
+
+Cursor stage(const Stream& input, const std::byte* source, int64_t rows, int64_t columns, std::byte* buffer) {
+  const bool rowsRepeat = input.rowStride() == 0;
+  const auto copy = input.elementBytes == 1   ? copyBlock<uint8_t>
+                    : input.elementBytes == 2 ? copyBlock<uint16_t>
+                                              : copyBlock<uint32_t>;
+  copy(input, source, rowsRepeat ? 1 : rows, columns, buffer);
+  return {buffer, rowsRepeat ? 0 : columns * input.elementBytes};
+}
+
+}  // namespace dodiff::fused

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "runtime/fused/program.h"
+
+namespace dodiff::fused {
+
+/// Long enough to hide the choice of an instruction, and short enough for dozens of tiles in the first-level cache.
+inline constexpr int64_t kTileLanes = 256;
+
+/// An instruction whose values have places in scratch memory. Offsets count lanes.
+struct TileStep {
+  struct Arg {
+    int64_t offset = 0;
+    /// 0 for a value that is the same in the whole block, and so takes one vector.
+    int64_t indexMask = 0;
+  };
+
+  Opcode opcode;
+  uint64_t immediate;
+  Access access;
+  int64_t result = 0;
+  std::array<Arg, 3> args;
+};
+
+/// A program as the tile interpreter runs it. A tile's place is used again once its value is dead.
+struct TileCode {
+  explicit TileCode(const Program& program);
+
+  std::vector<TileStep> once;
+  std::vector<TileStep> perTile;
+  int64_t scratchLanes = 0;
+};
+
+}  // namespace dodiff::fused

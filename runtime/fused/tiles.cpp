@@ -1,0 +1,300 @@
+// The portable backend: it runs one instruction at a time over a tile of elements that stays in the cache.
+
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/fused/blocking.h"
+#include "runtime/fused/kernel.h"
+#include "runtime/fused/tile_code.h"
+
+// An x86 CPU with more than AVX2 runs generated code, and one with less has no fused multiply-add.
+#define HWY_DISABLED_TARGETS ((HWY_AVX2 - 1) | HWY_SSE4 | HWY_SSSE3)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/fused/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace dodiff::fused::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, kMaxLanes>;
+using Ints = hn::RebindToSigned<Floats>;
+using Words = hn::RebindToUnsigned<Floats>;
+using V = hn::Vec<Floats>;
+
+constexpr Floats kFloats;
+
+auto ints(V v) { return hn::BitCast(Ints(), v); }
+auto words(V v) { return hn::BitCast(Words(), v); }
+template <class Vector>
+V floats(Vector v) {
+  return hn::BitCast(kFloats, v);
+}
+V lanesOf(hn::Mask<Floats> mask) { return hn::VecFromMask(kFloats, mask); }
+V intGreater(V a, V b) { return floats(hn::VecFromMask(Ints(), hn::Gt(ints(a), ints(b)))); }
+int64_t laneCount() { return static_cast<int64_t>(hn::Lanes(kFloats)); }
+
+/// The formulas rely on a single rounding.
+V fusedMulAdd(V a, V b, V c) {
+  if constexpr (HWY_NATIVE_FMA) return hn::MulAdd(a, b, c);
+  for (size_t i = 0; i < hn::Lanes(kFloats); ++i) {
+    c = hn::InsertLane(c, i, std::fma(hn::ExtractLane(a, i), hn::ExtractLane(b, i), hn::ExtractLane(c, i)));
+  }
+  return c;
+}
+
+V larger(V a, V b) { return hn::IfThenElse(hn::Gt(a, b), a, b); }
+V smaller(V a, V b) { return hn::IfThenElse(hn::Lt(a, b), a, b); }
+
+V combine(Fold fold, V a, V b) {
+  if (fold == Fold::sum) return hn::Add(a, b);
+  return hn::IfThenElse(hn::IsNaN(a), a, fold == Fold::max ? larger(a, b) : smaller(a, b));
+}
+
+float combineLanes(Fold fold, V v) {
+  if (fold == Fold::sum) return hn::ReduceSum(kFloats, v);
+  if (!hn::AllFalse(kFloats, hn::IsNaN(v))) return std::nanf("");
+  return fold == Fold::max ? hn::ReduceMax(kFloats, v) : hn::ReduceMin(kFloats, v);
+}
+
+/// A rectangle of a block. In scratch memory its rows are padded to whole vectors.
+struct Tile {
+  int64_t pitch() const { return padToLanes(columns); }
+  int64_t lanes() const { return rows * pitch(); }
+
+  int64_t firstRow;
+  int64_t firstColumn;
+  int64_t rows;
+  int64_t columns;
+};
+
+/// An argument's lanes. One that is the same for the whole block has only the first `kMaxLanes`.
+struct Source {
+  const float* at(int64_t i) const { return lanes + (i & indexMask); }
+  V operator[](int64_t i) const { return hn::Load(kFloats, at(i)); }
+
+  const float* lanes;
+  int64_t indexMask;
+};
+
+/// Runs one step on one tile.
+class StepRunner {
+ public:
+  StepRunner(const TileStep& step, const Tile& tile, const Cursor* cursors, float* scratch)
+      : step_(step), tile_(tile), cursors_(cursors), scratch_(scratch), result_(scratch + step.result) {}
+
+  void run() const {
+    const auto number = static_cast<int>(step_.immediate);
+    switch (step_.opcode) {
+        // clang-format off
+      case Opcode::constant: return map([=](V, V, V) { return floats(hn::Set(Ints(), number)); });
+      case Opcode::add: return map([](V a, V b, V) { return hn::Add(a, b); });
+      case Opcode::sub: return map([](V a, V b, V) { return hn::Sub(a, b); });
+      case Opcode::mul: return map([](V a, V b, V) { return hn::Mul(a, b); });
+      case Opcode::div: return map([](V a, V b, V) { return hn::Div(a, b); });
+      case Opcode::sqrt: return map([](V a, V, V) { return hn::Sqrt(a); });
+      case Opcode::mulAdd: return map([](V a, V b, V c) { return fusedMulAdd(a, b, c); });
+      case Opcode::negMulAdd: return map([](V a, V b, V c) { return fusedMulAdd(hn::Neg(a), b, c); });
+      case Opcode::min: return map([](V a, V b, V) { return smaller(a, b); });
+      case Opcode::max: return map([](V a, V b, V) { return larger(a, b); });
+      case Opcode::round: return round();
+      case Opcode::equal: return map([](V a, V b, V) { return lanesOf(hn::Eq(a, b)); });
+      case Opcode::notEqual: return map([](V a, V b, V) { return hn::Not(lanesOf(hn::Eq(a, b))); });
+      case Opcode::less: return map([](V a, V b, V) { return lanesOf(hn::Lt(a, b)); });
+      case Opcode::lessEqual: return map([](V a, V b, V) { return lanesOf(hn::Le(a, b)); });
+      case Opcode::select: return map([](V a, V b, V c) { return hn::IfVecThenElse(a, b, c); });
+      case Opcode::bitAnd: return map([](V a, V b, V) { return hn::And(a, b); });
+      case Opcode::bitOr: return map([](V a, V b, V) { return hn::Or(a, b); });
+      case Opcode::bitXor: return map([](V a, V b, V) { return hn::Xor(a, b); });
+      case Opcode::bitAndNot: return map([](V a, V b, V) { return hn::AndNot(a, b); });
+      case Opcode::intAdd: return map([](V a, V b, V) { return floats(hn::Add(ints(a), ints(b))); });
+      case Opcode::intSub: return map([](V a, V b, V) { return floats(hn::Sub(ints(a), ints(b))); });
+      case Opcode::intGreater: return map([](V a, V b, V) { return intGreater(a, b); });
+      case Opcode::intToFloat: return map([](V a, V, V) { return hn::ConvertTo(kFloats, ints(a)); });
+      case Opcode::shiftLeft: return map([=](V a, V, V) { return floats(hn::ShiftLeftSame(words(a), number)); });
+      case Opcode::shiftRight: return map([=](V a, V, V) { return floats(hn::ShiftRightSame(words(a), number)); });
+      case Opcode::shiftRightSigned: return map([=](V a, V, V) { return floats(hn::ShiftRightSame(ints(a), number)); });
+      case Opcode::call: return call();
+      case Opcode::load: return withElementType([this]<class T>(T) { load<T>(); });
+      case Opcode::store: return withElementType([this]<class T>(T) { store<T>(); });
+      case Opcode::accumulate: return accumulate();
+      case Opcode::reduceRow: return reduceRows();
+        // clang-format on
+    }
+  }
+
+ private:
+  Source arg(size_t index) const { return {scratch_ + step_.args[index].offset, step_.args[index].indexMask}; }
+
+  /// The operand's element at the start of one of the tile's rows.
+  template <class T>
+  T* rowStart(int64_t row) const {
+    const Cursor& cursor = cursors_[step_.immediate];
+    T* start = reinterpret_cast<T*>(cursor.address + ((tile_.firstRow + row) * cursor.rowStride));
+    return step_.access.rate == Rate::perElement ? start + tile_.firstColumn : start;
+  }
+
+  template <class Action>
+  void withElementType(const Action& action) const {
+    if (step_.access.bytes == 1) return action(uint8_t{});
+    if (step_.access.bytes == 2) return action(uint16_t{});
+    action(uint32_t{});
+  }
+
+  template <class Operation>
+  void map(const Operation& operation) const {
+    const Source a = arg(0);
+    const Source b = arg(1);
+    const Source c = arg(2);
+    float* result = result_;
+    HWY_UNROLL(4)
+    for (int64_t i = 0, count = tile_.lanes(); i < count; i += laneCount()) {
+      hn::Store(operation(a[i], b[i], c[i]), kFloats, result + i);
+    }
+  }
+
+  void round() const {
+    switch (static_cast<Rounding>(step_.immediate)) {
+      case Rounding::nearest:
+        return map([](V a, V, V) { return hn::Round(a); });
+      case Rounding::down:
+        return map([](V a, V, V) { return hn::Floor(a); });
+      case Rounding::up:
+        return map([](V a, V, V) { return hn::Ceil(a); });
+      case Rounding::towardZero:
+        return map([](V a, V, V) { return hn::Trunc(a); });
+    }
+  }
+
+  void call() const {
+    const auto function = hwy::BitCastScalar<ScalarFunction>(step_.immediate);
+    for (int64_t i = 0; i < tile_.lanes(); i += laneCount()) {
+      if (hn::AllFalse(kFloats, hn::MaskFromVec(arg(0)[i]))) continue;
+      callWhere(function, arg(0).at(i), arg(1).at(i), arg(2).at(i), result_ + i, laneCount());
+    }
+  }
+
+  template <class T>
+  void load() const {
+    const hn::Rebind<T, Floats> stored;
+    const auto widen = [](auto v) {
+      if constexpr (sizeof(T) == sizeof(float)) {
+        return floats(v);
+      } else {
+        return floats(hn::PromoteTo(Words(), v));
+      }
+    };
+    const bool repeats = step_.access.rate != Rate::perElement;
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      const T* source = rowStart<const T>(row);
+      float* target = result_ + (row * tile_.pitch());
+      for (int64_t i = 0, count = tile_.columns, end = tile_.pitch(); i < end; i += laneCount()) {
+        const auto left = static_cast<size_t>(std::max<int64_t>(count - i, 0));
+        const auto v = repeats                    ? hn::Set(stored, *source)
+                       : i + laneCount() <= count ? hn::LoadU(stored, source + i)
+                                                  : hn::LoadN(stored, source + i, left);
+        hn::Store(widen(v), kFloats, target + i);
+      }
+    }
+  }
+
+  template <class T>
+  void store() const {
+    const hn::Rebind<T, Floats> stored;
+    const auto narrow = [&](V v) {
+      if constexpr (sizeof(T) == sizeof(float)) {
+        return words(v);
+      } else {
+        return hn::TruncateTo(stored, words(v));
+      }
+    };
+    const Source value = arg(0);
+    for (int64_t row = 0, count = tile_.columns; row < tile_.rows; ++row) {
+      T* target = rowStart<T>(row);
+      const int64_t start = row * tile_.pitch();
+      int64_t i = 0;
+      for (; i + laneCount() <= count; i += laneCount()) hn::StoreU(narrow(value[start + i]), stored, target + i);
+      if (i < count) hn::StoreN(narrow(value[start + i]), stored, target + i, count - i);
+    }
+  }
+
+  void accumulate() const {
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      auto* totals = rowStart<float>(row);
+      for (int64_t i = 0; i < tile_.columns; i += laneCount()) {
+        const V value = arg(0)[(row * tile_.pitch()) + i];
+        hn::StoreU(combine(step_.access.fold, hn::LoadU(kFloats, totals + i), value), kFloats, totals + i);
+      }
+    }
+  }
+
+  void reduceRows() const {
+    const Fold fold = step_.access.fold;
+    const V identity = hn::Set(kFloats, identityOf(fold));
+    for (int64_t row = 0; row < tile_.rows; ++row) {
+      auto* result = rowStart<float>(row);
+      V total = tile_.firstColumn == 0 ? identity : hn::InsertLane(identity, 0, *result);
+      for (int64_t i = 0; i < tile_.columns; i += laneCount()) {
+        const V value = arg(0)[(row * tile_.pitch()) + i];
+        total = combine(fold, total, hn::IfThenElse(hn::FirstN(kFloats, tile_.columns - i), value, identity));
+      }
+      *result = combineLanes(fold, total);
+    }
+  }
+
+  const TileStep& step_;
+  const Tile& tile_;
+  const Cursor* cursors_;
+  float* scratch_;
+  float* result_;
+};
+
+}  // namespace
+
+void runTiles(const TileCode& code, const Cursor* cursors, int64_t rows, int64_t columns, float* scratch) {
+  const auto runSteps = [&](const std::vector<TileStep>& steps, const Tile& tile) {
+    for (const TileStep& step : steps) StepRunner(step, tile, cursors, scratch).run();
+  };
+  runSteps(code.once, {.firstRow = 0, .firstColumn = 0, .rows = 1, .columns = kMaxLanes});
+  const int64_t width = std::min(columns, kTileLanes);
+  const int64_t height = kTileLanes / padToLanes(width);
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      runSteps(code.perTile, {row, column, std::min(height, rows - row), std::min(width, columns - column)});
+    }
+  }
+}
+
+}  // namespace dodiff::fused::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace dodiff::fused {
+
+HWY_EXPORT(runTiles);
+
+namespace {
+
+class TileKernel final : public Kernel {
+ public:
+  explicit TileKernel(const Program& program) : code_(program) {}
+
+  size_t scratchBytes() const override { return code_.scratchLanes * sizeof(float); }
+
+  void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const override {
+    HWY_DYNAMIC_DISPATCH(runTiles)(code_, cursors, rows, columns, reinterpret_cast<float*>(scratch));
+  }
+
+ private:
+  TileCode code_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> tileKernel(const Program& program) { return std::make_shared<TileKernel>(program); }
+
+}  // namespace dodiff::fused
+#endif

@@ -1,0 +1,285 @@
+// The x86-64 backend: it turns a program into machine code for a block, with the values in registers.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <map>
+
+#include "graph/memory.h"
+#include "runtime/fused/kernel.h"
+#include "runtime/fused/x86/assembler.h"
+#include "runtime/fused/x86/registers.h"
+
+namespace dodiff::fused::x86 {
+namespace {
+
+using Xbyak::Label;
+using Xbyak::util::ptr;
+using Xbyak::util::rax;
+
+bool isCommutative(Opcode opcode) {
+  using enum Opcode;
+  constexpr std::array kOpcodes = {add, mul, equal, notEqual, bitAnd, bitOr, bitXor, intAdd};
+  return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
+}
+
+class Generator {
+ public:
+  Generator(const Program& program, Assembler& assembler)
+      : program_(program), code_(assembler), registers_(program, assembler) {
+    for (const Instruction& instruction : program.code) {
+      if (instruction.opcode == Opcode::reduceRow) rowTotals_.emplace(instruction.immediate, code_.newSlot());
+    }
+  }
+
+  void emitKernel() {
+    code_.prepareTail();
+    emitSection(Rate::perBlock, 1, Span::whole);
+    Label nextRow;
+    code_.L(nextRow);
+    emitRow();
+    advanceRow();
+    code_.dec(kRows);
+    code_.jnz(nextRow);
+    code_.finish();
+  }
+
+ private:
+  /// Several vectors at a time give the CPU independent work while it waits for results.
+  int copies() const { return 2; }
+
+  void emitRow() {
+    emitSection(Rate::perRow, 1, Span::whole);
+    clearRowTotals();
+    code_.xor_(kColumn, kColumn);
+    if (copies() > 1) emitColumnLoop(copies());
+    emitColumnLoop(1);
+    Label done;
+    code_.cmp(kColumn, kColumns);
+    code_.je(done);
+    emitSection(Rate::perElement, 1, Span::tail);
+    code_.L(done);
+    storeRowTotals();
+  }
+
+  /// Runs while `copies` whole vectors are left.
+  void emitColumnLoop(int copies) {
+    const int step = copies * code_.lanes();
+    const auto compareWithEnd = [&] {
+      code_.lea(rax, ptr[kColumn + step]);
+      code_.cmp(rax, kColumns);
+    };
+    Label next;
+    Label done;
+    compareWithEnd();
+    code_.jg(done);
+    code_.L(next);
+    emitSection(Rate::perElement, copies, Span::whole);
+    code_.add(kColumn, step);
+    compareWithEnd();
+    code_.jle(next);
+    code_.L(done);
+  }
+
+  void advanceRow() {
+    for (size_t operand = 0; operand < program_.operands.size(); ++operand) {
+      if (program_.operands[operand].rate == Rate::perBlock) continue;
+      code_.mov(rax, ptr[cursor(operand) + offsetof(Cursor, rowStride)]);
+      code_.add(ptr[cursor(operand)], rax);
+    }
+  }
+
+  void clearRowTotals() {
+    for (const auto& [operand, total] : rowTotals_) {
+      code_.vmovups(code_.vector(0), code_.constant(identityBits(operand)));
+      code_.vmovups(total, code_.vector(0));
+    }
+  }
+
+  void storeRowTotals() {
+    for (const auto& [operand, total] : rowTotals_) {
+      code_.vmovups(code_.vector(0), total);
+      code_.combineLanes(program_.operands[operand].fold);
+      code_.mov(rax, ptr[cursor(operand)]);
+      code_.vmovss(ptr[rax], Xbyak::util::xmm0);
+    }
+  }
+
+  void emitSection(Rate rate, int copies, Span span) {
+    registers_.beginSection(rate, copies);
+    for (Index index = 0; index < std::ssize(program_.code); ++index) {
+      const Instruction& instruction = program_.code[index];
+      if (instruction.rate != rate || instruction.opcode == Opcode::constant) continue;
+      // A row's total takes all copies in one step.
+      for (int copy = instruction.opcode == Opcode::reduceRow ? copies - 1 : 0; copy < copies; ++copy) {
+        registers_.beginStep(index, copy);
+        emitStep(instruction, copy, span);
+        registers_.endStep();
+      }
+    }
+  }
+
+  void emitStep(const Instruction& instruction, int copy, Span span) {
+    switch (instruction.opcode) {
+      case Opcode::load:
+        return emitLoad(instruction, copy, span);
+      case Opcode::store:
+        return emitStore(instruction, copy, span);
+      case Opcode::accumulate:
+        return emitAccumulate(instruction, copy);
+      case Opcode::reduceRow:
+        return emitReduceRow(instruction, copy + 1, span);
+      case Opcode::mulAdd:
+      case Opcode::negMulAdd:
+        return emitMulAdd(instruction);
+      case Opcode::select:
+        return emitSelect(instruction);
+      case Opcode::call:
+        return emitCall(instruction);
+      default:
+        return emitSimple(instruction);
+    }
+  }
+
+  void emitSimple(const Instruction& instruction) {
+    Index a = instruction.args[0];
+    Index b = instruction.args[1] == kNone ? a : instruction.args[1];
+    if (isCommutative(instruction.opcode) && !registers_.isInRegister(a)) std::swap(a, b);
+    const Vector first = registers_.inRegister(a);
+    const Place second = registers_.anywhere(b);
+    code_.compute(instruction, registers_.result(), first, second.operand());
+  }
+
+  /// The machine instruction overwrites a factor or the addend, and can take one other argument from memory.
+  void emitMulAdd(const Instruction& instruction) {
+    auto [a, b, c] = instruction.args;
+    const bool negates = instruction.opcode == Opcode::negMulAdd;
+    if (registers_.isFreeAfterStep(b) || !registers_.isInRegister(a)) std::swap(a, b);
+    const bool overwritesFactor = registers_.isFreeAfterStep(a) && !registers_.isFreeAfterStep(c);
+    if (!overwritesFactor) {
+      const Vector factor = registers_.inRegister(a);
+      const Place other = registers_.anywhere(b);
+      const Vector target = registers_.resultFrom(c);
+      return negates ? code_.vfnmadd231ps(target, factor, other.operand())
+                     : code_.vfmadd231ps(target, factor, other.operand());
+    }
+    const bool factorInMemory = !registers_.isInRegister(b) && registers_.isInRegister(c);
+    const Vector second = registers_.inRegister(factorInMemory ? c : b);
+    const Place third = registers_.anywhere(factorInMemory ? b : c);
+    const Vector target = registers_.resultFrom(a);
+    if (factorInMemory) {
+      return negates ? code_.vfnmadd132ps(target, second, third.operand())
+                     : code_.vfmadd132ps(target, second, third.operand());
+    }
+    negates ? code_.vfnmadd213ps(target, second, third.operand()) : code_.vfmadd213ps(target, second, third.operand());
+  }
+
+  void emitSelect(const Instruction& instruction) {
+    const Vector mask = registers_.inRegister(instruction.args[0]);
+    const Vector b = registers_.inRegister(instruction.args[2]);
+    const Place a = registers_.anywhere(instruction.args[1]);
+    code_.select(registers_.result(), mask, a.operand(), b);
+  }
+
+  void emitCall(const Instruction& instruction) {
+    const Vector mask = registers_.inRegister(instruction.args[0]);
+    const Vector a = registers_.inRegister(instruction.args[1]);
+    const Vector b = registers_.inRegister(instruction.args[2]);
+    code_.callWhere(std::bit_cast<ScalarFunction>(instruction.immediate), registers_.result(), mask, a, b);
+  }
+
+  void emitLoad(const Instruction& instruction, int copy, Span span) {
+    const Access& access = program_.operands[instruction.immediate];
+    const Vector target = registers_.result();
+    const Xbyak::RegExp source = elements(instruction.immediate, copy);
+    if (access.rate != Rate::perElement) return code_.broadcast(target, source, access.bytes);
+    code_.load(target, source, access.bytes, span);
+  }
+
+  void emitStore(const Instruction& instruction, int copy, Span span) {
+    const int bytes = program_.operands[instruction.immediate].bytes;
+    const Vector value = registers_.inRegister(instruction.args[0]);
+    const Vector spare = bytes == sizeof(float) ? value : registers_.spare();
+    code_.store(elements(instruction.immediate, copy), value, bytes, span, spare);
+  }
+
+  void emitAccumulate(const Instruction& instruction, int copy) {
+    const Vector value = registers_.inRegister(instruction.args[0]);
+    const Vector spare = registers_.spare();
+    const Vector sum = registers_.spare();
+    const Xbyak::Address total = ptr[elements(instruction.immediate, copy)];
+    code_.combine(program_.operands[instruction.immediate].fold, sum, value, total, spare);
+    code_.vmovups(total, sum);
+  }
+
+  /// The copies are combined first, so that each pass waits only once for the total of the pass before.
+  void emitReduceRow(const Instruction& instruction, int copies, Span span) {
+    const size_t operand = instruction.immediate;
+    const Fold fold = program_.operands[operand].fold;
+    const Vector spare = registers_.spare();
+    const Vector sum = registers_.spare();
+    const auto value = [&](int copy) { return registers_.anywhere(instruction.args[0], copy); };
+    if (span == Span::tail) {
+      code_.fillBeyondTail(sum, value(0).operand(), identityBits(operand), spare);
+    } else {
+      code_.vmovups(sum, value(0).operand());
+    }
+    for (int copy = 1; copy < copies; ++copy) code_.combine(fold, sum, sum, value(copy).operand(), spare);
+    code_.combine(fold, sum, sum, rowTotals_.at(operand), spare);
+    code_.vmovups(rowTotals_.at(operand), sum);
+  }
+
+  static Xbyak::RegExp cursor(size_t operand) { return kCursors + (operand * sizeof(Cursor)); }
+
+  /// Where one copy's elements begin. The copies of a step follow each other, so the first fetches the row for all.
+  Xbyak::RegExp elements(size_t operand, int copy) {
+    const Access& access = program_.operands[operand];
+    if (copy == 0) code_.mov(rax, ptr[cursor(operand)]);
+    if (access.rate != Rate::perElement) return rax;
+    return rax + kColumn * access.bytes + static_cast<size_t>(copy * code_.lanes() * access.bytes);
+  }
+
+  uint32_t identityBits(size_t operand) const {
+    return std::bit_cast<uint32_t>(identityOf(program_.operands[operand].fold));
+  }
+
+  const Program& program_;
+  Assembler& code_;
+  Registers registers_;
+  /// By operand: a vector of partial totals for each `reduceRow`.
+  std::map<size_t, Xbyak::Address> rowTotals_;
+};
+
+class GeneratedKernel final : public Kernel {
+ public:
+  GeneratedKernel(const Program& program, Backend backend) : code_(backend) {
+    Generator(program, code_).emitKernel();
+    const std::span<const std::byte> constants = std::as_bytes(std::span(code_.constants()));
+    constants_ = allocate(constants.size());
+    std::ranges::copy(constants, constants_.get());
+  }
+
+  size_t scratchBytes() const override { return code_.scratchBytes(); }
+
+  void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const override {
+    using Entry = void (*)(Cursor*, int64_t, int64_t, std::byte*, const std::byte*);
+    code_.getCode<Entry>()(cursors, rows, columns, scratch, constants_.get());
+  }
+
+ private:
+  Assembler code_;
+  /// Aligned to a cache line.
+  std::shared_ptr<std::byte> constants_;
+};
+
+}  // namespace
+}  // namespace dodiff::fused::x86
+
+namespace dodiff::fused {
+
+std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend) {
+  return std::make_shared<x86::GeneratedKernel>(program, backend);
+}
+
+}  // namespace dodiff::fused
