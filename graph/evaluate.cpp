@@ -10,13 +10,6 @@
 namespace dodiff {
 namespace {
 
-const EvalContext::RegionRunner& opByOp() {
-  static const EvalContext::RegionRunner runner = [](const Region& region, std::span<const Tensor> arguments) {
-    return evaluate(*region, arguments);
-  };
-  return runner;
-}
-
 bool holdsHalves(const Tensor& tensor) { return isHalf(tensor.dataType()); }
 
 void evalInF32(const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
@@ -31,24 +24,6 @@ void evalInF32(const Node& node, std::span<const Tensor> inputs, std::span<Tenso
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (node.op->traits.dynamicShape) outputs[i] = Tensor::uninitialized(outputs[i].dataType(), wideOutputs[i].shape());
     convertInto(wideOutputs[i], outputs[i]);
-  }
-}
-
-void run(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
-         const EvalContext::RegionRunner& runner) {
-  const OpDef& op = *node.op;
-  if (!op.traits.dynamicShape && std::ranges::all_of(outputs, [](const Tensor& t) { return t.size() == 0; })) return;
-  if (op.view) {
-    const Sizes& sizes = outputs[0].shape();
-    const std::optional<Layout> view = op.view({graph, node}, Layout::rowMajor(inputs[0].shape()), sizes);
-    if (!view) fail("its view of a row-major operand is missing");
-    copyElements(inputs[0].dataType(), inputs[0].bytes().data(), *view, outputs[0].mutableBytes().data(),
-                 Layout::rowMajor(sizes));
-  } else if (computesHalvesInF32(op) &&
-             (std::ranges::any_of(inputs, holdsHalves) || std::ranges::any_of(outputs, holdsHalves))) {
-    evalInF32(node, inputs, outputs, runner);
-  } else {
-    op.eval({node, inputs, outputs, runner});
   }
 }
 
@@ -73,8 +48,22 @@ bool computesHalvesInF32(const OpDef& op) {
   return !op.traits.movesData && !op.traits.handlesHalves && op.regionCount == 0;
 }
 
-void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs) {
-  run(graph, node, inputs, outputs, opByOp());
+void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+         const EvalContext::RegionRunner& runner) {
+  const OpDef& op = *node.op;
+  if (!op.traits.dynamicShape && std::ranges::all_of(outputs, [](const Tensor& t) { return t.size() == 0; })) return;
+  if (op.view) {
+    const Sizes& sizes = outputs[0].shape();
+    const std::optional<Layout> view = op.view({graph, node}, Layout::rowMajor(inputs[0].shape()), sizes);
+    if (!view) fail("its view of a row-major operand is missing");
+    copyElements(inputs[0].dataType(), inputs[0].bytes().data(), *view, outputs[0].mutableBytes().data(),
+                 Layout::rowMajor(sizes));
+  } else if (computesHalvesInF32(op) &&
+             (std::ranges::any_of(inputs, holdsHalves) || std::ranges::any_of(outputs, holdsHalves))) {
+    evalInF32(node, inputs, outputs, runner);
+  } else {
+    op.eval({node, inputs, outputs, runner});
+  }
 }
 
 std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
@@ -103,12 +92,14 @@ std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span
           const Type& type = scratch.type(output);
           outputs.push_back(Tensor::uninitialized(type.dtype, node.op->traits.dynamicShape ? Sizes{0} : type.sizes()));
         }
-        run(scratch, concrete, inputs, outputs, runner);
+        evaluateInto(scratch, concrete, inputs, outputs, runner);
       });
   return outputs;
 }
 
-std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs) {
+std::vector<Tensor> evaluateRegion(const Region& region, std::span<const Tensor> arguments) { return evaluate(*region, arguments); }
+
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs, const NodeRunner& runner) {
   std::vector<Tensor> values(graph.valueCount());
   for (size_t i = 0; i < graph.inputs().size(); ++i) values[graph.inputs()[i]] = inputs[i];
   const std::vector<bool> needed = reachedNodes(graph, graph.outputs());
@@ -125,7 +116,7 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs)
     for (const ValueId input : node.inputs) {
       operands.push_back(--usesLeft[input] == 0 ? std::move(values[input]) : values[input]);
     }
-    std::vector<Tensor> results = evaluateNode(graph, node, operands, opByOp());
+    std::vector<Tensor> results = runner ? runner(node, operands) : evaluateNode(graph, node, operands, evaluateRegion);
     for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = std::move(results[i]);
   }
 

@@ -1,5 +1,7 @@
 #include "graph/walk.h"
 
+#include <algorithm>
+
 namespace dodiff {
 
 std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> roots) {
@@ -10,6 +12,13 @@ std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> root
     for (const ValueId input : graph.node(id).inputs) reached[graph.value(input).producer] = true;
   }
   return reached;
+}
+
+std::vector<bool> dependsOnInputs(const Graph& graph) {
+  std::vector<bool> depends;
+  const auto varies = [&](ValueId input) -> bool { return depends[graph.value(input).producer]; };
+  for (const Node& node : graph.nodes()) depends.push_back(node.is(kPlaceholder) || std::ranges::any_of(node.inputs, varies));
+  return depends;
 }
 
 std::vector<size_t> useCounts(const Graph& graph) {

@@ -10,6 +10,9 @@ namespace dodiff {
 /// For each node, whether one of `roots` depends on it.
 std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> roots);
 
+/// For each node, whether it depends on a placeholder.
+std::vector<bool> dependsOnInputs(const Graph& graph);
+
 /// For each value, how often it is an operand or an output of the graph.
 std::vector<size_t> useCounts(const Graph& graph);
 

@@ -12,12 +12,14 @@ extern const OpDef kMul;
 extern const OpDef kDiv;
 extern const OpDef kNeg;
 extern const OpDef kPow;
+extern const OpDef kNot;
 extern const OpDef kWhere;
 extern const OpDef kCast;
 extern const OpDef kRelu;
 extern const OpDef kReshape;
 extern const OpDef kPermute;
 extern const OpDef kBroadcast;
+extern const OpDef kConcat;
 extern const OpDef kMmul;
 
 /// Sums `x` over the axes along which a value of shape `sizes` was broadcast to it, and gives the result that shape.

@@ -23,7 +23,6 @@ const OpDef kGte = comparison<Kinds::numeric>("gte", std::greater_equal{});
 const OpDef kAnd = commutative(comparison<Kinds::boolean>("and", std::logical_and{}));
 const OpDef kOr = commutative(comparison<Kinds::boolean>("or", std::logical_or{}));
 const OpDef kXor = commutative(comparison<Kinds::boolean>("xor", std::not_equal_to{}));
-const OpDef kNot = unary<Kinds::boolean>("not", std::logical_not{}, nullptr);
 
 void evalWhere(const EvalContext& c) {
   const bool* condition = c.input(0).values<bool>().data();
@@ -40,6 +39,8 @@ void evalWhere(const EvalContext& c) {
 }
 
 }  // namespace
+
+const OpDef kNot = unary<Kinds::boolean>("not", std::logical_not{}, nullptr);
 
 const OpDef kWhere{
     .name = "where",

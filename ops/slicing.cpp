@@ -4,6 +4,7 @@
 #include <dodiff/slicing.h>
 
 #include "ops/family.h"
+#include "ops/known_ops.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -169,6 +170,8 @@ void evalConcat(const EvalContext& c) {
   }
 }
 
+}  // namespace
+
 const OpDef kConcat{
     .name = "concat",
     .traits = {.movesData = true, .variadic = true},
@@ -179,8 +182,6 @@ const OpDef kConcat{
     .doDiff = concatGradients,
     .eval = evalConcat,
 };
-
-}  // namespace
 
 SDVariable stridedSlice(const SDVariable& x, const IntList& begin, const IntList& end, const IntList& strides,
                         const Axes& axes) {

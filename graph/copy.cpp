@@ -1,0 +1,90 @@
+#include "graph/copy.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+namespace dodiff {
+namespace {
+
+/// A placeholder cannot have sizes that are expressions.
+Type withoutExpressions(Type type) {
+  if (!type.shape) return type;
+  for (Dim& dim : *type.shape) {
+    if (!dim.isNumber() && !dim.name()) dim = Dim::unknown();
+  }
+  return type;
+}
+
+}  // namespace
+
+void GraphCopier::bind(std::span<const ValueId> from, std::span<const ValueId> to) {
+  for (size_t i = 0; i < from.size(); ++i) bind(from[i], to[i]);
+}
+
+void GraphCopier::bindPlaceholder(ValueId from, Type type) {
+  const ValueId placeholder = target_->addPlaceholder(std::move(type));
+  target_->names().choose(placeholder, source_->name(from));
+  bind(from, placeholder);
+}
+
+ValueIds GraphCopier::operator()(std::span<const ValueId> values) const {
+  ValueIds result(values.size());
+  std::ranges::transform(values, result.begin(), [&](ValueId value) { return copies_.at(value); });
+  return result;
+}
+
+const Node& GraphCopier::copy(const Node& node) {
+  const Node& added = target_->addCopy(*source_, node, (*this)(node.inputs));
+  bind(node.outputs, added.outputs);
+  return added;
+}
+
+ValueIds GraphCopier::copyUpTo(std::span<const ValueId> roots) {
+  for (const NodeId id : nodesUpTo(*source_, roots, [&](ValueId value) { return copies_.contains(value); })) {
+    copy(source_->node(id));
+  }
+  return (*this)(roots);
+}
+
+std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
+                              const std::function<bool(ValueId)>& isGiven) {
+  std::unordered_set<NodeId> seen;
+  ValueIds pending(roots.begin(), roots.end());
+  while (!pending.empty()) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    if (isGiven(value) || !seen.insert(graph.value(value).producer).second) continue;
+    const ValueIds& inputs = graph.producer(value).inputs;
+    pending.insert(pending.end(), inputs.begin(), inputs.end());
+  }
+  std::vector<NodeId> nodes(seen.begin(), seen.end());
+  std::ranges::sort(nodes);
+  return nodes;
+}
+
+Graph extract(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs) {
+  Graph part;
+  GraphCopier copier(graph, part);
+  for (const ValueId input : inputs) copier.bindPlaceholder(input, withoutExpressions(graph.type(input)));
+  part.setOutputs(copier.copyUpTo(outputs));
+  return part;
+}
+
+ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
+                       const std::function<bool(ValueId)>& isInput) {
+  std::set<ValueId> reached;
+  nodesUpTo(graph, outputs, [&](ValueId value) {
+    if (isInput(value)) reached.insert(value);
+    return isInput(value);
+  });
+  return {reached.begin(), reached.end()};
+}
+
+Variables inlineRegion(Graph& target, const Graph& region, const Variables& arguments) {
+  GraphCopier copier(region, target);
+  copier.bind(region.inputs(), target.idsOf(arguments));
+  return target.handles(copier.copyUpTo(region.outputs()));
+}
+
+}  // namespace dodiff

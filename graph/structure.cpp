@@ -1,0 +1,31 @@
+#include "graph/structure.h"
+
+#include <fmt/ranges.h>
+
+#include "graph/infer.h"
+
+namespace dodiff {
+
+std::string structureOf(const Graph& graph, const Node& node) {
+  const Value& result = graph.value(node.outputs[0]);
+  if (node.is(kPlaceholder)) return fmt::format("placeholder {} {}", node.outputs[0], result.type);
+  if (result.variable) return fmt::format("variable {}", fmt::ptr(result.variable.get()));
+  if (node.is(kConstant) && result.constant) return structureOf(*result.constant);
+
+  std::string text = fmt::format("{}({})", node.op->name, toString(node.attributes));
+  for (const Region& region : node.regions) {
+    text += '{';
+    for (const Node& inner : region->nodes()) text += fmt::format("{}{};", structureOf(*region, inner), inner.inputs);
+    text += fmt::format("{}}}", region->outputs());
+  }
+  return text;
+}
+
+std::string structureOf(const Tensor& tensor) {
+  const std::span<const std::byte> bytes = tensor.bytes();
+  const std::string type = toString(Type::of(tensor));
+  if (tensor.size() > kMaxInferredElements) return fmt::format("{}@{}", type, fmt::ptr(bytes.data()));
+  return type + '=' + std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+}
+
+}  // namespace dodiff

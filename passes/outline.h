@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dodiff {
+
+/// Elementwise ops of one shape and the reductions that end them, computed in one pass over memory.
+extern const OpDef kFusedLoop;
+/// A heavy op, such as a matrix product, and a chain of elementwise ops that its kernel applies to its result.
+extern const OpDef kFusedEpilogue;
+
+/// Nodes in the graph's order.
+using Group = std::vector<NodeId>;
+
+/// Moves each group into the region of one new node of `op`. No two groups share a node or need each other in a circle.
+/// Constants of one element, sizes and axes are copied into the region; all else that it reads becomes an operand.
+void outline(Graph& graph, const std::vector<Group>& groups, const OpDef& op);
+
+}  // namespace dodiff

@@ -1,0 +1,111 @@
+#include "passes/specialize.h"
+
+#include <algorithm>
+
+#include <dodiff/logic.h>
+
+#include "graph/build.h"
+#include "graph/copy.h"
+#include "graph/dispatch.h"
+#include "graph/evaluate.h"
+#include "passes/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+Graph withInputs(const Graph& graph, std::span<const InputFacts> inputs) {
+  Graph bound;
+  GraphCopier copier(graph, bound);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    // The first binding counts, so the placeholder of a known value only holds its place.
+    if (const std::optional<Tensor>& value = inputs[i].value) copier.bind(graph.inputs()[i], bound.addConstant(*value));
+    copier.bindPlaceholder(graph.inputs()[i], inputs[i].type);
+  }
+  bound.setOutputs(copier.copyUpTo(graph.outputs()));
+  return bound;
+}
+
+bool isEmpty(const Type& type) { return type.isConcrete() && elementCount(type.sizes()) == 0; }
+
+/// Inference has computed the small values. A large one is left to the plan, which has faster kernels.
+Variables foldKnownResults(const Site& site) {
+  if (site.node().isLeaf()) return {};
+  std::vector<Tensor> values;
+  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
+    const Value& result = site.result(i);
+    if (!result.constant && !isEmpty(result.type)) return {};
+    values.push_back(result.constant ? *result.constant : Tensor::zeros(result.type.dtype, result.type.sizes()));
+  }
+  Variables constants;
+  for (const Tensor& value : values) constants.push_back(site.constant(value));
+  return constants;
+}
+
+Variables computeNow(const Site& site) {
+  if (site.node().isLeaf() || !std::ranges::all_of(site.args(), knownValue)) return {};
+  std::vector<Tensor> operands;
+  for (const SDVariable& operand : site.args()) operands.push_back(*knownValue(operand));
+  Variables constants;
+  for (const Tensor& value : evaluateNode(site.source(), site.node(), operands, evaluateRegion)) {
+    constants.push_back(site.constant(value));
+  }
+  return constants;
+}
+
+Variables widenHalves(const Site& site) {
+  if (site.node().isLeaf() || !computesHalvesInF32(site.op())) return {};
+  const auto holdsHalves = [](const SDVariable& variable) { return isHalf(variable.dataType()); };
+  if (std::ranges::none_of(site.args(), holdsHalves)) return {};
+  Variables operands;
+  for (const SDVariable& operand : site.args()) {
+    operands.push_back(holdsHalves(operand) ? castTo(operand, DType::f32) : operand);
+  }
+  Variables results = site.rebuild(operands);
+  for (size_t i = 0; i < results.size(); ++i) results[i] = castTo(results[i], site.result(i).type.dtype);
+  return results;
+}
+
+/// Whether the node's sizes are all known, as `decompose` expects.
+bool isSettled(const Graph& graph, const Node& node) {
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& operand = graph.value(node.inputs[i]);
+    if (!operand.type.isConcrete() || (node.op->role(i) == Role::shape && !operand.constant)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::vector<bool> decidesShapes(const Graph& graph) {
+  std::vector<bool> decides(graph.valueCount());
+  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
+    const bool passesOn = std::ranges::any_of(node->outputs, [&](ValueId output) { return decides[output]; });
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const Role role = node->op->role(i);
+      if (role == Role::shape || (passesOn && role != Role::sizesOnly)) decides[node->inputs[i]] = true;
+    }
+  }
+  return decides;
+}
+
+Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const NodeTest& hasKernel) {
+  std::vector<bool> decides;
+  const Rule foldShapes = [&](const Site& site) {
+    const bool isNeeded = std::ranges::any_of(site.node().outputs, [&](ValueId output) { return decides[output]; });
+    return isNeeded ? computeNow(site) : Variables{};
+  };
+  const Rule decompose = [&](const Site& site) {
+    const bool applies =
+        site.op().decompose && isSettled(site.source(), site.node()) && !hasKernel(site.source(), site.node());
+    return applies ? site.op().decompose(site) : Variables{};
+  };
+  const std::array<Rule, 4> rules = {foldKnownResults, foldShapes, widenHalves, decompose};
+
+  Graph result = withInputs(graph, inputs);
+  do {
+    decides = decidesShapes(result);
+  } while (rewrite(result, rules));
+  return result;
+}
+
+}  // namespace dodiff

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "graph/graph.h"
+
+namespace dodiff {
+
+/// What one plan may assume about an input.
+struct InputFacts {
+  Type type;
+  /// Given where the input's value decides a size.
+  std::optional<Tensor> value;
+};
+
+/// A question about one node.
+using NodeTest = std::function<bool(const Graph&, const Node&)>;
+
+/// For each value, whether a size or an axis in the graph is computed from its elements.
+std::vector<bool> decidesShapes(const Graph& graph);
+
+/// Replays the graph with real sizes, so that every type is concrete. On the way it folds constants, computes f16 and
+/// bf16 in f32, and decomposes each composite op for which `hasKernel` does not hold. The placeholders keep their order.
+Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const NodeTest& hasKernel);
+
+}  // namespace dodiff
