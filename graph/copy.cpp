@@ -71,6 +71,12 @@ Graph extract(const Graph& graph, std::span<const ValueId> inputs, std::span<con
   return part;
 }
 
+Graph extractWithFeeds(const Graph& graph, std::span<const ValueId> outputs, std::span<const ValueId> fed) {
+  std::unordered_set<ValueId> given(fed.begin(), fed.end());
+  given.insert(graph.inputs().begin(), graph.inputs().end());
+  return extract(graph, reachedInputs(graph, outputs, [&](ValueId value) { return given.contains(value); }), outputs);
+}
+
 ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
                        const std::function<bool(ValueId)>& isInput) {
   std::set<ValueId> reached;

@@ -39,6 +39,9 @@ std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots
 /// The outputs reach no other placeholder.
 Graph extract(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs);
 
+/// The same, with a placeholder for each placeholder and each value in `fed` that the outputs need.
+Graph extractWithFeeds(const Graph& graph, std::span<const ValueId> outputs, std::span<const ValueId> fed = {});
+
 /// The values for which `isInput` holds that `outputs` need, in order. They cut off what lies behind them.
 ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
                        const std::function<bool(ValueId)>& isInput);

@@ -49,7 +49,7 @@ bool computesHalvesInF32(const OpDef& op) {
 }
 
 void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
-         const EvalContext::RegionRunner& runner) {
+                  const EvalContext::RegionRunner& runner) {
   const OpDef& op = *node.op;
   if (!op.traits.dynamicShape && std::ranges::all_of(outputs, [](const Tensor& t) { return t.size() == 0; })) return;
   if (op.view) {
@@ -97,7 +97,9 @@ std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span
   return outputs;
 }
 
-std::vector<Tensor> evaluateRegion(const Region& region, std::span<const Tensor> arguments) { return evaluate(*region, arguments); }
+std::vector<Tensor> evaluateRegion(const Region& region, std::span<const Tensor> arguments) {
+  return evaluate(*region, arguments);
+}
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs, const NodeRunner& runner) {
   std::vector<Tensor> values(graph.valueCount());

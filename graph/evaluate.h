@@ -23,7 +23,8 @@ std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span
                                  const EvalContext::RegionRunner& runner);
 
 /// Runs a node that has a `view` or an `eval`, and whose shape operands `graph` knows, into allocated results.
-void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs, const EvalContext::RegionRunner& runner = evaluateRegion);
+void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                  const EvalContext::RegionRunner& runner = evaluateRegion);
 
 /// True if the op has to be given f32 in place of f16 and bf16.
 bool computesHalvesInF32(const OpDef& op);

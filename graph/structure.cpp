@@ -13,12 +13,14 @@ std::string structureOf(const Graph& graph, const Node& node) {
   if (node.is(kConstant) && result.constant) return structureOf(*result.constant);
 
   std::string text = fmt::format("{}({})", node.op->name, toString(node.attributes));
-  for (const Region& region : node.regions) {
-    text += '{';
-    for (const Node& inner : region->nodes()) text += fmt::format("{}{};", structureOf(*region, inner), inner.inputs);
-    text += fmt::format("{}}}", region->outputs());
-  }
+  for (const Region& region : node.regions) text += structureOf(*region);
   return text;
+}
+
+std::string structureOf(const Graph& graph) {
+  std::string text = "{";
+  for (const Node& node : graph.nodes()) text += fmt::format("{}{};", structureOf(graph, node), node.inputs);
+  return text + fmt::format("{}}}", graph.outputs());
 }
 
 std::string structureOf(const Tensor& tensor) {

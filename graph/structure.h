@@ -10,6 +10,9 @@ namespace dodiff {
 /// A variable or a large constant counts by its address, so the text holds only while it lives.
 std::string structureOf(const Graph& graph, const Node& node);
 
+/// The same for two graphs.
+std::string structureOf(const Graph& graph);
+
 /// The same for the contents of a tensor.
 std::string structureOf(const Tensor& tensor);
 

@@ -17,7 +17,8 @@ std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> root
 std::vector<bool> dependsOnInputs(const Graph& graph) {
   std::vector<bool> depends;
   const auto varies = [&](ValueId input) -> bool { return depends[graph.value(input).producer]; };
-  for (const Node& node : graph.nodes()) depends.push_back(node.is(kPlaceholder) || std::ranges::any_of(node.inputs, varies));
+  for (const Node& node : graph.nodes())
+    depends.push_back(node.is(kPlaceholder) || std::ranges::any_of(node.inputs, varies));
   return depends;
 }
 

@@ -89,9 +89,9 @@ class BackwardPass {
     if (std::ranges::none_of(incoming, &MaskedGradient::operator bool)) return;
     enter(node);
     const Variables operands = graph_.handles(node.inputs);
-    const std::vector<MaskedGradient> outgoing = withContext(
-        [&] { return "cannot differentiate " + graph_.describe(node); },
-        [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming); });
+    const std::vector<MaskedGradient> outgoing =
+        withContext([&] { return "cannot differentiate " + graph_.describe(node); },
+                    [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming); });
     for (size_t i = 0; i < outgoing.size(); ++i) {
       if (!outgoing[i] || !isActiveOperand(node, i)) continue;
       MaskedGradient& total = gradients_[node.inputs[i]];

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "graph/copy.h"
-#include "graph/walk.h"
+#include "graph/evaluate.h"
 
 namespace dodiff {
 namespace {
@@ -24,7 +24,12 @@ OpDef fusedOp(std::string name) {
           .regionCount = 1,
           .inferTypes = [](const InferContext& c) { return ofResults(c, &Type::dtype); },
           .inferShapes = [](const InferContext& c) { return ofResults(c, &Type::shape); },
-          .eval = [](const EvalContext& c) { std::ranges::move(c.runRegion(0, c.inputs()), c.outputs().begin()); }};
+          .eval =
+              [](const EvalContext& c) {
+                const std::vector<Tensor> results = evaluate(*c.region(0), c.inputs());
+                for (size_t i = 0; i < results.size(); ++i)
+                  std::ranges::copy(results[i].bytes(), c.output(i).mutableBytes().begin());
+              }};
 }
 
 /// Rebuilds a graph in which each group counts as one node. The order stays, as far as the groups allow.

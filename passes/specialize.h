@@ -22,7 +22,8 @@ using NodeTest = std::function<bool(const Graph&, const Node&)>;
 std::vector<bool> decidesShapes(const Graph& graph);
 
 /// Replays the graph with real sizes, so that every type is concrete. On the way it folds constants, computes f16 and
-/// bf16 in f32, and decomposes each composite op for which `hasKernel` does not hold. The placeholders keep their order.
+/// bf16 in f32, and decomposes each composite op for which `hasKernel` does not hold. The placeholders keep their
+/// order.
 Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const NodeTest& hasKernel);
 
 }  // namespace dodiff

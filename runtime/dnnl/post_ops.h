@@ -1,0 +1,21 @@
+#pragma once
+
+#include "runtime/dnnl/epilogue.h"
+#include "runtime/dnnl/primitive.h"
+
+namespace dodiff::onednn {
+
+/// An epilogue as oneDNN takes it.
+struct PostOps {
+  /// A first addition that varies along `biasAxis` alone becomes the primitive's bias.
+  PostOps(const Epilogue& epilogue, size_t biasAxis);
+
+  dnnl::primitive_attr attributes = baseAttributes();
+  std::optional<Array> bias;
+  /// The further inputs of the primitive, the bias among them.
+  std::vector<Argument> arguments;
+  /// False if an operand has a layout that oneDNN cannot read.
+  bool isUsable = true;
+};
+
+}  // namespace dodiff::onednn

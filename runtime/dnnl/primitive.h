@@ -1,0 +1,55 @@
+#pragma once
+
+// What all kernels on oneDNN share.
+
+#include <vector>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include "runtime/plan/scheduler.h"
+
+namespace dodiff::onednn {
+
+const dnnl::engine& engine();
+
+/// oneDNN takes its number of threads from OpenMP, both when it plans a primitive and when it runs one.
+/// This sets that number for the calling thread until the end of the block.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+  ~ThreadLimit();
+
+ private:
+  int saved_;
+  bool changed_;
+};
+
+/// How many threads that many floating-point operations are worth.
+int threadsFor(double flops, const Scheduler& scheduler);
+
+/// Describes an f32 array without negative strides. An axis along which it is broadcast gets the size 1.
+dnnl::memory::desc describe(const Layout& layout);
+
+/// What every primitive starts from: scratch memory comes from the arena, so that runs can overlap.
+dnnl::primitive_attr baseAttributes();
+
+/// False if oneDNN has only its reference code for the primitive, or none.
+bool isFast(const dnnl::primitive_desc_base& descriptor);
+
+/// An operand of a primitive, such as DNNL_ARG_SRC, and the array that it is.
+struct Argument {
+  int role;
+  Array array;
+};
+
+/// Emits the step that runs a primitive, which was planned for that many threads.
+void emit(Scheduler& scheduler, const dnnl::primitive_desc_base& descriptor, int threads, double flops,
+          const std::vector<Argument>& inputs, const std::vector<Argument>& outputs);
+
+/// A copy of `array`, which `from` describes, in the form `to` that a primitive asked for. Only that primitive can read
+/// it.
+Array repack(Scheduler& scheduler, const Array& array, const dnnl::memory::desc& from, const dnnl::memory::desc& to);
+
+}  // namespace dodiff::onednn

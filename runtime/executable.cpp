@@ -1,0 +1,59 @@
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "graph/fail.h"
+#include "runtime/compiled.h"
+#include "runtime/profile.h"
+
+namespace dodiff {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const std::span<const std::byte> x = a.bytes();
+  const std::span<const std::byte> y = b.bytes();
+  return std::less{}(x.data(), y.data() + y.size()) && std::less{}(y.data(), x.data() + x.size());
+}
+
+}  // namespace
+
+const std::vector<std::string>& Executable::inputNames() const { return impl_->feeds.names(); }
+const std::vector<std::string>& Executable::outputNames() const { return impl_->outputNames; }
+
+TensorMap Executable::run(const TensorMap& feeds) const {
+  std::vector<Tensor> outputs(outputNames().size());
+  run(impl_->feeds.inOrder(feeds), outputs);
+  TensorMap results;
+  for (size_t i = 0; i < outputs.size(); ++i) results.emplace(outputNames()[i], std::move(outputs[i]));
+  return results;
+}
+
+void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  impl_->feeds.check(inputs);
+  if (outputs.size() != outputNames().size())
+    fail("got room for {} outputs, but the outputs are {}", outputs.size(), outputNames());
+
+  // A caller may keep a state in one buffer, as both input and output. The run then reads a copy.
+  const auto isOverwritten = [&](const Tensor& input) {
+    return std::ranges::any_of(outputs,
+                               [&](const Tensor& output) { return &input == &output || overlap(input, output); });
+  };
+  std::vector<Tensor> copies;
+  if (std::ranges::any_of(inputs, isOverwritten)) {
+    for (const Tensor& input : inputs) copies.push_back(isOverwritten(input) ? input.clone() : input);
+    inputs = copies;
+  }
+  impl_->program.run(inputs, outputs);
+}
+
+std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
+  if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);
+  const std::vector<Tensor> inputs = impl_->feeds.inOrder(feeds);
+  std::vector<Tensor> outputs(outputNames().size());
+  run(inputs, outputs);
+  std::vector<Profile> runs(static_cast<size_t>(repeats));
+  for (Profile& records : runs) impl_->program.run(inputs, outputs, &records);
+  return medianOf(runs);
+}
+
+}  // namespace dodiff

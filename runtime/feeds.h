@@ -1,0 +1,43 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dodiff {
+
+/// Checks a caller's tensors against the placeholders of a graph.
+class Feeds {
+ public:
+  /// `ignored` names the feeds that a caller may give although the graph has no use for them.
+  Feeds(const Graph& graph, std::set<std::string> ignored);
+
+  const std::vector<std::string>& names() const { return names_; }
+  /// The feeds in the order of the placeholders. Throws if one is missing or unknown.
+  std::vector<Tensor> inOrder(const TensorMap& feeds) const;
+  /// Throws unless each input has its placeholder's type, with one size for each named one. Allocates nothing.
+  void check(std::span<const Tensor> inputs) const;
+
+ private:
+  /// One axis of one input.
+  struct Place {
+    size_t input;
+    size_t axis;
+  };
+
+  bool fits(const Tensor& tensor, size_t input) const;
+
+  std::vector<std::string> names_;
+  std::vector<Type> types_;
+  std::set<std::string> ignored_;
+  /// Pairs of axes that have the same name.
+  std::vector<std::pair<Place, Place>> namesakes_;
+};
+
+/// The names of all placeholders.
+std::set<std::string> placeholderNames(const Graph& graph);
+
+}  // namespace dodiff

@@ -1,0 +1,137 @@
+#include "runtime/kernels/lower.h"
+
+#include <algorithm>
+
+#include "graph/copy.h"
+#include "graph/fail.h"
+#include "ops/known_ops.h"
+#include "passes/outline.h"
+#include "runtime/dnnl/matmul.h"
+#include "runtime/fused/loop.h"
+#include "runtime/kernels/copy.h"
+#include "runtime/kernels/fused_loop.h"
+#include "runtime/kernels/reference.h"
+
+namespace dodiff {
+namespace {
+
+/// A fast way to run an op. It has one of the two functions.
+struct Implementation {
+  const OpDef* op;
+  /// The cases that it is for. It may still decline one; by default it is offered all.
+  bool (*accepts)(const Graph&, const Node&) = nullptr;
+  Lowering lower = nullptr;
+  /// For an op whose kernel can go on with elementwise ops.
+  Arrays (*lowerWithEpilogue)(const LowerContext&, const onednn::Epilogue&) = nullptr;
+};
+
+bool takesF32(const Graph& graph, const Node& node) { return graph.type(node.inputs[0]).dtype == DType::f32; }
+
+const Implementation* findImplementation(const Graph& graph, const Node& node) {
+  static const std::vector<Implementation> table = {
+      {.op = &kFusedLoop, .lower = lowerFusedLoop},
+      {.op = &kConcat, .lower = lowerConcat},
+      {.op = &kMmul, .accepts = takesF32, .lowerWithEpilogue = onednn::lowerMatmul},
+  };
+  const auto found = std::ranges::find_if(table, [&](const Implementation& entry) {
+    return node.is(*entry.op) && (entry.accepts == nullptr || entry.accepts(graph, node));
+  });
+  return found == table.end() ? nullptr : &*found;
+}
+
+Arrays lowerView(const LowerContext& c) {
+  const auto viewOf = [&](const Array& array) { return c.node().op->view(c, array.layout, c.resultType().sizes()); };
+  if (const std::optional<Layout> layout = viewOf(c.operand())) return {c.operand().with(*layout)};
+  const Array dense = c.scheduler().rowMajor(c.operand());
+  return {dense.with(viewOf(dense).value())};  // NOLINT(bugprone-unchecked-optional-access): OpDef::view promises it
+}
+
+Arrays lowerNode(const LowerContext& c);
+
+/// Lowers the nodes of a graph one by one, and remembers where each value lies.
+class GraphLowering {
+ public:
+  GraphLowering(Scheduler& scheduler, const Graph& graph, const Arrays& inputs)
+      : scheduler_(scheduler), graph_(graph), arrays_(graph.valueCount()) {
+    for (size_t i = 0; i < inputs.size(); ++i) arrays_[graph.inputs()[i]] = inputs[i];
+    for (ValueId id = 0; id < arrays_.size(); ++id) {
+      const Value& value = graph.value(id);
+      if (value.variable) arrays_[id] = scheduler.variable(value.variable);
+      if (value.constant) arrays_[id] = scheduler.constant(*value.constant);
+    }
+  }
+
+  const Arrays& arrays() const { return arrays_; }
+  LowerContext contextOf(const Node& node) const { return {scheduler_, graph_, node, arraysOf(node.inputs)}; }
+
+  void lower(const Node& node) {
+    const ScopedValue owner(scheduler_.node, scheduler_.node != nullptr ? scheduler_.node : &node);
+    const Arrays results =
+        withContext([&] { return graph_.describe(node); }, [&] { return lowerNode(contextOf(node)); });
+    for (size_t i = 0; i < results.size(); ++i) arrays_[node.outputs[i]] = results[i];
+  }
+
+  Arrays lowerAll() {
+    for (const Node& node : graph_.nodes()) {
+      if (!node.isLeaf()) lower(node);
+    }
+    return arraysOf(graph_.outputs());
+  }
+
+ private:
+  Arrays arraysOf(const ValueIds& values) const {
+    Arrays arrays;
+    for (const ValueId value : values) arrays.push_back(arrays_[value]);
+    return arrays;
+  }
+
+  Scheduler& scheduler_;
+  const Graph& graph_;
+  Arrays arrays_;
+};
+
+/// If the head's kernel declines the chain, the two run apart.
+Arrays lowerEpilogue(const LowerContext& c) {
+  const Graph& body = *c.region(0);
+  const Node& head = *std::ranges::find_if_not(body.nodes(), &Node::isLeaf);
+  GraphLowering lowering(c.scheduler(), body, c.operands());
+  const onednn::Epilogue epilogue = onednn::epilogueOf(body, head, lowering.arrays());
+  const Arrays results = findImplementation(body, head)->lowerWithEpilogue(lowering.contextOf(head), epilogue);
+  if (!results.empty()) return results;
+
+  lowering.lower(head);
+  ValueIds given = body.inputs();
+  Arrays arrays = c.operands();
+  given.push_back(head.outputs[0]);
+  arrays.push_back(lowering.arrays()[head.outputs[0]]);
+  return lowerLoop(c.scheduler(), std::make_shared<Graph>(extract(body, given, body.outputs())), arrays);
+}
+
+Arrays lowerNode(const LowerContext& c) {
+  if (c.node().op->view) return lowerView(c);
+  if (c.node().is(kFusedEpilogue)) return lowerEpilogue(c);
+  Arrays results;
+  if (const Implementation* fast = findImplementation(c.graph(), c.node())) {
+    results = fast->lower != nullptr ? fast->lower(c) : fast->lowerWithEpilogue(c, {});
+  }
+  return results.empty() ? lowerReference(c) : results;
+}
+
+}  // namespace
+
+Target kernelTarget(const CompileOptions& options) {
+  const onednn::Nan nan = options.strictNan ? onednn::Nan::kept : onednn::Nan::mayVanish;
+  return {.hasKernel = [](const Graph& g, const Node& node) { return findImplementation(g, node) != nullptr; },
+          .canAppend =
+              [nan](const Graph& g, const Node& head, const Node& next, ValueId running) {
+                const Implementation* fast = findImplementation(g, head);
+                return fast != nullptr && fast->lowerWithEpilogue != nullptr && onednn::isPostOp(next, running, nan);
+              },
+          .canFuse = fused::canFuse};
+}
+
+Arrays lowerGraph(Scheduler& scheduler, const Graph& graph, const Arrays& inputs) {
+  return GraphLowering(scheduler, graph, inputs).lowerAll();
+}
+
+}  // namespace dodiff

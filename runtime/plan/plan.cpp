@@ -1,0 +1,108 @@
+#include "runtime/plan/plan.h"
+
+#include <chrono>
+
+#include "graph/fail.h"
+#include "runtime/kernels/lower.h"
+
+namespace dodiff {
+namespace {
+
+Schedule scheduleOf(const Graph& graph, Scheduler& scheduler, std::span<const Donation> donations) {
+  Arrays inputs;
+  for (const ValueId input : graph.inputs()) inputs.push_back(scheduler.input(inputs.size(), graph.type(input)));
+  return scheduler.finish(lowerGraph(scheduler, graph, inputs), donations);
+}
+
+/// Elements that a broadcast repeats count once.
+double bytesOf(const Arrays& arrays) {
+  double total = 0;
+  for (const Array& array : arrays) {
+    auto bytes = static_cast<double>(byteSize(array.dtype));
+    for (size_t axis = 0; axis < array.layout.rank(); ++axis) {
+      if (array.layout.strides[axis] != 0) bytes *= static_cast<double>(array.sizes()[axis]);
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+}  // namespace
+
+void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes) {
+  if (output.dataType() == dtype && output.shape() == sizes) return;
+  if (output.isBorrowed()) {
+    fail("output {} is {}, but the memory given for it is {}", index, Type{dtype, toShape(sizes)}, Type::of(output));
+  }
+  output = Tensor::uninitialized(dtype, sizes);
+}
+
+Plan::Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations)
+    : graph_(std::move(graph)),
+      schedule_(scheduleOf(graph_, scheduler, donations)),
+      arenaBytes_(layOutArena(schedule_)) {
+  for (const ValueId output : graph_.outputs())
+    outputTypes_.emplace_back(graph_.type(output).dtype, graph_.type(output).sizes());
+  for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
+    const Buffer& buffer = schedule_.buffers[id];
+    if (!buffer.isInvariant()) placements_.push_back({id, buffer.kind, buffer.position});
+  }
+  for (const Step& step : schedule_.steps) {
+    for (const Array& input : step.inputs) operands_.push_back({input.buffer, input.byteOffset()});
+    for (const Array& output : step.outputs) operands_.push_back({output.buffer, output.byteOffset()});
+  }
+}
+
+void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile) const {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second);
+  const Pool<Context>::Loan context = contexts_.borrow();
+  prepare(*context);
+  std::byte* memory = arena.reserve(arenaBytes_);
+  bind(*context, inputs, outputs, memory);
+
+  using Clock = std::chrono::steady_clock;
+  std::span<std::byte* const> operands = context->operands;
+  for (size_t i = 0; i < schedule_.steps.size(); ++i) {
+    const Step& step = schedule_.steps[i];
+    const size_t count = step.inputs.size() + step.outputs.size();
+    const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
+    context->launches[i](operands.first(count), memory + step.scratchPosition);
+    if (profile != nullptr)
+      profile->push_back(describe(step, std::chrono::duration<double>(Clock::now() - start).count()));
+    operands = operands.subspan(count);
+  }
+}
+
+void Plan::prepare(Context& context) const {
+  while (context.launches.size() < schedule_.steps.size()) {
+    context.launches.push_back(schedule_.steps[context.launches.size()].kernel.instantiate());
+  }
+  if (context.invariants && context.invariants->isCurrent()) return;
+  // The old ones live until the new ones exist, so only what depends on a changed variable is derived again.
+  context.invariants = Invariants(schedule_);
+  context.bases = context.invariants->addresses();
+  context.operands.resize(operands_.size());
+}
+
+void Plan::bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const {
+  for (const auto& [buffer, kind, position] : placements_) {
+    if (kind == Buffer::Kind::input) {
+      context.bases[buffer] = const_cast<std::byte*>(inputs[position].bytes().data());
+    } else {
+      context.bases[buffer] = kind == Buffer::Kind::output ? outputs[position].mutableBytes().data() : arena + position;
+    }
+  }
+  for (size_t i = 0; i < operands_.size(); ++i)
+    context.operands[i] = context.bases[operands_[i].buffer] + operands_[i].byteOffset;
+}
+
+KernelProfile Plan::describe(const Step& step, double seconds) const {
+  return {.name = step.node != nullptr ? graph_.describe(*step.node) : "output",
+          .implementation = step.kernel.implementation,
+          .seconds = seconds,
+          .flops = step.kernel.flops,
+          .bytes = bytesOf(step.inputs) + bytesOf(step.outputs)};
+}
+
+}  // namespace dodiff

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/plan/arena.h"
+#include "runtime/plan/invariants.h"
+#include "runtime/plan/scheduler.h"
+#include "runtime/pool.h"
+#include "runtime/profile.h"
+
+namespace dodiff {
+
+/// Leaves an output that has this type as it is, to be written in place, and replaces any other.
+/// Throws if that one borrows the caller's memory.
+void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes);
+
+/// Kernels and memory for an optimized graph, whose sizes are all known. Threads may run it at once.
+class Plan {
+ public:
+  Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations);
+
+  const Graph& graph() const { return graph_; }
+  const Schedule& schedule() const { return schedule_; }
+  size_t arenaBytes() const { return arenaBytes_; }
+
+  /// The inputs have the placeholders' types. The outputs are as `prepareOutput` takes them, and none overlaps an
+  /// input, donations aside. With a profile, each kernel appends its record.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile) const;
+
+ private:
+  /// What one run at a time needs, apart from the arena.
+  struct Context {
+    std::vector<Launch> launches;
+    std::optional<Invariants> invariants;
+    std::vector<std::byte*> bases;
+    std::vector<std::byte*> operands;
+  };
+  struct Operand {
+    BufferId buffer;
+    int64_t byteOffset;
+  };
+  struct Placement {
+    BufferId buffer;
+    Buffer::Kind kind;
+    size_t position;
+  };
+
+  void prepare(Context& context) const;
+  void bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const;
+  KernelProfile describe(const Step& step, double seconds) const;
+
+  Graph graph_;
+  Schedule schedule_;
+  size_t arenaBytes_;
+  std::vector<std::pair<DType, Sizes>> outputTypes_;
+  // The parts of the schedule that each run walks, packed tightly.
+  std::vector<Placement> placements_;
+  std::vector<Operand> operands_;
+  mutable Pool<Context> contexts_;
+};
+
+}  // namespace dodiff

@@ -1,0 +1,40 @@
+#include "runtime/profile.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+namespace dodiff {
+
+Profile medianOf(std::span<const Profile> runs) {
+  Profile medians = runs.front();
+  for (size_t kernel = 0; kernel < medians.size(); ++kernel) {
+    std::vector<double> times;
+    for (const Profile& run : runs) times.push_back(run.at(kernel).seconds);
+    std::ranges::sort(times);
+    medians[kernel].seconds = times[times.size() / 2];
+  }
+  return medians;
+}
+
+std::string toString(std::span<const KernelProfile> profile) {
+  Profile sorted(profile.begin(), profile.end());
+  std::ranges::stable_sort(sorted, std::greater{}, &KernelProfile::seconds);
+  double total = 0;
+  size_t width = 0;
+  for (const KernelProfile& kernel : sorted) {
+    total += kernel.seconds;
+    width = std::max(width, kernel.implementation.size());
+  }
+  std::string table =
+      fmt::format("{:>10} {:>6} {:>15}  {:{}}  {}\n", "ms", "share", "rate", "implementation", width, "kernel");
+  for (const KernelProfile& kernel : sorted) {
+    const bool computes = kernel.flops > 0;
+    table += fmt::format("{:10.4f} {:5.1f}% {:7.1f} {:7}  {:{}}  {}\n", kernel.seconds * 1e3,
+                         100 * kernel.seconds / total, (computes ? kernel.flops : kernel.bytes) / kernel.seconds / 1e9,
+                         computes ? "GFLOP/s" : "GB/s", kernel.implementation, width, kernel.name);
+  }
+  return table + fmt::format("{:10.4f} in {} kernels\n", total * 1e3, sorted.size());
+}
+
+}  // namespace dodiff

@@ -1,0 +1,143 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <unordered_map>
+
+#include <omp.h>
+
+#include "graph/convert.h"
+#include "graph/copy.h"
+#include "graph/evaluate.h"
+#include "passes/pipeline.h"
+#include "runtime/kernels/lower.h"
+
+namespace dodiff {
+namespace {
+
+double bytesOf(std::span<const Tensor> tensors) {
+  size_t total = 0;
+  for (const Tensor& tensor : tensors) total += tensor.bytes().size();
+  return static_cast<double>(total);
+}
+
+}  // namespace
+
+struct Program::CachedPlan {
+  bool fits(std::span<const Tensor> inputs) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::optional<Tensor>& value = facts[i].value;
+      if (inputs[i].shape() != sizes[i] || (value && !identical(*value, inputs[i]))) return false;
+    }
+    return true;
+  }
+
+  std::vector<Sizes> sizes;
+  std::vector<InputFacts> facts;
+  std::unique_ptr<Plan> plan;
+};
+
+Program::Stage::Stage(StageCut cut, const Graph& whole, size_t cacheSize)
+    : cut(std::move(cut)), graph(extract(whole, this->cut.inputs, this->cut.outputs)), plans(cacheSize) {
+  const std::vector<bool> decides = decidesShapes(graph);
+  for (const ValueId input : graph.inputs()) isKey.push_back(decides[input]);
+}
+
+Program::Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
+    : graph_(std::move(graph)), options_(options), donations_(std::move(donations)) {
+  if (options_.threads == 0) options_.threads = omp_get_max_threads();
+  // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
+  options_.strictNan |= std::ranges::any_of(graph_.nodes(), [](const Node& node) { return node.origin.gradient; });
+  for (StageCut& cut :
+       options.optimize ? cutIntoStages(graph_) : std::vector{StageCut{false, graph_.inputs(), graph_.outputs()}}) {
+    stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
+  }
+}
+
+void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+  if (isOnePlan()) {
+    runPlanned(stages_[0], inputs, outputs, profile);
+    return;
+  }
+  std::unordered_map<ValueId, Tensor> values;
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs()[i]] = inputs[i];
+  for (const Stage& stage : stages_) {
+    std::vector<Tensor> operands;
+    for (const ValueId input : stage.cut.inputs) operands.push_back(values.at(input));
+    std::vector<Tensor> results(stage.cut.outputs.size());
+    if (stage.cut.isPlannable) {
+      runPlanned(stage, operands, results, profile);
+    } else {
+      results = runOpByOp(stage.graph, operands, profile);
+    }
+    for (size_t i = 0; i < results.size(); ++i) values[stage.cut.outputs[i]] = std::move(results[i]);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& result = values.at(graph_.outputs()[i]);
+    prepareOutput(outputs[i], i, result.dataType(), result.shape());
+    std::ranges::copy(result.bytes(), outputs[i].mutableBytes().begin());
+  }
+}
+
+void Program::inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const {
+  std::unordered_map<ValueId, Type> types;
+  for (size_t i = 0; i < inputs.size(); ++i) types[graph_.inputs()[i]] = inputs[i];
+  for (const Stage& stage : stages_) {
+    std::vector<InputFacts> facts;
+    for (size_t i = 0; i < stage.cut.inputs.size(); ++i) {
+      const auto known = types.find(stage.cut.inputs[i]);
+      if (known != types.end() && known->second.isConcrete() && !stage.isKey[i]) facts.push_back({known->second});
+    }
+    const bool canPlan = stage.cut.isPlannable && facts.size() == stage.cut.inputs.size();
+    const std::unique_ptr<Plan> plan = canPlan ? makePlan(stage, facts) : nullptr;
+    const Graph& shown = plan ? plan->graph() : stage.graph;
+    visit(shown, plan.get());
+    for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = shown.type(shown.outputs()[i]);
+  }
+}
+
+std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
+  return std::make_unique<Plan>(optimize(stage.graph, inputs, kernelTarget(options_)),
+                                Scheduler(options_.threads, std::bind_front(&Program::runRegion, this)),
+                                isOnePlan() ? donations_ : std::vector<Donation>{});
+}
+
+void Program::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                         Profile* profile) const {
+  const auto make = [&] {
+    auto entry = std::make_shared<CachedPlan>();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      entry->sizes.push_back(inputs[i].shape());
+      entry->facts.push_back({Type::of(inputs[i]), stage.isKey[i] ? std::optional(inputs[i].clone()) : std::nullopt});
+    }
+    entry->plan = makePlan(stage, entry->facts);
+    return entry;
+  };
+  const auto cached = stage.plans.get([&](const CachedPlan& entry) { return entry.fits(inputs); }, make);
+  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile);
+}
+
+std::vector<Tensor> Program::runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const {
+  const EvalContext::RegionRunner regionRunner = std::bind_front(&Program::runRegion, this);
+  return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Tensor> results = evaluateNode(graph, node, operands, regionRunner);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (profile != nullptr) {
+      profile->push_back({graph.describe(node), "reference", time.count(), 0, bytesOf(operands) + bytesOf(results)});
+    }
+    return results;
+  });
+}
+
+std::vector<Tensor> Program::runRegion(const Region& region, std::span<const Tensor> arguments) const {
+  std::unique_lock lock(regionMutex_);
+  std::unique_ptr<const Program>& program = regions_[region];
+  if (!program) program = std::make_unique<Program>(*region, options_);
+  lock.unlock();
+  std::vector<Tensor> results(region->outputs().size());
+  program->run(arguments, results);
+  return results;
+}
+
+}  // namespace dodiff

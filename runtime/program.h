@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <span>
+
+#include <dodiff/executable.h>
+
+#include "passes/specialize.h"
+#include "runtime/plan/plan.h"
+#include "runtime/recent_cache.h"
+#include "runtime/stages.h"
+
+namespace dodiff {
+
+/// Runs a symbolic graph on inputs of any sizes that it takes, through a plan for each. Threads may run it at once.
+class Program {
+ public:
+  Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations = {});
+
+  const Graph& graph() const { return graph_; }
+
+  /// The inputs fit the placeholders. The outputs are as `prepareOutput` takes them, and none overlaps an input,
+  /// donations aside.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile = nullptr) const;
+
+  /// Shows each stage to `visit`, with its plan if that follows from the types of the program's inputs.
+  void inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const;
+
+ private:
+  struct CachedPlan;
+  struct Stage {
+    Stage(StageCut cut, const Graph& whole, size_t cacheSize);
+
+    StageCut cut;
+    Graph graph;
+    /// For each input, whether a plan holds only for one value of it.
+    std::vector<bool> isKey;
+    mutable RecentCache<CachedPlan> plans;
+  };
+
+  bool isOnePlan() const { return stages_.size() == 1 && stages_[0].cut.isPlannable; }
+  std::unique_ptr<Plan> makePlan(const Stage& stage, std::span<const InputFacts> inputs) const;
+  void runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                  Profile* profile) const;
+  std::vector<Tensor> runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const;
+  std::vector<Tensor> runRegion(const Region& region, std::span<const Tensor> arguments) const;
+
+  Graph graph_;
+  CompileOptions options_;
+  std::vector<Donation> donations_;
+  std::deque<Stage> stages_;
+  mutable Pool<Arena> arenas_;
+  mutable std::mutex regionMutex_;
+  mutable std::map<Region, std::unique_ptr<const Program>> regions_;
+};
+
+}  // namespace dodiff

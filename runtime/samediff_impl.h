@@ -1,0 +1,43 @@
+#pragma once
+
+#include <dodiff/samediff.h>
+
+#include "graph/model.h"
+#include "runtime/recent_cache.h"
+#include "runtime/training/training_step.h"
+
+namespace dodiff {
+
+struct SameDiff::Impl {
+  /// What a call asks for: some values or, given a loss, its gradients with respect to them.
+  struct Request {
+    bool operator==(const Request&) const = default;
+
+    ValueIds values;
+    ValueIds fed;
+    std::optional<ValueId> loss;
+  };
+  struct Compiled {
+    Request request;
+    std::vector<std::string> names;
+    Executable executable;
+  };
+  static constexpr size_t kCompiledCalls = 16;
+
+  Graph& graph() const { return *model.graph; }
+  Executable compile(const Request& request) const;
+  /// Compiles only if no recent call has asked for the same.
+  TensorMap run(const Request& request, const TensorMap& feeds);
+
+  Model model;
+  CompileOptions options;
+  RecentCache<Compiled> compiled{kCompiledCalls};
+
+  std::optional<TrainingConfig> trainingConfig;
+  TrainingState trainingState;
+  /// Made by `fit`, when the graph had that many values.
+  std::unique_ptr<TrainingStep> trainingStep;
+  size_t trainedValueCount = 0;
+};
+
+}  // namespace dodiff
