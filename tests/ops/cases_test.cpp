@@ -30,7 +30,20 @@ void checkAllRows(bool (*applies)(const Case&), const Check& check) {
 
 }  // namespace
 
-TEST_CASE("ops give their known values", "[cases]") { checkAllRows(runs, checkKnownValues); }
+TEST_CASE("ops give their known values and gradients", "[cases]") { checkAllRows(runs, checkKnownValues); }
 TEST_CASE("ops give the same in every floating-point type", "[cases]") { checkAllRows(runs, checkFloatTypes); }
+TEST_CASE("ops give the same when they are optimized", "[cases]") { checkAllRows(runs, checkOptimized); }
+TEST_CASE("ops' gradients agree with finite differences", "[cases]") { checkAllRows(runs, checkFiniteDifferences); }
 TEST_CASE("ops give the same with symbolic sizes", "[cases]") { checkAllRows(runs, checkSymbolicSizes); }
+TEST_CASE("ops give the same after saving and loading", "[cases]") { checkAllRows(runs, checkSaveAndLoad); }
 TEST_CASE("ops refuse bad operands", "[cases]") { checkAllRows(fails, checkFailure); }
+
+TEST_CASE("every op has a row, and every gradient rule meets finite differences", "[coverage]") {
+  Coverage coverage;
+  for (const Table& table : caseTables()) checkRows(table, runs, [&](const Case& row) { coverage.add(row); });
+  for (const auto& [name, op] : builtinOps().all()) {
+    INFO("the op " << name);
+    CHECK(coverage.run.contains(name));
+    if (op->doDiff) CHECK(coverage.differentiated.contains(name));
+  }
+}

@@ -4,9 +4,12 @@
 #include <cmath>
 
 #include "graph/convert.h"
+#include "graph/dispatch.h"
 #include "graph/fail.h"
 #include "graph/walk.h"
 #include "tests/ops/trial.h"
+#include "tests/support/files.h"
+#include "tests/support/finite_differences.h"
 
 namespace dodiff::test {
 namespace {
@@ -56,6 +59,50 @@ ToleranceRule upToRounding(const Tensors& arguments) {
   };
 }
 
+void expectBothRunsGive(const Trial& trial, const Function& function, const Tensors& expected) {
+  during("op by op", [&] { compare(function.evaluate(), expected, forEachElement); });
+  during("optimized", [&] { compare(trial.runOptimized(function), expected, forEachElement); });
+}
+
+Tensors onesFor(const Function& function) {
+  Tensors ones = randomIncoming(function);
+  for (Tensor& tensor : ones) tensor = Tensor::ones(tensor.dataType(), tensor.shape());
+  return ones;
+}
+
+void expectOptimizedAgrees(const Trial& trial, const Function& function) {
+  compare(trial.runOptimized(function), function.evaluate(), upToRounding(function.arguments));
+}
+
+void expectOptimizedAgrees(const Case& row, const Tensors& values) {
+  const Trial trial(row, values);
+  expectOptimizedAgrees(trial, trial.withGradients());
+  // Without gradients and with stored weights, plans fuse and pack in other ways.
+  const Trial inference(row, values, Declaration::weights);
+  during("with weights", [&] { expectOptimizedAgrees(inference, inference.function()); });
+}
+
+bool isFinite(const Tensor& tensor) {
+  return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
+}
+
+/// Calls `visit(function, gradient)` for the row's first and second derivatives in f64, where finite differences apply.
+void forEachOrder(const Case& row, const std::function<void(const Function&, const Function&)>& visit) {
+  if (!row.isSmooth) return;
+  const Trial trial(row, retyped(row, smallInputs(row), row.takesOtherFloats ? DType::f64 : DType::f32));
+  Function function = trial.function();
+  const auto isMeasurable = [](const Tensor& tensor) { return isFinite(tensor) && !isHalf(tensor.dataType()); };
+  if (!std::ranges::all_of(function.arguments, isMeasurable) || !std::ranges::all_of(function.evaluate(), isMeasurable))
+    return;
+  for (int order = 1; order <= 2 && isDifferentiable(function); ++order) {
+    during(fmt::format("order {}", order), [&] {
+      const Function gradient = gradientOf(function, randomIncoming(function));
+      visit(function, gradient);
+      function = gradient;
+    });
+  }
+}
+
 bool agree(const std::vector<Dim>& inferred, const Sizes& actual, const SizeValues& sizes) {
   return std::ranges::equal(
       inferred, actual, [&](const Dim& dim, int64_t number) { return valueOf(dim, sizes).value_or(number) == number; });
@@ -88,6 +135,13 @@ void expectInferenceHolds(Function function, const SizeValues& sizes) {
   }
 }
 
+/// The function of `model` whose inputs and outputs have the same names.
+Function counterpart(Function function, const SameDiff& model) {
+  for (SDVariable& input : function.inputs) input = model.getVariable(input.name());
+  for (SDVariable& output : function.outputs) output = model.getVariable(output.name());
+  return function;
+}
+
 void expectError(const std::string& text, const std::function<void()>& action) {
   try {
     action();
@@ -98,11 +152,24 @@ void expectError(const std::string& text, const std::function<void()>& action) {
   fail("nothing was thrown");
 }
 
+void collectOps(const Graph& graph, const ValueIds& outputs, std::set<std::string>& names) {
+  const std::vector<bool> reached = reachedNodes(graph, outputs);
+  for (NodeId id = 0; id < reached.size(); ++id) {
+    if (!reached[id]) continue;
+    names.insert(graph.node(id).op->name);
+    for (const Region& region : graph.node(id).regions) collectOps(*region, region->outputs(), names);
+  }
+}
+
 }  // namespace
 
 void checkKnownValues(const Case& row) {
   const Trial trial(row, smallInputs(row));
-  if (!row.values.empty()) compare(trial.function().evaluate(), row.values, forEachElement);
+  if (!row.values.empty()) expectBothRunsGive(trial, trial.function(), row.values);
+  if (row.gradients.empty()) return;
+  const Function gradient =
+      gradientOf(trial.function(), row.incoming.empty() ? onesFor(trial.function()) : row.incoming);
+  during("gradients", [&] { expectBothRunsGive(trial, gradient, row.gradients); });
 }
 
 void checkFloatTypes(const Case& row) {
@@ -110,8 +177,8 @@ void checkFloatTypes(const Case& row) {
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     during(fmt::format("in {}", dtype), [&] {
       const Tensors values = retyped(row, smallInputs(row), dtype);
-      const Tensors actual = Trial(row, values).function().evaluate();
-      Tensors expected = Trial(row, retyped(row, values, DType::f64)).function().evaluate();
+      const Tensors actual = Trial(row, values).withGradients().evaluate();
+      Tensors expected = Trial(row, retyped(row, values, DType::f64)).withGradients().evaluate();
       for (size_t i = 0; i < expected.size(); ++i) {
         if (expected[i].dataType() == DType::f64 && actual.at(i).dataType() == dtype)
           expected[i] = expected[i].castTo(dtype);
@@ -121,17 +188,46 @@ void checkFloatTypes(const Case& row) {
   }
 }
 
+void checkOptimized(const Case& row) {
+  for (const DType dtype : floatTypesOf(row)) {
+    during(fmt::format("in {}", dtype), [&] { expectOptimizedAgrees(row, retyped(row, smallInputs(row), dtype)); });
+  }
+  if (const Tensors large = largeInputs(row); !large.empty()) {
+    during("at large sizes", [&] { expectOptimizedAgrees(row, large); });
+  }
+}
+
+void checkFiniteDifferences(const Case& row) {
+  forEachOrder(row, [](const Function& function, const Function& gradient) {
+    if (const std::string problem = finiteDifferenceMismatch(function, gradient); !problem.empty()) fail("{}", problem);
+  });
+}
+
 void checkSymbolicSizes(const Case& row) {
   const Tensors values = smallInputs(row);
-  const Tensors expected = Trial(row, values).function().evaluate();
+  const Tensors expected = Trial(row, values).withGradients().evaluate();
   for (const Declaration declaration : {Declaration::nameForEachAxis, Declaration::nameForEachSize}) {
     during(declaration == Declaration::nameForEachAxis ? "with a name for each axis" : "with a name for each size",
            [&] {
              const Trial trial(row, values, declaration);
-             const Function function = trial.function();
+             const Function function = trial.withGradients();
              expectInferenceHolds(function, trial.sizeValues());
              during("op by op", [&] { compare(function.evaluate(), expected, upToRounding(values)); });
+             during("optimized", [&] { compare(trial.runOptimized(function), expected, upToRounding(values)); });
            });
+  }
+}
+
+void checkSaveAndLoad(const Case& row) {
+  const Trial trial(row, smallInputs(row), Declaration::nameForEachSize);
+  const Function function = trial.withGradients();
+  const Tensors expected = function.evaluate();
+  const ScratchFolder folder;
+  for (const char* file : {"row.ddg", "row.txtpb", "row.json"}) {
+    during(file, [&] {
+      trial.sameDiff().save(folder / file);
+      compare(counterpart(function, SameDiff::load(folder / file)).evaluate(), expected, exactly);
+    });
   }
 }
 
@@ -142,12 +238,21 @@ void checkFailure(const Case& row) {
   } else {
     const Trial trial(row, values);
     during("op by op", [&] { expectError(row.message, [&] { trial.function().evaluate(); }); });
+    during("optimized", [&] { expectError(row.message, [&] { trial.runOptimized(trial.function()); }); });
   }
   during("with named sizes", [&] {
     expectError("", [&] {
       const Trial trial(row, values, Declaration::nameForEachAxis);
-      trial.function().evaluate();
+      trial.runOptimized(trial.function());
     });
+  });
+}
+
+void Coverage::add(const Case& row) {
+  const Function function = Trial(row, smallInputs(row), Declaration::nameForEachAxis).withGradients();
+  collectOps(function.graph(), function.graph().idsOf(function.outputs), run);
+  forEachOrder(row, [&](const Function& measured, const Function& /*gradient*/) {
+    for (const Node* node : differentiatedNodes(measured)) differentiated.insert(node->op->name);
   });
 }
 

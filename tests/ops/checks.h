@@ -1,7 +1,7 @@
 #pragma once
 
 // What each row of the case table is put through. A check throws an Error that says what went wrong.
-// All but `checkFailure` are for rows that run.
+// All but `checkFailure` are for rows that run. Where a row has gradients, they count among its results.
 
 #include <set>
 #include <string>
@@ -10,16 +10,36 @@
 
 namespace dodiff::test {
 
-/// The row's known values come out.
+/// The row's known values and gradients come out, op by op and optimized.
 void checkKnownValues(const Case& row);
 
 /// Op by op, each floating-point type gives what f64 gives, up to its rounding.
 void checkFloatTypes(const Case& row);
 
+/// The optimized run agrees with the op-by-op one: in each floating-point type, with the inputs as weights, and at
+/// large sizes.
+void checkOptimized(const Case& row);
+
+/// First and second derivatives agree with finite differences in f64, as far as the ops have gradient rules.
+void checkFiniteDifferences(const Case& row);
+
 /// With names for its sizes the graph gives the same results, and all that was inferred about its values is true.
 void checkSymbolicSizes(const Case& row);
 
+/// The graph gives the same results after a trip through each file format.
+void checkSaveAndLoad(const Case& row);
+
 /// A row that has to fail does, with its message. It also fails if its sizes are known only when it runs.
 void checkFailure(const Case& row);
+
+/// The names of the ops that some rows exercise.
+struct Coverage {
+  void add(const Case& row);
+
+  /// In a row's graph or in that of its gradients.
+  std::set<std::string> run;
+  /// With a gradient rule that `checkFiniteDifferences` puts to the test.
+  std::set<std::string> differentiated;
+};
 
 }  // namespace dodiff::test

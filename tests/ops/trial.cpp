@@ -77,6 +77,7 @@ std::vector<Tensor> retyped(const Case& row, std::vector<Tensor> values, DType d
 }
 
 Trial::Trial(const Case& row, const std::vector<Tensor>& values, Declaration declaration) {
+  sameDiff_.setCompileOptions({.strictNan = true});
   Variables inputs;
   for (size_t i = 0; i < values.size(); ++i) {
     inputs.push_back(declare(row.inputs[i], values[i], fmt::format("x{}", i), declaration));
@@ -86,9 +87,8 @@ Trial::Trial(const Case& row, const std::vector<Tensor>& values, Declaration dec
 
 SDVariable Trial::declare(const Input& input, const Tensor& value, const std::string& name, Declaration declaration) {
   using enum Declaration;
-  if (input.kind == Input::Kind::constant) return graph_->handle(graph_->addConstant(value)).rename(name);
-  if (declaration == weights && !function_.inputs.empty())
-    return graph_->handle(graph_->addVariable(std::make_shared<StoredVariable>(value))).rename(name);
+  if (input.kind == Input::Kind::constant) return sameDiff_.constant(name, value);
+  if (declaration == weights && !function_.inputs.empty()) return sameDiff_.var(name, value);
 
   Shape shape = toShape(value.shape());
   if (input.kind == Input::Kind::fed && (declaration == nameForEachAxis || declaration == nameForEachSize)) {
@@ -101,7 +101,21 @@ SDVariable Trial::declare(const Input& input, const Tensor& value, const std::st
     }
   }
   function_.arguments.push_back(value);
-  return function_.inputs.emplace_back(graph_->handle(graph_->addPlaceholder({value.dataType(), shape})).rename(name));
+  return function_.inputs.emplace_back(sameDiff_.placeHolder(name, value.dataType(), shape));
+}
+
+Function Trial::withGradients() const {
+  if (!isDifferentiable(function_)) return function_;
+  Function both = gradientOf(function_, randomIncoming(function_));
+  both.outputs.insert(both.outputs.begin(), function_.outputs.begin(), function_.outputs.end());
+  return both;
+}
+
+std::vector<Tensor> Trial::runOptimized(const Function& function) const {
+  const TensorMap named = sameDiff_.output(function.feeds(), function.outputs);
+  std::vector<Tensor> results;
+  for (const SDVariable& output : function.outputs) results.push_back(named.at(output.name()));
+  return results;
 }
 
 }  // namespace dodiff::test

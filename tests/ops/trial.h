@@ -4,6 +4,8 @@
 
 #include <vector>
 
+#include <dodiff/samediff.h>
+
 #include "tests/ops/case.h"
 #include "tests/support/function.h"
 #include "tests/support/size_values.h"
@@ -38,14 +40,19 @@ class Trial {
  public:
   Trial(const Case& row, const std::vector<Tensor>& values, Declaration declaration = Declaration::numbers);
 
+  const SameDiff& sameDiff() const { return sameDiff_; }
   const SizeValues& sizeValues() const { return sizeValues_; }
   /// From the inputs that are fed to the builder's results.
   const Function& function() const { return function_; }
+  /// The same, followed by the gradients for random incoming ones if it is differentiable.
+  Function withGradients() const;
+  /// Compiles and runs a function of this graph.
+  std::vector<Tensor> runOptimized(const Function& function) const;
 
  private:
   SDVariable declare(const Input& input, const Tensor& value, const std::string& name, Declaration declaration);
 
-  std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
+  SameDiff sameDiff_;
   SizeValues sizeValues_;
   Function function_;
 };

@@ -1,0 +1,74 @@
+#include "tests/support/finite_differences.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/convert.h"
+#include "graph/fail.h"
+#include "tests/support/tensors.h"
+
+namespace dodiff::test {
+namespace {
+
+/// A step near the cube root of the rounding error, which makes that and the error of the formula about equal.
+struct Precision {
+  double step;
+  double tolerance;
+};
+
+Precision precisionOf(const Function& function) {
+  const Graph& graph = function.graph();
+  for (ValueId id = 0; id < graph.valueCount(); ++id) {
+    if (graph.type(id).dtype == DType::f32) return {5e-3, 1e-3};
+  }
+  return {1e-5, 1e-7};
+}
+
+double dot(const Tensor& a, const Tensor& b) {
+  const std::vector<double> left = toVector<double>(a);
+  return std::inner_product(left.begin(), left.end(), toVector<double>(b).begin(), 0.0);
+}
+
+/// The sum of the floating-point results, weighted by `incoming`, after one input has moved along a direction.
+double lossAfterMove(Function function, std::span<const Tensor> incoming, size_t input, const Tensor& direction,
+                     double distance) {
+  Tensor& argument = function.arguments[input];
+  std::vector<double> moved = toVector<double>(argument);
+  for (size_t i = 0; i < moved.size(); ++i) moved[i] += distance * direction.values<double>()[i];
+  argument = tensorOf(argument.dataType(), argument.shape(), moved);
+
+  double loss = 0;
+  for (size_t next = 0; const Tensor& result : function.evaluate()) {
+    if (isFloat(result.dataType())) loss += dot(result, incoming[next++]);
+  }
+  return loss;
+}
+
+}  // namespace
+
+std::string finiteDifferenceMismatch(const Function& function, const Function& gradient) {
+  const auto [step, tolerance] = precisionOf(function);
+  const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
+  const std::vector<Tensor> slopes = gradient.evaluate();
+  for (size_t input = 0, next = 0; input < function.inputs.size(); ++input) {
+    const Tensor& argument = function.arguments[input];
+    if (!isFloat(argument.dataType())) continue;
+    const Tensor& slope = slopes.at(next++);
+    const std::string name = function.inputs[input].name();
+    if (Type::of(slope) != Type::of(argument)) {
+      return fmt::format("{:?} is {}, but its gradient is {}", name, Type::of(argument), Type::of(slope));
+    }
+    const Tensor direction = randomTensor(DType::f64, argument.shape(), 2000 + input);
+    const auto lossAt = [&](double distance) { return lossAfterMove(function, incoming, input, direction, distance); };
+    const double measured = (lossAt(step) - lossAt(-step)) / (2 * step);
+    const double predicted = dot(slope, direction);
+    if (std::isfinite(predicted) && std::fabs(predicted - measured) <= tolerance * (1 + std::sqrt(dot(slope, slope))))
+      continue;
+    return fmt::format("along a direction in {:?}, the gradient gives the slope {} and finite differences give {}",
+                       name, predicted, measured);
+  }
+  return "";
+}
+
+}  // namespace dodiff::test

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "tests/support/function.h"
+
+namespace dodiff::test {
+
+/// Compares `gradient`, which `gradientOf` made from `function`, with central differences along a random direction in
+/// each floating-point input. Empty if they agree; otherwise it says where they differ.
+/// The function must be smooth around its arguments. One that passes through f32 gets a longer step than one in f64.
+std::string finiteDifferenceMismatch(const Function& function, const Function& gradient);
+
+}  // namespace dodiff::test
