@@ -1,4 +1,22 @@
-add_custom_target(dodiff_tools DEPENDS dodiff)
+find_package(CLI11 CONFIG REQUIRED)
+
+file(GLOB shared_sources CONFIGURE_DEPENDS shared/*.cpp)
+add_library(dodiff_cli STATIC ${shared_sources})
+target_include_directories(dodiff_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(dodiff_cli PUBLIC dodiff::dodiff CLI11::CLI11 fmt::fmt)
+target_compile_definitions(dodiff_cli PUBLIC CLI11_COMPILE PRIVATE DODIFF_VERSION="${PROJECT_VERSION}")
+
+# graph_run.cpp becomes graph-run, and so on.
+add_custom_target(dodiff_tools)
+file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp)
+foreach(source IN LISTS tool_sources)
+  cmake_path(GET source STEM tool)
+  string(REPLACE _ - tool ${tool})
+  add_executable(${tool} ${source})
+  target_link_libraries(${tool} PRIVATE dodiff_cli)
+  add_dependencies(dodiff_tools ${tool})
+  install(TARGETS ${tool})
+endforeach()
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.cpp)
 if(DODIFF_BUILD_TESTS AND bench_sources)

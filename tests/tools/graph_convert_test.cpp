@@ -1,0 +1,32 @@
+#include "graph/io/files.h"
+#include "tests/support/matchers.h"
+#include "tests/tools/workbench.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE_METHOD(Workbench, "a model is the same after a trip through every format", "[tools]") {
+  CHECK(output({"graph-convert", "model.txtpb", "a.ddg"}).empty());
+  output({"graph-convert", "a.ddg", "b.JSON"});
+  output({"graph-convert", "b.JSON", "c é.txtpb"});
+  output({"graph-convert", "c é.txtpb", "d.ddg"});
+  CHECK(readFile(path() / "d.ddg") == readFile(path() / "a.ddg"));
+  CHECK(output({"graph-dump", "d.ddg"}) == output({"graph-dump", "model.txtpb"}));
+}
+
+TEST_CASE_METHOD(Workbench, "a model that is saved with its gradients computes them", "[tools]") {
+  output({"graph-convert", "model.txtpb", "both.ddg", "--grad", "loss"});
+  CHECK(output({"graph-run", "both.ddg", "--input", "batch.npz"}) ==
+        "\"loss\": f32[] 5\n\"w-grad\": f32[2,2] 2 0 2 8\n\"b-grad\": f32[2] 2 4\n");
+}
+
+TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was", "[tools]") {
+  write("plain.txtpb", "format_version: 1 graph { nodes { op: 'placeholder' outputs: 'x' type: 'f32[]' } }");
+  write("kept.ddg", "earlier");
+  CHECK_THAT(complaint({"graph-convert", "plain.txtpb", "kept.ddg", "--grad", "x"}), ContainsSubstring("with --wrt"));
+  CHECK_THAT(complaint({"graph-convert", "model.txtpb", "kept.ddg", "--grad", "loss", "--wrt", "count"}),
+             ContainsSubstring("\"count\""));
+  CHECK(readFile(path() / "kept.ddg") == "earlier");
+  CHECK_THAT(complaint({"graph-convert", "model.txtpb", "model.xyz"}), ContainsSubstring("must end in .ddg"));
+}

@@ -1,0 +1,116 @@
+#include <catch2/generators/catch_generators.hpp>
+
+#include <dodiff/array_io.h>
+
+#include "tests/support/matchers.h"
+#include "tests/tools/workbench.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::Matches;
+
+namespace {
+
+std::vector<std::string> graphRun(std::vector<std::string> flags) {
+  flags.insert(flags.begin(), "graph-run");
+  flags.emplace_back("model.txtpb");
+  return flags;
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(Workbench, "graph-run prints the model's outputs", "[tools]") {
+  CHECK(output(graphRun({"--input", "batch.npz"})) == "\"loss\": f32[] 5\n");
+  CHECK(output(graphRun({"--threads", "1", "--seed", "7", "--input", "batch.npz"})) == "\"loss\": f32[] 5\n");
+}
+
+TEST_CASE_METHOD(Workbench, "graph-run needs only the feeds that the chosen outputs reach", "[tools]") {
+  CHECK(output(graphRun({"--input", "x=x.npy", "--output", "y", "--output", "b", "--output", "y"})) ==
+        "\"y\": f32[2,2] 14 26 16 28\n\"b\": f32[2] 10 20\n");
+  CHECK(output(graphRun({"--output", "count"})) == "\"count\": i64[] 3\n");
+}
+
+TEST_CASE_METHOD(Workbench, "graph-run saves the gradients of all floating-point variables", "[tools]") {
+  const std::string mode = GENERATE("--threads=2", "--no-optimize");
+  output(graphRun({"--input", "batch.npz", "--grad", "loss", "--save", "out.npz", mode}));
+  const TensorMap results = loadArrays(path() / "out.npz");
+  CHECK(results.size() == 3);
+  CHECK_THAT(results.at("loss"), equalTo(f32({}, {5})));
+  CHECK_THAT(results.at("w-grad"), equalTo(f32({2, 2}, {2, 0, 2, 8})));
+  CHECK_THAT(results.at("b-grad"), equalTo(f32({2, 4})));
+}
+
+TEST_CASE_METHOD(Workbench, "graph-run takes gradients for the values that --wrt names", "[tools]") {
+  CHECK(output(graphRun({"--input", "batch.npz", "--grad", "loss", "--wrt", "x", "--wrt", "x"})) ==
+        "\"loss\": f32[] 5\n\"x-grad\": f32[2,2] 2 6 8 16\n");
+  CHECK(output(graphRun({"--input", "batch.npz", "--output", "b", "--grad", "loss", "--wrt", "y", "--wrt", "error"})) ==
+        "\"b\": f32[2] 10 20\n\"y-grad\": f32[2,2] 2 0 0 4\n\"error-grad\": f32[2,2] 2 0 0 4\n");
+}
+
+TEST_CASE_METHOD(Workbench, "a later input overrides an earlier one, and may stand in for any value", "[tools]") {
+  saveArrays({{"b", f32({0, 0})}, {"x", f32({1, 2}, {5, 5})}}, path() / "lr=0.1.npz");
+  CHECK(output(graphRun({"--input", "lr=0.1.npz", "--input", "x=x.npy", "--output", "y"})) ==
+        "\"y\": f32[2,2] 4 6 6 8\n");
+  CHECK(output(graphRun({"--input", "error=x.npy"})) == "\"loss\": f32[] 6\n");
+}
+
+TEST_CASE_METHOD(Workbench, "an archive's other arrays are noted, and replace no result", "[tools]") {
+  saveArrays({{"x", f32({1, 2}, {1, 1})}, {"y", f32({1, 2}, {0, 0})}, {"id", i64({7})}}, path() / "labelled.npz");
+  const Outcome outcome = run(graphRun({"--input", "labelled.npz", "--output", "y"}));
+  CHECK(outcome.status == 0);
+  CHECK(outcome.out == "\"y\": f32[1,2] 14 26\n");
+  CHECK(outcome.err == "note: the arrays [\"id\", \"y\"] match no input\n");
+}
+
+TEST_CASE_METHOD(Workbench, "with --json, stdout is one object and nothing else", "[tools]") {
+  const std::string number = "[0-9][0-9.e+-]*";
+  CHECK_THAT(output(graphRun({"--input", "batch.npz", "--json"})), Matches(R"(\{"compile_ms": )" + number + "\\}\n"));
+  const Outcome outcome = run(graphRun({"--input", "batch.npz", "--json", "--bench", "0.001", "--profile"}));
+  CHECK_THAT(outcome.out, Matches(R"(\{"compile_ms": )" + number + R"(, "median_ms": )" + number + "\\}\n"));
+  CHECK_THAT(outcome.err, ContainsSubstring("mmul"));
+}
+
+TEST_CASE_METHOD(Workbench, "graph-run reports times after the results", "[tools]") {
+  CHECK_THAT(output(graphRun({"--input", "batch.npz", "--bench", "0.001", "--profile"})),
+             ContainsSubstring("\"loss\": f32[] 5\nmedian ") && ContainsSubstring("mmul"));
+}
+
+TEST_CASE_METHOD(Workbench, "a missing feed is named with its type and the flag that gives it", "[tools]") {
+  CHECK(complaint(graphRun({"--input", "x=x.npy"})) ==
+        "graph-run: input \"target\" was not given; it needs f32[batch,2] (pass --input target=FILE.npy)\n");
+  saveArrays({{"arr_0", f32({1, 2}, {1, 1})}}, path() / "unnamed.npz");
+  CHECK_THAT(complaint(graphRun({"--input", "unnamed.npz"})), ContainsSubstring(R"(["arr_0"] match no input)"));
+  CHECK_THAT(complaint(graphRun({"--input", "x.npy"})), ContainsSubstring("pass --input NAME=x.npy"));
+}
+
+TEST_CASE_METHOD(Workbench, "a misshapen feed is named with its type, and nothing is saved", "[tools]") {
+  const Tensor wrong = GENERATE(f32({1, 2}), f32({1, 3}, {1, 2, 3}), i32({2, 2}, {1, 2, 3, 4}), f32({1, 2}, {1, 2}));
+  saveArray(wrong, path() / "wrong.npy");
+  CHECK_THAT(complaint(graphRun({"--input", "batch.npz", "--input", "target=wrong.npy", "--save", "out.npz"})),
+             ContainsSubstring("\"target\"") && ContainsSubstring(wrong.toString(0).substr(0, 5)));
+  CHECK(!std::filesystem::exists(path() / "out.npz"));
+}
+
+TEST_CASE_METHOD(Workbench, "an unknown name is named", "[tools]") {
+  using Flags = std::vector<std::string>;
+  const Flags flags = GENERATE(Flags{"--output", "nope"}, Flags{"--input", "nope=x.npy"}, Flags{"--grad", "nope"},
+                               Flags{"--grad", "loss", "--wrt", "nope"});
+  CHECK_THAT(complaint(graphRun(flags)), ContainsSubstring("no value named \"nope\""));
+}
+
+TEST_CASE_METHOD(Workbench, "a file that cannot be read or written is named", "[tools]") {
+  CHECK_THAT(complaint(graphRun({"--input", "absent.npz"})), ContainsSubstring("absent.npz: cannot read the file"));
+  CHECK_THAT(complaint(graphRun({"--output", "w", "--save", "absent/out.npz"})),
+             ContainsSubstring("absent/out.npz: cannot write the file"));
+  std::filesystem::resize_file(path() / "batch.npz", 200);
+  CHECK_THAT(complaint(graphRun({"--input", "batch.npz"})), ContainsSubstring("batch.npz: the file is cut off"));
+  std::filesystem::resize_file(path() / "model.txtpb", 200);
+  CHECK_THAT(complaint(graphRun({})), ContainsSubstring("model.txtpb: the file is cut off"));
+}
+
+TEST_CASE_METHOD(Workbench, "a flag with a wrong value is wrong usage", "[tools]") {
+  const std::string flag = GENERATE("--threads=0", "--threads=two", "--threads=100000", "--seed=-1", "--bench=0",
+                                    "--bench=inf", "--bench=nan", "--bench=1s", "--wrt=x");
+  CHECK_THAT(complaint(graphRun({flag}), 2), ContainsSubstring(flag.substr(0, flag.find('='))));
+}

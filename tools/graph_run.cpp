@@ -1,0 +1,91 @@
+#include <iostream>
+#include <optional>
+
+#include <fmt/ranges.h>
+
+#include <dodiff/array_io.h>
+
+#include "tools/shared/feeds.h"
+#include "tools/shared/model_flags.h"
+#include "tools/shared/run_flags.h"
+
+namespace dodiff::tools {
+namespace {
+
+struct Timing {
+  /// With the first run, which plans for the inputs' sizes.
+  double compileMs = 0;
+  std::optional<double> medianMs;
+};
+
+void printJson(const Timing& timing) {
+  std::cout << fmt::format(R"({{"compile_ms": {:.6g})", timing.compileMs);
+  if (timing.medianMs) std::cout << fmt::format(R"(, "median_ms": {:.6g})", *timing.medianMs);
+  std::cout << "}\n";
+}
+
+void printText(const Executable& executable, const TensorMap& results, const Timing& timing) {
+  for (const std::string& name : executable.outputNames()) {
+    std::cout << fmt::format("{:?}: {}\n", name, results.at(name).toString());
+  }
+  if (timing.medianMs) {
+    std::cout << fmt::format("median {:.4g} ms; compiling and the first run took {:.4g} ms\n", *timing.medianMs,
+                             timing.compileMs);
+  }
+}
+
+double benchmark(const Executable& executable, const TensorMap& feeds, double seconds) {
+  std::vector<Tensor> inputs;
+  for (const std::string& name : executable.inputNames()) inputs.push_back(feeds.at(name));
+  std::vector<Tensor> outputs(executable.outputNames().size());
+  return medianMilliseconds([&] { executable.run(inputs, outputs); }, seconds);
+}
+
+class GraphRun : public Tool {
+  void declare(CLI::App& app) override {
+    app.description("Runs a model, and prints or saves its outputs.");
+    app.footer(
+        "Examples:\n"
+        "  graph-run model.ddg --input x=images.npy --save results.npz\n"
+        "  graph-run model.ddg --input batch.npz --grad loss --bench 2 --profile");
+    addRepeatable(app, "--input", inputs_, "Feed the arrays of FILE.npz, or NAME=FILE.npy")->type_name("FILE");
+    addRepeatable(app, "--output", outputs_, "Compute this value, not the model's outputs")->type_name("NAME");
+    app.add_option("--save", savePath_, "Write the results to a .npz file")->type_name("FILE");
+    app.add_flag("--profile", profile_, "Print the time that each kernel takes");
+    modelFlags_.declare(app);
+    runFlags_.declare(app);
+  }
+
+  void run() override {
+    SameDiff model = modelFlags_.load(outputs_);
+    runFlags_.applyTo(model);
+    const Feeds feeds(model, inputs_);
+
+    std::optional<Executable> executable;
+    TensorMap results;
+    Timing timing;
+    timing.compileMs = millisecondsOf([&] { results = executable.emplace(feeds.compile(model)).run(feeds.arrays); });
+    if (savePath_) saveArrays(results, *savePath_);
+    if (runFlags_.benchSeconds) timing.medianMs = benchmark(*executable, feeds.arrays, *runFlags_.benchSeconds);
+
+    if (!feeds.ignored.empty()) std::cerr << fmt::format("note: the arrays {} match no input\n", feeds.ignored);
+    if (runFlags_.json) {
+      printJson(timing);
+    } else {
+      printText(*executable, results, timing);
+    }
+    if (profile_) (runFlags_.json ? std::cerr : std::cout) << toString(executable->profile(feeds.arrays));
+  }
+
+  ModelFlags modelFlags_;
+  RunFlags runFlags_;
+  std::vector<std::string> inputs_;
+  std::vector<std::string> outputs_;
+  std::optional<std::string> savePath_;
+  bool profile_ = false;
+};
+
+}  // namespace
+}  // namespace dodiff::tools
+
+int main(int argc, char** argv) { return dodiff::tools::GraphRun().main(argc, argv); }

@@ -1,0 +1,59 @@
+#include "tools/shared/feeds.h"
+
+#include <filesystem>
+
+#include <fmt/ranges.h>
+
+#include <dodiff/array_io.h>
+#include <dodiff/error.h>
+
+namespace dodiff::tools {
+namespace {
+
+bool isLeaf(const SameDiff& model, const std::string& name) {
+  return model.hasVariable(name) && model.getVariable(name).getVariableType() != VariableType::array;
+}
+
+std::string typeOf(const SDVariable& variable) {
+  if (!variable.hasRank()) return std::string(toString(variable.dataType()));
+  std::vector<std::string> sizes;
+  for (const Dim& size : variable.getShape()) sizes.push_back(size.toString());
+  return fmt::format("{}[{}]", toString(variable.dataType()), fmt::join(sizes, ","));
+}
+
+}  // namespace
+
+Feeds::Feeds(const SameDiff& model, const std::vector<std::string>& arguments) {
+  for (const std::string& argument : arguments) {
+    // A path may have an equals sign too.
+    if (const size_t equals = argument.find('='); equals != std::string::npos && !std::filesystem::exists(argument)) {
+      arrays[model.getVariable(argument.substr(0, equals)).name()] = loadArray(argument.substr(equals + 1));
+      continue;
+    }
+    if (argument.ends_with(".npy")) throw Error(fmt::format("{0} needs a name: pass --input NAME={0}", argument));
+    for (const auto& [name, array] : loadArrays(argument)) {
+      if (isLeaf(model, name)) {
+        arrays[name] = array;
+      } else {
+        ignored.push_back(name);
+      }
+    }
+  }
+}
+
+Executable Feeds::compile(const SameDiff& model) const {
+  std::vector<std::string> overridden;
+  for (const auto& [name, array] : arrays) {
+    if (model.getVariable(name).getVariableType() != VariableType::placeholder) overridden.push_back(name);
+  }
+  Executable executable = model.compile(model.outputs(), overridden);
+  for (const std::string& name : executable.inputNames()) {
+    if (arrays.contains(name)) continue;
+    throw Error(fmt::format("input {0:?} was not given; it needs {1} (pass --input {0}=FILE.npy){2}", name,
+                            typeOf(model.getVariable(name)),
+                            ignored.empty() ? "" : fmt::format("; the arrays {} match no input", ignored)));
+  }
+  return executable;
+}
+
+}  // namespace dodiff::tools

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <dodiff/samediff.h>
+
+namespace dodiff::tools {
+
+/// The arrays that --input gives a model.
+struct Feeds {
+  /// Each argument is FILE.npz or NAME=FILE.npy, and a later one overrides an earlier one.
+  /// An archive feeds placeholders, variables and constants. Only NAME= stands in for the result of an op,
+  /// so that an archive's labels never replace a prediction of the same name.
+  Feeds(const SameDiff& model, const std::vector<std::string>& arguments);
+
+  /// Compiles the model's outputs for these feeds. Throws if one that they need is missing.
+  Executable compile(const SameDiff& model) const;
+
+  TensorMap arrays;
+  /// The archives' other arrays.
+  std::vector<std::string> ignored;
+};
+
+}  // namespace dodiff::tools

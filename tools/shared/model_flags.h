@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <dodiff/samediff.h>
+
+#include "tools/shared/tool.h"
+
+namespace dodiff::tools {
+
+/// MODEL, --grad and --wrt.
+class ModelFlags {
+ public:
+  void declare(CLI::App& app);
+
+  /// The model, whose outputs are the chosen ones or else its own, followed by the gradients that the flags ask for.
+  SameDiff load(const std::vector<std::string>& chosenOutputs = {}) const;
+
+ private:
+  /// Returns their names.
+  std::vector<std::string> addGradients(const SameDiff& model, const std::string& loss) const;
+
+  std::string path_;
+  std::optional<std::string> loss_;
+  std::vector<std::string> wrt_;
+};
+
+}  // namespace dodiff::tools

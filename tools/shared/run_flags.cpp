@@ -1,0 +1,61 @@
+#include "tools/shared/run_flags.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+
+namespace dodiff::tools {
+namespace {
+
+/// OpenMP ends the process if it cannot start a thread.
+constexpr int kMaxThreads = 1024;
+
+std::string checkDuration(const std::string& text) {
+  const double seconds = std::strtod(text.c_str(), nullptr);
+  return seconds > 0 && std::isfinite(seconds) ? "" : text + " is not a positive number of seconds";
+}
+
+std::vector<double> timeRepeatedly(const std::function<void()>& action, double seconds) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<double> times;
+  do {
+    times.push_back(millisecondsOf(action));
+  } while (std::chrono::steady_clock::now() - start < std::chrono::duration<double>(seconds));
+  return times;
+}
+
+}  // namespace
+
+void RunFlags::declare(CLI::App& app) {
+  app.add_option("--threads", options.threads, "Use at most N threads; the default is one for each core")
+      ->check(CLI::Range(1, kMaxThreads).description(""))
+      ->type_name("N");
+  app.add_option("--seed", seed, "Replace the model's random seed")->type_name("N");
+  app.add_flag_callback("--no-optimize", [this] { options.optimize = false; }, "Run op by op");
+  app.add_option("--bench", benchSeconds, "Repeat for this long, and report the median time")
+      ->check(checkDuration)
+      ->type_name("SECONDS");
+  app.add_flag("--json", json, "Print one JSON object with the figures, and nothing else");
+}
+
+void RunFlags::applyTo(SameDiff& model) const {
+  model.setCompileOptions(options);
+  if (seed) model.setSeed(*seed);
+}
+
+double millisecondsOf(const std::function<void()>& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+double medianMilliseconds(const std::function<void()>& action, double seconds) {
+  timeRepeatedly(action, seconds / 10);
+  std::vector<double> times = timeRepeatedly(action, seconds);
+  const auto middle = times.begin() + (std::ssize(times) / 2);
+  std::ranges::nth_element(times, middle);
+  return *middle;
+}
+
+}  // namespace dodiff::tools

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <CLI/CLI.hpp>
+
+namespace dodiff::tools {
+
+/// One command-line program.
+class Tool {
+ public:
+  virtual ~Tool() = default;
+
+  /// Returns the exit status: 0, 1 after an error, or 2 after wrong usage. Either fault gets one message on stderr.
+  int main(int argc, char** argv);
+
+ private:
+  /// Describes the program and binds its flags to members.
+  virtual void declare(CLI::App& app) = 0;
+  virtual void run() = 0;
+};
+
+/// Adds a flag that may be repeated, and takes one word each time so that it never swallows the model's path.
+template <class T>
+CLI::Option* addRepeatable(CLI::App& app, const std::string& flag, std::vector<T>& values, const std::string& help) {
+  return app.add_option(flag, values, help + " (repeatable)")->allow_extra_args(false);
+}
+
+}  // namespace dodiff::tools
