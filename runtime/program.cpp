@@ -48,10 +48,9 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
   if (options_.threads == 0) options_.threads = omp_get_max_threads();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
   options_.strictNan |= std::ranges::any_of(graph_.nodes(), [](const Node& node) { return node.origin.gradient; });
-  for (StageCut& cut :
-       options.optimize ? cutIntoStages(graph_) : std::vector{StageCut{false, graph_.inputs(), graph_.outputs()}}) {
-    stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
-  }
+  std::vector<StageCut> cuts = {{false, graph_.inputs(), graph_.outputs()}};
+  if (options.optimize) cuts = cutIntoStages(graph_);
+  for (StageCut& cut : cuts) stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {

@@ -1,8 +1,12 @@
 #include "runtime/plan/plan.h"
 
+#include <algorithm>
 #include <chrono>
 
+#include <fmt/ranges.h>
+
 #include "graph/fail.h"
+#include "passes/outline.h"
 #include "runtime/kernels/lower.h"
 
 namespace dodiff {
@@ -25,6 +29,16 @@ double bytesOf(const Arrays& arrays) {
     total += bytes;
   }
   return total;
+}
+
+/// A fused node is followed by the ops in it.
+std::string titleOf(const Graph& graph, const Node& node) {
+  if (!node.is(kFusedLoop) && !node.is(kFusedEpilogue)) return graph.describe(node);
+  std::vector<std::string_view> ops;
+  for (const Node& inner : node.regions[0]->nodes()) {
+    if (!inner.isLeaf() && std::ranges::count(ops, inner.op->name) == 0) ops.emplace_back(inner.op->name);
+  }
+  return fmt::format("{} ({})", graph.describe(node), fmt::join(ops, " "));
 }
 
 }  // namespace
@@ -98,7 +112,7 @@ void Plan::bind(Context& context, std::span<const Tensor> inputs, std::span<Tens
 }
 
 KernelProfile Plan::describe(const Step& step, double seconds) const {
-  return {.name = step.node != nullptr ? graph_.describe(*step.node) : "output",
+  return {.name = step.node != nullptr ? titleOf(graph_, *step.node) : "output",
           .implementation = step.kernel.implementation,
           .seconds = seconds,
           .flops = step.kernel.flops,
