@@ -5,6 +5,7 @@ add_library(dodiff_cli STATIC ${shared_sources})
 target_include_directories(dodiff_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(dodiff_cli PUBLIC dodiff::dodiff CLI11::CLI11 fmt::fmt)
 target_compile_definitions(dodiff_cli PUBLIC CLI11_COMPILE PRIVATE DODIFF_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(shared/cli11.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # graph_run.cpp becomes graph-run, and so on.
 add_custom_target(dodiff_tools)
