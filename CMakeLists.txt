@@ -24,6 +24,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 find_package(protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
 
 # Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
@@ -49,7 +50,8 @@ target_link_libraries(dodiff_proto PUBLIC protobuf::libprotobuf utf8_range::utf8
 # The tests link these objects directly, to reach what the shared library hides.
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
-target_link_libraries(dodiff_objects PUBLIC dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip OpenMP::OpenMP_CXX xbyak::xbyak)
+target_link_libraries(dodiff_objects PUBLIC
+  dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip ONNX::onnx OpenMP::OpenMP_CXX xbyak::xbyak)
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)

@@ -6,6 +6,7 @@ dependencies:
   # Libraries
   - libprotobuf=7.35.1
   - onednn=3.13.4=omp*
+  - libonnx=1.22
   - fmt=12
   - libhwy=1.4
   - xbyak
@@ -17,6 +18,6 @@ dependencies:
   - cmake
   - ninja
   - ccache
-  - clang-tools=21
-  - clang-21  # the compiler headers that clang-tidy reads
+  - clang-tools=22
+  - clang-22  # the compiler headers that clang-tidy reads
   - shellcheck

@@ -1,0 +1,7 @@
+#include "ops/registry.h"
+
+namespace dodiff {
+
+void registerGather(OpRegistry& /*registry*/) {}
+
+}  // namespace dodiff

@@ -1,0 +1,7 @@
+#include "ops/registry.h"
+
+namespace dodiff {
+
+void registerNorms(OpRegistry& /*registry*/) {}
+
+}  // namespace dodiff

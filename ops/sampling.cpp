@@ -1,0 +1,7 @@
+#include "ops/registry.h"
+
+namespace dodiff {
+
+void registerSampling(OpRegistry& /*registry*/) {}
+
+}  // namespace dodiff
