@@ -21,8 +21,7 @@ constexpr int64_t kLeastBufferedRows = 32;
 
 int64_t usefulThreads(const Space& space, const Program& program) {
   const int64_t lanes = elementCount(space.sizes) / space.columns() * padToLanes(space.columns());
-  const int64_t instructions = std::ranges::count(program.code, Rate::perElement, &Instruction::rate);
-  return lanes * instructions / kLeastWorkOfThread;
+  return lanes * costOf(program) / kLeastWorkOfThread;
 }
 
 bool isBuffered(const Stream& stream) {

@@ -1,5 +1,6 @@
 #include "runtime/fused/program.h"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
 
@@ -9,6 +10,10 @@ float identityOf(Fold fold) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   if (fold == Fold::sum) return 0;
   return fold == Fold::max ? -kInfinity : kInfinity;
+}
+
+int64_t costOf(const Program& program) {
+  return std::ranges::count(program.code, Rate::perElement, &Instruction::rate);
 }
 
 std::vector<std::vector<Index>> usersOf(const Program& program) {

@@ -101,6 +101,9 @@ struct Program {
   std::vector<Instruction> code;
 };
 
+/// The number of instructions that run for each element.
+int64_t costOf(const Program& program);
+
 /// For each instruction, those that read its result, in order.
 std::vector<std::vector<Index>> usersOf(const Program& program);
 

@@ -10,15 +10,15 @@ TileCode::TileCode(const Program& program) {
   std::vector<int64_t> freeTiles;
 
   const auto newPlace = [&](Rate rate) -> TileStep::Arg {
-    if (rate == Rate::perBlock) return {std::exchange(scratchLanes, scratchLanes + kMaxLanes), 0};
-    if (freeTiles.empty()) return {std::exchange(scratchLanes, scratchLanes + kTileLanes), -1};
+    if (rate == Rate::perBlock) return {std::exchange(scratchLanes, scratchLanes + kGroupLanes), 0};
+    if (freeTiles.empty()) return {std::exchange(scratchLanes, scratchLanes + kTileLanes), kGroupLanes};
     const int64_t offset = freeTiles.back();
     freeTiles.pop_back();
-    return {offset, -1};
+    return {offset, kGroupLanes};
   };
   const auto releaseIfDead = [&](Index value, Index now) {
     TileStep::Arg& place = places[value];
-    if (users[value].back() == now && std::exchange(place.indexMask, 0) != 0) freeTiles.push_back(place.offset);
+    if (users[value].back() == now && std::exchange(place.stride, 0) != 0) freeTiles.push_back(place.offset);
   };
 
   for (Index index = 0; index < std::ssize(program.code); ++index) {

@@ -10,13 +10,15 @@ namespace dodiff::fused {
 
 /// Long enough to hide the choice of an instruction, and short enough for dozens of tiles in the first-level cache.
 inline constexpr int64_t kTileLanes = 256;
+/// Steps work in groups of this many lanes. A value that is the same in the whole block takes one group.
+inline constexpr int64_t kGroupLanes = 64;
 
 /// An instruction whose values have places in scratch memory. Offsets count lanes.
 struct TileStep {
   struct Arg {
     int64_t offset = 0;
-    /// 0 for a value that is the same in the whole block, and so takes one vector.
-    int64_t indexMask = 0;
+    /// From one group to the next: `kGroupLanes` or 0.
+    int64_t stride = 0;
   };
 
   Opcode opcode;

@@ -1,6 +1,7 @@
 // The portable backend: it runs one instruction at a time over a tile of elements that stays in the cache.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "runtime/fused/blocking.h"
@@ -71,13 +72,13 @@ struct Tile {
   int64_t columns;
 };
 
-/// An argument's lanes. One that is the same for the whole block has only the first `kMaxLanes`.
+/// An argument's lanes.
 struct Source {
-  const float* at(int64_t i) const { return lanes + (i & indexMask); }
+  const float* at(int64_t i) const { return lanes + (stride == 0 ? 0 : i); }
   V operator[](int64_t i) const { return hn::Load(kFloats, at(i)); }
 
   const float* lanes;
-  int64_t indexMask;
+  int64_t stride;
 };
 
 /// Runs one step on one tile.
@@ -127,7 +128,7 @@ class StepRunner {
   }
 
  private:
-  Source arg(size_t index) const { return {scratch_ + step_.args[index].offset, step_.args[index].indexMask}; }
+  Source arg(size_t index) const { return {scratch_ + step_.args[index].offset, step_.args[index].stride}; }
 
   /// The operand's element at the start of one of the tile's rows.
   template <class T>
@@ -146,13 +147,15 @@ class StepRunner {
 
   template <class Operation>
   void map(const Operation& operation) const {
-    const Source a = arg(0);
-    const Source b = arg(1);
-    const Source c = arg(2);
-    float* result = result_;
-    HWY_UNROLL(4)
-    for (int64_t i = 0, count = tile_.lanes(); i < count; i += laneCount()) {
-      hn::Store(operation(a[i], b[i], c[i]), kFloats, result + i);
+    std::array sources = {arg(0), arg(1), arg(2)};
+    for (float *result = result_, *end = result_ + tile_.lanes(); result < end; result += kGroupLanes) {
+      HWY_UNROLL(16)
+      for (int64_t i = 0; i < kGroupLanes; i += laneCount()) {
+        const auto lanes = [&](size_t index) { return hn::Load(kFloats, sources[index].lanes + i); };
+        hn::Store(operation(lanes(0), lanes(1), lanes(2)), kFloats, result + i);
+      }
+      HWY_UNROLL(3)
+      for (Source& source : sources) source.lanes += source.stride;
     }
   }
 
@@ -187,17 +190,17 @@ class StepRunner {
         return floats(hn::PromoteTo(Words(), v));
       }
     };
-    const bool repeats = step_.access.rate != Rate::perElement;
-    for (int64_t row = 0; row < tile_.rows; ++row) {
+    for (int64_t row = 0, count = tile_.columns, pitch = tile_.pitch(); row < tile_.rows; ++row) {
       const T* source = rowStart<const T>(row);
-      float* target = result_ + (row * tile_.pitch());
-      for (int64_t i = 0, count = tile_.columns, end = tile_.pitch(); i < end; i += laneCount()) {
-        const auto left = static_cast<size_t>(std::max<int64_t>(count - i, 0));
-        const auto v = repeats                    ? hn::Set(stored, *source)
-                       : i + laneCount() <= count ? hn::LoadU(stored, source + i)
-                                                  : hn::LoadN(stored, source + i, left);
-        hn::Store(widen(v), kFloats, target + i);
+      float* target = result_ + (row * pitch);
+      int64_t i = 0;
+      const auto put = [&](auto v) { hn::Store(widen(v), kFloats, target + i); };
+      if (step_.access.rate != Rate::perElement) {
+        for (const auto repeated = hn::Set(stored, *source); i < pitch; i += laneCount()) put(repeated);
       }
+      HWY_UNROLL(4)
+      for (; i + laneCount() <= count; i += laneCount()) put(hn::LoadU(stored, source + i));
+      for (; i < pitch; i += laneCount()) put(hn::LoadN(stored, source + i, std::max<int64_t>(count - i, 0)));
     }
   }
 
@@ -258,7 +261,7 @@ void runTiles(const TileCode& code, const Cursor* cursors, int64_t rows, int64_t
   const auto runSteps = [&](const std::vector<TileStep>& steps, const Tile& tile) {
     for (const TileStep& step : steps) StepRunner(step, tile, cursors, scratch).run();
   };
-  runSteps(code.once, {.firstRow = 0, .firstColumn = 0, .rows = 1, .columns = kMaxLanes});
+  runSteps(code.once, {.firstRow = 0, .firstColumn = 0, .rows = 1, .columns = kGroupLanes});
   const int64_t width = std::min(columns, kTileLanes);
   const int64_t height = kTileLanes / padToLanes(width);
   for (int64_t row = 0; row < rows; row += height) {

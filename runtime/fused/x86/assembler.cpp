@@ -50,6 +50,10 @@ Address Assembler::constant(uint32_t bits) {
 
 Address Assembler::newSlot() { return ptr[slot(slotCount_++)]; }
 
+void Assembler::copy(const Operand& target, const Vector& value) {
+  target.isMEM() ? vmovups(target.getAddress(), value) : vmovups(vector(target.getIdx()), value);
+}
+
 void Assembler::compute(const Instruction& instruction, const Vector& target, const Vector& a, const Operand& b) {
   // `Rounding` numbers its modes as x86 does.
   const auto immediate = static_cast<uint8_t>(instruction.immediate);

@@ -42,6 +42,7 @@ class Assembler : public Xbyak::CodeGenerator {
   Xbyak::Address newSlot();
   size_t scratchBytes() const { return slotCount_ * vectorBytes(); }
 
+  void copy(const Xbyak::Operand& target, const Vector& value);
   /// An instruction of one or two arguments. For one, `b` is ignored.
   void compute(const Instruction& instruction, const Vector& target, const Vector& a, const Xbyak::Operand& b);
   void select(const Vector& target, const Vector& mask, const Xbyak::Operand& a, const Vector& b);

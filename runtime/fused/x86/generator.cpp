@@ -10,6 +10,7 @@
 #include "runtime/fused/kernel.h"
 #include "runtime/fused/x86/assembler.h"
 #include "runtime/fused/x86/registers.h"
+#include "runtime/fused/x86/row_pointers.h"
 
 namespace dodiff::fused::x86 {
 namespace {
@@ -24,36 +25,42 @@ bool isCommutative(Opcode opcode) {
   return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
 }
 
+/// Several vectors at a time give the CPU independent work while it waits for results. That pays even if values spill,
+/// as long as the loop fits the cache of decoded instructions.
+int copiesFor(const Program& program) {
+  constexpr int64_t kMaxInstructions = 1200;
+  return static_cast<int>(std::clamp<int64_t>(kMaxInstructions / costOf(program), 1, kMaxCopies));
+}
+
 class Generator {
  public:
   Generator(const Program& program, Assembler& assembler)
-      : program_(program), code_(assembler), registers_(program, assembler) {
+      : program_(program), code_(assembler), registers_(program, assembler), rows_(program, assembler) {
     for (const Instruction& instruction : program.code) {
-      if (instruction.opcode == Opcode::reduceRow) rowTotals_.emplace(instruction.immediate, code_.newSlot());
+      if (instruction.opcode == Opcode::reduceRow) rowTotals_.emplace(instruction.immediate, registers_.reserve());
     }
   }
 
   void emitKernel() {
+    rows_.begin();
     code_.prepareTail();
     emitSection(Rate::perBlock, 1, Span::whole);
     Label nextRow;
     code_.L(nextRow);
     emitRow();
-    advanceRow();
+    rows_.advance();
     code_.dec(kRows);
     code_.jnz(nextRow);
+    rows_.end();
     code_.finish();
   }
 
  private:
-  /// Several vectors at a time give the CPU independent work while it waits for results.
-  int copies() const { return 2; }
-
   void emitRow() {
     emitSection(Rate::perRow, 1, Span::whole);
     clearRowTotals();
     code_.xor_(kColumn, kColumn);
-    if (copies() > 1) emitColumnLoop(copies());
+    if (const int copies = copiesFor(program_); copies > 1) emitColumnLoop(copies);
     emitColumnLoop(1);
     Label done;
     code_.cmp(kColumn, kColumns);
@@ -82,27 +89,18 @@ class Generator {
     code_.L(done);
   }
 
-  void advanceRow() {
-    for (size_t operand = 0; operand < program_.operands.size(); ++operand) {
-      if (program_.operands[operand].rate == Rate::perBlock) continue;
-      code_.mov(rax, ptr[cursor(operand) + offsetof(Cursor, rowStride)]);
-      code_.add(ptr[cursor(operand)], rax);
-    }
-  }
-
   void clearRowTotals() {
     for (const auto& [operand, total] : rowTotals_) {
       code_.vmovups(code_.vector(0), code_.constant(identityBits(operand)));
-      code_.vmovups(total, code_.vector(0));
+      code_.copy(total.operand(), code_.vector(0));
     }
   }
 
   void storeRowTotals() {
     for (const auto& [operand, total] : rowTotals_) {
-      code_.vmovups(code_.vector(0), total);
+      code_.vmovups(code_.vector(0), total.operand());
       code_.combineLanes(program_.operands[operand].fold);
-      code_.mov(rax, ptr[cursor(operand)]);
-      code_.vmovss(ptr[rax], Xbyak::util::xmm0);
+      code_.vmovss(ptr[rows_.elements(operand, 0)], Xbyak::util::xmm0);
     }
   }
 
@@ -192,7 +190,7 @@ class Generator {
   void emitLoad(const Instruction& instruction, int copy, Span span) {
     const Access& access = program_.operands[instruction.immediate];
     const Vector target = registers_.result();
-    const Xbyak::RegExp source = elements(instruction.immediate, copy);
+    const Xbyak::RegExp source = rows_.elements(instruction.immediate, copy);
     if (access.rate != Rate::perElement) return code_.broadcast(target, source, access.bytes);
     code_.load(target, source, access.bytes, span);
   }
@@ -201,14 +199,14 @@ class Generator {
     const int bytes = program_.operands[instruction.immediate].bytes;
     const Vector value = registers_.inRegister(instruction.args[0]);
     const Vector spare = bytes == sizeof(float) ? value : registers_.spare();
-    code_.store(elements(instruction.immediate, copy), value, bytes, span, spare);
+    code_.store(rows_.elements(instruction.immediate, copy), value, bytes, span, spare);
   }
 
   void emitAccumulate(const Instruction& instruction, int copy) {
     const Vector value = registers_.inRegister(instruction.args[0]);
     const Vector spare = registers_.spare();
     const Vector sum = registers_.spare();
-    const Xbyak::Address total = ptr[elements(instruction.immediate, copy)];
+    const Xbyak::Address total = ptr[rows_.elements(instruction.immediate, copy)];
     code_.combine(program_.operands[instruction.immediate].fold, sum, value, total, spare);
     code_.vmovups(total, sum);
   }
@@ -226,18 +224,9 @@ class Generator {
       code_.vmovups(sum, value(0).operand());
     }
     for (int copy = 1; copy < copies; ++copy) code_.combine(fold, sum, sum, value(copy).operand(), spare);
-    code_.combine(fold, sum, sum, rowTotals_.at(operand), spare);
-    code_.vmovups(rowTotals_.at(operand), sum);
-  }
-
-  static Xbyak::RegExp cursor(size_t operand) { return kCursors + (operand * sizeof(Cursor)); }
-
-  /// Where one copy's elements begin. The copies of a step follow each other, so the first fetches the row for all.
-  Xbyak::RegExp elements(size_t operand, int copy) {
-    const Access& access = program_.operands[operand];
-    if (copy == 0) code_.mov(rax, ptr[cursor(operand)]);
-    if (access.rate != Rate::perElement) return rax;
-    return rax + kColumn * access.bytes + static_cast<size_t>(copy * code_.lanes() * access.bytes);
+    const Xbyak::Operand& total = rowTotals_.at(operand).operand();
+    code_.combine(fold, sum, sum, total, spare);
+    code_.copy(total, sum);
   }
 
   uint32_t identityBits(size_t operand) const {
@@ -247,8 +236,9 @@ class Generator {
   const Program& program_;
   Assembler& code_;
   Registers registers_;
+  RowPointers rows_;
   /// By operand: a vector of partial totals for each `reduceRow`.
-  std::map<size_t, Xbyak::Address> rowTotals_;
+  std::map<size_t, Place> rowTotals_;
 };
 
 class GeneratedKernel final : public Kernel {

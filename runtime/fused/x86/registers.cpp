@@ -11,13 +11,18 @@ Registers::Registers(const Program& program, Assembler& assembler)
       assembler_(assembler),
       users_(usersOf(program)),
       locations_(program.code.size() * kMaxCopies),
-      holders_(assembler.registerCount(), kNobody),
-      locked_(holders_.size()) {
+      holders_(assembler.registerCount(), kNobody) {
   for (size_t index = 0; index < program.code.size(); ++index) {
     const Instruction& instruction = program.code[index];
     if (instruction.opcode != Opcode::constant) continue;
     locations_[index * kMaxCopies].memory = assembler.constant(static_cast<uint32_t>(instruction.immediate));
   }
+}
+
+Place Registers::reserve() {
+  if (std::ssize(holders_) <= assembler_.registerCount() * 3 / 4) return Place(assembler_.newSlot());
+  holders_.pop_back();
+  return Place(assembler_.vector(static_cast<int>(holders_.size())));
 }
 
 void Registers::beginSection(Rate rate, int copies) {
@@ -43,7 +48,7 @@ void Registers::endStep() {
     }
   }
   used_.clear();
-  locked_.assign(locked_.size(), false);
+  locked_.reset();
 }
 
 bool Registers::isInRegister(Index value) const { return locations_[idOf(value, copy_)].vector.has_value(); }
@@ -58,6 +63,12 @@ Vector Registers::inRegister(Index value) {
   assign(vector, id);
   used_.push_back(id);
   return assembler_.vector(vector);
+}
+
+Place Registers::anywhere(Index value) {
+  // One load serves all copies.
+  const bool isShared = !isLocal(value) && copy_ + 1 < copies_;
+  return isShared && freeRegister() ? Place(inRegister(value)) : anywhere(value, copy_);
 }
 
 Place Registers::anywhere(Index value, int copy) {
@@ -105,14 +116,20 @@ bool Registers::leavesSection(Index value) const {
          std::ranges::any_of(users_[value], [&](Index user) { return program_.code[user].rate != instruction.rate; });
 }
 
+std::optional<int> Registers::freeRegister() const {
+  for (int vector = 0; vector < std::ssize(holders_); ++vector) {
+    if (holders_[vector] == kNobody && !locked_[vector]) return vector;
+  }
+  return std::nullopt;
+}
+
 int Registers::takeRegister() {
   const auto distance = [&](int vector) {
     return locked_[vector] ? -1 : nextUse(holders_[vector]).value_or(std::numeric_limits<Id>::max());
   };
-  const auto all = std::views::iota(0, assembler_.registerCount());
-  const auto free =
-      std::ranges::find_if(all, [&](int vector) { return holders_[vector] == kNobody && !locked_[vector]; });
-  const int vector = free != all.end() ? *free : std::ranges::max(all, {}, distance);
+  const std::optional<int> free = freeRegister();
+  const int vector =
+      free ? *free : std::ranges::max(std::views::iota(0, static_cast<int>(holders_.size())), {}, distance);
   if (holders_[vector] != kNobody) saveToMemory(holders_[vector]);
   release(vector);
   locked_[vector] = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bitset>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -33,6 +34,9 @@ class Registers {
  public:
   Registers(const Program& program, Assembler& assembler);
 
+  /// Sets a place aside for the whole kernel: a register, while many are left. Call it before any section.
+  Place reserve();
+
   /// No value is in a register between sections.
   void beginSection(Rate rate, int copies);
   void beginStep(Index index, int copy);
@@ -43,7 +47,7 @@ class Registers {
   /// Whether the result could take over its register.
   bool isFreeAfterStep(Index value) const;
   Vector inRegister(Index value);
-  Place anywhere(Index value) { return anywhere(value, copy_); }
+  Place anywhere(Index value);
   Place anywhere(Index value, int copy);
 
   Vector spare();
@@ -69,6 +73,7 @@ class Registers {
   std::optional<Id> nextUse(Id id) const;
   bool leavesSection(Index value) const;
 
+  std::optional<int> freeRegister() const;
   int takeRegister();
   void assign(int vector, Id id);
   void release(int vector);
@@ -80,7 +85,7 @@ class Registers {
   std::vector<Location> locations_;
   /// For each register.
   std::vector<Id> holders_;
-  std::vector<bool> locked_;
+  std::bitset<32> locked_;
   std::vector<Xbyak::Address> freeSlots_;
   /// The values that this step has asked for.
   std::vector<Id> used_;
