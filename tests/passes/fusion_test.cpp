@@ -1,0 +1,94 @@
+#include <dodiff/activations.h>
+#include <dodiff/arithmetic.h>
+#include <dodiff/functions.h>
+#include <dodiff/matmul.h>
+#include <dodiff/reduce.h>
+#include <dodiff/shape.h>
+
+#include "ops/known_ops.h"
+#include "passes/fuse_epilogues.h"
+#include "passes/fuse_loops.h"
+#include "tests/passes/sketch.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+/// The target's loops take all but `tan`, and its products go on with `add` and `relu`.
+struct Fusing : Sketch {
+  Graph withLoops(const Variables& outputs) const {
+    const auto canFuse = [](const Graph&, const Node& node) { return node.op->name != "tan"; };
+    return after([&](Graph& graph) { fuseLoops(graph, canFuse); }, outputs);
+  }
+  std::string loops(const Variables& outputs) const { return opsOf(withLoops(outputs)); }
+
+  std::string epilogues(const Variables& outputs) const {
+    const auto canAppend = [](const Graph&, const Node& head, const Node& next, ValueId) {
+      return head.is(kMmul) && (next.is(kAdd) || next.is(kRelu));
+    };
+    return opsOf(after([&](Graph& graph) { fuseEpilogues(graph, canAppend); }, outputs));
+  }
+
+  SDVariable x = random({4, 4});
+  SDVariable y = random({4, 4});
+  SDVariable row = random({4});
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Fusing, "a chain with broadcasts, two outputs and a reduction is one loop", "[passes]") {
+  const SDVariable inner = tanh(x * row);
+  CHECK(loops({inner, sum(inner + y, {0})}) == "fused_loop{mul tanh add sum}");
+}
+
+TEST_CASE_METHOD(Fusing, "readers of one array share a loop", "[passes]") {
+  CHECK(loops({exp(x), sin(x)}) == "fused_loop{exp sin}");
+}
+
+TEST_CASE_METHOD(Fusing, "a loop ends at a reduction", "[passes]") {
+  CHECK(loops({x / sum(exp(x), {1}, KeepDims::yes)}) == "fused_loop{exp sum} fused_loop{div}");
+}
+
+TEST_CASE_METHOD(Fusing, "a loop does not close a circle through a node outside it", "[passes]") {
+  const SDVariable a = exp(x);
+  CHECK(loops({a + mmul(a, y)}) == "fused_loop{exp} mmul fused_loop{add}");
+}
+
+TEST_CASE_METHOD(Fusing, "a value that only a later loop reads is computed there", "[passes]") {
+  const SDVariable early = sin(x);
+  CHECK(loops({early * mmul(x, y)}) == "mmul fused_loop{sin mul}");
+}
+
+TEST_CASE_METHOD(Fusing, "an op that the target refuses stays outside", "[passes]") {
+  CHECK(loops({exp(tan(sin(x)))}) == "fused_loop{sin} tan fused_loop{exp}");
+}
+
+TEST_CASE_METHOD(Fusing, "work on weights alone is kept apart from work on inputs", "[passes]") {
+  CHECK(loops({x * exp(variable(randomTensor(DType::f32, {4, 4}, 9)))}) == "fused_loop{exp} fused_loop{mul}");
+}
+
+TEST_CASE_METHOD(Fusing, "a very long chain is cut into loops", "[passes]") {
+  SDVariable chain = x;
+  for (size_t i = 0; i < kMaxLoopNodes + 1; ++i) chain = sin(chain);
+  CHECK(countOf(withLoops({chain}), "fused_loop") == 2);
+}
+
+TEST_CASE_METHOD(Fusing, "a product takes the chain that its kernel can apply", "[passes]") {
+  CHECK(epilogues({tanh(nn::relu(mmul(x, y) + row))}) == "fused_epilogue{mmul add relu} tanh");
+}
+
+TEST_CASE_METHOD(Fusing, "a product's chain ends at a value that is needed elsewhere", "[passes]") {
+  const SDVariable biased = mmul(x, y) + row;
+  CHECK(epilogues({nn::relu(biased), biased}) == "fused_epilogue{mmul add} relu");
+}
+
+TEST_CASE_METHOD(Fusing, "a product's chain ends where the shape grows", "[passes]") {
+  CHECK(epilogues({mmul(x, y) + random({2, 4, 4})}) == "mmul add");
+}
+
+TEST_CASE_METHOD(Fusing, "of two products that meet, the later takes the sum", "[passes]") {
+  const SDVariable first = mmul(x, y);
+  CHECK(epilogues({first + mmul(y, x)}) == "mmul fused_epilogue{mmul add}");
+}
