@@ -78,7 +78,8 @@ std::string printJson(const proto::Model& message) {
 }
 
 void parseJson(std::string_view bytes, protobuf::Message& message, UnknownFields unknown) {
-  const protobuf::json::ParseOptions options{.ignore_unknown_fields = unknown == UnknownFields::skip};
+  // The legacy parser reads a null in a list of numbers as 0.
+  const protobuf::json::ParseOptions options{.allow_legacy_nonconformant_behavior = false, .ignore_unknown_fields = unknown == UnknownFields::skip};
   std::string cause(protobuf::json::JsonStringToMessage(plainText(bytes), &message, options).message());
   absl::RemoveExtraAsciiWhitespace(&cause);  // Protobuf pads its messages at random.
   if (!cause.empty()) fail("the file is cut off or mistyped: {}", cause);
