@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 
 #include <dodiff/activations.h>
 
@@ -24,6 +25,23 @@ const OpDef kElu = [] {
 const OpDef kSigmoid = floatUnary(
     "sigmoid", [](double x) { return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x)); },
     [](const GradContext& c) { return c.grad() * c.out() * (1 - c.out()); });
+
+const OpDef kSoftplus = composite(elementwiseOp("softplus", sameType(Kinds::floating),
+                                                [](const GradContext& c) { return c.grad() * nn::sigmoid(c.arg()); }),
+                                  [](const BuildContext& c) { return nn::relu(c.arg()) + log1p(exp(-abs(c.arg()))); });
+
+SDVariable normalDistribution(const SDVariable& x) { return erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5; }
+
+SDVariable normalDensity(const SDVariable& x) {
+  return exp(square(x) * -0.5) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+const OpDef kGelu =
+    composite(elementwiseOp("gelu", sameType(Kinds::floating),
+                            [](const GradContext& c) {
+                              return c.grad() * (normalDistribution(c.arg()) + c.arg() * normalDensity(c.arg()));
+                            }),
+              [](const BuildContext& c) { return c.arg() * normalDistribution(c.arg()); });
 
 /// An op that normalizes each slice along one axis.
 OpDef normalizing(std::string name, Gradients gradients, Variables (*decompose)(const BuildContext&)) {
@@ -72,7 +90,41 @@ SDVariable nn::elu(const SDVariable& x, double alpha) { return applyOp(kElu, {x}
 SDVariable nn::sigmoid(const SDVariable& x) { return applyOp(kSigmoid, {x}); }
 SDVariable nn::softmax(const SDVariable& x, int64_t axis) { return applyOp(kSoftmax, {x}, {{"axis", axis}}); }
 SDVariable nn::logSoftmax(const SDVariable& x, int64_t axis) { return applyOp(kLogSoftmax, {x}, {{"axis", axis}}); }
+SDVariable nn::softplus(const SDVariable& x) { return applyOp(kSoftplus, {x}); }
+SDVariable nn::gelu(const SDVariable& x) { return applyOp(kGelu, {x}); }
 
-void registerActivations(OpRegistry& registry) { registry.add({&kRelu, &kElu, &kSigmoid, &kSoftmax, &kLogSoftmax}); }
+SDVariable nn::leakyRelu(const SDVariable& x, double slope) { return prelu(x, scalarLike(x, slope)); }
+SDVariable nn::prelu(const SDVariable& x, const SDVariable& slopes) { return where(x > 0, x, x * slopes); }
+SDVariable nn::thresholdedRelu(const SDVariable& x, double threshold) { return where(x <= threshold, 0, x); }
+SDVariable nn::selu(const SDVariable& x, double alpha, double scale) {
+  return scale * where(x > 0, x, alpha * expm1(x));
+}
+SDVariable nn::logSigmoid(const SDVariable& x) { return -softplus(-x); }
+SDVariable nn::swish(const SDVariable& x, double beta) { return x * sigmoid(beta == 1 ? x : x * beta); }
+SDVariable nn::mish(const SDVariable& x) { return x * tanh(softplus(x)); }
+SDVariable nn::softsign(const SDVariable& x) { return where(isInf(x), sign(x), x / (abs(x) + 1)); }
+
+SDVariable nn::celu(const SDVariable& x, double alpha) {
+  if (alpha == 0) fail("celu of {:?}: alpha must not be 0", x.name());
+  return where(x > 0, x, alpha * expm1(x / alpha));
+}
+
+SDVariable nn::hardSigmoid(const SDVariable& x, double slope, double offset) {
+  const SDVariable line = x * slope + offset;
+  return where(line <= 0, 0, where(line >= 1, 1, line));
+}
+
+SDVariable nn::hardSwish(const SDVariable& x) { return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) * (1 / 6.0))); }
+
+SDVariable nn::tanhGelu(const SDVariable& x) {
+  // (1 + tanh(u)) / 2 is sigmoid(2u). That is 0 or 1 beyond the bounds, where the cube might overflow.
+  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const SDVariable bounded = clipByValue(x, -30, 30);
+  return x * sigmoid(bounded * (square(bounded) * (kSlope * 0.044715) + kSlope));
+}
+
+void registerActivations(OpRegistry& registry) {
+  registry.add({&kRelu, &kElu, &kSigmoid, &kSoftplus, &kGelu, &kSoftmax, &kLogSoftmax});
+}
 
 }  // namespace dodiff

@@ -20,6 +20,15 @@ T divide(T a, T b) {
 }
 
 template <class T>
+T leftOver(T a, T b) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::fmod(a, b);
+  } else {
+    return static_cast<T>(a - (divide(a, b) * b));
+  }
+}
+
+template <class T>
 T power(T base, T exponent) {
   if constexpr (std::is_floating_point_v<T>) {
     return std::pow(base, exponent);
@@ -72,6 +81,25 @@ Dim divideSizes(const Dim& a, const Dim& b) {
   const Dim quotient = a / b;
   return quotient * b == a || (isNeverNegative(a) && isNeverNegative(b)) ? quotient : Dim::unknown();
 }
+
+Variables clipGradients(const GradContext& c) {
+  const SDVariable isBelow = c.arg() < c.arg(1);
+  const SDVariable isAbove = (c.arg() > c.arg(2)) | (c.arg(1) > c.arg(2));
+  return {where(isBelow | isAbove, 0, c.grad()), where(isBelow & ~isAbove, c.grad(), 0), where(isAbove, c.grad(), 0)};
+}
+
+const OpDef kClip = composite(elementwiseOp("clip", 3, sameType(Kinds::numeric), clipGradients),
+                              [](const BuildContext& c) { return minimum(maximum(c.arg(), c.arg(1)), c.arg(2)); });
+
+const OpDef kFmod = binary<Kinds::numeric>(
+    "fmod", [](auto a, auto b) { return leftOver(a, b); },
+    [](const GradContext& c) { return Variables{c.grad(), c.grad() * round((c.out() - c.arg(0)) / c.arg(1))}; });
+
+const OpDef kFloor = floatUnary("floor", [](auto x) { return std::floor(x); }, nullptr);
+const OpDef kCeil = floatUnary("ceil", [](auto x) { return std::ceil(x); }, nullptr);
+const OpDef kRound = floatUnary("round", [](auto x) { return std::nearbyint(x); }, nullptr);
+
+SDVariable rounded(const OpDef& op, const SDVariable& x) { return isInteger(x.dataType()) ? x : applyOp(op, {x}); }
 
 const OpDef kMaximum =
     binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); });
@@ -135,9 +163,25 @@ SDVariable abs(const SDVariable& x) { return applyOp(kAbs, {x}); }
 SDVariable sign(const SDVariable& x) { return applyOp(kSign, {x}); }
 SDVariable square(const SDVariable& x) { return applyOp(kSquare, {x}); }
 SDVariable cube(const SDVariable& x) { return applyOp(kCube, {x}); }
+SDVariable reciprocal(const SDVariable& x) { return 1 / x; }
+SDVariable floor(const SDVariable& x) { return rounded(kFloor, x); }
+SDVariable ceil(const SDVariable& x) { return rounded(kCeil, x); }
+SDVariable round(const SDVariable& x) { return rounded(kRound, x); }
+SDVariable fmod(const Operand& a, const Operand& b) { return applyBinary(kFmod, a, b); }
+
+SDVariable floorMod(const Operand& a, const Operand& b) {
+  const SDVariable rest = fmod(a, b);
+  const SDVariable divisor = scalarLike(rest, b);
+  return where((rest != 0) & ((rest < 0) ^ (divisor < 0)), rest + divisor, rest);
+}
+
+SDVariable clipByValue(const SDVariable& x, const Operand& low, const Operand& high) {
+  return applyOp(kClip, withContext([] { return kClip.name; }, [&] { return toVariables({x, low, high}); }));
+}
 
 void registerArithmetic(OpRegistry& registry) {
   registry.add({&kAdd, &kSub, &kMul, &kDiv, &kPow, &kMaximum, &kMinimum, &kNeg, &kAbs, &kSign, &kSquare, &kCube});
+  registry.add({&kClip, &kFmod, &kFloor, &kCeil, &kRound});
 }
 
 }  // namespace dodiff

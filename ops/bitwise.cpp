@@ -1,7 +1,68 @@
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include <dodiff/bitwise.h>
+
+#include "ops/elementwise.h"
 #include "ops/registry.h"
 
 namespace dodiff {
+namespace {
 
-void registerBitwise(OpRegistry& /*registry*/) {}
+const OpDef kBitAnd = commutative(binary<Kinds::integer>("bit_and", std::bit_and{}, nullptr));
+const OpDef kBitOr = commutative(binary<Kinds::integer>("bit_or", std::bit_or{}, nullptr));
+const OpDef kBitXor = commutative(binary<Kinds::integer>("bit_xor", std::bit_xor{}, nullptr));
+
+template <class T>
+bool keepsAnyBit(T count) {
+  return std::cmp_greater_equal(count, 0) && std::cmp_less(count, sizeof(T) * CHAR_BIT);
+}
+
+const OpDef kLeftShift = binary<Kinds::integer>(
+    "left_shift", []<class T>(T x, T count) { return keepsAnyBit(count) ? static_cast<T>(x << count) : T{0}; },
+    nullptr);
+
+const OpDef kRightShift = binary<Kinds::integer>(
+    "right_shift",
+    []<class T>(T x, T count) {
+      const int fill = std::cmp_less(x, 0) ? -1 : 0;
+      return keepsAnyBit(count) ? static_cast<T>(x >> count) : static_cast<T>(fill);
+    },
+    nullptr);
+
+DTypes bitCastType(const InferContext& c) {
+  const DType to = c.attr<DType>("to");
+  if (to == DType::boolean) fail("most bits of {} are no bool; castTo converts values", c.type());
+  if (byteSize(to) != byteSize(c.dtype())) fail("the elements of {} and {} are not equally wide", c.type(), to);
+  return {to};
+}
+
+const OpDef kBitCast{
+    .name = "bit_cast",
+    .traits = {.elementwise = true, .handlesHalves = true, .zeroGradient = true},
+    .operands = {Role::data},
+    .attributes = {{"to", DType::i32}},
+    .inferTypes = bitCastType,
+    .inferShapes = sameShape,
+    .eval = [](const EvalContext& c) { std::ranges::copy(c.input().bytes(), c.output().mutableBytes().begin()); },
+};
+
+}  // namespace
+
+SDVariable bitwise::bitAnd(const Operand& a, const Operand& b) { return applyBinary(kBitAnd, a, b); }
+SDVariable bitwise::bitOr(const Operand& a, const Operand& b) { return applyBinary(kBitOr, a, b); }
+SDVariable bitwise::bitXor(const Operand& a, const Operand& b) { return applyBinary(kBitXor, a, b); }
+SDVariable bitwise::leftShift(const Operand& x, const Operand& count) { return applyBinary(kLeftShift, x, count); }
+SDVariable bitwise::rightShift(const Operand& x, const Operand& count) { return applyBinary(kRightShift, x, count); }
+SDVariable bitwise::bitCast(const SDVariable& x, DType dtype) { return applyOp(kBitCast, {x}, {{"to", dtype}}); }
+
+SDVariable bitwise::bitNot(const SDVariable& x) {
+  return bitXor(x, constantBeside(x, Tensor::scalar(-1).castTo(x.dataType())));
+}
+
+void registerBitwise(OpRegistry& registry) {
+  registry.add({&kBitAnd, &kBitOr, &kBitXor, &kLeftShift, &kRightShift, &kBitCast});
+}
 
 }  // namespace dodiff

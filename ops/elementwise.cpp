@@ -34,6 +34,16 @@ void forEachBroadcastRow(const EvalContext& c, const std::function<void(const Ro
   forEachRow(std::move(layouts), action);
 }
 
+OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&)) {
+  op.decompose = [formula](const BuildContext& c) { return Variables{formula(c)}; };
+  return op;
+}
+
+DType countingType(DType dtype) {
+  if (isFloat(dtype)) return isHalf(dtype) ? DType::f32 : dtype;
+  return dtype == DType::u64 ? dtype : DType::i64;
+}
+
 SDVariable applyBinary(const OpDef& op, const Operand& a, const Operand& b) {
   return applyOp(op, withContext([&] { return op.name; }, [&] { return toVariables({a, b}); }));
 }

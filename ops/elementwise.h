@@ -73,6 +73,12 @@ inline OpDef commutative(OpDef op) {
   return op;
 }
 
+/// Gives the op a decomposition, which plans use in its place, so that it needs no kernel of its own.
+OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&));
+
+/// The type that sums and long formulas need: f32 for halves, 64 bits for integers.
+DType countingType(DType dtype);
+
 /// Adds an elementwise op whose operands may be numbers.
 SDVariable applyBinary(const OpDef& op, const Operand& a, const Operand& b);
 

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "graph/convert.h"
 #include "ops/elementwise.h"
 #include "ops/known_ops.h"
@@ -78,6 +80,16 @@ SDVariable logicalAnd(const Operand& a, const Operand& b) { return applyBinary(k
 SDVariable logicalOr(const Operand& a, const Operand& b) { return applyBinary(kOr, a, b); }
 SDVariable logicalXor(const Operand& a, const Operand& b) { return applyBinary(kXor, a, b); }
 SDVariable logicalNot(const SDVariable& x) { return applyOp(kNot, {x}); }
+
+SDVariable isNaN(const SDVariable& x) { return neq(x, x); }
+
+SDVariable isInf(const SDVariable& x) {
+  return isFloat(x.dataType()) ? abs(x) == std::numeric_limits<double>::infinity() : neq(x, x);
+}
+
+SDVariable isFinite(const SDVariable& x) {
+  return isFloat(x.dataType()) ? abs(x) < std::numeric_limits<double>::infinity() : eq(x, x);
+}
 
 SDVariable where(const SDVariable& condition, const Operand& a, const Operand& b) {
   const Variables branches = withContext([] { return kWhere.name; }, [&] { return toVariables({a, b}); });

@@ -67,11 +67,6 @@ OpDef reduction(std::string name, double start, Combine combine, SDVariable (*gr
   return op;
 }
 
-OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&)) {
-  op.decompose = [formula](const BuildContext& c) { return Variables{formula(c)}; };
-  return op;
-}
-
 KeepDims keepDimsOf(const NodeContext& c) { return c.attr<bool>("keepDims") ? KeepDims::yes : KeepDims::no; }
 
 /// A value shaped like the result, made to broadcast against the operand.
@@ -83,16 +78,13 @@ SDVariable spread(const GradContext& c, const SDVariable& reduced) {
   return broadcastTo(lined(c, reduced), shape(c.arg()));
 }
 
-/// Halves and narrow integers cannot hold counts and totals.
-DType countingType(DType dtype) {
-  if (isFloat(dtype)) return isHalf(dtype) ? DType::f32 : dtype;
-  return dtype == DType::u64 ? dtype : DType::i64;
+/// The number of elements of `x` that each element of `reduced` stands for.
+SDVariable countOf(const SDVariable& reduced, const SDVariable& x) {
+  return castTo(size(x) / maximum(size(reduced), 1), countingType(x.dataType()));
 }
 
-/// Divides each element of `reduced` by the number of elements of `x` that it stands for.
 SDVariable dividedByCount(const SDVariable& reduced, const SDVariable& x) {
-  const DType wide = countingType(x.dataType());
-  return castTo(castTo(reduced, wide) / castTo(size(x) / maximum(size(reduced), 1), wide), x.dataType());
+  return castTo(castTo(reduced, countingType(x.dataType())) / countOf(reduced, x), x.dataType());
 }
 
 SDVariable extremeGradient(const GradContext& c) {
@@ -138,6 +130,35 @@ const OpDef kNorm2 =
                         }),
               [](const BuildContext& c) { return sqrt(sum(square(c.arg()), axesOf(c), keepDimsOf(c))); });
 
+/// exp(x - peak), which is 1 also where both are the same infinity.
+SDVariable relativeExp(const SDVariable& x, const SDVariable& peak) {
+  return exp(where(isInf(peak) & (x == peak), 0, x - peak));
+}
+
+SDVariable logSumExpGradient(const GradContext& c) {
+  const SDVariable x = castTo(c.arg(), countingType(c.arg().dataType()));
+  const SDVariable weights = relativeExp(x, max(x, axesOf(c), KeepDims::yes));
+  return lined(c, c.grad()) * castTo(weights / sum(weights, axesOf(c), KeepDims::yes), c.arg().dataType());
+}
+
+const OpDef kLogSumExp =
+    composite(alongAxes("log_sum_exp", Kinds::floating, logSumExpGradient), [](const BuildContext& c) {
+      const SDVariable peak = max(c.arg(), axesOf(c), KeepDims::yes);
+      const SDVariable total = sum(relativeExp(c.arg(), peak), axesOf(c), keepDimsOf(c));
+      return reshape(peak, shape(total)) + log(total);
+    });
+
+/// The distances from the mean, in a type that can sum their squares.
+SDVariable deviations(const SDVariable& x, const Axes& axes) {
+  if (!isFloat(x.dataType())) fail("a variance needs floating-point elements, but {:?} is {}", x.name(), typeOf(x));
+  const SDVariable wide = castTo(x, countingType(x.dataType()));
+  return wide - mean(wide, axes, KeepDims::yes);
+}
+
+SDVariable degreesOfFreedom(const SDVariable& reduced, const SDVariable& x, double correction) {
+  return maximum(countOf(reduced, x) - correction, 0);
+}
+
 Shapes sumToShape(const InferContext& c) {
   const Shape target = c.dims(1);
   if (c.type().isConcrete() && toSizes(target) && broadcastShapes(target, c.shape()) != c.shape()) {
@@ -180,12 +201,34 @@ SDVariable max(const SDVariable& x, const Axes& axes, KeepDims keep) { return re
 SDVariable min(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kMin, x, axes, keep); }
 SDVariable norm2(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kNorm2, x, axes, keep); }
 SDVariable sumTo(const SDVariable& x, const SDVariable& sizes) { return applyOp(kSumTo, {x, sizes}); }
+SDVariable logSumExp(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kLogSumExp, x, axes, keep); }
+SDVariable norm1(const SDVariable& x, const Axes& axes, KeepDims keep) { return sum(abs(x), axes, keep); }
+SDVariable squaredNorm(const SDVariable& x, const Axes& axes, KeepDims keep) { return sum(square(x), axes, keep); }
+SDVariable normMax(const SDVariable& x, const Axes& axes, KeepDims keep) { return maximum(max(abs(x), axes, keep), 0); }
+SDVariable any(const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return max(castTo(x, DType::boolean), axes, keep);
+}
+SDVariable all(const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return min(castTo(x, DType::boolean), axes, keep);
+}
+
+SDVariable variance(const SDVariable& x, const Axes& axes, KeepDims keep, double correction) {
+  const SDVariable total = squaredNorm(deviations(x, axes), axes, keep);
+  return castTo(total / degreesOfFreedom(total, x, correction), x.dataType());
+}
+
+SDVariable standardDeviation(const SDVariable& x, const Axes& axes, KeepDims keep, double correction) {
+  const SDVariable norm = norm2(deviations(x, axes), axes, keep);
+  return castTo(norm / sqrt(degreesOfFreedom(norm, x, correction)), x.dataType());
+}
 
 SDVariable clipByNorm(const SDVariable& x, const Operand& limit, const Axes& axes) {
   const SDVariable norm = norm2(x, axes, KeepDims::yes);
   return x * where(norm <= limit, 1, limit / norm);
 }
 
-void registerReductions(OpRegistry& registry) { registry.add({&kSum, &kProd, &kMax, &kMin, &kMean, &kNorm2, &kSumTo}); }
+void registerReductions(OpRegistry& registry) {
+  registry.add({&kSum, &kProd, &kMax, &kMin, &kMean, &kNorm2, &kLogSumExp, &kSumTo});
+}
 
 }  // namespace dodiff

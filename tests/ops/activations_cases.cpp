@@ -60,10 +60,67 @@ void softmaxRows(Table& t) {
   t.add("softmax of integers", softmax(0), {i64({1})}).fails("needs floating-point elements, but got i64[1]");
 }
 
+void kinkedRows(Table& t) {
+  const Tensor x = f32({-2, 0, 3, kNan});
+  t.add("leakyRelu", [](Var v) { return nn::leakyRelu(v, 0.25); }, {x})
+      .gives(f32({-0.5, 0, 3, kNan}))
+      .hasGradients({f32({0.25, 0.25, 1, 0.25})});
+  t.add("prelu", nn::prelu, {f32({2, 2}, {-2, 3, -1, -4}), f32({2, 1}, {0.5, 2})})
+      .gives(f32({2, 2}, {-1, 3, -2, -8}))
+      .hasGradients({f32({2, 2}, {0.5, 1, 2, 2}), f32({2, 1}, {-2, -5})});
+  t.add("thresholdedRelu", [](Var v) { return nn::thresholdedRelu(v, -2); }, {x})
+      .gives(f32({0, 0, 3, kNan}))
+      .hasGradients({f32({0, 1, 1, 1})});
+  t.add("selu", [](Var v) { return nn::selu(v, 2, 3); }, {f32({-ln2, 0, 1000})})
+      .gives(f32({-3, 0, 3000}))
+      .hasGradients({f32({3, 6, 3})})
+      .atKink();
+  t.add("celu", [](Var v) { return nn::celu(v, 2); }, {f32({-2 * ln2, 1000})})
+      .gives(f32({-1, 1000}))
+      .hasGradients({f32({0.5, 1})});
+  t.add("celu without a slope", [](Var v) { return nn::celu(v, 0); }, {x}).fails("alpha must not be 0");
+  t.add("hardSigmoid", [](Var v) { return nn::hardSigmoid(v, 0.25); }, {f32({-kInf, -2, 1, 2, 5, kNan})})
+      .gives(f32({0, 0, 0.75, 1, 1, kNan}))
+      .hasGradients({f32({0, 0, 0.25, 0, 0, 0.25})});
+  t.add("hardSwish", nn::hardSwish, {f32({-kInf, -3, 1.5, 3, kInf, kNan})})
+      .gives(f32({0, 0, 1.125, 3, kInf, kNan}))
+      .hasGradients({f32({0, 0, 1, 1, 1, kNan})});
+}
+
+void smoothRows(Table& t) {
+  const auto swish = [](Var x) { return nn::swish(x); };
+  t.add("softplus", nn::softplus, {f32({0, kLn3})}).gives(f32({ln2, 2 * ln2})).hasGradients({f32({0.5, 0.75})});
+  t.add("logSigmoid", nn::logSigmoid, {f32({0, -kLn3, -1000, kInf})})
+      .gives(f32({-ln2, -2 * ln2, -1000, 0}))
+      .hasGradients({f32({0.5, 0.75, 1, 0})});
+  t.add("softsign", nn::softsign, {f32({0, -3, kInf, kNan})})
+      .gives(f32({0, -0.75, 1, kNan}))
+      .hasGradients({f32({1, 0.0625, 0, kNan})});
+  t.add("gelu", nn::gelu, {f32({0, 1})}).gives(f32({0, 0.8413447})).hasGradients({f32({0.5, 1.0833155})});
+  t.add("tanhGelu", nn::tanhGelu, {f32({0, 1})}).gives(f32({0, 0.8411920})).hasGradients({f32({0.5, 1.0829641})});
+  t.add("swish", [](Var x) { return nn::swish(x, kLn3); }, {f32({0, 1})})
+      .gives(f32({0, 0.75}))
+      .hasGradients({f32({0.5, 0.75 + (0.1875 * kLn3)})});
+  t.add("mish", nn::mish, {f32({0, ln2})}).gives(f32({0, 0.8 * ln2})).hasGradients({f32({0.6, 0.8 + (0.24 * ln2)})});
+  for (const Builder& op : std::vector<Builder>{nn::softplus, nn::gelu, nn::tanhGelu, swish, nn::mish}) {
+    t.add("like relu far out", op, {f32({-1000, 1000, kNan})})
+        .gives(f32({0, 1000, kNan}))
+        .hasGradients({f32({0, 1, kNan})});
+    t.add("like relu at the end of the range", op, {f32({-1e38, 1e38})})
+        .gives(f32({0, 1e38}))
+        .hasGradients({f32({0, 1})})
+        .onlyInF32()
+        .atKink();
+    t.add("smooth", op, {random({"n"}, {-4, 4})});
+  }
+}
+
 }  // namespace
 
 void activationsCases(Table& t) {
   elementwiseRows(t);
+  kinkedRows(t);
+  smoothRows(t);
   softmaxRows(t);
 }
 

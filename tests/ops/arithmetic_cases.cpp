@@ -136,6 +136,43 @@ void errorRows(Table& t) {
   t.add("zero to a negative power", pow, {i32({0}), i32({-1})}).failsToRun("division by zero");
 }
 
+void roundingRows(Table& t) {
+  const Tensor x = f32({-2.5, -0.25, 0.5, 1.5, 1.75, kInf, kNan});
+  t.add("floor", floor, {x}).gives(f32({-3, -1, 0, 1, 1, kInf, kNan})).hasGradients({f32({0, 0, 0, 0, 0, 0, 0})});
+  t.add("ceil", ceil, {x}).gives(f32({-2, 0, 1, 2, 2, kInf, kNan}));
+  t.add("round", round, {x}).gives(f32({-2, 0, 0, 2, 2, kInf, kNan}));
+  t.add("round of integers", round, {i32({-3, 4})}).gives(i32({-3, 4}));
+  t.add("floor of bools", floor, {bools({1})}).fails("needs floating-point elements");
+  t.add("reciprocal", reciprocal, {f32({2, -0.5})}).gives(f32({0.5, -2})).hasGradients({f32({-0.25, -4})});
+}
+
+void remainderRows(Table& t) {
+  const Tensor a = f32({7, -7, 7, -7});
+  const Tensor b = f32({3, 3, -3, -3});
+  const Tensor ones = f32({1, 1, 1, 1});
+  t.add("fmod", fmod, {a, b}).gives(f32({1, -1, 1, -1})).hasGradients({ones, f32({-2, 2, 2, -2})});
+  t.add("floorMod", floorMod, {a, b}).gives(f32({1, 2, -2, -1})).hasGradients({ones, f32({-2, 3, 3, -2})});
+  t.add("fmod at the edges", fmod, {f32({kInf, 1, 1}), f32({2, 0, kInf})}).gives(f32({kNan, kNan, 1}));
+  t.add("fmod of integers", fmod, {i64({-7, 7, INT64_MIN}), i64({3, -3, -1})}).gives(i64({-1, 1, 0}));
+  t.add("floorMod of integers", floorMod, {i32({-7, 7, 6}), i32({3, -3, -3})}).gives(i32({2, -2, 0}));
+  t.add("a remainder by zero", floorMod, {i32({1}), i32({0})}).failsToRun("integer division by zero");
+}
+
+void clipRows(Table& t) {
+  const auto clip = [](Var x, Var low, Var high) { return clipByValue(x, low, high); };
+  t.add("clip", clip, {f32({-2, -1, 0, 2, 3, 4}), f32({}, {-1}), f32({}, {2})})
+      .gives(f32({-1, -1, 0, 2, 2, 2}))
+      .hasGradients({f32({0, 1, 1, 1, 0, 0}), f32({}, {1}), f32({}, {2})})
+      .atKink();
+  t.add("clip with crossed bounds", clip, {f32({0, 2, 4}), f32({}, {3}), f32({}, {1})})
+      .gives(f32({1, 1, 1}))
+      .hasGradients({f32({0, 0, 0}), f32({}, {0}), f32({}, {3})});
+  const auto toSix = [](Var x) { return clipByValue(x, 0, 6); };
+  t.add("clip keeps NaN", toSix, {f32({kNan, kInf, -kInf})}).gives(f32({kNan, 6, 0}));
+  t.add("clip of integers", toSix, {i32({-1, 3, 7})}).gives(i32({0, 3, 6}));
+  t.add("clip", clip, {random({"n", "m"}), random({"m"}, {-1, 0}), random({"n", 1}, {0, 1})});
+}
+
 }  // namespace
 
 void arithmeticCases(Table& t) {
@@ -144,6 +181,9 @@ void arithmeticCases(Table& t) {
   specialValueRows(t);
   powRows(t);
   integerRows(t);
+  roundingRows(t);
+  remainderRows(t);
+  clipRows(t);
   errorRows(t);
 }
 

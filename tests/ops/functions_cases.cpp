@@ -63,7 +63,7 @@ void edgeRows(Table& t) {
       .onlyInF32()
       .atKink();
   t.add("sin of a large angle", sin, {f64({1e22})}).gives(f64({-0.8522008497671888})).atKink();
-  for (const auto op : {expm1, log1p, sin, tan, atan, tanh, atanh}) {
+  for (const auto op : {expm1, log1p, sin, tan, asin, atan, sinh, tanh, asinh, atanh}) {
     t.add("tiny values keep their digits", [=](Var x) { return op(x) / x; }, {f32({1e-10, -1e-20})})
         .gives(f32({1, 1}))
         .onlyInF32()
@@ -72,12 +72,55 @@ void edgeRows(Table& t) {
   t.add("sqrt of integers", sqrt, {i32({4})}).fails("sqrt \"sqrt\": needs floating-point elements, but got i32[1]");
 }
 
+void inverseAndHyperbolicRows(Table& t) {
+  t.add("rsqrt", rsqrt, {f32({4, 0.25})}).gives(f32({0.5, 2})).hasGradients({f32({-0.0625, -4})});
+  t.add("asin", asin, {f32({0, -0.5})}).gives(f32({0, -pi / 6})).hasGradients({f32({1, 1.1547005})});
+  t.add("acos", acos, {f32({0, -0.5})}).gives(f32({pi / 2, 2 * pi / 3})).hasGradients({f32({-1, -1.1547005})});
+  t.add("sinh", sinh, {f32({0, -ln2})}).gives(f32({0, -0.75})).hasGradients({f32({1, 1.25})});
+  t.add("cosh", cosh, {f32({0, -ln2})}).gives(f32({1, 1.25})).hasGradients({f32({0, -0.75})});
+  t.add("asinh", asinh, {f32({0, -0.75})}).gives(f32({0, -ln2})).hasGradients({f32({1, 0.8})});
+  t.add("acosh", acosh, {f32({1.25, 2.125})}).gives(f32({ln2, 2 * ln2})).hasGradients({f32({4 / 3.0, 8 / 15.0})});
+  t.add("erfc", erfc, {f32({0, 1})}).gives(f32({1, 0.1572992})).hasGradients({f32({-1.1283792, -0.4151075})});
+  for (const auto op : {asin, acos, sinh, cosh, asinh, erfc}) t.add("smooth", op, {random({"n"}, {-0.9, 0.9})});
+  t.add("acosh", acosh, {random({"n"}, {1.1, 20})});
+
+  const Tensor edges = f32({kNan, kInf, -kInf, 1, -1});
+  t.add("asin at the edges", asin, {edges}).gives(f32({kNan, kNan, kNan, pi / 2, -pi / 2}));
+  t.add("acos at the edges", acos, {edges}).gives(f32({kNan, kNan, kNan, 0, pi}));
+  t.add("sinh at the edges", sinh, {edges}).gives(f32({kNan, kInf, -kInf, 1.1752012, -1.1752012}));
+  t.add("cosh at the edges", cosh, {edges}).gives(f32({kNan, kInf, kInf, 1.5430806, 1.5430806}));
+  t.add("asinh at the edges", asinh, {edges}).gives(f32({kNan, kInf, -kInf, 0.8813736, -0.8813736}));
+  t.add("acosh at the edges", acosh, {edges}).gives(f32({kNan, kInf, kNan, 0, kNan}));
+  t.add("erfc at the edges", erfc, {edges}).gives(f32({kNan, 0, 2, 0.1572992, 1.8427008}));
+  t.add("cosh outlasts exp", cosh, {f32({-89, 90})}).gives(f32({2.2448064e38, kInf})).onlyInF32();
+  for (const auto op : {asinh, acosh}) {
+    t.add("huge values", op, {f32({0x1p127})}).gives(f32({128 * ln2})).onlyInF32().atKink();
+  }
+  t.add("erfc keeps its digits", [](Var x) { return erfc(x) * 1e12; }, {f32({5})})
+      .gives(f32({1.5374598}))
+      .onlyInF32()
+      .atKink();
+}
+
+void atan2Rows(Table& t) {
+  t.add("atan2", atan2, {f32({1, 1, -2}), f32({1, -1, 0})})
+      .gives(f32({pi / 4, 3 * pi / 4, -pi / 2}))
+      .hasGradients({f32({0.5, -0.5, 0}), f32({-0.5, -0.5, 0.5})});
+  t.add("atan2 along its cut", atan2, {f32({0, 0, -0.0}), f32({0, -1, -1})})
+      .gives(f32({0, pi, -pi}))
+      .hasGradients({f32({0, -1, -1}), f32({0, 0, 0})})
+      .atKink();
+  t.add("atan2", atan2, {random({"n", "m"}, {0.2, 2}), random({"m"}, {-2, 2})});
+}
+
 }  // namespace
 
 void functionsCases(Table& t) {
   knownRows(t);
   randomRows(t);
   edgeRows(t);
+  inverseAndHyperbolicRows(t);
+  atan2Rows(t);
 }
 
 }  // namespace dodiff::test

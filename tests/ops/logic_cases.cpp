@@ -89,10 +89,18 @@ void castRows(Table& t) {
   }
 }
 
+void classRows(Table& t) {
+  const auto classes = [](Var x) { return std::vector{isNaN(x), isInf(x), isFinite(x)}; };
+  t.add("classes of floats", classes, {f32({kNan, kInf, -kInf, 0})})
+      .gives({bools({1, 0, 0, 0}), bools({0, 1, 1, 0}), bools({0, 0, 0, 1})});
+  t.add("classes of integers", classes, {i32({7})}).gives({bools({0}), bools({0}), bools({1})});
+}
+
 }  // namespace
 
 void logicCases(Table& t) {
   comparisonRows(t);
+  classRows(t);
   booleanRows(t);
   whereRows(t);
   castRows(t);

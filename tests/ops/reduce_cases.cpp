@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include <dodiff/reduce.h>
 #include <dodiff/shape.h>
 
@@ -129,6 +131,47 @@ void errorRows(Table& t) {
   t.add("mean of no integers", over(mean), {random(DType::i32, {0})}).failsToRun("division by zero");
 }
 
+void statisticRows(Table& t) {
+  const Tensor x = f32({2, 2}, {1, -3, 0, 2});
+  t.add("norm1", over(norm1, {1}), {x}).gives(f32({4, 2})).hasGradients({f32({2, 2}, {1, -1, 0, 1})}).atKink();
+  t.add("squaredNorm", over(squaredNorm, {0}), {x}).gives(f32({1, 13}));
+  t.add("normMax", over(normMax), {x}).gives(f32({}, {3})).hasGradients({f32({2, 2}, {0, -1, 0, 0})});
+  t.add("normMax of nothing", over(normMax), {random({0})}).gives(f32({}, {0}));
+  t.add("any", over(any, {1}), {bools({2, 2}, {0, 1, 0, 0})}).gives(bools({1, 0}));
+  t.add("all", over(all, {1}), {x}).gives(bools({1, 0}));
+  t.add("any and all of nothing", [](Var v) { return std::vector{any(v), all(v)}; }, {random({0})})
+      .gives({bools({}, {0}), bools({}, {1})});
+
+  const auto ofRows = [](auto op, double correction) {
+    return [=](Var v) { return op(v, {1}, KeepDims::no, correction); };
+  };
+  t.add("variance", ofRows(variance, 0), {x}).gives(f32({4, 1})).hasGradients({f32({2, 2}, {2, -2, -1, 1})});
+  t.add("variance of a sample", ofRows(variance, 1), {x}).gives(f32({8, 2}));
+  t.add("variance of a sample of one", ofRows(variance, 1), {f32({1, 1}, {3})}).gives(f32({kNan}));
+  t.add("variance far from zero", ofRows(variance, 0), {f32({1, 2}, {1e6, 1e6 + 2})})
+      .gives(f32({1}))
+      .onlyInF32()
+      .atKink();
+  t.add("standardDeviation", ofRows(standardDeviation, 0), {f32({2, 2}, {1, -3, 5, 5})})
+      .gives(f32({2, 0}))
+      .hasGradients({f32({2, 2}, {0.5, -0.5, 0, 0})})
+      .atKink();
+  t.add("standardDeviation", ofRows(standardDeviation, 1), {random({"n", 5})});
+  t.add("variance of integers", ofRows(variance, 0), {i32({1, 1}, {3})}).fails("needs floating-point elements");
+}
+
+void logSumExpRows(Table& t) {
+  using std::numbers::ln2;
+  t.add("logSumExp", over(logSumExp, {1}), {f32({2, 3}, {0, 0, ln2, 1000, 1000, -1000})})
+      .gives(f32({2 * ln2, 1000 + ln2}))
+      .hasGradients({f32({2, 3}, {0.25, 0.25, 0.5, 0.5, 0.5, 0})});
+  t.add("logSumExp at the edges", over(logSumExp, {1}), {f32({4, 2}, {-kInf, -kInf, -kInf, 1, kInf, 1, kNan, 1})})
+      .gives(f32({-kInf, 1, kInf, kNan}))
+      .hasGradients({f32({4, 2}, {0.5, 0.5, 0, 1, 1, 0, kNan, kNan})});
+  t.add("logSumExp of nothing", over(logSumExp, {0}), {random({0, 2})}).gives(f32({-kInf, -kInf}));
+  t.add("logSumExp", over(logSumExp, {0, 2}, KeepDims::yes), {random({"n", "m", "k"}, {-3, 3})});
+}
+
 }  // namespace
 
 void reduceCases(Table& t) {
@@ -136,6 +179,8 @@ void reduceCases(Table& t) {
   prodRows(t);
   extremeRows(t);
   normRows(t);
+  statisticRows(t);
+  logSumExpRows(t);
   commonRows(t);
   errorRows(t);
 }

@@ -21,6 +21,12 @@ DODIFF_API SDVariable pow(const Operand& base, const Operand& exponent);
 /// NaN if either is. Equal operands share the gradient.
 DODIFF_API SDVariable maximum(const Operand& a, const Operand& b);
 DODIFF_API SDVariable minimum(const Operand& a, const Operand& b);
+/// What a truncating division leaves over: it has the sign of a. For integers, a divisor of zero throws when it runs.
+DODIFF_API SDVariable fmod(const Operand& a, const Operand& b);
+/// What a division that rounds down leaves over: it has the sign of b, like Python's `%`.
+DODIFF_API SDVariable floorMod(const Operand& a, const Operand& b);
+/// minimum(maximum(x, low), high), except that x gets the whole gradient where it equals a bound.
+DODIFF_API SDVariable clipByValue(const SDVariable& x, const Operand& low, const Operand& high);
 
 DODIFF_API SDVariable neg(const SDVariable& x);
 /// The gradient at 0 is 0.
@@ -29,6 +35,13 @@ DODIFF_API SDVariable abs(const SDVariable& x);
 DODIFF_API SDVariable sign(const SDVariable& x);
 DODIFF_API SDVariable square(const SDVariable& x);
 DODIFF_API SDVariable cube(const SDVariable& x);
+DODIFF_API SDVariable reciprocal(const SDVariable& x);
+
+// These give whole numbers of x's type, and a gradient of 0.
+DODIFF_API SDVariable floor(const SDVariable& x);
+DODIFF_API SDVariable ceil(const SDVariable& x);
+/// Ties go to the even number.
+DODIFF_API SDVariable round(const SDVariable& x);
 
 inline SDVariable operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline SDVariable operator-(const Operand& a, const Operand& b) { return sub(a, b); }

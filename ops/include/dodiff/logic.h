@@ -12,6 +12,11 @@ DODIFF_API SDVariable lte(const Operand& a, const Operand& b);
 DODIFF_API SDVariable gt(const Operand& a, const Operand& b);
 DODIFF_API SDVariable gte(const Operand& a, const Operand& b);
 
+// These give bool, and take integers too.
+DODIFF_API SDVariable isNaN(const SDVariable& x);
+DODIFF_API SDVariable isInf(const SDVariable& x);
+DODIFF_API SDVariable isFinite(const SDVariable& x);
+
 DODIFF_API SDVariable logicalAnd(const Operand& a, const Operand& b);
 DODIFF_API SDVariable logicalOr(const Operand& a, const Operand& b);
 DODIFF_API SDVariable logicalXor(const Operand& a, const Operand& b);
