@@ -3,6 +3,7 @@
 
 #include <dodiff/slicing.h>
 
+#include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/registry.h"
@@ -64,7 +65,8 @@ Dim slicedSize(const Dim& size, const Dim& begin, const Dim& end, const Dim& str
     return sliced(Layout::rowMajor({(*n)[0]}), {{(*n)[1]}, {(*n)[2]}, {(*n)[3]}, {0}}).sizes[0];
   }
   const bool isWhole = begin == 0 && stride == 1 && (end == size || end == INT64_MAX);
-  return isWhole ? size : Dim::unknown();
+  const bool isReversed = begin == -1 && stride == -1 && (end == INT64_MIN || end == -INT64_MAX);
+  return isWhole || isReversed ? size : Dim::unknown();
 }
 
 Shapes sliceShape(const InferContext& c) {
@@ -170,6 +172,87 @@ void evalConcat(const EvalContext& c) {
   }
 }
 
+// More parts can only be a mistake.
+constexpr int64_t kMaxParts = 1 << 16;
+
+DTypes splitTypes(const InferContext& c) {
+  const auto count = c.attr<int64_t>("count");
+  if (count < 1 || count > kMaxParts) fail("the number of parts must be from 1 to {}, but is {}", kMaxParts, count);
+  return DTypes(count, checkOperands(c, Kinds::any));
+}
+
+std::vector<Dim> equalParts(const Dim& whole, int64_t count) {
+  std::vector<Dim> sizes(count, (whole + count - 1) / count);
+  sizes.back() = whole - (sizes.front() * (count - 1));
+  return sizes;
+}
+
+Shapes splitShapes(const InferContext& c) {
+  const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
+  const auto count = c.attr<int64_t>("count");
+  const Dim& whole = c.shape()[axis];
+  const std::vector<Dim> sizes = c.inputCount() == 1      ? equalParts(whole, count)
+                                 : c.type(1).isConcrete() ? c.dims(1)
+                                                          : unknownShape(count);
+  const bool hasNegative = std::ranges::any_of(sizes, [](const Dim& d) { return d.isNumber() && d.number() < 0; });
+  if (std::ssize(sizes) != count || hasNegative || !unify(std::accumulate(sizes.begin(), sizes.end(), Dim(0)), whole)) {
+    fail("cannot split axis {} of {} into {} parts of the sizes {}", axis, c.type(), count, toString(sizes));
+  }
+  Shapes results;
+  for (const Dim& size : sizes) {
+    Shape part = c.shape();
+    part[axis] = size;
+    results.emplace_back(part);
+  }
+  return results;
+}
+
+Variables splitGradient(const GradContext& c) {
+  Variables parts;
+  for (int64_t i = 0; i < c.attr<int64_t>("count"); ++i) parts.push_back(c.grad(i) ? c.grad(i) : zerosLike(c.out(i)));
+  return {concat(parts, c.attr<int64_t>("axis"))};
+}
+
+void evalSplit(const EvalContext& c) {
+  Layout place = Layout::rowMajor(c.input().shape());
+  const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), place.rank());
+  for (Tensor& part : c.outputs()) {
+    place.sizes = part.shape();
+    copyElements(part.dataType(), c.input().bytes().data(), place, part.mutableBytes().data(),
+                 Layout::rowMajor(part.shape()));
+    place.offset += place.sizes[axis] * place.strides[axis];
+  }
+}
+
+Variables splitIntoSlices(const BuildContext& c) {
+  const auto axis = c.attr<int64_t>("axis");
+  const Sizes whole = typeOf(c.arg()).sizes();
+  const Shape sizes = c.inputCount() == 1
+                          ? equalParts(whole[normalizeAxis(axis, whole.size())], c.attr<int64_t>("count"))
+                          : toShape(toVector<int64_t>(*knownValue(c.arg(1))));
+  Variables parts;
+  Dim begin = 0;
+  for (const Dim& size : sizes) {
+    parts.push_back(stridedSlice(c.arg(), {begin}, {begin + size}, {1}, {axis}));
+    begin = begin + size;
+  }
+  return parts;
+}
+
+/// Plans turn it into slices, which are free. Until then it is one node, so that its gradient is one `concat`.
+const OpDef kSplit{
+    .name = "split",
+    .traits = {.movesData = true},
+    .operands = {Role::data, Role::shape},
+    .optionalOperands = 1,
+    .attributes = {{"axis", int64_t{0}}, {"count", int64_t{1}}},
+    .inferTypes = splitTypes,
+    .inferShapes = splitShapes,
+    .doDiff = splitGradient,
+    .eval = evalSplit,
+    .decompose = splitIntoSlices,
+};
+
 }  // namespace
 
 const OpDef kConcat{
@@ -194,6 +277,16 @@ SDVariable concat(const std::vector<SDVariable>& parts, int64_t axis) {
   return applyOp(kConcat, parts, {{"axis", axis}});
 }
 
-void registerSlicing(OpRegistry& registry) { registry.add({&kSlice, &kUnslice, &kConcat}); }
+Variables split(const SDVariable& x, int64_t count, int64_t axis) {
+  return applyAll(kSplit, {x}, {{"axis", axis}, {"count", count}});
+}
+
+Variables splitV(const SDVariable& x, const IntList& sizes, int64_t axis) {
+  const SDVariable list = toVariable(sizes, x);
+  if (!typeOf(list).isConcrete()) fail("splitV must know the number of parts, but the sizes are {}", typeOf(list));
+  return applyAll(kSplit, {x, list}, {{"axis", axis}, {"count", elementCount(typeOf(list).sizes())}});
+}
+
+void registerSlicing(OpRegistry& registry) { registry.add({&kSlice, &kUnslice, &kConcat, &kSplit}); }
 
 }  // namespace dodiff

@@ -57,11 +57,71 @@ void concatRows(Table& t) {
   t.add("no parts", [] { return concat({}, 0); }, {}).fails("concat needs at least one operand");
 }
 
+void splitRows(Table& t) {
+  const Tensor five = f32({1, 2, 3, 4, 5});
+  t.add("split", [](Var x) { return split(x, 3); }, {five}).gives({f32({1, 2}), f32({3, 4}), f32({5})});
+  t.add("one part of a split", [](Var x, Var sizes) { return splitV(x, sizes)[2]; },
+        {five, withKnownSizes(i64({1, 0, 3, 1}))})
+      .gives(f32({2, 3, 4}))
+      .hasGradients(f32({7, 8, 9}), {f32({0, 7, 8, 9, 0})});
+  t.add("split", [](Var x) { return split(x, 2, -1); }, {random({"n", "m"})});
+  t.add("too many parts", [](Var x) { return split(x, 4); }, {five}).fails("into 4 parts of the sizes [2,2,2,-1]");
+  t.add("no parts", [](Var x) { return split(x, 0); }, {five}).fails("the number of parts must be from 1");
+  t.add("parts that fall short", [](Var x) { return splitV(x, {2, 2}); }, {five})
+      .fails("cannot split axis 0 of f32[5]");
+
+  t.add("stack", [](Var a, Var b) { return stack({a, b}, -1); }, {f32({1, 2}), f32({3, 4})})
+      .gives(f32({2, 2}, {1, 3, 2, 4}));
+  t.add("unstack", [](Var x) { return unstack(x, 1); }, {withKnownSizes(f32({2, 2}, {1, 2, 3, 4}))})
+      .gives({f32({1, 3}), f32({2, 4})});
+}
+
+void dynamicSliceRows(Table& t) {
+  const auto two = [](Var x, Var start) { return dynamicSlice(x, start, 2, 0); };
+  const Tensor four = f32({1, 2, 3, 4});
+  t.add("dynamicSlice", two, {four, i64({}, {1})}).gives(f32({2, 3})).hasGradients({f32({0, 1, 1, 0})});
+  t.add("dynamicSlice from the end", two, {four, i32({}, {-2})}).gives(f32({3, 4}));
+  t.add("dynamicSlice over the end", two, {four, i64({}, {-1})}).failsToRun("index 4 is out of range");
+  t.add("dynamicSlice before the start", two, {four, i64({}, {-5})}).failsToRun("index -5 is out of range");
+}
+
+void reverseRows(Table& t) {
+  const Tensor matrix = f32({2, 3}, {1, 2, 3, 4, 5, 6});
+  t.add("reverse", [](Var x) { return reverse(x); }, {matrix}).gives(f32({2, 3}, {6, 5, 4, 3, 2, 1}));
+  t.add("reverse rows", [](Var x) { return reverse(x, {-1}); }, {matrix}).gives(f32({2, 3}, {3, 2, 1, 6, 5, 4}));
+
+  const auto sequences = [](int64_t time, int64_t batch) {
+    return [=](Var x, Var lengths) { return reverseSequence(x, lengths, time, batch); };
+  };
+  t.add("reverseSequence", sequences(1, 0), {matrix, i64({2, 3})}).gives(f32({2, 3}, {2, 1, 3, 6, 5, 4}));
+  t.add("time first", sequences(0, 1), {matrix, i32({2, 0, 1})}).gives(f32({2, 3}, {4, 2, 3, 1, 5, 6}));
+  t.add("too long a sequence", sequences(1, 0), {matrix, i64({4, 1})}).failsToRun("index 3 is out of range");
+  t.add("one axis for both", sequences(1, -1), {matrix, i64({1, 1, 1})}).fails("axis 1 is repeated");
+}
+
+void blockRows(Table& t) {
+  const Tensor deep = f32({1, 8, 1, 1}, {0, 1, 2, 3, 4, 5, 6, 7});
+  for (const auto& [order, wide] : {std::pair{BlockOrder::blocksFirst, f32({1, 2, 2, 2}, {0, 2, 4, 6, 1, 3, 5, 7})},
+                                    std::pair{BlockOrder::channelsFirst, deep.reshape({1, 2, 2, 2})}}) {
+    t.add("depthToSpace", [order](Var x) { return cnn::depthToSpace(x, 2, order); }, {deep}).gives(wide);
+    t.add("spaceToDepth", [order](Var x) { return cnn::spaceToDepth(x, 2, order); }, {wide}).gives(deep);
+  }
+  t.add("blocks side by side", [](Var x) { return cnn::depthToSpace(x, 2); }, {deep.reshape({1, 4, 1, 2})})
+      .gives(f32({1, 1, 2, 4}, {0, 2, 1, 3, 4, 6, 5, 7}));
+  t.add("blocks that do not fit", [](Var x) { return cnn::spaceToDepth(x, 2); }, {random({1, 1, 2, 3})})
+      .fails("do not fit");
+  t.add("blocks of nothing", [](Var x) { return cnn::depthToSpace(x, 0); }, {deep}).fails("a size of at least 1");
+}
+
 }  // namespace
 
 void slicingCases(Table& t) {
   sliceRows(t);
   concatRows(t);
+  splitRows(t);
+  dynamicSliceRows(t);
+  reverseRows(t);
+  blockRows(t);
 }
 
 }  // namespace dodiff::test

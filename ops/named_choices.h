@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <string_view>
+
+#include <fmt/ranges.h>
+
+#include "graph/fail.h"
+#include "graph/op_def.h"
+
+namespace dodiff {
+
+/// A text attribute that holds a value of an enum, whose names are listed in the enum's order.
+template <class Enum, size_t count>
+struct NamedChoices {
+  Attributes::Entry entry(Enum value) const {
+    return {std::string(attribute), std::string(names.at(static_cast<size_t>(value)))};
+  }
+  /// Throws if the node has another text.
+  Enum of(const NodeContext& c) const {
+    const auto& name = c.attr<std::string>(attribute);
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) fail("its {} is {:?}, but must be one of {}", attribute, name, names);
+    return static_cast<Enum>(found - names.begin());
+  }
+
+  std::string_view attribute;
+  std::array<std::string_view, count> names;
+};
+
+}  // namespace dodiff
