@@ -69,7 +69,7 @@ const OpDef kSoftmax = normalizing(
     "softmax", [](const GradContext& c) { return Variables{c.out() * (c.grad() - sliceSums(c, c.grad() * c.out()))}; },
     [](const BuildContext& c) {
       const SDVariable weights = exp(shifted(c));
-      return Variables{weights / sliceSums(c, weights)};
+      return Variables{weights * reciprocal(sliceSums(c, weights))};
     });
 
 const OpDef kLogSoftmax = normalizing(

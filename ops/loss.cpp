@@ -1,53 +1,93 @@
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 
-#include "ops/family.h"
+#include "graph/convert.h"
+#include "ops/elementwise.h"
 #include "ops/registry.h"
 
 namespace dodiff {
 namespace {
 
-void evalLabelMask(const EvalContext& c) {
-  const int64_t classes = c.output().shape().back();
-  const std::span<bool> mask = c.output().mutableValues<bool>();
-  std::ranges::fill(mask, false);
+Dim classCount(const InferContext& c) {
+  const std::vector<Dim> classes = c.dims(1);
+  if (classes.size() != 1 || (classes[0].isNumber() && (classes[0].number() < 1 || classes[0].number() > INT32_MAX))) {
+    fail("needs one positive number of classes that fits an i32, not {}", toString(classes));
+  }
+  return classes[0];
+}
+
+void evalClassNumbers(const EvalContext& c) {
+  const auto& ignored = c.attr<Sizes>("ignored");
+  const int64_t classes = c.ints(1)[0];
+  const std::span<int32_t> numbers = c.output().mutableValues<int32_t>();
   dispatch<Kinds::integer>(c.input().dataType(), [&]<class T>() {
-    int64_t example = 0;
+    size_t example = 0;
     for (const T label : c.input().values<T>()) {
-      if (std::cmp_less(label, 0) || std::cmp_greater_equal(label, classes)) {
+      const bool counts = std::ranges::none_of(ignored, [&](int64_t other) { return std::cmp_equal(label, other); });
+      if (counts && (std::cmp_less(label, 0) || std::cmp_greater_equal(label, classes))) {
         fail("the label {} at position {} is out of range for {} classes", label, example, classes);
       }
-      mask[(example++ * classes) + static_cast<int64_t>(label)] = true;
+      numbers[example++] = counts ? static_cast<int32_t>(label) : -1;
     }
   });
 }
 
-/// For labels and a number of classes: a further axis that is true at each label.
+/// Checks labels against a number of classes, and turns the ignored ones into -1. All that follows it can fuse.
+const OpDef kClassNumbers{
+    .name = "class_numbers",
+    .traits = {.zeroGradient = true},
+    .operands = {Role::data, Role::shape},
+    .attributes = {{"ignored", Sizes{}}},
+    .inferTypes =
+        [](const InferContext& c) {
+          checkOperands(c, Kinds::integer);
+          return DTypes{DType::i32};
+        },
+    .inferShapes =
+        [](const InferContext& c) {
+          classCount(c);
+          return sameShape(c);
+        },
+    .eval = evalClassNumbers,
+};
+
+Variables decomposeLabelMask(const BuildContext& c) {
+  Sizes classes(toVector<int64_t>(*knownValue(c.arg(1)))[0]);
+  std::iota(classes.begin(), classes.end(), 0);
+  // A comparison of floats fuses, and they tell this many classes apart.
+  const DType dtype = std::ssize(classes) <= int64_t{1} << std::numeric_limits<float>::digits ? DType::f32 : DType::i64;
+  return {castTo(expandDims(c.arg(), {-1}), dtype) == constantBeside(c.arg(), toTensor(classes).castTo(dtype))};
+}
+
+/// For class numbers and the number of classes: a further axis that is true at each one's class, if there is one.
 const OpDef kLabelMask{
     .name = "label_mask",
     .traits = {.zeroGradient = true},
     .operands = {Role::data, Role::shape},
-    .inferTypes =
-        [](const InferContext& c) {
-          checkOperands(c, Kinds::integer);
-          return DTypes{DType::boolean};
-        },
+    .inferTypes = booleanResult(Kinds::integer),
     .inferShapes =
         [](const InferContext& c) {
-          const std::vector<Dim> classes = c.dims(1);
-          if (classes.size() != 1 || classes[0] == 0)
-            fail("needs one positive number of classes, not {}", toString(classes));
           Shape result = c.shape();
-          result.push_back(classes[0]);
+          result.push_back(classCount(c));
           return Shapes{result};
         },
-    .eval = evalLabelMask,
+    .decompose = decomposeLabelMask,
 };
 
-SDVariable labelMask(const BuildContext& c) { return applyOp(kLabelMask, {c.arg(1), sizesOf(c.arg(0), -1)}); }
+SDVariable classNumbers(const SDVariable& labels, const SDVariable& logits, const Attributes& ignored) {
+  return applyOp(kClassNumbers, {labels, sizesOf(logits, -1)}, ignored);
+}
+SDVariable labelMask(const SDVariable& numbers, const SDVariable& logits) {
+  return applyOp(kLabelMask, {numbers, sizesOf(logits, -1)});
+}
+SDVariable isCounted(const SDVariable& numbers) { return castTo(numbers, DType::f32) >= 0; }
+
+SDVariable classNumbers(const BuildContext& c) { return classNumbers(c.arg(1), c.arg(0), c.attributes()); }
+SDVariable labelMask(const BuildContext& c) { return labelMask(classNumbers(c), c.arg()); }
 
 /// The shape of the logits without their last axis, checked against the labels', which have `classAxes` more.
 Shapes exampleShape(const InferContext& c, size_t classAxes) {
@@ -63,24 +103,35 @@ Shapes exampleShape(const InferContext& c, size_t classAxes) {
   return {result};
 }
 
-const OpDef kSparseCrossEntropy{
-    .name = "sparse_cross_entropy",
-    .operands = {Role::data, Role::selector},
-    .inferTypes =
-        [](const InferContext& c) {
-          if (!isInteger(c.dtype(1)))
-            fail("the labels for the logits {} must be integers, but are {}", c.type(0), c.type(1));
-          return DTypes{checkOperands(c, Kinds::floating)};
-        },
-    .inferShapes = [](const InferContext& c) { return exampleShape(c, 0); },
-    .doDiff =
-        [](const GradContext& c) {
-          return Variables{expandDims(c.grad(), {-1}) *
-                           (nn::softmax(c.arg()) - castTo(labelMask(c), c.arg().dataType()))};
-        },
-    .decompose =
-        [](const BuildContext& c) { return Variables{sum(where(labelMask(c), -nn::logSoftmax(c.arg()), 0), {-1})}; },
-};
+/// A loss for each example, from its scores along the last axis and an integer label.
+OpDef labelled(std::string name, SDVariable (*formula)(const BuildContext&), UnaryGradient gradient) {
+  const auto types = [](const InferContext& c) {
+    if (!isInteger(c.dtype(1))) fail("the labels for the logits {} must be integers, but are {}", c.type(0), c.type(1));
+    return DTypes{checkOperands(c, Kinds::floating)};
+  };
+  return composite({.name = std::move(name),
+                    .operands = {Role::data, Role::selector},
+                    .attributes = {{"ignored", Sizes{}}},
+                    .inferTypes = types,
+                    .inferShapes = [](const InferContext& c) { return exampleShape(c, 0); },
+                    .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; }},
+                   formula);
+}
+
+const OpDef kLikelihood = labelled(
+    "negative_log_likelihood", [](const BuildContext& c) { return sum(where(labelMask(c), -c.arg(), 0), {-1}); },
+    [](const GradContext& c) { return where(labelMask(c), -expandDims(c.grad(), {-1}), 0); });
+
+SDVariable sparseCrossEntropyGradient(const GradContext& c) {
+  const SDVariable slope =
+      expandDims(c.grad(), {-1}) * (nn::softmax(c.arg()) - castTo(labelMask(c), c.arg().dataType()));
+  return c.attr<Sizes>("ignored").empty() ? slope : where(isCounted(expandDims(classNumbers(c), {-1})), slope, 0);
+}
+
+const OpDef kSparseCrossEntropy = labelled(
+    "sparse_cross_entropy",
+    [](const BuildContext& c) { return applyOp(kLikelihood, {nn::logSoftmax(c.arg()), c.arg(1)}, c.attributes()); },
+    sparseCrossEntropyGradient);
 
 const OpDef kCrossEntropy{
     .name = "cross_entropy",
@@ -108,16 +159,53 @@ SDVariable combined(const SDVariable& losses, LossReduce reduce) {
   return reduce == LossReduce::sum ? sum(losses) : mean(losses);
 }
 
+SDVariable classesLast(const SDVariable& x, int64_t axis) {
+  if (axis == -1) return x;
+  Sizes axes(x.getShape().size());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto classes = axes.begin() + static_cast<int64_t>(normalizeAxis(axis, axes.size()));
+  std::rotate(classes, classes + 1, axes.end());
+  return std::ranges::is_sorted(axes) ? x : permute(x, axes);
+}
+
+/// What each example counts for.
+SDVariable exampleWeights(const SDVariable& numbers, const SDVariable& x, const SDVariable& classWeights) {
+  if (!classWeights) return castTo(isCounted(numbers), x.dataType());
+  return sum(where(labelMask(numbers, x), reshape(classWeights, sizesOf(x, -1)), 0), {-1});
+}
+
+SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVariable& labels, LossReduce reduce,
+                        const LabelOptions& options) {
+  const SDVariable x = withContext([&] { return op.name; }, [&] { return classesLast(scores, options.axis); });
+  const Attributes attributes = {{"ignored", options.ignoreIndex ? Sizes{*options.ignoreIndex} : Sizes{}}};
+  SDVariable losses = applyOp(op, {x, labels}, attributes);
+  if (!options.classWeights && !options.ignoreIndex) return combined(losses, reduce);
+
+  const SDVariable weights = exampleWeights(classNumbers(labels, x, attributes), x, options.classWeights);
+  if (options.classWeights) losses *= weights;
+  if (reduce != LossReduce::mean) return combined(losses, reduce);
+  const auto total = [](const SDVariable& terms) { return sum(castTo(terms, countingType(terms.dataType()))); };
+  return castTo(total(losses) / total(weights), x.dataType());
+}
+
 }  // namespace
 
 SDVariable loss::softmaxCrossEntropy(const SDVariable& labels, const SDVariable& logits, LossReduce reduce) {
   return combined(applyOp(kCrossEntropy, {logits, labels}), reduce);
 }
 
-SDVariable loss::sparseSoftmaxCrossEntropy(const SDVariable& logits, const SDVariable& labels, LossReduce reduce) {
-  return combined(applyOp(kSparseCrossEntropy, {logits, labels}), reduce);
+SDVariable loss::sparseSoftmaxCrossEntropy(const SDVariable& logits, const SDVariable& labels, LossReduce reduce,
+                                           const LabelOptions& options) {
+  return labelledLoss(kSparseCrossEntropy, logits, labels, reduce, options);
 }
 
-void registerLosses(OpRegistry& registry) { registry.add({&kLabelMask, &kSparseCrossEntropy, &kCrossEntropy}); }
+SDVariable loss::negativeLogLikelihood(const SDVariable& logProbabilities, const SDVariable& labels, LossReduce reduce,
+                                       const LabelOptions& options) {
+  return labelledLoss(kLikelihood, logProbabilities, labels, reduce, options);
+}
+
+void registerLosses(OpRegistry& registry) {
+  registry.add({&kClassNumbers, &kLabelMask, &kLikelihood, &kSparseCrossEntropy, &kCrossEntropy});
+}
 
 }  // namespace dodiff

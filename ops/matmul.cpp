@@ -4,8 +4,10 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
+#include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
+#include "ops/merge_axes.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -35,17 +37,13 @@ Shapes mmulShape(const InferContext& c) {
 }
 
 /// One matrix with the rows of all.
-SDVariable stackedRows(const SDVariable& x) {
-  SDVariable rows = sizesOf(x, 0, 1);
-  for (int64_t axis = 1; axis + 1 < x.rank(); ++axis) rows *= sizesOf(x, axis, axis + 1);
-  return reshape(x, concat({rows, sizesOf(x, -1)}, 0));
-}
+SDVariable stackedRows(const SDVariable& x) { return mergeAxes(x, 0, x.rank() - 1); }
 
 Variables mmulGradients(const GradContext& c) {
   const SDVariable& a = c.arg(0);
   const SDVariable& b = c.arg(1);
   // For weights that a batch shares, one product sums over the batch as well.
-  const bool isShared = b.rank() == 2 && a.rank() > 2;
+  const bool isShared = a.hasRank() && b.hasRank() && b.rank() == 2 && a.rank() > 2;
   return {mmul(c.grad(), matrixTranspose(b)),
           isShared ? mmul(matrixTranspose(stackedRows(a)), stackedRows(c.grad())) : mmul(matrixTranspose(a), c.grad())};
 }
@@ -92,7 +90,38 @@ void evalMmul(const EvalContext& c) {
   });
 }
 
-bool isVector(const SDVariable& x) { return x.hasRank() && x.rank() == 1; }
+/// The list {axis} if x turns out to be a vector, and else the empty one.
+SDVariable axisIfVector(const SDVariable& x, int64_t axis) {
+  const SDVariable count = castTo(shape(shape(x)) == 1, DType::i64);
+  return stridedSlice(constantBeside(x, toTensor({axis})), {0}, count, {1});
+}
+
+SDVariable productOfAnyRanks(const SDVariable& a, const SDVariable& b) {
+  const SDVariable rowAxis = axisIfVector(a, -2);
+  const SDVariable columnAxis = axisIfVector(b, -1);
+  return squeeze(applyOp(kMmul, {expandDims(a, rowAxis), expandDims(b, columnAxis)}), concat({rowAxis, columnAxis}, 0));
+}
+
+template <class List>
+List withLastTwoSwapped(List list) {
+  std::iter_swap(list.rbegin(), list.rbegin() + 1);
+  return list;
+}
+
+/// Stands in for `permute` as long as the rank is not known.
+const OpDef kMatrixTranspose{
+    .name = "matrix_transpose",
+    .traits = {.handlesHalves = true},
+    .operands = {Role::data},
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes =
+        [](const InferContext& c) {
+          if (c.rank() < 2) fail("needs two axes, but got {}", c.type());
+          return Shapes{withLastTwoSwapped(c.shape())};
+        },
+    .doDiff = [](const GradContext& c) { return Variables{matrixTranspose(c.grad())}; },
+    .decompose = [](const BuildContext& c) { return Variables{matrixTranspose(c.arg())}; },
+};
 
 }  // namespace
 
@@ -106,19 +135,24 @@ const OpDef kMmul{
 };
 
 SDVariable mmul(const SDVariable& a, const SDVariable& b) {
-  if (isVector(b)) return squeeze(mmul(a, expandDims(b, {1})), {-1});
-  if (isVector(a)) return squeeze(mmul(expandDims(a, {0}), b), {-2});
+  if (!a.hasRank() || !b.hasRank()) return productOfAnyRanks(a, b);
+  if (b.rank() == 1) return squeeze(mmul(a, expandDims(b, {1})), {-1});
+  if (a.rank() == 1) return squeeze(mmul(expandDims(a, {0}), b), {-2});
   return applyOp(kMmul, {a, b});
 }
 
 SDVariable matrixTranspose(const SDVariable& x) {
+  if (!x.hasRank()) return applyOp(kMatrixTranspose, {x});
   if (x.rank() < 2) fail("matrixTranspose needs two axes, but {:?} is {}", x.name(), typeOf(x));
   Sizes axes(x.getShape().size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::iter_swap(axes.rbegin(), axes.rbegin() + 1);
-  return permute(x, axes);
+  return permute(x, withLastTwoSwapped(axes));
 }
 
-void registerMatmul(OpRegistry& registry) { registry.add({&kMmul}); }
+SDVariable nn::linear(const SDVariable& x, const SDVariable& weights, const SDVariable& bias) {
+  return bias ? mmul(x, weights) + bias : mmul(x, weights);
+}
+
+void registerMatmul(OpRegistry& registry) { registry.add({&kMmul, &kMatrixTranspose}); }
 
 }  // namespace dodiff

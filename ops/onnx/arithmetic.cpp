@@ -91,6 +91,7 @@ void addOperators(Translators& table) {
   table.add("Reciprocal", "div", reciprocal);
   table.add("MatMul", "mmul", [](const ForeignNode& n) { return mmul(n[0], n[1]); });
   table.add("Gemm", "mmul", gemm);
+  table.add("Einsum", "mmul", [](const ForeignNode& n) { return einsum(n.attr<std::string>("equation"), n.inputs()); });
 }
 
 void addFunctions(Translators& table) {

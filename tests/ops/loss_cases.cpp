@@ -67,10 +67,45 @@ void denseRows(Table& t) {
       .fails("the logits f32[2,3] and the labels f32[2] do not fit");
 }
 
+void optionRows(Table& t) {
+  const auto ignoring = [](Var x, Var labels) {
+    return loss::sparseSoftmaxCrossEntropy(x, labels, LossReduce::mean, {.ignoreIndex = -100});
+  };
+  t.add("an ignored example", ignoring, {f32({2, 2}, {0, 0, kNan, kInf}), i64({1, -100})})
+      .gives(f32({}, {ln2}))
+      .hasGradients({f32({2, 2}, {0.5, -0.5, 0, 0})});
+  t.add("only ignored examples", ignoring, {logits(), i64({-100, -100})})
+      .gives(f32({}, {kNan}))
+      .hasGradients({f32({2, 3}, {0, 0, 0, 0, 0, 0})});
+  t.add("another negative label", ignoring, {logits(), i64({-100, -1})}).failsToRun("the label -1 at position 1");
+
+  const auto weighted = [](auto op, LossReduce reduce) {
+    return [=](Var x, Var labels, Var weights) {
+      return op(x, labels, reduce, LabelOptions{.axis = 1, .classWeights = weights, .ignoreIndex = 0});
+    };
+  };
+  const auto crossEntropy = weighted(loss::sparseSoftmaxCrossEntropy, LossReduce::mean);
+  const auto likelihood = weighted(loss::negativeLogLikelihood, LossReduce::none);
+  t.add("weighted classes", crossEntropy, {logits(), i64({2, 1}), f32({5, 1, 3})})
+      .gives(f32({}, {1.25 * ln2}))
+      .hasGradients(
+          {f32({2, 3}, {0.1875, 0.1875, -0.375, 0.125, -0.1875, 0.0625}), f32({0, 0.1875 * ln2, -0.0625 * ln2})});
+  t.add("too few weights", crossEntropy, {logits(), i64({2, 1}), f32({1})}).fails("cannot reshape f32[1] to [3]");
+  t.add("likelihood along a middle axis", likelihood,
+        {f32({1, 3, 2}, {-1, -kInf, -3, -4, -5, -6}), i64({1, 2}, {2, 0}), f32({1, 1, 2})})
+      .gives(f32({1, 2}, {10, 0}))
+      .hasGradients({f32({1, 3, 2}, {0, 0, 0, 0, -2, 0}), f32({0, 0, 5})});
+  const std::vector<Input> inputs = {random({"n", 5, "m"}, {-3, 3}), random(DType::i64, {"n", "m"}, {0, 5}),
+                                     random({5}, {0.5, 2})};
+  t.add("weighted classes", crossEntropy, inputs);
+  t.add("likelihood", likelihood, inputs);
+}
+
 }  // namespace
 
 void lossCases(Table& t) {
   sparseRows(t);
+  optionRows(t);
   denseRows(t);
 }
 

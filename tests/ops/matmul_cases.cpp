@@ -2,6 +2,7 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
 #include <dodiff/matmul.h>
+#include <dodiff/shape.h>
 
 #include "tests/ops/case.h"
 
@@ -68,11 +69,65 @@ void errorRows(Table& t) {
   t.add("matrixTranspose of a vector", matrixTranspose, {random({2})}).fails("needs two axes, but \"x0\" is f32[2]");
 }
 
+void unknownRankRows(Table& t) {
+  // With named sizes, `squeeze` leaves the rank open.
+  const auto squeezed = [](Var a, Var b) { return mmul(squeeze(a), squeeze(b)); };
+  t.add("squeezed to two vectors", squeezed, {f32({1, 2}, {1, 2}), f32({2, 1}, {3, 4})}).gives(f32({}, {11}));
+  t.add("squeezed to a vector and a batch", squeezed, {random({1, "k"}), random({2, "k", "m"})});
+  t.add("squeezed to a matrix and a vector", squeezed, {random({"n", "k"}), random({"k", 1})});
+  const auto hidden = [](Var x, Var axes) { return matrixTranspose(expandDims(x, axes)); };
+  t.add("matrixTranspose", hidden, {random({2, 3}), i64({0})});
+}
+
+void einsumRows(Table& t) {
+  const auto of1 = [](const char* equation) { return [=](Var a) { return einsum(equation, {a}); }; };
+  const auto of2 = [](const char* equation) { return [=](Var a, Var b) { return einsum(equation, {a, b}); }; };
+  const Tensor square = f32({2, 2}, {1, 2, 3, 4});
+  const Tensor cube = f32({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8});
+  t.add("a transpose", of1("ba"), {square}).gives(f32({2, 2}, {1, 3, 2, 4}));
+  t.add("a trace", of1("ii"), {square}).gives(f32({}, {5})).hasGradients({f32({2, 2}, {1, 0, 0, 1})});
+  t.add("diagonals", of1("...ii -> ...i"), {cube}).gives(f32({2, 2}, {1, 4, 5, 8}));
+  t.add("a diagonal across an axis", of1("iji->ij"), {cube}).gives(f32({2, 2}, {1, 3, 6, 8}));
+  t.add("a diagonal of three axes", of1("iii->i"), {cube}).gives(f32({1, 8}));
+  t.add("a scalar", of2(",i"), {f32({}, {2}), f32({1, 3})}).gives(f32({2, 6}));
+  t.add("an outer product", of2("i,j->ji"), {f32({1, 2}), f32({3, 5})}).gives(f32({2, 2}, {3, 6, 5, 10}));
+  t.add("two inner axes", of2("bij,ji"), {cube, square}).gives(f32({29, 69}));
+  t.add("an axis of one operand", of2("ij,k->i"), {square, f32({1, 2})}).gives(f32({9, 21}));
+  t.add("an inner axis of size 1", of2("i,i"), {f32({2}), f32({1, 2})}).gives(f32({}, {6}));
+  t.add("an empty inner axis", of2("ij,j"), {random({2, 0}), random({0})}).gives(f32({0, 0}));
+  t.add("three operands", [](Var a, Var b, Var c) { return einsum("i,ij,j->", {a, b, c}); },
+        {f32({1, -1}), square, f32({1, 2})})
+      .gives(f32({}, {-6}));
+  t.add("ellipses that broadcast", of2("...ij,...jk"), {random({2, 1, "n", "k"}), random({3, "k", "m"})});
+  t.add("heads", of2("bqhd,bkhd->bhqk"), {random({2, "q", 3, "d"}), random({2, "k", 3, "d"})});
+
+  t.add("too few operands", of1("i,j"), {square}).fails("einsum \"i,j\": it is for 2 operands, but got 1");
+  t.add("too few letters", of1("i"), {square}).fails("\"i\" does not name the axes of f32[2,2]");
+  t.add("too many letters", of1("ij...k"), {square}).fails("does not name the axes");
+  t.add("two ellipses", of1("...i..."), {square}).fails("it has '.' where a letter belongs");
+  t.add("a new letter", of1("ij->k"), {square}).fails("no operand has the result's axis k");
+  t.add("a repeated letter", of1("ij->ii"), {square}).fails("the result has the axis i twice");
+  t.add("a slanted diagonal", of1("ii"), {random({2, 3})})
+      .fails("the axes of f32[2,3] that are named i differ in size");
+  t.add("swapped inner sizes", of2("ij,ij"), {random({2, 3}), random({3, 2})}).fails("cannot broadcast");
+
+  const auto along = [](const Sizes& i, const Sizes& j) {
+    return [=](Var a, Var b) { return tensorMmul(a, b, i, j); };
+  };
+  t.add("tensorMmul", along({-1, 1}, {0, 1}), {cube, square}).gives(f32({29, 69}));
+  t.add("tensorMmul", along({0}, {1}), {random({"k", "n"}), random({2, "k", "m"})});
+  t.add("tensorMmul with unpaired axes", along({0}, {}), {square, square}).fails("the axes [0] and [] do not pair up");
+  t.add("linear", [](Var x, Var w, Var b) { return nn::linear(x, w, b); }, {f32({1, -1}), square, f32({10, 20})})
+      .gives(f32({8, 18}));
+}
+
 }  // namespace
 
 void matmulCases(Table& t) {
   knownRows(t);
   randomRows(t);
+  unknownRankRows(t);
+  einsumRows(t);
   errorRows(t);
 }
 
