@@ -24,6 +24,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 find_package(protobuf CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
 
@@ -51,7 +52,8 @@ target_link_libraries(dodiff_proto PUBLIC protobuf::libprotobuf utf8_range::utf8
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
 target_link_libraries(dodiff_objects PUBLIC
-  dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip ONNX::onnx OpenMP::OpenMP_CXX xbyak::xbyak)
+  dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx
+  OpenMP::OpenMP_CXX xbyak::xbyak)
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)

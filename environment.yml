@@ -11,8 +11,10 @@ dependencies:
   - libhwy=1.4
   - xbyak
   - libzip
+  - nlohmann_json
   - cli11
   - catch2=3
+  - onnx=1.22  # for the data of its backend test suite
   # Development
   - gxx=15
   - cmake
@@ -20,4 +22,5 @@ dependencies:
   - ccache
   - clang-tools=22
   - clang-22  # the compiler headers that clang-tidy reads
+  - ruff
   - shellcheck

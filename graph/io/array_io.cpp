@@ -8,6 +8,8 @@
 #include "graph/io/files.h"
 #include "graph/io/npy.h"
 #include "graph/io/npz.h"
+#include "graph/io/onnx_tensor.h"
+#include "graph/io/safetensors.h"
 
 namespace dodiff {
 namespace {
@@ -21,8 +23,10 @@ struct Format {
   void (*save)(const Contents&, const fs::path&);
 };
 
-constexpr std::array kSingleFormats = {Format<Tensor>{".npy", loadNpy, saveNpy}};
-constexpr std::array kNamedFormats = {Format<TensorMap>{".npz", loadNpz, saveNpz}};
+constexpr std::array kSingleFormats = {Format<Tensor>{".npy", loadNpy, saveNpy},
+                                       Format<Tensor>{".pb", loadOnnxTensor, saveOnnxTensor}};
+constexpr std::array kNamedFormats = {Format<TensorMap>{".npz", loadNpz, saveNpz},
+                                      Format<TensorMap>{".safetensors", loadSafetensors, saveSafetensors}};
 
 template <class Formats>
 const Formats::value_type& formatOf(const fs::path& path, const Formats& formats, std::string_view contents) {

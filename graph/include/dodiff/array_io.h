@@ -1,9 +1,9 @@
 #pragma once
 
-// Arrays in NumPy's files. The format follows the extension, in any letter case. Each error begins with the path.
+// Arrays in files. The format follows the extension, in any letter case. Each error begins with the path.
 //
-// Loading takes either byte order and either axis order, and refuses pickled, structured and complex arrays.
-// Saving replaces the file in one step. It writes bf16, which NumPy lacks, as f32.
+// Saving replaces the file in one step. NumPy's files may have either byte order and either axis order, but no pickled,
+// structured or complex arrays. They get bf16, which NumPy lacks, as f32.
 
 #include <filesystem>
 
@@ -11,11 +11,12 @@
 
 namespace dodiff {
 
-/// One array, in a .npy file.
+/// One array, in a .npy file or, as an ONNX TensorProto, in a .pb file.
 DODIFF_API Tensor loadArray(const std::filesystem::path& path);
 DODIFF_API void saveArray(const Tensor& array, const std::filesystem::path& path);
 
-/// Named arrays, in a .npz file. It may be compressed; saving does not compress.
+/// Named arrays, in a .npz or .safetensors file. The former may be compressed; saving does not compress.
+/// The latter is mapped, so it must not be written in place while its arrays live.
 DODIFF_API TensorMap loadArrays(const std::filesystem::path& path);
 DODIFF_API void saveArrays(const TensorMap& arrays, const std::filesystem::path& path);
 

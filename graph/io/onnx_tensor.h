@@ -1,0 +1,50 @@
+#pragma once
+
+// ONNX's TensorProto, which is also what a .pb file of one array holds.
+
+#include <filesystem>
+#include <map>
+#include <memory>
+
+#include <dodiff/tensor.h>
+
+#include "graph/io/files.h"
+
+namespace onnx {
+class SparseTensorProto;
+class TensorProto;
+}  // namespace onnx
+
+namespace dodiff {
+
+/// Throws, with its name, for a type that dodiff lacks.
+DType fromOnnxType(int64_t number);
+int toOnnxType(DType dtype);
+
+/// Reads the tensors of one file. Those with external data share the memory of a mapped file.
+class OnnxTensorReader {
+ public:
+  explicit OnnxTensorReader(std::filesystem::path file) : file_(std::move(file)) {}
+
+  Tensor read(const onnx::TensorProto& message);
+  Tensor read(const onnx::SparseTensorProto& message);
+  /// Like `read`, but it takes the message's bytes over where that saves a copy.
+  Tensor take(onnx::TensorProto& message);
+
+ private:
+  Tensor readExternal(const onnx::TensorProto& message, DType dtype, const Sizes& shape);
+  std::filesystem::path locate(const std::string& location) const;
+
+  std::filesystem::path file_;
+  std::map<std::string, std::shared_ptr<const MappedFile>> mapped_;
+};
+
+/// Sets the type and the sizes.
+void describeTensor(const Tensor& tensor, onnx::TensorProto& message);
+/// Sets those and the elements.
+void writeTensor(const Tensor& tensor, onnx::TensorProto& message);
+
+Tensor loadOnnxTensor(const std::filesystem::path& path);
+void saveOnnxTensor(const Tensor& tensor, const std::filesystem::path& path);
+
+}  // namespace dodiff

@@ -1,0 +1,87 @@
+#include "graph/io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <nlohmann/json.hpp>
+
+#include "graph/fail.h"
+#include "graph/io/files.h"
+#include "graph/io/raw_tensor.h"
+#include "graph/memory.h"
+
+namespace dodiff {
+namespace {
+
+using nlohmann::json;
+
+/// In the order of DType.
+constexpr std::array<std::string_view, 13> kTypeNames = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
+                                                         "U32",  "U64", "F16", "BF16", "F32", "F64"};
+constexpr std::string_view kMetadata = "__metadata__";
+
+Tensor readArray(const json& entry, std::span<const std::byte> data, const std::shared_ptr<const void>& owner) {
+  const auto typeName = entry.at("dtype").get<std::string>();
+  const auto* type = std::ranges::find(kTypeNames, typeName);
+  if (type == kTypeNames.end()) fail("the element type {:?} is not supported", typeName);
+  const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
+  if (begin > end || end > data.size()) fail("the file is cut off or damaged: it lacks bytes {} to {}", begin, end);
+  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), entry.at("shape").get<Sizes>(),
+                         data.subspan(begin, end - begin), owner);
+}
+
+/// The widest elements come first, which aligns all arrays without gaps. The format allows none.
+std::vector<const TensorMap::value_type*> inFileOrder(const TensorMap& arrays) {
+  std::vector<const TensorMap::value_type*> order;
+  for (const auto& array : arrays) order.push_back(&array);
+  std::ranges::stable_sort(order, std::greater{}, [](const auto* array) { return byteSize(array->second.dataType()); });
+  return order;
+}
+
+}  // namespace
+
+TensorMap loadSafetensors(const std::filesystem::path& path) try {
+  const auto file = std::make_shared<const MappedFile>(path);
+  uint64_t length = 0;
+  if (file->bytes().size() >= sizeof length) std::memcpy(&length, file->bytes().data(), sizeof length);
+  if (length == 0 || length > file->bytes().size() - sizeof length) fail("the file is cut off or not in safetensors");
+  const std::span<const std::byte> rest = file->bytes().subspan(sizeof length);
+
+  const json header = json::parse(asText(rest.first(length)));
+  TensorMap arrays;
+  for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
+    if (name == kMetadata) continue;
+    arrays[name] = withContext([&] { return fmt::format("array {:?}", name); },
+                               [&] { return readArray(entry, rest.subspan(length), file); });
+  }
+  return arrays;
+} catch (const json::exception& error) {
+  fail("the header is damaged: {}", error.what());
+}
+
+void saveSafetensors(const TensorMap& arrays, const std::filesystem::path& path) try {
+  if (arrays.contains(kMetadata)) fail("the format keeps the name {:?} for itself", kMetadata);
+  const auto order = inFileOrder(arrays);
+  json header = json::object();
+  size_t offset = 0;
+  for (const auto* array : order) {
+    const auto& [name, tensor] = *array;
+    header[name] = {{"dtype", kTypeNames.at(static_cast<size_t>(tensor.dataType()))},
+                    {"shape", tensor.shape()},
+                    {"data_offsets", {offset, offset + tensor.bytes().size()}}};
+    offset += tensor.bytes().size();
+  }
+  std::string text = header.dump();
+  text.resize(alignUp(sizeof(uint64_t) + text.size()) - sizeof(uint64_t), ' ');
+
+  AtomicFile file(path);
+  file.append(asText(Tensor::scalar<uint64_t>(text.size()).bytes()));
+  file.append(text);
+  for (const auto* array : order) file.append(asText(array->second.bytes()));
+  file.commit();
+} catch (const json::exception& error) {
+  fail("cannot write the header: {}", error.what());
+}
+
+}  // namespace dodiff
