@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/fail.h"
+#include "passes/call_context.h"
 #include "runtime/compiled.h"
 #include "runtime/profile.h"
 
@@ -15,7 +16,30 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return std::less{}(x.data(), y.data() + y.size()) && std::less{}(y.data(), x.data() + x.size());
 }
 
+Graph forInference(Graph graph) {
+  bindMode(graph, Mode::inference);
+  bindRandomKey(graph);
+  return graph;
+}
+
 }  // namespace
+
+Executable::Impl::Impl(Graph part, std::vector<std::string> outputNames, std::set<std::string> ignoredFeeds,
+                       const CompileOptions& options, std::shared_ptr<CallKeys> keys)
+    : feeds(part, std::move(ignoredFeeds)),
+      outputNames(std::move(outputNames)),
+      keys(std::move(keys)),
+      program(forInference(std::move(part)), options) {}
+
+void Executable::Impl::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+  std::vector<Tensor> withKey;
+  if (inputs.size() < program.graph().inputs().size()) {
+    withKey.assign(inputs.begin(), inputs.end());
+    withKey.push_back(Tensor::scalar(keys->next()));
+    inputs = withKey;
+  }
+  program.run(inputs, outputs, profile);
+}
 
 const std::vector<std::string>& Executable::inputNames() const { return impl_->feeds.names(); }
 const std::vector<std::string>& Executable::outputNames() const { return impl_->outputNames; }
@@ -43,7 +67,7 @@ void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) 
     for (const Tensor& input : inputs) copies.push_back(isOverwritten(input) ? input.clone() : input);
     inputs = copies;
   }
-  impl_->program.run(inputs, outputs);
+  impl_->run(inputs, outputs, nullptr);
 }
 
 std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
@@ -52,7 +76,7 @@ std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repea
   std::vector<Tensor> outputs(outputNames().size());
   run(inputs, outputs);
   std::vector<Profile> runs(static_cast<size_t>(repeats));
-  for (Profile& records : runs) impl_->program.run(inputs, outputs, &records);
+  for (Profile& records : runs) impl_->run(inputs, outputs, &records);
   return medianOf(runs);
 }
 

@@ -3,6 +3,7 @@
 #include <dodiff/samediff.h>
 
 #include "graph/model.h"
+#include "runtime/call_keys.h"
 #include "runtime/recent_cache.h"
 #include "runtime/training/training_step.h"
 
@@ -31,6 +32,7 @@ struct SameDiff::Impl {
 
   Model model;
   CompileOptions options;
+  std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
   RecentCache<Compiled> compiled{kCompiledCalls};
 
   std::optional<TrainingConfig> trainingConfig;

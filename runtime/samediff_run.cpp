@@ -43,7 +43,7 @@ Executable SameDiff::Impl::compile(const Request& request) const {
   Graph part = request.loss ? gradientPart(graph(), *request.loss, request.values, request.fed)
                             : extractWithFeeds(graph(), request.values, request.fed);
   return Executable(
-      std::make_shared<Executable::Impl>(std::move(part), namesOf(graph(), request.values), ignored, options));
+      std::make_shared<Executable::Impl>(std::move(part), namesOf(graph(), request.values), ignored, options, keys));
 }
 
 TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {

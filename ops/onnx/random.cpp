@@ -1,7 +1,48 @@
+// The graph's seed fixes all draws, so the attribute `seed` plays no part.
+
+#include "ops/random.h"
+
+#include <dodiff/random.h>
+
+#include "graph/convert.h"
+#include "ops/family.h"
+#include "ops/modes.h"
 #include "ops/onnx/translators.h"
 
 namespace dodiff::onnx_ops {
+namespace {
 
-void addRandom(Translators& /*table*/) {}
+using N = const ForeignNode&;
+
+DType resultType(N n, DType fallback) { return n.has("dtype") ? elementType(n.attr<int64_t>("dtype")) : fallback; }
+
+// The ops that end in "Like" have an input in place of the attribute `shape`.
+SDVariable sizes(N n) { return n.hasInput(0) ? shape(n[0]) : n.constant(toTensor(n.attr<Sizes>("shape"))); }
+DType drawnType(N n) { return resultType(n, n.hasInput(0) ? n[0].dataType() : DType::f32); }
+
+SDVariable uniform(N n) { return random::uniform(sizes(n), n.real("low", 0), n.real("high", 1), drawnType(n)); }
+SDVariable normal(N n) { return random::normal(sizes(n), n.real("mean", 0), n.real("scale", 1), drawnType(n)); }
+
+Variables dropout(N n) {
+  const bool wasTraining = n.version() < 7 && !n.flag("is_test");
+  const SDVariable mode = n.hasInput(2) ? reshape(n[2], Sizes{}) : n.constant(Tensor::scalar(wasTraining));
+  const SDVariable rate = n.hasInput(1) ? reshape(n[1], Sizes{}) : n.constant(Tensor::scalar(n.real("ratio", 0.5)));
+  const auto [values, mask] = dropoutIf(importedMode(mode), n[0], rate);
+  return {values, n.version() < 10 ? castTo(mask, n[0].dataType()) : mask};
+}
+
+}  // namespace
+
+void addRandom(Translators& table) {
+  table.add("Bernoulli", "random_uniform", [](N n) { return random::bernoulli(sizes(n), n[0], drawnType(n)); });
+  table.add("Dropout", "random_uniform", dropout);
+  table.add("Multinomial", "random_uniform", [](N n) {
+    return castTo(random::multinomial(n[0], n.integer("sample_size", 1)), resultType(n, DType::i32));
+  });
+  table.add("RandomNormal", "random_uniform", normal);
+  table.add("RandomNormalLike", "random_uniform", normal);
+  table.add("RandomUniform", "random_uniform", uniform);
+  table.add("RandomUniformLike", "random_uniform", uniform);
+}
 
 }  // namespace dodiff::onnx_ops

@@ -1,0 +1,73 @@
+#include "passes/call_context.h"
+
+#include <algorithm>
+
+#include "graph/build.h"
+#include "graph/copy.h"
+#include "graph/walk.h"
+#include "ops/known_ops.h"
+#include "ops/modes.h"
+#include "ops/random.h"
+#include "passes/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+bool hasModes(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return node.is(kTrainingMode) || std::ranges::any_of(node.regions, [](const Region& r) { return hasModes(*r); });
+  });
+}
+
+/// A branch stands for the result only if the other does not broadcast it.
+Variables takeKnownBranch(const Site& site) {
+  const Tensor* condition = site.is(kWhere) ? knownValue(site.arg()) : nullptr;
+  if (condition == nullptr || condition->rank() > 0) return {};
+  const SDVariable& branch = site.arg(condition->item<bool>() ? 1 : 2);
+  return branch.hasRank() && typeOf(branch) == site.result().type ? Variables{branch} : Variables{};
+}
+
+}  // namespace
+
+void bindMode(Graph& graph, Mode mode) {
+  if (!hasModes(graph)) return;
+  const Rule decide = [&](const Site& site) {
+    if (!site.is(kTrainingMode)) return Variables{};
+    const bool isOn = mode == Mode::trainingAlsoImported || (mode == Mode::training && !site.attr<bool>("imported"));
+    return isOn ? Variables{site.constant(Tensor::scalar(true))} : site.args();
+  };
+  const Rule enterRegions = [&](const Site& site) {
+    std::vector<Region> regions;
+    for (const Region& region : site.node().regions) {
+      const auto bound = std::make_shared<Graph>(*region);
+      bindMode(*bound, mode);
+      regions.push_back(bound);
+    }
+    return regions.empty() ? Variables{} : applyAll(site.op(), site.args(), site.attributes(), regions);
+  };
+  rewrite(graph, std::array<Rule, 3>{decide, enterRegions, takeKnownBranch});
+}
+
+bool bindRandomKey(Graph& graph) {
+  const std::vector<bool> needed = reachedNodes(graph, graph.outputs());
+  const auto draws = [&](const Node& node) {
+    return node.is(kRandomKey) && needed[graph.value(node.outputs[0]).producer];
+  };
+  if (std::ranges::none_of(graph.nodes(), draws)) return false;
+
+  // The key is needed before the last of the other placeholders may have been declared.
+  Graph bound;
+  GraphCopier copier(graph, bound);
+  for (const ValueId input : graph.inputs()) copier.copy(graph.producer(input));
+  const SDVariable key = bound.handle(bound.addPlaceholder({DType::u64, Shape{}}));
+  for (const Node& node : graph.nodes()) {
+    if (!draws(node)) continue;
+    const SDVariable number = bound.handle(copier.copyUpTo(node.inputs)[0]);
+    copier.bind(node.outputs[0], bound.idOf(mixKeys(key, number)));
+  }
+  bound.setOutputs(copier.copyUpTo(graph.outputs()));
+  graph = std::move(bound);
+  return true;
+}
+
+}  // namespace dodiff
