@@ -1,0 +1,127 @@
+"""Pretrained models from Hugging Face, and their exports, which are kept in build/models."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import transformers
+
+from tools import BUILD
+
+EXPORTERS = ["dynamo", "torchscript"]
+
+
+@dataclass
+class Network:
+    """`free` gives the names of each input's free axes. `feeds` makes inputs of a batch size and a length."""
+
+    name: str
+    load: Callable[[], torch.nn.Module]
+    feeds: Callable[[int, int], dict]
+    free: dict
+    outputs: list = field(default_factory=lambda: ["out"])
+
+
+class Wrapper(torch.nn.Module):
+    """Gives a network positional tensors as its inputs, and tensors as its outputs."""
+
+    def __init__(self, net, call):
+        super().__init__()
+        self.net, self.call = net, call
+
+    def forward(self, *inputs):
+        return self.call(self.net, *inputs)
+
+
+def export(network, exporter, fold_constants=True):
+    path = BUILD / "models" / f"{network.name}-{exporter}{'' if fold_constants else '-unfolded'}" / "model.onnx"
+    if path.exists():
+        return path
+    draft = path.parent.with_suffix(".part")
+    draft.mkdir(parents=True, exist_ok=True)
+    feeds = network.feeds(2, 6)
+    if exporter == "dynamo":
+        options = {"dynamic_shapes": (tuple(network.free[name] for name in feeds),)}
+    else:
+        options = {"dynamic_axes": network.free, "dynamo": False, "do_constant_folding": fold_constants}
+    inputs = tuple(map(torch.from_numpy, feeds.values()))
+    model = network.load().eval()
+    torch.onnx.export(
+        model, inputs, draft / path.name, input_names=list(feeds), output_names=network.outputs, **options
+    )
+    draft.rename(path.parent)
+    return path
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def tokens(batch, length):
+    return np.random.default_rng(0).integers(1000, 20000, (batch, length))
+
+
+def sentences(batch, length):
+    """The first is padded."""
+    mask = np.ones((batch, length), np.int64)
+    mask[0, length // 2 :] = 0
+    return {"input_ids": tokens(batch, length), "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
+
+
+def classifier(name):
+    return Wrapper(transformers.AutoModelForImageClassification.from_pretrained(name), lambda net, x: net(x).logits)
+
+
+RESNET50 = Network(
+    "resnet50",
+    lambda: classifier("microsoft/resnet-50"),
+    lambda batch, length: {"x": normal(batch, 3, 16 * length, 15 * length)},
+    {"x": {0: "batch", 2: "height", 3: "width"}},
+)
+
+VIT = Network(
+    "vit",
+    lambda: classifier("google/vit-base-patch16-224"),
+    lambda batch, _: {"x": normal(batch, 3, 224, 224)},
+    {"x": {0: "batch"}},
+)
+
+WHISPER_ENCODER = Network(
+    "whisper-tiny-encoder",
+    lambda: Wrapper(
+        transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder,
+        lambda net, x: net(x).last_hidden_state,
+    ),
+    lambda batch, _: {"x": normal(batch, 80, 3000)},
+    {"x": {0: "batch"}},
+)
+
+GPT2_NAME = "distilbert/distilgpt2"
+CACHE_NAMES = [f"{part}{layer}" for layer in range(6) for part in ("key", "value")]
+
+
+def decode_step(net, ids, positions, mask, *past):
+    cache = transformers.DynamicCache()
+    for layer in range(len(past) // 2):
+        cache.update(past[2 * layer], past[2 * layer + 1], layer)
+    result = net(ids, position_ids=positions, attention_mask=mask, past_key_values=cache)
+    return result.logits, *(part for layer in result.past_key_values.layers for part in (layer.keys, layer.values))
+
+
+def decoder_feeds(ids, past):
+    batch, length = ids.shape
+    seen = past[0].shape[2]
+    positions = np.tile(np.arange(seen, seen + length), (batch, 1))
+    mask = np.ones((batch, seen + length), np.int64)
+    return {"ids": ids, "positions": positions, "mask": mask} | dict(zip(CACHE_NAMES, past, strict=True))
+
+
+GPT2_WITH_CACHE = Network(
+    "distilgpt2-with-cache",
+    lambda: Wrapper(transformers.GPT2LMHeadModel.from_pretrained(GPT2_NAME), decode_step),
+    lambda batch, length: decoder_feeds(tokens(batch, length), [normal(batch, 12, 3, 64) for _ in CACHE_NAMES]),
+    {"ids": {0: "batch", 1: "length"}, "positions": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "total"}}
+    | {name: {0: "batch", 2: "past"} for name in CACHE_NAMES},
+    ["logits"] + [f"next_{name}" for name in CACHE_NAMES],
+)
