@@ -5,7 +5,7 @@
 #include "graph/print.h"
 #include "graph/random.h"
 #include "graph/walk.h"
-#include "ops/registry.h"
+#include "ops/import/load.h"
 #include "runtime/dump.h"
 #include "runtime/samediff_impl.h"
 
@@ -37,7 +37,8 @@ SameDiff::~SameDiff() = default;
 
 SameDiff SameDiff::load(const std::filesystem::path& path) {
   SameDiff sd;
-  sd.impl_->model = loadModel(path, builtinOps());
+  sd.impl_->model = loadAnyModel(path);
+  sd.setSeed(sd.impl_->model.seed);
   return sd;
 }
 
@@ -98,6 +99,9 @@ std::string SameDiff::dump(const DumpOptions& options) const {
   return dumpGraph(impl_->graph(), options, impl_->options);
 }
 
-void SameDiff::setSeed(uint64_t seed) { impl_->model.seed = seed; }
+void SameDiff::setSeed(uint64_t seed) {
+  impl_->model.seed = seed;
+  impl_->keys->restart(seed);
+}
 
 }  // namespace dodiff

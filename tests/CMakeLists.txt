@@ -7,6 +7,11 @@ target_link_libraries(dodiff-tests PRIVATE dodiff_objects Catch2::Catch2WithMain
 add_dependencies(dodiff-tests dodiff_tools)
 # The time goes into compiling the tests, not into running them.
 target_compile_options(dodiff-tests PRIVATE -O0 -Wno-error)
+# ONNX's Python package holds its backend test suite.
+get_target_property(onnx_headers ONNX::onnx INTERFACE_INCLUDE_DIRECTORIES)
+file(GLOB python_packages ${onnx_headers}/../lib/python3*/site-packages)
+find_path(DODIFF_ONNX_SUITE node/test_abs/model.onnx PATHS ${python_packages} PATH_SUFFIXES onnx/backend/test/data REQUIRED)
+set_source_files_properties(ops/onnx/suite.cpp PROPERTIES COMPILE_DEFINITIONS "DODIFF_ONNX_SUITE=\"${DODIFF_ONNX_SUITE}\"")
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "DODIFF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DODIFF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
 add_test(NAME unit COMMAND dodiff-tests)

@@ -79,7 +79,8 @@ std::string printJson(const proto::Model& message) {
 
 void parseJson(std::string_view bytes, protobuf::Message& message, UnknownFields unknown) {
   // The legacy parser reads a null in a list of numbers as 0.
-  const protobuf::json::ParseOptions options{.allow_legacy_nonconformant_behavior = false, .ignore_unknown_fields = unknown == UnknownFields::skip};
+  const protobuf::json::ParseOptions options{.allow_legacy_nonconformant_behavior = false,
+                                             .ignore_unknown_fields = unknown == UnknownFields::skip};
   std::string cause(protobuf::json::JsonStringToMessage(plainText(bytes), &message, options).message());
   absl::RemoveExtraAsciiWhitespace(&cause);  // Protobuf pads its messages at random.
   if (!cause.empty()) fail("the file is cut off or mistyped: {}", cause);
@@ -132,6 +133,10 @@ proto::Model parseModel(std::string_view bytes, const Encoding& encoding) {
 }
 
 }  // namespace
+
+bool isModelExtension(std::string_view extension) {
+  return std::ranges::count(kEncodings, extension, &Encoding::extension) > 0;
+}
 
 void saveModel(const Model& model, const std::filesystem::path& path) {
   withPath(path, [&] {

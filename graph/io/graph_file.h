@@ -11,6 +11,9 @@ namespace dodiff {
 /// After an error or a crash, the model that was there before is still whole.
 void saveModel(const Model& model, const std::filesystem::path& path);
 
+/// Whether the extension, in lower case, is one of those three.
+bool isModelExtension(std::string_view extension);
+
 /// Reads what `saveModel` writes, or a person has typed. Tensors in a weights file are mapped, not copied.
 /// An error begins with the path.
 Model loadModel(const std::filesystem::path& path, const OpRegistry& ops);

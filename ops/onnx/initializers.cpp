@@ -1,0 +1,100 @@
+#include "ops/onnx/initializers.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "graph/fail.h"
+#include "ops/onnx/graph_walk.h"
+
+namespace dodiff::onnx_ops {
+namespace {
+
+/// Whether a floating-point input is a setting of its op, and no weight.
+bool isSetting(const onnx::NodeProto& node, int input) {
+  static const std::map<std::string, std::set<int>> settings = {
+      {"BatchNormalization", {3, 4}},
+      {"DequantizeLinear", {1}},
+      {"OneHot", {1, 2}},
+      {"QLinearConv", {1, 4, 6}},
+      {"QLinearMatMul", {1, 4, 6}},
+      {"QuantizeLinear", {1}},
+      {"Resize", {1, 2}},
+      {"Upsample", {1}},
+      {"NegativeLogLikelihoodLoss", {2}},
+      {"SoftmaxCrossEntropyLoss", {2}},
+      {"NonMaxSuppression", {3, 4}},
+  };
+  const auto found = settings.find(node.op_type());
+  return found != settings.end() && found->second.contains(input);
+}
+
+/// The names that are read as settings and as nothing else. Exporters pass equal initializers through Identity.
+std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
+  std::unordered_map<std::string_view, std::string_view> sources;
+  std::set<std::string_view> settings;
+  std::set<std::string_view> others;
+  forEachNode(graph.node(), [&](const onnx::NodeProto& node) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      const std::string_view source = sources.try_emplace(node.input(i), node.input(i)).first->second;
+      if (node.op_type() == "Identity" && node.output_size() == 1) {
+        sources[node.output(0)] = source;
+      } else {
+        (isSetting(node, i) ? settings : others).insert(source);
+      }
+    }
+  });
+  for (const std::string_view name : others) settings.erase(name);
+  return settings;
+}
+
+class Importer {
+ public:
+  Importer(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph)
+      : reader_(reader), graph_(graph), settings_(settingsOf(model.graph())) {
+    visit(*model.mutable_graph());
+    for (onnx::FunctionProto& function : *model.mutable_functions()) visit(*function.mutable_node());
+  }
+
+  Initializers found;
+
+ private:
+  void visit(NodeList& nodes) {
+    for (onnx::NodeProto& node : nodes) {
+      for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) visit(*attribute.mutable_g());
+      }
+    }
+  }
+
+  void visit(onnx::GraphProto& owner) {
+    const auto add = [&](const std::string& name, const auto& read) {
+      const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
+      found[&owner].emplace_back(name, graph_.handle(addLeaf(name, tensor)));
+    };
+    for (onnx::TensorProto& dense : *owner.mutable_initializer())
+      add(dense.name(), [&] { return reader_.take(dense); });
+    for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
+      add(sparse.values().name(), [&] { return reader_.read(sparse); });
+    }
+    visit(*owner.mutable_node());
+  }
+
+  ValueId addLeaf(const std::string& name, const Tensor& tensor) {
+    const bool isWeight =
+        isFloat(tensor.dataType()) && tensor.rank() > 0 && tensor.size() > 0 && !settings_.contains(name);
+    return isWeight ? graph_.addVariable(std::make_shared<StoredVariable>(tensor)) : graph_.addConstant(tensor);
+  }
+
+  OnnxTensorReader& reader_;
+  Graph& graph_;
+  std::set<std::string_view> settings_;
+};
+
+}  // namespace
+
+Initializers importInitializers(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph) {
+  return Importer(model, reader, graph).found;
+}
+
+}  // namespace dodiff::onnx_ops

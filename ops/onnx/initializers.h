@@ -1,0 +1,23 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <onnx/onnx_pb.h>
+
+#include "graph/graph.h"
+#include "graph/io/onnx_tensor.h"
+
+namespace dodiff::onnx_ops {
+
+/// For each graph of a model, its initializers by name.
+using Initializers = std::map<const onnx::GraphProto*, std::vector<std::pair<std::string, SDVariable>>>;
+
+/// Adds all initializers to `graph`, also those of nested graphs, and takes their bytes out of the message.
+/// Weights become variables. What training must not change becomes a constant: integers, scalars, and settings such
+/// as a batch norm's statistics.
+Initializers importInitializers(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph);
+
+}  // namespace dodiff::onnx_ops
