@@ -68,6 +68,12 @@ void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> 
 
 std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
                                  const EvalContext::RegionRunner& runner) {
+  if (node.op->traits.controlFlow) {
+    // Its shape rule would replay whole regions.
+    std::vector<Tensor> outputs(node.outputs.size());
+    withContext([&] { return graph.describe(node); }, [&] { node.op->eval({node, inputs, outputs, runner}); });
+    return outputs;
+  }
   // The node is added to a graph of its own, so that its shape rule sees the real operands.
   Graph scratch;
   scratch.origin = graph.originOf(node);

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "graph/fail.h"
 #include "graph/infer.h"
@@ -18,6 +19,44 @@ std::string describeNode(const Node& node, const std::string& name) {
   return fmt::format("{} {}{:?}", node.op->name, node.origin.gradient ? "in the gradient of " : "", node.origin.source);
 }
 
+/// Lives in the control block of a handle's pointer, as its deleter, so that the installed class need not know of it.
+struct Stamp {
+  void operator()(std::nullptr_t) const {}
+
+  std::shared_ptr<Graph> owner;
+  uint32_t generation;
+};
+
+/// A node that is out of its graph for a moment.
+struct DetachedNode {
+  Node node;
+  std::vector<Value> results;
+  std::vector<std::string> names;
+  std::vector<bool> isChosen;
+};
+
+/// The nodes from that of the value `first` on that `roots` need, last first.
+std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::span<const ValueId> roots) {
+  const NodeId start = graph.value(first).producer;
+  std::vector<bool> needed(graph.nodes().size() - start);
+  const auto need = [&](ValueId value) {
+    if (value >= first) needed[graph.value(value).producer - start] = true;
+  };
+  std::ranges::for_each(roots, need);
+  std::vector<DetachedNode> tail;
+  for (auto index = static_cast<NodeId>(needed.size()); index-- > 0;) {
+    if (!needed[index]) continue;
+    DetachedNode& detached = tail.emplace_back(DetachedNode{.node = graph.node(start + index)});
+    std::ranges::for_each(detached.node.inputs, need);
+    for (const ValueId output : detached.node.outputs) {
+      detached.results.push_back(graph.value(output));
+      detached.names.push_back(graph.name(output));
+      detached.isChosen.push_back(graph.names().isChosen(output));
+    }
+  }
+  return tail;
+}
+
 }  // namespace
 
 ValueId Graph::addPlaceholder(Type type) {
@@ -29,6 +68,8 @@ ValueId Graph::addPlaceholder(Type type) {
   }
   return appendLeaf(kPlaceholder, {.type = std::move(type)});
 }
+
+ValueId Graph::addParameter(Value facts) { return appendLeaf(kPlaceholder, std::move(facts)); }
 
 ValueId Graph::addVariable(std::shared_ptr<StoredVariable> variable) {
   return appendLeaf(kVariable, {.type = Type::of(variable->value()), .variable = std::move(variable)});
@@ -73,10 +114,37 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
   return added;
 }
 
+ValueIds Graph::rollBack(ValueId first, std::span<const ValueId> kept) {
+  ValueIds result(kept.begin(), kept.end());
+  if (first == values_.size()) return result;
+  std::vector<DetachedNode> tail = neededTail(*this, first, kept);
+  ValueIds newIds(values_.size() - first);
+  const auto renumber = [&](ValueId& id) { id = id < first ? id : newIds[id - first]; };
+
+  nodes_.resize(values_[first].producer);
+  values_.resize(first);
+  names_.truncate(first);
+  for (ValueIds* list : {&inputs_, &outputs_}) std::erase_if(*list, [&](ValueId id) { return id >= first; });
+  ++generation_;
+
+  for (auto& [node, results, names, isChosen] : tail | std::views::reverse) {
+    std::ranges::for_each(node.inputs, renumber);
+    const ValueIds oldIds = std::exchange(node.outputs, {});
+    const Node& added = append(std::move(node), std::move(results), names);
+    for (size_t i = 0; i < oldIds.size(); ++i) {
+      newIds[oldIds[i] - first] = added.outputs[i];
+      if (isChosen[i]) names_.choose(added.outputs[i], names[i]);
+    }
+  }
+  std::ranges::for_each(result, renumber);
+  return result;
+}
+
 const Node& Graph::append(Node node, std::vector<Value> results, std::span<const std::string> stems) {
   for (size_t i = 0; i < results.size(); ++i) {
     node.outputs.push_back(static_cast<ValueId>(values_.size()));
     results[i].producer = static_cast<NodeId>(nodes_.size());
+    results[i].generation = generation_;
     values_.push_back(std::move(results[i]));
     names_.append(stems[std::min(i, stems.size() - 1)]);
   }
@@ -97,9 +165,20 @@ std::string Graph::describe(const Node& node) const { return describeNode(node, 
 
 SDVariable Graph::handle(ValueId id) {
   SDVariable variable;
-  variable.graph_ = std::shared_ptr<Graph>(weak_from_this().lock(), this);
+  const std::shared_ptr<void> stamp(nullptr, Stamp{weak_from_this().lock(), values_[id].generation});
+  variable.graph_ = std::shared_ptr<Graph>(stamp, this);
   variable.id_ = id;
   return variable;
+}
+
+Graph& Graph::of(const SDVariable& variable) {
+  if (!variable) fail("this SDVariable is empty: nothing was assigned to it");
+  Graph& graph = *variable.graph_;
+  const uint32_t generation = std::get_deleter<Stamp>(variable.graph_)->generation;
+  if (variable.id_ >= graph.values_.size() || graph.values_[variable.id_].generation != generation) {
+    fail("this SDVariable was made inside a branch, a loop or a gradient rule, and is gone; return it from there");
+  }
+  return graph;
 }
 
 Variables Graph::handles(std::span<const ValueId> ids) {
@@ -109,7 +188,7 @@ Variables Graph::handles(std::span<const ValueId> ids) {
 }
 
 ValueId Graph::idOf(const SDVariable& variable) const {
-  if (&variable.graph() != this) fail("{:?} belongs to another graph", variable.name());
+  if (&of(variable) != this) fail("{:?} belongs to another graph", variable.name());
   return variable.id_;
 }
 

@@ -52,14 +52,18 @@ struct Value {
   std::vector<Dim> elements;
   /// Set for a variable.
   std::shared_ptr<StoredVariable> variable;
+  /// How often the graph had been rolled back when the value was added. It tells apart values that had one id.
+  uint32_t generation = 0;
 };
 
-/// A graph in SSA form. Nodes are only ever appended, so their order is topological, and references to them stay valid.
-/// A pass builds a new graph. Copies share their variables' values.
+/// A graph in SSA form. Nodes come and go only at the end, so their order is topological, and references to them stay
+/// valid. A pass builds a new graph. Copies share their variables' values.
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
   /// The placeholder's sizes must be numbers, names or unknowns.
   ValueId addPlaceholder(Type type);
+  /// A placeholder for a region. Its sizes may be any expressions, and `facts` may tell what it holds.
+  ValueId addParameter(Value facts);
   ValueId addVariable(std::shared_ptr<StoredVariable> variable);
   ValueId addConstant(const Tensor& tensor);
   /// Checks the node and infers its results. If that fails, it throws with the op and name, and adds nothing.
@@ -67,6 +71,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
                   std::vector<Region> regions = {});
   /// Adds a node of `source`, which may be a leaf, on other inputs. It keeps its origin and, if they are free, names.
   const Node& addCopy(const Graph& source, const Node& node, ValueIds inputs);
+  /// Removes what was added since `valueCount()` was `first`, but for the nodes that `kept` need, and returns the new
+  /// ids of `kept`. Handles to any of those values throw from then on.
+  ValueIds rollBack(ValueId first, std::span<const ValueId> kept = {});
 
   const std::deque<Node>& nodes() const { return nodes_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
@@ -91,9 +98,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// A handle that keeps this graph alive if a shared_ptr owns it. Otherwise it dangles once the graph moves or ends.
   SDVariable handle(ValueId id);
   Variables handles(std::span<const ValueId> ids);
-  /// Throws if the handle is empty.
-  static Graph& of(const SDVariable& variable) { return variable.graph(); }
-  /// Throws if the handle is empty or of another graph.
+  /// Throws if the handle is empty or its value was rolled back.
+  static Graph& of(const SDVariable& variable);
+  /// Throws then too, and if the handle is of another graph.
   ValueId idOf(const SDVariable& variable) const;
   ValueIds idsOf(std::span<const SDVariable> variables) const;
   /// Throws if there is no such name.
@@ -114,6 +121,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueIds inputs_;
   ValueIds outputs_;
   Names names_;
+  uint32_t generation_ = 0;
 };
 
 /// Sets a variable, such as a graph's `scope` or `origin`, until the end of the block.

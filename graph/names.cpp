@@ -23,6 +23,10 @@ void Names::append(const std::string& stem) {
   entries_.push_back({std::move(name)});
 }
 
+void Names::truncate(ValueId first) {
+  for (; entries_.size() > first; entries_.pop_back()) values_.erase(entries_.back().name);
+}
+
 void Names::checkAvailable(const std::string& name) const {
   if (name.empty()) fail("a name cannot be empty");
   if (const std::optional<ValueId> holder = find(name); holder && isChosen(*holder)) {

@@ -20,6 +20,8 @@ class Names {
 
   /// Names the next value `stem`, or `stem_1` and so on if that is taken.
   void append(const std::string& stem);
+  /// Forgets the values from `first` on.
+  void truncate(ValueId first);
   /// Throws if `choose` would.
   void checkAvailable(const std::string& name) const;
   /// Throws if the name is empty or was chosen for another value.

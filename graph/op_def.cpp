@@ -1,5 +1,7 @@
 #include "graph/op_def.h"
 
+#include <algorithm>
+
 #include "graph/convert.h"
 #include "graph/fail.h"
 #include "graph/graph.h"
@@ -17,7 +19,8 @@ Role NodeContext::role(size_t input) const { return node_->op->role(input); }
 const Attributes& NodeContext::attributes() const { return node_->attributes; }
 const Region& NodeContext::region(size_t index) const { return node_->regions.at(index); }
 
-const Type& InferContext::type(size_t input) const { return graph_->type(node().inputs.at(input)); }
+const Value& InferContext::value(size_t input) const { return graph_->value(node().inputs.at(input)); }
+const Type& InferContext::type(size_t input) const { return value(input).type; }
 
 const Shape& InferContext::shape(size_t input) const {
   const std::optional<Shape>& shape = type(input).shape;
@@ -26,7 +29,7 @@ const Shape& InferContext::shape(size_t input) const {
 }
 
 const Tensor* InferContext::constant(size_t input) const {
-  const std::optional<Tensor>& constant = graph_->value(node().inputs.at(input)).constant;
+  const std::optional<Tensor>& constant = value(input).constant;
   return constant ? &*constant : nullptr;
 }
 
@@ -39,8 +42,7 @@ std::optional<Sizes> InferContext::ints(size_t input) const {
 std::vector<Dim> InferContext::dims(size_t input) const {
   if (rank(input) > 1) fail("operand {} must be a scalar or a vector, but is {}", input, type(input));
   if (const std::optional<Sizes> known = ints(input)) return toShape(*known);
-  if (const std::vector<Dim>& elements = graph_->value(node().inputs[input]).elements; !elements.empty())
-    return elements;
+  if (!value(input).elements.empty()) return value(input).elements;
   const Dim length = elementCount(shape(input));
   if (!length.isNumber() || length.number() > kMaxListLength) throw RankUnknown{};
   return unknownShape(static_cast<size_t>(length.number()));
@@ -53,5 +55,15 @@ std::string operandTypes(const InferContext& c) {
 }
 
 Sizes EvalContext::ints(size_t index) const { return toVector<int64_t>(input(index)); }
+
+void EvalContext::setOutput(size_t index, const Tensor& value) const {
+  Tensor& target = output(index);
+  if (!target.isBorrowed()) {
+    target = retained(value);
+    return;
+  }
+  if (Type::of(value) != Type::of(target)) fail("result {} is {}, not {}", index, Type::of(value), Type::of(target));
+  std::ranges::copy(value.bytes(), target.mutableBytes().begin());
+}
 
 }  // namespace dodiff

@@ -17,6 +17,7 @@
 namespace dodiff {
 
 struct Node;
+struct Value;
 
 /// A closed graph inside a node. Its placeholders are its parameters, in order.
 using Region = std::shared_ptr<const Graph>;
@@ -44,6 +45,9 @@ struct Traits {
   bool zeroGradient = false;
   /// The results' sizes depend on the data. `eval` sets the results, and the plan is cut at the node.
   bool dynamicShape = false;
+  /// The parameters of its regions stand for its last operands. `eval` checks the operands' sizes itself, and gives the
+  /// results to `setOutput`. The plan is cut at the node if it would be cut in a region.
+  bool controlFlow = false;
   /// The last operand can be repeated.
   bool variadic = false;
 };
@@ -76,6 +80,8 @@ class InferContext : public NodeContext {
 
   InferContext(const Graph& graph, const Node& node) : NodeContext(node), graph_(&graph) {}
 
+  /// All that is known about the operand.
+  const Value& value(size_t input) const;
   const Type& type(size_t input = 0) const;
   DType dtype(size_t input = 0) const { return type(input).dtype; }
   /// Throws RankUnknown.
@@ -112,6 +118,8 @@ class EvalContext : public NodeContext {
   /// Write its elements. Only an op with `dynamicShape` assigns to it.
   Tensor& output(size_t index = 0) const { return outputs_[index]; }
   std::span<Tensor> outputs() const { return outputs_; }
+  /// For an op with `controlFlow`, whose results are allocated only in a plan.
+  void setOutput(size_t index, const Tensor& value) const;
   std::vector<Tensor> runRegion(size_t index, std::span<const Tensor> arguments) const {
     return (*runner_)(region(index), arguments);
   }
@@ -138,16 +146,30 @@ class BuildContext : public NodeContext {
 
 class GradContext : public BuildContext {
  public:
-  GradContext(const Node& node, Variables args, Variables outs, Variables grads)
-      : BuildContext(node, std::move(args)), outs_(std::move(outs)), grads_(std::move(grads)) {}
+  /// What the backward pass does for a rule.
+  struct Pass {
+    std::function<bool(const Node&, size_t input)> needs;
+    std::function<Variables(const Variables& results, const Variables& grads, const Variables& wrt)> pullBack;
+  };
+
+  GradContext(const Node& node, Variables args, Variables outs, Variables grads, const Pass& pass)
+      : BuildContext(node, std::move(args)), outs_(std::move(outs)), grads_(std::move(grads)), pass_(&pass) {}
 
   const SDVariable& out(size_t index = 0) const { return outs_[index]; }
   /// The gradient that arrives at a result. Of several results, one that gets none has an empty handle.
   const SDVariable& grad(size_t index = 0) const { return grads_[index]; }
+  /// Whether the operand's gradient will be used. Only a rule that makes several in one node has to ask.
+  bool needs(size_t input) const { return pass_->needs(node(), input); }
+  /// Differentiates other values, in any graph: returns the gradients of `wrt`, given those that arrive at `results`.
+  /// In both lists an empty handle stands for none.
+  Variables pullBack(const Variables& results, const Variables& grads, const Variables& wrt) const {
+    return pass_->pullBack(results, grads, wrt);
+  }
 
  private:
   Variables outs_;
   Variables grads_;
+  const Pass* pass_;
 };
 
 using DTypes = std::vector<DType>;

@@ -3,136 +3,153 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <unordered_map>
 
 #include <fmt/ranges.h>
 
-#include <dodiff/grad.h>
 #include <dodiff/shape.h>
 
-#include "graph/copy.h"
+#include "graph/build.h"
+#include "graph/draft.h"
 #include "graph/fail.h"
+#include "graph/gradient_flow.h"
 #include "passes/masked_gradient.h"
 
 namespace dodiff {
 namespace {
 
-bool carriesGradient(const Node& node, size_t input) {
-  return !node.op->traits.zeroGradient && node.op->role(input) == Role::data;
+/// For the name of each op that lacks a gradient rule, one of its nodes.
+using MissingRules = std::map<std::string, std::string>;
+
+/// New nodes belong to the gradient of `node` for as long as the result lives.
+ScopedValue<Origin> enter(Graph& graph, const Node& node) {
+  return {graph.origin, {graph.originOf(node).source, true}};
 }
 
-/// One walk back from a loss. It adds every operand's gradient to the graph, whether that is needed or not.
+Variables walkBack(const Variables& results, const Variables& grads, const Variables& wrt, MissingRules& missing);
+
+/// One walk back through a graph. It may add gradients that nothing needs.
 class BackwardPass {
  public:
-  BackwardPass(Graph& graph, ValueId loss, std::span<const ValueId> wrt)
-      : graph_(graph), active_(graph.valueCount()), gradients_(graph.valueCount()) {
-    markActive(wrt);
-    const std::vector<const Node*> path = nodesBackFrom(loss);
-    checkRules(path, loss);
-    enter(graph.producer(loss));
-    gradients_[loss].value = onesLike(graph.handle(loss));
-    for (const Node* node : path) visit(*node);
+  BackwardPass(Graph& graph, ValueSet path, MissingRules& missing)
+      : graph_(graph), path_(std::move(path)), missing_(missing) {}
+
+  void add(ValueId value, const MaskedGradient& gradient) {
+    MaskedGradient& total = gradients_[value];
+    total = total + gradient;
   }
 
-  ValueId gradientOf(ValueId value) {
-    enter(graph_.producer(value));
-    return graph_.idOf(gradients_[value] ? gradients_[value].applied() : zerosLike(graph_.handle(value)));
+  void run() {
+    std::vector<NodeId> nodes;
+    for (const ValueId value : path_) nodes.push_back(graph_.value(value).producer);
+    std::ranges::sort(nodes, std::greater{});
+    nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
+    for (const NodeId id : nodes) visit(graph_.node(id));
+  }
+
+  /// Empty if no gradient arrived.
+  SDVariable gradientOf(ValueId value) {
+    const auto origin = enter(graph_, graph_.producer(value));
+    return gradients_[value].applied();
   }
 
  private:
-  bool isActiveOperand(const Node& node, size_t input) const {
-    return carriesGradient(node, input) && active_[node.inputs[input]];
+  bool needs(const Node& node, size_t input) const {
+    return carriesGradient(node, input) && path_.contains(node.inputs[input]);
   }
-
-  /// A value is active if it changes smoothly with one of `wrt`.
-  void markActive(std::span<const ValueId> wrt) {
-    for (const ValueId value : wrt) active_[value] = true;
-    for (const Node& node : graph_.nodes()) {
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        if (!isActiveOperand(node, i)) continue;
-        for (const ValueId output : node.outputs) active_[output] = isFloat(graph_.type(output).dtype);
-      }
-    }
-  }
-
-  /// The nodes that a gradient passes through, last first.
-  std::vector<const Node*> nodesBackFrom(ValueId loss) const {
-    std::vector<bool> reached(graph_.nodes().size());
-    reached[graph_.value(loss).producer] = true;
-    std::vector<const Node*> path;
-    for (auto id = static_cast<NodeId>(reached.size()); id-- > 0;) {
-      const Node& node = graph_.node(id);
-      for (size_t i = 0; reached[id] && i < node.inputs.size(); ++i) {
-        if (!isActiveOperand(node, i)) continue;
-        reached[graph_.value(node.inputs[i]).producer] = true;
-        if (path.empty() || path.back() != &node) path.push_back(&node);
-      }
-    }
-    return path;
-  }
-
-  void checkRules(const std::vector<const Node*>& path, ValueId loss) const {
-    std::map<std::string, std::string> examples;
-    for (const Node* node : path) {
-      if (!node->op->doDiff) examples[node->op->name] = graph_.describe(*node);
-    }
-    if (examples.empty()) return;
-    fail("cannot differentiate {:?}: there is no gradient rule for {}", graph_.name(loss),
-         fmt::join(examples | std::views::values, ", "));
-  }
-
-  /// New nodes from here on belong to the gradient of `node`.
-  void enter(const Node& node) { graph_.origin = {graph_.originOf(node).source, true}; }
 
   void visit(const Node& node) {
     std::vector<MaskedGradient> incoming;
     for (const ValueId output : node.outputs) incoming.push_back(gradients_[output]);
-    if (std::ranges::none_of(incoming, &MaskedGradient::operator bool)) return;
-    enter(node);
+    const auto isNeeded = [&](size_t input) { return needs(node, input); };
+    if (std::ranges::none_of(incoming, &MaskedGradient::operator bool) ||
+        std::ranges::none_of(std::views::iota(size_t{0}, node.inputs.size()), isNeeded)) {
+      return;
+    }
+    const auto origin = enter(graph_, node);
     const Variables operands = graph_.handles(node.inputs);
     const std::vector<MaskedGradient> outgoing =
-        withContext([&] { return "cannot differentiate " + graph_.describe(node); },
-                    [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming); });
+        node.op->doDiff ? byRule(node, operands, incoming) : passOver(node, operands);
     for (size_t i = 0; i < outgoing.size(); ++i) {
-      if (!outgoing[i] || !isActiveOperand(node, i)) continue;
-      MaskedGradient& total = gradients_[node.inputs[i]];
-      total = total + outgoing[i].summedTo(operands[i]);
+      if (outgoing[i] && isNeeded(i)) add(node.inputs[i], outgoing[i].summedTo(operands[i]));
     }
   }
 
+  std::vector<MaskedGradient> byRule(const Node& node, const Variables& operands,
+                                     const std::vector<MaskedGradient>& incoming) const {
+    return withContext([&] { return "cannot differentiate " + graph_.describe(node); },
+                       [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming, pass_); });
+  }
+
+  /// Notes the missing rule. The operands stand in for their gradients, so that the walk finds all others too.
+  std::vector<MaskedGradient> passOver(const Node& node, const Variables& operands) {
+    missing_[node.op->name] = graph_.describe(node);
+    std::vector<MaskedGradient> outgoing;
+    for (const SDVariable& operand : operands) outgoing.push_back({operand});
+    return outgoing;
+  }
+
   Graph& graph_;
-  std::vector<bool> active_;
-  std::vector<MaskedGradient> gradients_;
+  ValueSet path_;
+  MissingRules& missing_;
+  std::unordered_map<ValueId, MaskedGradient> gradients_;
+  GradContext::Pass pass_{.needs = std::bind_front(&BackwardPass::needs, this),
+                          .pullBack = [this](const auto&... lists) { return walkBack(lists..., missing_); }};
 };
 
-void checkFloat(const Graph& graph, ValueId value, std::string_view preposition) {
-  if (isFloat(graph.type(value).dtype)) return;
-  fail("there is no gradient {} {:?}, which is {}: it must be floating-point", preposition, graph.name(value),
-       graph.type(value));
+/// As `GradContext::pullBack`.
+Variables walkBack(const Variables& results, const Variables& grads, const Variables& wrt, MissingRules& missing) {
+  if (wrt.empty()) return {};
+  Graph& graph = Graph::of(wrt[0]);
+  const ValueIds sources = graph.idsOf(wrt);
+  ValueIds roots;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (grads[i]) roots.push_back(graph.idOf(results[i]));
+  }
+  BackwardPass pass(graph, reachedValues(graph, roots, activeValues(graph, sources, roots)), missing);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto origin = enter(graph, graph.producer(graph.idOf(results[i])));
+    pass.add(graph.idOf(results[i]), {grads[i]});
+  }
+  pass.run();
+  Variables gradients;
+  for (const ValueId source : sources) gradients.push_back(pass.gradientOf(source));
+  return gradients;
+}
+
+void checkFloat(const SDVariable& value, std::string_view preposition) {
+  if (isFloat(value.dataType())) return;
+  fail("there is no gradient {} {:?}, which is {}: it must be floating-point", preposition, value.name(),
+       typeOf(value));
 }
 
 }  // namespace
 
-ValueIds differentiate(Graph& graph, ValueId loss, std::span<const ValueId> wrt) {
-  checkFloat(graph, loss, "of");
-  for (const ValueId value : wrt) checkFloat(graph, value, "with respect to");
-
-  // The pass works on a copy, in which the values have the same ids. Only what the gradients need is copied back.
-  Graph scratch = graph;
-  BackwardPass pass(scratch, loss, wrt);
-  ValueIds results;
-  // The identity makes each gradient a value of its own, which the caller may name.
-  for (const ValueId value : wrt) results.push_back(scratch.idOf(identity(scratch.handle(pass.gradientOf(value)))));
-
-  GraphCopier copier(scratch, graph);
-  for (ValueId value = 0; value < graph.valueCount(); ++value) copier.bind(value, value);
-  return copier.copyUpTo(results);
+Variables pullBack(const Variables& results, const Variables& grads, const Variables& wrt) {
+  for (const SDVariable& result : results) checkFloat(result, "of");
+  for (const SDVariable& value : wrt) checkFloat(value, "with respect to");
+  if (wrt.empty()) return {};
+  Graph& graph = Graph::of(wrt[0]);
+  Draft draft(graph);
+  MissingRules missing;
+  Variables gradients = walkBack(results, grads, wrt, missing);
+  if (!missing.empty()) {
+    fail("cannot differentiate {:?}: there is no gradient rule for {}", results[0].name(),
+         fmt::join(missing | std::views::values, ", "));
+  }
+  for (size_t i = 0; i < wrt.size(); ++i) {
+    const auto origin = enter(graph, graph.producer(graph.idOf(wrt[i])));
+    // The identity makes each gradient a value of its own, which the caller may name.
+    gradients[i] = identity(gradients[i] ? gradients[i] : zerosLike(wrt[i]));
+  }
+  return draft.keep(gradients);
 }
 
-SDVariable grad(const SDVariable& loss, const SDVariable& x) { return gradients(loss, {x})[0]; }
-
-std::vector<SDVariable> gradients(const SDVariable& loss, const VariableList& variables) {
-  Graph& graph = Graph::of(loss);
-  return graph.handles(differentiate(graph, graph.idOf(loss), graph.resolve(variables)));
+ValueIds differentiate(Graph& graph, ValueId loss, std::span<const ValueId> wrt) {
+  Draft draft(graph);
+  const auto origin = enter(graph, graph.producer(loss));
+  const SDVariable result = graph.handle(loss);
+  return graph.idsOf(draft.keep(pullBack({result}, {onesLike(result)}, graph.handles(wrt))));
 }
 
 }  // namespace dodiff

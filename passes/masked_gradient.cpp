@@ -46,9 +46,9 @@ MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b) {
 }
 
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming) {
+                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass) {
   const auto byRule = [&](Variables gradients) {
-    return node.op->doDiff({node, operands, results, std::move(gradients)});
+    return node.op->doDiff({node, operands, results, std::move(gradients), pass});
   };
   const MaskedGradient& first = incoming[0];
   const Traits& traits = node.op->traits;

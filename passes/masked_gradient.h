@@ -26,6 +26,6 @@ MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b);
 
 /// The gradient for each operand of a node, by its `doDiff`, given those of its results.
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming);
+                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass);
 
 }  // namespace dodiff
