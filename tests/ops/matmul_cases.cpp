@@ -75,8 +75,8 @@ void unknownRankRows(Table& t) {
   t.add("squeezed to two vectors", squeezed, {f32({1, 2}, {1, 2}), f32({2, 1}, {3, 4})}).gives(f32({}, {11}));
   t.add("squeezed to a vector and a batch", squeezed, {random({1, "k"}), random({2, "k", "m"})});
   t.add("squeezed to a matrix and a vector", squeezed, {random({"n", "k"}), random({"k", 1})});
-  const auto hidden = [](Var x, Var axes) { return matrixTranspose(expandDims(x, axes)); };
-  t.add("matrixTranspose", hidden, {random({2, 3}), i64({0})});
+  const auto hidden = [](Var x, Var sizes) { return matrixTranspose(squeeze(reshape(x, sizes))); };
+  t.add("a transpose of fed sizes", hidden, {f32({1, 2, 3, 4}), i64({2, 1, 2})}).gives(f32({2, 2}, {1, 3, 2, 4}));
 }
 
 void einsumRows(Table& t) {
