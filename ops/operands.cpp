@@ -1,0 +1,51 @@
+#include "ops/operands.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <dodiff/slicing.h>
+
+#include "ops/family.h"
+
+namespace dodiff {
+
+SDVariable joinSizes(const std::vector<Operand>& parts) {
+  Variables vectors = toVariables(parts);
+  for (SDVariable& part : vectors) {
+    if (part.rank() == 0) part = expandDims(part, {0});
+  }
+  return concat(vectors, 0);
+}
+
+int64_t lengthOf(const SDVariable& list) {
+  if (!typeOf(list).isConcrete() || list.rank() != 1) {
+    fail("{:?} must be a vector of a known length, but is {}", list.name(), typeOf(list));
+  }
+  return list.getShape()[0].number();
+}
+
+SDVariable productOf(const SDVariable& list, int64_t length) {
+  SDVariable product = scalarLike(list, 1);
+  for (int64_t i = 0; i < length; ++i) product *= component(list, i);
+  return product;
+}
+
+SDVariable beforeOnes(const SDVariable& x, int64_t count) {
+  Sizes axes(count);
+  std::iota(axes.begin(), axes.end(), -count);
+  return count == 0 ? x : expandDims(x, axes);
+}
+
+SDVariable component(const SDVariable& x, int64_t index) {
+  return squeeze(stridedSlice(x, {index}, {index + 1}, {1}, {-1}), {-1});
+}
+
+bool canMatch(std::span<const Dim> a, std::span<const Dim> b) {
+  return std::ranges::equal(a, b, [](const Dim& x, const Dim& y) { return unify(x, y).has_value(); });
+}
+
+void expectShape(std::string_view what, const SDVariable& x, const Shape& shape, std::string_view description) {
+  if (x.hasRank() && !canMatch(x.getShape(), shape)) fail("{} must be {}, but is {}", what, description, typeOf(x));
+}
+
+}  // namespace dodiff
