@@ -20,6 +20,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(OpenMP REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
+find_package(Eigen3 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
@@ -54,6 +55,9 @@ target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_
 target_link_libraries(dodiff_objects PUBLIC
   dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx
   OpenMP::OpenMP_CXX xbyak::xbyak)
+# Eigen compiles slowly, so one file alone can include it.
+set_source_files_properties(ops/linalg_kernels.cpp PROPERTIES
+  COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)

@@ -7,6 +7,7 @@ dependencies:
   - libprotobuf=7.35.1
   - onednn=3.13.4=omp*
   - libonnx=1.22
+  - eigen=5
   - fmt=12
   - libhwy=1.4
   - xbyak
