@@ -28,6 +28,7 @@ const std::vector<Table>& caseTables() {
     FAMILY(ordering);
     FAMILY(padding);
     FAMILY(pooling);
+    FAMILY(quantization);
     FAMILY(random);
     FAMILY(recurrent);
     FAMILY(reduce);

@@ -22,7 +22,6 @@
 #include <dodiff/matmul.h>
 #include <dodiff/norms.h>
 #include <dodiff/ordering.h>
-#include <dodiff/quantization.h>
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
 #include <dodiff/rnn.h>
