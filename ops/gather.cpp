@@ -1,9 +1,9 @@
+#include "ops/gather.h"
+
 #include <algorithm>
 #include <array>
-#include <cstring>
 
-#include <dodiff/indexing.h>
-
+#include "graph/graph.h"
 #include "ops/elementwise.h"
 #include "ops/gather_addressing.h"
 #include "ops/named_choices.h"
@@ -72,10 +72,11 @@ void scatterWith(const Places& places, const EvalContext& c, const Combine& comb
   const T* updates = c.input(2).values<T>().data();
   T* out = c.output().mutableValues<T>().data();
   const int64_t width = places.width;
-  parallelFor(c.output().size() / width, c.output().size() + c.input(2).size(), [&](int64_t begin, int64_t end) {
+  const int64_t copied = in == out ? 0 : c.output().size();
+  parallelFor(c.output().size() / width, copied + c.input(2).size(), [&](int64_t begin, int64_t end) {
     const int64_t low = begin * width;
     const int64_t high = end * width;
-    std::copy(in + low, in + high, out + low);
+    if (copied > 0) std::copy(in + low, in + high, out + low);
     forEachPlace(places, 0, places.count, [=](int64_t number, int64_t start) {
       if (start < low || start >= high) return;
       const T* update = updates + (number * width);
@@ -232,8 +233,18 @@ const OpPair kCoordinates(byCoordinates());
 
 }  // namespace
 
+const OpDef& kGather = kSlices.gather;
+const OpDef& kScatter = kSlices.scatter;
+const OpDef& kScatterElements = kElements.scatter;
+const OpDef& kScatterNd = kCoordinates.scatter;
+
+bool isScatterAdd(const Node& node) {
+  const bool isScatter = node.is(kScatter) || node.is(kScatterElements) || node.is(kScatterNd);
+  return isScatter && kMode.of(NodeContext(node)) == ScatterMode::add;
+}
+
 SDVariable gather(const SDVariable& x, const SDVariable& indices, int64_t axis) {
-  return applyOp(kSlices.gather, {x, indices}, {{"axis", axis}});
+  return applyOp(kGather, {x, indices}, {{"axis", axis}});
 }
 
 SDVariable gatherElements(const SDVariable& x, const SDVariable& indices, int64_t axis) {
@@ -246,16 +257,16 @@ SDVariable gatherNd(const SDVariable& x, const SDVariable& indices, int64_t batc
 
 SDVariable scatter(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, int64_t axis,
                    ScatterMode mode) {
-  return applyOp(kSlices.scatter, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
+  return applyOp(kScatter, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
 }
 
 SDVariable scatterElements(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, int64_t axis,
                            ScatterMode mode) {
-  return applyOp(kElements.scatter, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
+  return applyOp(kScatterElements, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
 }
 
 SDVariable scatterNd(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, ScatterMode mode) {
-  return applyOp(kCoordinates.scatter, {x, indices, updates}, {kMode.entry(mode)});
+  return applyOp(kScatterNd, {x, indices, updates}, {kMode.entry(mode)});
 }
 
 void registerGather(OpRegistry& registry) {

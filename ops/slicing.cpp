@@ -1,3 +1,5 @@
+#include "ops/slicing.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -6,6 +8,7 @@
 #include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
+#include "ops/parallel.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -106,14 +109,48 @@ const OpDef kSlice{
         },
 };
 
-void evalUnslice(const EvalContext& c) {
+/// Adds the first layout's elements of `in` to the second's of `out`.
+template <class T>
+void addElements(const T* in, T* out, std::vector<Layout> layouts) {
+  coalesce(layouts);
+  parallelFor(layouts[0].sizes[0], elementCount(layouts[0].sizes), [&](int64_t begin, int64_t end) {
+    std::vector<Layout> part = layouts;
+    for (Layout& layout : part) {
+      layout.sizes[0] = end - begin;
+      layout.offset += begin * layout.strides[0];
+    }
+    forEachRow(std::move(part), [&](const Row& row) {
+      const T* terms = in + row.starts[0];
+      T* sums = out + row.starts[1];
+      const int64_t step = row.steps[1];
+      const int64_t length = row.length;
+      if (step == 1) {
+#pragma omp simd
+        for (int64_t i = 0; i < length; ++i) sums[i] = static_cast<T>(sums[i] + terms[i]);
+      } else {
+        for (int64_t i = 0; i < length; ++i) sums[i * step] = static_cast<T>(sums[i * step] + terms[i]);
+      }
+    });
+  });
+}
+
+void evalAddToSlice(const EvalContext& c) {
+  const Tensor& part = c.input(1);
   const Layout place =
       sliced(Layout::rowMajor(c.output().shape()), boundsOf(c, 2, [&](size_t i) { return c.ints(i); }));
-  if (place.sizes != c.input().shape())
-    fail("{} does not fill a slice of {}", Type::of(c.input()), toString(place.sizes));
+  if (place.sizes != part.shape()) fail("{} does not fill a slice of {}", Type::of(part), toString(place.sizes));
   const std::span<std::byte> out = c.output().mutableBytes();
-  std::ranges::fill(out, std::byte{0});
-  copyElements(c.input().dataType(), c.input().bytes().data(), Layout::rowMajor(place.sizes), out.data(), place);
+  if (out.data() != c.input().bytes().data()) std::ranges::copy(c.input().bytes(), out.begin());
+  dispatch<Kinds::any>(part.dataType(), [&]<class T>() {
+    addElements(part.values<T>().data(), c.output().mutableValues<T>().data(), {Layout::rowMajor(place.sizes), place});
+  });
+}
+
+Variables addToZeros(const BuildContext& c) {
+  Variables operands = c.args();
+  operands[0] = broadcastTo(scalarLike(c.arg(), 0), c.arg(1));
+  operands[1] = c.arg();
+  return {applyOp(kAddToSlice, operands)};
 }
 
 /// The transpose of `slice`: zeros of a shape, with the data in one slice of them.
@@ -130,7 +167,7 @@ const OpDef kUnslice{
           operands[0] = c.grad();
           return Variables{applyOp(kSlice, operands)};
         },
-    .eval = evalUnslice,
+    .decompose = addToZeros,
 };
 
 Shapes concatShape(const InferContext& c) {
@@ -254,6 +291,15 @@ const OpDef kSplit{
 };
 
 }  // namespace
+
+const OpDef kAddToSlice{
+    .name = "add_to_slice",
+    .operands = {Role::data, Role::data, Role::shape, Role::shape, Role::shape, Role::shape},
+    .optionalOperands = 1,
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = sameShape,
+    .eval = evalAddToSlice,
+};
 
 const OpDef kConcat{
     .name = "concat",

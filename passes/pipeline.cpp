@@ -3,6 +3,7 @@
 #include "passes/cse.h"
 #include "passes/fuse_loops.h"
 #include "passes/simplify.h"
+#include "passes/simplify_indexing.h"
 
 namespace dodiff {
 
@@ -10,6 +11,7 @@ Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Tar
   Graph result = specialize(graph, inputs, target.hasKernel);
   simplify(result);
   mergeCommonSubexpressions(result);
+  simplifyIndexing(result);
   fuseEpilogues(result, target.canAppend);
   fuseLoops(result, target.canFuse);
   return result;

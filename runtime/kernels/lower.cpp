@@ -4,12 +4,15 @@
 
 #include "graph/copy.h"
 #include "graph/fail.h"
+#include "ops/gather.h"
 #include "ops/known_ops.h"
+#include "ops/slicing.h"
 #include "passes/outline.h"
 #include "runtime/dnnl/matmul.h"
 #include "runtime/fused/loop.h"
 #include "runtime/kernels/copy.h"
 #include "runtime/kernels/fused_loop.h"
+#include "runtime/kernels/in_place.h"
 #include "runtime/kernels/reference.h"
 
 namespace dodiff {
@@ -31,6 +34,10 @@ const Implementation* findImplementation(const Graph& graph, const Node& node) {
   static const std::vector<Implementation> table = {
       {.op = &kFusedLoop, .lower = lowerFusedLoop},
       {.op = &kConcat, .lower = lowerConcat},
+      {.op = &kAddToSlice, .lower = lowerInPlace},
+      {.op = &kScatter, .lower = lowerInPlace},
+      {.op = &kScatterElements, .lower = lowerInPlace},
+      {.op = &kScatterNd, .lower = lowerInPlace},
       {.op = &kMmul, .accepts = takesF32, .lowerWithEpilogue = onednn::lowerMatmul},
   };
   const auto found = std::ranges::find_if(table, [&](const Implementation& entry) {

@@ -14,13 +14,7 @@ Tensor borrowed(const Array& array, std::byte* address) {
 
 }  // namespace
 
-Arrays lowerReference(const LowerContext& c) {
-  if (!c.node().op->eval) fail("it has no kernel for these operands");
-  Arrays inputs;
-  Arrays outputs;
-  for (const Array& operand : c.operands()) inputs.push_back(c.scheduler().rowMajor(operand));
-  for (size_t i = 0; i < c.node().outputs.size(); ++i) outputs.push_back(c.scheduler().allocate(c.resultType(i)));
-
+Kernel referenceKernel(const LowerContext& c, const Arrays& inputs, const Arrays& outputs) {
   const Graph* graph = &c.graph();
   const Node* node = &c.node();
   const auto launch = [=, runner = c.scheduler().regionRunner()](std::span<std::byte* const> operands, std::byte*) {
@@ -31,10 +25,18 @@ Arrays lowerReference(const LowerContext& c) {
     withContext([&] { return graph->describe(*node); },
                 [&] { evaluateInto(*graph, *node, all.first(inputs.size()), all.last(outputs.size()), runner); });
   };
-  c.scheduler().emit({.implementation = "reference",
-                      .instantiate = stateless(launch),
-                      .signature = [=] { return structureOf(*graph, *node); }},
-                     inputs, outputs);
+  return {.implementation = "reference", .instantiate = stateless(launch), .signature = [=] {
+            return structureOf(*graph, *node);
+          }};
+}
+
+Arrays lowerReference(const LowerContext& c) {
+  if (!c.node().op->eval) fail("it has no kernel for these operands");
+  Arrays inputs;
+  Arrays outputs;
+  for (const Array& operand : c.operands()) inputs.push_back(c.scheduler().rowMajor(operand));
+  for (size_t i = 0; i < c.node().outputs.size(); ++i) outputs.push_back(c.scheduler().allocate(c.resultType(i)));
+  c.scheduler().emit(referenceKernel(c, inputs, outputs), inputs, outputs);
   return outputs;
 }
 

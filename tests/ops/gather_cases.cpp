@@ -24,6 +24,9 @@ void gatherRows(Table& t) {
       .gives(f32({0, 3}, {}))
       .hasGradients({f32({2, 3}, {0, 0, 0, 0, 0, 0})});
   t.add("an embedding", along(0), {random({"n", "k"}), indices({"m", 3})});
+  t.add("three lookups in one table",
+        [](Var x, Var i, Var j) { return std::vector{gather(x, i), gather(x, j), gather(x, j, 1)}; },
+        {random({"n", "k"}), indices({"m"}), constant(i64({}, {-1}))});
   t.add("a middle axis", along(1), {random({2, "n", "k"}), indices({"m"})});
   t.add("the last axis", along(1), {random({"k", "n"}), indices({"m"})});
   t.add("sizes", [](Var x, Var order) { return reshape(x, gather(shape(x), order)); },
@@ -115,6 +118,15 @@ void scatterPlaceRows(Table& t) {
   t.add("scatter by coordinates", [](Var x, Var i, Var u) { return scatterNd(x, i, u, ScatterMode::add); },
         {matrix(), i64({3, 2}, {0, 1, 1, -1, 0, 1}), f32({10, 20, 30})})
       .gives(f32({2, 3}, {1, 42, 3, 4, 5, 26}));
+  t.add("scatter a value into itself",
+        [](Var x, Var i) {
+          const SDVariable y = square(x);
+          return -scatter(y, i, y);
+        },
+        {f32({1, 2, 3}), i64({1, 2, 0})})
+      .gives(f32({-9, -1, -4}));
+  t.add("scatter into a transposed value", [](Var x, Var i, Var u) { return -scatter(transpose(square(x)), i, u); },
+        {random({"n", "k"}), indices({"m"}), random({"m", "n"})});
   t.add("scatter, and read the old values", [](Var x, Var i, Var u) { return scatterNd(square(x), i, u) + square(x); },
         {random({"n", "k"}), indices({"m", 1}), random({"m", "k"})});
 }

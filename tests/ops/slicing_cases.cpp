@@ -31,6 +31,9 @@ void sliceRows(Table& t) {
   t.add("neighbours' differences", [=](Var x) { return square(slice(1, INT64_MAX, 1)(x) - slice(0, -1, 1)(x)); },
         {random({"n", "m"})});
   t.add("reversed, as an operand", [=](Var x) { return x * slice(-1, INT64_MIN, -1)(x); }, {random({"n", "m"})});
+  t.add("overlapping parts and the whole",
+        [=](Var x) { return std::vector{slice(0, -1, 1)(x), slice(-1, 0, -2)(x), slice(1, 2, 1)(x), square(x)}; },
+        {random({"n", "m"})});
   t.add("a stride of 0", slice(0, 1, 0), {five}).fails("a stride cannot be 0");
   t.add("a missing axis", slice(0, 1, 1), {random({})}).fails("axis -1 is out of range for rank 0; it was given f32[]");
   t.add("too few ends", [](Var x) { return stridedSlice(x, {0, 0}, {1}, {1, 1}); }, {random({2, 2})})
