@@ -1,6 +1,7 @@
 #include "ops/ordering.h"
 
 #include <algorithm>
+#include <array>
 
 #include <dodiff/indexing.h>
 #include <dodiff/ordering.h>
@@ -135,6 +136,26 @@ int64_t findExtreme(const T* line, int64_t length, int64_t step, Better better) 
   return found;
 }
 
+/// The same for neighbouring lines. Short lines change their best too often for a branch, so this has none.
+/// It counts in 32 bits, to fill vectors.
+template <class T, class Better>
+void findExtremes(const T* lines, int64_t length, int64_t step, Better better, std::span<int64_t> found) {
+  std::array<T, Lines::kMaxBundle> best{};
+  std::array<int32_t, Lines::kMaxBundle> positions{};
+  std::copy_n(lines, found.size(), best.begin());
+  for (int32_t i = 1; i < length; ++i) {
+    const T* row = lines + (i * step);
+#pragma omp simd
+    for (size_t lane = 0; lane < found.size(); ++lane) {
+      const T old = best[lane];
+      const bool wins = (better(row[lane], old) | isNan(row[lane])) & !isNan(old);
+      best[lane] = wins ? row[lane] : old;
+      positions[lane] += (i - positions[lane]) & -int32_t{wins};
+    }
+  }
+  std::copy_n(positions.begin(), found.size(), found.begin());
+}
+
 template <class Better>
 void evalExtreme(const EvalContext& c) {
   const Lines lines(c.input().shape(), c.attr<int64_t>("axis"));
@@ -143,12 +164,18 @@ void evalExtreme(const EvalContext& c) {
   int64_t* out = c.output().mutableValues<int64_t>().data();
   dispatchCompared(c.input(), [&]<class T>(const Tensor& x) {
     const T* in = x.values<T>().data() + (first * lines.inner);
-    parallelFor(lines.count(), x.size(), [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) {
-        const int64_t steps = findExtreme(in + lines.startOf(line), lines.length, direction * lines.inner, Better{});
-        out[line] = first + (direction * steps);
+    const auto searchBundle = [&](int64_t line, int64_t count) {
+      const std::span<int64_t> found(out + line, count);
+      const T* start = in + lines.startOf(line);
+      if (count > 1 && lines.length <= INT32_MAX) {
+        findExtremes(start, lines.length, direction * lines.inner, Better{}, found);
+      } else {
+        for (int64_t& steps : found) steps = findExtreme(start++, lines.length, direction * lines.inner, Better{});
       }
-    });
+      for (int64_t& steps : found) steps = first + (direction * steps);
+    };
+    parallelFor(lines.count(), x.size(),
+                [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, searchBundle); });
   });
 }
 

@@ -2,6 +2,7 @@
 
 // What the ops that work along one axis, or that compare elements, share.
 
+#include <algorithm>
 #include <span>
 
 #include "graph/type.h"
@@ -21,6 +22,23 @@ struct Lines {
   int64_t count() const { return outer * inner; }
   /// Where a line's first element lies. The others follow in steps of `inner`.
   int64_t startOf(int64_t line) const { return (line / inner * length * inner) + (line % inner); }
+
+  /// Calls `action(first, count)` for bundles of neighbouring lines, from line `begin` up to `end`. Lines that advance
+  /// together read memory in rows. A lone line has a count that is known when compiling, so its state can be a
+  /// register.
+  template <class Action>
+  void forEachBundle(int64_t begin, int64_t end, const Action& action) const {
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min({kMaxBundle, end - begin, inner - (begin % inner)});
+      if (count == 1) {
+        action(begin, std::integral_constant<int64_t, 1>{});
+      } else {
+        action(begin, count);
+      }
+    }
+  }
+
+  static constexpr int64_t kMaxBundle = 64;
 
   int64_t outer;
   int64_t length;

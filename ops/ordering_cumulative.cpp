@@ -10,9 +10,6 @@
 namespace dodiff {
 namespace {
 
-/// How many neighbouring lines advance together, so that memory is read in rows.
-constexpr int64_t kLanes = 64;
-
 /// The axis is the last operand.
 Shapes scanShape(const InferContext& c) {
   const size_t last = c.inputCount() - 1;
@@ -35,20 +32,19 @@ void scanLines(const EvalContext& c, const T* terms, std::optional<T> nothing, c
   const int64_t length = lines.length - (nothing ? 1 : 0);
   T* out = c.output().mutableValues<T>().data();
 
-  parallelFor(lines.count(), c.output().size(), [&](int64_t line, int64_t end) {
-    std::array<Total, kLanes> totals{};
-    for (int64_t lanes = 0; line < end; line += lanes) {
-      lanes = std::min({kLanes, end - line, lines.inner - (line % lines.inner)});
-      int64_t at = lines.startOf(line) + (step < 0 ? (lines.length - 1) * lines.inner : 0);
-      if (nothing) std::fill_n(out + at, lanes, *nothing);
-      for (int64_t i = 0; i < length; ++i, at += step) {
-        for (int64_t lane = 0; lane < lanes; ++lane) {
-          totals[lane] = static_cast<Total>(i == 0 ? terms[at + lane] : next(totals[lane], at + lane));
-          out[at + shift + lane] = static_cast<T>(totals[lane]);
-        }
+  const auto scanBundle = [&](int64_t line, auto count) {
+    std::array<Total, Lines::kMaxBundle> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init): set at i == 0
+    int64_t at = lines.startOf(line) + (step < 0 ? (lines.length - 1) * lines.inner : 0);
+    if (nothing) std::fill(out + at, out + at + count, *nothing);
+    for (int64_t i = 0; i < length; ++i, at += step) {
+      for (int64_t lane = 0; lane < count; ++lane) {
+        totals[lane] = static_cast<Total>(i == 0 ? terms[at + lane] : next(totals[lane], at + lane));
+        out[at + shift + lane] = static_cast<T>(totals[lane]);
       }
     }
-  });
+  };
+  parallelFor(lines.count(), c.output().size(),
+              [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, scanBundle); });
 }
 
 template <class Combine>

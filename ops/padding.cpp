@@ -55,11 +55,16 @@ struct PaddedAxis {
     if (position >= begin && position < end) return position - before;
     if (mode == PadMode::constant) return kNowhere;
     const int64_t kept = end - begin;
-    const auto within = [&](int64_t period) { return (((position - begin) % period) + period) % period; };
+    const auto within = [offset = position - begin](int64_t period) {
+      const int64_t rest = std::abs(offset) < period ? offset : offset % period;
+      return rest < 0 ? rest + period : rest;
+    };
     if (mode == PadMode::wrap) return begin - before + within(kept);
     if (mode == PadMode::edge || kept == 1) return std::clamp(position, begin, end - 1) - before;
     return end - 1 - before - std::abs(within(2 * (kept - 1)) - (kept - 1));
   }
+
+  bool isUnchanged() const { return before == 0 && from == to; }
 
   int64_t from = 1;
   int64_t to = 1;
@@ -81,12 +86,12 @@ class Padding {
     for (size_t axis = 0; axis < from.size(); ++axis) {
       const int64_t to = c.output().shape()[axis];
       const auto inResult = [&](int64_t position) { return std::clamp<int64_t>(position, 0, to); };
-      outer_.push_back({from[axis], to, before[axis], inResult(before[axis]), inResult(before[axis] + from[axis])});
+      append({from[axis], to, before[axis], inResult(before[axis]), inResult(before[axis] + from[axis])});
       if (mode_ != PadMode::constant && outer_.back().begin == outer_.back().end) {
         fail("no element along axis {} of {} is left to repeat", axis, Type::of(c.input()));
       }
     }
-    for (; !outer_.empty() && row_.before == 0 && row_.from == row_.to; outer_.pop_back()) {
+    for (; !outer_.empty() && row_.isUnchanged(); outer_.pop_back()) {
       block_ *= row_.from;
       row_ = outer_.back();
     }
@@ -109,6 +114,15 @@ class Padding {
   }
 
  private:
+  /// Neighbours without padding become one axis.
+  void append(PaddedAxis axis) {
+    if (axis.isUnchanged() && !outer_.empty() && outer_.back().isUnchanged()) {
+      axis.from = axis.to = axis.end = axis.from * outer_.back().from;
+      outer_.pop_back();
+    }
+    outer_.push_back(axis);
+  }
+
   int64_t sourceRow(int64_t number) const {
     int64_t source = 0;
     int64_t stride = 1;

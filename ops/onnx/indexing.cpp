@@ -140,6 +140,13 @@ void addOrderings(Translators& table) {
   table.add("CumProd", "cumprod", cumulativeRow(cumprod));
 }
 
+SDVariable eyeLike(const ForeignNode& n) {
+  const SDVariable& x = n[0];
+  if (x.hasRank() && x.rank() != 2) fail("it needs a matrix, but got {}", typeOf(x));
+  const DType dtype = n.has("dtype") ? elementType(n.attr<int64_t>("dtype")) : x.dataType();
+  return eye(sizeAt(x, 0), sizeAt(x, 1), dtype, n.integer("k", 0));
+}
+
 SDVariable oneHotRow(const ForeignNode& n) {
   const SDVariable depth = castTo(scalar(n[1]), DType::i64);
   SDVariable indices = castTo(n[0], DType::i64);
@@ -155,6 +162,7 @@ SDVariable trilu(const ForeignNode& n) {
 
 void addGenerators(Translators& table) {
   table.add("Range", "iota", [](const ForeignNode& n) { return range(scalar(n[0]), scalar(n[1]), scalar(n[2])); });
+  table.add("EyeLike", "", eyeLike);
   table.add("OneHot", "", oneHotRow);
   table.add("Trilu", "", trilu);
 }

@@ -53,6 +53,9 @@ void extremeRows(Table& t) {
   t.add("argmax of columns", [](Var x) { return argmax(x, 0, KeepDims::yes, Tie::last); },
         {i32({3, 2}, {1, 5, 2, 4, 2, 3})})
       .gives(i64({1, 2}, {2, 0}));
+  t.add("NaNs in columns", [](Var x) { return argmin(x, 0); }, {f32({3, 3}, {kNan, 2, 1, 0, kNan, 1, kNan, kNan, 3})})
+      .gives(i64({0, 1, 0}));
+  t.add("argmax of a middle axis", [](Var x) { return argmax(x, 1); }, {random({2, "n", "m"})});
   t.add("extremes", all, {random({"n", "m"})});
   t.add("argmax of no rows", [](Var x) { return argmax(x, 1); }, {random({0, 2})}).gives(i64({0}, {}));
   t.add("argmin of nothing", [](Var x) { return argmin(x, 0); }, {random({0})})
