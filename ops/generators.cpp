@@ -45,12 +45,13 @@ int64_t rangeLength(T start, T limit, T step) {
   if (step == 0) fail("the step of a range cannot be 0");
   const auto length = [&] {
     if constexpr (std::is_floating_point_v<T>) {
-      return std::ceil((double{limit} - start) / step);
+      // In a wider type, the rounding of 0.3f and 0.1f would make for a fourth step.
+      return std::ceil((limit - start) / step);
     } else {
       return (__int128{limit} - start + step - (step > 0 ? 1 : -1)) / step;
     }
   }();
-  const bool isCountable = std::isfinite(step) && std::isfinite(static_cast<double>(length)) && length < INT64_MAX / 2;
+  const bool isCountable = std::isfinite(step) && std::isfinite(static_cast<double>(length)) && length < (int64_t{1} << 62);
   if (!isCountable) fail("the steps of {} from {} to {} cannot be counted", step, start, limit);
   return length > 0 ? static_cast<int64_t>(length) : 0;
 }

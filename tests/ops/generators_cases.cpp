@@ -20,6 +20,7 @@ void rangeRows(Table& t) {
   t.add("floats", steps, of(DType::f32, 1, 2.25, 0.5))
       .gives(f32({1, 1.5, 2}))
       .hasGradients({f32({}, {3}), f32({}, {0}), f32({}, {3})});
+  t.add("tenths", steps, of(DType::f32, 0, 0.3, 0.1)).gives(f32({0, 0.1, 0.2})).onlyInF32().atKink();
   t.add("up to a size", [](Var x) { return range(sizeAt(x, 0)); }, {i32({7, 7, 7})}).gives(i64({0, 1, 2}));
   t.add("every other of a size", [](Var x) { return range(0, sizeAt(x, 0), 2); }, {i32({7, 7, 7})}).gives(i64({0, 2}));
   t.add("from beyond a size", [](Var x) { return range(5, sizeAt(x, 0)); }, {i32({7, 7, 7})}).gives(i64({0}, {}));
