@@ -7,6 +7,7 @@
 
 #include "graph/polynomial.h"
 #include "ops/family.h"
+#include "ops/norms.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 
@@ -51,7 +52,8 @@ int64_t rangeLength(T start, T limit, T step) {
       return (__int128{limit} - start + step - (step > 0 ? 1 : -1)) / step;
     }
   }();
-  const bool isCountable = std::isfinite(step) && std::isfinite(static_cast<double>(length)) && length < (int64_t{1} << 62);
+  const bool isCountable =
+      std::isfinite(step) && std::isfinite(static_cast<double>(length)) && length < (int64_t{1} << 62);
   if (!isCountable) fail("the steps of {} from {} to {} cannot be counted", step, start, limit);
   return length > 0 ? static_cast<int64_t>(length) : 0;
 }
@@ -88,9 +90,6 @@ const OpDef kRangeLength{
           });
         },
 };
-
-/// Halves cannot count beyond a few hundred or thousand.
-SDVariable widened(const SDVariable& x) { return isHalf(x.dataType()) ? castTo(x, DType::f32) : x; }
 
 SDVariable firstVariable(std::initializer_list<Operand> operands) {
   for (const Operand& operand : operands) {

@@ -1,3 +1,5 @@
+#include "ops/padding.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -15,12 +17,6 @@ namespace {
 
 constexpr NamedChoices<PadMode, 4> kMode{"mode", {"constant", "reflect", "edge", "wrap"}};
 
-// The operands of `pad` after the data. The axes may be left out.
-constexpr size_t kValue = 1;
-constexpr size_t kBefore = 2;
-constexpr size_t kAfter = 3;
-constexpr size_t kAxes = 4;
-
 Sizes allAxes(size_t rank) {
   Sizes axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
@@ -28,12 +24,13 @@ Sizes allAxes(size_t rank) {
 }
 
 Shapes padShape(const InferContext& c) {
-  if (c.type(kValue).shape && c.rank(kValue) != 0) fail("the value must be a scalar, but is {}", c.type(kValue));
+  if (c.type(kPadValue).shape && c.rank(kPadValue) != 0)
+    fail("the value must be a scalar, but is {}", c.type(kPadValue));
   Shape result = c.shape();
-  const std::optional<Sizes> axes = c.inputCount() > kAxes ? c.ints(kAxes) : allAxes(c.rank());
-  if (!axes || !c.type(kBefore).isConcrete() || !c.type(kAfter).isConcrete()) return {unknownShape(c.rank())};
-  const std::vector<Dim> before = c.dims(kBefore);
-  const std::vector<Dim> after = c.dims(kAfter);
+  const std::optional<Sizes> axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : allAxes(c.rank());
+  if (!axes || !c.type(kPadBefore).isConcrete() || !c.type(kPadAfter).isConcrete()) return {unknownShape(c.rank())};
+  const std::vector<Dim> before = c.dims(kPadBefore);
+  const std::vector<Dim> after = c.dims(kPadAfter);
   if (before.size() != axes->size() || after.size() != axes->size()) {
     fail("before {} and after {} need one item for each of the axes {}", toString(before), toString(after),
          toString(*axes));
@@ -78,8 +75,8 @@ class Padding {
  public:
   explicit Padding(const EvalContext& c) : mode_(kMode.of(c)) {
     const Sizes& from = c.input().shape();
-    const Sizes axes = c.inputCount() > kAxes ? c.ints(kAxes) : allAxes(from.size());
-    const Sizes amounts = c.ints(kBefore);
+    const Sizes axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : allAxes(from.size());
+    const Sizes amounts = c.ints(kPadBefore);
     Sizes before(from.size());
     for (size_t i = 0; i < axes.size(); ++i) before[normalizeAxis(axes[i], from.size())] = amounts[i];
 
@@ -154,7 +151,7 @@ void evalPad(const EvalContext& c) {
   const Padding padding(c);
   dispatchWidth(c.input().dataType(), [&]<class T>() {
     const auto* in = reinterpret_cast<const T*>(c.input().bytes().data());
-    const T value = *reinterpret_cast<const T*>(c.input(kValue).bytes().data());
+    const T value = *reinterpret_cast<const T*>(c.input(kPadValue).bytes().data());
     auto* out = reinterpret_cast<T*>(c.output().mutableBytes().data());
     parallelFor(c.output().size() / padding.rowLength(), c.output().size(), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) padding.writeRow(row, in, value, out + (row * padding.rowLength()));
@@ -164,9 +161,9 @@ void evalPad(const EvalContext& c) {
 
 Variables padGradients(const GradContext& c) {
   const SDVariable& x = c.arg();
-  const Axes axes = c.inputCount() > kAxes ? Axes(c.arg(kAxes)) : Axes::all();
+  const Axes axes = c.inputCount() > kPadAxes ? Axes(c.arg(kPadAxes)) : Axes::all();
   const auto padded = [&](const SDVariable& v, const Operand& value) {
-    return nn::pad(v, c.arg(kBefore), c.arg(kAfter), {kMode.of(c), value, axes});
+    return nn::pad(v, c.arg(kPadBefore), c.arg(kPadAfter), {kMode.of(c), value, axes});
   };
   if (kMode.of(c) != PadMode::constant) {
     const SDVariable zeros = zerosLike(reshape(x, {-1}));
@@ -174,9 +171,14 @@ Variables padGradients(const GradContext& c) {
   }
   const auto negated = [&](size_t operand) { return -castTo(c.arg(operand), DType::i64); };
   const SDVariable isAdded = padded(broadcastTo(toVariable(0, x, DType::boolean), shape(x)), 1);
-  return {reshape(nn::pad(c.grad(), negated(kBefore), negated(kAfter), {.axes = axes}), shape(x)),
+  return {reshape(nn::pad(c.grad(), negated(kPadBefore), negated(kPadAfter), {.axes = axes}), shape(x)),
           sum(where(isAdded, c.grad(), 0))};
 }
+
+/// a[0], b[0], a[1], b[1], ...
+SDVariable interleaved(const SDVariable& a, const SDVariable& b) { return reshape(stack({a, b}, 1), {-1}); }
+
+}  // namespace
 
 const OpDef kPad{
     .name = "pad",
@@ -193,11 +195,6 @@ const OpDef kPad{
     .doDiff = padGradients,
     .eval = evalPad,
 };
-
-/// a[0], b[0], a[1], b[1], ...
-SDVariable interleaved(const SDVariable& a, const SDVariable& b) { return reshape(stack({a, b}, 1), {-1}); }
-
-}  // namespace
 
 SDVariable nn::pad(const SDVariable& x, const IntList& before, const IntList& after, const PadOptions& options) {
   Variables operands = {x, scalarLike(x, options.value), toVariable(before, x), toVariable(after, x)};

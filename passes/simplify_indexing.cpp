@@ -10,6 +10,7 @@
 #include "graph/convert.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
+#include "ops/padding.h"
 #include "ops/slicing.h"
 #include "passes/rewrite.h"
 
@@ -32,6 +33,13 @@ Variables gatherAsSlice(const Site& site) {
   if (step <= 0 || std::ranges::adjacent_find(indices, isUneven) != indices.end()) return {};
   const SDVariable slice = stridedSlice(site.arg(), {indices.front()}, {indices.back() + 1}, {step}, {axis});
   return {reshape(slice, site.result().type.sizes())};
+}
+
+/// Exporters pad before every convolution, also by nothing.
+Variables dropEmptyPad(const Site& site) {
+  if (!site.is(kPad) || typeOf(site.arg()) != site.result().type) return {};
+  const Sizes before = toVector<int64_t>(*knownValue(site.arg(kPadBefore)));
+  return before == Sizes(before.size()) ? Variables{site.arg()} : Variables{};
 }
 
 bool isZeros(const SDVariable& x) {
@@ -57,8 +65,10 @@ Variables accumulateDirectly(const Site& site) {
 }  // namespace
 
 void simplifyIndexing(Graph& graph) {
-  static const std::array<Rule, 2> rules = {gatherAsSlice, accumulateDirectly};
-  const auto isConcerned = [](const Node& n) { return n.is(kGather) || n.is(kAddToSlice) || isScatterAdd(n); };
+  static const std::array<Rule, 3> rules = {gatherAsSlice, dropEmptyPad, accumulateDirectly};
+  const auto isConcerned = [](const Node& n) {
+    return n.is(kGather) || n.is(kPad) || n.is(kAddToSlice) || isScatterAdd(n);
+  };
   if (std::ranges::any_of(graph.nodes(), isConcerned)) rewriteFully(graph, rules);
 }
 

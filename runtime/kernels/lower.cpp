@@ -6,6 +6,7 @@
 #include "graph/fail.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
+#include "ops/padding.h"
 #include "ops/slicing.h"
 #include "passes/outline.h"
 #include "runtime/dnnl/matmul.h"
@@ -13,6 +14,7 @@
 #include "runtime/kernels/copy.h"
 #include "runtime/kernels/fused_loop.h"
 #include "runtime/kernels/in_place.h"
+#include "runtime/kernels/pad.h"
 #include "runtime/kernels/reference.h"
 
 namespace dodiff {
@@ -34,6 +36,7 @@ const Implementation* findImplementation(const Graph& graph, const Node& node) {
   static const std::vector<Implementation> table = {
       {.op = &kFusedLoop, .lower = lowerFusedLoop},
       {.op = &kConcat, .lower = lowerConcat},
+      {.op = &kPad, .lower = lowerPad},
       {.op = &kAddToSlice, .lower = lowerInPlace},
       {.op = &kScatter, .lower = lowerInPlace},
       {.op = &kScatterElements, .lower = lowerInPlace},

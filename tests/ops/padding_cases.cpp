@@ -1,3 +1,4 @@
+#include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
 #include "tests/ops/case.h"
@@ -51,6 +52,12 @@ void repeatingRows(Table& t) {
     t.add("two axes", [=](Var x) { return nn::pad(x, {1, 2, 0}, {-1, 1, 0}, {.mode = mode}); },
           {random({"n", "m", 2})});
   }
+  const auto channelsLast = [](Var x) {
+    const SDVariable image = permute(x, {2, 0, 1});
+    return std::vector{nn::pad(image, {0, 1, 2}, {1, 0, 3}, {.value = 5}),
+                       nn::pad(reverse(image, {0}), {1, 2}, {0, 1}, {.mode = PadMode::wrap, .axes = {-1, 1}})};
+  };
+  t.add("channels last", channelsLast, {random({"n", "m", 2})});
   t.add("nothing to repeat", padLast(-3, 1, PadMode::edge), {three})
       .failsToRun("no element along axis 0 of f32[3] is left");
 }

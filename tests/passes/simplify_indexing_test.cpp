@@ -3,6 +3,7 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/indexing.h>
 #include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
@@ -39,6 +40,11 @@ TEST_CASE_METHOD(Indexing, "other gathers stay", "[passes]") {
   Graph outOfRange = graph({columns(i64({9, 10}))});
   simplifyIndexing(outOfRange);
   CHECK(opsOf(outOfRange) == "gather");
+}
+
+TEST_CASE_METHOD(Indexing, "a pad by nothing goes, but one that shifts stays", "[passes]") {
+  CHECK(simplified({-nn::pad(x, {0, 0}, {0, 0})}) == "neg");
+  CHECK(simplified({nn::pad(x, {0, 1}, {0, -1})}) == "pad");
 }
 
 TEST_CASE_METHOD(Indexing, "updates of zeros that are added to an array go into that array", "[passes]") {
