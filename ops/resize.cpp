@@ -235,6 +235,25 @@ SDVariable image::resize(const SDVariable& x, const IntList& sizes, const Resize
   return resizeAnyType({x, target}, ResizeMethod::attributesOf(options));
 }
 
+SDVariable image::imageResize(const SDVariable& x, const IntList& sizes, const ResizeOptions& options) {
+  ResizeOptions channelsLast = options;
+  if (options.axes.empty()) channelsLast.axes = {-3, -2};
+  return resize(x, sizes, channelsLast);
+}
+
+SDVariable image::resizeBiLinear(const SDVariable& x, const IntList& sizes, Coordinates coordinates) {
+  return imageResize(x, sizes, {Interpolation::linear, coordinates});
+}
+
+SDVariable image::resizeBiCubic(const SDVariable& x, const IntList& sizes, Coordinates coordinates) {
+  ResizeOptions options{Interpolation::cubic, coordinates};
+  if (coordinates == Coordinates::halfPixel) {
+    options.excludeOutside = true;
+    options.cubicCoefficient = -0.5;
+  }
+  return imageResize(x, sizes, options);
+}
+
 SDVariable image::rescale(const SDVariable& x, const std::vector<double>& scales, const ResizeOptions& options) {
   const SDVariable target = constantBeside(x, Tensor::from<double>({std::ssize(scales)}, scales));
   return resizeAnyType({x, target}, ResizeMethod::attributesOf(options));

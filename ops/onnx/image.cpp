@@ -39,9 +39,13 @@ SDVariable upsample(const ForeignNode& n) {
   const SDVariable scales = resizeTarget(n, n.hasInput(1) ? n[1] : attribute());
   const std::string mode =
       n.choice<std::string>("mode", {{"nearest", "nearest"}, {"linear", "linear"}, {"bilinear", "linear"}});
-  return resizeAnyType(
-      {n[0], scales},
-      {{"interpolation", mode}, {"coordinates", std::string("asymmetric")}, {"rounding", std::string("floor")}});
+  const auto resized = [&](const SDVariable& x, const SDVariable& factors, const std::string& rounding) {
+    return resizeAnyType({x, factors},
+                         {{"interpolation", mode}, {"coordinates", std::string("asymmetric")}, {"rounding", rounding}});
+  };
+  if (n.version() < 10 || mode != "nearest") return resized(n[0], scales, "floor");
+  // The examples of that opset round up along an axis that shrinks, and so does ONNX Runtime.
+  return resized(resized(n[0], minimum(scales, 1), "ceil"), maximum(scales, 1), "floor");
 }
 
 SDVariable resize(const ForeignNode& n) {

@@ -14,6 +14,7 @@ const std::vector<Table>& caseTables() {
     FAMILY(arithmetic);
     FAMILY(attention);
     FAMILY(bitwise);
+    FAMILY(colours);
     FAMILY(controlFlow);
     FAMILY(convolution);
     FAMILY(detection);

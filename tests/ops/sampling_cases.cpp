@@ -76,6 +76,13 @@ void resizeRows(Table& t) {
   t.add("fed sizes", [](Var x, Var sizes) { return resize(x, sizes, {.axes = {1, 0}}); },
         {random({"h", "w", 3}), i64({5, 3})});
 
+  const Tensor twoPixels = f32({1, 2, 2}, {0, 1, 12, 1});
+  t.add("resizeBiLinear", [](Var x) { return resizeBiLinear(x, {1, 3}); }, {twoPixels})
+      .gives(f32({1, 3, 2}, {0, 1, 6, 1, 12, 1}));
+  // Near the edges, the pixels at 1/6 and at 7/6 weigh 405 and -25.
+  t.add("resizeBiCubic", [](Var x) { return resizeBiCubic(x, {1, 3}); }, {twoPixels})
+      .gives(f32({1, 3, 2}, {-15 / 19.0, 1, 6, 1, 12 + (15 / 19.0), 1}));
+
   t.add("from nothing", to(2), {random({0})}).fails("has no pixels");
   t.add("a negative size", to(-1), {random({2})}).fails("negative");
   t.add("a huge size", to(INT64_MAX), {random({2})}).fails("too large");
@@ -91,6 +98,8 @@ void onnxResizeRows(Table& t) {
   };
   t.add("Resize in opset 10", scaled(10, {{"mode", "linear"s}}), {f32({0, 10}), constant(f32({2}))})
       .gives(f32({0, 5, 10, 10}));
+  t.add("nearest pixels in opset 10", scaled(10), {f32({1, 4}, {1, 2, 3, 4}), constant(f32({2, 0.625}))})
+      .gives(f32({2, 2}, {1, 3, 1, 3}));
   t.add("an f32 scale just below 0.7", scaled(13), {f32({0, 1, 2, 3, 4, 5, 6, 7, 8, 9}), constant(f32({0.7}))})
       .gives(f32({0, 2, 3, 4, 6, 7, 9}))
       .atKink()
@@ -167,6 +176,9 @@ void patchRows(Table& t) {
           return cnn::im2Col(x, {2, 3}, {.strides = {2, 1}, .padding = cnn::Padding::same, .dilations = {1, 2}});
         },
         {random({2, "c", "h", "w"})});
+  t.add("extractImagePatches", [](Var x) { return extractImagePatches(x, {1, 2}); },
+        {f32({1, 1, 3, 2}, {1, 2, 3, 4, 5, 6})})
+      .gives(f32({1, 1, 2, 4}, {1, 2, 3, 4, 3, 4, 5, 6}));
   const auto fold = [](int64_t size) { return [=](Var patches) { return cnn::col2Im(patches, {size}); }; };
   const Tensor patches = f32({1, 1, 2, 2}, {1, 2, 10, 20});
   t.add("col2Im", fold(3), {patches}).gives(f32({1, 1, 3}, {1, 12, 20}));

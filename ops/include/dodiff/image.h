@@ -6,8 +6,9 @@
 #include <dodiff/cnn.h>
 #include <dodiff/int_list.h>
 #include <dodiff/sdvariable.h>
+#include <dodiff/slicing.h>
 
-// Ops that sample images, and that pick boxes in them. All throw if the shapes do not fit.
+// Ops that sample images, change their colours, and pick boxes in them. All throw if the shapes do not fit.
 
 namespace dodiff::image {
 
@@ -44,6 +45,40 @@ DODIFF_API SDVariable resize(const SDVariable& x, const IntList& sizes, const Re
 /// The same for sizes that are the old ones times `scales`, rounded down.
 DODIFF_API SDVariable rescale(const SDVariable& x, const std::vector<double>& scales,
                               const ResizeOptions& options = {});
+
+// SameDiff's names, for images [..., height, width, channels].
+/// `resize`, but by default of the axes before the channels.
+DODIFF_API SDVariable imageResize(const SDVariable& x, const IntList& sizes, const ResizeOptions& options = {});
+DODIFF_API SDVariable resizeBiLinear(const SDVariable& x, const IntList& sizes,
+                                     Coordinates coordinates = Coordinates::halfPixel);
+/// As in TensorFlow, `halfPixel` goes with a coefficient of -0.5 and with `excludeOutside`.
+DODIFF_API SDVariable resizeBiCubic(const SDVariable& x, const IntList& sizes,
+                                    Coordinates coordinates = Coordinates::halfPixel);
+
+using nn::pad;
+
+/// A block of these sizes, one for each axis, at a random place that is drawn anew on each call.
+/// Running throws if a size is larger than that of x.
+DODIFF_API SDVariable randomCrop(const SDVariable& x, const IntList& sizes);
+
+/// `cnn::im2Col` for x [batch, height, width, channels]: [batch, rows, columns, kernel's size * channels].
+DODIFF_API SDVariable extractImagePatches(const SDVariable& x, const IntList& kernel,
+                                          const cnn::ConvConfig& config = {});
+
+// These take floats whose last axis has three colour channels. Red, green, blue, hue and saturation go from 0 to 1.
+/// Grey has a hue of 0, and black a saturation of 0.
+DODIFF_API SDVariable rgbToHsv(const SDVariable& x);
+DODIFF_API SDVariable hsvToRgb(const SDVariable& x);
+DODIFF_API SDVariable rgbToYuv(const SDVariable& x);
+DODIFF_API SDVariable yuvToRgb(const SDVariable& x);
+DODIFF_API SDVariable rgbToYiq(const SDVariable& x);
+DODIFF_API SDVariable yiqToRgb(const SDVariable& x);
+/// Turns the hue of RGB values by `delta` whole turns.
+DODIFF_API SDVariable adjustHue(const SDVariable& x, const Operand& delta);
+/// Multiplies the saturation of RGB values, up to at most 1.
+DODIFF_API SDVariable adjustSaturation(const SDVariable& x, const Operand& factor);
+/// Multiplies the distance from each channel's mean, in x [..., height, width, channels] with any number of those.
+DODIFF_API SDVariable adjustContrast(const SDVariable& x, const Operand& factor);
 
 /// What lies outside an image.
 enum class Border : uint8_t { zeros, edge, reflect };
@@ -110,6 +145,9 @@ namespace dodiff::cnn {
 
 /// Repeats each pixel of x, [batch, channels, spatial...], `scales[i]` times along each spatial axis i.
 DODIFF_API SDVariable upsampling(const SDVariable& x, const Sizes& scales);
+/// The same for two or three spatial axes with one scale.
+inline SDVariable upsampling2d(const SDVariable& x, int64_t scale) { return upsampling(x, {scale, scale}); }
+inline SDVariable upsampling3d(const SDVariable& x, int64_t scale) { return upsampling(x, {scale, scale, scale}); }
 
 /// All that a convolution with a kernel of these sizes reads: [batch, channels, kernel..., results...].
 /// The groups of the configuration play no part.
