@@ -101,11 +101,6 @@ const OpDef kRound = floatUnary("round", [](auto x) { return std::nearbyint(x); 
 
 SDVariable rounded(const OpDef& op, const SDVariable& x) { return isInteger(x.dataType()) ? x : applyOp(op, {x}); }
 
-const OpDef kMaximum =
-    binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); });
-const OpDef kMinimum =
-    binary<Kinds::numeric>("minimum", kSmaller, [](const GradContext& c) { return pickedGradients(c, gt); });
-
 const OpDef kAbs = unary<Kinds::numeric>(
     "abs", []<class T>(T x) { return x > 0 ? x : static_cast<T>(0 - x); },
     [](const GradContext& c) { return c.grad() * sign(c.arg()); });
@@ -122,6 +117,11 @@ const OpDef kCube = unary<Kinds::numeric>(
     "cube", [](auto x) { return x * x * x; }, [](const GradContext& c) { return c.grad() * 3 * square(c.arg()); });
 
 }  // namespace
+
+const OpDef kMaximum =
+    binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); });
+const OpDef kMinimum =
+    binary<Kinds::numeric>("minimum", kSmaller, [](const GradContext& c) { return pickedGradients(c, gt); });
 
 const OpDef kAdd = onSizes(commutative(binary<Kinds::numeric>(
                                "add", std::plus{}, [](const GradContext& c) { return Variables{c.grad(), c.grad()}; })),

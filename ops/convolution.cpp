@@ -167,6 +167,7 @@ void evalIn(const EvalContext& c) {
 Attributes attributesOf(const cnn::ConvConfig& config) {
   Attributes attributes = windowAttributes(config.strides, config.pads, config.padding, config.dilations);
   attributes.set("groups", config.groups);
+  attributes.set("exact", config.exact);
   return attributes;
 }
 

@@ -12,6 +12,8 @@ extern const OpDef kMul;
 extern const OpDef kDiv;
 extern const OpDef kNeg;
 extern const OpDef kPow;
+extern const OpDef kMaximum;
+extern const OpDef kMinimum;
 extern const OpDef kNot;
 extern const OpDef kWhere;
 extern const OpDef kCast;
@@ -21,6 +23,9 @@ extern const OpDef kPermute;
 extern const OpDef kBroadcast;
 extern const OpDef kConcat;
 extern const OpDef kMmul;
+/// (x, scale, bias, mean, variance), with the attributes of `nn::BatchNormConfig`. One that is `imported` keeps its
+/// statistics in training, unless the user says otherwise.
+extern const OpDef kBatchNorm;
 
 /// Sums `x` over the axes along which a value of shape `sizes` was broadcast to it, and gives the result that shape.
 /// Which axes those are is decided once sizes are known.

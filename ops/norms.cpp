@@ -2,9 +2,11 @@
 
 #include <numeric>
 
+#include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
 #include "ops/family.h"
+#include "ops/known_ops.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -130,7 +132,7 @@ SDVariable normalizedGroups(const SDVariable& grouped, const SDVariable& scale, 
 const OpDef kBatchNorm{
     .name = "batch_norm",
     .operands = {Role::data, Role::data, Role::data, Role::data, Role::data},
-    .attributes = {{"epsilon", 1e-5}, {"momentum", 0.9}, {"axis", int64_t{1}}},
+    .attributes = {{"epsilon", 1e-5}, {"momentum", 0.9}, {"axis", int64_t{1}}, {"imported", false}},
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = batchNormShape,
     .doDiff = batchNormGradients,
@@ -140,8 +142,9 @@ const OpDef kBatchNorm{
 SDVariable widened(const SDVariable& x) { return isHalf(x.dataType()) ? castTo(x, DType::f32) : x; }
 
 Axes axesFrom(const SDVariable& x, int64_t first) {
+  if (!x.hasRank()) return range(first, first < 0 ? toVariable(0, x, DType::i64) : size(shape(x)));
+  if (first != x.rank()) normalizeAxis(first, x.getShape().size());
   const int64_t end = first < 0 ? 0 : x.rank();
-  if (x.hasRank() && first != x.rank()) normalizeAxis(first, x.getShape().size());
   Sizes axes(end - first);
   std::iota(axes.begin(), axes.end(), first);
   return axes;

@@ -8,9 +8,6 @@
 
 namespace dodiff {
 
-/// (x, scale, bias, mean, variance), with the attributes of `nn::BatchNormConfig`.
-extern const OpDef kBatchNorm;
-
 /// `nn::layerNorm` with its statistics. They keep the axes, and are f32 if x holds halves.
 nn::Normalized normalized(const SDVariable& x, const SDVariable& scale, const SDVariable& bias, const Axes& axes,
                           double epsilon);

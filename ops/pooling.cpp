@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <dodiff/indexing.h>
+
 #include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/norms.h"
@@ -266,6 +268,12 @@ SDVariable cnn::lpPooling(const SDVariable& x, double p, const PoolConfig& confi
 
 cnn::Maxima cnn::maxPoolWithArgmax(const SDVariable& x, const PoolConfig& config) {
   return {maxPooling(x, config), applyOp(kMaxPoolIndices, {x}, attributesOf(config))};
+}
+
+SDVariable cnn::maxUnpooling(const Maxima& maxima, const IntList& sizes) {
+  const auto flat = [](const SDVariable& x) { return reshape(x, expandDims(size(x), {0})); };
+  const SDVariable zeros = broadcastTo(scalarLike(maxima.values, 0), toVariable(sizes, maxima.values));
+  return reshape(scatter(flat(zeros), flat(maxima.indices), flat(maxima.values)), shape(zeros));
 }
 
 SDVariable cnn::globalAvgPooling(const SDVariable& x) { return mean(x, axesFrom(x, 2), KeepDims::yes); }

@@ -7,13 +7,20 @@
 
 namespace dodiff {
 
+std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& target) {
+  return {
+      {"specialize", [inputs, &target](Graph& graph) { graph = specialize(graph, inputs, target.hasKernel); }},
+      {"simplify", simplify},
+      {"mergeCommonSubexpressions", mergeCommonSubexpressions},
+      {"simplifyIndexing", simplifyIndexing},
+      {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.canAppend); }},
+      {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
+  };
+}
+
 Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Target& target) {
-  Graph result = specialize(graph, inputs, target.hasKernel);
-  simplify(result);
-  mergeCommonSubexpressions(result);
-  simplifyIndexing(result);
-  fuseEpilogues(result, target.canAppend);
-  fuseLoops(result, target.canFuse);
+  Graph result = graph;
+  for (const Pass& pass : passesFor(inputs, target)) pass.run(result);
   return result;
 }
 

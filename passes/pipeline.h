@@ -14,7 +14,16 @@ struct Target {
   NodeTest canFuse;
 };
 
-/// Runs all passes for one set of inputs. The result has the same placeholders and outputs, in the same order.
+/// It keeps the graph's placeholders and outputs, in their order.
+struct Pass {
+  std::string_view name;
+  std::function<void(Graph&)> run;
+};
+
+/// The passes for one set of inputs, in order. They refer to both arguments.
+std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& target);
+
+/// Runs them all.
 Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Target& target);
 
 }  // namespace dodiff

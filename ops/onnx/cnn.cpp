@@ -97,6 +97,19 @@ Variables maxPool(const ForeignNode& n) {
   return {values, n.flag("storage_order") ? inColumnMajorOrder(indices, n[0], std::ssize(config.kernel)) : indices};
 }
 
+/// As in the standard's reference, the indices count in the least image, which is then padded to `output_shape`.
+SDVariable maxUnpool(const ForeignNode& n) {
+  const cnn::PoolConfig config = poolConfigOf(n);
+  const size_t axes = config.kernel.size();
+  const WindowRule rule(windowAttributes(config.strides, config.pads, Padding::given, {}), axes + 2);
+  const SDVariable ofOneResult = toVariable(rule.imageSizes(Shape(axes, 1), toShape(config.kernel)), n[0]);
+  const SDVariable strides = toVariable(forEachAxis("strides", config.strides, axes, 1), n[0]);
+  const SDVariable spatial = (sizesOf(pooledImage(n), 2) - 1) * strides + ofOneResult;
+  const SDVariable least = concat({sizesOf(n[0], 0, 2), spatial}, 0);
+  const SDVariable image = cnn::maxUnpooling({n[0], n[1]}, least);
+  return n.hasInput(2) ? nn::pad(image, Sizes(axes + 2, 0), n[2] - least) : image;
+}
+
 double orderOf(const ForeignNode& n) { return static_cast<double>(n.integer("p", 2)); }
 
 SDVariable globalLpPool(const ForeignNode& n) {
@@ -125,6 +138,7 @@ void addCnn(Translators& table) {
             [](const ForeignNode& n) { return cnn::conv(n[0], n[1], n.optional(2), convConfigOf(n, n[1])); });
   table.add("ConvTranspose", "deconv", convTranspose);
   table.add("MaxPool", "max_pool", maxPool);
+  table.add("MaxUnpool", "", maxUnpool);
   table.add("AveragePool", "avg_pool",
             [](const ForeignNode& n) { return cnn::avgPooling(pooledImage(n), poolConfigOf(n)); });
   table.add("LpPool", "avg_pool",

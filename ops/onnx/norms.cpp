@@ -5,6 +5,7 @@
 #include <dodiff/slicing.h>
 
 #include "ops/family.h"
+#include "ops/known_ops.h"
 #include "ops/onnx/translators.h"
 
 namespace dodiff::onnx_ops {
@@ -12,7 +13,7 @@ namespace {
 
 double epsilonOf(const ForeignNode& n) { return n.real("epsilon", 1e-5); }
 Axes trailingAxesOf(const ForeignNode& n) { return axesFrom(n[0], n.integer("axis", -1)); }
-DType stashTypeOf(const ForeignNode& n) { return n.integer("stash_type", 1) == 16 ? DType::bf16 : DType::f32; }
+DType stashTypeOf(const ForeignNode& n) { return elementType(n.integer("stash_type", 1)); }
 
 /// Input 0 in a type that also holds the others: the parameters of halves may be wider.
 SDVariable promotedImage(const ForeignNode& n) {
@@ -38,8 +39,10 @@ Variables batchNormalization(const ForeignNode& n) {
     return castTo(isSpatial ? result : reshape(result, shape(n[i])), n[i].dataType());
   };
   const nn::BatchNormConfig config{.epsilon = epsilonOf(n), .momentum = n.real("momentum", 0.9)};
-  if (!isTraining(n))
-    return {like(0, nn::batchNorm(x, parameter(1), parameter(2), parameter(3), parameter(4), config))};
+  if (!isTraining(n)) {
+    return {like(0, applyOp(kBatchNorm, {x, parameter(1), parameter(2), parameter(3), parameter(4)},
+                            {{"epsilon", config.epsilon}, {"momentum", config.momentum}, {"imported", true}}))};
+  }
 
   const nn::Normalized batch = nn::batchNormTraining(x, parameter(1), parameter(2), config);
   const auto updated = [&](size_t i, const SDVariable& current) {

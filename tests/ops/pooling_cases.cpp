@@ -1,6 +1,7 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/cnn.h>
 #include <dodiff/grad.h>
+#include <dodiff/shape.h>
 
 #include "tests/ops/case.h"
 
@@ -51,6 +52,8 @@ void maxRows(Table& t) {
   t.add("max of integers", maxBy({.kernel = {2}, .pads = {1}}), {tensorOf(DType::i8, {1, 1, 2}, {-128, -7})})
       .gives(tensorOf(DType::i8, {1, 1, 2}, {-128, -7}));
   t.add("max of an empty batch", maxBy({.kernel = {2}}), {random({0, 1, 4})}).gives(f32({0, 1, 2}, {}));
+  t.add("unpooling", [](Var x) { return cnn::maxUnpooling(cnn::maxPoolWithArgmax(x, {.kernel = {2}}), shape(x)); }, {x})
+      .gives(line({0, -1, 0, -2, 0}));
   t.add("global max", cnn::globalMaxPooling, {x}).gives(line({-1}));
 }
 

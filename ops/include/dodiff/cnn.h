@@ -23,6 +23,9 @@ struct ConvConfig {
   Sizes dilations{};
   /// The channels form this many groups, each with filters of its own. One for each channel is a depthwise convolution.
   int64_t groups = 1;
+  /// Sums the products themselves, so that whole numbers stay exact. Otherwise a plan may save multiplications by
+  /// Winograd's method, whose rounding errors are some ten times as large.
+  bool exact = false;
 };
 
 /// Cross-correlates x with the weights, [results, channels / groups, kernel...], and adds the bias, [results], if any.
@@ -60,6 +63,9 @@ struct Maxima {
   SDVariable indices;
 };
 DODIFF_API Maxima maxPoolWithArgmax(const SDVariable& x, const PoolConfig& config);
+
+/// Zeros of these sizes, with each value at its index. Throws, when it runs, for an index that is out of range.
+DODIFF_API SDVariable maxUnpooling(const Maxima& maxima, const IntList& sizes);
 
 // These pool each channel whole. The spatial axes stay, with size 1.
 DODIFF_API SDVariable globalAvgPooling(const SDVariable& x);

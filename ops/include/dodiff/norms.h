@@ -38,6 +38,8 @@ struct BatchNormConfig {
 };
 
 /// (x - mean) / sqrt(variance + epsilon) * scale + bias, where all but x are [channels].
+/// If the mean and variance are variables that are not frozen, a training step uses the batch's own statistics in their
+/// place, and moves them toward these.
 DODIFF_API SDVariable batchNorm(const SDVariable& x, const SDVariable& scale, const SDVariable& bias,
                                 const SDVariable& mean, const SDVariable& variance, const BatchNormConfig& config = {});
 
