@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <limits>
 #include <map>
-#include <numeric>
+#include <tuple>
 
 #include "graph/walk.h"
+#include "passes/disjoint_sets.h"
+#include "passes/loop_domain.h"
+#include "passes/nest_loops.h"
 #include "passes/outline.h"
 
 // An edge is *tight* if both ends can run in one loop. A node's *depth* counts the other edges on its longest path from
@@ -14,20 +17,6 @@
 namespace dodiff {
 namespace {
 
-class DisjointSets {
- public:
-  explicit DisjointSets(size_t count) : parents_(count) { std::iota(parents_.begin(), parents_.end(), 0); }
-
-  NodeId find(NodeId item) {
-    while (parents_[item] != item) item = parents_[item] = parents_[parents_[item]];
-    return item;
-  }
-  void join(NodeId a, NodeId b) { parents_[find(a)] = find(b); }
-
- private:
-  std::vector<NodeId> parents_;
-};
-
 class LoopFinder {
  public:
   LoopFinder(const Graph& graph, const NodeTest& canFuse)
@@ -35,8 +24,9 @@ class LoopFinder {
     for (const Node& node : graph.nodes()) {
       const Traits& traits = node.op->traits;
       const bool fuses = (traits.elementwise || traits.reduction) && canFuse(graph, node);
-      const Sizes domain = fuses ? graph.type(traits.reduction ? node.inputs[0] : node.outputs[0]).sizes() : Sizes{0};
+      const Sizes domain = fuses ? domainOf(graph, node) : Sizes{0};
       domains_.push_back(elementCount(domain) > 0 ? std::optional(domain) : std::nullopt);
+      wide_.push_back(fuses && isWide(graph, node));
     }
   }
 
@@ -61,7 +51,7 @@ class LoopFinder {
  private:
   /// Work on weights alone stays apart, because a plan does it only once.
   bool canShareLoop(NodeId a, NodeId b) const {
-    return domains_[a] && domains_[a] == domains_[b] && varies_[a] == varies_[b];
+    return domains_[a] && domains_[a] == domains_[b] && varies_[a] == varies_[b] && wide_[a] == wide_[b];
   }
   bool isTight(NodeId from, NodeId to) const {
     return graph_.node(from).op->traits.elementwise && canShareLoop(from, to);
@@ -94,17 +84,18 @@ class LoopFinder {
   /// Joins a value's producer with its readers, and with each other those that read all of it.
   void joinAround(ValueId value, DisjointSets& sets) const {
     const NodeId producer = graph_.value(value).producer;
-    std::map<std::pair<size_t, bool>, NodeId> siblings;
+    std::map<std::tuple<size_t, bool, bool>, NodeId> siblings;
     for (const NodeId reader : readers_[value]) {
       if (depths_[producer] == depths_[reader]) sets.join(producer, reader);
       if (graph_.value(value).constant || domains_[reader] != graph_.type(value).sizes()) continue;
-      sets.join(siblings.try_emplace({depths_[reader], varies_[reader]}, reader).first->second, reader);
+      sets.join(siblings.try_emplace({depths_[reader], varies_[reader], wide_[reader]}, reader).first->second, reader);
     }
   }
 
   const Graph& graph_;
   std::vector<std::vector<NodeId>> readers_;
   std::vector<bool> varies_;
+  std::vector<bool> wide_;
   /// The sizes that a node loops over. Absent if it cannot be fused.
   std::vector<std::optional<Sizes>> domains_;
   std::vector<size_t> depths_;
@@ -112,6 +103,9 @@ class LoopFinder {
 
 }  // namespace
 
-void fuseLoops(Graph& graph, const NodeTest& canFuse) { outline(graph, LoopFinder(graph, canFuse).run(), kFusedLoop); }
+void fuseLoops(Graph& graph, const NodeTest& canFuse) {
+  outline(graph, LoopFinder(graph, canFuse).run(), kFusedLoop);
+  nestLoops(graph);
+}
 
 }  // namespace dodiff

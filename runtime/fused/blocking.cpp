@@ -1,6 +1,7 @@
 #include "runtime/fused/blocking.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace dodiff::fused {
 namespace {
@@ -10,8 +11,7 @@ constexpr int64_t kLeastWorkOfThread = 100'000;
 /// Parts differ by up to one block.
 constexpr int64_t kBlocksForBalance = 16;
 
-/// These bound how many floats are summed in single precision.
-constexpr int64_t kMaxReducedRows = 128;
+/// The most elements of a row that are summed in single precision.
 constexpr int64_t kMaxReducedColumns = 8192;
 
 /// A block that passes through scratch memory has to stay in the first-level cache.
@@ -19,13 +19,26 @@ constexpr int64_t kMaxBufferedElements = 4096;
 /// With this many rows, a transposed input is read in whole cache lines.
 constexpr int64_t kLeastBufferedRows = 32;
 
-int64_t usefulThreads(const Space& space, const Program& program) {
-  const int64_t lanes = elementCount(space.sizes) / space.columns() * padToLanes(space.columns());
-  return lanes * costOf(program) / kLeastWorkOfThread;
+/// Shorter rows spend much of their time in starting, ending and waiting for the last row's totals.
+constexpr int64_t kShortRow = 64;
+constexpr int64_t kLeastLine = 128;
+/// Fewer lines do not repay preparing the operands that repeat.
+constexpr int64_t kLeastLines = 8;
+
+int64_t rowsPerLineIn(const Space& space) {
+  const int64_t columns = space.columns();
+  const auto continuesOrRepeats = [&](const Stream& stream) {
+    const bool continues = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.fold;
+    return continues || (stream.rowStride() == 0 && !stream.isScattered());
+  };
+  if (columns >= kShortRow || !std::ranges::all_of(space.streams, continuesOrRepeats)) return 1;
+  const int64_t whole = std::lcm(columns, kMaxLanes);
+  const int64_t rows = divideUp(kLeastLine, whole) * whole / columns;
+  return space.rows() < rows * kLeastLines ? 1 : rows;
 }
 
 bool isBuffered(const Stream& stream) {
-  return stream.isStaged() || (stream.fold && stream.rowStride() != 0 && stream.columnStride() != 0);
+  return stream.isScattered() || (stream.fold && stream.rowStride() != 0 && stream.columnStride() != 0);
 }
 
 /// The size of the pieces when `size` is cut evenly into as few as `limit` allows.
@@ -34,11 +47,11 @@ int64_t evenPiece(int64_t size, int64_t limit) { return divideUp(size, divideUp(
 }  // namespace
 
 Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
-    : rows(space.rows()), columns(space.columns()), counts(space.sizes) {
-  int64_t threads = std::clamp<int64_t>(usefulThreads(space, program), 1, std::max(maxThreads, 1));
+    : rows(space.rows()), columns(space.columns()), rowsPerLine(rowsPerLineIn(space)), counts(space.sizes) {
+  int64_t threads = threadsFor(workOf(space, program), maxThreads);
   int64_t elements = elementCount(space.sizes) / (threads > 1 ? threads * kBlocksForBalance : 1);
   if (std::ranges::any_of(space.streams, [](const Stream& stream) { return stream.fold.has_value(); })) {
-    rows = std::min(rows, kMaxReducedRows);
+    rows = std::min(rows, kMaxReducedRows * rowsPerLine);
     columns = std::min(columns, kMaxReducedColumns);
   }
   if (std::ranges::any_of(space.streams, isBuffered)) {
@@ -47,6 +60,8 @@ Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
   }
   columns = std::min(space.columns(), padToLanes(evenPiece(space.columns(), std::min(columns, elements))));
   rows = evenPiece(space.rows(), std::min(rows, elements / columns));
+  if (rows < rowsPerLine) rowsPerLine = 1;
+  rows = divideUp(rows, rowsPerLine) * rowsPerLine;
 
   counts[counts.size() - 2] = divideUp(space.rows(), rows);
   counts.back() = divideUp(space.columns(), columns);
@@ -55,22 +70,27 @@ Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
   // Each part keeps totals of its own, and all of them together should not outweigh the loop's elements.
   for (const Stream& stream : space.streams) {
     if (!stream.fold || blocksFinish(stream, *this)) continue;
-    threads = std::min(threads, elementCount(space.sizes) / resultCount(stream, space));
+    threads = std::min(threads, elementCount(space.sizes) / space.countOf(stream));
   }
   parts = static_cast<int>(std::min(threads, blocks));
 }
 
 bool blocksFinish(const Stream& reduction, const Blocking& blocking) {
+  if (blocking.rowsPerLine > 1) return false;
   for (size_t axis = 0; axis < blocking.counts.size(); ++axis) {
     if (reduction.strides[axis] == 0 && blocking.counts[axis] > 1) return false;
   }
   return reduction.rowStride() != 0 || reduction.columnStride() != 0 || blocking.rows == 1;
 }
 
-int64_t resultCount(const Stream& output, const Space& space) {
-  int64_t count = 1;
-  for (size_t axis = 0; axis < space.sizes.size(); ++axis) count *= output.strides[axis] == 0 ? 1 : space.sizes[axis];
-  return count;
+int64_t workOf(const Space& space, const Program& program) {
+  const int64_t elements = elementCount(space.sizes);
+  const int64_t lanes = rowsPerLineIn(space) > 1 ? elements : elements / space.columns() * padToLanes(space.columns());
+  return lanes * costOf(program);
+}
+
+int threadsFor(int64_t work, int maxThreads) {
+  return static_cast<int>(std::clamp<int64_t>(work / kLeastWorkOfThread, 1, std::max(maxThreads, 1)));
 }
 
 }  // namespace dodiff::fused

@@ -1,11 +1,13 @@
 #include "runtime/fused/formulas.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <map>
 #include <string_view>
 #include <type_traits>
 
+#include "graph/dispatch.h"
 #include "ops/known_ops.h"
 #include "runtime/fused/casts.h"
 #include "runtime/fused/functions.h"
@@ -35,23 +37,29 @@ struct Formula {
 
 using Table = std::map<std::string_view, Formula>;
 
-/// By op name, for f32 operands.
+/// Whether one instruction can apply the bound, because it is known to be neither NaN nor a zero of either sign.
+bool isPlainBound(Lane bound) { return std::abs(bound.number().value_or(0)) > 0; }
+
+/// By op name, for f32 and f64 operands.
 const Table& floatFormulas() {
   using C = const NodeContext&;
   static const Table table = {
-      {"identity", std::identity{}},
       {"add", std::plus<Lane>{}},
       {"sub", std::minus<Lane>{}},
       {"mul", std::multiplies<Lane>{}},
       {"div", std::divides<Lane>{}},
       {"pow", pow},
-      {"maximum", [](Lane a, Lane b) { return nanWhere(isNan(a), atLeast(b, a)); }},
-      {"minimum", [](Lane a, Lane b) { return nanWhere(isNan(a), atMost(b, a)); }},
+      {"fmod", fmod},
+      {"maximum", [](Lane a, Lane b) { return isPlainBound(b) ? atLeast(a, b) : nanWhere(isNan(a), atLeast(b, a)); }},
+      {"minimum", [](Lane a, Lane b) { return isPlainBound(b) ? atMost(a, b) : nanWhere(isNan(a), atMost(b, a)); }},
       {"neg", std::negate<Lane>{}},
       {"abs", abs},
       {"sign", [](Lane x) { return select(abs(x) > 0, signBit(x) | 1, x); }},
       {"square", [](Lane x) { return x * x; }},
       {"cube", [](Lane x) { return x * x * x; }},
+      {"floor", [](Lane x) { return round(x, Rounding::down); }},
+      {"ceil", [](Lane x) { return round(x, Rounding::up); }},
+      {"round", [](Lane x) { return round(x, Rounding::nearest); }},
 
       {"sqrt", sqrt},
       {"exp", exp},
@@ -62,9 +70,11 @@ const Table& floatFormulas() {
       {"cos", cos},
       {"tan", tan},
       {"atan", atan},
+      {"atan2", atan2},
       {"tanh", tanh},
       {"atanh", atanh},
       {"erf", erf},
+      {"erfc", erfc},
 
       {"relu", [](Lane x) { return select(x <= 0, 0, x); }},
       {"elu", [](Lane x, C c) { return select(x >= 0, x, c.attr<double>("alpha") * expm1(x)); }},
@@ -85,36 +95,82 @@ const Table& maskFormulas() {
   static const Table table = {
       {"and", std::bit_and<Lane>{}}, {"or", std::bit_or<Lane>{}},   {"xor", std::bit_xor<Lane>{}},
       {"not", std::bit_not<Lane>{}}, {"neq", std::bit_xor<Lane>{}}, {"eq", [](Lane a, Lane b) { return ~(a ^ b); }},
-      {"identity", std::identity{}},
   };
   return table;
+}
+
+/// By op name, for integers that fill their lanes. Division is missing because it can throw.
+Table integerFormulas(Lane (*greater)(Lane, Lane), Opcode rightShift) {
+  const Lane zero = Lane::ofBits(0);
+  const auto isPositive = [=](Lane x) { return greater(x, x.constantBeside(0)); };
+  return {
+      {"add", intAdd},
+      {"sub", intSub},
+      {"mul", intMul},
+      {"maximum", [=](Lane a, Lane b) { return select(greater(a, b), a, b); }},
+      {"minimum", [=](Lane a, Lane b) { return select(greater(a, b), b, a); }},
+      {"neg", [=](Lane x) { return intSub(zero, x); }},
+      {"abs", [=](Lane x) { return select(isPositive(x), x, intSub(zero, x)); }},
+      {"sign", [=](Lane x) { return select(isPositive(x), Lane::ofBits(1), ~intEqual(x, zero)); }},
+      {"square", [](Lane x) { return intMul(x, x); }},
+      {"cube", [](Lane x) { return intMul(intMul(x, x), x); }},
+      {"relu", [=](Lane x) { return x & isPositive(x); }},
+
+      {"bit_and", std::bit_and<Lane>{}},
+      {"bit_or", std::bit_or<Lane>{}},
+      {"bit_xor", std::bit_xor<Lane>{}},
+      {"left_shift", [](Lane x, Lane count) { return emit(Opcode::shiftLeft, {x, count}); }},
+      {"right_shift", [=](Lane x, Lane count) { return emit(rightShift, {x, count}); }},
+
+      {"eq", intEqual},
+      {"neq", [](Lane a, Lane b) { return ~intEqual(a, b); }},
+      {"lt", [=](Lane a, Lane b) { return greater(b, a); }},
+      {"lte", [=](Lane a, Lane b) { return ~greater(a, b); }},
+      {"gt", greater},
+      {"gte", [=](Lane a, Lane b) { return ~greater(b, a); }},
+  };
+}
+
+const Table& formulasFor(DType dtype) {
+  static const Table forSigned = integerFormulas(intGreater, Opcode::shiftRightSigned);
+  static const Table forUnsigned =
+      integerFormulas([](Lane a, Lane b) { return intGreater(a ^ kSignBit, b ^ kSignBit); }, Opcode::shiftRight);
+  static const Table forHalves;
+  if (isInteger(dtype)) return isSignedInteger(dtype) ? forSigned : forUnsigned;
+  if (dtype == DType::boolean) return maskFormulas();
+  return isHalf(dtype) ? forHalves : floatFormulas();
 }
 
 /// Null if there is none for the op and its operands' type.
 const Formula* findFormula(const Graph& graph, const Node& node) {
   const DType dtype = graph.type(node.inputs[0]).dtype;
-  if (dtype != DType::f32 && dtype != DType::boolean) return nullptr;
   if (std::ranges::any_of(node.inputs, [&](ValueId input) { return graph.type(input).dtype != dtype; })) return nullptr;
-  const Table& table = dtype == DType::f32 ? floatFormulas() : maskFormulas();
+  const Table& table = formulasFor(dtype);
   const auto entry = table.find(node.op->name);
   return entry == table.end() ? nullptr : &entry->second;
 }
+
+bool keepsBits(const Node& node) { return node.op->name == "identity" || node.op->name == "bit_cast"; }
 
 }  // namespace
 
 bool canFuse(const Graph& graph, const Node& node) {
   if (!node.op->traits.elementwise && !foldOf(node)) return false;
   const DType result = graph.type(node.outputs[0]).dtype;
-  if (foldOf(node)) return result == DType::f32;
-  if (node.is(kWhere)) return fitsLane(result);
+  if (foldOf(node)) return result == DType::f32 || result == DType::f64;
   if (node.is(kCast)) return canCast(graph.type(node.inputs[0]).dtype, result);
-  return findFormula(graph, node) != nullptr;
+  return node.is(kWhere) || keepsBits(node) || findFormula(graph, node) != nullptr;
 }
 
-Lane applyFormula(const Graph& graph, const Node& node, const std::vector<Lane>& args) {
+Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args) {
+  const DType from = graph.type(node.inputs[0]).dtype;
+  const DType to = graph.type(node.outputs[0]).dtype;
   if (node.is(kWhere)) return select(args[0], args[1], args[2]);
-  if (node.is(kCast)) return cast(args[0], graph.type(node.inputs[0]).dtype, graph.type(node.outputs[0]).dtype);
-  return findFormula(graph, node)->apply(args, NodeContext(node));
+  if (node.is(kCast)) return cast(args[0], from, to);
+  if (keepsBits(node)) return from == to ? args[0] : toMemory(args[0], from);
+  for (Lane& arg : args) arg = extended(arg, from);
+  const Lane result = findFormula(graph, node)->apply(args, NodeContext(node));
+  return isInteger(to) ? wrapped(result, to) : result;
 }
 
 std::optional<Fold> foldOf(const Node& node) {

@@ -11,7 +11,7 @@
 namespace dodiff::fused {
 
 /// An elementwise node's result, from its operands. The node has passed `canFuse`.
-Lane applyFormula(const Graph& graph, const Node& node, const std::vector<Lane>& args);
+Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args);
 
 /// Absent unless the node is a reduction that loops know.
 std::optional<Fold> foldOf(const Node& node);

@@ -26,6 +26,11 @@ class Kernel {
   virtual void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const = 0;
 };
 
+/// The backend that runs a program, given the best that may be used. Code is generated only for narrow lanes.
+inline Backend backendFor(const Program& program, Backend limit) {
+  return program.width == Width::wide ? Backend::tiles : limit;
+}
+
 /// Equal programs share a kernel.
 std::shared_ptr<const Kernel> kernelFor(const Program& program, Backend backend);
 

@@ -1,15 +1,25 @@
 #include "runtime/fused/lane.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace dodiff::fused {
 
-Lane Builder::constant(uint32_t bits) { return {this, intern({.opcode = Opcode::constant, .immediate = bits}), bits}; }
+Width Lane::width() const { return builder_->width(); }
+
+Lane Lane::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
+
+Lane Builder::constant(uint64_t bits) {
+  const auto low = static_cast<uint32_t>(bits);
+  const bool isWide = width() == Width::wide;
+  return {this, intern({.opcode = Opcode::constant, .immediate = isWide ? bits : low}),
+          isWide ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
+}
 
 Lane Builder::load(size_t operand) {
   const Instruction load{.opcode = Opcode::load, .rate = program_.operands[operand].rate, .immediate = operand};
-  return {this, intern(load), std::nullopt};
+  return {this, intern(load)};
 }
 
 void Builder::write(Opcode opcode, size_t operand, Lane value) {
@@ -23,7 +33,7 @@ Lane Builder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t imme
     instruction.args[position++] = index;
     instruction.rate = std::max(instruction.rate, program_.code[index].rate);
   }
-  return {this, intern(instruction), std::nullopt};
+  return {this, intern(instruction)};
 }
 
 Program Builder::finish() const {
@@ -36,7 +46,7 @@ Program Builder::finish() const {
     }
   }
 
-  Program result{.operands = program_.operands};
+  Program result{.width = width(), .operands = program_.operands};
   std::vector<Index> renumbered(code.size());
   for (size_t index = 0; index < code.size(); ++index) {
     if (!needed[index]) continue;
@@ -46,7 +56,12 @@ Program Builder::finish() const {
   return result;
 }
 
-Index Builder::indexOf(Lane lane) { return lane.bits_ ? constant(*lane.bits_).index_ : lane.index_; }
+Index Builder::indexOf(Lane lane) {
+  if (lane.builder_ != nullptr) return lane.index_;
+  if (!lane.number_) return constant(lane.bits_).index_;
+  if (width() == Width::wide) return constant(std::bit_cast<uint64_t>(*lane.number_)).index_;
+  return constant(std::bit_cast<uint32_t>(static_cast<float>(*lane.number_))).index_;
+}
 
 Index Builder::intern(const Instruction& instruction) {
   const auto [entry, isNew] = known_.try_emplace(instruction, static_cast<Index>(program_.code.size()));
@@ -61,19 +76,25 @@ Lane emit(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
 
 Lane operator/(Lane a, Lane b) {
   // Only a power of two has an exact reciprocal.
-  const float divisor = b.number().value_or(0);
-  if (!a.bits() && std::isnormal(divisor) && std::fma(divisor, 1 / divisor, -1.0F) == 0) return a * (1 / divisor);
+  const double divisor = b.number().value_or(0);
+  const bool isInRange = std::isnormal(static_cast<float>(divisor));
+  if (!a.number() && isInRange && std::fma(divisor, 1 / divisor, -1) == 0) return a * (1 / divisor);
   return emit(Opcode::div, {a, b});
 }
 
 Lane select(Lane mask, Lane a, Lane b) {
-  if (b.bits() == 0U) return mask & a;
-  if (a.bits() == 0U) return emit(Opcode::bitAndNot, {mask, b});
+  const auto hasNoBits = [](Lane lane) { return lane.number() == 0.0 && !std::signbit(*lane.number()); };
+  if (hasNoBits(b)) return mask & a;
+  if (hasNoBits(a)) return andNot(b, mask);
   return emit(Opcode::select, {mask, a, b});
 }
 
 Lane callWhere(Lane mask, ScalarFunction function, Lane a, Lane b, Lane otherwise) {
   return select(mask, emit(Opcode::call, {mask, a, b}, std::bit_cast<uint64_t>(function)), otherwise);
+}
+
+Lane call(ScalarFunction function, Lane a, Lane b) {
+  return emit(Opcode::call, {Lane::ofBits(kAllBits), a, b}, std::bit_cast<uint64_t>(function));
 }
 
 }  // namespace dodiff::fused

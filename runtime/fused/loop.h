@@ -11,6 +11,8 @@
 
 namespace dodiff::fused {
 
+class Sweep;
+
 /// From the slowest to the fastest. A machine that runs one also runs those before it.
 enum class Backend : uint8_t {
   tiles,   ///< An interpreter over cache-sized tiles, on Highway.
@@ -19,6 +21,8 @@ enum class Backend : uint8_t {
 };
 
 std::string_view toString(Backend backend);
+/// Such as "generated avx2, 2 threads".
+std::string describe(Backend backend, int threads);
 
 /// The fastest one that this machine can run, within the limit that ONEDNN_MAX_CPU_ISA sets.
 Backend bestBackend();
@@ -36,7 +40,7 @@ struct LoopOptions {
 ///
 /// In the body, every elementwise node and every reduction's operand has the same, non-empty shape. Placeholders and
 /// constants broadcast to it. Constants have one element or are a reduction's axes. Nothing reads a reduction's result.
-/// The outputs are distinct results of nodes.
+/// The outputs are distinct results of nodes. All nodes are wide, in the sense of `isWide`, or none is.
 class Loop {
  public:
   /// `inputs` has a layout for each of the body's placeholders.
@@ -47,7 +51,6 @@ class Loop {
   /// Whether an output may be written over an input, at the same address.
   bool mayOverwrite(size_t output, size_t input) const;
   size_t scratchBytes() const;
-  /// Such as "generated avx2, 2 threads".
   std::string implementation() const;
 
   /// `operands` points to the element at index 0 of each input, with its offset applied, then of each output.
@@ -55,8 +58,8 @@ class Loop {
   void run(std::span<std::byte* const> operands, std::byte* scratch) const;
 
  private:
-  struct Impl;
-  std::shared_ptr<const Impl> impl_;
+  size_t inputCount_;
+  std::shared_ptr<const Sweep> sweep_;
 };
 
 }  // namespace dodiff::fused

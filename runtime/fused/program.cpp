@@ -1,7 +1,7 @@
 #include "runtime/fused/program.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 #include <limits>
 
 namespace dodiff::fused {
@@ -26,9 +26,12 @@ std::vector<std::vector<Index>> usersOf(const Program& program) {
   return users;
 }
 
-void callWhere(ScalarFunction function, const float* mask, const float* a, const float* b, float* result,
-               int64_t count) {
-  for (int64_t i = 0; i < count; ++i) result[i] = std::bit_cast<uint32_t>(mask[i]) != 0 ? function(a[i], b[i]) : 0;
+template <class Real>
+void callWhere(ScalarFunction function, const Real* mask, const Real* a, const Real* b, Real* result, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) result[i] = std::signbit(mask[i]) ? static_cast<Real>(function(a[i], b[i])) : 0;
 }
+
+template void callWhere(ScalarFunction, const float*, const float*, const float*, float*, int64_t);
+template void callWhere(ScalarFunction, const double*, const double*, const double*, double*, int64_t);
 
 }  // namespace dodiff::fused

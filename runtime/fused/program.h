@@ -10,7 +10,8 @@
 
 namespace dodiff::fused {
 
-/// Each instruction maps untyped 32-bit lanes `a`, `b` and `c` to one lane. A mask has all bits set or none.
+/// Each instruction maps untyped lanes `a`, `b` and `c` to one lane. Floats and integers fill their lanes. A mask has
+/// all bits set or none.
 enum class Opcode : uint8_t {
   constant,  ///< The immediate's bits.
   load,      ///< The element of the operand that the immediate numbers, zero-extended.
@@ -38,11 +39,17 @@ enum class Opcode : uint8_t {
   bitAndNot,  ///< ~a & b
   intAdd,
   intSub,
+  intMul,
+  intEqual,
   intGreater,
-  intToFloat,
-  shiftLeft,  ///< Shifts are by the immediate.
+  shiftLeft,  ///< Shifts are by b, taken as unsigned. Beyond the lane's width they go on shifting bits out.
   shiftRight,
   shiftRightSigned,
+
+  intToFloat,
+  floatToInt,   ///< Truncates. The result is arbitrary if it does not fit.
+  widenFloat,   ///< For wide lanes: from the f32 in the low half.
+  narrowFloat,  ///< The reverse, with zeros in the high half.
 
   call,  ///< The `ScalarFunction` in the immediate, of b and c, where the mask a is set. Other lanes are arbitrary.
 
@@ -54,7 +61,12 @@ enum class Opcode : uint8_t {
 
 enum class Rounding : uint8_t { nearest, down, up, towardZero };
 
-using ScalarFunction = float (*)(float, float);
+using ScalarFunction = double (*)(double, double);
+
+/// The number of bits in a program's lanes.
+enum class Width : uint8_t { narrow = 32, wide = 64 };
+
+constexpr size_t bytesOf(Width width) { return static_cast<size_t>(width) / 8; }
 
 /// The most lanes in a vector of any backend.
 inline constexpr int64_t kMaxLanes = 16;
@@ -97,6 +109,7 @@ struct Instruction {
 struct Program {
   auto operator<=>(const Program&) const = default;
 
+  Width width = Width::narrow;
   std::vector<Access> operands;
   std::vector<Instruction> code;
 };
@@ -108,7 +121,7 @@ int64_t costOf(const Program& program);
 std::vector<std::vector<Index>> usersOf(const Program& program);
 
 /// Runs `Opcode::call` on arrays of lanes.
-void callWhere(ScalarFunction function, const float* mask, const float* a, const float* b, float* result,
-               int64_t count);
+template <class Real>
+void callWhere(ScalarFunction function, const Real* mask, const Real* a, const Real* b, Real* result, int64_t count);
 
 }  // namespace dodiff::fused

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <utility>
 
+#include "graph/dispatch.h"
 #include "graph/memory.h"
 
 namespace dodiff::fused {
@@ -36,49 +38,81 @@ void combineLine(const Value* values, int64_t count, Target* targets, int64_t st
   }
 }
 
-constexpr auto kReplace = [](float /*old*/, auto value) { return static_cast<float>(value); };
+constexpr auto kReplace = []<class Target>(Target /*old*/, auto value) { return static_cast<Target>(value); };
 
 }  // namespace
 
-Reduction::Reduction(const Stream& stream, const Space& space, const Blocking& blocking)
+Reduction::Reduction(const Stream& stream, const Blocking& blocking, int64_t totalCount)
     : fold_(stream.fold.value()),
+      dtype_(stream.dtype),
+      elementBytes_(stream.elementBytes()),
       rowStride_(stream.rowStride()),
       keepsColumns_(stream.columnStride() != 0),
-      totalCount_(blocksFinish(stream, blocking) ? 0 : resultCount(stream, space)) {
-  const int64_t width = keepsColumns_ ? padToLanes(blocking.columns) : 1;
-  pitch_ = keepsColumns_ && rowStride_ == 0 ? 0 : width;
-  partialBytes_ = alignUp((((blocking.rows - 1) * pitch_) + width) * sizeof(float));
+      period_(blocking.columns),
+      pitch_(keepsColumns_ ? padToLanes(blocking.columns * blocking.rowsPerLine) : 1),
+      partialBytes_(alignUp((accumulates() ? 1 : blocking.rows / blocking.rowsPerLine) * pitch_ * elementBytes_)),
+      totalCount_(totalCount) {}
+
+std::byte* Reduction::partialsIn(std::byte* memory) { return memory + alignUp(sizeof(Pending)); }
+
+size_t Reduction::scratchBytes() const {
+  return alignUp(sizeof(Pending)) + partialBytes_ + (totalCount_ * sizeof(double));
 }
 
-size_t Reduction::scratchBytes() const { return partialBytes_ + (totalCount_ * sizeof(double)); }
-
-void Reduction::beginPart(std::byte* memory) const { std::fill_n(totalsIn(memory), totalCount_, identityOf(fold_)); }
-
-Cursor Reduction::beginBlock(int64_t columns, std::byte* memory) const {
-  if (pitch_ == 0) std::fill_n(reinterpret_cast<float*>(memory), padToLanes(columns), identityOf(fold_));
-  return {memory, pitch_ * int64_t{sizeof(float)}};
+void Reduction::begin(std::byte* memory) const {
+  pendingIn(memory) = {};
+  std::fill_n(totalsIn(memory), totalCount_, identityOf(fold_));
 }
 
-void Reduction::endBlock(int64_t rows, int64_t columns, int64_t first, std::byte* memory, float* result) const {
-  const auto* partials = reinterpret_cast<const float*>(memory);
-  const auto combineInto = [&](auto* targets, auto combine) {
-    if (!keepsColumns_) return combineLine(partials, rows, targets, rowStride_, combine);
-    for (int64_t row = 0; row < (pitch_ == 0 ? 1 : rows); ++row) {
-      combineLine(partials + (row * pitch_), columns, targets + (row * rowStride_), 1, combine);
+Cursor Reduction::beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const {
+  if (totalCount_ == 0 && !accumulates()) return {result + (first * elementBytes_), rowStride_ * elementBytes_};
+  Pending& pending = pendingIn(memory);
+  const bool continues = accumulates() && pending.first == first && pending.extent.columns == extent.columns &&
+                         pending.extent.rows + extent.rows <= kMaxReducedRows;
+  if (!continues) flush(memory, result);
+  if (!continues && accumulates()) {
+    dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
+      std::fill_n(reinterpret_cast<Real*>(partialsIn(memory)), padToLanes(extent.columns), identityOf(fold_));
+    });
+  }
+  pending = {first, {pending.extent.rows + extent.rows, extent.columns}};
+  return {partialsIn(memory), accumulates() ? 0 : pitch_ * elementBytes_};
+}
+
+template <class Real, class Target, class Combine>
+void Reduction::combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const {
+  if (!keepsColumns_) return combineLine(partials, extent.rows, targets, rowStride_, combine);
+  for (int64_t row = 0; row < (accumulates() ? 1 : extent.rows); ++row) {
+    for (int64_t column = 0; column < extent.columns; column += period_) {
+      combineLine(partials + (row * pitch_) + column, std::min(period_, extent.columns - column),
+                  targets + (row * rowStride_), 1, combine);
     }
-  };
-  if (totalCount_ == 0) return combineInto(result + first, kReplace);
-  withCombiner(fold_, [&](auto combine) { combineInto(totalsIn(memory) + first, combine); });
+  }
+}
+
+void Reduction::flush(std::byte* memory, std::byte* result) const {
+  const Pending pending = std::exchange(pendingIn(memory), {});
+  if (pending.extent.rows == 0) return;
+  dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
+    const auto* partials = reinterpret_cast<const Real*>(partialsIn(memory));
+    const auto into = [&](auto* targets, auto combine) {
+      combinePartials(partials, pending.extent, targets + pending.first, combine);
+    };
+    if (totalCount_ == 0) return into(reinterpret_cast<Real*>(result), kReplace);
+    withCombiner(fold_, [&](auto combine) { into(totalsIn(memory), combine); });
+  });
 }
 
 void Reduction::merge(std::byte* memory, int parts, size_t partStride, int64_t begin, int64_t end,
-                      float* result) const {
+                      std::byte* result) const {
   double* totals = totalsIn(memory) + begin;
   for (int part = 1; part < parts; ++part) {
     const double* others = totalsIn(memory + (part * partStride)) + begin;
     withCombiner(fold_, [&](auto combine) { combineLine(others, end - begin, totals, 1, combine); });
   }
-  combineLine(totals, end - begin, result + begin, 1, kReplace);
+  dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
+    combineLine(totals, end - begin, reinterpret_cast<Real*>(result) + begin, 1, kReplace);
+  });
 }
 
 }  // namespace dodiff::fused

@@ -5,18 +5,13 @@
 #include <map>
 #include <numeric>
 
-#include "graph/convert.h"
+#include "passes/loop_domain.h"
 #include "runtime/fused/formulas.h"
 
 namespace dodiff::fused {
 namespace {
 
 using Order = std::vector<size_t>;
-
-Sizes shapeOf(const Graph& body) {
-  const Node& node = body.producer(body.outputs().front());
-  return body.type(foldOf(node) ? node.inputs[0] : node.outputs[0]).sizes();
-}
 
 /// The order of axes that most of the inputs' elements have. Row-major wins a tie.
 Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
@@ -27,12 +22,6 @@ Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
     votes[input.order()] += distinct;
   }
   return std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
-}
-
-std::vector<bool> reducedAxes(const Graph& body, const Node& node, size_t rank) {
-  const bool reduces = foldOf(node).has_value();
-  if (!reduces || node.inputs.size() == 1) return std::vector(rank, reduces);
-  return axisMask(toVector<int64_t>(body.value(node.inputs[1]).constant.value()), rank);
 }
 
 /// Packed in `order`, with size 1 along the reduced axes.
@@ -78,24 +67,23 @@ void arrangeAxes(std::vector<Layout>& layouts) {
 Access Stream::access() const {
   // A kernel leaves a partial result for each row, even if the rows are then combined.
   const Rate acrossRows = rowStride() == 0 && !fold ? Rate::perBlock : Rate::perRow;
-  return {.bytes = static_cast<uint8_t>(elementBytes),
+  return {.bytes = static_cast<uint8_t>(elementBytes()),
           .rate = columnStride() == 0 ? acrossRows : Rate::perElement,
           .fold = fold.value_or(Fold::sum)};
 }
 
 Space::Space(const Graph& body, std::span<const Layout> inputs) {
-  const Sizes shape = shapeOf(body);
+  const Sizes shape = domainOf(body, body.producer(body.outputs().front()));
   std::vector<Layout> layouts;
   const auto addStream = [&](ValueId value, const Layout& layout) {
     layouts.push_back(layout.broadcastTo(shape));
-    streams.push_back(
-        {.elementBytes = static_cast<int64_t>(byteSize(body.type(value).dtype)), .fold = foldOf(body.producer(value))});
+    streams.push_back({.dtype = body.type(value).dtype, .fold = foldOf(body.producer(value))});
   };
 
   for (size_t i = 0; i < inputs.size(); ++i) addStream(body.inputs()[i], inputs[i]);
   const Order order = commonOrder(layouts, shape);
   for (const ValueId output : body.outputs()) {
-    const std::vector<bool> reduced = reducedAxes(body, body.producer(output), shape.size());
+    const std::vector<bool> reduced = reducedAxes(body, body.producer(output));
     const Layout result = packedResult(shape, reduced, order);
     addStream(output, result);
     outputLayouts.push_back(body.type(output).sizes().size() == shape.size() ? result : withoutAxes(result, reduced));
@@ -109,6 +97,25 @@ Space::Space(const Graph& body, std::span<const Layout> inputs) {
   if (columns() == 1) {
     for (Stream& stream : streams) stream.strides.back() = 1;
   }
+}
+
+int64_t Space::countOf(const Stream& stream) const {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) count *= stream.strides[axis] == 0 ? 1 : sizes[axis];
+  return count;
+}
+
+int64_t Space::unitsOf(const Stream& stream) const {
+  const int64_t count = countOf(stream);
+  int64_t piece = count;
+  size_t axis = 0;
+  while (axis < sizes.size() && (sizes[axis] == 1 || stream.strides[axis] * sizes[axis] == piece))
+    piece /= sizes[axis++];
+  // The other axes have to stay within a piece.
+  int64_t last = 0;
+  for (; axis < sizes.size(); ++axis)
+    last += stream.strides[axis] < 0 ? piece : stream.strides[axis] * (sizes[axis] - 1);
+  return last < piece ? count / piece : 1;
 }
 
 }  // namespace dodiff::fused

@@ -13,13 +13,14 @@ namespace dodiff::fused {
 struct Stream {
   int64_t rowStride() const { return strides[strides.size() - 2]; }
   int64_t columnStride() const { return strides.back(); }
-  /// Whether a kernel needs a packed copy, because elements that differ along a row are not neighbours.
-  bool isStaged() const { return columnStride() != 0 && columnStride() != 1; }
+  /// Whether elements that differ along a row are not neighbours.
+  bool isScattered() const { return columnStride() != 0 && columnStride() != 1; }
+  int64_t elementBytes() const { return static_cast<int64_t>(byteSize(dtype)); }
   Access access() const;
 
   /// In elements, along the axes of the space. They are 0 where an input is broadcast and where an output is reduced.
   Sizes strides;
-  int64_t elementBytes = 0;
+  DType dtype = DType::f32;
   /// Set for the result of a reduction.
   std::optional<Fold> fold;
 };
@@ -31,6 +32,11 @@ struct Space {
 
   int64_t rows() const { return sizes[sizes.size() - 2]; }
   int64_t columns() const { return sizes.back(); }
+  /// The number of a stream's distinct elements.
+  int64_t countOf(const Stream& stream) const;
+  /// The most equal units that the space can be cut into, in row-major order, so that they cut the stream's memory into
+  /// equal pieces in the same order.
+  int64_t unitsOf(const Stream& stream) const;
 
   Sizes sizes;
   /// The inputs, then the outputs.

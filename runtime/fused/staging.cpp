@@ -1,6 +1,9 @@
 #include "runtime/fused/staging.h"
 
+#include <algorithm>
 #include <cstring>
+
+#include "graph/dispatch.h"
 
 namespace dodiff::fused {
 namespace {
@@ -53,11 +56,14 @@ template <class T>
 void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
   const Matrix<const T> source{reinterpret_cast<const T*>(from), input.rowStride(), input.columnStride()};
   const Matrix<T> target{reinterpret_cast<T*>(to), columns, 1};
-  const int64_t squareRows = source.rowStride == 1 ? rows / 4 * 4 : 0;
+  // Every CPU has vectors of four floats.
+  constexpr bool kFitsVector = sizeof(T) <= sizeof(float);
+  const int64_t squareRows = kFitsVector && source.rowStride == 1 ? rows / 4 * 4 : 0;
   const int64_t squareColumns = columns / 4 * 4;
   for (int64_t column = 0; column < squareColumns; column += 4) {
-    for (int64_t row = 0; row < squareRows; row += 4)
-      transposeSquare(source.from(row, column), target.from(row, column));
+    for (int64_t row = 0; row < squareRows; row += 4) {
+      if constexpr (kFitsVector) transposeSquare(source.from(row, column), target.from(row, column));
+    }
   }
   copyEach(source.from(0, squareColumns), target.from(0, squareColumns), squareRows, columns - squareColumns);
   copyEach(source.from(squareRows, 0), target.from(squareRows, 0), rows - squareRows, columns);
@@ -65,17 +71,25 @@ void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t
 
 }  // namespace
 
-size_t stagingBytes(const Stream& input, const Blocking& blocking) {
-  return blocking.rows * blocking.columns * input.elementBytes;
+bool needsStaging(const Stream& stream, const Blocking& blocking) {
+  const bool repeatsRow = !stream.fold && stream.rowStride() == 0 && stream.columnStride() != 0;
+  return stream.isScattered() || (repeatsRow && blocking.rowsPerLine > 1);
 }
 
-Cursor stage(const Stream& input, const std::byte* source, int64_t rows, int64_t columns, std::byte* buffer) {
+size_t stagingBytes(const Stream& input, const Blocking& blocking) {
+  return (input.rowStride() == 0 ? blocking.rowsPerLine : blocking.rows) * blocking.columns * input.elementBytes();
+}
+
+Cursor stage(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent, std::byte* buffer) {
   const bool rowsRepeat = input.rowStride() == 0;
-  const auto copy = input.elementBytes == 1   ? copyBlock<uint8_t>
-                    : input.elementBytes == 2 ? copyBlock<uint16_t>
-                                              : copyBlock<uint32_t>;
-  copy(input, source, rowsRepeat ? 1 : rows, columns, buffer);
-  return {buffer, rowsRepeat ? 0 : columns * input.elementBytes};
+  const int64_t columns = std::min(extent.columns, blocking.columns);
+  dispatchWidth(input.dtype,
+                [&]<class T>() { copyBlock<T>(input, source, rowsRepeat ? 1 : extent.rows, columns, buffer); });
+  const int64_t lineBytes = extent.columns * input.elementBytes();
+  for (int64_t filled = columns * input.elementBytes(); filled < lineBytes; filled *= 2) {
+    std::memcpy(buffer + filled, buffer, std::min(filled, lineBytes - filled));
+  }
+  return {buffer, rowsRepeat ? 0 : lineBytes};
 }
 
 }  // namespace dodiff::fused

@@ -9,9 +9,12 @@
 
 namespace dodiff::fused {
 
+/// Whether a kernel needs a copy of the stream, in which the elements of each line are neighbours.
+bool needsStaging(const Stream& stream, const Blocking& blocking);
+
 size_t stagingBytes(const Stream& input, const Blocking& blocking);
 
-/// Copies the block of an input that begins at `source` to `buffer`, with each row's elements as neighbours.
-Cursor stage(const Stream& input, const std::byte* source, int64_t rows, int64_t columns, std::byte* buffer);
+/// Makes that copy in `buffer`, for the lines that begin at `source`.
+Cursor stage(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent, std::byte* buffer);
 
 }  // namespace dodiff::fused

@@ -4,7 +4,7 @@
 
 namespace dodiff::fused {
 
-TileCode::TileCode(const Program& program) {
+TileCode::TileCode(const Program& program) : width(program.width) {
   const std::vector<std::vector<Index>> users = usersOf(program);
   std::vector<TileStep::Arg> places(program.code.size());
   std::vector<int64_t> freeTiles;

@@ -32,6 +32,7 @@ struct TileStep {
 struct TileCode {
   explicit TileCode(const Program& program);
 
+  Width width;
   std::vector<TileStep> once;
   std::vector<TileStep> perTile;
   int64_t scratchLanes = 0;

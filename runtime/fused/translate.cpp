@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/fail.h"
+#include "passes/loop_domain.h"
 #include "runtime/fused/casts.h"
 #include "runtime/fused/formulas.h"
 #include "runtime/fused/loop.h"
@@ -12,15 +13,17 @@
 namespace dodiff::fused {
 namespace {
 
+Width widthOf(const Graph& graph, const Node& node) { return isWide(graph, node) ? Width::wide : Width::narrow; }
+
 std::vector<Access> accessesOf(const Space& space) {
   std::vector<Access> accesses;
   for (const Stream& stream : space.streams) accesses.push_back(stream.access());
   return accesses;
 }
 
-uint32_t laneBits(const Tensor& scalar) {
+uint64_t laneBits(const Tensor& scalar) {
   if (scalar.dataType() == DType::boolean) return scalar.item<bool>() ? kAllBits : 0;
-  uint32_t bits = 0;
+  uint64_t bits = 0;
   std::memcpy(&bits, scalar.bytes().data(), byteSize(scalar.dataType()));
   return bits;
 }
@@ -34,7 +37,8 @@ Opcode writeFor(const Stream& output) {
 /// Loads each input at its first use and writes each output as soon as it is known, so that few values are alive.
 class Translator {
  public:
-  Translator(const Graph& body, const Space& space) : body_(body), space_(space), builder_(accessesOf(space)) {}
+  Translator(const Graph& body, const Space& space)
+      : body_(body), space_(space), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(space)) {}
 
   Program run() {
     for (const Node& node : body_.nodes()) {
@@ -45,7 +49,8 @@ class Translator {
 
  private:
   void add(const Node& node) {
-    if (!canFuse(body_, node)) fail("{} cannot be part of a fused loop", body_.describe(node));
+    if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
+      fail("{} cannot be part of a fused loop", body_.describe(node));
     const ValueId result = node.outputs[0];
     const Lane lane = foldOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
     lanes_.emplace(result, lane);

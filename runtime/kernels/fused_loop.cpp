@@ -1,26 +1,67 @@
 #include "runtime/kernels/fused_loop.h"
 
+#include <algorithm>
+
 #include "graph/structure.h"
-#include "runtime/fused/loop.h"
+#include "passes/nest_loops.h"
+#include "passes/outline.h"
+#include "runtime/fused/nest.h"
+#include "runtime/kernels/lower.h"
 
 namespace dodiff {
+namespace {
 
-Arrays lowerLoop(Scheduler& scheduler, const Region& body, const Arrays& inputs) {
+std::vector<Layout> layoutsOf(const Arrays& arrays) {
   std::vector<Layout> layouts;
-  for (const Array& input : inputs) layouts.push_back(input.layout);
-  const fused::Loop loop(*body, layouts, {.threads = scheduler.threads()});
+  for (const Array& array : arrays) layouts.push_back(array.layout);
+  return layouts;
+}
 
+/// `Code` is a loop or a nest, which computes `results`.
+template <class Code>
+Arrays emit(Scheduler& scheduler, const Code& code, const Region& body, const Arrays& inputs, const ValueIds& results) {
   Arrays outputs;
-  for (const ValueId output : body->outputs()) {
-    outputs.push_back(scheduler.allocate(body->type(output).dtype, loop.outputLayouts()[outputs.size()]));
+  for (const ValueId result : results) {
+    outputs.push_back(scheduler.allocate(body->type(result).dtype, code.outputLayouts()[outputs.size()]));
   }
-  scheduler.emit({.implementation = loop.implementation(),
-                  .instantiate = stateless(std::bind_front(&fused::Loop::run, loop)),
-                  .scratchBytes = loop.scratchBytes(),
-                  .mayOverwrite = std::bind_front(&fused::Loop::mayOverwrite, loop),
+  scheduler.emit({.implementation = code.implementation(),
+                  .instantiate = stateless(std::bind_front(&Code::run, code)),
+                  .scratchBytes = code.scratchBytes(),
+                  .mayOverwrite = std::bind_front(&Code::mayOverwrite, code),
                   .signature = [body] { return structureOf(*body); }},
                  inputs, outputs);
   return outputs;
+}
+
+/// Where the layouts rule out a nest, its loops run one after the other.
+Arrays lowerNest(Scheduler& scheduler, const Region& body, const Arrays& inputs) {
+  ValueIds results;
+  for (const ValueId output : body->outputs()) {
+    const ValueId result = beforeReshapes(*body, output);
+    if (std::ranges::count(results, result) == 0) results.push_back(result);
+  }
+  const auto nest = fused::Nest::of(*body, layoutsOf(inputs), results, {.threads = scheduler.threads()});
+  if (!nest) return lowerGraph(scheduler, *body, inputs);
+
+  const Arrays written = emit(scheduler, *nest, body, inputs, results);
+  Arrays outputs;
+  for (const ValueId output : body->outputs()) {
+    const Array& array = written[std::ranges::find(results, beforeReshapes(*body, output)) - results.begin()];
+    outputs.push_back(array.with(array.layout.reshaped(body->type(output).sizes()).value()));
+  }
+  return outputs;
+}
+
+}  // namespace
+
+Arrays lowerLoop(Scheduler& scheduler, const Region& body, const Arrays& inputs) {
+  const fused::Loop loop(*body, layoutsOf(inputs), {.threads = scheduler.threads()});
+  return emit(scheduler, loop, body, inputs, body->outputs());
+}
+
+Arrays lowerFusedLoop(const LowerContext& c) {
+  const bool isNest = std::ranges::any_of(c.region(0)->nodes(), [](const Node& node) { return node.is(kFusedLoop); });
+  return (isNest ? lowerNest : lowerLoop)(c.scheduler(), c.region(0), c.operands());
 }
 
 }  // namespace dodiff

@@ -1,6 +1,7 @@
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
+#include <dodiff/logic.h>
 #include <dodiff/matmul.h>
 #include <dodiff/reduce.h>
 #include <dodiff/shape.h>
@@ -48,7 +49,18 @@ TEST_CASE_METHOD(Fusing, "readers of one array share a loop", "[passes]") {
 }
 
 TEST_CASE_METHOD(Fusing, "a loop ends at a reduction", "[passes]") {
-  CHECK(loops({x / sum(exp(x), {1}, KeepDims::yes)}) == "fused_loop{exp sum} fused_loop{div}");
+  CHECK(loops({x / sum(exp(x), {0}, KeepDims::yes)}) == "fused_loop{exp sum} fused_loop{div}");
+}
+
+TEST_CASE_METHOD(Fusing, "loops that pass on only what belongs to the same rows are nested", "[passes]") {
+  const SDVariable totals = sum(exp(x), {1});
+  CHECK(loops({x / reshape(totals, {4, 1})}) == "fused_loop{fused_loop{exp sum} reshape fused_loop{div}}");
+  CHECK(loops({x / totals}) == "fused_loop{exp sum} fused_loop{div}");
+}
+
+TEST_CASE_METHOD(Fusing, "64-bit elements have loops of their own", "[passes]") {
+  CHECK(loops({castTo(-castTo(exp(x), DType::f64), DType::f32)}) ==
+        "fused_loop{fused_loop{exp} fused_loop{cast neg cast}}");
 }
 
 TEST_CASE_METHOD(Fusing, "a loop does not close a circle through a node outside it", "[passes]") {
@@ -72,7 +84,8 @@ TEST_CASE_METHOD(Fusing, "work on weights alone is kept apart from work on input
 TEST_CASE_METHOD(Fusing, "a very long chain is cut into loops", "[passes]") {
   SDVariable chain = x;
   for (size_t i = 0; i < kMaxLoopNodes + 1; ++i) chain = sin(chain);
-  CHECK(countOf(withLoops({chain}), "fused_loop") == 2);
+  const Graph fused = withLoops({chain});
+  CHECK(countOf(*fused.producer(fused.outputs()[0]).regions[0], "fused_loop") == 2);
 }
 
 TEST_CASE_METHOD(Fusing, "a product takes the chain that its kernel can apply", "[passes]") {

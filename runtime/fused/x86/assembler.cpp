@@ -36,7 +36,7 @@ constexpr Xbyak::Opmask kTest{2};
 }  // namespace
 
 Assembler::Assembler(Backend backend)
-    : CodeGenerator(kInitialCodeBytes, Xbyak::AutoGrow), wide_(backend == Backend::avx512), constants_(lanes()) {
+    : CodeGenerator(kInitialCodeBytes, Xbyak::AutoGrow), isAvx512_(backend == Backend::avx512), constants_(lanes()) {
   setDefaultJmpNEAR(true);
   // The first constant numbers the lanes.
   std::iota(constants_.begin(), constants_.end(), 0);
@@ -66,7 +66,7 @@ void Assembler::compute(const Instruction& instruction, const Vector& target, co
     case Opcode::sqrt: return vsqrtps(target, a);
     case Opcode::min: return vminps(target, a, b);
     case Opcode::max: return vmaxps(target, a, b);
-    case Opcode::round: return wide_ ? vrndscaleps(target, a, immediate) : vroundps(target, a, immediate);
+    case Opcode::round: return isAvx512_ ? vrndscaleps(target, a, immediate) : vroundps(target, a, immediate);
     case Opcode::equal: return compare(target, a, b, kEqual);
     case Opcode::notEqual: return compare(target, a, b, kNotEqual);
     case Opcode::less: return compare(target, a, b, kLess);
@@ -78,12 +78,18 @@ void Assembler::compute(const Instruction& instruction, const Vector& target, co
     case Opcode::intAdd: return vpaddd(target, a, b);
     case Opcode::intSub: return vpsubd(target, a, b);
     case Opcode::intToFloat: return vcvtdq2ps(target, a);
-    case Opcode::shiftLeft: return vpslld(target, a, immediate);
-    case Opcode::shiftRight: return vpsrld(target, a, immediate);
-    case Opcode::shiftRightSigned: return vpsrad(target, a, immediate);
+    case Opcode::floatToInt: return vcvttps2dq(target, a);
+    case Opcode::intMul: return vpmulld(target, a, b);
+    case Opcode::shiftLeft: return vpsllvd(target, a, b);
+    case Opcode::shiftRight: return vpsrlvd(target, a, b);
+    case Opcode::shiftRightSigned: return vpsravd(target, a, b);
     // clang-format on
+    case Opcode::intEqual:
+      if (!isAvx512_) return vpcmpeqd(target, a, b);
+      vpcmpeqd(kTest, a, b);
+      return vpmovm2d(target, kTest);
     case Opcode::intGreater:
-      if (!wide_) return vpcmpgtd(target, a, b);
+      if (!isAvx512_) return vpcmpgtd(target, a, b);
       vpcmpgtd(kTest, a, b);
       return vpmovm2d(target, kTest);
     default:
@@ -92,20 +98,20 @@ void Assembler::compute(const Instruction& instruction, const Vector& target, co
 }
 
 void Assembler::compare(const Vector& target, const Vector& a, const Operand& b, uint8_t predicate) {
-  if (!wide_) return vcmpps(target, a, b, predicate);
+  if (!isAvx512_) return vcmpps(target, a, b, predicate);
   vcmpps(kTest, a, b, predicate);
   vpmovm2d(target, kTest);
 }
 
 void Assembler::select(const Vector& target, const Vector& mask, const Operand& a, const Vector& b) {
-  if (!wide_) return vblendvps(target, b, a, mask);
+  if (!isAvx512_) return vblendvps(target, b, a, mask);
   vpmovd2m(kTest, mask);
   vblendmps(target | kTest, b, a);
 }
 
 void Assembler::callWhere(ScalarFunction function, const Vector& target, const Vector& mask, const Vector& a,
                           const Vector& b) {
-  if (wide_) {
+  if (isAvx512_) {
     vpmovd2m(kTest, mask);
     kortestw(kTest, kTest);
   } else {
@@ -118,7 +124,7 @@ void Assembler::callWhere(ScalarFunction function, const Vector& target, const V
   vmovups(ptr[slot(callB)], b);
   mov(rax, std::bit_cast<uint64_t>(function));
   call(callRoutine_);
-  vmovups(target, ptr[slot(buffer)]);
+  vmovups(target, ptr[slot(callResult)]);
   L(done);
   needsCallRoutine_ = true;
 }
@@ -133,19 +139,19 @@ void Assembler::emitCallRoutine() {
   for (const Xbyak::Reg64& kept : kKept) push(kept);
   sub(rsp, frameBytes);
   for (int i = 0; i < registerCount(); ++i) vmovups(saved(i), vector(i));
-  if (wide_) kmovw(saved(registerCount()), kTailLanes);
+  if (isAvx512_) kmovw(saved(registerCount()), kTailLanes);
 
   mov(rdi, rax);
   lea(rsi, ptr[slot(callMask)]);
   lea(rdx, ptr[slot(callA)]);
-  lea(r8, ptr[slot(buffer)]);
+  lea(r8, ptr[slot(callResult)]);
   lea(rcx, ptr[slot(callB)]);
   mov(r9, lanes());
-  mov(rax, std::bit_cast<uint64_t>(&fused::callWhere));
+  mov(rax, std::bit_cast<uint64_t>(&fused::callWhere<float>));
   vzeroupper();
   call(rax);
 
-  if (wide_) kmovw(kTailLanes, saved(registerCount()));
+  if (isAvx512_) kmovw(kTailLanes, saved(registerCount()));
   for (int i = 0; i < registerCount(); ++i) vmovups(vector(i), saved(i));
   add(rsp, frameBytes);
   for (const Xbyak::Reg64& kept : std::views::reverse(kKept)) pop(kept);
@@ -163,7 +169,7 @@ void Assembler::combine(Fold fold, const Vector& target, const Vector& a, const 
 void Assembler::combineLanes(Fold fold) {
   const Vector value = vector(0);
   const Vector swapped = vector(1);
-  if (wide_) {
+  if (isAvx512_) {
     vshuff32x4(zmm1, zmm0, zmm0, kSwapPairs);
     combine(fold, value, value, swapped, vector(2));
     vshuff32x4(zmm1, zmm0, zmm0, kSwapNeighbours);
@@ -182,46 +188,41 @@ void Assembler::prepareTail() {
   and_(eax, lanes() - 1);
   vmovd(xmm0, eax);
   vpbroadcastd(vector(0), xmm0);
-  if (wide_) return vpcmpgtd(kTailLanes, vector(0), ptr[kConstants]);
+  if (isAvx512_) return vpcmpgtd(kTailLanes, vector(0), ptr[kConstants]);
   vpcmpgtd(vector(0), vector(0), ptr[kConstants]);
   vmovups(ptr[slot(tailMask)], vector(0));
 }
 
 void Assembler::fillBeyondTail(const Vector& target, const Operand& value, uint32_t bits, const Vector& spare) {
   vmovups(spare, constant(bits));
-  if (wide_) return vblendmps(target | kTailLanes, spare, value);
+  if (isAvx512_) return vblendmps(target | kTailLanes, spare, value);
   vxorps(target, spare, value);
   vandps(target, target, ptr[slot(tailMask)]);
   vxorps(target, target, spare);
 }
 
-void Assembler::loadElement(const Xbyak::Reg32& target, const RegExp& source, int bytes) {
-  bytes == 4 ? mov(target, dword[source]) : movzx(target, bytes == 2 ? word[source] : byte[source]);
-}
-
 void Assembler::broadcast(const Vector& target, const RegExp& source, int bytes) {
   if (bytes == 4) return vbroadcastss(target, ptr[source]);
-  loadElement(eax, source, bytes);
+  movzx(eax, bytes == 2 ? word[source] : byte[source]);
   vmovd(Xmm(target.getIdx()), eax);
   vpbroadcastd(target, Xmm(target.getIdx()));
 }
 
-/// Calls `move` with the addresses of an element and of its lane in the buffer slot. AVX2 has no masked moves for
-/// narrow elements, and its masked stores are slow on AMD's CPUs.
+/// Calls `move` with the number of elements in each piece that the tail has. AVX2 has no masked moves for narrow
+/// elements, and its masked stores are slow on AMD's CPUs.
 template <class Move>
-void Assembler::forEachTailElement(const RegExp& first, int bytes, const Move& move) {
-  lea(rax, ptr[first]);
-  mov(r10, kColumns);
-  sub(r10, kColumn);
-  Label next;
-  L(next);
-  move(rax + r10 * bytes - bytes, slot(buffer) + r10 * 4 - 4);
-  dec(r10);
-  jnz(next);
+void Assembler::forEachTailPiece(std::initializer_list<int> lengths, const Move& move) {
+  for (const int length : lengths) {
+    Label absent;
+    test(kColumns, length);
+    jz(absent);
+    move(length);
+    L(absent);
+  }
 }
 
 void Assembler::load(const Vector& target, const RegExp& source, int bytes, Span span) {
-  if (span == Span::whole || wide_) {
+  if (span == Span::whole || isAvx512_) {
     const Vector lanes = span == Span::whole ? target : target | kTailLanes | T_z;
     if (bytes == 4) return vmovups(lanes, ptr[source]);
     return bytes == 2 ? vpmovzxwd(lanes, ptr[source]) : vpmovzxbd(lanes, ptr[source]);
@@ -230,36 +231,59 @@ void Assembler::load(const Vector& target, const RegExp& source, int bytes, Span
     vmovups(target, ptr[slot(tailMask)]);
     return vmaskmovps(target, target, ptr[source]);
   }
-  forEachTailElement(source, bytes, [&](const RegExp& element, const RegExp& lane) {
-    loadElement(r11d, element, bytes);
-    mov(ptr[lane], r11d);
+  // From the row's end backwards, each piece pushes the later ones up.
+  const Xmm packed(target.getIdx());
+  lea(r10, ptr[source]);
+  mov(rax, kColumns);
+  sub(rax, kColumn);
+  lea(rax, ptr[r10 + rax * bytes]);
+  vpxor(packed, packed, packed);
+  forEachTailPiece({1, 2, 4}, [&](int length) {
+    sub(rax, length * bytes);
+    vpslldq(packed, packed, static_cast<uint8_t>(length * bytes));
+    loadLowBytes(packed, length * bytes);
   });
-  vmovups(target, ptr[slot(buffer)]);
+  bytes == 2 ? vpmovzxwd(target, packed) : vpmovzxbd(target, packed);
 }
 
 void Assembler::store(const RegExp& target, const Vector& value, int bytes, Span span, const Vector& spare) {
-  if (wide_) {
+  if (isAvx512_) {
     const Address elements = span == Span::whole ? ptr[target] : ptr[target] | kTailLanes;
     if (bytes == 4) return vmovups(elements, value);
     return bytes == 2 ? vpmovdw(elements, value) : vpmovdb(elements, value);
   }
-  if (span == Span::whole) return storePacked(target, value, bytes, spare);
-  vmovups(ptr[slot(buffer)], value);
-  forEachTailElement(target, bytes, [&](const RegExp& element, const RegExp& lane) {
-    mov(r11d, ptr[lane]);
-    mov(ptr[element], r11.changeBit(bytes * 8));
+  if (span == Span::whole && bytes == 4) return vmovups(ptr[target], value);
+  const Xmm packed(spare.getIdx());
+  bytes == 4 ? vmovups(spare, value) : pack(packed, value, bytes);
+  if (span == Span::whole) return storeLowBytes(target, packed, lanes() * bytes);
+  lea(rax, ptr[target]);
+  forEachTailPiece({4, 2, 1}, [&](int length) {
+    const auto size = static_cast<uint8_t>(length * bytes);
+    storeLowBytes(rax, packed, size);
+    add(rax, size);
+    size == 16 ? vextractf128(packed, Ymm(packed.getIdx()), 1) : vpsrldq(packed, packed, size);
   });
 }
 
 /// Packing saturates, so the lanes' upper bytes have to be zero.
-void Assembler::storePacked(const RegExp& target, const Vector& value, int bytes, const Vector& spare) {
-  if (bytes == 4) return vmovups(ptr[target], value);
-  const Xmm packed(spare.getIdx());
+void Assembler::pack(const Xmm& packed, const Vector& value, int bytes) {
   vextracti128(packed, Ymm(value.getIdx()), 1);
   vpackusdw(packed, Xmm(value.getIdx()), packed);
-  if (bytes == 2) return vmovups(ptr[target], packed);
-  vpackuswb(packed, packed, packed);
-  vmovq(ptr[target], packed);
+  if (bytes == 1) vpackuswb(packed, packed, packed);
+}
+
+/// From the address in rax. The other bytes stay.
+void Assembler::loadLowBytes(const Xmm& target, int count) {
+  if (count == 1) return vpinsrb(target, target, ptr[rax], 0);
+  if (count == 2) return vpinsrw(target, target, ptr[rax], 0);
+  count == 4 ? vpinsrd(target, target, ptr[rax], 0) : vpinsrq(target, target, ptr[rax], 0);
+}
+
+void Assembler::storeLowBytes(const RegExp& target, const Xmm& value, int count) {
+  if (count == 1) return vpextrb(ptr[target], value, 0);
+  if (count == 2) return vpextrw(ptr[target], value, 0);
+  if (count == 4) return vmovd(ptr[target], value);
+  count == 8 ? vmovq(ptr[target], value) : vmovups(ptr[target], value);
 }
 
 void Assembler::finish() {

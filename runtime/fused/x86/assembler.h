@@ -19,7 +19,7 @@ inline constexpr Xbyak::Reg64 kRows{Xbyak::Operand::RSI};
 inline constexpr Xbyak::Reg64 kColumns{Xbyak::Operand::RDX};
 inline constexpr Xbyak::Reg64 kScratch{Xbyak::Operand::RCX};
 inline constexpr Xbyak::Reg64 kConstants{Xbyak::Operand::R8};
-/// The current column. rax, r10 and r11 are free for any use.
+/// The current column. rax and r10 are free for any use.
 inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
 
 /// Whether a vector is whole, or holds only the columns that are left at the end of a row.
@@ -31,9 +31,9 @@ class Assembler : public Xbyak::CodeGenerator {
  public:
   explicit Assembler(Backend backend);
 
-  int lanes() const { return wide_ ? 16 : 8; }
-  int registerCount() const { return wide_ ? 32 : 16; }
-  Vector vector(int index) const { return {wide_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
+  int lanes() const { return isAvx512_ ? 16 : 8; }
+  int registerCount() const { return isAvx512_ ? 32 : 16; }
+  Vector vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
 
   /// A vector in `constants()` with these bits in every lane.
   Xbyak::Address constant(uint32_t bits);
@@ -66,18 +66,19 @@ class Assembler : public Xbyak::CodeGenerator {
 
  private:
   /// The first slots in scratch memory.
-  enum Slot : uint8_t { tailMask, buffer, callMask, callA, callB, fixedSlots };
+  enum Slot : uint8_t { tailMask, callMask, callA, callB, callResult, fixedSlots };
 
   size_t vectorBytes() const { return lanes() * sizeof(float); }
   Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
   void compare(const Vector& target, const Vector& a, const Xbyak::Operand& b, uint8_t predicate);
-  void loadElement(const Xbyak::Reg32& target, const Xbyak::RegExp& source, int bytes);
-  void storePacked(const Xbyak::RegExp& target, const Vector& value, int bytes, const Vector& spare);
+  void pack(const Xbyak::Xmm& packed, const Vector& value, int bytes);
+  void loadLowBytes(const Xbyak::Xmm& target, int count);
+  void storeLowBytes(const Xbyak::RegExp& target, const Xbyak::Xmm& value, int count);
   template <class Move>
-  void forEachTailElement(const Xbyak::RegExp& first, int bytes, const Move& move);
+  void forEachTailPiece(std::initializer_list<int> lengths, const Move& move);
   void emitCallRoutine();
 
-  bool wide_;
+  bool isAvx512_;
   std::vector<uint32_t> constants_;
   std::map<uint32_t, size_t> constantOffsets_;
   size_t slotCount_ = fixedSlots;

@@ -21,7 +21,7 @@ using Xbyak::util::rax;
 
 bool isCommutative(Opcode opcode) {
   using enum Opcode;
-  constexpr std::array kOpcodes = {add, mul, equal, notEqual, bitAnd, bitOr, bitXor, intAdd};
+  constexpr std::array kOpcodes = {add, mul, equal, notEqual, bitAnd, bitOr, bitXor, intAdd, intMul, intEqual};
   return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
 }
 
@@ -198,7 +198,7 @@ class Generator {
   void emitStore(const Instruction& instruction, int copy, Span span) {
     const int bytes = program_.operands[instruction.immediate].bytes;
     const Vector value = registers_.inRegister(instruction.args[0]);
-    const Vector spare = bytes == sizeof(float) ? value : registers_.spare();
+    const Vector spare = bytes == sizeof(float) && span == Span::whole ? value : registers_.spare();
     code_.store(rows_.elements(instruction.immediate, copy), value, bytes, span, spare);
   }
 

@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -9,6 +10,7 @@
 
 #include "graph/build.h"
 #include "ops/registry.h"
+#include "runtime/fused/casts.h"
 #include "tests/runtime/fused/body.h"
 
 using namespace dodiff;
@@ -18,12 +20,24 @@ namespace {
 
 constexpr Tolerance kFewUlps{.relative = 1e-6, .absolute = 1e-37};
 
+constexpr std::array kComputedTypes = {DType::boolean, DType::i8,  DType::i16, DType::i32, DType::i64, DType::u8,
+                                       DType::u16,     DType::u32, DType::u64, DType::f32, DType::f64};
+
+Tensor notableValues(DType dtype) {
+  if (!isInteger(dtype)) {
+    return f64({0, -0.0, 1, -1, 0.3, -0.7, 1.5, -2.5, 3, 7.25, -30, kInf, -kInf, kNan}).castTo(dtype);
+  }
+  Sizes values = {0, 1, 2, 7, 8, 31, 32, 63, 64, -1, -5, 0x1234'5678'9abc'def1};
+  for (const int bit : {7, 15, 31, 63}) values.insert(values.end(), {int64_t{1} << bit, (int64_t{1} << bit) - 1});
+  return i64(values).castTo(dtype);
+}
+
 /// Operands that broadcast to every combination of some values.
 Variables everyCombination(Body& body, DType dtype, size_t count) {
-  const std::vector<double> values = {0, -0.0, 1, -1, 0.3, -0.7, 1.5, -2.5, 3, 7.25, -30, kInf, -kInf, kNan};
+  const Tensor values = notableValues(dtype);
   Variables operands;
-  for (Sizes shape = {std::ssize(values)}; operands.size() < count; shape.push_back(1)) {
-    operands.push_back(body.input(tensorOf(dtype, shape, values)));
+  for (Sizes shape = {values.size()}; operands.size() < count; shape.push_back(1)) {
+    operands.push_back(body.input(values.reshape(shape)));
   }
   return operands;
 }
@@ -50,18 +64,19 @@ Tensor everyHalf(DType dtype) {
 
 }  // namespace
 
-TEST_CASE("Every elementwise op on f32 or bool has a formula that agrees with its evaluation", "[fused]") {
+TEST_CASE("Every elementwise op has a formula that agrees with its evaluation", "[fused]") {
   for (const auto& [name, op] : builtinOps().all()) {
     if (!op->traits.elementwise || op->decompose) continue;
-    for (const DType dtype : {DType::f32, DType::boolean}) {
+    for (const DType dtype : kComputedTypes) {
       CAPTURE(name, toString(dtype));
       Body body;
       const Variables results = tryToApply(*op, everyCombination(body, dtype, op->operands.size()));
       if (results.empty()) continue;
-      CHECK(canFuse(results[0]));
+      const bool mayThrow = isInteger(dtype) && (name == "div" || name == "fmod" || name == "pow");
+      CHECK(canFuse(results[0]) != mayThrow);
       if (!canFuse(results[0])) continue;
       body.setOutputs(results);
-      body.check(kFewUlps);
+      body.check(results[0].dataType() == DType::f64 ? Tolerance{.relative = 1e-15} : kFewUlps);
     }
   }
 }
@@ -71,26 +86,51 @@ TEST_CASE("Formulas read attributes and constants", "[fused]") {
   const SDVariable x = everyCombination(body, DType::f32, 1)[0];
   const SDVariable always = constantBeside(x, Tensor::scalar(true));
   body.setOutputs({nn::elu(x, 0.25), x / 4, x / 3, x / 0, 2 / x, where(x > 0, 0, x), where(x > 0, x, 0),
-                   where(x > 0, scalarLike(x, 2), -3), where(always, x, 1), logicalXor(x < 1, always)});
+                   where(x > 0, scalarLike(x, 2), -3), where(always, x, 1), logicalXor(x < 1, always), maximum(x, 2),
+                   minimum(x, -2), maximum(x, 0), minimum(x, kNan)});
   body.check(kFewUlps);
 }
 
-TEST_CASE("Loops cast and select elements of up to 32 bits, for every tail length", "[fused]") {
+TEST_CASE("Loops cast and select elements of every type, for every tail length", "[fused]") {
   using enum DType;
-  for (const DType from : {boolean, i8, u8, i16, u16, i32, u32, f16, bf16, f32}) {
+  for (const DType from : {boolean, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32, f64}) {
     for (int64_t size = 1; size <= 33; ++size) {
       CAPTURE(toString(from), size);
       Body body;
       const double limit = isFloat(from) ? 100 : std::ldexp(1, static_cast<int>(8 * byteSize(from)) - 1);
-      const Domain domain = from >= u8 && from <= u32 ? Domain{0, 2 * limit} : Domain{-limit, limit};
+      const Domain domain = from >= u8 && from <= u64 ? Domain{0, 2 * limit} : Domain{-limit, limit};
       const SDVariable x = body.input(randomTensor(from, {2, size}, 1, domain));
       const SDVariable perRow = body.input(randomTensor(from, {2, 1}, 2, domain));
       Variables outputs = {where(body.input(randomTensor(boolean, {size}, 3)), x, perRow)};
-      for (const DType to : {boolean, f16, bf16, f32}) {
-        if (to != from) outputs.push_back(castTo(x, to));
+      for (const DType to : {boolean, i8, u16, f16, bf16, f32}) {
+        if (to != from && fused::canCast(from, to)) outputs.push_back(castTo(x, to));
       }
       body.setOutputs(outputs);
       body.check();
+    }
+  }
+}
+
+TEST_CASE("Casts in loops wrap, saturate and round as the plain ones do", "[fused]") {
+  std::vector<double> edges = {kNan, kInf, 0.9, 1e300, 0x1.fffffefffp127, 0x1.ffffffp127, 1e-40};
+  for (const int bit : {7, 8, 15, 16, 31, 32, 63, 64}) {
+    for (const double factor : {1.0, 1 - 0x1p-24, 1 - 0x1p-53, 1.001}) edges.push_back(std::ldexp(factor, bit));
+  }
+  for (const double edge : std::vector(edges)) edges.push_back(-edge);
+  // Rounded to a double first, these would be ties between floats.
+  const Sizes nearTies = {0x4000'0040'0000'0001, 0x4000'00bf'ffff'ffff, -0x4000'0040'0000'0001, -0x7fff'ff7f'ffff'ffff};
+
+  for (const DType from : kComputedTypes) {
+    for (const DType to : kComputedTypes) {
+      if (to == from) continue;
+      CAPTURE(toString(from), toString(to));
+      Body body;
+      const Tensor values = (isFloat(from) ? f64(edges) : i64(nearTies)).castTo(from);
+      body.setOutputs({castTo(body.input(values), to)});
+      body.check();
+      Body notable;
+      notable.setOutputs({castTo(notable.input(notableValues(from)), to)});
+      notable.check();
     }
   }
 }
@@ -112,8 +152,8 @@ TEST_CASE("Loops refuse what their lanes cannot compute", "[fused]") {
   const SDVariable wide = body.input(f64({1, 2}));
   const SDVariable half = body.input(tensorOf(DType::f16, {2}, {1, 2}));
   const SDVariable count = body.input(i32({1, 2}));
-  for (const SDVariable& refused : {wide + wide, half + half, count + count, count < count, castTo(x, DType::i32),
-                                    castTo(wide, DType::f32), sum(wide), prod(x), reshape(x, {2, 1}), x}) {
+  for (const SDVariable& refused :
+       {half + half, count / count, castTo(wide, DType::f16), sum(count), prod(x), reshape(x, {2, 1}), x}) {
     CAPTURE(refused.name());
     CHECK_FALSE(canFuse(refused));
   }

@@ -114,13 +114,43 @@ TEST_CASE("Functions in loops are within a few ulp for all floats", "[fused]") {
       {"log", dodiff::log, 1},   {"log1p", dodiff::log1p, 1.5}, {"sigmoid", nn::sigmoid, 3},
       {"tanh", dodiff::tanh, 3}, {"atanh", dodiff::atanh, 2.5}, {"erf", dodiff::erf, 2.5},
       {"sin", dodiff::sin, 2},   {"cos", dodiff::cos, 2},       {"tan", dodiff::tan, 3.5},
-      {"atan", dodiff::atan, 2},
+      {"atan", dodiff::atan, 2}, {"erfc", dodiff::erfc, 4},
   };
   const Floats x = samples();
   for (const Row& row : rows) {
     CAPTURE(row.name);
     checkUlps({x}, row.ulps, [&](const Variables& args) { return row.function(args[0]); });
   }
+}
+
+TEST_CASE("Functions in wide loops are within a few ulp", "[fused]") {
+  std::vector<double> values = {0, -0.0, 1, -1, 709.7, 709.8, -745, -746, 5e-324, 1e-310, 1.7e308, kInf, -kInf, kNan};
+  const RandomStream random(3);
+  for (uint64_t i = 0; i < kSamples; ++i) {
+    values.insert(values.end(), {std::bit_cast<double>(random.bits(i)), random.normal(i) * (i % 4 == 0 ? 300 : 1.5)});
+  }
+  Body body;
+  const SDVariable x = body.input(f64(values));
+  body.setOutputs({exp(x), expm1(x), log(x), log1p(x), nn::sigmoid(x), tanh(x), atanh(x)});
+  body.check({.relative = 4 * std::numeric_limits<double>::epsilon(), .absolute = 1e-323});
+}
+
+TEST_CASE("fmod in loops is exact, and atan2 within a few ulp", "[fused]") {
+  Floats x = samples();
+  Floats y(x.rbegin(), x.rend());
+  for (const float first : specialValues()) {
+    for (const float second : specialValues()) {
+      x.insert(x.end(), {first, std::nextafter(second * 7, 0.0F)});
+      y.insert(y.end(), {second, second});
+    }
+  }
+  // These pairs are of the same kind.
+  for (const float sample : samples()) {
+    y.push_back(x[x.size() - 2]);
+    x.push_back(sample);
+  }
+  checkUlps({x, y}, 0, [](const Variables& args) { return fmod(args[0], args[1]); });
+  checkUlps({x, y}, 2.5, [](const Variables& args) { return atan2(args[0], args[1]); });
 }
 
 TEST_CASE("pow in loops follows C for every pair of special values", "[fused]") {

@@ -86,6 +86,31 @@ TEST_CASE("Loops are right for every tail length", "[fused]") {
   }
 }
 
+TEST_CASE("Many short rows are right for every length, with operands and reductions for each column", "[fused]") {
+  for (int64_t columns = 2; columns <= 65; ++columns) {
+    CAPTURE(columns);
+    const int64_t rows = columns % 16 == 3 ? 70'001 / columns : 523 + columns;
+    Body body;
+    const SDVariable y = body.integers({2, rows, columns}) * body.integers({2, 1, columns}) + body.integers(Sizes{});
+    body.setOutputs({y, y > 0, sum(y), sum(y, {1}), max(y - 30, {0, 1})});
+    body.check();
+  }
+}
+
+TEST_CASE("Wide loops take any layouts and tail lengths", "[fused]") {
+  Dice dice(2);
+  for (int64_t columns = 1; columns <= 300; columns += columns < 20 ? 1 : 70) {
+    CAPTURE(columns);
+    const Sizes sizes = {3, 140, columns};
+    Body body;
+    const SDVariable count = body.input(randomTensor(DType::i64, sizes, 1, {-9, 9}), dice.layout(sizes));
+    const SDVariable y = castTo(count * count, DType::f64) -
+                         body.input(randomTensor(DType::i8, {columns}, 2, {-9, 9}).castTo(DType::f64));
+    body.setOutputs({y, y > 4, castTo(y, DType::f32), sum(y, dice.axes(3)), min(y, dice.axes(3))});
+    body.check();
+  }
+}
+
 TEST_CASE("Loops take any layouts, and reduce over any axes", "[fused]") {
   for (uint64_t seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);
