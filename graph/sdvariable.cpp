@@ -5,10 +5,7 @@
 
 namespace dodiff {
 
-Graph& SDVariable::graph() const {
-  if (!graph_) fail("this SDVariable is empty: nothing was assigned to it");
-  return *graph_;
-}
+Graph& SDVariable::graph() const { return Graph::of(*this); }
 
 std::string SDVariable::name() const { return graph().name(id_); }
 

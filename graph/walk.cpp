@@ -52,7 +52,9 @@ ValueIds defaultOutputs(const Graph& graph) {
   const std::vector<size_t> uses = useCounts(graph);
   ValueIds unread;
   for (ValueId id = 0; id < uses.size(); ++id) {
-    if (uses[id] == 0 && !graph.producer(id).isLeaf()) unread.push_back(id);
+    // The builders of branches and loops pass on those of their results that are meant to be seen.
+    const Node& node = graph.producer(id);
+    if (uses[id] == 0 && !node.isLeaf() && !node.op->traits.controlFlow) unread.push_back(id);
   }
   return unread;
 }

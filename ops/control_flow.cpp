@@ -1,7 +1,10 @@
+#include "ops/control_flow/ops.h"
 #include "ops/registry.h"
 
 namespace dodiff {
 
-void registerControlFlow(OpRegistry& /*registry*/) {}
+void registerControlFlow(OpRegistry& registry) {
+  registry.add({&kIf, &kScan, &kLoop, &kStopGradient, &kCustomGradient});
+}
 
 }  // namespace dodiff

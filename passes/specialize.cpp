@@ -1,6 +1,7 @@
 #include "passes/specialize.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include <dodiff/logic.h>
 
@@ -8,7 +9,9 @@
 #include "graph/copy.h"
 #include "graph/dispatch.h"
 #include "graph/evaluate.h"
+#include "ops/control_flow/ops.h"
 #include "passes/rewrite.h"
+#include "passes/scans.h"
 
 namespace dodiff {
 namespace {
@@ -67,24 +70,51 @@ Variables widenHalves(const Site& site) {
 
 /// Whether the node's sizes are all known, as `decompose` expects.
 bool isSettled(const Graph& graph, const Node& node) {
+  const std::vector<Role> roles = rolesOf(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& operand = graph.value(node.inputs[i]);
-    if (!operand.type.isConcrete() || (node.op->role(i) == Role::shape && !operand.constant)) return false;
+    if (!operand.type.isConcrete() || (roles[i] == Role::shape && !operand.constant)) return false;
   }
   return true;
 }
 
-}  // namespace
+/// Of two uses of a value, the one that needs to know more, or sooner.
+Role stronger(Role a, Role b) { return a == Role::shape || b == Role::sizesOnly ? a : b; }
 
-std::vector<bool> decidesShapes(const Graph& graph) {
-  std::vector<bool> decides(graph.valueCount());
-  for (auto node = graph.nodes().rbegin(); node != graph.nodes().rend(); ++node) {
-    const bool passesOn = std::ranges::any_of(node->outputs, [&](ValueId output) { return decides[output]; });
-    for (size_t i = 0; i < node->inputs.size(); ++i) {
-      const Role role = node->op->role(i);
-      if (role == Role::shape || (passesOn && role != Role::sizesOnly)) decides[node->inputs[i]] = true;
+/// For each value, what the graph's outputs take from it: only its sizes, its elements, or sizes from its elements.
+std::vector<Role> usesIn(const Graph& graph) {
+  std::vector<Role> uses(graph.valueCount(), Role::sizesOnly);
+  for (const ValueId output : graph.outputs()) uses[output] = Role::data;
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    Role ofResults = Role::sizesOnly;
+    for (const ValueId output : node.outputs) ofResults = stronger(ofResults, uses[output]);
+    for (size_t i = 0; const Role role : rolesOf(node)) {
+      Role& use = uses[node.inputs[i++]];
+      use = stronger(use, role == Role::shape || role == Role::sizesOnly ? role : ofResults);
     }
   }
+  return uses;
+}
+
+}  // namespace
+
+std::vector<Role> rolesOf(const Node& node) {
+  std::vector<Role> roles(node.inputs.size());
+  for (size_t i = 0; i < roles.size(); ++i) roles[i] = node.op->role(i);
+  if (!node.op->traits.controlFlow) return roles;
+  const std::span<Role> passed = std::span(roles).last(node.regions[0]->inputs().size());
+  // A node that stays in the plan is given all its operands.
+  if (node.op->decompose) std::ranges::fill(passed, Role::sizesOnly);
+  for (const Region& region : node.regions) {
+    const std::vector<Role> uses = usesIn(*region);
+    for (size_t i = 0; i < passed.size(); ++i) passed[i] = stronger(passed[i], uses[region->inputs()[i]]);
+  }
+  return roles;
+}
+
+std::vector<bool> decidesShapes(const Graph& graph) {
+  std::vector<bool> decides;
+  for (const Role use : usesIn(graph)) decides.push_back(use == Role::shape);
   return decides;
 }
 
@@ -99,12 +129,17 @@ Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const N
         site.op().decompose && isSettled(site.source(), site.node()) && !hasKernel(site.source(), site.node());
     return applies ? site.op().decompose(site) : Variables{};
   };
-  const std::array<Rule, 4> rules = {foldKnownResults, foldShapes, widenHalves, decompose};
+  const Rule enterScan = [&](const Site& site) {
+    return site.is(kScan) && isSettled(site.source(), site.node()) ? settleScan(site, hasKernel) : Variables{};
+  };
+  const std::array<Rule, 5> rules = {foldKnownResults, foldShapes, widenHalves, decompose, enterScan};
 
   Graph result = withInputs(graph, inputs);
   do {
     decides = decidesShapes(result);
   } while (rewrite(result, rules));
+  mergeScans(result);
+  narrowScans(result, hasKernel);
   return result;
 }
 

@@ -18,6 +18,9 @@ struct InputFacts {
 /// A question about one node.
 using NodeTest = std::function<bool(const Graph&, const Node&)>;
 
+/// What the node does with each operand, also within its regions.
+std::vector<Role> rolesOf(const Node& node);
+
 /// For each value, whether a size or an axis in the graph is computed from its elements.
 std::vector<bool> decidesShapes(const Graph& graph);
 

@@ -10,6 +10,7 @@
 #include "graph/copy.h"
 #include "graph/evaluate.h"
 #include "passes/pipeline.h"
+#include "runtime/dnnl/primitive.h"
 #include "runtime/kernels/lower.h"
 
 namespace dodiff {
@@ -54,6 +55,7 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+  const onednn::ThreadLimit limit(options_.threads);
   if (isOnePlan()) {
     runPlanned(stages_[0], inputs, outputs, profile);
     return;

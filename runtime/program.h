@@ -20,6 +20,8 @@ class Program {
   Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations = {});
 
   const Graph& graph() const { return graph_; }
+  /// With the defaults filled in.
+  const CompileOptions& options() const { return options_; }
 
   /// The inputs fit the placeholders. The outputs are as `prepareOutput` takes them, and none overlaps an input,
   /// donations aside.

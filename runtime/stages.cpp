@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/copy.h"
+#include "ops/control_flow/ops.h"
 #include "passes/specialize.h"
 
 // Even stages are plannable, and odd ones are not. Each node goes into the first that it can.
@@ -15,26 +16,15 @@ namespace {
 /// The stage of a value that any stage can compute for itself, from constants and variables.
 constexpr int kAnyStage = -1;
 
-bool isOnePlan(const Region& region) {
-  const std::vector<StageCut> stages = cutIntoStages(*region);
-  const std::vector<bool> decides = decidesShapes(*region);
-  return stages.size() == 1 && stages[0].isPlannable &&
-         std::ranges::none_of(region->inputs(), [&](ValueId input) { return decides[input]; });
-}
-
-/// A decomposition brings the nodes of the regions into the graph, and their cuts with them.
-bool isPlannable(const Graph& graph, const Node& node) {
-  const bool isKnown =
-      std::ranges::all_of(node.outputs, [&](ValueId v) { return graph.value(v).constant.has_value(); });
-  return isKnown ||
-         (!node.op->traits.dynamicShape && (!node.op->decompose || std::ranges::all_of(node.regions, isOnePlan)));
-}
-
 class StageAssignment {
  public:
-  explicit StageAssignment(const Graph& graph)
+  /// `inputsHoldData` is false for a placeholder whose value will follow from sizes.
+  StageAssignment(const Graph& graph, const std::vector<bool>& inputsHoldData)
       : graph_(graph), stages_(graph.valueCount()), holdsData_(graph.valueCount()) {
-    for (const Node& node : graph.nodes()) assign(node);
+    for (size_t i = 0; i < inputsHoldData.size(); ++i) holdsData_[graph.inputs()[i]] = inputsHoldData[i];
+    for (const Node& node : graph.nodes()) {
+      if (!node.is(kPlaceholder)) assign(node);
+    }
     for (const ValueId output : graph.outputs()) pin(output);
   }
 
@@ -43,18 +33,43 @@ class StageAssignment {
  private:
   void pin(ValueId value) { stages_[value] = std::max(stages_[value], 0); }
 
+  /// Whether all sizes in a region follow from those of the node's operands.
+  bool fitsInPlan(const Node& node, const Graph& region) const {
+    const size_t changing = node.is(kScan) ? BodyParts(node).firstCapture() : 0;
+    const std::vector<bool> decides = decidesShapes(region);
+    std::vector<bool> holdsData;
+    for (const ValueId operand : std::span(node.inputs).last(region.inputs().size())) {
+      const size_t parameter = holdsData.size();
+      holdsData.push_back(parameter < changing || holdsData_[operand]);
+      if (holdsData.back() && decides[region.inputs()[parameter]]) return false;
+    }
+    const StageAssignment inner(region, holdsData);
+    return std::ranges::all_of(region.outputs(), [&](ValueId output) { return inner.stageOf(output) == 0; });
+  }
+
+  bool isPlannable(const Node& node) const {
+    const Traits& traits = node.op->traits;
+    const auto isKnown = [&](ValueId value) { return graph_.value(value).constant.has_value(); };
+    const auto fits = [&](const Region& region) { return fitsInPlan(node, *region); };
+    return std::ranges::all_of(node.outputs, isKnown) ||
+           (!traits.dynamicShape && (!traits.controlFlow || std::ranges::all_of(node.regions, fits)));
+  }
+
   void assign(const Node& node) {
-    int stage = node.is(kPlaceholder) ? 0 : kAnyStage;
-    bool holdsData = node.is(kPlaceholder) || node.is(kVariable);
+    const bool isPlanned = isPlannable(node);
+    const std::vector<Role> roles = rolesOf(node);
+    int stage = kAnyStage;
+    bool holdsData = node.is(kVariable);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
-      const Role role = node.op->role(i);
-      const bool waits = role == Role::shape && holdsData_[input] && !graph_.producer(input).is(kPlaceholder);
+      const Role role = roles[i];
+      const bool waits =
+          isPlanned && role == Role::shape && holdsData_[input] && !graph_.producer(input).is(kPlaceholder);
       if (waits) pin(input);
       stage = std::max(stage, stages_[input] + (waits ? 1 : 0));
       holdsData = holdsData || (role != Role::sizesOnly && holdsData_[input]);
     }
-    if (!isPlannable(graph_, node)) {
+    if (!isPlanned) {
       for (const ValueId input : node.inputs) {
         if (!graph_.producer(input).isLeaf()) pin(input);
       }
@@ -78,7 +93,7 @@ class StageAssignment {
 }  // namespace
 
 std::vector<StageCut> cutIntoStages(const Graph& graph) {
-  const StageAssignment assignment(graph);
+  const StageAssignment assignment(graph, std::vector(graph.inputs().size(), true));
   std::map<int, std::set<ValueId>> wanted;
   for (const ValueId output : graph.outputs()) wanted[assignment.stageOf(output)].insert(output);
   if (wanted.empty() || wanted.rbegin()->first == 0) return {{true, graph.inputs(), graph.outputs()}};

@@ -1,0 +1,167 @@
+#include "ops/control_flow/body.h"
+
+#include "graph/copy.h"
+#include "graph/gradient_flow.h"
+#include "ops/family.h"
+
+namespace dodiff {
+namespace {
+
+/// The parameters that change with an operand whose gradient is needed, and all that changes with them.
+ValueSet activeInBody(const GradContext& c, const Graph& body, size_t stateCount) {
+  ValueIds sources;
+  for (size_t i = 0; i < body.inputs().size(); ++i) {
+    if (c.needs(i + 1)) sources.push_back(body.inputs()[i]);
+  }
+  while (true) {
+    ValueSet active = activeValues(body, sources, body.outputs());
+    const size_t known = sources.size();
+    for (size_t i = 0; i < stateCount; ++i) {
+      if (active.contains(body.outputs()[i]) && !active.contains(body.inputs()[i])) sources.push_back(body.inputs()[i]);
+    }
+    if (sources.size() == known) return active;
+  }
+}
+
+/// For each result of the body, whether a gradient arrives there in some step.
+std::vector<bool> reachedResults(const GradContext& c, const Graph& body, size_t stateCount, const ValueSet& active) {
+  std::vector<bool> isReached(body.outputs().size());
+  ValueIds roots;
+  const auto reach = [&](size_t result) {
+    isReached[result] = true;
+    roots.push_back(body.outputs()[result]);
+  };
+  for (size_t i = 0; i < isReached.size(); ++i) {
+    if (c.grad(i) && (i >= stateCount || active.contains(body.inputs()[i]))) reach(i);
+  }
+  for (size_t known = 0; known < roots.size();) {
+    known = roots.size();
+    const ValueSet reached = reachedValues(body, roots, active);
+    for (size_t i = 0; i < stateCount; ++i) {
+      if (!isReached[i] && reached.contains(body.inputs()[i])) reach(i);
+    }
+  }
+  return isReached;
+}
+
+}  // namespace
+
+BodyParts::BodyParts(const Node& node)
+    : states(static_cast<size_t>(node.attributes.get<int64_t>("states"))),
+      sequences(node.is(kScan) ? static_cast<size_t>(node.attributes.get<int64_t>("sequences")) : 0) {
+  const Graph& body = *node.regions[0];
+  if (states > std::min(body.inputs().size(), body.outputs().size()) || sequences > body.inputs().size() - states) {
+    fail("a body of {} parameters and {} results does not fit {}", body.inputs().size(), body.outputs().size(),
+         toString(node.attributes));
+  }
+}
+
+DTypes checkRegion(const InferContext& c, size_t region) {
+  const Graph& graph = *c.region(region);
+  if (graph.inputs().size() + 1 != c.inputCount()) {
+    fail("its region takes {} operands after the first, but there are {}", graph.inputs().size(), c.inputCount() - 1);
+  }
+  for (size_t i = 1; i < c.inputCount(); ++i) {
+    const Type& parameter = graph.type(graph.inputs()[i - 1]);
+    if (parameter.dtype != c.dtype(i)) fail("operand {} is {}, but its region takes {}", i, c.type(i), parameter);
+  }
+  return mapped(graph.outputs(), [&](ValueId id) { return graph.type(id).dtype; });
+}
+
+void checkCondition(const Type& type) {
+  if (type.dtype != DType::boolean || (type.shape && !unify(elementCount(*type.shape), 1))) {
+    fail("the condition must be one bool, but is {}; `where` chooses element by element", type);
+  }
+}
+
+bool holds(const Tensor& condition) {
+  checkCondition(Type::of(condition));
+  return condition.values<bool>()[0];
+}
+
+bool canMatch(const Type& a, const Type& b) {
+  const auto canUnify = [](const Dim& x, const Dim& y) { return unify(x, y).has_value(); };
+  return a.dtype == b.dtype && (!a.shape || !b.shape || std::ranges::equal(*a.shape, *b.shape, canUnify));
+}
+
+void checkStateTypes(const Types& states, const Types& results) {
+  for (size_t i = 0; i < states.size(); ++i) {
+    if (states[i].dtype != results[i].dtype) fail("state {} is {}, but a step makes it {}", i, states[i], results[i]);
+  }
+}
+
+Types typesOf(const Graph& graph, const ValueIds& values) {
+  return mapped(values, [&](ValueId id) { return graph.type(id); });
+}
+
+Types typesOf(const Variables& values) { return mapped(values, typeOf); }
+
+std::vector<Value> argumentsOf(const InferContext& c) {
+  std::vector<Value> arguments;
+  for (size_t i = 1; i < c.inputCount(); ++i) {
+    arguments.push_back({.type = c.type(i), .constant = c.value(i).constant, .elements = c.value(i).elements});
+  }
+  return arguments;
+}
+
+std::vector<Value> argumentsOf(const EvalContext& c) {
+  return mapped(c.inputs().subspan(1), [](const Tensor& t) { return Value{.type = Type::of(t), .constant = t}; });
+}
+
+Types replay(const Graph& region, std::span<const Value> arguments) {
+  Graph scratch;
+  GraphCopier copier(region, scratch);
+  copier.bind(region.inputs(), mapped(arguments, [&](const Value& facts) { return scratch.addParameter(facts); }));
+  return typesOf(scratch, copier.copyUpTo(region.outputs()));
+}
+
+Types typesOfNoSteps(const Graph& body, std::span<const Value> arguments) {
+  Types types;
+  try {
+    types = replay(body, arguments);
+  } catch (const Error&) {
+    types = typesOf(body, body.outputs());
+  }
+  for (Type& type : types) {
+    const auto orZero = [](const Dim& dim) { return dim.isNumber() ? dim : Dim(0); };
+    type.shape = joined(Shape{0}, mapped(type.shape.value_or(Shape{}), orZero));
+  }
+  return types;
+}
+
+Tensor stacked(std::span<const Tensor> rows) {
+  Tensor whole = Tensor::uninitialized(rows[0].dataType(), joined(Sizes{std::ssize(rows)}, rows[0].shape()));
+  std::byte* place = whole.mutableBytes().data();
+  for (const Tensor& row : rows) {
+    if (row.shape() != rows[0].shape()) {
+      fail("an output is {} in one step and {} in another, so it cannot be stacked", Type::of(rows[0]), Type::of(row));
+    }
+    place = std::ranges::copy(row.bytes(), place).out;
+  }
+  return whole;
+}
+
+Backward::Backward(const GradContext& c, const Graph& region, size_t stateCount)
+    : graph(std::make_shared<Graph>(region)), gradients(region.inputs().size()) {
+  const ValueSet active = activeInBody(c, region, stateCount);
+  const std::vector<bool> isReached = reachedResults(c, region, stateCount, active);
+  ValueIds results;
+  for (size_t i = 0; i < isReached.size(); ++i) {
+    if (!isReached[i]) continue;
+    results.push_back(region.outputs()[i]);
+    (i < stateCount ? states : outputs).push_back(i);
+    (i < stateCount ? stateGrads : outputGrads).push_back(graph->addParameter({.type = region.type(results.back())}));
+  }
+
+  std::vector<size_t> wanted = states;
+  for (size_t i = stateCount; i < gradients.size(); ++i) {
+    if (c.needs(i + 1)) wanted.push_back(i);
+  }
+  const Variables parameters = graph->handles(region.inputs());
+  const Variables found = c.pullBack(graph->handles(results), graph->handles(joined(stateGrads, outputGrads)),
+                                     mapped(wanted, [&](size_t i) { return parameters[i]; }));
+  for (size_t i = 0; i < wanted.size(); ++i) gradients[wanted[i]] = found[i];
+  for (const size_t i : states) gradients[i] = gradients[i] ? gradients[i] : zerosLike(parameters[i]);
+}
+
+}  // namespace dodiff

@@ -1,0 +1,58 @@
+#pragma once
+
+// What the rules of the ops with regions share.
+
+#include <span>
+
+#include "ops/control_flow/lists.h"
+#include "ops/control_flow/ops.h"
+#include "ops/control_flow/trace.h"
+
+namespace dodiff {
+
+/// The element types of a region's results. Throws unless its parameters have those of the operands after the first.
+DTypes checkRegion(const InferContext& c, size_t region = 0);
+
+/// Throws unless the value is one bool.
+void checkCondition(const Type& type);
+bool holds(const Tensor& condition);
+
+/// Whether the two can be equal once all sizes are known.
+bool canMatch(const Type& a, const Type& b);
+
+/// Throws unless a body returns its states in their element types. `results` may go on with its outputs.
+void checkStateTypes(const Types& states, const Types& results);
+
+Types typesOf(const Graph& graph, const ValueIds& values);
+Types typesOf(const Variables& values);
+
+/// What is known about the operands after the first.
+std::vector<Value> argumentsOf(const InferContext& c);
+std::vector<Value> argumentsOf(const EvalContext& c);
+
+/// The types of a region's results for these arguments, by its nodes' shape rules. Throws if one does.
+Types replay(const Graph& region, std::span<const Value> arguments);
+
+/// The types of the stacked results of a body that never runs. Sizes that only running could tell are 0.
+Types typesOfNoSteps(const Graph& body, std::span<const Value> arguments);
+
+/// The values of one output, one for each step, along a new axis 0. Throws if their shapes differ.
+Tensor stacked(std::span<const Tensor> rows);
+
+/// A copy of a region that goes on to differentiate it, for the node of a `GradContext`.
+struct Backward {
+  /// The first `stateCount` results of the region come back as its first parameters.
+  Backward(const GradContext& c, const Graph& region, size_t stateCount);
+
+  std::shared_ptr<Graph> graph;
+  /// The states that a gradient passes from step to step, and the other results at which one arrives.
+  std::vector<size_t> states;
+  std::vector<size_t> outputs;
+  /// New parameters for those gradients.
+  ValueIds stateGrads;
+  ValueIds outputGrads;
+  /// For each of the region's parameters, its gradient if that is wanted and not zero. Each of `states` has one.
+  Variables gradients;
+};
+
+}  // namespace dodiff

@@ -1,0 +1,140 @@
+#include <array>
+
+#include <fmt/ranges.h>
+
+#include <dodiff/control_flow.h>
+
+#include "graph/copy.h"
+#include "graph/draft.h"
+#include "ops/control_flow/body.h"
+#include "ops/family.h"
+
+namespace dodiff {
+namespace {
+
+size_t branchFor(const Tensor& condition) { return holds(condition) ? 0 : 1; }
+
+DTypes branchTypes(const InferContext& c) {
+  checkCondition(c.type());
+  DTypes types = checkRegion(c, 0);
+  if (types != checkRegion(c, 1)) {
+    const auto results = [&](size_t i) { return typesOf(*c.region(i), c.region(i)->outputs()); };
+    fail("its branches give {} and {}, which differ in number or element type", results(0), results(1));
+  }
+  return types;
+}
+
+/// What holds for both.
+std::optional<Shape> eitherShape(const Type& a, const Type& b) {
+  if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return std::nullopt;
+  Shape shape = *a.shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != (*b.shape)[axis]) shape[axis] = Dim::unknown();
+  }
+  return shape;
+}
+
+/// Absent if the branch does not fit the sizes. That is an error only once it is taken.
+std::optional<Types> tryBranch(const InferContext& c, size_t branch) {
+  try {
+    return replay(*c.region(branch), argumentsOf(c));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+Shapes branchShapes(const InferContext& c) {
+  const Tensor* condition = c.constant(0);
+  const std::optional<Types> other = condition != nullptr ? std::nullopt : tryBranch(c, 1);
+  if (!other) {
+    const Types taken = replay(*c.region(condition != nullptr ? branchFor(*condition) : 0), argumentsOf(c));
+    return mapped(taken, [](const Type& type) { return type.shape; });
+  }
+  const Types first = tryBranch(c, 0).value_or(*other);
+  Shapes shapes;
+  for (size_t i = 0; i < first.size(); ++i) shapes.push_back(eitherShape(first[i], (*other)[i]));
+  return shapes;
+}
+
+/// The branch is computed again and then differentiated. A plan that holds both merges the two copies.
+Variables branchGradients(const GradContext& c) {
+  const std::array backward = {Backward(c, *c.region(0), 0), Backward(c, *c.region(1), 0)};
+  std::vector<size_t> reached;
+  for (size_t i = 0; i + 1 < c.inputCount(); ++i) {
+    if (backward[0].gradients[i] || backward[1].gradients[i]) reached.push_back(i);
+  }
+  if (reached.empty()) return {};
+
+  const std::vector<Region> regions = mapped(backward, [&](const Backward& branch) {
+    Graph& graph = *branch.graph;
+    const Variables results = mapped(reached, [&](size_t i) {
+      return branch.gradients[i] ? branch.gradients[i] : zerosLike(graph.handle(graph.inputs()[i]));
+    });
+    return regionOf(graph, graph.inputs(), graph.idsOf(results));
+  });
+  const Variables arriving = mapped(backward[0].outputs, [&](size_t i) { return c.grad(i); });
+  const Variables found = applyAll(kIf, joined(c.args(), arriving), {}, regions);
+  Variables gradients(c.inputCount());
+  for (size_t i = 0; i < reached.size(); ++i) gradients[reached[i] + 1] = found[i];
+  return gradients;
+}
+
+void evalBranch(const EvalContext& c) {
+  const std::vector<Tensor> results = c.runRegion(branchFor(c.input()), c.inputs().subspan(1));
+  for (size_t i = 0; i < results.size(); ++i) c.setOutput(i, results[i]);
+}
+
+Variables inlineBranch(const BuildContext& c) {
+  return inlineRegion(Graph::of(c.arg()), *c.region(branchFor(*knownValue(c.arg()))), partOf(c.args(), 1));
+}
+
+/// Both regions get a parameter for each value that either captures.
+Variables applyBranches(const SDVariable& condition, const std::array<Closure, 2>& branches) {
+  Graph& graph = Graph::of(condition);
+  ValueIds captures = graph.idsOf(joined(branches[0].captures, branches[1].captures));
+  std::ranges::sort(captures);
+  captures.erase(std::ranges::unique(captures).begin(), captures.end());
+  const std::vector<Region> regions = mapped(branches, [&](const Closure& branch) {
+    const Draft draft(graph);
+    return regionOf(graph, captures, graph.idsOf(branch(graph, {})));
+  });
+  return mapped(applyAll(kIf, joined(Variables{condition}, graph.handles(captures)), {}, regions), identity);
+}
+
+}  // namespace
+
+const OpDef kIf{
+    .name = "if",
+    .traits = {.controlFlow = true, .variadic = true},
+    .operands = {Role::shape, Role::data},
+    .optionalOperands = 1,
+    .regionCount = 2,
+    .inferTypes = branchTypes,
+    .inferShapes = branchShapes,
+    .doDiff = branchGradients,
+    .eval = evalBranch,
+    .decompose = inlineBranch,
+};
+
+Variables ifCond(const SDVariable& condition, const std::function<Variables()>& ifTrue,
+                 const std::function<Variables()>& ifFalse) {
+  Graph& graph = Graph::of(condition);
+  Draft draft(graph);
+  const auto traced = [&](const std::function<Variables()>& branch) {
+    return trace(graph, {}, [&](const Variables&) { return branch(); });
+  };
+  return draft.keep(withContext([] { return "ifCond"; },
+                                [&] {
+                                  if (const Tensor* known = knownValue(condition)) {
+                                    return mapped(traced(holds(*known) ? ifTrue : ifFalse)(graph, {}), identity);
+                                  }
+                                  return applyBranches(condition, {traced(ifTrue), traced(ifFalse)});
+                                }));
+}
+
+SDVariable ifCond(const SDVariable& condition, const std::function<SDVariable()>& ifTrue,
+                  const std::function<SDVariable()>& ifFalse) {
+  return ifCond(condition, [&] { return Variables{ifTrue()}; }, [&] { return Variables{ifFalse()}; })[0];
+}
+
+}  // namespace dodiff

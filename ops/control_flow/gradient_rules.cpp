@@ -1,0 +1,54 @@
+// Ops that pass their operand on and change only its gradient.
+
+#include "ops/control_flow/body.h"
+#include "ops/family.h"
+
+namespace dodiff {
+namespace {
+
+size_t ruledOperands(const NodeContext& c) { return static_cast<size_t>(c.attr<int64_t>("inputs")); }
+
+DTypes customTypes(const InferContext& c) {
+  const Graph& rule = *c.region(0);
+  const size_t count = ruledOperands(c);
+  if (count >= c.inputCount() || rule.outputs().size() != count || rule.inputs().size() != c.inputCount() + 1 - count) {
+    fail("its rule gives {} gradients, but there are {} inputs", rule.outputs().size(), c.attr<int64_t>("inputs"));
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const Type& input = c.type(i + 1);
+    const Type& gradient = rule.type(rule.outputs()[i]);
+    if (!canMatch(input, gradient)) fail("input {} is {}, but the rule gives it a gradient of {}", i, input, gradient);
+  }
+  if (!isFloat(c.dtype())) fail("the value must be floating-point, but is {}", c.type());
+  return {c.dtype()};
+}
+
+Variables customGradients(const GradContext& c) {
+  const Closure rule{c.region(0), partOf(c.args(), 1 + ruledOperands(c))};
+  return joined(Variables{SDVariable()}, rule(Graph::of(c.arg()), {c.out(), c.grad()}));
+}
+
+}  // namespace
+
+const OpDef kStopGradient{
+    .name = "stop_gradient",
+    .traits = {.movesData = true, .zeroGradient = true},
+    .operands = {Role::data},
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = sameShape,
+    .view = [](const InferContext&, const Layout& layout, const Sizes&) { return layout; },
+};
+
+const OpDef kCustomGradient{
+    .name = "custom_gradient",
+    .traits = {.handlesHalves = true, .variadic = true},
+    .operands = {Role::data},
+    .regionCount = 1,
+    .attributes = {{"inputs", int64_t{0}}},
+    .inferTypes = customTypes,
+    .inferShapes = sameShape,
+    .doDiff = customGradients,
+    .decompose = [](const BuildContext& c) { return Variables{c.arg()}; },
+};
+
+}  // namespace dodiff

@@ -1,0 +1,163 @@
+#include "ops/control_flow/loop.h"
+
+#include "graph/draft.h"
+#include "ops/family.h"
+
+namespace dodiff {
+namespace {
+
+/// The index of the first output whose values are padded with zeros to one length.
+size_t firstPadded(const NodeContext& c) {
+  const size_t end = c.region(0)->outputs().size() - 1;
+  const auto count = static_cast<size_t>(c.attr<int64_t>("padded"));
+  if (count > end - BodyParts(c.node()).states) fail("it cannot pad {} outputs", c.attr<int64_t>("padded"));
+  return end - count;
+}
+
+DTypes loopTypes(const InferContext& c) {
+  checkCondition(c.type());
+  DTypes types = checkRegion(c);
+  const Graph& body = *c.region(0);
+  const size_t states = BodyParts(c.node()).states;
+  if (types.size() == states) fail("its body does not say whether to go on");
+  checkCondition(body.type(body.outputs().back()));
+  checkStateTypes(typesOf(body, partOf(body.inputs(), 0, states)), typesOf(body, body.outputs()));
+  firstPadded(c);
+  types.back() = DType::i64;
+  return types;
+}
+
+/// An unknown size of the body may be another in each step.
+std::optional<Shape> seenFromOutside(const Type& type) {
+  if (!type.shape) return std::nullopt;
+  return mapped(*type.shape, [](const Dim& dim) { return dim.toString() == "?" ? Dim::unknown() : dim; });
+}
+
+Shapes loopShapes(const InferContext& c) {
+  const Graph& body = *c.region(0);
+  Shapes shapes;
+  for (size_t i = 0; i < BodyParts(c.node()).states; ++i) {
+    shapes.push_back(c.attr<bool>("sizesVary") ? seenFromOutside(body.type(body.inputs()[i])) : c.type(i + 1).shape);
+  }
+  const Dim steps = Dim::unknown();
+  for (const ValueId output : partOf(body.outputs(), shapes.size(), body.outputs().size() - 1)) {
+    const std::optional<Shape> row = seenFromOutside(body.type(output));
+    shapes.push_back(row ? joined(Shape{steps}, *row) : row);
+  }
+  shapes.emplace_back(Shape{});
+  return shapes;
+}
+
+void padToOneLength(std::vector<Tensor>& rows) {
+  const int64_t length = std::ranges::max(rows | std::views::transform(&Tensor::size));
+  for (Tensor& row : rows) {
+    Tensor padded = Tensor::zeros(row.dataType(), {length});
+    std::ranges::copy(row.bytes(), padded.mutableBytes().begin());
+    row = std::move(padded);
+  }
+}
+
+void evalLoop(const EvalContext& c) {
+  const size_t states = BodyParts(c.node()).states;
+  const size_t last = c.outputs().size() - 1;
+  std::vector<Tensor> arguments = partOf(c.inputs(), 1);
+  std::vector<std::vector<Tensor>> rows(last);
+  int64_t steps = 0;
+  for (bool goesOn = holds(c.input()); goesOn; ++steps) {
+    std::vector<Tensor> results = c.runRegion(0, arguments);
+    for (size_t i = 0; i < states; ++i) arguments[i] = std::move(results[i]);
+    for (size_t i = states; i < last; ++i) rows[i].push_back(std::move(results[i]));
+    goesOn = holds(results[last]);
+  }
+
+  const bool lacksRows = steps == 0 && states < last;
+  const Types empty = lacksRows ? typesOfNoSteps(*c.region(0), argumentsOf(c)) : Types{};
+  for (size_t i = 0; i < states; ++i) c.setOutput(i, arguments[i]);
+  for (size_t i = states; i < last; ++i) {
+    if (steps > 0 && i >= firstPadded(c)) padToOneLength(rows[i]);
+    c.setOutput(i, lacksRows ? Tensor::zeros(empty[i].dtype, empty[i].sizes()) : stacked(rows[i]));
+  }
+  c.setOutput(last, Tensor::scalar(steps));
+}
+
+/// Forgets those sizes of a state that a step may change, if they are still those of `initial`. Returns whether it did.
+bool forgetChanges(Type& state, const Type& next, const Type& initial) {
+  if (!state.shape || !initial.shape) return false;
+  if (!next.shape || next.shape->size() != state.shape->size()) {
+    state.shape.reset();
+    return true;
+  }
+  bool forgot = false;
+  for (size_t axis = 0; axis < state.shape->size(); ++axis) {
+    Dim& size = (*state.shape)[axis];
+    if (size == (*next.shape)[axis] || size != (*initial.shape)[axis]) continue;
+    size = Dim::unknown();
+    forgot = true;
+  }
+  return forgot;
+}
+
+}  // namespace
+
+const OpDef kLoop{
+    .name = "loop",
+    .traits = {.dynamicShape = true, .controlFlow = true, .variadic = true},
+    .operands = {Role::selector, Role::data},
+    .optionalOperands = 1,
+    .regionCount = 1,
+    .attributes = {{"states", int64_t{0}}, {"sizesVary", true}, {"padded", int64_t{0}}},
+    .inferTypes = loopTypes,
+    .inferShapes = loopShapes,
+    .doDiff = loopGradients,
+    .eval = evalLoop,
+};
+
+TracedLoop traceLoop(Graph& graph, const Variables& initial, const LoopBody& body) {
+  const Traced step = [&](const Variables& states) {
+    const LoopStep next = body(states);
+    if (next.states.size() != states.size()) {
+      fail("there are {} states, but the body returns {}", states.size(), next.states.size());
+    }
+    return joined(next.states, next.outputs, Variables{next.goesOn});
+  };
+  const Types first = typesOf(initial);
+  for (Types states = first;;) {
+    Closure closure = trace(graph, states, step);
+    const Types next = typesOf(*closure.region, closure.region->outputs());
+    checkStateTypes(states, next);
+    bool forgot = false;
+    for (size_t i = 0; i < states.size(); ++i) forgot = forgetChanges(states[i], next[i], first[i]) || forgot;
+    const bool isRanked = std::ranges::all_of(states, [](const Type& type) { return type.shape.has_value(); });
+    if (!forgot) return {std::move(closure), states != first || !isRanked};
+  }
+}
+
+ScanResult loop(const SDVariable& begins, const Variables& initial, const LoopBody& body) {
+  TracedLoop traced = traceLoop(Graph::of(begins), initial, body);
+  const Variables states = joined(initial, carryKeys(traced.body, initial.size()));
+  const Variables results =
+      applyAll(kLoop, joined(Variables{begins}, states, traced.body.captures),
+               {{"states", std::ssize(states)}, {"sizesVary", traced.sizesVary}}, {traced.body.region});
+  return {mapped(partOf(results, 0, initial.size()), identity),
+          mapped(partOf(results, states.size(), results.size() - 1), identity)};
+}
+
+Variables whileLoop(const Variables& initial, const std::function<SDVariable(const Variables&)>& condition,
+                    const std::function<Variables(const Variables&)>& body) {
+  if (initial.empty()) fail("whileLoop needs at least one state");
+  Graph& graph = Graph::of(initial[0]);
+  Draft draft(graph);
+  const LoopBody step = [&](const Variables& states) {
+    const Variables next = body(states);
+    return LoopStep{.states = next, .goesOn = next.size() == states.size() ? condition(next) : SDVariable()};
+  };
+  return draft.keep(withContext([] { return "whileLoop"; },
+                                [&] {
+                                  const Closure test = trace(graph, typesOf(initial), [&](const Variables& states) {
+                                    return Variables{condition(states)};
+                                  });
+                                  return loop(test(graph, initial)[0], initial, step).states;
+                                }));
+}
+
+}  // namespace dodiff
