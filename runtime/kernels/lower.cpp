@@ -4,6 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/fail.h"
+#include "ops/control_flow/ops.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
 #include "ops/padding.h"
@@ -16,6 +17,7 @@
 #include "runtime/kernels/in_place.h"
 #include "runtime/kernels/pad.h"
 #include "runtime/kernels/reference.h"
+#include "runtime/kernels/scan.h"
 
 namespace dodiff {
 namespace {
@@ -35,6 +37,7 @@ bool takesF32(const Graph& graph, const Node& node) { return graph.type(node.inp
 const Implementation* findImplementation(const Graph& graph, const Node& node) {
   static const std::vector<Implementation> table = {
       {.op = &kFusedLoop, .lower = lowerFusedLoop},
+      {.op = &kScan, .lower = lowerScan},
       {.op = &kConcat, .lower = lowerConcat},
       {.op = &kPad, .lower = lowerPad},
       {.op = &kAddToSlice, .lower = lowerInPlace},
