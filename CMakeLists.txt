@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(dodiff VERSION 0.1.0 DESCRIPTION "A static-graph compiler and executor for CPUs" LANGUAGES CXX)
 
 option(DODIFF_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(DODIFF_MPI "Build the component dodiff::mpi, if MPI is installed" ON)
 option(DODIFF_WERROR "Treat warnings in the library and tools as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -40,6 +41,7 @@ list(TRANSFORM layers PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM layers APPEND /include OUTPUT_VARIABLE public_include_dirs)
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns})
+list(FILTER sources EXCLUDE REGEX "/runtime/mpi/")
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
   list(FILTER sources EXCLUDE REGEX "/runtime/fused/x86/")
 endif()
@@ -74,6 +76,21 @@ execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
   OUTPUT_VARIABLE cxx_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
 file(REAL_PATH ${cxx_runtime} cxx_runtime)
 target_link_libraries(dodiff INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
+
+# A library of its own, so that only programs that train over MPI need MPI.
+if(DODIFF_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI COMPONENTS CXX)
+endif()
+if(DODIFF_MPI AND MPI_FOUND)
+  add_library(dodiff_mpi SHARED runtime/mpi/world.cpp)
+  add_library(dodiff::mpi ALIAS dodiff_mpi)
+  target_link_libraries(dodiff_mpi PUBLIC dodiff PRIVATE MPI::MPI_CXX)
+  target_link_options(dodiff_mpi PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(dodiff_mpi PROPERTIES
+    EXPORT_NAME mpi VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  install(TARGETS dodiff_mpi EXPORT dodiff)
+endif()
 
 install(TARGETS dodiff EXPORT dodiff INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 list(TRANSFORM public_include_dirs APPEND /dodiff OUTPUT_VARIABLE public_header_dirs)

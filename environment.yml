@@ -14,6 +14,7 @@ dependencies:
   - libzip
   - nlohmann_json
   - cli11
+  - openmpi=5
   - catch2=3
   - onnx=1.22  # for the data of its backend test suite
   # Development

@@ -16,6 +16,7 @@ class Feeds {
   Feeds(const Graph& graph, std::set<std::string> ignored);
 
   const std::vector<std::string>& names() const { return names_; }
+  const std::vector<Type>& types() const { return types_; }
   /// The feeds in the order of the placeholders. Throws if one is missing or unknown.
   std::vector<Tensor> inOrder(const TensorMap& feeds) const;
   /// Throws unless each input has its placeholder's type, with one size for each named one. Allocates nothing.

@@ -42,7 +42,11 @@ SameDiff SameDiff::load(const std::filesystem::path& path) {
   return sd;
 }
 
-void SameDiff::save(const std::filesystem::path& path) const { saveModel(impl_->model, path); }
+void SameDiff::save(const std::filesystem::path& path) const {
+  Model model = impl_->model;
+  model.trainingState = nullptr;
+  saveModel(model, path);
+}
 
 SDVariable SameDiff::placeHolder(const std::string& name, DType dtype, const Shape& shape) {
   return declare(impl_->graph(), name,
@@ -90,7 +94,7 @@ std::vector<SDVariable> SameDiff::outputs() const { return impl_->graph().handle
 
 void SameDiff::setOutputs(const VariableList& outputs) {
   impl_->graph().setOutputs(impl_->graph().resolve(outputs));
-  impl_->trainingStep = nullptr;
+  impl_->trainer.invalidate();
 }
 
 std::string SameDiff::summary() const { return printSummary(impl_->model); }

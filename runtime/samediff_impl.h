@@ -5,7 +5,7 @@
 #include "graph/model.h"
 #include "runtime/call_keys.h"
 #include "runtime/recent_cache.h"
-#include "runtime/training/training_step.h"
+#include "runtime/training/trainer.h"
 
 namespace dodiff {
 
@@ -34,12 +34,9 @@ struct SameDiff::Impl {
   CompileOptions options;
   std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
   RecentCache<Compiled> compiled{kCompiledCalls};
-
-  std::optional<TrainingConfig> trainingConfig;
-  TrainingState trainingState;
-  /// Made by `fit`, when the graph had that many values.
-  std::unique_ptr<TrainingStep> trainingStep;
-  size_t trainedValueCount = 0;
+  Trainer trainer{model, options};
+  /// Whether a call of `fit` is under way.
+  bool isFitting = false;
 };
 
 }  // namespace dodiff

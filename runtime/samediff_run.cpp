@@ -1,4 +1,4 @@
-// SameDiff's functions for running and training a graph.
+// SameDiff's functions for running a graph.
 
 #include <fmt/ranges.h>
 
@@ -7,7 +7,6 @@
 #include "passes/differentiate.h"
 #include "runtime/compiled.h"
 #include "runtime/samediff_impl.h"
-#include "runtime/training/fit.h"
 
 namespace dodiff {
 namespace {
@@ -60,7 +59,7 @@ void SameDiff::setCompileOptions(const CompileOptions& options) {
   if (options.threads < 0) fail("cannot run on {} threads", options.threads);
   impl_->options = options;
   impl_->compiled.clear();
-  impl_->trainingStep = nullptr;
+  impl_->trainer.invalidate();
 }
 
 TensorMap SameDiff::output(const TensorMap& feeds, const VariableList& outputs) const {
@@ -79,29 +78,6 @@ TensorMap SameDiff::calculateGradients(const TensorMap& feeds, const VariableRef
 
 Executable SameDiff::compile(const VariableList& outputs, const VariableList& fed) const {
   return impl_->compile({impl_->graph().resolve(outputs), impl_->graph().resolve(fed)});
-}
-
-void SameDiff::setLossVariables(const VariableList& losses) {
-  impl_->model.losses = impl_->graph().resolve(losses);
-  impl_->trainingStep = nullptr;
-}
-
-void SameDiff::setTrainingConfig(const TrainingConfig& config) {
-  if (config.batchSize < 1) fail("batchSize must be at least 1, not {}", config.batchSize);
-  ruleOf(config.updater);
-  impl_->trainingConfig = config;
-  impl_->trainingState = {};
-  impl_->trainingStep = nullptr;
-}
-
-History SameDiff::fit(const TensorMap& data, int64_t epochs) {
-  if (!impl_->trainingConfig) fail("fit needs an updater and a batch size; give them with setTrainingConfig");
-  const TrainingConfig& config = *impl_->trainingConfig;
-  if (!impl_->trainingStep || impl_->trainedValueCount != impl_->graph().valueCount()) {
-    impl_->trainingStep = std::make_unique<TrainingStep>(impl_->model, config.updater, impl_->options);
-    impl_->trainedValueCount = impl_->graph().valueCount();
-  }
-  return fitArrays(*impl_->trainingStep, impl_->trainingState, data, config, epochs, impl_->model.seed);
 }
 
 }  // namespace dodiff

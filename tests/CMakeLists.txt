@@ -22,6 +22,8 @@ foreach(source IN LISTS examples)
   add_executable(${example} ${source})
   target_link_libraries(${example} PRIVATE dodiff::dodiff)
   add_test(NAME example-${example} COMMAND ${example} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/docs/examples)
+  # One that needs data from elsewhere only prints its usage.
+  set_tests_properties(example-${example} PROPERTIES SKIP_RETURN_CODE 2)
 endforeach()
 
 # An outside project builds against an installed dodiff with each of the system's own compilers.

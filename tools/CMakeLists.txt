@@ -22,3 +22,13 @@ endforeach()
 if(DODIFF_BUILD_TESTS)
   add_subdirectory(bench)
 endif()
+
+if(TARGET dodiff::mpi)
+  target_link_libraries(graph-train PRIVATE dodiff::mpi)
+  target_compile_definitions(graph-train PRIVATE DODIFF_HAS_MPI)
+  if(DODIFF_BUILD_TESTS)
+    add_dependencies(dodiff-bench graph-train)
+    target_compile_definitions(dodiff-bench PRIVATE
+      DODIFF_MPIEXEC="${MPIEXEC_EXECUTABLE}" DODIFF_GRAPH_TRAIN="$<TARGET_FILE:graph-train>")
+  endif()
+endif()

@@ -1,7 +1,6 @@
 // Builds a classifier for handwritten digits, saves it, shows its fused plan, and trains it.
 // usage: digits [digits.npz]
 
-#include <algorithm>
 #include <filesystem>
 #include <iostream>
 #include <random>
@@ -40,17 +39,6 @@ TensorMap fifths(const TensorMap& data, const std::vector<int64_t>& positions) {
   return chosen;
 }
 
-double accuracy(const SameDiff& sd, const TensorMap& data) {
-  const Tensor logits = sd.outputSingle(data, "logits");
-  const std::span<const uint8_t> labels = data.at("label").values<uint8_t>();
-  double correct = 0;
-  for (size_t i = 0; i < labels.size(); ++i) {
-    const std::span<const float> scores = logits.values<float>().subspan(10 * i, 10);
-    if (std::ranges::max_element(scores) - scores.begin() == labels[i]) ++correct;
-  }
-  return correct / static_cast<double>(labels.size());
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -67,9 +55,10 @@ int main(int argc, char** argv) try {
   std::cout << "loss: " << history.epochLosses.front() << " in the first epoch, " << history.epochLosses.back()
             << " in the last\n";
 
-  const double heldOut = accuracy(sd, fifths(data, {0}));
-  std::cout << "accuracy on 360 held-out digits: " << 100 * heldOut << "%\n";
-  return heldOut >= 0.95 ? 0 : 1;
+  Evaluation heldOut;
+  sd.evaluate(fifths(data, {0}), "logits", "label", {heldOut});
+  std::cout << "held-out " << heldOut.toString();
+  return heldOut.accuracy() >= 0.95 ? 0 : 1;
 } catch (const Error& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -58,6 +58,29 @@ ValueIds resolve(const Graph& graph, const google::protobuf::RepeatedPtrField<st
   return values;
 }
 
+ValueId resolveVariable(const Graph& graph, const std::string& name) {
+  const std::optional<ValueId> value = graph.names().find(unescape(name));
+  if (!value || !graph.value(*value).variable) fail("there is no variable named {:?}", name);
+  return *value;
+}
+
+/// Half of the range, so that counting on never overflows.
+int64_t checkedCount(int64_t count) {
+  if (count < 0 || count > INT64_MAX / 2) fail("{} is not a count", count);
+  return count;
+}
+
+History readHistory(const proto::TrainingState::History& message) {
+  const auto copy = [](const auto& field) { return std::vector(field.begin(), field.end()); };
+  History history{copy(message.step_losses()), copy(message.epoch_losses()), copy(message.validation_losses()),
+                  copy(message.epoch_ends())};
+  const auto isStep = [&](int64_t end) { return end >= 0 && end <= message.step_losses_size(); };
+  const bool fits = history.epochEnds.size() == history.epochLosses.size() &&
+                    history.validationLosses.size() <= history.epochLosses.size();
+  if (!fits || !std::ranges::all_of(history.epochEnds, isStep)) fail("the lists of its history do not fit together");
+  return history;
+}
+
 void nameResults(const proto::Node& message, const ValueIds& results, Names& names) {
   if (message.outputs_size() != std::ssize(results)) {
     fail("it needs {} names in `outputs`, but has {}", results.size(), message.outputs_size());
@@ -99,6 +122,28 @@ class Reader {
     }
     withContext([] { return "outputs"; }, [&] { graph->setOutputs(resolve(*graph, message.outputs())); });
     return graph;
+  }
+
+  TrainingState readTrainingState(const proto::TrainingState& message, const Graph& graph) {
+    TrainingState state{
+        .progress = {checkedCount(message.steps()), checkedCount(message.epochs()),
+                     checkedCount(message.batches_in_epoch()), checkedCount(message.examples_in_epoch())},
+        .epochLossSum = message.epoch_loss_sum(),
+        .history = readHistory(message.history())};
+    for (const proto::NamedTensor& best : message.best_values()) {
+      const ValueId variable = resolveVariable(graph, best.name());
+      const Type type = Type::of(state.bestValues[variable] = readTensor(best.tensor()));
+      if (type != graph.type(variable))
+        fail("the best value of {:?} is {}, not {}", best.name(), type, graph.type(variable));
+    }
+    for (const proto::TrainingState::Updater& updater : message.updaters()) {
+      UpdaterState& kept = state.updaterStates[resolveVariable(graph, updater.variable())];
+      kept.updates = checkedCount(updater.updates());
+      for (const proto::NamedTensor& named : updater.tensors()) {
+        kept.tensors[unescape(named.name())] = std::make_shared<StoredVariable>(readTensor(named.tensor()));
+      }
+    }
+    return state;
   }
 
  private:
@@ -146,8 +191,19 @@ class Reader {
 }  // namespace
 
 Model fromProto(const proto::Model& message, const OpRegistry& ops, const WeightsReader& weights) {
-  Model model{.graph = Reader(ops, weights).readGraph(message.graph()), .seed = message.seed()};
+  Reader reader(ops, weights);
+  Model model{.graph = reader.readGraph(message.graph()), .seed = message.seed()};
   withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });
+  for (const proto::Setting& setting : message.training_settings()) {
+    model.trainingSettings.emplace_back(unescape(setting.name()), unescape(setting.value()));
+  }
+  for (const std::string& name : message.frozen()) {
+    withContext([] { return "frozen"; }, [&] { model.frozen.insert(resolveVariable(*model.graph, name)); });
+  }
+  if (message.has_training_state()) {
+    const auto read = [&] { return reader.readTrainingState(message.training_state(), *model.graph); };
+    model.trainingState = std::make_shared<TrainingState>(withContext([] { return "training_state"; }, read));
+  }
   return model;
 }
 

@@ -29,6 +29,13 @@ void writeNames(const Graph& graph, const ValueIds& values, google::protobuf::Re
   for (const ValueId value : values) names.Add(escape(graph.name(value)));
 }
 
+void writeHistory(const History& history, proto::TrainingState::History& message) {
+  message.mutable_step_losses()->Assign(history.stepLosses.begin(), history.stepLosses.end());
+  message.mutable_epoch_losses()->Assign(history.epochLosses.begin(), history.epochLosses.end());
+  message.mutable_validation_losses()->Assign(history.validationLosses.begin(), history.validationLosses.end());
+  message.mutable_epoch_ends()->Assign(history.epochEnds.begin(), history.epochEnds.end());
+}
+
 /// Fills in graphs first and their tensors afterwards, once the total size is known.
 class Writer {
  public:
@@ -40,6 +47,23 @@ class Writer {
       for (const Region& region : node.regions) writeGraph(*region, *nodeMessage.add_regions(), depth + 1);
     }
     writeNames(graph, graph.outputs(), *message.mutable_outputs());
+  }
+
+  void writeTrainingState(const Graph& graph, const TrainingState& state, proto::TrainingState& message) {
+    message.set_steps(state.progress.steps);
+    message.set_epochs(state.progress.epochs);
+    message.set_batches_in_epoch(state.progress.batchesInEpoch);
+    message.set_examples_in_epoch(state.progress.examplesInEpoch);
+    message.set_epoch_loss_sum(state.epochLossSum);
+    writeHistory(state.history, *message.mutable_history());
+    for (const auto& [variable, value] : state.bestValues)
+      writeNamed(graph.name(variable), value, *message.add_best_values());
+    for (const auto& [variable, kept] : state.updaterStates) {
+      proto::TrainingState::Updater& updater = *message.add_updaters();
+      updater.set_variable(escape(graph.name(variable)));
+      updater.set_updates(kept.updates);
+      for (const auto& [name, tensor] : kept.tensors) writeNamed(name, tensor->value(), *updater.add_tensors());
+    }
   }
 
   void writeTensors(const TensorStorage& storage, WeightsWriter& weights) {
@@ -78,12 +102,20 @@ class Writer {
 
   void writeLeaf(const Value& leaf, proto::Node& message) {
     if (leaf.constant || leaf.variable) {
-      const Tensor& tensor = leaf.constant ? *leaf.constant : leaf.variable->value();
-      tensors_.emplace_back(tensor, message.mutable_tensor());
-      tensorBytes_ += tensor.bytes().size();
+      defer(leaf.constant ? *leaf.constant : leaf.variable->value(), *message.mutable_tensor());
     } else {
       message.set_type(types_.write(leaf.type));
     }
+  }
+
+  void writeNamed(const std::string& name, const Tensor& tensor, proto::NamedTensor& message) {
+    message.set_name(escape(name));
+    defer(tensor, *message.mutable_tensor());
+  }
+
+  void defer(const Tensor& tensor, proto::Tensor& message) {
+    tensors_.emplace_back(tensor, &message);
+    tensorBytes_ += tensor.bytes().size();
   }
 
   TypeWriter types_;
@@ -98,8 +130,16 @@ proto::Model toProto(const Model& model, const TensorStorage& storage, WeightsWr
   message.set_format_version(kFormatVersion);
   message.set_seed(model.seed);
   writeNames(*model.graph, model.losses, *message.mutable_losses());
+  writeNames(*model.graph, {model.frozen.begin(), model.frozen.end()}, *message.mutable_frozen());
+  for (const auto& [name, value] : model.trainingSettings) {
+    proto::Setting& setting = *message.add_training_settings();
+    setting.set_name(escape(name));
+    setting.set_value(escape(value));
+  }
   Writer writer;
   writer.writeGraph(*model.graph, *message.mutable_graph(), 0);
+  if (model.trainingState)
+    writer.writeTrainingState(*model.graph, *model.trainingState, *message.mutable_training_state());
   writer.writeTensors(storage, weights);
   message.set_weights_file(escape(weights.fileName()));
   return message;

@@ -1,81 +1,180 @@
 #include "runtime/training/fit.h"
 
 #include <algorithm>
-#include <numeric>
+#include <array>
+
+#include <fmt/ranges.h>
 
 #include "graph/fail.h"
-#include "graph/random.h"
+#include "graph/walk.h"
+#include "runtime/training/checkpoint.h"
+
+// All that decides how a call goes on is in the training state, even its goal, which is a length of the history.
+// So a checkpoint from any listener resumes exactly.
 
 namespace dodiff {
 namespace {
 
-/// A graph without placeholders has one example, so each epoch is one step.
-size_t exampleCount(const std::vector<Tensor>& arrays, const std::vector<std::string>& names) {
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (arrays[i].rank() == 0 || arrays[i].shape()[0] == 0) {
-      fail("the array {:?} is {}, but it needs examples along axis 0", names[i], Type::of(arrays[i]));
-    }
-    if (arrays[i].shape()[0] != arrays[0].shape()[0]) {
-      fail("the array {:?} has {} examples, but {:?} has {}", names[i], arrays[i].shape()[0], names[0],
-           arrays[0].shape()[0]);
-    }
+int64_t dividedUp(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); }
+
+class Fit {
+ public:
+  Fit(SameDiff& owner, Trainer& trainer, const FitOptions& options)
+      : trainer_(trainer),
+        options_(options),
+        epochs_(options.epochs || options.steps ? options.epochs : 1),
+        state_(trainer.state()),
+        history_(state_.history),
+        team_(options.communicator),
+        view_{.model = owner, .history = history_, .rank = team_.rank()} {}
+
+  History run(const DataSet& data) {
+    team_.together([&] { prepare(data); });
+    alignRanks();
+    view_.plannedSteps = plannedSteps();
+    notify(&Listener::fitStarted);
+    if (hasUsedAllArrays()) endEpoch();
+    while (!isDone()) step();
+    notify(&Listener::fitDone);
+    for (const auto& [variable, value] : state_.bestValues) graph().value(variable).variable->set(value);
+    return history_;
   }
-  return arrays.empty() ? 1 : static_cast<size_t>(arrays[0].shape()[0]);
-}
 
-/// Fisher and Yates' shuffle. Unlike std::shuffle, it gives the same order with every standard library.
-void shuffle(std::vector<size_t>& items, const RandomStream& stream) {
-  for (size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[stream.bits(left) % left]);
-}
+ private:
+  const Graph& graph() const { return *trainer_.model().graph; }
 
-/// The chosen examples. Those that lie in a row are not copied.
-Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen) {
-  Sizes sizes = array.shape();
-  const size_t width = array.bytes().size() / static_cast<size_t>(sizes[0]);
-  sizes[0] = std::ssize(chosen);
-  if (std::ranges::adjacent_find(chosen, [](size_t a, size_t b) { return b != a + 1; }) == chosen.end()) {
-    return Tensor::borrowBytes(array.dataType(), sizes,
-                               array.bytes().subspan(chosen[0] * width, chosen.size() * width));
+  void prepare(const DataSet& data) {
+    if (epochs_.value_or(0) < 0) fail("cannot train for {} epochs", *epochs_);
+    if (options_.steps.value_or(0) < 0) fail("cannot train for {} steps", *options_.steps);
+    std::error_code ignored;
+    if (std::filesystem::exists(options_.resumeFrom, ignored)) {
+      trainer_.invalidate();
+      resume(trainer_.model(), options_.resumeFrom);
+    } else {
+      history_ = {};
+      state_.bestValues.clear();
+    }
+
+    const TrainingConfig& config = trainer_.config();
+    Batching batching{config.batchSize,      config.shuffle, config.skipShortBatch,
+                      trainer_.model().seed, team_.rank(),   team_.rankCount()};
+    batches_.emplace(data, trainer_.feeds().names(), batching);
+    batches_->check(trainer_.feeds());
+    // A single batch meets its faults in the first forward pass.
+    if (batches_->epochLength() > config.batchSize) probe(*batches_);
+    if (!options_.validation) return;
+    batching.shuffle = false;
+    withContext([] { return "validation"; },
+                [&] {
+                  validation_.emplace(*options_.validation, trainer_.feeds().names(), batching);
+                  validation_->check(trainer_.feeds());
+                  probe(*validation_);
+                });
   }
-  Tensor batch = Tensor::uninitialized(array.dataType(), sizes);
-  auto next = batch.mutableBytes().begin();
-  for (const size_t example : chosen) next = std::ranges::copy(array.bytes().subspan(example * width, width), next).out;
-  return batch;
-}
 
-std::vector<Tensor> batchOf(const std::vector<Tensor>& arrays, std::span<const size_t> chosen) {
-  std::vector<Tensor> batch;
-  batch.reserve(arrays.size());
-  for (const Tensor& array : arrays) batch.push_back(examplesOf(array, chosen));
-  return batch;
-}
+  void probe(const Batches& batches) {
+    batches.probeExtremes(trainer_.feeds(), [&](const TensorMap& batch) { trainer_.lossOf(batch); });
+  }
+
+  void alignRanks() {
+    if (team_.rankCount() == 1) return;
+    const Model& model = trainer_.model();
+    const auto [steps, epochs, batches, examples] = state_.progress;
+    std::string description = fmt::format("{} {} {} {}", model.seed, model.trainingSettings, model.frozen,
+                                          std::vector{steps, epochs, batches, examples, std::ssize(history_.stepLosses),
+                                                      batches_->epochLength().value_or(-1), epochs_.value_or(-1),
+                                                      options_.steps.value_or(-1), int64_t{validation_ ? 1 : 0}});
+    std::vector<Cell> variables;
+    for (const ValueId variable : leaves(graph(), kVariable)) {
+      variables.push_back(graph().value(variable).variable);
+      description += toString(graph().type(variable));
+    }
+    team_.checkAgreement(description);
+    team_.broadcast(variables);
+  }
+
+  std::optional<int64_t> plannedSteps() {
+    const std::optional<int64_t> length = batches_->epochLength();
+    if (!epochs_) return options_.steps;
+    if (!length) return std::nullopt;
+    const TrainingConfig& config = trainer_.config();
+    const auto stepsFor = [&](int64_t examples) {
+      return dividedUp(dividedUp(examples, config.batchSize), config.accumulation);
+    };
+    const int64_t rest = stepsFor(std::max<int64_t>(*length - state_.progress.examplesInEpoch, 0));
+    // A used-up epoch that this call has had no part in does not count.
+    const int64_t current = rest > 0 || !history_.stepLosses.empty() ? 1 : 0;
+    const int64_t epochsLeft = std::min(*epochs_ - std::ssize(history_.epochLosses), INT64_MAX / 2 / stepsFor(*length));
+    const int64_t stepsLeft = epochsLeft > 0 ? rest + ((epochsLeft - current) * stepsFor(*length)) : 0;
+    return std::min(std::ssize(history_.stepLosses) + stepsLeft, options_.steps.value_or(INT64_MAX));
+  }
+
+  bool isDone() const {
+    return view_.stop || std::ssize(history_.stepLosses) >= options_.steps.value_or(INT64_MAX) ||
+           std::ssize(history_.epochLosses) >= epochs_.value_or(INT64_MAX);
+  }
+
+  bool hasUsedAllArrays() const {
+    return state_.progress.examplesInEpoch >= batches_->epochLength().value_or(INT64_MAX);
+  }
+
+  void step() {
+    const Trainer::Report report = trainer_.step(*batches_, team_);
+    if (report.examples > 0) {
+      history_.stepLosses.push_back(report.loss);
+      state_.epochLossSum += report.loss * static_cast<double>(report.examples);
+      notify(&Listener::stepDone);
+    }
+    if (report.endsEpoch || hasUsedAllArrays()) endEpoch();
+  }
+
+  void endEpoch() {
+    TrainingProgress& progress = state_.progress;
+    if (progress.examplesInEpoch == 0) fail("the batch source has no examples in epoch {}", progress.epochs);
+    const bool isOwn = !history_.stepLosses.empty();
+    if (isOwn && validation_) {
+      history_.validationLosses.push_back(
+          withContext([] { return "validation"; }, [&] { return trainer_.lossOf(*validation_, team_); }));
+    }
+    const double loss = std::exchange(state_.epochLossSum, 0) / static_cast<double>(progress.examplesInEpoch);
+    progress = {.steps = progress.steps, .epochs = progress.epochs + 1};
+    if (!isOwn) return;
+    history_.epochLosses.push_back(loss);
+    history_.epochEnds.push_back(std::ssize(history_.stepLosses));
+    notify(&Listener::epochDone);
+  }
+
+  void notify(Listener::Hook Listener::* hook) {
+    std::array<double, 2> votes = {};
+    const auto callListeners = [&] {
+      for (const Listener& listener : options_.listeners) {
+        if (listener.*hook) (listener.*hook)(view_);
+      }
+      votes = {view_.stop ? 1.0 : 0.0, view_.isBest ? 1.0 : 0.0};
+    };
+    team_.together(std::ref(callListeners), votes);
+    view_.stop = votes[0] > 0;
+    view_.isBest = false;
+    if (votes[1] == 0) return;
+    for (const ValueId variable : trainer_.changedVariables())
+      state_.bestValues[variable] = graph().value(variable).variable->value();
+  }
+
+  Trainer& trainer_;
+  const FitOptions& options_;
+  std::optional<int64_t> epochs_;
+  TrainingState& state_;
+  History& history_;
+  Team team_;
+  FitState view_;
+  std::optional<Batches> batches_;
+  std::optional<Batches> validation_;
+};
 
 }  // namespace
 
-History fitArrays(TrainingStep& step, TrainingState& state, const TensorMap& data, const TrainingConfig& config,
-                  int64_t epochs, uint64_t seed) {
-  if (epochs < 0) fail("cannot train for {} epochs", epochs);
-  const std::vector<Tensor> arrays = step.feeds().inOrder(data);
-  const auto batchSize = static_cast<size_t>(config.batchSize);
-  std::vector<size_t> order(exampleCount(arrays, step.feeds().names()));
-  std::iota(order.begin(), order.end(), 0);
-  // A short last batch that does not fit is refused before any weight changes.
-  if (const size_t rest = order.size() % batchSize; rest > 0)
-    step.feeds().check(batchOf(arrays, std::span(order).last(rest)));
-
-  History history;
-  for (int64_t epoch = 0; epoch < epochs; ++epoch, ++state.epochs) {
-    std::iota(order.begin(), order.end(), 0);
-    if (config.shuffle) shuffle(order, RandomStream(seed).fork("epoch").fork(static_cast<uint64_t>(state.epochs)));
-    double total = 0;
-    for (size_t first = 0; first < order.size(); first += batchSize) {
-      const std::span chosen = std::span(order).subspan(first, std::min(batchSize, order.size() - first));
-      history.stepLosses.push_back(step.run(batchOf(arrays, chosen), state));
-      total += history.stepLosses.back() * static_cast<double>(chosen.size());
-    }
-    history.epochLosses.push_back(total / static_cast<double>(order.size()));
-  }
-  return history;
+History runFit(SameDiff& owner, Trainer& trainer, const DataSet& data, const FitOptions& options) {
+  return Fit(owner, trainer, options).run(data);
 }
 
 }  // namespace dodiff

@@ -1,14 +1,12 @@
 #pragma once
 
-#include <dodiff/training.h>
+#include <dodiff/fit.h>
 
-#include "runtime/training/training_step.h"
+#include "runtime/training/trainer.h"
 
 namespace dodiff {
 
-/// Runs `step` on each batch of `data`, `epochs` times over. The order of each epoch follows from `seed` and its
-/// number.
-History fitArrays(TrainingStep& step, TrainingState& state, const TensorMap& data, const TrainingConfig& config,
-                  int64_t epochs, uint64_t seed);
+/// What `SameDiff::fit` does. `owner` is what listeners get to see of the trainer's model.
+History runFit(SameDiff& owner, Trainer& trainer, const DataSet& data, const FitOptions& options);
 
 }  // namespace dodiff

@@ -5,55 +5,106 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
 
-#include "graph/fail.h"
-
 namespace dodiff {
 namespace {
 
-void checkNonNegative(std::string_view name, double value) {
-  if (!std::isfinite(value) || value < 0) fail("{} must be a finite number of at least 0, not {}", name, value);
-}
-
-void checkDecay(std::string_view name, double value) {
-  if (std::isnan(value) || value < 0 || value >= 1) fail("{} must be at least 0 and below 1, not {}", name, value);
-}
-
-/// Moves a moving average on by one value, and returns it.
-SDVariable advance(SDVariable& average, const SDVariable& value, double decay) {
-  return average = average * decay + value * (1 - decay);
-}
+using Value = const SDVariable&;
 
 /// The total weight of the values in a moving average after t steps.
-double weightSoFar(double decay, int64_t t) { return 1 - std::pow(decay, static_cast<double>(t)); }
+double weightSoFar(double decay, double t) { return 1 - std::pow(decay, t); }
 
-UpdateRule rule(const Sgd& sgd) {
-  checkNonNegative("learningRate", sgd.learningRate);
-  return {.rate = [sgd](int64_t) { return sgd.learningRate; },
-          .change = [](const SDVariable& g, const SDVariable& rate, Variables&) { return rate * g; }};
+SDVariable average(UpdaterContext& c, const std::string& name, Value value, double decay, double initial = 0) {
+  return c.advance(name, initial, [&](Value old) { return old * decay + value * (1 - decay); });
 }
 
-UpdateRule rule(const Adam& adam) {
-  checkNonNegative("learningRate", adam.learningRate);
-  checkNonNegative("epsilon", adam.epsilon);
-  checkDecay("beta1", adam.beta1);
-  checkDecay("beta2", adam.beta2);
-  return {.stateCount = 2,
-          .rate =
-              [adam](int64_t t) {
-                return adam.learningRate * std::sqrt(weightSoFar(adam.beta2, t)) / weightSoFar(adam.beta1, t);
-              },
-          .change =
-              [adam](const SDVariable& g, const SDVariable& rate, Variables& state) {
-                const SDVariable m = advance(state[0], g, adam.beta1);
-                const SDVariable v = advance(state[1], square(g), adam.beta2);
-                return rate * m / (sqrt(v) + adam.epsilon);
-              }};
+SDVariable plainRate(UpdaterContext& c) {
+  return c.fed([](double rate, double) { return rate; });
+}
+
+/// Makes up for m's start at 0.
+SDVariable rateForM(UpdaterContext& c, const auto& u) {
+  return c.fed([u](double rate, double t) { return rate / weightSoFar(u.beta1, t); });
+}
+
+/// Makes up for the start at 0 of both m and v.
+SDVariable rateForMAndV(UpdaterContext& c, const auto& u) {
+  return c.fed(
+      [u](double rate, double t) { return rate * std::sqrt(weightSoFar(u.beta2, t)) / weightSoFar(u.beta1, t); });
+}
+
+SDVariable change(const Sgd&, Value g, UpdaterContext& c) { return plainRate(c) * g; }
+
+SDVariable change(const NoOp&, Value g, UpdaterContext& c) { return plainRate(c) * g; }
+
+SDVariable change(const Nesterovs& u, Value g, UpdaterContext& c) {
+  const SDVariable push = plainRate(c) * g;
+  const SDVariable velocity = c.advance("velocity", 0, [&](Value old) { return old * u.momentum - push; });
+  return push - velocity * u.momentum;
+}
+
+SDVariable change(const Adam& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable v = average(c, "v", square(g), u.beta2);
+  return rateForMAndV(c, u) * m / (sqrt(v) + u.epsilon);
+}
+
+SDVariable change(const AdamW& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable v = average(c, "v", square(g), u.beta2);
+  const SDVariable epsilon = c.fed([u](double, double t) { return u.epsilon * std::sqrt(weightSoFar(u.beta2, t)); });
+  return rateForMAndV(c, u) * m / (sqrt(v) + epsilon);
+}
+
+SDVariable change(const AdaMax& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable largest = c.advance("largest", 0, [&](Value old) { return maximum(old * u.beta2, abs(g)); });
+  return rateForM(c, u) * m / (largest + u.epsilon);
+}
+
+SDVariable change(const Nadam& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable v = average(c, "v", square(g), u.beta2);
+  return rateForM(c, u) * (m * u.beta1 + g * (1 - u.beta1)) / (sqrt(v) + u.epsilon);
+}
+
+SDVariable change(const AMSGrad& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable v = average(c, "v", square(g), u.beta2);
+  const SDVariable largest = c.advance("largest", 0, [&](Value old) { return maximum(old, v); });
+  return rateForMAndV(c, u) * m / (sqrt(largest) + u.epsilon);
+}
+
+SDVariable change(const AdaBelief& u, Value g, UpdaterContext& c) {
+  const SDVariable m = average(c, "m", g, u.beta1);
+  const SDVariable v =
+      c.advance("v", 0, [&](Value old) { return old * u.beta2 + square(g - m) * (1 - u.beta2) + u.epsilon; });
+  return rateForMAndV(c, u) * m / (sqrt(v) + u.epsilon);
+}
+
+SDVariable change(const AdaGrad& u, Value g, UpdaterContext& c) {
+  const SDVariable squares = c.advance("squares", u.epsilon, [&](Value old) { return old + square(g); });
+  return plainRate(c) * g / (sqrt(squares) + u.epsilon);
+}
+
+SDVariable change(const AdaDelta& u, Value g, UpdaterContext& c) {
+  const SDVariable v = average(c, "v", square(g), u.rho);
+  SDVariable delta;
+  c.advance("deltas", 0, [&](Value old) {
+    delta = g * sqrt((old + u.epsilon) / (v + u.epsilon));
+    return old * u.rho + square(delta) * (1 - u.rho);
+  });
+  return plainRate(c) * delta;
+}
+
+SDVariable change(const RmsProp& u, Value g, UpdaterContext& c) {
+  const SDVariable v = average(c, "v", square(g), u.decay, u.epsilon);
+  return plainRate(c) * g / (sqrt(v) + u.epsilon);
 }
 
 }  // namespace
 
-UpdateRule ruleOf(const Updater& updater) {
-  return std::visit([](const auto& settings) { return rule(settings); }, updater);
+SDVariable changeBy(const Updater& updater, const SDVariable& gradient, UpdaterContext& context) {
+  return std::visit([&](const auto& settings) { return change(settings, gradient, context); }, updater);
 }
 
 }  // namespace dodiff

@@ -1,22 +1,31 @@
 #pragma once
 
-#include <dodiff/training.h>
+#include <functional>
+#include <string>
 
-#include "graph/op_def.h"
+#include <dodiff/sdvariable.h>
+#include <dodiff/updaters.h>
 
 namespace dodiff {
 
-/// An updater as a piece of graph, so that it fuses with the gradients.
-struct UpdateRule {
-  /// How many tensors it keeps for each variable. They have the variable's shape, and start as zeros.
-  size_t stateCount = 0;
-  /// The factor of step t, counted from 1. It is fed, so that a change compiles nothing.
-  std::function<double(int64_t t)> rate;
-  /// Returns what to subtract from the variable, and replaces the state by the next one.
-  std::function<SDVariable(const SDVariable& gradient, const SDVariable& rate, Variables& state)> change;
+/// What an updater can use while it builds one variable's change. All has the gradient's element type.
+class UpdaterContext {
+ public:
+  /// A function of the scheduled learning rate, and of the number of the variable's update, from 1.
+  using Coefficient = std::function<double(double rate, double t)>;
+
+  virtual ~UpdaterContext() = default;
+
+  /// A scalar that is computed before each step and fed, so that a change compiles nothing.
+  virtual SDVariable fed(Coefficient coefficient) = 0;
+  /// Moves a tensor of the variable's shape on by one step, and returns its new value.
+  /// Checkpoints hold it under its name.
+  virtual SDVariable advance(const std::string& name, double initial,
+                             const std::function<SDVariable(const SDVariable&)>& next) = 0;
 };
 
-/// Throws if a setting is out of range.
-UpdateRule ruleOf(const Updater& updater);
+/// What to subtract from a variable with this gradient, before weight decay. As a piece of graph, it fuses with the
+/// gradient.
+SDVariable changeBy(const Updater& updater, const SDVariable& gradient, UpdaterContext& context);
 
 }  // namespace dodiff

@@ -10,6 +10,7 @@
 #include <dodiff/cnn.h>
 #include <dodiff/control_flow.h>
 #include <dodiff/error.h>
+#include <dodiff/evaluation.h>
 #include <dodiff/functions.h>
 #include <dodiff/generators.h>
 #include <dodiff/grad.h>
@@ -17,6 +18,7 @@
 #include <dodiff/indexing.h>
 #include <dodiff/init.h>
 #include <dodiff/linalg.h>
+#include <dodiff/listeners.h>
 #include <dodiff/logic.h>
 #include <dodiff/loss.h>
 #include <dodiff/matmul.h>

@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include <dodiff/evaluation.h>
 #include <dodiff/executable.h>
+#include <dodiff/fit.h>
 #include <dodiff/init.h>
 #include <dodiff/sdvariable.h>
 #include <dodiff/training.h>
@@ -100,11 +103,43 @@ class DODIFF_API SameDiff {
 
   /// Training minimizes the sum of their elements. If none are set, a graph's only output is its loss.
   void setLossVariables(const VariableList& losses);
-  /// Starts the updater afresh. Throws if a setting is out of range.
+  /// Those that were set.
+  std::vector<SDVariable> getLossVariables() const;
+  /// Training goes on with the new settings, and keeps the updater's state unless the updater is of another kind.
+  /// Throws if a setting is out of range.
   void setTrainingConfig(const TrainingConfig& config);
-  /// Trains the floating-point variables that the loss reaches. `data` has an array for each placeholder, with the
-  /// examples along axis 0. A further call goes on where this one ended.
-  History fit(const TensorMap& data, int64_t epochs = 1);
+  /// The defaults, until one is set or loaded.
+  TrainingConfig getTrainingConfig() const;
+
+  /// Training leaves frozen variables as they are, and spends no work on their gradients. A name may be a pattern with
+  /// a shell's wildcards, such as "layer1.*". Throws if one matches no variable.
+  void freeze(const VariableList& patterns);
+  void unfreeze(const VariableList& patterns);
+  /// The floating-point variables that are neither frozen nor a batch norm's running statistics.
+  std::vector<SDVariable> trainableVariables() const;
+  /// Lets these constants be set and trained. Variables stay as they are. Throws for any other value.
+  void convertToVariables(const VariableList& constants);
+
+  /// Trains the trainable variables that the loss reaches. A further call goes on where this one ended.
+  ///
+  /// Arrays that are missing, differ in length, do not fit or have a label out of range throw before anything changes.
+  /// A loss or gradient that is not finite throws and names the step. That step may be partly applied, but no variable
+  /// becomes NaN or infinite.
+  History fit(const DataSet& data, const FitOptions& options);
+  History fit(const DataSet& data, int64_t epochs = 1);
+  /// One step on one batch, whatever the configuration says about batches. Returns the loss from before the update.
+  double fitBatch(const TensorMap& batch);
+  /// The median time of each kernel of that step, after one run to warm up. Nothing changes.
+  std::vector<KernelProfile> profileTraining(const TensorMap& batch, int repeats = 10);
+  TrainingProgress getTrainingProgress() const;
+  /// Forgets the progress and the updater's state, but keeps the variables.
+  void resetTraining();
+  /// Like `save` to .ddg, .txtpb or .json, but with all that training needs to go on exactly. `load` reads it.
+  void saveCheckpoint(const std::filesystem::path& path) const;
+
+  /// Computes `predictions` batch by batch, in inference mode, and gives them to each metric with the array `labels`.
+  void evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
+                const std::vector<std::reference_wrapper<Metric>>& metrics) const;
 
  private:
   struct Impl;

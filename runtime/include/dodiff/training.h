@@ -1,42 +1,68 @@
 #pragma once
 
 #include <cstdint>
-#include <variant>
+#include <string>
+#include <utility>
 #include <vector>
+
+#include <dodiff/export.h>
+#include <dodiff/history.h>
+#include <dodiff/schedules.h>
+#include <dodiff/updaters.h>
 
 namespace dodiff {
 
-/// Subtracts `learningRate * g`.
-struct Sgd {
-  double learningRate = 1e-3;
-};
-
-/// Subtracts `learningRate * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + epsilon)` in step t, from 1.
-/// m and v are the moving averages of the gradient and of its square.
-struct Adam {
-  double learningRate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-};
-
-/// The rule that turns a variable's gradient g into its change.
-using Updater = std::variant<Sgd, Adam>;
-
+/// How a model is trained. It is saved with the graph.
+///
+/// A step clips the gradients, adds the L1 and L2 terms, runs the updater, and adds the weight decay to its result.
 struct TrainingConfig {
   Updater updater = Adam{};
-  /// The last batch of an epoch may be shorter.
+  RateSchedule schedule{};
+  ScheduleUnit scheduleUnit = ScheduleUnit::step;
+  /// Step i, counted from 1, takes i / warmUpSteps of the scheduled rate until that is all of it.
+  int64_t warmUpSteps = 0;
+
+  /// For data in arrays: the examples in one batch, over all ranks together.
   int64_t batchSize = 32;
-  /// Whether each epoch takes the examples in a new order, which follows from the graph's seed.
+  /// For data in arrays: whether each epoch takes the examples in a new order, which follows from the graph's seed.
   bool shuffle = true;
+  /// For data in arrays: whether an epoch leaves out a last batch that is not full.
+  bool skipShortBatch = false;
+  /// The batches in one step. Their gradients are averaged, weighted by their numbers of examples.
+  int64_t accumulation = 1;
+
+  // Limits, in the order in which they apply. 0 stands for none.
+  /// On each element of a gradient.
+  double clipValue = 0;
+  /// On the Euclidean norm of each variable's gradient.
+  double clipNorm = 0;
+  /// On the Euclidean norm of all gradients together.
+  double clipGlobalNorm = 0;
+
+  /// Adds l1 * sign(w) + l2 * w to the gradient of each variable w.
+  double l1 = 0;
+  double l2 = 0;
+  /// Subtracts weightDecay * w in each step, times the scheduled learning rate if `decayFollowsRate`.
+  double weightDecay = 0;
+  bool decayFollowsRate = true;
+  /// The variables that get no L1, L2 or decay, AdamW's included: names or patterns such as "*bias", without commas.
+  std::vector<std::string> unregularized{};
+
+  /// Whether imported batch norms and dropouts train like any other. If not, they keep the mode of their file.
+  /// Setting it turns their running statistics from constants into variables.
+  bool trainImportedLayers = false;
 };
 
-/// The losses of one call of `fit`.
-struct History {
-  /// Each step's loss, before its update.
-  std::vector<double> stepLosses;
-  /// The mean of each epoch's step losses, weighted by the batches' sizes.
-  std::vector<double> epochLosses;
-};
+/// The updater's learning rate in the step that follows this progress, with schedule and warm-up.
+DODIFF_API double learningRateAt(const TrainingConfig& config, const TrainingProgress& progress);
+
+/// A configuration as text: names with values, such as {"updater", "adam"}, {"updater.beta1", "0.9"} or {"l2", "0"}.
+using TrainingSettings = std::vector<std::pair<std::string, std::string>>;
+
+DODIFF_API TrainingSettings toSettings(const TrainingConfig& config);
+
+/// Applies settings in order. Letter case does not count in names, nor in the kinds of updaters and schedules, and
+/// another kind starts with its defaults. Throws if a name is unknown or a value cannot be read.
+DODIFF_API TrainingConfig withSettings(TrainingConfig config, const TrainingSettings& settings);
 
 }  // namespace dodiff

@@ -57,7 +57,7 @@ TEST_CASE("files of format version 1 still open", "[io]") {
 TEST_CASE("tensors of every type keep every bit", "[io]") {
   const std::string extension = GENERATE(".ddg", ".txtpb", ".json");
   const Tensor special = f64({0.0, -0.0, 0.1, 1e-7, 1e-40, 5e-324, 7.038531e-26, 65504, 1e300, kInf, -kInf, kNan});
-  Model model;
+  const Model model;
   for (auto dtype = DType::boolean; dtype <= DType::f64; dtype = static_cast<DType>(static_cast<int>(dtype) + 1)) {
     for (uint64_t seed = 0; seed < 8; ++seed) model.graph->addConstant(randomBits(dtype, 16, seed));
     model.graph->addConstant(special.castTo(dtype));

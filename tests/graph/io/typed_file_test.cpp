@@ -82,6 +82,7 @@ TEST_CASE("text forms show numbers as people write them", "[io]") {
 TEST_CASE("a mistake in the syntax is named with its place", "[io]") {
   CHECK_FAILS(loadNodes("nodes { opp: 'neg' }"), "typed.txtpb: the file is cut off or mistyped: line 2, column 12");
   CHECK_FAILS(loadNodes("nodes { opp: 'neg' }"), "no field named \"opp\"");
+  CHECK_FAILS(load("a.json", std::string(kJson).replace(kJson.find("-0.25"), 5, "null")), "null");
   CHECK_FAILS(load("a.json", R"({"format_version": 1, "grahp": {}})"), "grahp");
   CHECK_FAILS(load("a.txtpb", "format_version: 1\n# caf\xe9\ngraph {}"), "line 2 is not UTF-8");
   CHECK_FAILS(load("a.txtpb", "graph {}"), "it has no format_version");

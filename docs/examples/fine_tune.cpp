@@ -1,0 +1,49 @@
+// Gives a pretrained image classifier, such as ResNet-18, a new head, fine-tunes it, and saves it as ONNX.
+
+#include <algorithm>
+#include <iostream>
+
+#include <dodiff/dodiff.h>
+
+using namespace dodiff;
+
+int main(int argc, char** argv) try {
+  if (argc != 5) {
+    std::cerr << "usage: fine_tune MODEL.onnx FEATURES DATA.npz OUT.onnx\n"
+                 "FEATURES names the matrix that the old head reads; graph-dump shows it.\n"
+                 "DATA has the images, named as the model's input, and their class numbers, named \"label\".\n";
+    return 2;
+  }
+  SameDiff sd = SameDiff::load(argv[1]);
+  const SDVariable features = sd.getVariable(argv[2]);
+  const TensorMap data = loadArrays(argv[3]);
+  const Tensor labels = data.at("label").castTo(DType::i64);
+  const int64_t classes = std::ranges::max(labels.values<int64_t>()) + 1;
+
+  // The old head stays in the graph, but no output reaches it any more.
+  const SDVariable w = sd.var("head/w", DType::f32, {features.getShape().back().number(), classes});
+  const SDVariable b = sd.var("head/b", DType::f32, {classes});
+  const SDVariable logits = (mmul(features, w) + b).rename("head/logits");
+  sd.setOutputs({logits});
+  sd.setLossVariables({loss::sparseSoftmaxCrossEntropy(logits, sd.placeHolder("label", DType::i64, {"batch"}))});
+  const FitOptions twoEpochs{.epochs = 2, .listeners = {listeners::progress(std::cout)}};
+
+  // First the head alone, which needs no backward pass through the rest.
+  sd.freeze({"*"});
+  sd.unfreeze({"head/*"});
+  sd.setTrainingConfig({.updater = AdamW{.learningRate = 3e-3}, .batchSize = 16});
+  sd.fit(data, twoEpochs);
+
+  // Then all of it, gently. The batch norms keep the statistics of the file.
+  sd.unfreeze({"*"});
+  sd.setTrainingConfig({.updater = AdamW{.learningRate = 1e-5}, .batchSize = 16, .clipGlobalNorm = 1});
+  sd.fit(data, twoEpochs);
+
+  Evaluation evaluation;
+  sd.evaluate(data, logits, "label", {evaluation});
+  std::cout << "training " << evaluation.toString();
+  sd.save(argv[4]);
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

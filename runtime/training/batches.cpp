@@ -1,0 +1,192 @@
+#include "runtime/training/batches.h"
+
+#include <algorithm>
+#include <numeric>
+#include <ranges>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "graph/dispatch.h"
+#include "graph/fail.h"
+#include "graph/random.h"
+
+namespace dodiff {
+namespace {
+
+const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name) {
+  const auto found = arrays.find(name);
+  if (found == arrays.end()) fail("the data has no array {:?}; its arrays are {}", name, arrays | std::views::keys);
+  return found->second;
+}
+
+Tensor converted(const Tensor& array, DType dtype, const std::string& name) {
+  Tensor result = array.castTo(dtype);
+  if (isFloat(dtype) || dtype == array.dataType()) return result;
+  const Tensor before = array.castTo(DType::f64);
+  const Tensor after = result.castTo(DType::f64);
+  const std::span<const double> values = before.values<double>();
+  const auto changed = std::ranges::mismatch(values, after.values<double>()).in1;
+  if (changed != values.end()) {
+    fail("the array {:?} holds {} at position {}, but its placeholder is {}", name, *changed, changed - values.begin(),
+         dtype);
+  }
+  return result;
+}
+
+/// The positions of the two least and the two greatest values.
+template <class T>
+std::set<size_t> extremesOf(std::span<const T> values) {
+  const auto [least, greatest] = std::ranges::minmax(values);
+  T nextLeast = greatest;
+  T nextGreatest = least;
+  for (const T value : values) {
+    if (value > least) nextLeast = std::min(nextLeast, value);
+    if (value < greatest) nextGreatest = std::max(nextGreatest, value);
+  }
+  std::set<size_t> positions;
+  for (const T value : {least, nextLeast, nextGreatest, greatest})
+    positions.insert(std::ranges::find(values, value) - values.begin());
+  return positions;
+}
+
+RandomStream epochStream(uint64_t seed, int64_t epoch) {
+  return RandomStream(seed).fork("epoch").fork(static_cast<uint64_t>(epoch));
+}
+
+}  // namespace
+
+std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(feeds.names().size() + 1);  // A random key may follow.
+  for (const std::string& name : feeds.names()) {
+    inputs.push_back(converted(arrayNamed(arrays, name), feeds.types()[inputs.size()].dtype, name));
+  }
+  feeds.check(inputs);
+  return inputs;
+}
+
+Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen) {
+  if (array.rank() == 0) return array;
+  Sizes sizes = array.shape();
+  const size_t width = array.bytes().size() / static_cast<size_t>(sizes[0]);
+  sizes[0] = std::ssize(chosen);
+  if (!chosen.empty() &&
+      std::ranges::adjacent_find(chosen, [](size_t a, size_t b) { return b != a + 1; }) == chosen.end()) {
+    return Tensor::borrowBytes(array.dataType(), std::move(sizes),
+                               array.bytes().subspan(chosen[0] * width, chosen.size() * width));
+  }
+  Tensor batch = Tensor::uninitialized(array.dataType(), std::move(sizes));
+  auto next = batch.mutableBytes().begin();
+  for (const size_t example : chosen) next = std::ranges::copy(array.bytes().subspan(example * width, width), next).out;
+  return batch;
+}
+
+TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen) {
+  TensorMap batch;
+  for (const auto& [name, array] : arrays) batch.emplace(name, examplesOf(array, chosen));
+  return batch;
+}
+
+Batch selected(const TensorMap& arrays, const std::vector<std::string>& names) {
+  Batch batch{.examples = 1};
+  const std::string* first = nullptr;
+  for (const std::string& name : names) {
+    const Tensor& array = batch.arrays[name] = arrayNamed(arrays, name);
+    if (array.rank() == 0) continue;
+    if (first != nullptr && array.shape()[0] != batch.examples) {
+      fail("the array {:?} has {} examples, but {:?} has {}", name, array.shape()[0], *first, batch.examples);
+    }
+    first = &name;
+    batch.examples = array.shape()[0];
+  }
+  return batch;
+}
+
+Batches::Batches(const DataSet& data, std::vector<std::string> names, const Batching& batching)
+    : source_(std::get_if<BatchSource>(&data.content())), names_(std::move(names)), batching_(batching) {
+  if (source_ != nullptr) return;
+  Batch all = selected(std::get<TensorMap>(data.content()), names_);
+  arrays_ = std::move(all.arrays);
+  order_.resize(static_cast<size_t>(all.examples));
+  std::iota(order_.begin(), order_.end(), 0);
+  if (order_.empty()) fail("the arrays have no examples");
+  if (epochLength() == 0)
+    fail("the arrays have {} examples, which is no full batch of {}", order_.size(), batching.batchSize);
+}
+
+std::optional<int64_t> Batches::epochLength() const {
+  if (source_ != nullptr) return std::nullopt;
+  return std::ssize(order_) - (batching_.skipShortBatch ? std::ssize(order_) % batching_.batchSize : 0);
+}
+
+/// Fisher and Yates' shuffle. Unlike std::shuffle, it gives the same order with every standard library.
+void Batches::arrange(int64_t epoch) {
+  if (!batching_.shuffle || std::exchange(arrangedEpoch_, epoch) == epoch) return;
+  const RandomStream stream = epochStream(batching_.seed, epoch);
+  std::iota(order_.begin(), order_.end(), 0);
+  for (size_t left = order_.size(); left > 1; --left) std::swap(order_[left - 1], order_[stream.bits(left) % left]);
+}
+
+std::span<const size_t> Batches::shareOf(std::span<const size_t> chosen) const {
+  const auto border = [&](int rank) { return chosen.begin() + (std::ssize(chosen) * rank / batching_.rankCount); };
+  return {border(batching_.rank), border(batching_.rank + 1)};
+}
+
+std::optional<Batch> Batches::next(TrainingProgress& position) {
+  if (source_ != nullptr) {
+    const std::optional<TensorMap> given =
+        (*source_)({position.epochs, position.batchesInEpoch, epochStream(batching_.seed, position.epochs).bits(0),
+                    batching_.rank, batching_.rankCount});
+    if (!given) return std::nullopt;
+    ++position.batchesInEpoch;
+    return selected(*given, names_);
+  }
+  const int64_t count = std::min(batching_.batchSize, *epochLength() - position.examplesInEpoch);
+  if (count <= 0) return std::nullopt;
+  arrange(position.epochs);
+  const std::span<const size_t> chosen = shareOf(std::span(order_).subspan(position.examplesInEpoch, count));
+  ++position.batchesInEpoch;
+  position.examplesInEpoch += count;
+  return Batch{examplesOf(arrays_, chosen), std::ssize(chosen)};
+}
+
+void Batches::check(const Feeds& feeds) const {
+  if (source_ != nullptr) return;
+  for (size_t i = 0; i < feeds.names().size(); ++i) {
+    const std::string& name = feeds.names()[i];
+    if (!isFloat(feeds.types()[i].dtype)) converted(arrays_.at(name), feeds.types()[i].dtype, name);
+  }
+  const auto checkBatchOf = [&](int64_t count, std::string_view advice) {
+    const std::span<const size_t> chosen = shareOf(std::span(order_).first(count));
+    if (chosen.empty()) return;
+    withContext([&] { return fmt::format("a batch of {} does not fit{}", count, advice); },
+                [&] { conformed(feeds, examplesOf(arrays_, chosen)); });
+  };
+  const int64_t length = *epochLength();
+  checkBatchOf(std::min(length, batching_.batchSize), "");
+  if (length > batching_.batchSize)
+    checkBatchOf(length % batching_.batchSize, ", but skipShortBatch leaves this last one out");
+}
+
+void Batches::probeExtremes(const Feeds& feeds, const std::function<void(const TensorMap&)>& probe) const {
+  if (source_ != nullptr) return;
+  const size_t batchSize = shareOf(std::span(order_).first(std::min(*epochLength(), batching_.batchSize))).size();
+  for (size_t i = 0; i < feeds.names().size() && batchSize > 0; ++i) {
+    const std::string& name = feeds.names()[i];
+    const DType dtype = feeds.types()[i].dtype;
+    if (!isInteger(dtype) || arrays_.at(name).size() == 0) continue;
+    const Tensor array = arrays_.at(name).castTo(dtype);
+    dispatch<Kinds::integer>(dtype, [&]<class T>() {
+      const std::span<const T> values = array.values<T>();
+      for (const size_t position : extremesOf(values)) {
+        const size_t example = position / std::max<size_t>(values.size() / order_.size(), 1);
+        withContext(
+            [&] { return fmt::format("example {}, where the array {:?} holds {}", example, name, values[position]); },
+            [&] { probe(examplesOf(arrays_, std::vector(batchSize, example))); });
+      }
+    });
+  }
+}
+
+}  // namespace dodiff

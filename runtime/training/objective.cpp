@@ -1,0 +1,178 @@
+#include "runtime/training/objective.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/logic.h>
+#include <dodiff/norms.h>
+#include <dodiff/reduce.h>
+
+#include "graph/copy.h"
+#include "graph/fail.h"
+#include "graph/walk.h"
+#include "ops/known_ops.h"
+#include "passes/differentiate.h"
+#include "passes/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+/// The positions of the mean and the variance among a batch norm's operands.
+constexpr std::array<size_t, 2> kStatistics = {3, 4};
+
+/// A variable's identity, which holds across copies of a graph.
+using Stored = const StoredVariable*;
+
+ValueId beforeCast(const Graph& graph, ValueId value) {
+  return graph.producer(value).is(kCast) ? graph.producer(value).inputs[0] : value;
+}
+
+/// The variables of a graph, by their identity.
+std::map<Stored, ValueId> variablesOf(const Graph& graph) {
+  std::map<Stored, ValueId> variables;
+  for (const ValueId leaf : leaves(graph, kVariable)) variables[graph.value(leaf).variable.get()] = leaf;
+  return variables;
+}
+
+/// Lets batch norms use the statistics of the batch, and moves their running statistics toward these.
+class BatchNormTraining {
+ public:
+  BatchNormTraining(const Model& model, Mode mode) : mode_(mode) {
+    for (const auto& [stored, id] : variablesOf(*model.graph)) {
+      if (!model.frozen.contains(id)) unfrozen_[stored] = id;
+    }
+  }
+
+  /// Returns, for each variable of the model that changes, its new value in the graph.
+  std::map<ValueId, ValueId> applyTo(Graph& graph) {
+    if (std::ranges::none_of(graph.nodes(), [&](const Node& node) { return trains(graph, node); })) return {};
+    checkOtherReaders(graph);
+    const Rule rule = [&](const Site& site) {
+      return trains(site.source(), site.node()) ? replace(site) : Variables{};
+    };
+    rewrite(graph, {&rule, 1});
+    return newValues_;
+  }
+
+ private:
+  static Stored statistic(const Graph& graph, const Node& node, size_t operand) {
+    return graph.value(beforeCast(graph, node.inputs[operand])).variable.get();
+  }
+
+  bool trains(const Graph& graph, const Node& node) const {
+    return node.is(kBatchNorm) && (mode_ == Mode::trainingAlsoImported || !node.attributes.get<bool>("imported")) &&
+           std::ranges::all_of(kStatistics, [&](size_t i) { return unfrozen_.contains(statistic(graph, node, i)); });
+  }
+
+  /// Exporters merge tensors with equal values, such as the variances of layers that were never trained.
+  void checkOtherReaders(const Graph& graph) const {
+    const std::vector<size_t> uses = useCounts(graph);
+    std::map<ValueId, size_t> usesAsStatistic;
+    for (const Node& node : graph.nodes()) {
+      if (!trains(graph, node)) continue;
+      for (const size_t i : kStatistics) ++usesAsStatistic[beforeCast(graph, node.inputs[i])];
+    }
+    for (const auto& [variable, count] : usesAsStatistic) {
+      if (uses[variable] <= count) continue;
+      fail("{:?} is a batch norm's running statistic, but something else reads it too; freeze it",
+           graph.name(variable));
+    }
+  }
+
+  Variables replace(const Site& site) {
+    const nn::BatchNormConfig config{.epsilon = site.attr<double>("epsilon"),
+                                     .momentum = site.attr<double>("momentum"),
+                                     .axis = site.attr<int64_t>("axis")};
+    const nn::Normalized batch = nn::batchNormTraining(site.arg(0), site.arg(1), site.arg(2), config);
+    moveToward(site, kStatistics[0], batch.mean);
+    moveToward(site, kStatistics[1], batch.variance);
+    return {batch.output};
+  }
+
+  /// A layer that is applied twice moves its statistics twice.
+  void moveToward(const Site& site, size_t operand, const SDVariable& target) {
+    Graph& graph = site.target();
+    const ValueId variable = unfrozen_.at(statistic(site.source(), site.node(), operand));
+    ValueId& latest = newValues_.try_emplace(variable, beforeCast(graph, graph.idOf(site.arg(operand)))).first->second;
+    const DType wide = updateType(graph.type(latest).dtype);
+    const auto momentum = site.attr<double>("momentum");
+    latest = graph.idOf(castTo(graph.handle(latest), wide) * momentum + castTo(target, wide) * (1 - momentum));
+  }
+
+  Mode mode_;
+  std::map<Stored, ValueId> unfrozen_;
+  std::map<ValueId, ValueId> newValues_;
+};
+
+}  // namespace
+
+Graph lossGraph(const Model& model) {
+  const ValueIds losses = model.losses.empty() ? defaultOutputs(*model.graph) : model.losses;
+  if (model.losses.empty() && losses.size() != 1) {
+    fail("cannot tell the loss among the graph's {} outputs; name it with setLossVariables", losses.size());
+  }
+  Graph graph = extractWithFeeds(*model.graph, losses);
+  SDVariable total;
+  for (const SDVariable& loss : graph.handles(graph.outputs())) {
+    if (!isFloat(loss.dataType()))
+      fail("the loss {:?} is {}, but it must be floating-point", loss.name(), loss.dataType());
+    const SDVariable part = sum(castTo(loss, total ? total.dataType() : updateType(loss.dataType())));
+    total = total ? total + part : part;
+  }
+  graph.setOutputs({graph.idOf(total)});
+  return graph;
+}
+
+ValueIds trainableVariables(const Model& model) {
+  const Graph& graph = *model.graph;
+  std::set<ValueId> excluded = model.frozen;
+  for (const Node& node : graph.nodes()) {
+    if (!node.is(kBatchNorm)) continue;
+    for (const size_t i : kStatistics) excluded.insert(beforeCast(graph, node.inputs[i]));
+  }
+  ValueIds variables = leaves(graph, kVariable);
+  std::erase_if(variables, [&](ValueId id) { return excluded.contains(id) || !isFloat(graph.type(id).dtype); });
+  return variables;
+}
+
+ValueIds importedStatistics(const Graph& graph) {
+  ValueIds constants;
+  for (const Node& node : graph.nodes()) {
+    if (!node.is(kBatchNorm) || !node.attributes.get<bool>("imported")) continue;
+    for (const size_t i : kStatistics) constants.push_back(beforeCast(graph, node.inputs[i]));
+  }
+  std::erase_if(constants, [&](ValueId id) { return !graph.producer(id).is(kConstant); });
+  return constants;
+}
+
+Objective::Objective(const Model& model, Mode mode) : graph(lossGraph(model)) {
+  bindMode(graph, mode);
+  takesKey = bindRandomKey(graph);
+  const std::map<ValueId, ValueId> newStatistics = BatchNormTraining(model, mode).applyTo(graph);
+
+  const std::map<Stored, ValueId> reached = variablesOf(graph);
+  ValueIds weights;
+  for (const ValueId variable : trainableVariables(model)) {
+    const auto copy = reached.find(model.graph->value(variable).variable.get());
+    if (copy == reached.end()) continue;
+    trained.push_back(variable);
+    weights.push_back(copy->second);
+  }
+  if (trained.empty())
+    fail("there is nothing to train: the loss depends on no variable{}",
+         model.frozen.empty() ? "" : " that is not frozen");
+
+  ValueIds outputs = graph.outputs();
+  for (const SDVariable& gradient : graph.handles(differentiate(graph, outputs[0], weights))) {
+    outputs.push_back(graph.idOf(castTo(gradient, updateType(gradient.dataType()))));
+  }
+  for (const auto& [variable, value] : newStatistics) {
+    statistics.push_back(variable);
+    outputs.push_back(value);
+  }
+  graph.setOutputs(outputs);
+}
+
+}  // namespace dodiff

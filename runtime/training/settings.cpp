@@ -1,0 +1,229 @@
+#include "runtime/training/settings.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <fmt/ranges.h>
+#include <fnmatch.h>
+
+#include "graph/fail.h"
+
+// The names here are saved in files, and never change.
+
+namespace dodiff {
+namespace {
+
+constexpr std::array<std::string_view, std::variant_size_v<Updater>> kUpdaterNames = {
+    "sgd",     "nesterovs", "adam",    "adamw",    "adamax",  "nadam",
+    "amsgrad", "adabelief", "adagrad", "adadelta", "rmsprop", "noop"};
+constexpr std::array<std::string_view, std::variant_size_v<RateSchedule>> kScheduleNames = {
+    "fixed", "exponential", "inverse", "step", "sigmoid", "map", "cycle", "poly", "cosine"};
+constexpr std::array<std::string_view, 2> kUnitNames = {"step", "epoch"};
+constexpr std::array<std::string_view, 2> kTruthNames = {"false", "true"};
+
+using Factors = std::map<int64_t, double>;
+using Patterns = std::vector<std::string>;
+
+/// The finite numbers from `low` up to, but not including, `high`.
+struct Range {
+  void check(std::string_view name, double value) const {
+    if (!std::isfinite(value) || value < low || value >= high) fail("{} must be {}, not {}", name, words, value);
+  }
+
+  double low = -HUGE_VAL;
+  double high = HUGE_VAL;
+  std::string_view words = "a finite number";
+};
+constexpr Range kFromZero{0, HUGE_VAL, "a finite number of at least 0"};
+constexpr Range kFromOne{1, HUGE_VAL, "at least 1"};
+constexpr Range kDecay{0, 1, "at least 0 and below 1"};
+
+struct Field {
+  std::string_view name;
+  std::variant<double*, int64_t*, bool*, Factors*, Patterns*, Updater*, RateSchedule*, ScheduleUnit*> target;
+  Range range;
+};
+using Fields = std::vector<Field>;
+
+void addUpdaterFields(auto& u, Fields& fields) {
+  if constexpr (requires { u.learningRate; }) fields.push_back({"updater.learningRate", &u.learningRate, kFromZero});
+  if constexpr (requires { u.momentum; }) fields.push_back({"updater.momentum", &u.momentum, kDecay});
+  if constexpr (requires { u.beta1; }) fields.push_back({"updater.beta1", &u.beta1, kDecay});
+  if constexpr (requires { u.beta2; }) fields.push_back({"updater.beta2", &u.beta2, kDecay});
+  if constexpr (requires { u.rho; }) fields.push_back({"updater.rho", &u.rho, kDecay});
+  if constexpr (requires { u.decay; }) fields.push_back({"updater.decay", &u.decay, kDecay});
+  if constexpr (requires { u.epsilon; }) fields.push_back({"updater.epsilon", &u.epsilon, kFromZero});
+  if constexpr (requires { u.weightDecay; }) fields.push_back({"updater.weightDecay", &u.weightDecay, kFromZero});
+}
+
+template <class Curve>
+void addScheduleFields(Curve& s, Fields& fields) {
+  const Range gammas = std::same_as<Curve, schedule::Sigmoid> ? Range{} : kFromZero;
+  if constexpr (requires { s.length; }) fields.push_back({"schedule.length", &s.length, kFromOne});
+  if constexpr (requires { s.period; }) fields.push_back({"schedule.period", &s.period, kFromOne});
+  if constexpr (requires { s.midpoint; }) fields.push_back({"schedule.midpoint", &s.midpoint, kFromZero});
+  if constexpr (requires { s.annealingLength; })
+    fields.push_back({"schedule.annealingLength", &s.annealingLength, kFromZero});
+  if constexpr (requires { s.startFactor; }) fields.push_back({"schedule.startFactor", &s.startFactor, kFromZero});
+  if constexpr (requires { s.finalFactor; }) fields.push_back({"schedule.finalFactor", &s.finalFactor, kFromZero});
+  if constexpr (requires { s.gamma; }) fields.push_back({"schedule.gamma", &s.gamma, gammas});
+  if constexpr (requires { s.power; }) fields.push_back({"schedule.power", &s.power, kFromZero});
+  if constexpr (requires { s.factors; }) fields.push_back({"schedule.factors", &s.factors, kFromZero});
+}
+
+/// Which fields there are depends on the kinds of the updater and the schedule.
+Fields fieldsOf(TrainingConfig& c) {
+  Fields fields = {{"updater", &c.updater}};
+  std::visit([&](auto& updater) { addUpdaterFields(updater, fields); }, c.updater);
+  fields.push_back({"schedule", &c.schedule});
+  std::visit([&](auto& curve) { addScheduleFields(curve, fields); }, c.schedule);
+  fields.insert(fields.end(), {{"scheduleUnit", &c.scheduleUnit},
+                               {"warmUpSteps", &c.warmUpSteps, kFromZero},
+                               {"batchSize", &c.batchSize, kFromOne},
+                               {"shuffle", &c.shuffle},
+                               {"skipShortBatch", &c.skipShortBatch},
+                               {"accumulation", &c.accumulation, {1, 1e6, "from 1 to 999999"}},
+                               {"clipValue", &c.clipValue, kFromZero},
+                               {"clipNorm", &c.clipNorm, kFromZero},
+                               {"clipGlobalNorm", &c.clipGlobalNorm, kFromZero},
+                               {"l1", &c.l1, kFromZero},
+                               {"l2", &c.l2, kFromZero},
+                               {"weightDecay", &c.weightDecay, kFromZero},
+                               {"decayFollowsRate", &c.decayFollowsRate},
+                               {"unregularized", &c.unregularized},
+                               {"trainImportedLayers", &c.trainImportedLayers}});
+  return fields;
+}
+
+std::string print(const auto& number) { return fmt::to_string(number); }
+std::string print(const Updater& updater) { return std::string(kUpdaterNames.at(updater.index())); }
+std::string print(const RateSchedule& curve) { return std::string(kScheduleNames.at(curve.index())); }
+std::string print(ScheduleUnit unit) { return std::string(kUnitNames.at(static_cast<size_t>(unit))); }
+std::string print(const Patterns& patterns) { return fmt::to_string(fmt::join(patterns, ",")); }
+std::string print(const Factors& factors) {
+  Patterns entries;
+  for (const auto& [time, factor] : factors) entries.push_back(fmt::format("{}:{}", time, factor));
+  return print(entries);
+}
+
+size_t indexOf(std::string_view name, std::span<const std::string_view> names) {
+  const auto found =
+      std::ranges::find_if(names, [&](std::string_view known) { return absl::EqualsIgnoreCase(known, name); });
+  if (found == names.end()) fail("{:?} is none of {}", name, fmt::join(names, ", "));
+  return found - names.begin();
+}
+
+/// Leaves the variant as it is if it already has that kind.
+template <class... Kinds>
+void setKind(std::variant<Kinds...>& variant, size_t index) {
+  if (variant.index() != index) variant = std::array<std::variant<Kinds...>, sizeof...(Kinds)>{Kinds{}...}.at(index);
+}
+
+void parse(std::string_view text, double& number) {
+  if (!absl::SimpleAtod(text, &number)) fail("{:?} is not a number", text);
+}
+void parse(std::string_view text, int64_t& number) {
+  if (!absl::SimpleAtoi(text, &number)) fail("{:?} is not a whole number", text);
+}
+void parse(std::string_view text, bool& flag) { flag = indexOf(text, kTruthNames) == 1; }
+void parse(std::string_view text, Updater& updater) { setKind(updater, indexOf(text, kUpdaterNames)); }
+void parse(std::string_view text, RateSchedule& curve) { setKind(curve, indexOf(text, kScheduleNames)); }
+void parse(std::string_view text, ScheduleUnit& unit) { unit = static_cast<ScheduleUnit>(indexOf(text, kUnitNames)); }
+void parse(std::string_view text, Patterns& patterns) { patterns = absl::StrSplit(text, ',', absl::SkipEmpty()); }
+void parse(std::string_view text, Factors& factors) {
+  factors.clear();
+  for (const std::string_view entry : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    const size_t colon = entry.find(':');
+    if (colon == std::string_view::npos) fail("{:?} is not of the form TIME:FACTOR", entry);
+    int64_t time = 0;
+    parse(entry.substr(0, colon), time);
+    parse(entry.substr(colon + 1), factors[time]);
+  }
+}
+
+template <class T>
+void check(const Field& field, const T& value) {
+  if constexpr (std::is_arithmetic_v<T>) field.range.check(field.name, static_cast<double>(value));
+}
+void check(const Field& field, const Factors& factors) {
+  for (const auto& entry : factors) field.range.check(field.name, entry.second);
+}
+void check(const Field& field, const Patterns& patterns) {
+  for (const std::string& pattern : patterns) {
+    if (pattern.find(',') != std::string::npos) fail("{} cannot hold {:?}: write ? for a comma", field.name, pattern);
+  }
+}
+
+/// How the names of the settings begin that no compiled step holds.
+constexpr std::array<std::string_view, 6> kFed = {
+    "updater.learningRate", "schedule", "warmUpSteps", "batchSize", "shuffle", "skipShortBatch"};
+
+TrainingSettings compiledSettings(const TrainingConfig& config) {
+  TrainingSettings settings = toSettings(config);
+  std::erase_if(settings, [](const auto& setting) {
+    return std::ranges::any_of(kFed, [&](std::string_view prefix) { return setting.first.starts_with(prefix); });
+  });
+  return settings;
+}
+
+}  // namespace
+
+TrainingSettings toSettings(const TrainingConfig& config) {
+  TrainingConfig copy = config;
+  TrainingSettings settings;
+  for (const Field& field : fieldsOf(copy)) {
+    settings.emplace_back(field.name, std::visit([](const auto* value) { return print(*value); }, field.target));
+  }
+  return settings;
+}
+
+TrainingConfig withSettings(TrainingConfig config, const TrainingSettings& settings) {
+  for (const auto& [name, text] : settings) {
+    const Fields fields = fieldsOf(config);
+    std::vector<std::string_view> names;
+    for (const Field& field : fields) names.push_back(field.name);
+    const Field& field = fields[withContext(
+        [&] {
+          return fmt::format("the updater {} and the schedule {} have no such setting", print(config.updater),
+                             print(config.schedule));
+        },
+        [&] { return indexOf(name, names); })];
+    withContext([&] { return field.name; },
+                [&] { std::visit([&](auto* value) { parse(text, *value); }, field.target); });
+  }
+  return config;
+}
+
+void checkConfig(const TrainingConfig& config) {
+  TrainingConfig copy = config;
+  for (const Field& field : fieldsOf(copy)) std::visit([&](const auto* value) { check(field, *value); }, field.target);
+  const auto* cycle = std::get_if<schedule::Cycle>(&config.schedule);
+  if (cycle != nullptr && cycle->length - cycle->annealingLength < 2) {
+    fail("a cycle of length {} with {} of annealing has no room to rise and fall", cycle->length,
+         cycle->annealingLength);
+  }
+}
+
+TrainingConfig storedConfig(const TrainingSettings& settings) {
+  return withContext([] { return "the model's training settings"; },
+                     [&] {
+                       TrainingConfig config = withSettings({}, settings);
+                       checkConfig(config);
+                       return config;
+                     });
+}
+
+bool compileAlike(const TrainingConfig& a, const TrainingConfig& b) {
+  return compiledSettings(a) == compiledSettings(b);
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+}  // namespace dodiff

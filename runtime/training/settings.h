@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include <dodiff/training.h>
+
+namespace dodiff {
+
+/// Throws if a setting is out of range.
+void checkConfig(const TrainingConfig& config);
+
+/// The configuration that a model stores. Throws if it is wrong.
+TrainingConfig storedConfig(const TrainingSettings& settings);
+
+/// Whether one compiled step serves both. They may differ in their learning rates and their batches.
+bool compileAlike(const TrainingConfig& a, const TrainingConfig& b);
+
+/// Whether a pattern is the name itself, or matches it as a shell's would.
+bool matches(const std::string& pattern, const std::string& name);
+
+}  // namespace dodiff

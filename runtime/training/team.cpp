@@ -1,0 +1,101 @@
+#include "runtime/training/team.h"
+
+#include <algorithm>
+#include <array>
+#include <exception>
+
+#include "graph/convert.h"
+#include "graph/fail.h"
+#include "graph/random.h"
+
+namespace dodiff {
+namespace {
+
+constexpr size_t kBucketBytes = size_t{4} << 20;
+/// Copying a smaller tensor costs less than a message of its own.
+constexpr size_t kLeastOwnBytes = size_t{256} << 10;
+
+void addBuckets(std::vector<Tensor>& buckets, DType dtype, std::span<std::byte> bytes) {
+  for (size_t first = 0; first < bytes.size(); first += kBucketBytes) {
+    const std::span piece = bytes.subspan(first, std::min(kBucketBytes, bytes.size() - first));
+    buckets.push_back(Tensor::borrowMutableBytes(dtype, {static_cast<int64_t>(piece.size() / byteSize(dtype))}, piece));
+  }
+}
+
+}  // namespace
+
+Team::Team(std::shared_ptr<Communicator> communicator) : communicator_(std::move(communicator)) {
+  if (!communicator_) return;
+  rank_ = communicator_->rank();
+  rankCount_ = communicator_->rankCount();
+  if (rank_ < 0 || rank_ >= rankCount_) fail("the communicator claims to be rank {} of {}", rank_, rankCount_);
+}
+
+void Team::together(const std::function<void()>& action, std::span<double> numbers) {
+  if (rankCount_ == 1) {
+    action();
+    return;
+  }
+  std::exception_ptr failure;
+  try {
+    action();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  std::vector<double> message(numbers.begin(), numbers.end());
+  message.push_back(failure ? 1 : 0);
+  std::array tensors = {Tensor::borrow<double>({std::ssize(message)}, message)};
+  communicator_->sum(tensors);
+  if (failure) std::rethrow_exception(failure);
+  if (message.back() > 0) fail("another rank has failed");
+  std::copy_n(message.begin(), numbers.size(), numbers.begin());
+}
+
+void Team::sum(std::span<const Cell> cells) {
+  if (rankCount_ == 1) return;
+  const auto isSmall = [](const Cell& cell) { return cell->value().bytes().size() < kLeastOwnBytes; };
+  size_t smallBytes = 0;
+  for (const Cell& cell : cells) smallBytes += isSmall(cell) ? cell->value().bytes().size() : 0;
+  packed_.resize(smallBytes);
+
+  std::vector<Tensor> buckets;
+  std::vector<std::span<std::byte>> homes;
+  auto end = packed_.begin();
+  for (const DType dtype : {DType::f64, DType::f32}) {  // The wider first, for its alignment.
+    const auto begin = end;
+    for (const Cell& cell : cells) {
+      if (cell->value().dataType() != dtype) continue;
+      if (isSmall(cell)) {
+        end = std::ranges::copy(homes.emplace_back(cell->beginWrite()), end).out;
+      } else {
+        addBuckets(buckets, dtype, cell->beginWrite());
+      }
+    }
+    addBuckets(buckets, dtype, {begin, end});
+  }
+  communicator_->sum(buckets);
+  for (auto next = packed_.begin(); const std::span<std::byte> home : homes) {
+    next = std::ranges::copy_n(next, std::ssize(home), home.begin()).in;
+  }
+}
+
+void Team::broadcast(std::span<const Cell> cells) {
+  if (rankCount_ == 1) return;
+  std::vector<Tensor> buckets;
+  for (const Cell& cell : cells) addBuckets(buckets, cell->value().dataType(), cell->beginWrite());
+  communicator_->broadcast(buckets);
+}
+
+void Team::checkAgreement(const std::string& description) {
+  if (rankCount_ == 1) return;
+  const Tensor own = Tensor::scalar(RandomStream(0).fork(description).bits(0));
+  const Cell first = cellOf(own);
+  broadcast({&first, 1});
+  together([&] {
+    if (identical(first->value(), own)) return;
+    fail("rank {} differs from rank 0 in its model, seed, training configuration, progress or number of examples",
+         rank_);
+  });
+}
+
+}  // namespace dodiff

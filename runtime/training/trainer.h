@@ -1,0 +1,83 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "runtime/training/batches.h"
+#include "runtime/training/step.h"
+#include "runtime/training/team.h"
+
+namespace dodiff {
+
+/// Trains one model, step by step. It compiles what it needs on first use, and keeps that.
+class Trainer {
+ public:
+  /// What one step used and found.
+  struct Report {
+    double loss = 0;
+    /// Over all ranks. None if the epoch had ended.
+    int64_t examples = 0;
+    /// Whether the data ran out.
+    bool endsEpoch = false;
+  };
+
+  /// Both have to outlive the trainer.
+  Trainer(Model& model, const CompileOptions& options) : model_(model), options_(options) {}
+
+  Model& model() { return model_; }
+  TrainingState& state();
+  /// Throws if the model's stored settings are wrong.
+  const TrainingConfig& config();
+  /// Keeps the updater's state unless its kind changes, and the compiled step if it still serves.
+  void setConfig(const TrainingConfig& config);
+  /// To be called when the loss, the frozen variables or the options change, or the state is replaced.
+  void invalidate() { compiled_ = nullptr; }
+
+  /// The placeholders that the loss needs.
+  const Feeds& feeds() { return compiled().feeds; }
+  /// The variables that a step changes.
+  ValueIds changedVariables();
+
+  /// One update from one batch, which is part of no epoch. Returns the loss from before it.
+  double step(const TensorMap& batch);
+  /// One update from the next batches of the epoch.
+  Report step(Batches& batches, Team& team);
+  Profile profile(const TensorMap& batch, int repeats);
+
+  /// In inference mode.
+  double lossOf(const TensorMap& batch);
+  /// The mean over the batches of all ranks, weighted by their numbers of examples.
+  double lossOf(Batches& batches, Team& team);
+
+ private:
+  struct Compiled {
+    explicit Compiled(const Model& model);
+    bool isFor(const Graph& graph) const;
+
+    size_t valueCount;
+    Feeds feeds;
+    ValueIds placeholders;
+    std::optional<Objective> objective;
+    std::optional<WholeStep> whole;
+    std::optional<SplitStep> split;
+    std::optional<Program> loss;
+  };
+
+  Compiled& compiled();
+  const Objective& objective();
+  template <class Step>
+  Step& built(std::optional<Step>& step);
+  /// The objective's inputs. Each `part` of a step has draws of its own.
+  std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
+  double learningRate() { return learningRateAt(config(), state().progress); }
+  template <class Action>
+  auto asStep(const Action& action);
+  Report splitStep(Batches& batches, Team& team);
+
+  Model& model_;
+  const CompileOptions& options_;
+  std::optional<TrainingConfig> config_;
+  std::unique_ptr<Compiled> compiled_;
+};
+
+}  // namespace dodiff

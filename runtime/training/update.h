@@ -1,0 +1,57 @@
+#pragma once
+
+#include <dodiff/training.h>
+
+#include "runtime/training/objective.h"
+#include "runtime/training/procedure.h"
+#include "runtime/training/updaters.h"
+
+namespace dodiff {
+
+/// The part of a step that turns gradients into new values: clipping, regularization and the updater.
+///
+/// An element whose gradient or new value is not finite keeps its old value and state. That test runs in the update's
+/// own loop, so it needs no pass over memory.
+class Update {
+ public:
+  /// Adds the assignments, given the objective's outputs after the loss. The model has a training state, which gains
+  /// the updater's tensors that it lacks, and has to outlive the update.
+  Update(const Model& model, const TrainingConfig& config, const Objective& objective,
+         std::span<const SDVariable> results, Assignments& assignments);
+
+  /// Call before each run.
+  void prepare(double learningRate);
+  /// Call after each run. Throws if anything was not finite.
+  void finish(double loss);
+
+  /// All that a run changes.
+  const std::vector<Cell>& cells() const { return cells_; }
+
+ private:
+  class VariableUpdate;
+  struct Fed {
+    Cell cell;
+    UpdaterContext::Coefficient coefficient;
+    const UpdaterState* state;
+  };
+  /// A scalar that is 0 if all went well, and NaN otherwise.
+  struct Probe {
+    Cell cell;
+    std::string subject;
+  };
+
+  /// Assigns the values in the elements where `tested` is finite.
+  void assignWhereFinite(Assignments& assignments, const std::vector<std::pair<Cell, SDVariable>>& values,
+                         const SDVariable& tested, std::string subject);
+
+  std::vector<Cell> cells_;
+  std::vector<Fed> fed_;
+  std::vector<Probe> probes_;
+  std::vector<UpdaterState*> states_;
+};
+
+/// For a cell that holds one f32 or f64.
+void setNumber(StoredVariable& cell, double number);
+double numberIn(const StoredVariable& cell);
+
+}  // namespace dodiff

@@ -1,0 +1,186 @@
+#include <nlohmann/json.hpp>
+
+#include <dodiff/array_io.h>
+
+#include "graph/io/files.h"
+#include "tests/runtime/training/models.h"
+#include "tests/support/matchers.h"
+#include "tests/tools/workbench.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::StartsWith;
+using Words = std::vector<std::string>;
+
+namespace {
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+/// Also holds the classifier as net.ddg, with its layers that train differently as noisy.ddg, and its data.
+struct Training : Workbench {
+  Training() {
+    classifier({.batchSize = 8}).save(path() / "net.ddg");
+    classifier({.batchSize = 8}, Layers::withNormAndDropout).save(path() / "noisy.ddg");
+    saveArrays(examples(100), path() / "train.npz");
+    saveArrays(examples(50, 2), path() / "test.npz");
+  }
+
+  nlohmann::json report(const Words& flags) const {
+    return nlohmann::json::parse(output(Words{"graph-train", "--json"} + flags));
+  }
+  TensorMap weightsIn(const std::string& name) const { return weightsOf(SameDiff::load(path() / name)); }
+
+  /// Runs a command in the background, and the shell's `action` as soon as `file` exists. The command is $!.
+  Outcome disturbed(const Words& command, const std::string& file, const std::string& action) const {
+    const std::string script =
+        R"("$@" & until [ -e "$0" ] || ! kill -0 $!; do sleep 0.01; done; )" + action + "; wait $!";
+    return runProgram(Words{"sh", "-c", script, file} + command, path());
+  }
+
+  /// The words that start two ranks on this machine. Skips the test if there is no MPI.
+  static Words twoRanks() {
+    const std::string cache = readFile(buildFolder() / "CMakeCache.txt");
+    const std::string key = "MPIEXEC_EXECUTABLE:FILEPATH=";
+    if (!std::filesystem::exists(buildFolder() / "lib/libdodiff_mpi.so")) SKIP("dodiff was built without MPI");
+    const size_t start = cache.find(key) + key.size();
+    return {cache.substr(start, cache.find('\n', start) - start),
+            "--allow-run-as-root",
+            "--oversubscribe",
+            "--mca",
+            "pml",
+            "ob1",
+            "--mca",
+            "btl",
+            "self,sm",
+            "-n",
+            "2"};
+  }
+
+  const std::string tool = buildFolder() / "bin/graph-train";
+  const Words quadratic = {"model.txtpb", "--data", "batch.npz", "--updater", "SGD", "--lr", "0.0625"};
+  /// Long enough to be disturbed.
+  const Words longRun = {"--data", "train.npz", "--steps", "20000", "--threads", "1", "--save", "out.ddg"};
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Training, "graph-train reports each step's loss and saves the weights", "[tools]") {
+  const nlohmann::json one = report(quadratic + Words{"--loss", "loss", "--steps", "2", "--no-shuffle"});
+  CHECK(one["losses"] == nlohmann::json{5, 1.65625});
+  CHECK(one["compile_ms"] > 0);
+
+  CHECK(output(Words{"graph-train", "--wrt", "b", "--save", "out.ddg"} + quadratic) ==
+        "epoch 1: loss 5\nloss 5 in step 1, 5 in step 1\n");
+  CHECK_THAT(weightsIn("out.ddg").at("b"), equalTo(f32({9.875, 19.75})));
+  CHECK_THAT(weightsIn("out.ddg").at("w"), equalTo(f32({2, 2}, {1, 2, 3, 4})));
+}
+
+TEST_CASE_METHOD(Training, "what the flags leave out comes from the model", "[tools]") {
+  report({"net.ddg", "--data", "train.npz", "--updater", "adamw", "--set", "updater.beta1=0.5", "--schedule", "cosine",
+          "--epochs", "2", "--freeze", "hidden/*", "--save", "out.ddg"});
+  SameDiff expected = SameDiff::load(path() / "out.ddg");
+  const TrainingConfig config = expected.getTrainingConfig();
+  CHECK(std::get<AdamW>(config.updater).beta1 == 0.5);
+  CHECK(std::get<schedule::Cosine>(config.schedule).length == 26);
+  CHECK(config.batchSize == 8);
+  CHECK(expected.trainableVariables().size() == 2);
+  CHECK_THAT(f32(report({"out.ddg", "--data", "train.npz"})["losses"].get<std::vector<double>>()),
+             CloseTo(f32(expected.fit(examples(100)).stepLosses)));
+}
+
+TEST_CASE_METHOD(Training, "graph-train attaches a loss, validates and plots", "[tools]") {
+  const Words common = {"net.ddg", "--data",       "train.npz", "--lr",     "0.05",  "--epochs",
+                        "8",       "--validation", "test.npz",  "--output", "logits"};
+  const nlohmann::json attached = report(common + Words{"--attach-loss", "cross-entropy", "--plot", "loss.svg"});
+  CHECK(attached["losses"] == report(common)["losses"]);
+  CHECK(attached["validation_losses"].size() == 8);
+  CHECK(attached["accuracy"] > 0.8);
+  CHECK(attached["auc"] > 0.9);
+  CHECK_THAT(readFile(path() / "loss.svg"), StartsWith("<svg") && ContainsSubstring(">validation<"));
+
+  // y is [[14, 26], [16, 28]].
+  saveArrays({{"x", f32({2, 2}, {1, 1, 0, 2})}, {"t", f64({2, 2}, {0, 1, 1, 0})}}, path() / "t.npz");
+  const auto firstLoss = [&](const std::string& kind) {
+    return f32({}, {report({"model.txtpb", "--data", "t.npz", "--output", "y", "--labels", "t", "--attach-loss",
+                            kind})["losses"][0]
+                        .get<double>()});
+  };
+  CHECK_THAT(firstLoss("mean-squared-error"), CloseTo(f32({}, {457.5})));
+  CHECK_THAT(firstLoss("mean-absolute-error"), CloseTo(f32({}, {20.5})));
+  CHECK_THAT(firstLoss("binary-cross-entropy"), CloseTo(f32({}, {10.5})));
+  CHECK_THAT(firstLoss("cross-entropy"), CloseTo(f32({}, {6.0000061})));
+}
+
+TEST_CASE_METHOD(Training, "graph-train times and profiles a step", "[tools]") {
+  const nlohmann::json timed = report(quadratic + Words{"--bench", "0.01"});
+  CHECK(timed["median_ms"] > 0);
+  CHECK(timed["losses"] == nlohmann::json::array({5}));
+  CHECK_THAT(output(Words{"graph-train", "--profile"} + quadratic), ContainsSubstring("GFLOP/s"));
+}
+
+TEST_CASE_METHOD(Training, "graph-train names what is wrong", "[tools]") {
+  const Words net = {"graph-train", "net.ddg", "--data", "train.npz"};
+  CHECK_THAT(complaint({"graph-train", "net.ddg", "--data", "batch.npz"}), ContainsSubstring(R"(no array "label")"));
+  CHECK_THAT(complaint(net + Words{"--updater", "adan"}), ContainsSubstring(R"("adan" is none of)"));
+  CHECK_THAT(complaint(net + Words{"--wrt", "x"}), ContainsSubstring(R"("x" is neither)"));
+  CHECK_THAT(complaint(net + Words{"--save", "absent/out.ddg"}), ContainsSubstring("no such folder"));
+  CHECK_THAT(complaint(net + Words{"--updater", "sgd", "--lr", "1e39"}), ContainsSubstring("step 1: "));
+  CHECK_THAT(complaint(net + Words{"--json", "--save", "out.xyz"}), ContainsSubstring("is in out.checkpoint.ddg"));
+  CHECK(SameDiff::load(path() / "out.checkpoint.ddg").getTrainingProgress().steps == 13);
+  complaint(net + Words{"--steps", "1", "--epochs", "1"}, 2);
+  complaint(net + Words{"--lr", "fast"}, 2);
+  complaint(net + Words{"--set", "l2"}, 2);
+}
+
+TEST_CASE_METHOD(Training, "a run that is interrupted or killed resumes to the same bits", "[tools]") {
+  const Words command = Words{tool, "noisy.ddg", "--resume"} + longRun;
+  REQUIRE(runProgram(command, path()).status == 0);
+  const std::string expected = readFile(path() / "out.ddg");
+  std::filesystem::remove(path() / "out.ddg");
+
+  SECTION("by Ctrl-C, which saves a checkpoint") {
+    // The first line of the log shows that training has begun.
+    const Words logged = Words{"sh", "-c", R"(exec "$@" >log)", "sh"} + command;
+    const Outcome outcome = disturbed(logged, "log", "until [ -s log ]; do sleep 0.01; done; kill -INT $!");
+    CHECK(outcome.status == 1);
+    CHECK_THAT(outcome.err, ContainsSubstring("--resume goes on from out.checkpoint.ddg"));
+  }
+  SECTION("by SIGKILL") {
+    const Words saving = {"--checkpoint", "out.checkpoint.ddg", "--checkpoint-every", "1"};
+    CHECK(disturbed(command + saving, "out.checkpoint.ddg", "kill -KILL $!").status == 128 + 9);
+  }
+  CHECK(SameDiff::load(path() / "out.checkpoint.ddg").getTrainingProgress().steps > 0);
+  CHECK_FALSE(std::filesystem::exists(path() / "out.ddg"));
+  CHECK(runProgram(command, path()).status == 0);
+  CHECK(readFile(path() / "out.ddg") == expected);
+}
+
+TEST_CASE_METHOD(Training, "two MPI ranks match one process", "[tools][mpi]") {
+  const Words flags = {"net.ddg", "--data", "train.npz", "--batch-size", "9", "--epochs", "2"};
+  const Outcome shared =
+      runProgram(twoRanks() + Words{tool, "--distributed", "--json", "--save", "two.ddg"} + flags, path());
+  CAPTURE(shared.err);
+  REQUIRE(shared.status == 0);
+  const auto lossesOf = [](const nlohmann::json& json) { return f32(json["losses"].get<std::vector<double>>()); };
+  CHECK_THAT(lossesOf(nlohmann::json::parse(shared.out)),
+             CloseTo(lossesOf(report(flags + Words{"--save", "one.ddg"}))));
+  checkSame(weightsIn("two.ddg"), weightsIn("one.ddg"), {1e-4, 1e-5});
+}
+
+TEST_CASE_METHOD(Training, "an MPI job that loses a rank fails, and resumes to the same bits", "[tools][mpi]") {
+  // Each rank leaves its process id in a file.
+  const Words command = twoRanks() + Words{"sh", "-c", R"(echo $$ >"rank$OMPI_COMM_WORLD_RANK"; exec "$@")", "sh"} +
+                        Words{tool, "noisy.ddg", "--distributed", "--resume"} + longRun;
+  REQUIRE(runProgram(command, path()).status == 0);
+  const std::string expected = readFile(path() / "out.ddg");
+  std::filesystem::remove(path() / "out.ddg");
+  const Words saving = {"--checkpoint", "out.checkpoint.ddg"};
+  CHECK(disturbed(command + saving, "out.checkpoint.ddg", "kill -KILL $(cat rank1)").status != 0);
+  CHECK_FALSE(std::filesystem::exists(path() / "out.ddg"));
+  CHECK(runProgram(command, path()).status == 0);
+  CHECK(readFile(path() / "out.ddg") == expected);
+}

@@ -1,0 +1,255 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <fstream>
+#include <iostream>
+
+#include <fmt/ranges.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <dodiff/array_io.h>
+#include <dodiff/error.h>
+#include <dodiff/listeners.h>
+
+#include "tools/shared/loss_flags.h"
+#include "tools/shared/run_flags.h"
+#include "tools/shared/training_flags.h"
+
+namespace dodiff::tools {
+namespace {
+
+namespace fs = std::filesystem;
+
+volatile std::sig_atomic_t interrupted = 0;
+
+/// The first signal lets the step end. A second one ends the process.
+Listener stopOnSignal() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { interrupted = 1; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  const Listener::Hook check = [](FitState& fit) { fit.stop = fit.stop || interrupted != 0; };
+  return {.fitStarted = check, .stepDone = check, .epochDone = check};
+}
+
+/// Appends the time before each step's end, in milliseconds.
+Listener stopwatch(std::vector<double>& times) {
+  return {.stepDone = [&times, last = std::chrono::steady_clock::now()](FitState&) mutable {
+    const auto start = std::exchange(last, std::chrono::steady_clock::now());
+    times.push_back(std::chrono::duration<double, std::milli>(last - start).count());
+  }};
+}
+
+std::shared_ptr<Communicator> allRanks() {
+#ifdef DODIFF_HAS_MPI
+  return mpi::world();
+#else
+  throw Error("--distributed needs MPI, but this dodiff was built without it");
+#endif
+}
+
+TensorMap firstBatch(TensorMap data, int64_t batchSize) {
+  for (auto& [name, array] : data) {
+    Sizes sizes = array.shape();
+    if (sizes.empty() || sizes[0] <= batchSize) continue;
+    const size_t width = array.bytes().size() / static_cast<size_t>(std::exchange(sizes[0], batchSize));
+    array = Tensor::borrowBytes(array.dataType(), sizes, array.bytes().first(width * batchSize)).clone();
+  }
+  return data;
+}
+
+double peakMegabytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
+}
+
+std::string jsonOf(double number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
+
+std::string jsonOf(const std::vector<double>& numbers) {
+  std::vector<std::string> items;
+  for (const double number : numbers) items.push_back(jsonOf(number));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+/// So that a mistyped path shows before the training, and not after it.
+void checkFolderOf(const std::optional<fs::path>& file) {
+  if (!file || fs::is_directory(fs::absolute(*file).parent_path())) return;
+  throw Error(fmt::format("{}: there is no such folder", file->parent_path().string()));
+}
+
+class GraphTrain : public Tool {
+  void declare(CLI::App& app) override {
+    app.description("Trains a model. What the flags leave out comes from its stored training configuration.");
+    app.footer(
+        "Examples:\n"
+        "  graph-train model.ddg --data train.npz --loss cost --updater adam --lr 1e-3 --epochs 10 --save trained.ddg\n"
+        "  graph-train net.onnx --data train.npz --attach-loss cross-entropy --validation test.npz --plot loss.svg\n"
+        "  mpirun -n 2 graph-train model.ddg --data train.npz --distributed --checkpoint run.ddg --resume");
+    const CLI::Validator positive = CLI::Range(int64_t{1}, INT64_MAX).description("");
+    app.add_option("MODEL", modelPath_, "The model's file, or a checkpoint")->required()->type_name("");
+    app.add_option("--data", dataPath_, "A .npz file with an array for each placeholder")->type_name("FILE");
+    app.add_option("--validation", validationPath_, "The same, for a loss after each epoch and scores at the end")
+        ->type_name("FILE");
+    lossFlags_.declare(app);
+    trainingFlags_.declare(app);
+    app.add_option("--patience", patience_, "Stop after N epochs without a better loss, and keep the best weights")
+        ->check(positive)
+        ->type_name("N");
+    app.add_option("--save", savePath_, "Write the trained model")->type_name("MODEL");
+    app.add_option("--plot", plotPath_, "Draw the loss curve as SVG")->type_name("FILE");
+    CLI::Option* checkpoint =
+        app.add_option("--checkpoint", checkpointPath_, "Write a checkpoint after each epoch, and at the end")
+            ->type_name("FILE");
+    app.add_option("--checkpoint-every", checkpointSteps_, "Also write it every N steps")
+        ->check(positive)
+        ->needs(checkpoint)
+        ->type_name("N");
+    app.add_flag("--resume", resumes_, "Finish the same command from its checkpoint, if there is one");
+    app.add_flag("--profile", profile_, "Print the time that each kernel of a step takes");
+    runFlags_.declare(app);
+    app.add_flag("--distributed", isDistributed_, "Share each batch among the ranks of mpirun")
+        ->excludes("--bench")
+        ->excludes("--profile");
+  }
+
+  void run() override {
+    const std::shared_ptr<Communicator> ranks = isDistributed_ ? allRanks() : nullptr;
+    isFirstRank_ = !ranks || ranks->rank() == 0;
+    load(ranks ? ranks->rankCount() : 1);
+    const bool onlyMeasures = runFlags_.benchSeconds && !trainingFlags_.steps && !trainingFlags_.epochs;
+    if (!onlyMeasures) train(ranks);
+    if (!isFirstRank_) return;
+
+    if (savePath_) save();
+    if (plotPath_) plot();
+    const LossFlags::Scores scores = validation_ ? lossFlags_.score(model_, *validation_) : LossFlags::Scores{};
+    figures_.insert(scores.figures.begin(), scores.figures.end());
+    if (runFlags_.benchSeconds) benchmark();
+    figures_["peak_memory_mb"] = peakMegabytes();
+    if (runFlags_.json) {
+      printJson();
+    } else {
+      printText(scores.text);
+    }
+    if (profile_) (runFlags_.json ? std::cerr : std::cout) << toString(model_.profileTraining(sample()));
+  }
+
+  void load(int rankCount) {
+    if (isFirstRank_) std::ranges::for_each(std::array{savePath_, plotPath_}, checkFolderOf);
+    model_ = SameDiff::load(modelPath_);
+    if (dataPath_) data_ = loadArrays(*dataPath_);
+    if (validationPath_) validation_ = loadArrays(*validationPath_);
+    runFlags_.applyTo(model_);
+    lossFlags_.applyTo(model_, data_);
+    trainingFlags_.applyTo(model_, data_, rankCount);
+  }
+
+  fs::path checkpoint() const {
+    return checkpointPath_.value_or(savePath_.value_or(modelPath_.filename()).replace_extension(".checkpoint.ddg"));
+  }
+
+  TensorMap sample() const { return firstBatch(data_, model_.getTrainingConfig().batchSize); }
+
+  void train(const std::shared_ptr<Communicator>& ranks) {
+    std::vector<double> times;
+    FitOptions options{.epochs = trainingFlags_.epochs, .steps = trainingFlags_.steps, .communicator = ranks};
+    if (validation_) options.validation = *validation_;
+    if (resumes_) options.resumeFrom = checkpoint();
+    options.listeners = {stopwatch(times), stopOnSignal()};
+    if (!runFlags_.json) {
+      options.listeners.push_back(
+          listeners::progress(std::cout, isatty(STDOUT_FILENO) != 0 ? ProgressStyle::bar : ProgressStyle::lines));
+    }
+    if (patience_) options.listeners.push_back(listeners::earlyStopping({.patience = *patience_}));
+    if (checkpointPath_)
+      options.listeners.push_back(listeners::checkpoints(*checkpointPath_, {.everySteps = checkpointSteps_}));
+    options.listeners.push_back({.fitDone = [this](FitState& fit) { endIfInterrupted(fit); }});
+    history_ = model_.fit(data_, options);
+
+    if (times.empty()) return;
+    figures_["compile_ms"] = times[0];
+    const auto middle = times.begin() + (std::ssize(times) / 2);
+    std::ranges::nth_element(times, middle);
+    figures_["step_ms"] = *middle;
+  }
+
+  void endIfInterrupted(const FitState& fit) const {
+    if (interrupted == 0) return;
+    if (fit.rank == 0 && !checkpointPath_) model_.saveCheckpoint(checkpoint());
+    throw Error(fmt::format("interrupted after step {}; the same command with --resume goes on from {}",
+                            model_.getTrainingProgress().steps, checkpoint().string()));
+  }
+
+  /// The training is not lost if the model cannot be written in that format.
+  void save() const {
+    try {
+      model_.save(*savePath_);
+    } catch (const Error& error) {
+      if (!checkpointPath_) model_.saveCheckpoint(checkpoint());
+      throw Error(fmt::format("{}; the trained model is in {}", error.what(), checkpoint().string()));
+    }
+  }
+
+  void plot() const {
+    std::ofstream file(*plotPath_);
+    if (!(file << lossCurveSvg(history_) << std::flush)) throw Error(plotPath_->string() + ": cannot write the file");
+  }
+
+  void benchmark() {
+    const TensorMap batch = sample();
+    if (history_.stepLosses.empty()) {
+      figures_["compile_ms"] = millisecondsOf([&] { history_.stepLosses.push_back(model_.fitBatch(batch)); });
+    }
+    figures_["median_ms"] = medianMilliseconds([&] { model_.fitBatch(batch); }, *runFlags_.benchSeconds);
+  }
+
+  void printJson() const {
+    std::cout << '{';
+    for (const auto& [name, figure] : figures_) std::cout << fmt::format(R"("{}": {}, )", name, jsonOf(figure));
+    if (validation_) std::cout << fmt::format(R"("validation_losses": {}, )", jsonOf(history_.validationLosses));
+    std::cout << fmt::format(R"("losses": {}}})", jsonOf(history_.stepLosses)) << '\n';
+  }
+
+  void printText(const std::string& scores) const {
+    const std::vector<double>& losses = history_.stepLosses;
+    if (!losses.empty()) {
+      std::cout << fmt::format("loss {:.5g} in step 1, {:.5g} in step {}\n", losses.front(), losses.back(),
+                               losses.size());
+    }
+    std::cout << scores;
+    if (runFlags_.benchSeconds) {
+      std::cout << fmt::format("median {:.4g} ms; compiling and the first step took {:.4g} ms\n",
+                               figures_.at("median_ms"), figures_.at("compile_ms"));
+    }
+  }
+
+  fs::path modelPath_;
+  std::optional<fs::path> dataPath_;
+  std::optional<fs::path> validationPath_;
+  std::optional<fs::path> savePath_;
+  std::optional<fs::path> plotPath_;
+  std::optional<fs::path> checkpointPath_;
+  int64_t checkpointSteps_ = 0;
+  std::optional<int64_t> patience_;
+  bool resumes_ = false;
+  bool profile_ = false;
+  bool isDistributed_ = false;
+  LossFlags lossFlags_;
+  TrainingFlags trainingFlags_;
+  RunFlags runFlags_;
+
+  bool isFirstRank_ = true;
+  SameDiff model_;
+  TensorMap data_;
+  std::optional<TensorMap> validation_;
+  History history_;
+  std::map<std::string, double> figures_ = {{"compile_ms", 0}};
+};
+
+}  // namespace
+}  // namespace dodiff::tools
+
+int main(int argc, char** argv) { return dodiff::tools::GraphTrain().main(argc, argv); }
