@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include <omp.h>
 
@@ -20,6 +22,16 @@ double bytesOf(std::span<const Tensor> tensors) {
   size_t total = 0;
   for (const Tensor& tensor : tensors) total += tensor.bytes().size();
   return static_cast<double>(total);
+}
+
+/// Copies only into an output that is to be written in place.
+void deliver(const Tensor& result, Tensor& output, size_t index) {
+  if (!output.isBorrowed() && (output.dataType() != result.dataType() || output.shape() != result.shape())) {
+    output = retained(result);
+    return;
+  }
+  prepareOutput(output, index, result.dataType(), result.shape());
+  std::ranges::copy(result.bytes(), output.mutableBytes().begin());
 }
 
 }  // namespace
@@ -52,6 +64,11 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
   std::vector<StageCut> cuts = {{false, graph_.inputs(), graph_.outputs()}};
   if (options.optimize) cuts = cutIntoStages(graph_);
   for (StageCut& cut : cuts) stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
+  std::unordered_set<ValueId> readLater(graph_.outputs().begin(), graph_.outputs().end());
+  for (Stage& stage : stages_ | std::views::reverse) {
+    std::ranges::copy_if(stage.cut.inputs, std::back_inserter(stage.lastReads),
+                         [&](ValueId input) { return readLater.insert(input).second; });
+  }
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
@@ -72,12 +89,9 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pro
       results = runOpByOp(stage.graph, operands, profile);
     }
     for (size_t i = 0; i < results.size(); ++i) values[stage.cut.outputs[i]] = std::move(results[i]);
+    for (const ValueId input : stage.lastReads) values.erase(input);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& result = values.at(graph_.outputs()[i]);
-    prepareOutput(outputs[i], i, result.dataType(), result.shape());
-    std::ranges::copy(result.bytes(), outputs[i].mutableBytes().begin());
-  }
+  for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_.outputs()[i]), outputs[i], i);
 }
 
 void Program::inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const {

@@ -39,6 +39,8 @@ class Program {
     Graph graph;
     /// For each input, whether a plan holds only for one value of it.
     std::vector<bool> isKey;
+    /// Its inputs that no later stage reads and that are no outputs.
+    ValueIds lastReads;
     mutable RecentCache<CachedPlan> plans;
   };
 

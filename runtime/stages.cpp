@@ -47,12 +47,25 @@ class StageAssignment {
     return std::ranges::all_of(region.outputs(), [&](ValueId output) { return inner.stageOf(output) == 0; });
   }
 
+  bool isComputedFromData(ValueId value) const { return holdsData_[value] && !graph_.producer(value).is(kPlaceholder); }
+
+  /// Bounds that follow the data, as those of a window that moves with a loop, have many values for one size. So the
+  /// node runs by itself, and one plan serves what comes after it.
+  bool hasMovingBounds(const Node& node) const {
+    if (node.op->decompose || std::ranges::count(node.op->operands, Role::shape) < 2) return false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.op->role(i) == Role::shape && isComputedFromData(node.inputs[i])) return true;
+    }
+    return false;
+  }
+
   bool isPlannable(const Node& node) const {
     const Traits& traits = node.op->traits;
     const auto isKnown = [&](ValueId value) { return graph_.value(value).constant.has_value(); };
     const auto fits = [&](const Region& region) { return fitsInPlan(node, *region); };
-    return std::ranges::all_of(node.outputs, isKnown) ||
-           (!traits.dynamicShape && (!traits.controlFlow || std::ranges::all_of(node.regions, fits)));
+    if (std::ranges::all_of(node.outputs, isKnown)) return true;
+    if (traits.dynamicShape) return false;
+    return traits.controlFlow ? std::ranges::all_of(node.regions, fits) : !hasMovingBounds(node);
   }
 
   void assign(const Node& node) {
@@ -63,8 +76,7 @@ class StageAssignment {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       const Role role = roles[i];
-      const bool waits =
-          isPlanned && role == Role::shape && holdsData_[input] && !graph_.producer(input).is(kPlaceholder);
+      const bool waits = isPlanned && role == Role::shape && isComputedFromData(input);
       if (waits) pin(input);
       stage = std::max(stage, stages_[input] + (waits ? 1 : 0));
       holdsData = holdsData || (role != Role::sizesOnly && holdsData_[input]);

@@ -39,10 +39,18 @@ bool isCopiedIn(const Value& value) {
   return value.constant && !isFloat(value.type.dtype) && value.constant->size() <= kMaxInferredElements;
 }
 
+/// Names from inside a function are not the outer graph's to keep: the function may be traced or inlined again.
+void releaseNames(Graph& graph, ValueId first) {
+  for (ValueId id = first; id < graph.valueCount(); ++id) graph.names().markMadeUp(id);
+}
+
 }  // namespace
 
 Variables Closure::operator()(Graph& graph, const Variables& arguments) const {
-  return inlineRegion(graph, *region, joined(arguments, captures));
+  const auto first = static_cast<ValueId>(graph.valueCount());
+  Variables results = inlineRegion(graph, *region, joined(arguments, captures));
+  releaseNames(graph, first);
+  return results;
 }
 
 Region regionOf(const Graph& graph, const ValueIds& parameters, const ValueIds& results) {
@@ -77,6 +85,7 @@ Closure trace(Graph& graph, const Types& parameters, const Traced& function,
       graph, results, [&](ValueId id) { return id < first || hoisted[id - first] || isCopiedIn(graph.value(id)); });
   std::erase_if(captures, [&](ValueId id) { return isCopiedIn(graph.value(id)); });
   Region region = regionOf(graph, joined(arguments, captures), results);
+  releaseNames(graph, first);
   std::vector<size_t> keys;
   for (size_t i = 0; i < captures.size(); ++i) {
     if (captures[i] >= first && graph.producer(captures[i]).is(kRandomKey)) keys.push_back(i);

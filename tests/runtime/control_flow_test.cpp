@@ -13,6 +13,7 @@
 #include <dodiff/rnn.h>
 #include <dodiff/samediff.h>
 #include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
 #include "graph/copy.h"
 #include "ops/control_flow/ops.h"
@@ -64,7 +65,8 @@ TEST_CASE_METHOD(Workshop, "tracing leaves only the node behind", "[control]") {
   CHECK(opsOf(graph()) == "if{exp mul}{exp mul} identity");
   CHECK(sd.inputs().size() == 2);
   CHECK_FALSE(sd.hasVariable("inner"));
-  const SDVariable z = whileLoop({y}, [&](const Variables& s) { return sum(s[0]) < 9; }, std::identity())[0];
+  const SDVariable z =
+      whileLoop({y}, [&](const Variables& s) { return sum(s[0]).rename("total") < 9; }, std::identity())[0];
   REQUIRE(sd.outputs().size() == 1);
   CHECK(sd.outputs()[0].name() == z.name());
 }
@@ -128,6 +130,16 @@ TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with 
   const Graph both = plannedGraph(graph({last, grad(last, weights.recurrent)}), types);
   REQUIRE(scansOf(both).size() == 2);
   for (const Node* node : scansOf(both)) CHECK(countOf(*node->regions[0], "mmul") == 1);
+}
+
+TEST_CASE_METHOD(Workshop, "what follows a window that moves with the data is planned for its size alone",
+                 "[control]") {
+  const SDVariable start = sd.placeHolder("start", DType::i64, {1});
+  const SDVariable y = exp(stridedSlice(x, start, start + 1, {1}));
+  const Graph part = extractWithFeeds(graph(), graph().idsOf(Variables{y}));
+  const StageCut last = cutIntoStages(part).back();
+  CHECK(opsOf(extract(part, last.inputs, last.outputs)) == "exp");
+  CHECK_THAT(sd.outputSingle({{"x", f32({2, 2}, {1, 1, 0, 0})}, {"start", i64({1})}}, y), equalTo(f32({1, 2}, {1, 1})));
 }
 
 TEST_CASE_METHOD(Workshop, "a scan sees a variable change", "[control]") {
