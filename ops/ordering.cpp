@@ -180,8 +180,8 @@ void evalExtreme(const EvalContext& c) {
 }
 
 template <class Better>
-OpDef extremeOp(std::string name) {
-  return {.name = std::move(name),
+OpDef extremeOp(const char* name) {
+  return {.name = name,
           .traits = {.zeroGradient = true},
           .operands = {Role::data},
           .attributes = {{"axis", int64_t{0}}, {"keepDims", false}, {"last", false}},

@@ -48,7 +48,7 @@ void scanLines(const EvalContext& c, const T* terms, std::optional<T> nothing, c
 }
 
 template <class Combine>
-OpDef cumulative(std::string name, int neutral, SDVariable (*gradient)(const GradContext&)) {
+OpDef cumulative(const char* name, int neutral, SDVariable (*gradient)(const GradContext&)) {
   const auto eval = [neutral](const EvalContext& c) {
     dispatch<Kinds::numeric>(c.input().dataType(), [&]<class T>() {
       const T* in = c.input().values<T>().data();
@@ -56,7 +56,7 @@ OpDef cumulative(std::string name, int neutral, SDVariable (*gradient)(const Gra
       scanLines(c, in, nothing, [in](auto total, int64_t at) { return Combine{}(total, in[at]); });
     });
   };
-  return {.name = std::move(name),
+  return {.name = name,
           .operands = {Role::data, Role::shape},
           .attributes = {{"exclusive", false}, {"reverse", false}},
           .inferTypes = sameType(Kinds::numeric),

@@ -19,7 +19,10 @@ void evalNonzero(const EvalContext& c) {
   Sizes position(sizes.size());
   for (const bool flag : flags) {
     if (flag) out = std::ranges::copy(position, out).out;
-    for (size_t axis = sizes.size(); axis-- > 0 && ++position[axis] == sizes[axis];) position[axis] = 0;
+    for (size_t axis = sizes.size(); axis-- > 0;) {
+      if (++position[axis] < sizes[axis]) break;
+      position[axis] = 0;
+    }
   }
 }
 

@@ -215,7 +215,8 @@ constexpr int64_t kMaxParts = 1 << 16;
 DTypes splitTypes(const InferContext& c) {
   const auto count = c.attr<int64_t>("count");
   if (count < 1 || count > kMaxParts) fail("the number of parts must be from 1 to {}, but is {}", kMaxParts, count);
-  return DTypes(count, checkOperands(c, Kinds::any));
+  DTypes types(count, checkOperands(c, Kinds::any));
+  return types;
 }
 
 std::vector<Dim> equalParts(const Dim& whole, int64_t count) {

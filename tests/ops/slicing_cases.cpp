@@ -104,11 +104,12 @@ void reverseRows(Table& t) {
 
 void blockRows(Table& t) {
   const Tensor deep = f32({1, 8, 1, 1}, {0, 1, 2, 3, 4, 5, 6, 7});
-  for (const auto& [order, wide] : {std::pair{BlockOrder::blocksFirst, f32({1, 2, 2, 2}, {0, 2, 4, 6, 1, 3, 5, 7})},
-                                    std::pair{BlockOrder::channelsFirst, deep.reshape({1, 2, 2, 2})}}) {
+  const auto bothWays = [&](BlockOrder order, const Tensor& wide) {
     t.add("depthToSpace", [order](Var x) { return cnn::depthToSpace(x, 2, order); }, {deep}).gives(wide);
     t.add("spaceToDepth", [order](Var x) { return cnn::spaceToDepth(x, 2, order); }, {wide}).gives(deep);
-  }
+  };
+  bothWays(BlockOrder::blocksFirst, f32({1, 2, 2, 2}, {0, 2, 4, 6, 1, 3, 5, 7}));
+  bothWays(BlockOrder::channelsFirst, deep.reshape({1, 2, 2, 2}));
   t.add("blocks side by side", [](Var x) { return cnn::depthToSpace(x, 2); }, {deep.reshape({1, 4, 1, 2})})
       .gives(f32({1, 1, 2, 4}, {0, 2, 1, 3, 4, 6, 5, 7}));
   t.add("blocks that do not fit", [](Var x) { return cnn::spaceToDepth(x, 2); }, {random({1, 1, 2, 3})})

@@ -47,7 +47,7 @@ DODIFF_API SDVariable booleanMask(const SDVariable& x, const SDVariable& mask);
 
 struct UniqueOptions {
   /// Compares whole slices along this axis. Without one, x is taken as a vector of its elements.
-  std::optional<int64_t> axis;
+  std::optional<int64_t> axis = std::nullopt;
   /// Ascending, with NaN last; otherwise in the order in which they first occur.
   bool sorted = true;
 };
