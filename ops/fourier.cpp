@@ -1,7 +1,9 @@
 #include "ops/fourier.h"
 
+#include <algorithm>
 #include <bit>
 #include <numbers>
+#include <span>
 
 namespace dodiff {
 namespace {
@@ -16,10 +18,12 @@ Complex times(Complex a, Complex b) {
   return {(a.real() * b.real()) - (a.imag() * b.imag()), (a.real() * b.imag()) + (a.imag() * b.real())};
 }
 
+Complex quarterTurned(Complex z) { return {z.imag(), -z.real()}; }
+
 /// Goes clockwise round the unit circle by `steps` out of `period`. Quarter turns are exact.
 Complex rootOfUnity(int64_t steps, int64_t period) {
   Complex root = std::polar(1.0, -std::numbers::pi / 2 * static_cast<double>(4 * steps % period) / period);
-  for (int64_t quarter = 0; quarter < 4 * steps / period; ++quarter) root = {root.imag(), -root.real()};
+  for (int64_t quarter = 0; quarter < 4 * steps / period; ++quarter) root = quarterTurned(root);
   return root;
 }
 
@@ -32,6 +36,48 @@ std::vector<int64_t> takeRadices(int64_t& length) {
   }
   return radices;
 }
+
+/// One step in Stockham's order: it splits each of the interleaved sequences into `radix` shorter ones.
+struct Stage {
+  void split(const Complex* x, Complex* y) const {
+    const int64_t length = std::ssize(roots);
+    const int64_t part = length / radix;
+    for (int64_t start = 0; start < part; start += sequences) {
+      for (int64_t branch = 0; branch < radix; ++branch, y += sequences) {
+        std::copy_n(x + start, sequences, y);
+        for (int64_t k = 1, turn = 0; k < radix; ++k) {
+          turn += branch * part;
+          if (turn >= length) turn -= length;
+          const Complex root = roots[turn];
+          for (int64_t i = 0; i < sequences; ++i) y[i] += times(x[start + (k * part) + i], root);
+        }
+        const Complex twiddle = roots[branch * start];
+        for (int64_t i = 0; i < sequences; ++i) y[i] = times(y[i], twiddle);
+      }
+    }
+  }
+
+  /// The fourth roots of unity need no products.
+  void splitInFour(const Complex* x, Complex* y) const {
+    const int64_t part = std::ssize(roots) / 4;
+    for (int64_t start = 0; start < part; start += sequences, y += 3 * sequences) {
+      for (int64_t i = start; i < start + sequences; ++i, ++y) {
+        const Complex evenSum = x[i] + x[i + (2 * part)];
+        const Complex evenRest = x[i] - x[i + (2 * part)];
+        const Complex oddSum = x[i + part] + x[i + (3 * part)];
+        const Complex oddRest = quarterTurned(x[i + part] - x[i + (3 * part)]);
+        y[0] = evenSum + oddSum;
+        y[sequences] = times(evenRest + oddRest, roots[start]);
+        y[2 * sequences] = times(evenSum - oddSum, roots[2 * start]);
+        y[3 * sequences] = times(evenRest - oddRest, roots[3 * start]);
+      }
+    }
+  }
+
+  std::span<const Complex> roots;
+  int64_t radix;
+  int64_t sequences;
+};
 
 }  // namespace
 
@@ -56,26 +102,11 @@ void FourierTransform::prepareChirp(int64_t length) {
   applyStages(chirpSpectrum_);
 }
 
-/// Stockham's order: each stage splits every sequence into `radix` shorter ones, and interleaves them.
 void FourierTransform::applyStages(Signal& signal) {
-  const int64_t length = std::ssize(roots_);
   int64_t sequences = 1;
   for (const int64_t radix : radices_) {
-    const int64_t part = length / radix;
-    Complex* target = scratch_.data();
-    for (int64_t start = 0; start < part; start += sequences) {
-      for (int64_t branch = 0; branch < radix; ++branch) {
-        for (int64_t i = start; i < start + sequences; ++i) {
-          Complex total = signal[i];
-          for (int64_t k = 1, turn = 0; k < radix; ++k) {
-            turn += branch * part;
-            if (turn >= length) turn -= length;
-            total += times(signal[i + (k * part)], roots_[turn]);
-          }
-          *target++ = times(total, roots_[branch * start]);
-        }
-      }
-    }
+    const Stage stage{roots_, radix, sequences};
+    radix == 4 ? stage.splitInFour(signal.data(), scratch_.data()) : stage.split(signal.data(), scratch_.data());
     signal.swap(scratch_);
     sequences *= radix;
   }

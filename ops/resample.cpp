@@ -1,6 +1,7 @@
 #include "ops/resample.h"
 
 #include <algorithm>
+#include <array>
 
 #include "ops/family.h"
 #include "ops/operands.h"
@@ -8,6 +9,8 @@
 
 namespace dodiff {
 namespace {
+
+constexpr int kLinesAtOnce = 4;
 
 int64_t sizeOfAxes(const Sizes& sizes, size_t begin, size_t end) {
   return elementCount(std::span(sizes).subspan(begin, end - begin));
@@ -48,14 +51,20 @@ struct Stretch {
   int64_t results;
 };
 
-template <class T>
-void collectElements(const T* x, const Stretch<T>& stretch, T* result) {
-  std::fill_n(result, stretch.results, 0);
-  for (int64_t k = 0; k < stretch.taps; ++k) {
-    const Entries<T> tap = stretch.tap(k);
-    for (int64_t p = 0; p < stretch.results; ++p) {
-      if (tap.indices[p] >= 0) result[p] += tap.weight(p) * x[tap.indices[p]];
+/// For `lines` lines of `length` neighbouring elements, which share each look at the table.
+template <int lines, class T>
+void collectElements(const T* x, int64_t length, const Stretch<T>& all, T* result) {
+  for (int64_t p = 0; p < all.results; ++p) {
+    std::array<T, lines> totals{};
+    for (int64_t k = 0; k < all.taps; ++k) {
+      const Entries<T> tap = all.tap(k);
+      if (tap.indices[p] < 0) continue;
+      const T weight = tap.weight(p);
+#pragma GCC unroll 8
+      for (int i = 0; i < lines; ++i) totals[i] += weight * x[(i * length) + tap.indices[p]];
     }
+#pragma GCC unroll 8
+    for (int i = 0; i < lines; ++i) result[(i * all.results) + p] = totals[i];
   }
 }
 
@@ -243,9 +252,16 @@ void Resampler::collect(const T* x, const int32_t* indices, const T* weights, T*
       const Stretch<T> stretch{table + ((line / outer_ * taps_ * count_) + first), taps_, count_,
                                std::min(end - row, count_ - first)};
       const T* source = x + (line * length_ * inner_);
-      inner_ == 1 ? collectElements(source, stretch, result + row)
-                  : collectRows(source, stretch, inner_, result + (row * inner_));
-      row += stretch.results;
+      const int64_t wholeLines = first > 0 ? 0 : std::min((end - row) / count_, outer_ - (line % outer_));
+      const bool takesMany = inner_ == 1 && wholeLines >= kLinesAtOnce;
+      if (takesMany) {
+        collectElements<kLinesAtOnce>(source, length_, stretch, result + row);
+      } else if (inner_ == 1) {
+        collectElements<1>(source, length_, stretch, result + row);
+      } else {
+        collectRows(source, stretch, inner_, result + (row * inner_));
+      }
+      row += stretch.results * (takesMany ? kLinesAtOnce : 1);
     }
   });
 }

@@ -10,10 +10,19 @@
 namespace dodiff {
 namespace {
 
-/// The order of the data's axes in memory, but with the batch axes first.
-std::vector<size_t> nesting(const Layout& data, size_t batchRank) {
+// From so many taps for a result, and reads of an element, it pays to move the data so that each tap reads a vector.
+constexpr int64_t kManyTaps = 8;
+constexpr int64_t kManyReads = 4;
+
+/// The order in which the kernel nests the data's axes: the batch first, and then as they lie in memory.
+std::vector<size_t> nesting(const Layout& data, size_t axis, const Sizes& table) {
+  const size_t batchRank = table.size() - 2;
+  const int64_t taps = table[batchRank];
+  const bool readsOften = taps >= kManyTaps && taps * table.back() >= kManyReads * data.sizes[axis];
   std::vector<size_t> order = data.order();
-  std::ranges::stable_sort(order, {}, [&](size_t axis) { return std::min(axis, batchRank); });
+  if (readsOften && data.strides[axis] == 1)
+    std::ranges::stable_partition(order, [&](size_t other) { return other == axis; });
+  std::ranges::stable_sort(order, {}, [&](size_t other) { return std::min(other, batchRank); });
   return order;
 }
 
@@ -21,14 +30,15 @@ std::vector<size_t> nesting(const Layout& data, size_t batchRank) {
 
 Arrays lowerResample(const LowerContext& c) {
   Scheduler& scheduler = c.scheduler();
-  const std::vector<size_t> order = nesting(c.operand().layout, c.rank(1) - 2);
+  const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
+  const std::vector<size_t> order = nesting(c.operand().layout, axis, c.operand(1).sizes());
   const Layout packed = Layout::packed(c.operand().sizes(), order);
   Arrays inputs = {scheduler.inLayout(c.operand(), packed)};
   for (size_t i = 1; i < c.inputCount(); ++i) inputs.push_back(scheduler.rowMajor(c.operand(i)));
   const Array result = scheduler.allocate(c.dtype(), Layout::packed(c.resultType().sizes(), order));
 
-  const size_t axis = std::ranges::find(order, normalizeAxis(c.attr<int64_t>("axis"), c.rank())) - order.begin();
-  const Resampler loops(packed.permuted(order).sizes, axis, c.operand(1).sizes());
+  const Resampler loops(packed.permuted(order).sizes, std::ranges::find(order, axis) - order.begin(),
+                        c.operand(1).sizes());
   const Graph* graph = &c.graph();
   const Node* node = &c.node();
   const auto launch = [=, dtype = c.dtype()](std::span<std::byte* const> operands, std::byte*) {

@@ -4,7 +4,8 @@
 
 namespace dodiff {
 
-/// Runs `resample` without moving the data. The result keeps its order of axes, such as channels last.
+/// Runs `resample` on the data as it lies, unless moving it pays. The result keeps its order of axes, such as channels
+/// last.
 Arrays lowerResample(const LowerContext& c);
 
 }  // namespace dodiff
