@@ -150,6 +150,10 @@ SDVariable matrixBandPart(const SDVariable& x, int64_t below, int64_t above) {
   return above < 0 ? upper : tril(upper, above);
 }
 
+SDVariable tri(const Operand& rows, const Operand& columns, DType dtype, int64_t diagonal) {
+  return tril(fill(joinSizes({rows, columns}), dtype, 1), diagonal);
+}
+
 SDVariable cross(const SDVariable& a, const SDVariable& b) {
   const auto turned = [](const SDVariable& x, const Sizes& order) {
     return gather(reshape(x, joinSizes({sizesOf(x, 0, -1), 3})), constantBeside(x, toTensor(order)), -1);
@@ -186,7 +190,7 @@ SDVariable lstsq(const SDVariable& a, const SDVariable& b, double l2) {
 }  // namespace linalg
 
 void registerLinalg(OpRegistry& registry) {
-  registry.add({&kDeterminant, &kCofactors, &kSolve, &kTriangularSolve, &kPinv, &kCholesky, &kLu, &kQr, &kSvd});
+  registry.add({&kDeterminant, &kCofactors, &kSolve, &kTriangularSolve, &kPinv, &kCholesky, &kLu, &kQr, &kSvd, &kEig});
 }
 
 }  // namespace dodiff

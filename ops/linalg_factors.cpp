@@ -23,10 +23,6 @@ SDVariable overTransposed(const SDVariable& x, const SDVariable& divisor, Triang
   return t(triangularSolve(divisor, t(x), triangle));
 }
 
-SDVariable gradientOrZeros(const GradContext& c, size_t result) {
-  return c.grad(result) ? c.grad(result) : zerosLike(c.out(result));
-}
-
 TypeRule floatResults(size_t count) {
   return [count](const InferContext& c) { return DTypes(count, checkOperands(c, Kinds::floating)); };
 }
@@ -68,8 +64,6 @@ Variables qrGradient(const GradContext& c) {
   const SDVariable inner = mirrored(mmul(r, t(first(dr))) - mmul(t(dq), q));
   return {concat({overTransposed(dq + mmul(q, inner), r, Triangle::upper), mmul(q, others(dr))}, -1)};
 }
-
-SDVariable reciprocalOrZero(const SDVariable& x) { return where(x == 0, 0, 1 / x); }
 
 /// What the gradient `du` of the singular vectors on one side adds, before it is multiplied by those of the other.
 SDVariable vectorsTerm(const SDVariable& u, const SDVariable& du, const SDVariable& s) {

@@ -1,11 +1,16 @@
 #include "ops/linalg_kernels.h"
 
+#include <algorithm>
 #include <limits>
+#include <numeric>
+#include <span>
 #include <utility>
+#include <vector>
 
 // The caller decides how many threads are used.
 #define EIGEN_DONT_PARALLELIZE
 #include <Eigen/Cholesky>
+#include <Eigen/Eigenvalues>
 #include <Eigen/LU>
 #include <Eigen/QR>
 #include <Eigen/SVD>
@@ -132,6 +137,32 @@ void svd(Matrix a, Matrix u, Matrix s, Matrix v) {
   store(parts.u, u);
   store(parts.s, s);
   store(parts.v, v);
+}
+
+void eig(Matrix a, Matrix values, Matrix vectors) {
+  stored(values).fill(kNan);
+  stored(vectors).fill(kNan);
+  if (!stored(a).allFinite()) return;
+  const Eigen::EigenSolver<MatrixXd> solver(load(a));
+  if (solver.info() != Eigen::Success) return;
+  const Eigen::VectorXcd& roots = solver.eigenvalues();
+  const Eigen::MatrixXcd columns = solver.eigenvectors();
+  std::vector<int64_t> order(a.rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](int64_t i) { return std::pair(roots(i).real(), roots(i).imag()); });
+
+  auto* const sortedRoots = reinterpret_cast<std::complex<double>*>(values.data);
+  auto* const sortedColumns = reinterpret_cast<std::complex<double>*>(vectors.data);
+  for (int64_t i = 0; i < a.rows; ++i) {
+    const std::span column(&columns(0, order[i]), a.rows);
+    const std::complex<double> largest = std::ranges::max(column, {}, [](auto z) { return std::norm(z); });
+    sortedRoots[i] = roots(order[i]);
+    for (int64_t row = 0; row < a.rows; ++row) {
+      sortedColumns[(row * a.rows) + i] =
+          column[row] == largest ? std::abs(largest) : column[row] * std::conj(largest) / std::abs(largest);
+    }
+  }
 }
 
 }  // namespace dodiff::dense

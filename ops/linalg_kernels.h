@@ -26,5 +26,7 @@ void cholesky(Matrix a, Matrix lower);
 void lu(Matrix a, Matrix factors, Matrix rows);
 void qr(Matrix a, Matrix q, Matrix r);
 void svd(Matrix a, Matrix u, Matrix s, Matrix v);
+/// A complex number takes two columns.
+void eig(Matrix a, Matrix values, Matrix vectors);
 
 }  // namespace dodiff::dense

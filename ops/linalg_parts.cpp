@@ -15,7 +15,8 @@ struct MatrixStack {
   Layout batch() const { return Layout::rowMajor({values.shape().begin(), values.shape().begin() + batchRank}); }
   dense::Matrix at(int64_t item) {
     const int64_t rows = values.rank() > batchRank ? values.shape()[batchRank] : 1;
-    const int64_t columns = values.rank() > batchRank + 1 ? values.shape().back() : 1;
+    const int64_t columns =
+        values.rank() > batchRank ? elementCount(std::span(values.shape()).subspan(batchRank + 1)) : 1;
     return {values.mutableValues<double>().data() + (item * rows * columns), rows, columns};
   }
 
@@ -73,6 +74,12 @@ void forEachMatrix(const EvalContext& c, const std::function<void(std::span<cons
 }
 
 SDVariable diagonalNumbers(const SDVariable& x) { return range(sizeAt(x, -1)) - expandDims(range(sizeAt(x, -2)), {1}); }
+
+SDVariable reciprocalOrZero(const SDVariable& x) { return where(x == 0, 0, 1 / x); }
+
+SDVariable gradientOrZeros(const GradContext& c, size_t result) {
+  return c.grad(result) ? c.grad(result) : zerosLike(c.out(result));
+}
 
 SDVariable identityLike(const SDVariable& x) { return eye(sizeAt(x, -2), sizeAt(x, -1), x.dataType()); }
 

@@ -30,6 +30,12 @@ void forEachMatrix(const EvalContext& c, const std::function<void(std::span<cons
 /// For each element of x's matrices, its column less its row: i64[rows, columns].
 SDVariable diagonalNumbers(const SDVariable& x);
 
+/// 1 / x, but 0 for 0.
+SDVariable reciprocalOrZero(const SDVariable& x);
+
+/// The gradient that arrives at one of several results.
+SDVariable gradientOrZeros(const GradContext& c, size_t result);
+
 /// The identity matrix with the type and the last two sizes of x.
 SDVariable identityLike(const SDVariable& x);
 
@@ -37,5 +43,6 @@ extern const OpDef kCholesky;
 extern const OpDef kLu;
 extern const OpDef kQr;
 extern const OpDef kSvd;
+extern const OpDef kEig;
 
 }  // namespace dodiff

@@ -28,6 +28,8 @@ void diagonalRows(Table& t) {
   t.add("trace", trace, {i32({2, 2, 2}, {1, 2, 3, 4, 5, 6, 7, 8})}).gives(i32({5, 13}));
   t.add("a band", [](Var x) { return matrixBandPart(x, 0, 1); }, {wide}).gives(f32({2, 3}, {1, 2, 0, 0, 5, 6}));
   t.add("a triangle", [](Var x) { return matrixBandPart(x, -1, 0); }, {wide}).gives(f32({2, 3}, {1, 0, 0, 4, 5, 0}));
+  t.add("tri", [](Var rows) { return tri(rows, 3, DType::i32, 1); }, {i64({}, {2})})
+      .gives(i32({2, 3}, {1, 1, 0, 1, 1, 1}));
   t.add("cross", cross, {wide, f32({0, 0, 1})}).gives(f32({2, 3}, {2, -1, 0, 5, -4, 0}));
   t.add("cross of four", cross, {random({4}), random({4})}).fails("do not fit");
 }
@@ -114,6 +116,22 @@ void factorRows(Table& t) {
   t.add("svd of an infinity", [](Var x) { return svd(x).s; }, {square2(kInf, 0, 0, 1)}).gives(f32({kNan, kNan}));
 }
 
+void eigenRows(Table& t) {
+  const auto parts = [](Var x) {
+    const auto [values, vectors] = eig(x);
+    return Results{values, vectors};
+  };
+  const auto valuesOf = [](Var x) { return eig(x).values; };
+  t.add("real eigenvalues", parts, {square2(1, 4, 0, 4)})
+      .gives({square2(4, 0, 1, 0), f32({2, 2, 2}, {0.8, 0, 1, 0, 0.6, 0, 0, 0})});
+  t.add("a complex pair", parts, {square2(1, -4, 2.25, 1)})
+      .gives({square2(1, 3, 1, -3), f32({2, 2, 2}, {0.8, 0, 0.8, 0, 0, -0.6, 0, 0.6})});
+  t.add("the eigenvalues sum to the trace", valuesOf, {square2(1, -4, 2.25, 1)}).hasGradients({square2(1, 0, 0, 1)});
+  t.add("eig of a batch", parts,
+        {f32({2, 3, 3}, {1, -3, 0.5, 1, 0.5, 0.25, 0.5, 1, -2, 3, 1, 0, 0.5, 1, 0.25, 0, 0.5, -1})});
+  t.add("eig of NaN", valuesOf, {f32({1, 1}, {kNan})}).gives(f32({1, 2}, {kNan, kNan}));
+}
+
 }  // namespace
 
 void linalgCases(Table& t) {
@@ -121,6 +139,7 @@ void linalgCases(Table& t) {
   determinantRows(t);
   solveRows(t);
   factorRows(t);
+  eigenRows(t);
 }
 
 }  // namespace dodiff::test

@@ -17,6 +17,8 @@ DODIFF_API SDVariable setDiag(const SDVariable& x, const SDVariable& diagonal);
 DODIFF_API SDVariable trace(const SDVariable& x);
 /// Keeps the diagonal, and so many diagonals below and above it; the rest becomes 0. A negative number keeps all.
 DODIFF_API SDVariable matrixBandPart(const SDVariable& x, int64_t below, int64_t above);
+/// A matrix with ones up to that diagonal, and zeros above it. One of the two sizes must be a variable.
+DODIFF_API SDVariable tri(const Operand& rows, const Operand& columns, DType dtype = DType::f32, int64_t diagonal = 0);
 /// The cross product of the vectors in the last axis, which has size 3.
 DODIFF_API SDVariable cross(const SDVariable& a, const SDVariable& b);
 
@@ -79,5 +81,17 @@ struct Svd {
 /// All is NaN for a matrix that is not finite. The vectors of equal singular values are not unique; the gradient
 /// leaves out how they turn into each other.
 DODIFF_API Svd svd(const SDVariable& x);
+
+/// For a square matrix [n, n]. Both are complex: their last axis holds the real and the imaginary part.
+struct Eig {
+  /// [n, 2], by falling real part, and then by falling imaginary part.
+  SDVariable values;
+  /// [n, n, 2], as columns of length 1. In each, the element of the largest magnitude is real and positive.
+  SDVariable vectors;
+};
+
+/// All is NaN for a matrix that is not finite. The gradient needs independent vectors, and treats equal values as
+/// `svd` does.
+DODIFF_API Eig eig(const SDVariable& x);
 
 }  // namespace dodiff::linalg
