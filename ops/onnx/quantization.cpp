@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <dodiff/activations.h>
 #include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
@@ -135,6 +136,24 @@ SDVariable qLinearGlobalAveragePool(const ForeignNode& n) {
   return integerResult(n, mean(realInput(n, 0), axes, KeepDims::yes), 3);
 }
 
+/// The result's scale and zero point come first.
+SDVariable qLinearConcat(const ForeignNode& n) {
+  Variables parts;
+  for (size_t input = 2; input < n.inputs().size(); input += 3) parts.push_back(realInput(n, input));
+  return quantized(concat(parts, n.attr<int64_t>("axis")) / reshape(n[0], {}), perColumn(n[1]), n[1].dataType());
+}
+
+/// Without a scale for it, the result is f32.
+SDVariable qGemm(const ForeignNode& n) {
+  const auto operand = [&](size_t input, std::string_view name) {
+    return n.flag(name) ? matrixTranspose(n[input]) : n[input];
+  };
+  const SDVariable sums =
+      withBias(integerProduct(operand(0, "transA"), n[2], operand(3, "transB"), n[5]), n.optional(6));
+  const SDVariable scale = n.real("alpha", 1) * productScale(n[1], n[4]);
+  return n.hasInput(7) ? requantized(n, sums, scale, 7) : floatProduct(sums, scale, DType::f32, {});
+}
+
 /// The first `count` numbers of `bits` bits in each of the rows that the bytes form, lowest bits first.
 SDVariable unpacked(const SDVariable& bytes, int64_t bits, int64_t rows, int64_t count) {
   if (bytes.dataType() != DType::u8) fail("packed numbers must be u8, but are {}", typeOf(bytes));
@@ -187,6 +206,13 @@ void addQuantization(Translators& table) {
             [](const ForeignNode& n) { return integerResult(n, realInput(n, 0) + realInput(n, 3), 6); });
   table.add("com.microsoft.QLinearMul", "mul",
             [](const ForeignNode& n) { return integerResult(n, realInput(n, 0) * realInput(n, 3), 6); });
+  table.add("com.microsoft.QLinearSigmoid", "sigmoid",
+            [](const ForeignNode& n) { return integerResult(n, nn::sigmoid(realInput(n, 0)), 3); });
+  table.add("com.microsoft.QLinearLeakyRelu", "", [](const ForeignNode& n) {
+    return integerResult(n, nn::leakyRelu(realInput(n, 0), n.real("alpha", 0.01)), 3);
+  });
+  table.add("com.microsoft.QLinearConcat", "concat", qLinearConcat);
+  table.add("com.microsoft.QGemm", "mmul", qGemm);
   table.add("com.microsoft.QLinearGlobalAveragePool", "mean", qLinearGlobalAveragePool);
 }
 

@@ -93,6 +93,23 @@ void contribRows(Table& t) {
         {u8({1, 2, 2}, {1, 10, 4, 20})})
       .gives(u8({1, 1, 2}, {3, 28}));
 
+  const std::vector<Tensor> inAndOut = {one, u8({}, {100}), f32({}, {0.125}), u8({}, {50})};
+  t.add("QLinearSigmoid", node("com.microsoft.QLinearSigmoid", inAndOut), {u8({3}, {0, 100, 200})})
+      .gives(u8({3}, {50, 54, 58}));
+  t.add("QLinearLeakyRelu", node("com.microsoft.QLinearLeakyRelu", inAndOut, {{"alpha", 0.25}}), {u8({2}, {98, 102})})
+      .gives(u8({2}, {46, 66}));
+  t.add("QLinearConcat",
+        node("com.microsoft.QLinearConcat",
+             {u8({}, {1}), u8({1}, {4}), one, u8({}, {0}), u8({1}, {4}), half, u8({}, {2})}, {{"axis", 0}}),
+        {half})
+      .gives(u8({2}, {9, 3}))
+      .onlyInF32();
+  t.add("QGemm",
+        node("com.microsoft.QGemm", {half, u8({}, {1}), b.reshape({1, 2}), one, i8({}, {0}), i32({2})},
+             {{"transB", 1}, {"alpha", 3.0}}),
+        {u8({1, 2}, {3, 4})})
+      .gives(f32({1, 1}, {15}));
+
   // The three weights are 1, 2 and 15, in blocks with the scales 1 and 2.
   const ForeignAttributes sizes = {{"K", 3}, {"N", 1}, {"block_size", 2}};
   const Tensor packed = u8({1, 2, 1}, {0x21, 0x0F});
