@@ -157,7 +157,7 @@ SDVariable random::multinomial(const SDVariable& logits, int64_t count) {
 Dropped dropoutIf(const SDVariable& isOn, const SDVariable& x, const SDVariable& rate) {
   const SDVariable kept = random::uniform(shape(x)) >= castTo(rate, DType::f32);
   const SDVariable scaled = x * castTo(1 / (1 - rate), x.dataType());
-  return {where(isOn, where(kept, scaled, 0), x), where(isOn, kept, true)};
+  return {where(isOn, where(kept, scaled, 0), x), kept};
 }
 
 SDVariable nn::dropout(const SDVariable& x, const DropoutOptions& options) {

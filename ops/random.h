@@ -15,8 +15,8 @@ SDVariable mixKeys(const SDVariable& key, const SDVariable& label);
 
 struct Dropped {
   SDVariable values;
-  /// True where an element was kept.
-  SDVariable mask;
+  /// True where an element is kept if dropout is on.
+  SDVariable kept;
 };
 
 /// Dropout at a floating-point scalar `rate` if the bool scalar `isOn` holds.

@@ -27,7 +27,10 @@ Variables dropout(N n) {
   const bool wasTraining = n.version() < 7 && !n.flag("is_test");
   const SDVariable mode = n.hasInput(2) ? reshape(n[2], Sizes{}) : n.constant(Tensor::scalar(wasTraining));
   const SDVariable rate = n.hasInput(1) ? reshape(n[1], Sizes{}) : n.constant(Tensor::scalar(n.real("ratio", 0.5)));
-  const auto [values, mask] = dropoutIf(importedMode(mode), n[0], rate);
+  const SDVariable isOn = importedMode(mode);
+  const auto [values, kept] = dropoutIf(isOn, n[0], rate);
+  if (!n.wants(1)) return {values};
+  const SDVariable mask = where(isOn, kept, true);
   return {values, n.version() < 10 ? castTo(mask, n[0].dataType()) : mask};
 }
 

@@ -73,5 +73,6 @@ TEST_CASE("a gradient sees the mask of its forward pass", "[random]") {
 TEST_CASE("dropout costs nothing outside training", "[random]") {
   SameDiff sd;
   const SDVariable y = nn::dropout(sd.placeHolder("x", DType::f32, {"n"})) + 1;
+  CHECK(sd.outputs().size() == 1);
   CHECK(sd.compile({y}).profile({{"x", f32({1, 2})}}, 1).size() == 1);
 }
