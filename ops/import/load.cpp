@@ -4,8 +4,8 @@
 
 #include "graph/io/files.h"
 #include "graph/io/graph_file.h"
+#include "ops/custom_ops.h"
 #include "ops/onnx/import.h"
-#include "ops/registry.h"
 
 namespace dodiff {
 namespace {
@@ -72,7 +72,7 @@ bool isOnnx(const std::filesystem::path& path) {
 }  // namespace
 
 Model loadAnyModel(const std::filesystem::path& path) {
-  if (!withPath(path, [&] { return isOnnx(path); })) return loadModel(path, builtinOps());
+  if (!withPath(path, [&] { return isOnnx(path); })) return loadModel(path, registeredOps());
   return withPath(path, [&] { return importOnnx(path); });
 }
 

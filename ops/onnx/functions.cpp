@@ -9,6 +9,7 @@
 
 #include "graph/build.h"
 #include "graph/fail.h"
+#include "ops/custom_ops.h"
 #include "ops/onnx/import.h"
 #include "ops/onnx/sequences.h"
 #include "ops/onnx/translators.h"
@@ -104,7 +105,8 @@ void checkOpsAreSupported(const onnx::ModelProto& model, const Functions& functi
       const std::string name = opName(node);
       if (const onnx::FunctionProto* body = functions.local(node)) {
         if (seen.insert(body).second) pending.emplace_back(&body->node(), Opsets(body->opset_import(), versions));
-      } else if (!translators().find(name) && !findSequenceOp(name) && !Functions::isStandard(node, versions)) {
+      } else if (!findCustomOp(name) && !translators().find(name) && !findSequenceOp(name) &&
+                 !Functions::isStandard(node, versions)) {
         if (missing[name].count++ == 0) missing[name].example = nodeName(node);
       }
     });

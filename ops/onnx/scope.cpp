@@ -3,13 +3,14 @@
 #include <dodiff/shape.h>
 
 #include "graph/fail.h"
+#include "ops/custom_ops.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
 
 namespace dodiff::onnx_ops {
 namespace {
 
-/// Deeper calls are taken for an attack on the stack.
+/// Each level takes some of the stack.
 constexpr int kMaxCallDepth = 64;
 
 std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& values) {
@@ -29,6 +30,8 @@ SDVariable named(SDVariable variable, const std::string& name) {
 }
 
 SDVariable withRank(const SDVariable& x, int64_t rank) { return reshape(x, reshape(shape(x), {rank})); }
+
+std::vector<Binding> bindingsOf(const Variables& variables) { return {variables.begin(), variables.end()}; }
 
 }  // namespace
 
@@ -179,9 +182,10 @@ void Scope::import(const onnx::NodeProto& node) {
 std::vector<Binding> Scope::translate(const onnx::NodeProto& node) const {
   if (const onnx::FunctionProto* function = source_.functions.local(node)) return expand(node, *function);
   const std::string name = opName(node);
+  if (const OpDef* custom = findCustomOp(name))
+    return bindingsOf(applyCustomOp(*custom, foreignNode(node, tensors(node))));
   if (const Translator* translator = translators().find(name)) {
-    const Variables results = (*translator)(foreignNode(node, tensors(node)));
-    return {results.begin(), results.end()};
+    return bindingsOf((*translator)(foreignNode(node, tensors(node))));
   }
   if (const SequenceOp op = findSequenceOp(name)) return {translate(node, op)};
   if (!Functions::isStandard(node, opsets_)) fail("the op is not supported");

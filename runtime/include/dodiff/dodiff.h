@@ -9,6 +9,7 @@
 #include <dodiff/bitwise.h>
 #include <dodiff/cnn.h>
 #include <dodiff/control_flow.h>
+#include <dodiff/custom_op.h>
 #include <dodiff/error.h>
 #include <dodiff/evaluation.h>
 #include <dodiff/functions.h>
