@@ -13,8 +13,9 @@ struct Executable::Impl {
   Impl(Graph part, std::vector<std::string> outputNames, std::set<std::string> ignoredFeeds,
        const CompileOptions& options, std::shared_ptr<CallKeys> keys);
 
-  /// Runs the program on inputs that fit, and on a new key if it takes one.
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const;
+  bool takesKey() const { return program.graph().inputs().size() > feeds.names().size(); }
+  /// The program's inputs for one call: these, which are checked, and a new key if it takes one.
+  std::vector<Tensor> inputsFor(const TensorMap& given) const;
 
   Feeds feeds;
   std::vector<std::string> outputNames;

@@ -5,6 +5,9 @@
 #include "graph/fail.h"
 #include "passes/call_context.h"
 #include "runtime/compiled.h"
+#include "runtime/diagnosis/difference.h"
+#include "runtime/diagnosis/non_finite.h"
+#include "runtime/kernels/lower.h"
 #include "runtime/profile.h"
 
 namespace dodiff {
@@ -31,14 +34,11 @@ Executable::Impl::Impl(Graph part, std::vector<std::string> outputNames, std::se
       keys(std::move(keys)),
       program(forInference(std::move(part)), options) {}
 
-void Executable::Impl::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
-  std::vector<Tensor> withKey;
-  if (inputs.size() < program.graph().inputs().size()) {
-    withKey.assign(inputs.begin(), inputs.end());
-    withKey.push_back(Tensor::scalar(keys->next()));
-    inputs = withKey;
-  }
-  program.run(inputs, outputs, profile);
+std::vector<Tensor> Executable::Impl::inputsFor(const TensorMap& given) const {
+  std::vector<Tensor> inputs = feeds.inOrder(given);
+  feeds.check(inputs);
+  if (takesKey()) inputs.push_back(Tensor::scalar(keys->next()));
+  return inputs;
 }
 
 const std::vector<std::string>& Executable::inputNames() const { return impl_->feeds.names(); }
@@ -63,21 +63,33 @@ void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) 
                                [&](const Tensor& output) { return &input == &output || overlap(input, output); });
   };
   std::vector<Tensor> copies;
-  if (std::ranges::any_of(inputs, isOverwritten)) {
+  if (impl_->takesKey() || std::ranges::any_of(inputs, isOverwritten)) {
     for (const Tensor& input : inputs) copies.push_back(isOverwritten(input) ? input.clone() : input);
+    if (impl_->takesKey()) copies.push_back(Tensor::scalar(impl_->keys->next()));
     inputs = copies;
   }
-  impl_->run(inputs, outputs, nullptr);
+  impl_->program.run(inputs, outputs);
 }
 
 std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
   if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);
-  const std::vector<Tensor> inputs = impl_->feeds.inOrder(feeds);
+  const std::vector<Tensor> inputs = impl_->inputsFor(feeds);
   std::vector<Tensor> outputs(outputNames().size());
-  run(inputs, outputs);
+  impl_->program.run(inputs, outputs);
   std::vector<Profile> runs(static_cast<size_t>(repeats));
-  for (Profile& records : runs) impl_->run(inputs, outputs, &records);
+  for (Profile& records : runs) impl_->program.run(inputs, outputs, &records);
   return medianOf(runs);
+}
+
+std::optional<Finding> Executable::findDifference(const TensorMap& feeds, double tolerance) const {
+  const Program& program = impl_->program;
+  const Target target = kernelTarget(program.options());
+  const auto passes = [&](std::span<const InputFacts> facts) { return passesFor(facts, target); };
+  return dodiff::findDifference(program.graph(), impl_->inputsFor(feeds), passes, program.options(), tolerance);
+}
+
+std::optional<Finding> Executable::findNonFinite(const TensorMap& feeds) const {
+  return dodiff::findNonFinite(impl_->program.graph(), impl_->inputsFor(feeds));
 }
 
 }  // namespace dodiff

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <dodiff/array_io.h>
+#include <dodiff/error.h>
 
 #include "tools/shared/feeds.h"
 #include "tools/shared/model_flags.h"
@@ -41,6 +42,12 @@ double benchmark(const Executable& executable, const TensorMap& feeds, double se
   return medianMilliseconds([&] { executable.run(inputs, outputs); }, seconds);
 }
 
+void report(const std::optional<Finding>& finding) {
+  if (!finding) return;
+  if (finding->reachesOutputs) throw Error(finding->message);
+  std::cerr << fmt::format("note: {}, which reaches no output\n", finding->message);
+}
+
 class GraphRun : public Tool {
   void declare(CLI::App& app) override {
     app.description("Runs a model, and prints or saves its outputs.");
@@ -50,8 +57,11 @@ class GraphRun : public Tool {
         "  graph-run model.ddg --input batch.npz --grad loss --bench 2 --profile");
     addRepeatable(app, "--input", inputs_, "Feed the arrays of FILE.npz, or NAME=FILE.npy")->type_name("FILE");
     addRepeatable(app, "--output", outputs_, "Compute this value, not the model's outputs")->type_name("NAME");
-    app.add_option("--save", savePath_, "Write the results to a .npz file")->type_name("FILE");
+    app.add_option("--save", savePath_, "Write the results to a .npz or .safetensors file")->type_name("FILE");
     app.add_flag("--profile", profile_, "Print the time that each kernel takes");
+    app.add_flag("--check", check_, "Fail if optimizing changes a result, and name the first pass and node that do");
+    app.add_flag("--check-nan", checkNan_,
+                 "Fail if a result has a NaN or an infinity, and name the node that makes it");
     modelFlags_.declare(app);
     runFlags_.declare(app);
   }
@@ -66,6 +76,8 @@ class GraphRun : public Tool {
     Timing timing;
     timing.compileMs = millisecondsOf([&] { results = executable.emplace(feeds.compile(model)).run(feeds.arrays); });
     if (savePath_) saveArrays(results, *savePath_);
+    if (check_) report(executable->findDifference(feeds.arrays));
+    if (checkNan_) report(executable->findNonFinite(feeds.arrays));
     if (runFlags_.benchSeconds) timing.medianMs = benchmark(*executable, feeds.arrays, *runFlags_.benchSeconds);
 
     if (!feeds.ignored.empty()) std::cerr << fmt::format("note: the arrays {} match no input\n", feeds.ignored);
@@ -83,6 +95,8 @@ class GraphRun : public Tool {
   std::vector<std::string> outputs_;
   std::optional<std::string> savePath_;
   bool profile_ = false;
+  bool check_ = false;
+  bool checkNan_ = false;
 };
 
 }  // namespace

@@ -31,13 +31,23 @@ double bytesOf(const Arrays& arrays) {
   return total;
 }
 
+bool isFused(const Node& node) { return node.is(kFusedLoop) || node.is(kFusedEpilogue); }
+
+void listOpsIn(const Node& fused, std::vector<std::string_view>& ops) {
+  for (const Node& inner : fused.regions[0]->nodes()) {
+    if (isFused(inner)) {
+      listOpsIn(inner, ops);
+    } else if (!inner.isLeaf() && std::ranges::count(ops, inner.op->name) == 0) {
+      ops.emplace_back(inner.op->name);
+    }
+  }
+}
+
 /// A fused node is followed by the ops in it.
 std::string titleOf(const Graph& graph, const Node& node) {
-  if (!node.is(kFusedLoop) && !node.is(kFusedEpilogue)) return graph.describe(node);
+  if (!isFused(node)) return graph.describe(node);
   std::vector<std::string_view> ops;
-  for (const Node& inner : node.regions[0]->nodes()) {
-    if (!inner.isLeaf() && std::ranges::count(ops, inner.op->name) == 0) ops.emplace_back(inner.op->name);
-  }
+  listOpsIn(node, ops);
   return fmt::format("{} ({})", graph.describe(node), fmt::join(ops, " "));
 }
 

@@ -114,3 +114,10 @@ TEST_CASE_METHOD(Workbench, "a flag with a wrong value is wrong usage", "[tools]
                                     "--bench=inf", "--bench=nan", "--bench=1s", "--wrt=x");
   CHECK_THAT(complaint(graphRun({flag}), 2), ContainsSubstring(flag.substr(0, flag.find('='))));
 }
+
+TEST_CASE_METHOD(Workbench, "graph-run checks the optimizer and looks for NaN", "[tools]") {
+  CHECK_THAT(output(graphRun({"--input", "batch.npz", "--check", "--check-nan"})), ContainsSubstring("f32[] 5"));
+  saveArray(f32({1, 2}, {1e38, 1e38}), path() / "huge.npy");
+  CHECK_THAT(complaint(graphRun({"--input", "x=huge.npy", "--output", "y", "--check-nan"})),
+             ContainsSubstring("mmul") && ContainsSubstring("makes an infinity"));
+}

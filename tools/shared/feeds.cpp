@@ -30,7 +30,9 @@ Feeds::Feeds(const SameDiff& model, const std::vector<std::string>& arguments) {
       arrays[model.getVariable(argument.substr(0, equals)).name()] = loadArray(argument.substr(equals + 1));
       continue;
     }
-    if (argument.ends_with(".npy")) throw Error(fmt::format("{0} needs a name: pass --input NAME={0}", argument));
+    if (argument.ends_with(".npy") || argument.ends_with(".pb")) {
+      throw Error(fmt::format("{0} needs a name: pass --input NAME={0}", argument));
+    }
     for (const auto& [name, array] : loadArrays(argument)) {
       if (isLeaf(model, name)) {
         arrays[name] = array;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -36,6 +37,16 @@ struct KernelProfile {
 /// A table with a line for each kernel, the slowest first.
 DODIFF_API std::string toString(std::span<const KernelProfile> profile);
 
+/// What a search for a fault has found.
+struct Finding {
+  /// The name of the node at fault. For a part of a gradient, that of the forward node.
+  std::string node;
+  /// For people.
+  std::string message;
+  /// False if later ops remove the fault, as `where` does for a branch that is not taken.
+  bool reachesOutputs = true;
+};
+
 /// Some outputs of a graph, compiled. It plans on the first run with each set of input sizes.
 ///
 /// Many threads may run it at once. It sees the variables' current values, which must not change during a run.
@@ -56,6 +67,14 @@ class DODIFF_API Executable {
 
   /// Runs once to warm up, then `repeats` times, and returns each kernel's median time, in the order of the run.
   std::vector<KernelProfile> profile(const TensorMap& feeds, int repeats = 10) const;
+
+  /// Compares the optimized run with the op-by-op one. If an output differs by more than `tolerance` times its largest
+  /// value, returns the first pass or kernel, and the first node, that differ.
+  std::optional<Finding> findDifference(const TensorMap& feeds, double tolerance = 1e-3) const;
+
+  /// Runs op by op, and returns the first node that makes a NaN or an infinity which reaches an output; or, if none
+  /// does, the first that makes one at all. A feed or a variable that holds one counts as such a node.
+  std::optional<Finding> findNonFinite(const TensorMap& feeds) const;
 
  private:
   friend class SameDiff;
