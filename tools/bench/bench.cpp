@@ -40,12 +40,6 @@ void takeTurn(const Action& action, std::vector<double>& samples) {
   while (spent < kSecondsPerTurn) spent += samples.emplace_back(secondsPerCall(action, calls)) * calls;
 }
 
-Timing quartiles(std::vector<double> samples) {
-  std::ranges::sort(samples);
-  const auto at = [&](size_t quarter) { return samples[samples.size() * quarter / 4]; };
-  return {at(1), at(2), at(3)};
-}
-
 double bytesOf(std::span<const Tensor> tensors) {
   double total = 0;
   for (const Tensor& tensor : tensors) total += static_cast<double>(tensor.bytes().size());
@@ -82,6 +76,12 @@ int runBenchmarks(std::vector<std::string> prefixes) {
 
 Benchmark::Benchmark(std::string name, std::function<void()> run) {
   session().benchmarks.emplace(std::move(name), std::move(run));
+}
+
+Timing quartiles(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  const auto at = [&](size_t quarter) { return samples[samples.size() * quarter / 4]; };
+  return {at(1), at(2), at(3)};
 }
 
 std::vector<Timing> race(const std::vector<Action>& actions) {

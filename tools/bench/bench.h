@@ -26,6 +26,8 @@ struct Timing {
   double upperQuartile = 0;
 };
 
+Timing quartiles(std::vector<double> samples);
+
 /// Times the actions in turns after a warm-up, so that all meet the same disturbances.
 std::vector<Timing> race(const std::vector<Action>& actions);
 inline Timing measure(const Action& action) { return race({action}).front(); }

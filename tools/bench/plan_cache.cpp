@@ -1,0 +1,51 @@
+// A server that meets ever new sequence lengths.
+
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+
+#include <unistd.h>
+
+#include "tools/bench/bench.h"
+#include "tools/bench/models.h"
+
+namespace dodiff::bench {
+namespace {
+
+constexpr int64_t kLengths = 500;
+/// It has no factor in common with kLengths, so the steps visit each length once, long and short ones mixed.
+constexpr int64_t kStride = 191;
+
+double residentMebibytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * static_cast<double>(getpagesize()) / (1 << 20);
+}
+
+double secondsOf(const Action& action) {
+  const auto start = std::chrono::steady_clock::now();
+  action();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+const Benchmark kPlanCache("plan-cache", [] {
+  const std::optional<SameDiff> model = pretrained("minilm");
+  if (!model) return;
+  const Executable encoder = model->compile(model->outputs());
+  std::vector<double> planning;
+  std::vector<double> memory;
+  for (int64_t step = 0; step < kLengths; ++step) {
+    const TensorMap feeds = sentence(kLengths - (step * kStride % kLengths));
+    const double first = secondsOf([&] { encoder.run(feeds); });
+    if (step % 5 == 1) planning.push_back(first - secondsOf([&] { encoder.run(feeds); }));
+    memory.push_back(residentMebibytes());
+  }
+  report("planning a new length: first run less second", quartiles(planning));
+  const double full = memory[2 * CompileOptions().planCacheSize];
+  report("MiB after the first length", memory.front());
+  report("MiB once the plan cache has turned over", full);
+  reportAtMost("memory after 500 lengths over that", memory.back() / full, 1.05);
+});
+
+}  // namespace
+}  // namespace dodiff::bench
