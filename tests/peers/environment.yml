@@ -9,6 +9,8 @@ dependencies:
   - torchvision=0.28.0=cpu*
   - onnx=1.22
   - onnxruntime=1.26.0=*cpu*
-  - onnxscript
   - transformers
   - pytest
+  - pip
+  - pip:
+      - onnxscript>=0.6  # conda-forge's is too old for this PyTorch

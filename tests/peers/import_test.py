@@ -6,7 +6,7 @@ import pytest
 import transformers
 from huggingface_hub import hf_hub_download
 
-from tools import assert_agree, ours, theirs
+from tools import BUILD, assert_agree, ours, theirs
 
 SIZES = [(1, 14), (3, 9)]
 
@@ -17,7 +17,12 @@ def check(path, feeds):
 
 
 def test_minilm_as_published():
-    check(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), models.sentences)
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    link = BUILD / "models/minilm/model.onnx"  # for the benchmarks
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(published)
+    check(published, models.sentences)
 
 
 @pytest.mark.parametrize("exporter", models.EXPORTERS)

@@ -103,7 +103,8 @@ TEST_CASE("a sparse initializer becomes dense", "[onnx]") {
   onnx::SparseTensorProto& sparse = *graph.add_sparse_initializer();
   *sparse.mutable_values() = graph.initializer(0);
   *sparse.mutable_indices() = graph.initializer(1);
-  sparse.mutable_dims()->Resize(2, 2);
+  sparse.add_dims(2);
+  sparse.add_dims(2);
   graph.clear_initializer();
   CHECK_THAT(imported(message).getVariable("w").getArr(), equalTo(f32({2, 2}, {0, 5, 7, 0})));
   sparse.mutable_indices()->set_int64_data(1, 2);
