@@ -66,6 +66,14 @@ Shapes convWeightsShape(const InferContext& c) {
   return {weights};
 }
 
+Convolution convolutionOf(const NodeContext& c, const Sizes& first, const Sizes& second, const Sizes& result) {
+  const Sizes& image = c.node().is(kDeconv) ? result : first;
+  const Sizes& weights = c.node().is(kConvWeights) ? result : second;
+  const int64_t groups = groupsOf(c);
+  return {image[0], groups, weights[1], weights[0] / groups,
+          WindowRule(c.attributes(), image.size()).resolve(spatialPart(image), spatialPart(weights))};
+}
+
 /// The plain form of the three ops. It takes one channel of one image at a time, unfolded into a row for each tap.
 template <class T>
 class Unfolder {
@@ -154,7 +162,7 @@ void evalIn(const EvalContext& c) {
   const Tensor first = c.input(0).castTo(dtypeOf<T>());
   const Tensor second = c.input(1).castTo(dtypeOf<T>());
   Tensor totals = Tensor::zeros(dtypeOf<T>(), c.output().shape());
-  const Convolution sizes = Convolution::of(c, first.shape(), second.shape(), totals.shape());
+  const Convolution sizes = convolutionOf(c, first.shape(), second.shape(), totals.shape());
   if (sizes.flops() > 0) {
     const auto add = c.node().is(kConv)     ? &Unfolder<T>::addToResults
                      : c.node().is(kDeconv) ? &Unfolder<T>::addToImage
@@ -234,12 +242,9 @@ const OpDef kConvWeights = bilinear({
         },
 });
 
-Convolution Convolution::of(const NodeContext& c, const Sizes& first, const Sizes& second, const Sizes& result) {
-  const Sizes& image = c.node().is(kDeconv) ? result : first;
-  const Sizes& weights = c.node().is(kConvWeights) ? result : second;
-  const int64_t groups = groupsOf(c);
-  return {image[0], groups, weights[1], weights[0] / groups,
-          WindowRule(c.attributes(), image.size()).resolve(spatialPart(image), spatialPart(weights))};
+Convolution Convolution::of(const Graph& graph, const Node& node) {
+  return convolutionOf(NodeContext(node), graph.type(node.inputs[0]).sizes(), graph.type(node.inputs[1]).sizes(),
+                       graph.type(node.outputs[0]).sizes());
 }
 
 double Convolution::flops() const {

@@ -17,7 +17,7 @@ extern const OpDef kConvWeights;
 /// The sizes of such a node.
 struct Convolution {
   /// For a node whose sizes are known.
-  static Convolution of(const NodeContext& c, const Sizes& first, const Sizes& second, const Sizes& result);
+  static Convolution of(const Graph& graph, const Node& node);
 
   double flops() const;
 

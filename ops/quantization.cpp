@@ -84,8 +84,10 @@ SDVariable exactProduct(const SDVariable& a, const SDVariable& b) {
 }
 
 SDVariable exactConv(const SDVariable& x, const SDVariable& weights, const cnn::ConvConfig& config) {
+  cnn::ConvConfig exact = config;
+  exact.exact = true;
   const auto whole = [&](const SDVariable& image, const SDVariable& filters) {
-    return cnn::conv(image, filters, {}, config);
+    return cnn::conv(image, filters, {}, exact);
   };
   const auto part = [&](int64_t begin, int64_t end) {
     return whole(channelsOfGroups(x, config.groups, begin, end), between(weights, 1, begin, end));

@@ -13,6 +13,7 @@ namespace dodiff {
 /// The indices from `begin` up to `end`.
 struct Interval {
   int64_t size() const { return end - begin; }
+  bool operator==(const Interval&) const = default;
 
   int64_t begin;
   int64_t end;

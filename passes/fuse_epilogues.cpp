@@ -4,12 +4,6 @@
 #include "passes/outline.h"
 
 namespace dodiff {
-namespace {
-
-// Longer chains do better in a loop of their own.
-constexpr size_t kMaxChainNodes = 8;
-
-}  // namespace
 
 void fuseEpilogues(Graph& graph, const EpilogueTest& canAppend) {
   const std::vector<size_t> uses = useCounts(graph);

@@ -6,6 +6,9 @@
 
 namespace dodiff {
 
+/// The most nodes in a chain, with its head. Longer ones do better in a loop of their own.
+inline constexpr size_t kMaxChainNodes = 8;
+
 /// Whether the kernel of `head` can also apply the elementwise node `next` to `running`, the chain's value so far.
 using EpilogueTest = std::function<bool(const Graph& graph, const Node& head, const Node& next, ValueId running)>;
 

@@ -100,9 +100,11 @@ Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue) {
     return isReadable(layout) && !repeatsMatrices(layout) ? c.operand(i) : dense(i);
   };
 
-  std::optional<Array> result = attempt(readable(0), readable(1));
-  if (!result && epilogue.empty()) result = attempt(dense(0), dense(1));
-  return result ? Arrays{result->with(Layout::rowMajor(sizes))} : Arrays{};
+  return unlessRefused([&] {
+    std::optional<Array> result = attempt(readable(0), readable(1));
+    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1));
+    return result ? Arrays{result->with(Layout::rowMajor(sizes))} : Arrays{};
+  });
 }
 
 }  // namespace dodiff::onednn

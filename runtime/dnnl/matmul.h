@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/dnnl/epilogue.h"
+#include "runtime/kernels/epilogue.h"
 #include "runtime/kernels/lowering.h"
 
 namespace dodiff::onednn {

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "runtime/dnnl/epilogue.h"
 #include "runtime/dnnl/primitive.h"
+#include "runtime/kernels/epilogue.h"
 
 namespace dodiff::onednn {
 
-/// An epilogue as oneDNN takes it.
+/// An epilogue as oneDNN takes it. Its ReLU and bounds turn NaN into a number.
 struct PostOps {
-  /// A first addition that varies along `biasAxis` alone becomes the primitive's bias.
+  /// A first addition of a vector along `biasAxis` becomes the primitive's bias.
   PostOps(const Epilogue& epilogue, size_t biasAxis);
 
   dnnl::primitive_attr attributes = baseAttributes();

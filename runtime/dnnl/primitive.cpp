@@ -49,9 +49,16 @@ Kernel kernelOf(const dnnl::primitive_desc_base& descriptor, std::vector<int> ro
   const dnnl::primitive primitive(descriptor.get());
   const size_t scratchBytes = descriptor.scratchpad_desc().get_size();
   if (scratchBytes > 0) roles.push_back(DNNL_ARG_SCRATCHPAD);
+  const auto instantiate = [=] {
+    try {
+      return Call(primitive, descriptor, roles, threads);
+    } catch (const dnnl::error& error) {
+      fail("oneDNN failed: {}", error.what());
+    }
+  };
   return {.implementation =
               fmt::format("oneDNN {}, {} thread{}", descriptor.impl_info_str(), threads, threads > 1 ? "s" : ""),
-          .instantiate = [=] { return Call(primitive, descriptor, roles, threads); },
+          .instantiate = instantiate,
           .scratchBytes = scratchBytes};
 }
 
@@ -106,6 +113,14 @@ bool isFast(const dnnl::primitive_desc_base& descriptor) {
   return descriptor && !std::string_view(descriptor.impl_info_str()).starts_with("ref");
 }
 
+Arrays unlessRefused(const std::function<Arrays()>& lower) {
+  try {
+    return lower();
+  } catch (const dnnl::error&) {
+    return {};
+  }
+}
+
 void emit(Scheduler& scheduler, const dnnl::primitive_desc_base& descriptor, int threads, double flops,
           const std::vector<Argument>& inputs, const std::vector<Argument>& outputs) {
   std::vector<int> roles;
@@ -124,13 +139,17 @@ void emit(Scheduler& scheduler, const dnnl::primitive_desc_base& descriptor, int
   scheduler.emit(std::move(kernel), std::move(read), std::move(written));
 }
 
+Array allocateFor(Scheduler& scheduler, const dnnl::memory::desc& form) {
+  return scheduler.allocate(DType::f32, Layout::rowMajor({static_cast<int64_t>(form.get_size() / sizeof(float))}));
+}
+
 Array repack(Scheduler& scheduler, const Array& array, const dnnl::memory::desc& from, const dnnl::memory::desc& to) {
   if (from == to) return array;
   const ThreadLimit limit(scheduler.threads());
   const dnnl::reorder::primitive_desc descriptor(engine(), from, engine(), to, baseAttributes());
   Kernel kernel = kernelOf(descriptor, {DNNL_ARG_FROM, DNNL_ARG_TO}, scheduler.threads());
   kernel.signature = [=] { return "reorder " + signatureOf(from) + signatureOf(to); };
-  const Array packed = scheduler.allocate(DType::u8, Layout::rowMajor({static_cast<int64_t>(to.get_size())}));
+  const Array packed = allocateFor(scheduler, to);
   scheduler.emit(std::move(kernel), {array}, {packed});
   return packed;
 }

@@ -38,6 +38,9 @@ dnnl::primitive_attr baseAttributes();
 /// False if oneDNN has only its reference code for the primitive, or none.
 bool isFast(const dnnl::primitive_desc_base& descriptor);
 
+/// What `lower` returns, or nothing if oneDNN throws. Its errors say no more than that it cannot run the case.
+Arrays unlessRefused(const std::function<Arrays()>& lower);
+
 /// An operand of a primitive, such as DNNL_ARG_SRC, and the array that it is.
 struct Argument {
   int role;
@@ -47,6 +50,9 @@ struct Argument {
 /// Emits the step that runs a primitive, which was planned for that many threads.
 void emit(Scheduler& scheduler, const dnnl::primitive_desc_base& descriptor, int threads, double flops,
           const std::vector<Argument>& inputs, const std::vector<Argument>& outputs);
+
+/// Memory in a form that a primitive asked for.
+Array allocateFor(Scheduler& scheduler, const dnnl::memory::desc& form);
 
 /// A copy of `array`, which `from` describes, in the form `to` that a primitive asked for. Only that primitive can read
 /// it.

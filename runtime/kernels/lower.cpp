@@ -5,11 +5,15 @@
 #include "graph/copy.h"
 #include "graph/fail.h"
 #include "ops/control_flow/ops.h"
+#include "ops/convolution.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
 #include "ops/padding.h"
+#include "ops/pooling.h"
+#include "ops/resample.h"
 #include "ops/slicing.h"
 #include "passes/outline.h"
+#include "runtime/dnnl/convolution.h"
 #include "runtime/dnnl/matmul.h"
 #include "runtime/fused/loop.h"
 #include "runtime/kernels/copy.h"
@@ -17,23 +21,41 @@
 #include "runtime/kernels/in_place.h"
 #include "runtime/kernels/pad.h"
 #include "runtime/kernels/reference.h"
+#include "runtime/kernels/resample.h"
 #include "runtime/kernels/scan.h"
+#include "runtime/simd/convolution.h"
+#include "runtime/simd/matmul.h"
+#include "runtime/simd/pooling.h"
 
 namespace dodiff {
 namespace {
 
-/// A fast way to run an op. It has one of the two functions.
+/// A fast way to run an op. It has either `lower`, or `lowerWithEpilogue` and `appends`.
 struct Implementation {
   const OpDef* op;
   /// The cases that it is for. It may still decline one; by default it is offered all.
   bool (*accepts)(const Graph&, const Node&) = nullptr;
   Lowering lower = nullptr;
   /// For an op whose kernel can go on with elementwise ops.
-  Arrays (*lowerWithEpilogue)(const LowerContext&, const onednn::Epilogue&) = nullptr;
+  Arrays (*lowerWithEpilogue)(const LowerContext&, const Epilogue&) = nullptr;
+  /// Which post-ops that kernel can apply.
+  bool (*appends)(const Graph&, const Node& post, const CompileOptions&) = nullptr;
 };
 
 bool takesF32(const Graph& graph, const Node& node) { return graph.type(node.inputs[0]).dtype == DType::f32; }
 
+/// For a kernel whose vectors run along that axis of its result.
+template <int64_t axis>
+bool fitsVectors(const Graph& graph, const Node& post, const CompileOptions& /*options*/) {
+  return isWholeOrAlong(graph, post, normalizeAxis(axis, graph.type(post.outputs[0]).sizes().size()));
+}
+
+/// oneDNN's ReLU and bounds turn NaN into a number.
+bool fitsOneDnn(const Graph& /*graph*/, const Node& post, const CompileOptions& options) {
+  return !isClamp(post) || !options.strictNan;
+}
+
+/// The first row that accepts the node.
 const Implementation* findImplementation(const Graph& graph, const Node& node) {
   static const std::vector<Implementation> table = {
       {.op = &kFusedLoop, .lower = lowerFusedLoop},
@@ -44,7 +66,19 @@ const Implementation* findImplementation(const Graph& graph, const Node& node) {
       {.op = &kScatter, .lower = lowerInPlace},
       {.op = &kScatterElements, .lower = lowerInPlace},
       {.op = &kScatterNd, .lower = lowerInPlace},
-      {.op = &kMmul, .accepts = takesF32, .lowerWithEpilogue = onednn::lowerMatmul},
+      {.op = &kResample, .lower = lowerResample},
+      {&kMmul, simd::suitsMatmul, nullptr, simd::lowerMatmul, fitsVectors<-1>},
+      {&kMmul, takesF32, nullptr, onednn::lowerMatmul, fitsOneDnn},
+      {&kConv, simd::suitsConvolution, nullptr, simd::lowerConvolution, fitsVectors<1>},
+      {&kConv, takesF32, nullptr, onednn::lowerConv, fitsOneDnn},
+      {&kDeconv, simd::suitsConvolution, nullptr, simd::lowerConvolution, fitsVectors<1>},
+      {&kDeconv, takesF32, onednn::lowerDeconv},
+      {&kConvWeights, simd::suitsConvolution, simd::lowerConvWeights},
+      {&kConvWeights, takesF32, onednn::lowerConvWeights},
+      {&kMaxPool, takesF32, simd::lowerMaxPool},
+      {&kMaxPoolSpread, takesF32, simd::lowerMaxPoolSpread},
+      {&kAvgPool, takesF32, simd::lowerAvgPool},
+      {&kAvgPoolSpread, takesF32, simd::lowerAvgPoolSpread},
   };
   const auto found = std::ranges::find_if(table, [&](const Implementation& entry) {
     return node.is(*entry.op) && (entry.accepts == nullptr || entry.accepts(graph, node));
@@ -108,7 +142,7 @@ Arrays lowerEpilogue(const LowerContext& c) {
   const Graph& body = *c.region(0);
   const Node& head = *std::ranges::find_if_not(body.nodes(), &Node::isLeaf);
   GraphLowering lowering(c.scheduler(), body, c.operands());
-  const onednn::Epilogue epilogue = onednn::epilogueOf(body, head, lowering.arrays());
+  const Epilogue epilogue = epilogueOf(body, head, lowering.arrays());
   const Arrays results = findImplementation(body, head)->lowerWithEpilogue(lowering.contextOf(head), epilogue);
   if (!results.empty()) return results;
 
@@ -133,12 +167,12 @@ Arrays lowerNode(const LowerContext& c) {
 }  // namespace
 
 Target kernelTarget(const CompileOptions& options) {
-  const onednn::Nan nan = options.strictNan ? onednn::Nan::kept : onednn::Nan::mayVanish;
   return {.hasKernel = [](const Graph& g, const Node& node) { return findImplementation(g, node) != nullptr; },
           .canAppend =
-              [nan](const Graph& g, const Node& head, const Node& next, ValueId running) {
+              [options](const Graph& g, const Node& head, const Node& next, ValueId running) {
                 const Implementation* fast = findImplementation(g, head);
-                return fast != nullptr && fast->lowerWithEpilogue != nullptr && onednn::isPostOp(next, running, nan);
+                return fast != nullptr && fast->appends != nullptr && isPostOp(g, next, running) &&
+                       fast->appends(g, next, options);
               },
           .canFuse = fused::canFuse};
 }

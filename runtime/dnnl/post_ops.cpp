@@ -1,9 +1,6 @@
-#include "runtime/dnnl/epilogue.h"
-
-#include <algorithm>
+#include "runtime/dnnl/post_ops.h"
 
 #include "ops/known_ops.h"
-#include "runtime/dnnl/post_ops.h"
 
 namespace dodiff::onednn {
 namespace {
@@ -14,14 +11,12 @@ dnnl::algorithm algorithmOf(const OpDef* op) {
   if (op == &kSub) return binary_sub;
   if (op == &kMul) return binary_mul;
   if (op == &kDiv) return binary_div;
-  return op == &kRelu ? eltwise_relu : undef;
+  if (op == &kMaximum) return binary_max;
+  return op == &kMinimum ? binary_min : eltwise_relu;
 }
 
-bool variesOnlyAlong(const Layout& layout, size_t only) {
-  for (size_t axis = 0; axis < layout.rank(); ++axis) {
-    if (layout.sizes[axis] > 1 && layout.strides[axis] != (axis == only ? 1 : 0)) return false;
-  }
-  return true;
+bool isVectorAlong(const Layout& layout, size_t axis) {
+  return variesOnlyAlong(layout, axis) && (layout.sizes[axis] == 1 || layout.strides[axis] == 1);
 }
 
 /// Whether the elements that it does not repeat lie without gaps.
@@ -34,31 +29,12 @@ bool isPacked(Layout layout) {
 
 }  // namespace
 
-bool isPostOp(const Node& node, ValueId running, Nan nan) {
-  if (node.is(kRelu)) return nan == Nan::mayVanish;
-  return algorithmOf(node.op) != dnnl::algorithm::undef && (node.inputs[0] == running || node.op->traits.commutative);
-}
-
-Epilogue epilogueOf(const Graph& body, const Node& head, const Arrays& arrays) {
-  const Sizes sizes = body.type(head.outputs[0]).sizes();
-  Epilogue epilogue;
-  for (const Node& node : body.nodes()) {
-    if (node.isLeaf() || &node == &head) continue;
-    epilogue.push_back({node.op});
-    for (const ValueId input : node.inputs) {
-      if (body.producer(input).isLeaf())
-        epilogue.back().operand = arrays[input].with(arrays[input].layout.broadcastTo(sizes));
-    }
-  }
-  return epilogue;
-}
-
 PostOps::PostOps(const Epilogue& epilogue, size_t biasAxis) {
   dnnl::post_ops chain;
   for (const PostOp& post : epilogue) {
     if (!post.operand) {
       chain.append_eltwise(algorithmOf(post.op), 0, 0);
-    } else if (&post == epilogue.data() && post.op == &kAdd && variesOnlyAlong(post.operand->layout, biasAxis)) {
+    } else if (&post == epilogue.data() && post.op == &kAdd && isVectorAlong(post.operand->layout, biasAxis)) {
       bias = post.operand;
       arguments.push_back({DNNL_ARG_BIAS, *post.operand});
     } else if (isPacked(post.operand->layout)) {

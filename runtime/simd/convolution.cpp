@@ -1,0 +1,145 @@
+#include "runtime/simd/convolution.h"
+
+#include "runtime/kernels/images.h"
+#include "runtime/simd/direct.h"
+#include "runtime/simd/sliding.h"
+#include "runtime/simd/winograd.h"
+
+namespace dodiff::simd {
+namespace {
+
+using Operands = std::span<std::byte* const>;
+
+bool isDepthwise(const Convolution& sizes) { return sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1; }
+
+/// Without strides, the transpose of a convolution is another, by the mirrored weights.
+Convolution transposed(Convolution sizes) {
+  std::swap(sizes.channels, sizes.filters);
+  for (Slide& slide : sizes.window) {
+    std::swap(slide.image, slide.results);
+    slide.before = ((slide.kernel - 1) * slide.dilation) - slide.before;
+    slide.after = ((slide.kernel - 1) * slide.dilation) - slide.after;
+  }
+  return sizes;
+}
+
+Array mirrored(Array weights, int64_t groups) {
+  Layout& layout = weights.layout;
+  for (size_t axis = 2; axis < layout.rank(); ++axis) {
+    layout.offset += (layout.sizes[axis] - 1) * layout.strides[axis];
+    layout.strides[axis] *= -1;
+  }
+  if (groups == 1) {
+    std::swap(layout.sizes[0], layout.sizes[1]);
+    std::swap(layout.strides[0], layout.strides[1]);
+  }
+  return weights;
+}
+
+/// A convolution whose results are wanted.
+struct Job {
+  Kernel direct(Arrays& inputs) const;
+  Kernel winograd(Arrays& inputs) const;
+  Kernel depthwise(Arrays& inputs) const;
+
+  Scheduler* scheduler;
+  Convolution sizes;
+  Finish finish;
+};
+
+// These take the image and the weights as `inputs`, and change them into what their kernel reads.
+
+Kernel Job::direct(Arrays& inputs) const {
+  DirectResults convolution(sizes, inputs[0].layout, inputs[1].layout, scheduler->threads());
+  inputs[1] = convolution.prepare(*scheduler, inputs[1]);
+  const auto launch = [convolution, finish = finish](Operands at, std::byte* scratch) {
+    convolution.run(floats(at[0]), floats(at[1]), floats(at.back()), finish.bind(at).list(), scratch);
+  };
+  return {.implementation = implementationName("tiles", convolution.threads()),
+          .instantiate = stateless(launch),
+          .scratchBytes = convolution.scratchBytes()};
+}
+
+Kernel Job::winograd(Arrays& inputs) const {
+  inputs[0] = channelsLast(*scheduler, inputs[0]);
+  WinogradResults fast(sizes, inputs[1].layout, scheduler->threads());
+  const DirectResults safe(sizes, inputs[0].layout, inputs[1].layout, scheduler->threads());
+  inputs.push_back(fast.prepare(*scheduler, inputs[1]));
+  const auto launch = [fast, safe, finish = finish](Operands at, std::byte* scratch) {
+    const Posts posts = finish.bind(at);
+    if (fast.run(floats(at[0]), floats(at[2]), floats(at.back()), posts.list(), scratch)) return;
+    safe.run(floats(at[0]), floats(at[1]), floats(at.back()), posts.list(), scratch);
+  };
+  return {.implementation = implementationName("winograd", fast.threads()),
+          .instantiate = stateless(launch),
+          .scratchBytes = std::max(fast.scratchBytes(), safe.scratchBytes())};
+}
+
+Kernel Job::depthwise(Arrays& inputs) const {
+  inputs = {channelsLast(*scheduler, inputs[0]), scheduler->inLayout(inputs[1], filtersLast(inputs[1].sizes()))};
+  const Slider slider(sizes.batch, sizes.groups, sizes.window, scheduler->threads());
+  const auto launch = [slider, finish = finish](Operands at, std::byte*) {
+    const Posts posts = finish.bind(at);
+    slider.forEachSweep([&](const Sweep& sweep) {
+      convolveChannels(sweep, floats(at[0]), floats(at[1]), posts.list(), floats(at.back()));
+    });
+  };
+  return {.implementation = implementationName("depthwise", slider.threads()), .instantiate = stateless(launch)};
+}
+
+bool usesWinograd(const NodeContext& c, const Convolution& sizes) {
+  return !c.attr<bool>("exact") && suitsWinograd(sizes);
+}
+
+}  // namespace
+
+bool suitsConvolution(const Graph& graph, const Node& node) {
+  if (graph.type(node.inputs[0]).dtype != DType::f32) return false;
+  const Convolution sizes = Convolution::of(graph, node);
+  const bool isStrided = std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
+  if (sizes.flops() == 0 || (node.is(kDeconv) && isStrided)) return false;
+  if (isDepthwise(sizes)) return !node.is(kConvWeights);
+  return sizes.groups == 1 && suitsTiles(node.is(kDeconv) ? sizes.channels : sizes.filters, sizes.flops());
+}
+
+Arrays lowerConvolution(const LowerContext& c, const Epilogue& epilogue) {
+  Convolution sizes = Convolution::of(c.graph(), c.node());
+  Arrays inputs = {c.operand(0), c.operand(1)};
+  if (c.node().is(kDeconv)) {
+    sizes = transposed(sizes);
+    inputs[1] = mirrored(inputs[1], sizes.groups);
+  }
+  const Layout layout = channelsLast(c.resultType().sizes());
+  const Job job{&c.scheduler(), sizes, Finish(c.scheduler(), epilogue, layout, 1)};
+  Kernel kernel = isDepthwise(sizes)       ? job.depthwise(inputs)
+                  : usesWinograd(c, sizes) ? job.winograd(inputs)
+                                           : job.direct(inputs);
+  kernel.flops = sizes.flops();
+  const Array result = c.scheduler().allocate(DType::f32, layout);
+  c.scheduler().emit(std::move(kernel), job.finish.after(inputs), {result});
+  return {result};
+}
+
+Arrays lowerConvWeights(const LowerContext& c) {
+  Scheduler& scheduler = c.scheduler();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  std::optional<WinogradWeights> fast;
+  if (usesWinograd(c, sizes)) fast.emplace(sizes, scheduler.threads());
+  const Array image = fast ? channelsLast(scheduler, c.operand(0)) : c.operand(0);
+  const Array results = channelsLast(scheduler, c.operand(1));
+  const DirectWeights direct(sizes, image.layout, results.layout, scheduler.threads());
+  const auto launch = [fast, direct](Operands at, std::byte* scratch) {
+    if (fast && fast->run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
+    direct.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
+  };
+  const Array weights = scheduler.allocate(c.resultType());
+  scheduler.emit({.implementation = fast ? implementationName("winograd", fast->threads())
+                                         : implementationName("tiles", direct.threads()),
+                  .instantiate = stateless(launch),
+                  .scratchBytes = std::max(fast ? fast->scratchBytes() : 0, direct.scratchBytes()),
+                  .flops = sizes.flops()},
+                 {image, results}, {weights});
+  return {weights};
+}
+
+}  // namespace dodiff::simd

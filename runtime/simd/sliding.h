@@ -1,0 +1,65 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/simd/sweeps.h"
+#include "runtime/simd/work.h"
+
+namespace dodiff::simd {
+
+/// Cuts the results of a window over a batch of images into sweeps, and shares these among threads.
+class Slider {
+ public:
+  Slider(int64_t batch, int64_t channels, const Window& window, int maxThreads);
+
+  int threads() const { return threads_; }
+
+  /// For an action that writes the sweep's results.
+  void forEachSweep(const auto& action) const {
+    onThreads(threads_, [&](int thread) {
+      const int64_t perImage = std::ssize(stretches_);
+      const Interval mine = share(batch_ * perImage, thread, threads_);
+      for (int64_t i = mine.begin; i < mine.end; ++i) {
+        action(sweepOf(i / perImage, stretches_[i % perImage], {0, channels_}));
+      }
+    });
+  }
+
+  /// For an action that adds to the sweep's windows in `totals`, which start from zero.
+  void accumulate(float* totals, const auto& action) const {
+    onThreads(threads_, [&](int thread) {
+      // Windows overlap, so a thread takes whole images, or some of their channels.
+      const int64_t slices = divideUp(threads_, batch_);
+      const Interval mine = share(batch_ * slices, thread, threads_);
+      for (int64_t i = mine.begin; i < mine.end; ++i) {
+        const Interval channels = share(channels_, i % slices, slices, kFloatsPerLine);
+        clear(totals, i / slices, channels);
+        for (const Stretch& stretch : stretches_) action(sweepOf(i / slices, stretch, channels));
+      }
+    });
+  }
+
+ private:
+  /// A sweep within one image. It counts positions and results.
+  struct Stretch {
+    int64_t position;
+    int64_t result;
+    int64_t count;
+    size_t pattern;
+  };
+
+  void addAxis(const Slide& slide);
+  Sweep sweepOf(int64_t image, const Stretch& stretch, Interval channels) const;
+  void clear(float* totals, int64_t image, Interval channels) const;
+
+  int64_t batch_;
+  int64_t channels_;
+  int64_t positions_ = 1;
+  int64_t results_ = 1;
+  int64_t stride_ = 1;
+  int threads_;
+  std::vector<Stretch> stretches_ = {{0, 0, 1, 0}};
+  std::vector<std::vector<Tap>> patterns_ = {{{0, 0}}};
+};
+
+}  // namespace dodiff::simd

@@ -1,0 +1,175 @@
+#include "runtime/simd/sweeps.h"
+
+#include <limits>
+
+#include "runtime/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/simd/sweeps.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dodiff::simd::HWY_NAMESPACE {
+namespace {
+
+/// One vector of channels for some results of a sweep.
+template <int rows, class Lanes>
+struct Group {
+  HWY_INLINE Tile<rows, 1, Lanes> filled(float value) const {
+    Tile<rows, 1, Lanes> tile{.lanes = lanes};
+    tile.forEach([&](Vector& x, int, int64_t) DODIFF_INLINE { x = splat(value); });
+    return tile;
+  }
+
+  /// Calls `action(row, where the tap lies in that result's window)`.
+  HWY_INLINE void forEachRow(const Tap& tap, const auto& action) const {
+    int64_t place = window + tap.offset;
+    unrolled<rows>([&](int row) DODIFF_INLINE {
+      action(row, place);
+      place += step;
+    });
+  }
+
+  Lanes lanes;
+  int64_t window;
+  int64_t step;
+  const int64_t* results;
+  int64_t resultIndex;
+  int64_t channel;
+};
+
+/// Calls `action(group)` for groups of `rows` results from `first` on, and then for smaller ones.
+template <int rows>
+HWY_INLINE void forEachGroup(const Sweep& sweep, const auto& action, int64_t first = 0) {
+  for (; first + rows <= sweep.count; first += rows) {
+    std::array<int64_t, rows> results;
+    unrolled<rows>([&](int i) DODIFF_INLINE { results[i] = sweep.result + ((first + i) * sweep.channelCount); });
+    const int64_t window = sweep.window + (first * sweep.step);
+    const int64_t index = sweep.resultIndex + first;
+    int64_t channel = sweep.channels.begin;
+    for (; channel + kLanes <= sweep.channels.end; channel += kLanes) {
+      action(Group<rows, Whole>{{}, window + channel, sweep.step, results.data(), index, channel});
+    }
+    if (const auto rest = static_cast<size_t>(sweep.channels.end - channel); rest > 0) {
+      action(Group<rows, Partial>{{rest}, window + channel, sweep.step, results.data(), index, channel});
+    }
+  }
+  if constexpr (rows > 1) forEachGroup<rows / 2>(sweep, action, first);
+}
+
+void convolveChannels(const Sweep& sweep, const float* image, const float* weights, std::span<const Post> posts,
+                      float* results) {
+  forEachGroup<8>(sweep, [=](const auto& group) DODIFF_INLINE {
+    auto sums = group.filled(0);
+    for (const Tap& tap : sweep.taps) {
+      const Vector weight = group.lanes.load(weights + (tap.index * sweep.channelCount) + group.channel);
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        sums.values[row] = hn::MulAdd(weight, group.lanes.load(image + at), sums.values[row]);
+      });
+    }
+    sums.finish(posts, results, group.results, group.channel);
+  });
+}
+
+HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const float* image) {
+  auto maxima = group.filled(-std::numeric_limits<float>::infinity());
+  for (const Tap& tap : taps) {
+    group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+      // A mask has all bits set, which makes a NaN.
+      const Vector x = group.lanes.load(image + at);
+      maxima.values[row] = hn::Or(atLeast(maxima.values[row], x), hn::VecFromMask(kFloats, hn::IsNaN(x)));
+    });
+  }
+  return maxima;
+}
+
+void takeMaxima(const Sweep& sweep, const float* image, float* results) {
+  forEachGroup<4>(sweep, [=](const auto& group) DODIFF_INLINE {
+    maximaOf(group, sweep.taps, image).finish({}, results, group.results, group.channel);
+  });
+}
+
+void takeAverages(const Sweep& sweep, const float* image, const float* weights, float* results) {
+  forEachGroup<4>(sweep, [=](const auto& group) DODIFF_INLINE {
+    auto sums = group.filled(0);
+    for (const Tap& tap : sweep.taps) {
+      group.forEachRow(tap,
+                       [&](int row, int64_t at) DODIFF_INLINE { sums.values[row] += group.lanes.load(image + at); });
+    }
+    sums.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    sums.finish({}, results, group.results, group.channel);
+  });
+}
+
+HWY_INLINE auto resultsOf(const auto& group, const float* results) {
+  auto tile = group.filled(0);
+  tile.forEach([&](Vector& x, int row, int64_t)
+                   DODIFF_INLINE { x = group.lanes.load(results + group.results[row] + group.channel); });
+  return tile;
+}
+
+void spreadMaxima(const Sweep& sweep, const float* results, const float* image, float* totals) {
+  forEachGroup<4>(sweep, [=](const auto& group) DODIFF_INLINE {
+    const auto maxima = maximaOf(group, sweep.taps, image);
+    auto unspent = resultsOf(group, results);
+    for (const Tap& tap : sweep.taps) {
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        const Vector x = group.lanes.load(image + at);
+        const auto wins = hn::Or(hn::Eq(x, maxima.values[row]), hn::IsNaN(x));
+        group.lanes.store(group.lanes.load(totals + at) + hn::IfThenElseZero(wins, unspent.values[row]), totals + at);
+        unspent.values[row] = hn::IfThenZeroElse(wins, unspent.values[row]);
+      });
+    }
+  });
+}
+
+void spreadAverages(const Sweep& sweep, const float* results, const float* weights, float* totals) {
+  forEachGroup<4>(sweep, [=](const auto& group) DODIFF_INLINE {
+    auto shares = resultsOf(group, results);
+    shares.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    for (const Tap& tap : sweep.taps) {
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        group.lanes.store(group.lanes.load(totals + at) + shares.values[row], totals + at);
+      });
+    }
+  });
+}
+
+}  // namespace
+}  // namespace dodiff::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace dodiff::simd {
+
+HWY_EXPORT(convolveChannels);
+HWY_EXPORT(takeMaxima);
+HWY_EXPORT(takeAverages);
+HWY_EXPORT(spreadMaxima);
+HWY_EXPORT(spreadAverages);
+
+void convolveChannels(const Sweep& sweep, const float* image, const float* weights, std::span<const Post> posts,
+                      float* results) {
+  HWY_DYNAMIC_DISPATCH(convolveChannels)(sweep, image, weights, posts, results);
+}
+
+void takeMaxima(const Sweep& sweep, const float* image, float* results) {
+  HWY_DYNAMIC_DISPATCH(takeMaxima)(sweep, image, results);
+}
+
+void takeAverages(const Sweep& sweep, const float* image, const float* weights, float* results) {
+  HWY_DYNAMIC_DISPATCH(takeAverages)(sweep, image, weights, results);
+}
+
+void spreadMaxima(const Sweep& sweep, const float* results, const float* image, float* totals) {
+  HWY_DYNAMIC_DISPATCH(spreadMaxima)(sweep, results, image, totals);
+}
+
+void spreadAverages(const Sweep& sweep, const float* results, const float* weights, float* totals) {
+  HWY_DYNAMIC_DISPATCH(spreadAverages)(sweep, results, weights, totals);
+}
+
+}  // namespace dodiff::simd
+#endif

@@ -1,0 +1,54 @@
+#pragma once
+
+// The transforms of Winograd's F(4x4, 3x3). They turn 6x6 patches of an image, 3x3 filters and 4x4 patches of results
+// into values at 36 points, where a convolution is a plain product. Channels come in whole vectors.
+
+#include <span>
+#include <vector>
+
+#include "ops/window.h"
+#include "runtime/simd/finish.h"
+
+namespace dodiff::simd {
+
+inline constexpr int64_t kPoints = 36;
+inline constexpr int64_t kFilterTaps = 9;
+/// The side of a patch of results, and so the step from one patch to the next.
+inline constexpr int64_t kPatchStep = 4;
+
+/// The patches of a batch of images with their channels last, numbered row by row.
+struct Patches {
+  int64_t height;
+  int64_t width;
+  int64_t channels;
+  int64_t down;
+  int64_t across;
+  /// How far the first patch starts before the image.
+  int64_t top = 0;
+  int64_t left = 0;
+  /// What lies outside.
+  std::vector<float> zeros = std::vector<float>(channels);
+};
+
+/// A matrix for each point, in panels of columns. The rows and columns count from the first that are transformed.
+struct AtPoints {
+  float* data;
+  int64_t pointStride;
+  int64_t rowStride;
+  int64_t panelStride;
+};
+
+// These write a row for each patch, and a column for each channel.
+void imageToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to);
+void resultsToPoints(const Patches& patches, const float* results, Interval some, Interval channels,
+                     const AtPoints& to);
+/// Takes one packed panel with nine rows for each row that it writes.
+void filtersToPoints(const float* panel, int64_t rows, int64_t columns, const AtPoints& to);
+
+// These return false if a value is not finite. NaN may then have spread, and infinities may have become NaN.
+bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
+                       std::span<const Post> posts, float* results);
+/// Writes nine taps for each column, and the rows `rowStride` apart.
+bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride);
+
+}  // namespace dodiff::simd

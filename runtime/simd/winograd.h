@@ -1,0 +1,89 @@
+#pragma once
+
+// Convolutions by 3x3 filters with a quarter of the multiplications. Images have their channels last.
+// Each `run` returns false if it met a value that is not finite. The result must then be computed directly.
+
+#include "ops/convolution.h"
+#include "runtime/simd/product.h"
+#include "runtime/simd/transforms.h"
+
+namespace dodiff::simd {
+
+/// Whether the method applies, and saves more than its transforms cost.
+bool suitsWinograd(const Convolution& sizes);
+
+class WinogradResults {
+ public:
+  WinogradResults(const Convolution& sizes, const Layout& weights, int maxThreads);
+
+  /// Emits a step that transforms the weights, unless each run would use the outcome only once. Returns what `run`
+  /// then takes as the filters.
+  Array prepare(Scheduler& scheduler, const Array& weights);
+
+  int threads() const { return grid_.threads; }
+  size_t scratchBytes() const { return grid_.threads * bytesPerThread_; }
+  bool run(const float* image, const float* filters, float* results, std::span<const Post> posts,
+           std::byte* scratch) const;
+
+ private:
+  void transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const;
+  void multiplyPanel(int64_t patches, int64_t filters, const float* panel, std::span<const float> nextPanel,
+                     std::byte* scratch) const;
+  int64_t panelFloats() const { return kPoints * filterPoints_.pointStride; }
+
+  Patches image_;
+  Patches results_;
+  int64_t patchCount_;
+  Matrices weights_;
+  int64_t panel_ = panelWidth();
+  Grid grid_;
+  int64_t blockPatches_;
+  bool isPrepared_ = false;
+
+  AtPoints imagePoints_;
+  AtPoints filterPoints_;
+  AtPoints resultPoints_;
+  Sizes imageRows_;
+  Sizes imageColumns_;
+  Sizes resultRows_;
+
+  size_t bytesPerThread_ = 0;
+  Room<int64_t> tapRows_;
+  Room<float> taps_;
+  Room<float> imageRoom_;
+  Room<float> resultRoom_;
+  Room<float> filterRoom_;
+};
+
+class WinogradWeights {
+ public:
+  WinogradWeights(const Convolution& sizes, int maxThreads);
+
+  int threads() const { return grid_.threads; }
+  size_t scratchBytes() const { return grid_.threads * bytesPerThread_; }
+  /// The weights are row-major.
+  bool run(const float* image, const float* results, float* weights, std::byte* scratch) const;
+
+ private:
+  void sumBlock(const float* image, const float* results, Interval filters, Interval channels,
+                std::byte* scratch) const;
+
+  Patches image_;
+  Patches results_;
+  int64_t patchCount_;
+  int64_t panel_ = panelWidth();
+  Grid grid_;
+
+  AtPoints patchPoints_;
+  AtPoints sumPoints_;
+  Sizes filterRows_;
+  Sizes patchColumns_;
+  Sizes sumRows_;
+
+  size_t bytesPerThread_ = 0;
+  Room<float> imageRoom_;
+  Room<float> resultRoom_;
+  Room<float> sumRoom_;
+};
+
+}  // namespace dodiff::simd

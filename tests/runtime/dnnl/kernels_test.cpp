@@ -1,0 +1,44 @@
+#include <dodiff/activations.h>
+#include <dodiff/arithmetic.h>
+#include <dodiff/cnn.h>
+#include <dodiff/matmul.h>
+#include <dodiff/shape.h>
+
+#include "tests/runtime/network.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels in all directions", "[dnnl]") {
+  const auto checkConv = [&](const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config) {
+    CAPTURE(image, filters);
+    const SDVariable x = input(image);
+    const SDVariable w = input(filters);
+    const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w, {}, config), {x, w});
+    check(outputs);
+    CHECK_THAT(kernels(outputs), ContainsSubstring("oneDNN") && !ContainsSubstring("reference"));
+  };
+  checkConv({2, 32, 14, 13}, {48, 8, 3, 3}, {.pads = {1}, .groups = 4});
+  checkConv({2, 24, 15, 14}, {24, 1, 3, 3}, {.strides = {2}, .pads = {1}, .groups = 24});
+  checkConv({2, 16, 40}, {2, 16, 5}, {.padding = cnn::Padding::same, .dilations = {2}});
+  checkConv({1, 8, 6, 7, 8}, {16, 4, 3, 3, 3}, {.strides = {2}, .groups = 2});
+}
+
+TEST_CASE_METHOD(Network, "oneDNN applies a bias, a residual and bounds, unless NaN must survive", "[dnnl]") {
+  const auto channelsFirst = [&] { return permute(input({1, 8, 8, 32}), {0, 3, 1, 2}); };
+  const SDVariable y = cnn::conv(channelsFirst(), weights({32, 16, 3, 3}), weights({32}), {.pads = {1}, .groups = 2});
+  const SDVariable out = permute(clipByValue(nn::relu(y * weights({32, 1, 1}) + channelsFirst()), -1, 6), {0, 2, 3, 1});
+  check({out});
+  const Tensor withLoop = sd.outputSingle(feeds, out);
+  CHECK(kernels({out}, {.strictNan = true}) == "oneDNN loop");
+  CHECK(kernels({out}) == "oneDNN");
+  CHECK_THAT(sd.outputSingle(feeds, out), CloseTo(withLoop));
+}
+
+TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[dnnl]") {
+  const SDVariable out = mmul(input({300, 200}), weights({200, 1})) + weights({1});
+  check({out});
+  CHECK(kernels({out}) == "oneDNN");
+}

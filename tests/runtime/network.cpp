@@ -1,0 +1,64 @@
+#include "tests/runtime/network.h"
+
+#include <cmath>
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/grad.h>
+
+#include "graph/build.h"
+#include "tests/support/matchers.h"
+
+namespace dodiff::test {
+namespace {
+
+double largestFinite(const Tensor& tensor) {
+  float largest = 0;
+  for (const float x : tensor.values<float>()) largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
+  return largest;
+}
+
+}  // namespace
+
+SDVariable Network::input(const Sizes& sizes) { return input(randomTensor(DType::f32, sizes, ++seed)); }
+
+SDVariable Network::input(const Tensor& value) {
+  const std::string name = "x" + std::to_string(feeds.size());
+  feeds[name] = value;
+  return sd.placeHolder(name, value.dataType(), toShape(value.shape()));
+}
+
+SDVariable Network::weights(const Sizes& sizes) {
+  const Tensor value = randomTensor(DType::f32, sizes, ++seed);
+  return sd.var("w" + std::to_string(seed), value);
+}
+
+std::vector<SDVariable> Network::withGradients(const SDVariable& result, const std::vector<SDVariable>& operands) {
+  std::vector<SDVariable> outputs = gradients(result * input(typeOf(result).sizes()), operands);
+  outputs.insert(outputs.begin(), result);
+  return outputs;
+}
+
+void Network::check(const std::vector<SDVariable>& outputs) {
+  constexpr double kShareOfLargest = 1e-5;
+  sd.setCompileOptions({.optimize = false});
+  const TensorMap expected = sd.output(feeds, outputs);
+  for (const int threads : {1, 2, 3}) {
+    sd.setCompileOptions({.threads = threads, .strictNan = true});
+    for (const auto& [name, actual] : sd.output(feeds, outputs)) {
+      CAPTURE(threads, name);
+      CHECK_THAT(actual, CloseTo(expected.at(name), {.absolute = kShareOfLargest * largestFinite(expected.at(name))}));
+    }
+  }
+}
+
+std::string Network::kernels(const std::vector<SDVariable>& outputs, const CompileOptions& options) {
+  sd.setCompileOptions(options);
+  std::string words;
+  for (const KernelProfile& kernel : sd.compile(outputs).profile(feeds, 1)) {
+    const std::string word = kernel.implementation.substr(0, kernel.implementation.find_first_of(" ,"));
+    words += (words.empty() ? "" : " ") + (kernel.name.starts_with("fused_loop") && word != "copy" ? "loop" : word);
+  }
+  return words;
+}
+
+}  // namespace dodiff::test

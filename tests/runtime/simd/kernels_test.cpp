@@ -1,0 +1,148 @@
+// Sizes here are chosen to cross the borders of vectors, panels, tiles and blocks.
+
+#include <catch2/generators/catch_generators.hpp>
+#include <hwy/targets.h>
+
+#include <dodiff/activations.h>
+#include <dodiff/arithmetic.h>
+#include <dodiff/cnn.h>
+#include <dodiff/matmul.h>
+#include <dodiff/norms.h>
+#include <dodiff/shape.h>
+#include <dodiff/slicing.h>
+
+#include "runtime/simd/targets.h"
+#include "tests/runtime/network.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+/// Runs a test with the best instruction set of this machine, and again with the one that the build assumes.
+struct OnEachTarget : Network {
+  OnEachTarget() { hwy::SetSupportedTargetsForTest(GENERATE(int64_t{0}, int64_t{HWY_STATIC_TARGET})); }
+  OnEachTarget(const OnEachTarget&) = delete;
+  OnEachTarget& operator=(const OnEachTarget&) = delete;
+  ~OnEachTarget() { hwy::SetSupportedTargetsForTest(0); }
+
+  /// With fed weights and their gradients, and with stored ones.
+  void checkConv(const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config) {
+    CAPTURE(image, filters);
+    const SDVariable x = input(image);
+    const SDVariable w = input(filters);
+    check(withGradients(cnn::conv(x, w, {}, config), {x, w}));
+    check({nn::relu(cnn::conv(x, weights(filters), weights({filters[0]}), config))});
+  }
+};
+
+Tensor withElement(Tensor tensor, size_t index, double value) {
+  tensor.mutableValues<float>()[index] = static_cast<float>(value);
+  return tensor;
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(OnEachTarget, "products of any size and orientation are right", "[simd]") {
+  for (const Sizes& n : {Sizes{1, 1, 1}, {1, 70, 33}, {7, 3, 10}, {13, 600, 90}, {11, 64, 64}, {650, 40, 24}}) {
+    CAPTURE(n);
+    const SDVariable a = input({n[0], n[1]});
+    const SDVariable b = input({n[1], n[2]});
+    const SDVariable flipped = input({n[2], n[1]});
+    check(withGradients(mmul(a, b) + mmul(a, transpose(flipped)), {a, b, flipped}));
+    check({mmul(a, weights({n[1], n[2]})), mmul(a, transpose(weights({n[2], n[1]})))});
+  }
+}
+
+TEST_CASE_METHOD(OnEachTarget, "products read views in place", "[simd]") {
+  const SDVariable a = stridedSlice(input({3, 20, 30}), {0, -1, 0}, {3, -21, 30}, {1, -1, 2});
+  const SDVariable b = broadcastTo(input({3, 15, 1}), {3, 15, 20});
+  check({mmul(a, b)});
+  CHECK(kernels({mmul(a, b)}) == "tiles");
+}
+
+TEST_CASE_METHOD(OnEachTarget, "the heads of an attention are split and joined without copies", "[simd]") {
+  const auto heads = [&] { return permute(input({2, 9, 3, 16}), {0, 2, 1, 3}); };
+  const SDVariable mixed = mmul(mmul(heads(), matrixTranspose(heads())), heads());
+  const SDVariable out = mmul(reshape(permute(mixed, {0, 2, 1, 3}), {2, 9, 48}), weights({48, 20}));
+  check({out});
+  CHECK(kernels({out}) == "tiles tiles tiles");
+}
+
+TEST_CASE_METHOD(OnEachTarget, "a product applies its epilogue, and keeps NaN", "[simd]") {
+  const SDVariable x = input(withElement(randomTensor(DType::f32, {9, 530}, 1), 600, kNan));
+  const SDVariable y = (mmul(x, weights({530, 37})) * 0.25 + weights({37}) - input({9, 37})) / 3;
+  const SDVariable out = nn::relu(clipByValue(y, -1, 0.5));
+  check({out});
+  CHECK(kernels({out}, {.strictNan = true}) == "tiles");
+  check({mmul(x, weights({530, 37})) + transpose(input({37, 9})), mmul(x, weights({530, 37})) * input({9, 1})});
+}
+
+TEST_CASE_METHOD(OnEachTarget, "direct convolutions are right", "[simd]") {
+  checkConv({2, 3, 21, 18}, {20, 3, 7, 7}, {.strides = {2}, .pads = {3}});
+  checkConv({2, 70, 9, 8}, {33, 70, 3, 3}, {.pads = {2, -1, 0, 1}, .dilations = {2, 1}});
+  checkConv({3, 40, 15, 15}, {24, 40, 1, 1}, {});
+  checkConv({1, 17, 4, 5, 6}, {18, 17, 2, 3, 1}, {.pads = {1}});
+}
+
+TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[simd]") {
+  checkConv({2, 37, 19, 17}, {37, 1, 3, 3}, {.pads = {1}, .groups = 37});
+  checkConv({1, 16, 12, 31}, {16, 1, 5, 2}, {.strides = {2}, .pads = {5, 1}, .dilations = {1, 2}, .groups = 16});
+}
+
+TEST_CASE_METHOD(OnEachTarget, "Winograd's convolutions are right", "[simd]") {
+  checkConv({3, 32, 23, 26}, {48, 32, 3, 3}, {.pads = {1}});
+  checkConv({1, 80, 14, 14}, {80, 80, 3, 3}, {.pads = {0, 3, 1, -1}});
+}
+
+TEST_CASE_METHOD(OnEachTarget, "Winograd's method neither spreads NaN nor loses infinities", "[simd]") {
+  const Tensor image = randomTensor(DType::f32, {1, 32, 16, 16}, 1);
+  const SDVariable x = input(withElement(withElement(image, 100, kInf), 1000, kNan));
+  const SDVariable w = weights({32, 32, 3, 3});
+  const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w), {w});
+  CHECK_THAT(kernels(outputs), ContainsSubstring("winograd") && !ContainsSubstring("tiles"));
+  check(outputs);
+  CHECK(kernels({cnn::conv(x, w, {}, {.exact = true})}) == "tiles copy");
+}
+
+TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[simd]") {
+  const cnn::PoolConfig config{.kernel = {3, 2}, .strides = {2, 1}, .pads = {1}, .ceilMode = true};
+  for (const int64_t batch : {1, 4}) {
+    const SDVariable x = input(withElement(randomTensor(DType::f32, {batch, 53, 30, 21}, 1), 500, kNan));
+    check(withGradients(cnn::maxPooling(x, config), {x}));
+    check(withGradients(cnn::avgPooling(x, config), {x}));
+  }
+}
+
+TEST_CASE_METHOD(Network, "each layer of a network is one kernel, and no image is copied between them", "[simd]") {
+  const auto layer = [&](const SDVariable& x, const Sizes& filters, const cnn::ConvConfig& config) {
+    const SDVariable vector = weights({filters[0]});
+    return nn::batchNorm(cnn::conv(x, weights(filters), vector, config), vector, vector, vector, square(vector) + 1);
+  };
+  const SDVariable stem = nn::relu(layer(input({2, 3, 64, 64}), {32, 3, 5, 5}, {.strides = {2}, .pads = {2}}));
+  const SDVariable pooled = cnn::maxPooling(stem, {.kernel = {2}});
+  const SDVariable block = nn::relu(layer(pooled, {32, 32, 3, 3}, {.pads = {1}}) + pooled);
+  const SDVariable depthwise = clipByValue(layer(block, {32, 1, 3, 3}, {.groups = 32}), 0, 6);
+  const SDVariable out = permute(layer(depthwise, {16, 32, 1, 1}, {}), {0, 2, 3, 1});
+  check({out});
+  CHECK(kernels({out}) == "tiles pooling winograd depthwise tiles");
+  CHECK_THAT(kernels(withGradients(out, sd.variables(VariableType::variable))), !ContainsSubstring("reference"));
+}
+
+TEST_CASE_METHOD(Network, "packed weights follow their variable, which stays as it was set", "[simd]") {
+  const SDVariable w = weights({32, 32, 3, 3});
+  const SDVariable x = input({1, 32, 16, 16});
+  const std::vector<SDVariable> outputs = {cnn::conv(x, w) * 2, cnn::conv(x, w, {}, {.strides = {2}})};
+  const Executable compiled = sd.compile(outputs);
+  compiled.run(feeds);
+  const Tensor changed = randomTensor(DType::f32, {32, 32, 3, 3}, 99);
+  w.setArray(changed);
+  const TensorMap actual = compiled.run(feeds);
+  sd.setCompileOptions({.optimize = false});
+  for (const auto& [name, expected] : sd.output(feeds, outputs)) {
+    CHECK_THAT(actual.at(name), CloseTo(expected, {.absolute = 1e-3}));
+  }
+  CHECK_THAT(w.getArr(), equalTo(changed));
+}
