@@ -1,0 +1,58 @@
+// What the rows for convolution, pooling and the norms do beyond the cases of the standard's suite.
+
+#include "tests/ops/onnx/text_model.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+Tensor resultOf(const std::string& text, const Tensor& x, int opset = 22) {
+  return imported(text, opset).outputSingle({{"x", x}}, "y");
+}
+
+}  // namespace
+
+TEST_CASE("ConvTranspose cuts its result to the sizes that are asked for", "[onnx]") {
+  const auto with = [](const std::string& attributes) {
+    return resultOf("(float[1,1,n] x) => (float[1,1,m] y) <float[1,1,3] w = {1, 10, 100}> { y = ConvTranspose<" +
+                        attributes + ", strides = [2]>(x, w) }",
+                    f32({1, 1, 2}, {1, 2}));
+  };
+  CHECK_THAT(with("output_shape = [4]"), equalTo(f32({1, 1, 4}, {10, 102, 20, 200})));
+  CHECK_THAT(with(R"(output_shape = [4], auto_pad = "SAME_UPPER")"), equalTo(f32({1, 1, 4}, {1, 10, 102, 20})));
+  CHECK_THAT(with("output_shape = [1, 1, 6]"), equalTo(f32({1, 1, 6}, {1, 10, 102, 20, 200, 0})));
+  CHECK_THAT(with(R"(output_padding = [1], auto_pad = "SAME_UPPER")"), equalTo(f32({1, 1, 4}, {10, 102, 20, 200})));
+  CHECK_THROWS_AS(with("output_shape = [9]"), Error);
+}
+
+TEST_CASE("a kernel_shape that contradicts the weights is refused", "[onnx]") {
+  CHECK_FAILS(imported("(float[1,1,4] x, float[1,1,2] w) => (float[1,1,3] y) { y = Conv<kernel_shape = [3]>(x, w) }"),
+              "kernel_shape is [3], but the weights are f32[1,1,2]");
+}
+
+TEST_CASE("pools and norms take an image whose rank is not known", "[onnx]") {
+  const auto of = [](const std::string& node) {
+    return resultOf("(float[] x) => (float[] y) <float[2] s = {4, 8}, float[2] b = {0, 1}> { y = " + node + " }",
+                    f32({1, 2, 2}, {0, 6, 7, 1}));
+  };
+  CHECK_THAT(of("GlobalMaxPool(x)"), equalTo(f32({1, 2, 1}, {6, 7})));
+  CHECK_THAT(of("GlobalLpPool<p = 1>(x)"), equalTo(f32({1, 2, 1}, {6, 8})));
+  CHECK_THAT(of("AveragePool<kernel_shape = [2]>(x)"), equalTo(f32({1, 2, 1}, {3, 4})));
+  CHECK_THAT(of("InstanceNormalization<epsilon = 7.0>(x, s, b)"), CloseTo(f32({1, 2, 2}, {-3, 3, 7, -5})));
+  CHECK_THAT(of("LayerNormalization<axis = 2, epsilon = 7.0>(x, s, b)"), CloseTo(f32({1, 2, 2}, {-3, 7, 3, -5})));
+}
+
+TEST_CASE("norms of older opsets keep their meaning", "[onnx]") {
+  const std::string start =
+      "(float[1,1,2] x) => (float[1,1,2] y) <float[1,2] s = {4, 8}, float[1,2] b = {0, 1}, "
+      "float[1,2] v = {3, 15}> { y = ";
+  CHECK_THAT(
+      resultOf(start + "BatchNormalization<spatial = 0, epsilon = 1.0>(x, s, b, b, v) }", f32({1, 1, 2}, {1, 3}), 7),
+      CloseTo(f32({1, 1, 2}, {2, 5})));
+  CHECK_THAT(resultOf("(float[1,2,1] x) => (float[1,2,1] y) <float[1] s = {4}, float[1] b = {1}> "
+                      "{ y = GroupNormalization<num_groups = 1, epsilon = 7.0>(x, s, b) }",
+                      f32({1, 2, 1}, {0, 6}), 18),
+             CloseTo(f32({1, 2, 1}, {-2, 4})));
+}
