@@ -1,11 +1,13 @@
 // SameDiff's functions for building, inspecting and saving a graph.
 
 #include "graph/fail.h"
+#include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "graph/print.h"
 #include "graph/random.h"
 #include "graph/walk.h"
 #include "ops/import/load.h"
+#include "ops/onnx/export/export.h"
 #include "runtime/dump.h"
 #include "runtime/samediff_impl.h"
 
@@ -43,6 +45,7 @@ SameDiff SameDiff::load(const std::filesystem::path& path) {
 }
 
 void SameDiff::save(const std::filesystem::path& path) const {
+  if (extensionOf(path) == ".onnx") return exportOnnx(impl_->graph(), path);
   Model model = impl_->model;
   model.trainingState = nullptr;
   saveModel(model, path);

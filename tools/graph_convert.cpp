@@ -9,9 +9,10 @@ class GraphConvert : public Tool {
     app.footer(
         "Examples:\n"
         "  graph-convert model.ddg model.txtpb\n"
-        "  graph-convert model.ddg with-gradients.ddg --grad loss");
+        "  graph-convert model.ddg with-gradients.ddg --grad loss\n"
+        "  graph-convert model.onnx slope.onnx --grad loss --wrt x");
     modelFlags_.declare(app);
-    app.add_option("OUT", target_, "The file to write: .ddg, .txtpb or .json")->required()->type_name("");
+    app.add_option("OUT", target_, "The file to write: .ddg, .txtpb, .json or .onnx")->required()->type_name("");
   }
 
   void run() override { modelFlags_.load().save(target_); }

@@ -68,22 +68,27 @@ class Importer {
   }
 
   void visit(onnx::GraphProto& owner) {
-    const auto add = [&](const std::string& name, const auto& read) {
+    const auto add = [&](const onnx::TensorProto& message, const auto& read) {
+      const std::string& name = message.name();
       const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
-      found[&owner].emplace_back(name, graph_.handle(addLeaf(name, tensor)));
+      found[&owner].emplace_back(name, graph_.handle(addLeaf(message, tensor)));
     };
-    for (onnx::TensorProto& dense : *owner.mutable_initializer())
-      add(dense.name(), [&] { return reader_.take(dense); });
+    for (onnx::TensorProto& dense : *owner.mutable_initializer()) add(dense, [&] { return reader_.take(dense); });
     for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
-      add(sparse.values().name(), [&] { return reader_.read(sparse); });
+      add(sparse.values(), [&] { return reader_.read(sparse); });
     }
     visit(*owner.mutable_node());
   }
 
-  ValueId addLeaf(const std::string& name, const Tensor& tensor) {
-    const bool isWeight =
-        isFloat(tensor.dataType()) && tensor.rank() > 0 && tensor.size() > 0 && !settings_.contains(name);
-    return isWeight ? graph_.addVariable(std::make_shared<StoredVariable>(tensor)) : graph_.addConstant(tensor);
+  bool isWeight(const onnx::TensorProto& message, const Tensor& tensor) const {
+    const std::string& mark = message.doc_string();
+    if (mark == kVariableMark || mark == kConstantMark) return mark == kVariableMark;
+    return isFloat(tensor.dataType()) && tensor.rank() > 0 && tensor.size() > 0 && !settings_.contains(message.name());
+  }
+
+  ValueId addLeaf(const onnx::TensorProto& message, const Tensor& tensor) {
+    return isWeight(message, tensor) ? graph_.addVariable(std::make_shared<StoredVariable>(tensor))
+                                     : graph_.addConstant(tensor);
   }
 
   OnnxTensorReader& reader_;

@@ -15,9 +15,13 @@ namespace dodiff::onnx_ops {
 /// For each graph of a model, its initializers by name.
 using Initializers = std::map<const onnx::GraphProto*, std::vector<std::pair<std::string, SDVariable>>>;
 
+/// The `doc_string` by which an exported initializer says what it was.
+inline constexpr std::string_view kVariableMark = "dodiff variable";
+inline constexpr std::string_view kConstantMark = "dodiff constant";
+
 /// Adds all initializers to `graph`, also those of nested graphs, and takes their bytes out of the message.
 /// Weights become variables. What training must not change becomes a constant: integers, scalars, and settings such
-/// as a batch norm's statistics.
+/// as a batch norm's statistics. One of the marks overrules that.
 Initializers importInitializers(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph);
 
 }  // namespace dodiff::onnx_ops

@@ -248,6 +248,10 @@ void checkFailure(const Case& row) {
   });
 }
 
+void expectAgreement(const Tensors& actual, const Tensors& expected, const Tensors& arguments) {
+  compare(actual, expected, upToRounding(arguments));
+}
+
 void Coverage::add(const Case& row) {
   const Function function = Trial(row, smallInputs(row), Declaration::nameForEachAxis).withGradients();
   collectOps(function.graph(), function.graph().idsOf(function.outputs), run);

@@ -32,6 +32,10 @@ void checkSaveAndLoad(const Case& row);
 /// A row that has to fail does, with its message. It also fails if its sizes are known only when it runs.
 void checkFailure(const Case& row);
 
+/// Throws unless two ways to compute the same from these arguments gave the same, up to rounding.
+void expectAgreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                     const std::vector<Tensor>& arguments);
+
 /// The names of the ops that some rows exercise.
 struct Coverage {
   void add(const Case& row);

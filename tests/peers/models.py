@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+import torchvision
 import transformers
+from torch.nn.functional import cross_entropy
 
 from tools import BUILD
 
@@ -125,3 +127,55 @@ GPT2_WITH_CACHE = Network(
     | {name: {0: "batch", 2: "past"} for name in CACHE_NAMES},
     ["logits"] + [f"next_{name}" for name in CACHE_NAMES],
 )
+
+
+def with_loss(build, loss):
+    """The exporter would merge parameters that hold equal values, so all get some noise."""
+    torch.manual_seed(0)
+    model = Wrapper(build(), loss)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 1e-3 * torch.randn_like(parameter)
+    return model
+
+
+def encoder_loss(net, ids, mask, types):
+    return net(ids, attention_mask=mask, token_type_ids=types).pooler_output.square().sum()
+
+
+def next_token_loss(net, ids):
+    return cross_entropy(net(ids, use_cache=False).logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
+
+
+WITH_LOSSES = [
+    Network(
+        "resnet18-loss",
+        lambda: with_loss(torchvision.models.resnet18, lambda net, x, labels: cross_entropy(net(x), labels)),
+        lambda batch, length: {"x": normal(batch, 3, 10 * length, 9 * length), "labels": np.arange(batch)},
+        {"x": {0: "batch", 2: "height", 3: "width"}, "labels": {0: "batch"}},
+        ["loss"],
+    ),
+    Network(
+        "minilm-loss",
+        lambda: with_loss(
+            lambda: transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2"), encoder_loss
+        ),
+        sentences,
+        {name: {0: "batch", 1: "length"} for name in sentences(1, 1)},
+        ["loss"],
+    ),
+    Network(
+        "distilgpt2-loss",
+        lambda: with_loss(lambda: transformers.GPT2LMHeadModel.from_pretrained(GPT2_NAME), next_token_loss),
+        lambda batch, length: {"ids": tokens(batch, length)},
+        {"ids": {0: "batch", 1: "length"}},
+        ["loss"],
+    ),
+    Network(
+        "lstm-loss",
+        lambda: with_loss(lambda: torch.nn.LSTM(24, 64, num_layers=2), lambda net, x: net(x)[0].square().sum()),
+        lambda batch, length: {"x": normal(length, batch, 24)},
+        {"x": {0: "length", 1: "batch"}},
+        ["loss"],
+    ),
+]

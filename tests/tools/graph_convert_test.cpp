@@ -30,3 +30,9 @@ TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was
   CHECK(readFile(path() / "kept.ddg") == "earlier");
   CHECK_THAT(complaint({"graph-convert", "model.txtpb", "model.xyz"}), ContainsSubstring("must end in .ddg"));
 }
+
+TEST_CASE_METHOD(Workbench, "a model that is exported with its gradients computes them", "[tools][export]") {
+  output({"graph-convert", "model.txtpb", "plain.onnx"});
+  output({"graph-convert", "plain.onnx", "slope.ONNX", "--grad", "loss", "--wrt", "b"});
+  CHECK(output({"graph-run", "slope.ONNX", "--input", "batch.npz"}) == "\"loss\": f32[] 5\n\"b-grad\": f32[2] 2 4\n");
+}

@@ -63,6 +63,7 @@ class DODIFF_API SameDiff {
   /// The format follows the extension: .ddg, .txtpb or .json.
   static SameDiff load(const std::filesystem::path& path);
   /// Replaces the file in one step, so a failure leaves the earlier one whole.
+  /// A .onnx file holds only what `outputs()` need outside training. That throws if an op has no standard form.
   void save(const std::filesystem::path& path) const;
 
   /// An input. Each size is a number, a name such as "batch", or `Dim::unknown()`.

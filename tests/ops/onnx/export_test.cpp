@@ -1,0 +1,176 @@
+#include <dodiff/activations.h>
+#include <dodiff/cnn.h>
+#include <dodiff/control_flow.h>
+#include <dodiff/grad.h>
+#include <dodiff/linalg.h>
+#include <dodiff/matmul.h>
+#include <dodiff/random.h>
+
+#include "graph/io/files.h"
+#include "ops/elementwise.h"
+#include "ops/onnx/export/exporter.h"
+#include "ops/onnx/export/model_file.h"
+#include "tests/ops/onnx/exported.h"
+#include "tests/ops/onnx/text_model.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using NameList = std::vector<std::string>;
+
+namespace {
+
+NameList namesOf(const Variables& values) {
+  NameList names;
+  for (const SDVariable& value : values) names.push_back(value.name());
+  return names;
+}
+
+const OpDef kOpaque = floatUnary("opaque", [](auto x) { return x + 1; }, nullptr);
+const OpDef kSpelledOut = composite(elementwiseOp("spelled_out", sameType(Kinds::floating), nullptr),
+                                    [](const BuildContext& c) { return exp(c.arg()); });
+
+}  // namespace
+
+TEST_CASE("an export keeps names, free sizes, and which values are variables", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 2});
+  const SDVariable y = mmul(x, sd.var("w", f32({2, 1}, {2, 3}))) * sd.var("gain", f32({}, {2}));
+  sd.setOutputs({(y + sd.constant("offset", f32({1}))).rename("y"), grad(y, x).rename("slope")});
+
+  const SameDiff again = exportedAndImported(sd);
+  CHECK(namesOf(again.inputs()) == NameList{"x"});
+  CHECK(namesOf(again.outputs()) == NameList{"y", "slope"});
+  CHECK(namesOf(again.variables(VariableType::variable)) == NameList{"w", "gain"});
+  CHECK(again.getVariable("offset").getVariableType() == VariableType::constant);
+  CHECK(again.getVariable("y").getShape() == Shape{"batch", 1});
+  CHECK_THAT(again.outputSingle({{"x", f32({2, 2}, {1, 1, 1, 0})}}, "y"), equalTo(f32({2, 1}, {11, 5})));
+  CHECK_THAT(again.outputSingle({{"x", f32({1, 2}, {1, 1})}}, "slope"), equalTo(f32({1, 2}, {4, 6})));
+}
+
+TEST_CASE("an exported gradient sums over the axes that turn out to be broadcast", "[export]") {
+  SameDiff sd;
+  const SDVariable a = sd.placeHolder("a", DType::f32, {"m"});
+  const SDVariable b = sd.placeHolder("b", DType::f32, {"n"});
+  sd.setOutputs({grad(a * b, a).rename("slope")});
+  const SameDiff again = exportedAndImported(sd);
+  CHECK_THAT(again.outputSingle({{"a", f32({1})}, {"b", f32({2, 3})}}, "slope"), equalTo(f32({5})));
+  CHECK_THAT(again.outputSingle({{"a", f32({1, 1})}, {"b", f32({2, 3})}}, "slope"), equalTo(f32({2, 3})));
+}
+
+TEST_CASE("exported outputs may be inputs, variables, constants, equal or repeated", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {1});
+  const SDVariable y = (-x).rename("y");
+  sd.setOutputs({x, sd.var("w", f32({2})), (sd.constant(f32({3})) * 2).rename("six"), y, y, (-x).rename("twin"),
+                 identity(x).rename("copy")});
+  const SameDiff again = exportedAndImported(sd);
+  REQUIRE(namesOf(again.outputs()) == NameList{"x", "w", "six", "y", "twin", "copy"});
+  const TensorMap results = again.output({{"x", f32({1})}}, again.outputs());
+  for (const auto& [name, value] : {std::pair{"x", 1}, {"w", 2}, {"six", 6}, {"y", -1}, {"twin", -1}, {"copy", 1}}) {
+    CHECK(results.at(name).item<int>() == value);
+  }
+}
+
+TEST_CASE("an export leaves out the inputs that serve only other values", "[export]") {
+  SameDiff sd;
+  const SDVariable y = -sd.placeHolder("x", DType::f32, {});
+  square(y - sd.placeHolder("label", DType::f32, {}));
+  sd.placeHolder("unread", DType::f32, {});
+  sd.setOutputs({y});
+  CHECK(namesOf(exportedAndImported(sd).inputs()) == NameList{"x", "unread"});
+}
+
+TEST_CASE("exported names are UTF-8, and stay distinct", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("a\xff", DType::f32, {"n\xfe"});
+  sd.setOutputs({(x + sd.placeHolder("a%FF", DType::f32, {})).rename("größe 5%")});
+  const SameDiff again = exportedAndImported(sd);
+  CHECK(namesOf(again.inputs()) == NameList{"a%FF_1", "a%FF"});
+  CHECK(again.getVariable("größe 5%").getShape() == Shape{"n%FE"});
+}
+
+TEST_CASE("an output without a rank is exported without one", "[export]") {
+  SameDiff sd;
+  sd.setOutputs({squeeze(sd.placeHolder("x", DType::f32, {"n"})).rename("y")});
+  const SameDiff again = exportedAndImported(sd);
+  CHECK(again.outputSingle({{"x", f32({1})}}, "y").shape().empty());
+  CHECK(again.outputSingle({{"x", f32({1, 2})}}, "y").shape() == Sizes{2});
+}
+
+TEST_CASE("ops without a standard form are refused together, and nothing is written", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {2, 2});
+  const SDVariable inner = ifCond(sum(x) > 0, [&] { return linalg::cholesky(x); }, [&] { return x; });
+  sd.setOutputs({applyOp(kOpaque, {applyOp(kOpaque, {inner}).rename("mine")})});
+  const ScratchFolder folder;
+  const auto path = folder.write("model.onnx", "earlier");
+  CHECK_FAILS(sd.save(path), "opaque \"mine\" and 1 more: it has no form in standard ONNX");
+  CHECK_FAILS(sd.save(path), "\n  cholesky");
+  CHECK(readFile(path) == "earlier");
+  CHECK(folder.fileNames() == NameList{"model.onnx"});
+  CHECK_FAILS(SameDiff().save(path), "no outputs");
+}
+
+TEST_CASE("a user's op is exported as its decomposition", "[export]") {
+  SameDiff sd;
+  applyOp(kSpelledOut, {sd.placeHolder("x", DType::f32, {"n"})});
+  CHECK(exportedOps(sd) == "Exp");
+}
+
+TEST_CASE("imported layers are exported as the ops that they were", "[export]") {
+  const SameDiff cnn =
+      imported(R"((float[N,2,H,W] x, float[2,2,3,3] w, float[2] b, float[2,1,1] s) => (float[N,2,1,1] y) {
+    c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w, b)  n = BatchNormalization(c, b, b, b, b)
+    l = LeakyRelu(n)  i = Identity(l)  j = Identity(i)  d = ConvTranspose<strides = [2, 2]>(j, w, b)  p = PRelu(d, s)
+    h = HardSwish(p)  m = MaxPool<kernel_shape = [2, 2]>(h)  g = HardSigmoid(m)  dead = Exp(g)
+    y = GlobalAveragePool(g) })");
+  CHECK(exportedOps(cnn) ==
+        "Conv BatchNormalization LeakyRelu ConvTranspose PRelu HardSwish MaxPool HardSigmoid GlobalAveragePool");
+  const SameDiff dense = imported(R"((float[N,2] x, float[2,2] w, float[2] b) => (float[N,2] y) {
+    p = Gemm<transB = 1>(x, w, b)  g = Gelu<approximate = "tanh">(p)  n = LayerNormalization(g, b, b)  d = Dropout(n)
+    m = LayerNormalization(d, b)  y = Softmax(m) })");
+  CHECK(exportedOps(dense) == "Gemm Gelu LayerNormalization Dropout LayerNormalization Softmax");
+  CHECK(exportedOps(imported("(float[2] x, float r, bool t) => (float[2] y) { y = Dropout(x, r, t) }")) == "Dropout");
+}
+
+TEST_CASE("an export computes what is constant, and what is not training", "[export]") {
+  SameDiff sd;
+  const SDVariable table = exp(transpose(sd.constant(Tensor::ones(DType::f32, {30, 30}))));
+  nn::dropout(mmul(sd.placeHolder("x", DType::f32, {"n", 30}), table));
+  CHECK(exportedOps(sd) == "MatMul");
+}
+
+TEST_CASE("exported draws differ from each other, and a gradient sees those of its forward pass", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {64});
+  const auto noisy = [&] { return x * random::uniform(shape(x)); };
+  const SDVariable branch = ifCond(sum(x) > 0, noisy, [&] { return x; }).rename("branch");
+  sd.setOutputs({noisy().rename("a"), noisy().rename("b"), branch, grad(branch, x).rename("slope")});
+  const SameDiff again = exportedAndImported(sd);
+  const auto run = [&] { return again.output({{"x", Tensor::ones(DType::f32, {64})}}, again.outputs()); };
+  const TensorMap first = run();
+  CHECK_THAT(first.at("a"), !equalTo(first.at("b")));
+  CHECK_THAT(first.at("slope"), equalTo(first.at("branch")));
+  CHECK_THAT(first.at("branch"), CloseTo(Tensor::full(DType::f32, {64}, 0.5), {.absolute = 0.5}));
+  CHECK_THAT(run().at("branch"), !equalTo(first.at("branch")));
+}
+
+TEST_CASE("the weights of an export that is too large go into a file beside it", "[export]") {
+  SameDiff sd;
+  const SDVariable w = sd.var("w", randomTensor(DType::f32, {999}, 1));
+  const SDVariable y = (w + sd.var("v", randomTensor(DType::f32, {999}, 2))).rename("y");
+  const ScratchFolder folder;
+  const auto path = folder / "model.onnx";
+  for (const uint64_t seed : {3, 4}) {
+    w.setArray(randomTensor(DType::f32, {999}, seed));
+    onnx_export::writeModel(onnx_export::Exporter(Graph::of(w)).run(), path, 4000);
+    REQUIRE(folder.fileNames().size() == 2);
+    CHECK(readFile(path).size() < 1000);
+    expectValidOnnx(path);
+    CHECK_THAT(SameDiff::load(path).outputSingle({}, "y"), equalTo(sd.outputSingle({}, y)));
+  }
+  sd.save(path);
+  CHECK(folder.fileNames() == NameList{"model.onnx"});
+}

@@ -1,0 +1,60 @@
+"""ONNX Runtime computes what dodiff does from the exports of the case table, with gradients, and of ONNX's suite."""
+
+import fnmatch
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper
+
+from tools import BUILD, tool
+
+TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-7}
+
+
+def arrays(folder, kind):
+    count = len(list(folder.glob(f"{kind}_*.pb")))
+    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+
+
+def compare(actual, expected, tolerance):
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind != "f":
+        return np.testing.assert_array_equal(actual, expected)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.testing.assert_allclose(actual, expected, tolerance, tolerance * max(float(largest), 0.1))
+
+
+def check(folder):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    # NumPy cannot pass bf16 to the runtime, so such a model is only loaded.
+    if any("bfloat16" in value.type for value in session.get_inputs() + session.get_outputs()):
+        return
+    feeds, expected = arrays(folder, "input"), arrays(folder, "output")
+    results = session.run(None, {value.name: feed for value, feed in zip(session.get_inputs(), feeds, strict=True)})
+    tolerance = max((TOLERANCES.get(array.dtype.name, 0) for array in feeds + expected), default=0)
+    # A model that draws random numbers has no expected results.
+    for actual, wanted in zip(results, expected, strict=False):
+        compare(actual, wanted, tolerance)
+
+
+def fault_of(folder):
+    try:
+        check(folder)
+    except Exception as error:  # The runtime's errors have no other common base.
+        return " ".join(str(error).split())[:400]
+    return None
+
+
+def test_all_exports():
+    tool("dodiff-tests", "[.write-exports]")
+    lines = (Path(__file__).parent / "runtime_differences.txt").read_text().splitlines()
+    patterns = [line for line in lines if line and not line.startswith("#")]
+    faults = {(folder / "name.txt").read_text(): fault_of(folder) for folder in (BUILD / "exports").iterdir()}
+    faults = {name: fault for name, fault in faults.items() if fault}
+    known = {pattern: fnmatch.filter(faults, f"*{pattern}*") for pattern in patterns}
+    assert not [pattern for pattern, names in known.items() if not names]
+    assert not [f"{name}: {fault}" for name, fault in faults.items() if not any(name in n for n in known.values())]
