@@ -78,6 +78,8 @@ Benchmark::Benchmark(std::string name, std::function<void()> run) {
   session().benchmarks.emplace(std::move(name), std::move(run));
 }
 
+double secondsOf(const Action& action) { return secondsPerCall(action, 1); }
+
 Timing quartiles(std::vector<double> samples) {
   std::ranges::sort(samples);
   const auto at = [&](size_t quarter) { return samples[samples.size() * quarter / 4]; };

@@ -26,6 +26,7 @@ struct Timing {
   double upperQuartile = 0;
 };
 
+double secondsOf(const Action& action);
 Timing quartiles(std::vector<double> samples);
 
 /// Times the actions in turns after a warm-up, so that all meet the same disturbances.

@@ -1,7 +1,5 @@
 // A server that meets ever new sequence lengths.
 
-#include <algorithm>
-#include <chrono>
 #include <fstream>
 
 #include <unistd.h>
@@ -20,12 +18,6 @@ double residentMebibytes() {
   double pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
   return pages * static_cast<double>(getpagesize()) / (1 << 20);
-}
-
-double secondsOf(const Action& action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 const Benchmark kPlanCache("plan-cache", [] {
