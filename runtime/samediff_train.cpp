@@ -139,6 +139,7 @@ void SameDiff::resetTraining() {
   if (impl_->isFitting) fail("a listener cannot call resetTraining");
   impl_->trainer.invalidate();
   impl_->trainer.state() = {};
+  impl_->trainer.stepsOfFinishedCalls = 0;
 }
 
 void SameDiff::saveCheckpoint(const std::filesystem::path& path) const {

@@ -3,13 +3,13 @@
 #include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "graph/walk.h"
-#include "ops/registry.h"
+#include "ops/custom_ops.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {
 namespace {
 
-void checkSameCall(const Model& model, const Model& saved) {
+void checkSameCall(const Model& model, const Model& saved, int64_t earliestStart) {
   if (!saved.trainingState) fail("it is a model, but not a checkpoint");
   const TrainingConfig config = storedConfig(model.trainingSettings);
   const TrainingConfig savedConfig = storedConfig(saved.trainingSettings);
@@ -20,7 +20,7 @@ void checkSameCall(const Model& model, const Model& saved) {
   const int64_t now = model.trainingState->progress.steps;
   const int64_t last = saved.trainingState->progress.steps;
   const int64_t first = last - std::ssize(saved.trainingState->history.stepLosses);
-  if (now != first && now != last) {
+  if (first < earliestStart || first > now) {
     fail(
         "it is of a call of fit that began after step {}, but this one begins after step {}; give each call a file of "
         "its own",
@@ -52,10 +52,10 @@ void renumber(std::map<ValueId, T>& entries, const std::map<ValueId, ValueId>& n
 
 }  // namespace
 
-void resume(Model& model, const std::filesystem::path& checkpoint) {
-  const Model saved = loadModel(checkpoint, builtinOps());
+void resume(Model& model, const std::filesystem::path& checkpoint, int64_t earliestStart) {
+  const Model saved = loadModel(checkpoint, registeredOps());
   const std::map<ValueId, ValueId> pairs = withPath(checkpoint, [&] {
-    checkSameCall(model, saved);
+    checkSameCall(model, saved, earliestStart);
     return namesakes(*saved.graph, *model.graph);
   });
   for (const auto& [from, to] : pairs) model.graph->value(to).variable->set(saved.graph->value(from).variable->value());

@@ -37,6 +37,7 @@ class Fit {
     while (!isDone()) step();
     notify(&Listener::fitDone);
     for (const auto& [variable, value] : state_.bestValues) graph().value(variable).variable->set(value);
+    trainer_.stepsOfFinishedCalls = state_.progress.steps;
     return history_;
   }
 
@@ -49,7 +50,7 @@ class Fit {
     std::error_code ignored;
     if (std::filesystem::exists(options_.resumeFrom, ignored)) {
       trainer_.invalidate();
-      resume(trainer_.model(), options_.resumeFrom);
+      resume(trainer_.model(), options_.resumeFrom, trainer_.stepsOfFinishedCalls);
     } else {
       history_ = {};
       state_.bestValues.clear();

@@ -49,6 +49,9 @@ class Trainer {
   /// The mean over the batches of all ranks, weighted by their numbers of examples.
   double lossOf(Batches& batches, Team& team);
 
+  /// Where the last call of `fit` that returned has ended. A checkpoint of a call before that is not for a later one.
+  int64_t stepsOfFinishedCalls = 0;
+
  private:
   struct Compiled {
     explicit Compiled(const Model& model);

@@ -70,10 +70,8 @@ class Update::VariableUpdate : public UpdaterContext {
     SDVariable change = changeBy(config.updater, g, *this);
     if (const Coefficient decay = decayOf(config); isRegularized && decay) change += fed(decay) * w;
 
-    const SDVariable next = subtract(w, change);
-    newValues_.emplace_back(weight_, next);
-    update_.assignWhereFinite(assignments_, newValues_, gradient + castTo(next, wide_),
-                              fmt::format("the gradient or the new value of {:?}", name_));
+    update_.assign(assignments_, weight_, subtract(w, change));
+    update_.watch(assignments_, change, fmt::format("the gradient or the update of {:?}", name_));
   }
 
   SDVariable fed(Coefficient coefficient) override {
@@ -89,7 +87,9 @@ class Update::VariableUpdate : public UpdaterContext {
     if (const Type needed{wide_, toShape(sizes)}; Type::of(cell->value()) != needed) {
       fail("the updater's {:?} for {:?} is {}, but must be {}", name, name_, Type::of(cell->value()), needed);
     }
-    return newValues_.emplace_back(cell, next(assignments_.read(cell))).second;
+    const SDVariable value = next(assignments_.read(cell));
+    update_.assign(assignments_, cell, value);
+    return value;
   }
 
  private:
@@ -112,7 +112,6 @@ class Update::VariableUpdate : public UpdaterContext {
   Cell weight_;
   UpdaterState& state_;
   DType wide_;
-  std::vector<std::pair<Cell, SDVariable>> newValues_;
 };
 
 Update::Update(const Model& model, const TrainingConfig& config, const Objective& objective,
@@ -124,21 +123,19 @@ Update::Update(const Model& model, const TrainingConfig& config, const Objective
   for (size_t i = gradients.size(); const ValueId variable : objective.statistics) {
     const Value& statistic = model.graph->value(variable);
     const SDVariable& value = results[i++];
-    assignWhereFinite(assignments, {{statistic.variable, castTo(value, statistic.type.dtype)}}, value,
-                      fmt::format("the new value of {:?}", model.graph->name(variable)));
+    assign(assignments, statistic.variable, castTo(value, statistic.type.dtype));
+    watch(assignments, value, fmt::format("the new value of {:?}", model.graph->name(variable)));
   }
 }
 
-void Update::assignWhereFinite(Assignments& assignments, const std::vector<std::pair<Cell, SDVariable>>& values,
-                               const SDVariable& tested, std::string subject) {
-  const SDVariable zeroOrNan = tested * 0;
-  const SDVariable isFinite = zeroOrNan == 0;
-  for (const auto& [cell, value] : values) {
-    assignments.assign(cell, where(isFinite, value, assignments.read(cell)));
-    cells_.push_back(cell);
-  }
-  probes_.push_back({cellOf(Tensor::zeros(tested.dataType(), {})), std::move(subject)});
-  assignments.assign(probes_.back().cell, sum(zeroOrNan));
+void Update::assign(Assignments& assignments, const Cell& cell, const SDVariable& value) {
+  assignments.assign(cell, value);
+  cells_.push_back(cell);
+}
+
+void Update::watch(Assignments& assignments, const SDVariable& value, std::string subject) {
+  probes_.push_back({cellOf(Tensor::zeros(value.dataType(), {})), std::move(subject)});
+  assignments.assign(probes_.back().cell, sum(value * 0));
 }
 
 void Update::prepare(double learningRate) {

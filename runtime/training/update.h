@@ -10,8 +10,8 @@ namespace dodiff {
 
 /// The part of a step that turns gradients into new values: clipping, regularization and the updater.
 ///
-/// An element whose gradient or new value is not finite keeps its old value and state. That test runs in the update's
-/// own loop, so it needs no pass over memory.
+/// It tests for values that are not finite in the update's own loop, so that needs no pass over memory. Holding the
+/// update back in that case would: all gradients would have to be tested first.
 class Update {
  public:
   /// Adds the assignments, given the objective's outputs after the loss. The model has a training state, which gains
@@ -40,9 +40,8 @@ class Update {
     std::string subject;
   };
 
-  /// Assigns the values in the elements where `tested` is finite.
-  void assignWhereFinite(Assignments& assignments, const std::vector<std::pair<Cell, SDVariable>>& values,
-                         const SDVariable& tested, std::string subject);
+  void assign(Assignments& assignments, const Cell& cell, const SDVariable& value);
+  void watch(Assignments& assignments, const SDVariable& value, std::string subject);
 
   std::vector<Cell> cells_;
   std::vector<Fed> fed_;

@@ -124,8 +124,8 @@ class DODIFF_API SameDiff {
   /// Trains the trainable variables that the loss reaches. A further call goes on where this one ended.
   ///
   /// Arrays that are missing, differ in length, do not fit or have a label out of range throw before anything changes.
-  /// A loss or gradient that is not finite throws and names the step. That step may be partly applied, but no variable
-  /// becomes NaN or infinite.
+  /// A loss or gradient that is not finite throws and names the step. That step has spoiled the variables by then, but
+  /// no listener hears of it, so the last checkpoint stays.
   History fit(const DataSet& data, const FitOptions& options);
   History fit(const DataSet& data, int64_t epochs = 1);
   /// One step on one batch, whatever the configuration says about batches. Returns the loss from before the update.

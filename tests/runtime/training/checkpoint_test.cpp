@@ -84,6 +84,7 @@ TEST_CASE_METHOD(ScratchFolder, "the checkpoint of another run is refused", "[tr
   CHECK_FAILS(classifier({}).fit(examples(10), options), "another model, which also has the variable");
   CHECK_FAILS(bowl({}).fit(examples(10), options), R"(it has no variable "w" of type f64[2])");
   CHECK_FAILS(classifier({Sgd{}}).fit(examples(10), options), "the updater adam, not sgd");
+  CHECK_FAILS(twice.fit(examples(10), options), "began after step 0, but this one begins after step 3");
 
   twice.fit(examples(10));
   twice.saveCheckpoint(options.resumeFrom);
@@ -94,14 +95,17 @@ TEST_CASE_METHOD(ScratchFolder, "the last good checkpoint stays when the loss tu
   SameDiff sd = bowl({.batchSize = 1, .shuffle = false});
   const FitOptions options{.listeners = {listeners::checkpoints(path() / "run.ddg", {.everySteps = 1})}};
   CHECK_FAILS(sd.fit({{"x", f64({3, 2}, {1, 2, 3, 4, kNan, kNan})}}, options), "step 3: the loss is NaN");
-  const SameDiff saved = SameDiff::load(path() / "run.ddg");
-  CHECK(saved.getTrainingProgress().steps == 2);
-  checkSame(weightsOf(saved), weightsOf(sd));
   CHECK(fileNames() == std::vector<std::string>{"run.ddg"});
+
+  const TensorMap mended = {{"x", f64({3, 2}, {1, 2, 3, 4, 5, 6})}};
+  CHECK(sd.fit(mended, {.resumeFrom = path() / "run.ddg"}).stepLosses.size() == 3);
+  SameDiff unbroken = bowl({.batchSize = 1, .shuffle = false});
+  unbroken.fit(mended);
+  checkSame(weightsOf(sd), weightsOf(unbroken));
 
   const FitOptions nowhere{.listeners = {listeners::checkpoints(path() / "absent/run.ddg")}};
   CHECK_FAILS(sd.fit({{"x", f64({1, 2}, {1, 2})}}, nowhere), "cannot write the file");
-  CHECK(sd.getTrainingProgress().steps == 2);
+  CHECK(sd.getTrainingProgress().steps == 3);
 }
 
 TEST_CASE_METHOD(ScratchFolder, "a checkpoint of format version 1 goes on as it says, and a wrong one is named",

@@ -164,21 +164,33 @@ TEST_CASE("a variable that is unfrozen late starts its own count of updates", "[
   CHECK_THAT(late.getArr(), CloseTo(f64({}, {-0.5})));
 }
 
-TEST_CASE("what is not finite stops the run at its step, and reaches no weight", "[training]") {
-  for (const TrainingConfig& config :
-       {TrainingConfig{}, {.accumulation = 2}, {.clipValue = 1}, {.clipGlobalNorm = 1}}) {
+TEST_CASE("what is not finite stops the run at its step", "[training]") {
+  const auto train = [](const TrainingConfig& config, double last) {
     SameDiff sd;
-    const SDVariable w = sd.var("w", f32({1, 1}));
-    sd.setLossVariables({sqrt(w * sd.placeHolder("x", DType::f32, {"batch", 2}))});
-    sd.setTrainingConfig(config);
-    sd.fit({{"x", f32({1, 2}, {1, 1})}}, 2);
-    const Tensor before = w.getArr();
-    CHECK_FAILS(sd.fit({{"x", f32({1, 2}, {-1, -1})}}), "step 3: the loss is NaN");
-    CHECK_FAILS(sd.fit({{"x", f32({1, 2}, {0, 0})}}), R"(step 3: the gradient or the new value of "w" is not finite)");
-    CHECK_THAT(w.getArr(), equalTo(before));
-    sd.fit({{"x", f32({1, 2}, {1, 1})}});
-    CHECK(w.getArr().values<float>()[0] < before.values<float>()[0]);
+    sd.setLossVariables({sqrt(sd.var("w", f32({1}, {1})) + sd.placeHolder("x", DType::f32, {"batch"}))});
+    sd.setTrainingConfig(withSettings(config, {{"updater.learningRate", "0"}}));
+    sd.fit({{"x", f32({1}, {3})}}, 2);
+    sd.fit({{"x", f32({1}, {last})}});
+  };
+  for (const TrainingConfig& config : {TrainingConfig{Sgd{}},
+                                       {Adam{}},
+                                       {AdaMax{}},
+                                       {AdaDelta{}},
+                                       {.accumulation = 2},
+                                       {.clipValue = 1},
+                                       {.clipNorm = 1},
+                                       {.clipGlobalNorm = 1}}) {
+    CHECK_FAILS(train(config, -2), "step 3: the loss is NaN");
+    CHECK_FAILS(train(config, -1), R"(step 3: the gradient or the update of "w" is not finite)");
   }
   SameDiff steep = bowl({Sgd{1e38}}, DType::f32);
-  CHECK_FAILS(steep.fitBatch({{"x", f32({1, 2}, {90, 90})}}), "step 1: the gradient or the new value");
+  CHECK_FAILS(steep.fitBatch({{"x", f32({1, 2}, {90, 90})}}), "step 1: the gradient or the update");
+}
+
+TEST_CASE("weights that stand for minus infinity, as in a mask, are no fault", "[training]") {
+  SameDiff sd;
+  sd.setLossVariables({exp(sd.var("mask", f32({0, -3e38, -3e38, -kInf})))});
+  sd.setTrainingConfig({Sgd{1}});
+  sd.fit({});
+  CHECK_THAT(sd.getVariable("mask").getArr(), CloseTo(f32({-1, -3e38, -3e38, -kInf})));
 }
