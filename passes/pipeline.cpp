@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "passes/cse.h"
+#include "passes/fuse_attention.h"
 #include "passes/fuse_loops.h"
 #include "passes/simplify.h"
 #include "passes/simplify_indexing.h"
@@ -13,6 +14,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"simplify", simplify},
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
+      {"fuseAttention", fuseAttention},
       {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.canAppend); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
   };

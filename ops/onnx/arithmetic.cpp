@@ -63,6 +63,11 @@ SDVariable shift(const ForeignNode& n) {
   return n.choice<Binary>("direction", {{"LEFT", bitwise::leftShift}, {"RIGHT", bitwise::rightShift}})(n[0], n[1]);
 }
 
+SDVariable sameBits(const ForeignNode& n) {
+  const DType to = elementType(n.attr<int64_t>("to"));
+  return to == DType::boolean ? bitwise::bitCast(n[0], DType::u8) != 0 : bitwise::bitCast(n[0], to);
+}
+
 SDVariable gemm(const ForeignNode& n) {
   const auto factor = [&](size_t input, std::string_view flag) {
     if (n[input].hasRank() && n[input].rank() != 2) fail("it multiplies matrices, but got {}", typeOf(n[input]));
@@ -139,6 +144,7 @@ void addBitwise(Translators& table) {
   table.add("BitwiseXor", "bit_xor", bitwise::bitXor);
   table.add("BitwiseNot", "bit_xor", bitwise::bitNot);
   table.add("BitShift", "", shift);
+  table.add("BitCast", "bit_cast", sameBits);
 }
 
 }  // namespace

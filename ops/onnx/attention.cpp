@@ -12,9 +12,6 @@
 namespace dodiff::onnx_ops {
 namespace {
 
-/// The number of f64 among the element types.
-constexpr int64_t kDouble = 11;
-
 SDVariable headsOf(const ForeignNode& n, size_t input, std::string_view count) {
   return n[input].rank() == 4 ? n[input] : splitHeads(n[input], n.attr<int64_t>(count));
 }
@@ -58,7 +55,8 @@ Variables attention(const ForeignNode& n) {
   const SDVariable values = afterPast(n.optional(5), headsOf(n, 2, "kv_num_heads"));
 
   const DType dtype = queries.dataType();
-  const bool needsDouble = n.integer("softmax_precision", 0) == kDouble;
+  const bool needsDouble =
+      n.has("softmax_precision") && elementType(n.attr<int64_t>("softmax_precision")) == DType::f64;
   const DType wide = needsDouble ? DType::f64 : dtype;
   const AttentionSteps steps = attentionSteps(castTo(queries, wide), castTo(keys, wide), castTo(values, wide),
                                               attentionOptions(n, queries, keys));

@@ -96,11 +96,12 @@ struct Heads {
   SDVariable values;
 };
 
-SDVariable attendWithPadding(const ForeignNode& n, const Heads& heads, const SDVariable& mask, const SDVariable& bias) {
+SDVariable attendWithPadding(const ForeignNode& n, const Heads& heads, const SDVariable& past, const SDVariable& mask,
+                             const SDVariable& bias) {
   nn::AttentionOptions options = scoreOptions(n);
   options.bias = bias;
   options.causal = n.flag("unidirectional");
-  options.queryOffset = sizeAt(heads.keys, 2) - sizeAt(heads.queries, 2);
+  if (past) options.queryOffset = sizeAt(past, -2);
   if (mask) {
     const SDVariable penalty = scalarLike(heads.queries, n.real("mask_filter_value", -10000));
     options.bias = plusOptional(where(visibleKeys(mask, heads.keys), 0, penalty), bias);
@@ -119,7 +120,7 @@ Variables packedAttention(const ForeignNode& n) {
   const auto headsOf = [&](size_t part) { return splitHeads(parts[part], n.attr<int64_t>("num_heads")); };
   const auto pastOf = [&](size_t part) { return past.empty() ? SDVariable() : squeeze(past[part], {0}); };
   const Heads heads{headsOf(0), afterPast(pastOf(0), headsOf(1)), afterPast(pastOf(1), headsOf(2))};
-  return {attendWithPadding(n, heads, n.optional(3), n.optional(5)),
+  return {attendWithPadding(n, heads, n.optional(4), n.optional(3), n.optional(5)),
           n.wants(1) ? stack({heads.keys, heads.values}) : SDVariable()};
 }
 
@@ -134,7 +135,7 @@ Variables multiHeadAttention(const ForeignNode& n) {
     return splitHeads(plusOptional(x, bias), n.attr<int64_t>("num_heads"));
   };
   const Heads heads{headsOf(0), afterPast(n.optional(6), headsOf(1)), afterPast(n.optional(7), headsOf(2))};
-  return {attendWithPadding(n, heads, n.optional(4), n.optional(5)), heads.keys, heads.values};
+  return {attendWithPadding(n, heads, n.optional(6), n.optional(4), n.optional(5)), heads.keys, heads.values};
 }
 
 Heads groupedHeads(const ForeignNode& n) {

@@ -12,10 +12,12 @@
 #include "ops/pooling.h"
 #include "ops/resample.h"
 #include "ops/slicing.h"
+#include "passes/fuse_attention.h"
 #include "passes/outline.h"
 #include "runtime/dnnl/convolution.h"
 #include "runtime/dnnl/matmul.h"
 #include "runtime/fused/loop.h"
+#include "runtime/kernels/attention.h"
 #include "runtime/kernels/copy.h"
 #include "runtime/kernels/fused_loop.h"
 #include "runtime/kernels/in_place.h"
@@ -60,6 +62,7 @@ const Implementation* findImplementation(const Graph& graph, const Node& node) {
   static const std::vector<Implementation> table = {
       {.op = &kFusedLoop, .lower = lowerFusedLoop},
       {.op = &kScan, .lower = lowerScan},
+      {.op = &fusedAttention(), .lower = lowerAttention},
       {.op = &kConcat, .lower = lowerConcat},
       {.op = &kPad, .lower = lowerPad},
       {.op = &kAddToSlice, .lower = lowerInPlace},

@@ -1,0 +1,77 @@
+#include <algorithm>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <dodiff/activations.h>
+#include <dodiff/arithmetic.h>
+#include <dodiff/attention.h>
+#include <dodiff/logic.h>
+#include <dodiff/matmul.h>
+#include <dodiff/samediff.h>
+
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+struct Model {
+  SDVariable input(const Tensor& value) {
+    const std::string name = "x" + std::to_string(feeds.size());
+    feeds[name] = value;
+    return sd.placeHolder(name, value.dataType(), Shape(value.shape().begin(), value.shape().end()));
+  }
+  SDVariable random(const Sizes& sizes, DType dtype = DType::f32) {
+    return input(randomTensor(dtype, sizes, feeds.size(), {-2, 2}));
+  }
+  /// Random, but for these elements.
+  SDVariable spoiled(const Sizes& sizes, const std::map<size_t, double>& elements) {
+    Tensor tensor = randomTensor(DType::f32, sizes, feeds.size());
+    for (const auto& [place, value] : elements) tensor.mutableValues<float>()[place] = static_cast<float>(value);
+    return input(tensor);
+  }
+
+  /// The kernel runs, and gives what the ops give one by one.
+  void check(const SDVariable& output) {
+    sd.setCompileOptions({.optimize = false});
+    const Tensor expected = sd.output(feeds, {output}).at(output.name());
+    for (const int threads : {1, 4}) {
+      sd.setCompileOptions({.threads = threads});
+      const Executable executable = sd.compile({output});
+      CHECK(std::ranges::count(executable.profile(feeds, 1), "tiled attention", &KernelProfile::implementation) == 1);
+      CHECK_THAT(executable.run(feeds).at(output.name()), CloseTo(expected));
+    }
+  }
+
+  SameDiff sd;
+  TensorMap feeds;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Model, "tiled attention takes any sizes", "[runtime][attention]") {
+  const auto [queries, keys, features, outputs] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
+      {{8, 1, 1, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}}));
+  CAPTURE(queries, keys, features, outputs);
+  const SDVariable scores = mmul(random({3, queries, features}) * 0.5, random({3, features, keys}) * 3);
+  const SDVariable masked = where(random({queries, keys}, DType::boolean), scores / 7, -1e30) + random({3, 1, keys});
+  const SDVariable biased = where(random({keys}, DType::boolean), -3, masked * random({queries, 1}));
+  check(mmul(nn::softmax(biased + random({3, queries, keys})), random({keys, outputs})));
+}
+
+TEST_CASE_METHOD(Model, "tiled attention reads split and grouped heads in place", "[runtime][attention]") {
+  check(nn::multiHeadAttention(random({2, 40, 48}), random({2, 50, 16}), random({2, 50, 24}), 6, {.causal = true}));
+}
+
+TEST_CASE_METHOD(Model, "tiled attention keeps NaN and infinities", "[runtime][attention]") {
+  constexpr int64_t kKeys = 200;
+  // Queries 0 and 1 meet NaN and infinity, 2 sees no key, 3 none in the first blocks, and 4 a late and huge one.
+  std::map<size_t, double> bias = {{150, kNan}, {kKeys + 3, kInf}, {(4 * kKeys) + 199, 1e30}};
+  for (size_t place = 2 * kKeys; place < (4 * kKeys) - 2; ++place) bias[place] = -kInf;
+  const SDVariable scores = mmul(spoiled({16, 2}, {{10, kNan}}), random({2, kKeys})) + spoiled({16, kKeys}, bias);
+  const SDVariable weights = nn::softmax(scores);
+  const SDVariable values = spoiled({kKeys, 3}, {{1, kInf}, {302, kNan}});
+  check(mmul(weights, values));
+  check(mmul(where(isNaN(weights), 0, weights), values));
+}
