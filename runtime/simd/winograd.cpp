@@ -162,32 +162,38 @@ WinogradWeights::WinogradWeights(const Convolution& sizes, int maxThreads)
       patchCount_(patchCountOf(sizes)),
       grid_(Grid::best(1, sizes.filters, kPoints * patchCount_, sizes.channels, maxThreads)) {
   const int64_t patches = std::min(patchCount_, kSumPatches);
-  patchPoints_ = {nullptr, pointStrideFor(patches * kSumSide), panel_, patches * panel_};
+  patchPoints_ = {nullptr, pointStrideFor(2 * patches * kSumSide), panel_, patches * panel_};
   sumPoints_ = {nullptr, pointStrideFor(kSumSide * kSumSide), kSumSide, panel_};
   filterRows_.resize(kSumSide);
   Offsets({{kSumSide / panel_, panel_}, {patchPoints_.panelStride, 1}}, 0, 2).list(0, kSumSide, 0, filterRows_.data());
   patchColumns_ = multiplesOf(panel_, patches);
   sumRows_ = multiplesOf(kSumSide, kSumSide);
-  imageRoom_ = {kPoints * patchPoints_.pointStride, bytesPerThread_};
-  resultRoom_ = {kPoints * patchPoints_.pointStride, bytesPerThread_};
+  patchRoom_ = {kPoints * patchPoints_.pointStride, bytesPerThread_};
   sumRoom_ = {kPoints * sumPoints_.pointStride, bytesPerThread_};
 }
 
 void WinogradWeights::sumBlock(const float* image, const float* results, Interval filters, Interval channels,
                                std::byte* scratch) const {
+  // At each point the results follow the image, so that both are fetched ahead as one.
+  const int64_t stride = patchPoints_.pointStride;
+  const int64_t imageFloats = divideUp(channels.size(), panel_) * patchPoints_.panelStride;
+  const auto bothFloats =
+      static_cast<size_t>(imageFloats + (divideUp(filters.size(), panel_) * patchPoints_.panelStride));
+  float* room = patchRoom_.in(scratch);
   forEachBlock({0, patchCount_}, kSumPatches, 1, [&](Interval patches) {
-    imageToPoints(image_, image, patches, channels, placed(patchPoints_, imageRoom_.in(scratch)));
-    resultsToPoints(results_, results, patches, filters, placed(patchPoints_, resultRoom_.in(scratch)));
+    imageToPoints(image_, image, patches, channels, placed(patchPoints_, room));
+    resultsToPoints(results_, results, patches, filters, placed(patchPoints_, room + imageFloats));
     for (int64_t point = 0; point < kPoints; ++point) {
-      const int64_t start = point * patchPoints_.pointStride;
+      const float* start = room + (point * stride);
       multiply({.rows = filters.size(),
                 .depth = patches.size(),
                 .columns = channels.size(),
-                .a = {resultRoom_.in(scratch) + start, filterRows_.data(), patchColumns_.data()},
-                .b = {imageRoom_.in(scratch) + start, panel_, patchPoints_.panelStride},
+                .a = {start + imageFloats, filterRows_.data(), patchColumns_.data()},
+                .b = {start, panel_, patchPoints_.panelStride},
                 .result = sumRoom_.in(scratch) + (point * sumPoints_.pointStride),
                 .resultRows = sumRows_.data(),
-                .continues = patches.begin > 0});
+                .continues = patches.begin > 0,
+                .upcoming = {start + stride, point + 1 < kPoints ? bothFloats : 0}});
     }
   });
 }

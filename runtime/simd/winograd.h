@@ -81,8 +81,7 @@ class WinogradWeights {
   Sizes sumRows_;
 
   size_t bytesPerThread_ = 0;
-  Room<float> imageRoom_;
-  Room<float> resultRoom_;
+  Room<float> patchRoom_;
   Room<float> sumRoom_;
 };
 
