@@ -7,8 +7,9 @@
 #include <dodiff/rnn.h>
 #include <dodiff/slicing.h>
 
-#include "ops/control_flow/body.h"
+#include "ops/control_flow/lists.h"
 #include "ops/family.h"
+#include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -30,8 +31,7 @@ SDVariable clipped(const SDVariable& x, const Options& options) {
 
 void checkShapes(const SDVariable& x, const Weights& weights, int64_t gates) {
   const auto expect = [](std::string_view name, const SDVariable& value, const Shape& shape) {
-    if (canMatch(typeOf(value), {value.dataType(), shape})) return;
-    fail("{} must be {}, but {:?} is {}", name, toString(shape), value.name(), typeOf(value));
+    expectShape(name, value, shape, toString(shape));
   };
   const auto lastOr = [](const SDVariable& v) { return v.hasRank() && v.rank() > 0 ? v.getShape().back() : "inputs"; };
   const bool isMatrix = weights.recurrent.hasRank() && weights.recurrent.rank() == 2;

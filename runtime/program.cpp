@@ -11,6 +11,7 @@
 #include "graph/convert.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "passes/enclose_weights.h"
 #include "passes/pipeline.h"
 #include "runtime/dnnl/primitive.h"
 #include "runtime/kernels/lower.h"
@@ -64,6 +65,9 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
   std::vector<StageCut> cuts = {{false, graph_.inputs(), graph_.outputs()}};
   if (options.optimize) cuts = cutIntoStages(graph_);
   for (StageCut& cut : cuts) stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
+  for (Stage& stage : stages_) {
+    if (options.optimize && !stage.cut.isPlannable) encloseWeights(stage.graph);
+  }
   std::unordered_set<ValueId> readLater(graph_.outputs().begin(), graph_.outputs().end());
   for (Stage& stage : stages_ | std::views::reverse) {
     std::ranges::copy_if(stage.cut.inputs, std::back_inserter(stage.lastReads),

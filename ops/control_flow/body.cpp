@@ -3,6 +3,7 @@
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
 #include "ops/family.h"
+#include "ops/operands.h"
 
 namespace dodiff {
 namespace {
@@ -80,8 +81,7 @@ bool holds(const Tensor& condition) {
 }
 
 bool canMatch(const Type& a, const Type& b) {
-  const auto canUnify = [](const Dim& x, const Dim& y) { return unify(x, y).has_value(); };
-  return a.dtype == b.dtype && (!a.shape || !b.shape || std::ranges::equal(*a.shape, *b.shape, canUnify));
+  return a.dtype == b.dtype && (!a.shape || !b.shape || canMatch(*a.shape, *b.shape));
 }
 
 void checkStateTypes(const Types& states, const Types& results) {

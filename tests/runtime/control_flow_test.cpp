@@ -17,6 +17,7 @@
 
 #include "graph/copy.h"
 #include "ops/control_flow/ops.h"
+#include "passes/enclose_weights.h"
 #include "runtime/program.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
@@ -132,6 +133,39 @@ TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with 
   for (const Node* node : scansOf(both)) CHECK(countOf(*node->regions[0], "mmul") == 1);
 }
 
+TEST_CASE("a scan gives each thread a band of the batch, unless its body mixes rows", "[control]") {
+  using X = const SDVariable&;
+  // All is square, so that no size tells the axes apart.
+  const auto runsInBands = [](const std::function<SDVariable(X state, X weights)>& step) {
+    SameDiff sd;
+    const SDVariable items = sd.placeHolder("items", DType::f32, {24, 51, 24});
+    const SDVariable weights = sd.var("weights", randomTensor(DType::f32, {24, 24}, 1, {-0.1, 0.1}));
+    const ScanBody body = [&](const Variables& s, const Variables& x) {
+      const SDVariable next = tanh(step(s[0], weights)) * 0.25 + x[0];
+      return ScanResult{{next}, {next}};
+    };
+    const ScanResult result = scan({transpose(weights)}, {permute(items, {1, 0, 2})}, body, {.reverse = true});
+    const Variables outputs = {result.states[0], result.outputs[0]};
+    const TensorMap feeds = {{"items", randomTensor(DType::f32, {24, 51, 24}, 2)}};
+    sd.setCompileOptions({.optimize = false});
+    const TensorMap expected = sd.output(feeds, outputs);
+    sd.setCompileOptions({.threads = 3});
+    for (const auto& [name, value] : sd.output(feeds, outputs)) CHECK_THAT(value, CloseTo(expected.at(name)));
+    return sd.dump({.stage = DumpStage::plan, .outputs = outputs}).find("3 bands") != std::string::npos;
+  };
+  CHECK(runsInBands([](X s, X w) { return mmul(s, w) + sum(w, {0}); }));
+  CHECK(runsInBands([](X s, X) { return s - mean(s, {1}, KeepDims::yes); }));
+  CHECK(runsInBands([](X s, X) { return reshape(reverse(reshape(s, {24, 2, 12}), {1}), {24, 24}); }));
+  CHECK(runsInBands([](X s, X) { return concat({split(s, 2, 1)[1], split(s, 2, 1)[0]}, 1); }));
+  CHECK_FALSE(runsInBands([](X s, X w) { return s + w; }));
+  CHECK_FALSE(runsInBands([](X s, X w) { return mmul(w, s); }));
+  CHECK_FALSE(runsInBands([](X s, X) { return mmul(s, s) / 24; }));
+  CHECK_FALSE(runsInBands([](X s, X) { return transpose(s); }));
+  CHECK_FALSE(runsInBands([](X s, X) { return reverse(s, {0}); }));
+  CHECK_FALSE(runsInBands([](X s, X) { return s - mean(s, {1}); }));
+  CHECK_FALSE(runsInBands([](X s, X) { return s - expandDims(mean(s, {0}), {1}); }));
+}
+
 TEST_CASE_METHOD(Workshop, "what follows a window that moves with the data is planned for its size alone",
                  "[control]") {
   const SDVariable start = sd.placeHolder("start", DType::i64, {1});
@@ -142,14 +176,22 @@ TEST_CASE_METHOD(Workshop, "what follows a window that moves with the data is pl
   CHECK_THAT(sd.outputSingle({{"x", f32({2, 2}, {1, 1, 0, 0})}, {"start", i64({1})}}, y), equalTo(f32({1, 2}, {1, 1})));
 }
 
-TEST_CASE_METHOD(Workshop, "a scan sees a variable change", "[control]") {
-  const SDVariable w = sd.var("w", f32({2, 2}, {1, 0, 0, 1}));
+TEST_CASE_METHOD(Workshop, "loops keep their weights between runs, and see them change", "[control]") {
+  const SDVariable w = sd.var("w", f32({2, 2}, {2, 0, 0, 2}));
   const ScanBody step = [&](const Variables& s, const Variables&) { return ScanResult{{mmul(s[0], w)}}; };
-  const SDVariable y = scan({x}, {}, step, {.steps = sd.constant(i64({}, {3}))}).states[0];
+  const SDVariable scanned = scan({x}, {}, step, {.steps = sd.constant(i64({}, {3}))}).states[0];
+  const SDVariable looped = whileLoop(
+      {x}, [](const Variables& s) { return min(s[0]) < 8; }, [&](const Variables& s) { return step(s, {}).states; })[0];
   const TensorMap feeds = {{"x", f32({1, 2}, {1, 1})}};
-  CHECK_THAT(sd.outputSingle(feeds, y), equalTo(f32({1, 2}, {1, 1})));
+  for (const SDVariable& y : {scanned, looped}) CHECK_THAT(sd.outputSingle(feeds, y), equalTo(f32({1, 2}, {8, 8})));
   w.setArray(f32({2, 2}, {2, 0, 0, 3}));
-  CHECK_THAT(sd.outputSingle(feeds, y), equalTo(f32({1, 2}, {8, 27})));
+  for (const SDVariable& y : {scanned, looped}) CHECK_THAT(sd.outputSingle(feeds, y), equalTo(f32({1, 2}, {8, 27})));
+
+  Graph part = extractWithFeeds(graph(), graph().idsOf(Variables{looped}));
+  encloseWeights(part);
+  const Node& node = *std::ranges::find(part.nodes(), &kLoop, &Node::op);
+  CHECK(node.inputs.size() == 2);
+  CHECK(countOf(*node.regions[0], "variable") == 1);
 }
 
 TEST_CASE_METHOD(Workshop, "each step and each call draws anew", "[control]") {
