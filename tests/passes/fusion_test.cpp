@@ -73,6 +73,21 @@ TEST_CASE_METHOD(Fusing, "a value that only a later loop reads is computed there
   CHECK(loops({early * mmul(x, y)}) == "mmul fused_loop{sin mul}");
 }
 
+TEST_CASE_METHOD(Fusing, "a later loop makes a cheap value again from the array behind it", "[passes]") {
+  const SDVariable cheap = x * 2 + 1;
+  CHECK(loops({mmul(exp(cheap), y) * cheap}) == "fused_loop{mul add exp} mmul fused_loop{mul add mul}");
+}
+
+TEST_CASE_METHOD(Fusing, "a value is stored if making it again would cost more", "[passes]") {
+  const auto usedTwice = [&](const SDVariable& value) { return loops({mmul(exp(value), y) / value}); };
+  CHECK(usedTwice(sin(x)) == "fused_loop{sin exp} mmul fused_loop{div}");
+  CHECK(usedTwice(x + y) == "fused_loop{add exp} mmul fused_loop{div}");
+  const SDVariable mask = x > 0;
+  CHECK(loops({where(mask, mmul(where(mask, y, 0), y), 1)}) == "fused_loop{gt where} mmul fused_loop{where}");
+  const SDVariable result = x + 1;
+  CHECK(loops({result, mmul(exp(result), y) / result}) == "fused_loop{add exp} mmul fused_loop{div}");
+}
+
 TEST_CASE_METHOD(Fusing, "an op that the target refuses stays outside", "[passes]") {
   CHECK(loops({exp(tan(sin(x)))}) == "fused_loop{sin} tan fused_loop{exp}");
 }
