@@ -11,12 +11,14 @@ dependencies:
   - fmt=12
   - libhwy=1.4
   - xbyak
+  - flatbuffers
   - libzip
   - nlohmann_json
   - cli11
   - openmpi=5
   - catch2=3
   - onnx=1.22  # for the data of its backend test suite
+  - onnxruntime-cpp=*=*cpu*  # which one test and one benchmark load beside dodiff
   # Development
   - gxx=15
   - cmake
@@ -25,4 +27,5 @@ dependencies:
   - clang-tools=22
   - clang-22  # the compiler headers that clang-tidy reads
   - ruff
+  - mypy
   - shellcheck

@@ -5,6 +5,7 @@
 #include "graph/convert.h"
 #include "graph/dispatch.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "graph/walk.h"
 
 namespace dodiff {
@@ -120,6 +121,7 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
       values[node.outputs[0]] = leaf.constant ? *leaf.constant : leaf.variable->value();
       continue;
     }
+    checkCancelled();
     std::vector<Tensor> operands;
     for (const ValueId input : node.inputs) {
       operands.push_back(--usesLeft[input] == 0 ? std::move(values[input]) : values[input]);

@@ -5,6 +5,7 @@
 
 #include "graph/fail.h"
 #include "graph/infer.h"
+#include "graph/limits.h"
 
 namespace dodiff {
 
@@ -18,14 +19,6 @@ std::string describeNode(const Node& node, const std::string& name) {
   if (node.origin.source.empty()) return fmt::format("{} {:?}", node.op->name, name);
   return fmt::format("{} {}{:?}", node.op->name, node.origin.gradient ? "in the gradient of " : "", node.origin.source);
 }
-
-/// Lives in the control block of a handle's pointer, as its deleter, so that the installed class need not know of it.
-struct Stamp {
-  void operator()(std::nullptr_t) const {}
-
-  std::shared_ptr<Graph> owner;
-  uint32_t generation;
-};
 
 /// A node that is out of its graph for a moment.
 struct DetachedNode {
@@ -60,12 +53,12 @@ std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::spa
 }  // namespace
 
 ValueId Graph::addPlaceholder(Type type) {
-  if (type.isConcrete()) elementCount(type.sizes());
   for (const Dim& dim : type.shape.value_or(Shape{})) {
     if (dim.isNumber() ? dim.number() < 0 : !dim.name() && dim.toString() != "?") {
       fail("a placeholder cannot be {}: each size must be a count, a name or unknown, and {} is not", type, dim);
     }
   }
+  checkShape(type);
   return appendLeaf(kPlaceholder, {.type = std::move(type)});
 }
 
@@ -87,6 +80,7 @@ const Node& Graph::add(const OpDef& op, ValueIds inputs, const Attributes& attri
                                              node.attributes = op.attributes.overriddenBy(attributes);
                                              return inferResults(*this, node);
                                            });
+  checkGrowth(node, results.size());
   return append(std::move(node), std::move(results), {&stem, 1});
 }
 
@@ -105,11 +99,12 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
   if (!unchanged)
     results = withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });
 
+  checkGrowth(copy, results.size());
   const Node& added = append(std::move(copy), std::move(results), stems);
   for (size_t i = 0; i < stems.size(); ++i) {
-    const std::optional<ValueId> holder = names_.find(stems[i]);
-    const bool isFree = !holder || !names_.isChosen(*holder);
-    if (isFree && source.names_.isChosen(node.outputs[i])) names_.choose(added.outputs.at(i), stems[i]);
+    if (!source.names_.isChosen(node.outputs[i])) continue;
+    const bool isFree = name(added.outputs.at(i)) == stems[i] || !names_.isChosen(names_.find(stems[i]).value());
+    if (isFree) names_.choose(added.outputs[i], stems[i]);
   }
   return added;
 }
@@ -140,6 +135,66 @@ ValueIds Graph::rollBack(ValueId first, std::span<const ValueId> kept) {
   return result;
 }
 
+void Graph::setLeaves(const std::map<ValueId, Value>& leaves) {
+  for (const auto& [id, leaf] : leaves) {
+    Node& node = nodes_[values_[id].producer];
+    node.op = leaf.variable ? &kVariable : &kConstant;
+    setResults(node, {leaf});
+  }
+  for (NodeId id = 0; id < nodes_.size(); ++id) redirect(id, std::identity());
+  changed_.clear();
+}
+
+void Graph::redirect(NodeId id, const std::function<ValueId(ValueId)>& replacementOf) {
+  checkCancelled();
+  Node& node = nodes_[id];
+  const auto hasChanged = [&](ValueId value) { return value < changed_.size() && changed_[value]; };
+  bool isStale = false;
+  for (ValueId& input : node.inputs) {
+    const ValueId old = std::exchange(input, replacementOf(input));
+    isStale = isStale || hasChanged(old) || (input != old && !knowsTheSame(values_[input], values_[old]));
+  }
+  if (isStale) setResults(node, withContext([&] { return describe(node); }, [&] { return inferResults(*this, node); }));
+}
+
+void Graph::setResults(const Node& node, std::vector<Value> results) {
+  if (results.size() != node.outputs.size()) fail("{}: the number of its results has changed", describe(node));
+  changed_.resize(values_.size());
+  for (size_t i = 0; const ValueId id : node.outputs) {
+    Value& result = results[i++];
+    if (!knowsTheSame(result, values_[id])) changed_[id] = true;
+    result.producer = values_[id].producer;
+    result.generation = values_[id].generation;
+    values_[id] = std::move(result);
+  }
+}
+
+void Graph::rearrange(std::span<const NodeId> order) {
+  ValueIds newIds(values_.size(), UINT32_MAX);
+  std::deque<Node> nodes;
+  std::deque<Value> values;
+  for (const NodeId id : order) {
+    Node& node = nodes.emplace_back(std::move(nodes_[id]));
+    for (ValueId& input : node.inputs) input = newIds[input];
+    for (ValueId& output : node.outputs) {
+      newIds[output] = static_cast<ValueId>(values.size());
+      values.emplace_back(std::move(values_[output])).producer = static_cast<NodeId>(nodes.size() - 1);
+      output = newIds[output];
+    }
+  }
+  nodes_ = std::move(nodes);
+  values_ = std::move(values);
+  names_.renumber(newIds, static_cast<ValueId>(values_.size()));
+  for (ValueIds* list : {&inputs_, &outputs_}) std::ranges::for_each(*list, [&](ValueId& id) { id = newIds[id]; });
+  changed_.clear();
+}
+
+void Graph::checkGrowth(const Node& node, size_t results) const {
+  checkCancelled();
+  checkLimit(&Limits::nodes, values_.size() + results, "the graph would have");
+  for (const Region& region : node.regions) checkLimit(&Limits::nesting, region->depth_ + 1, "its regions would nest");
+}
+
 const Node& Graph::append(Node node, std::vector<Value> results, std::span<const std::string> stems) {
   for (size_t i = 0; i < results.size(); ++i) {
     node.outputs.push_back(static_cast<ValueId>(values_.size()));
@@ -148,12 +203,14 @@ const Node& Graph::append(Node node, std::vector<Value> results, std::span<const
     values_.push_back(std::move(results[i]));
     names_.append(stems[std::min(i, stems.size() - 1)]);
   }
+  for (const Region& region : node.regions) depth_ = std::max(depth_, region->depth_ + 1);
   if (node.is(kPlaceholder)) inputs_.push_back(node.outputs[0]);
   return nodes_.emplace_back(std::move(node));
 }
 
 ValueId Graph::appendLeaf(const OpDef& op, Value value) {
   const std::string stem = scope + op.name;
+  checkGrowth({}, 1);
   return append({.op = &op, .origin = origin}, {std::move(value)}, {&stem, 1}).outputs[0];
 }
 
@@ -165,17 +222,16 @@ std::string Graph::describe(const Node& node) const { return describeNode(node, 
 
 SDVariable Graph::handle(ValueId id) {
   SDVariable variable;
-  const std::shared_ptr<void> stamp(nullptr, Stamp{weak_from_this().lock(), values_[id].generation});
-  variable.graph_ = std::shared_ptr<Graph>(stamp, this);
+  variable.graph_ = std::shared_ptr<Graph>(weak_from_this().lock(), this);
   variable.id_ = id;
+  variable.generation_ = values_[id].generation;
   return variable;
 }
 
 Graph& Graph::of(const SDVariable& variable) {
   if (!variable) fail("this SDVariable is empty: nothing was assigned to it");
   Graph& graph = *variable.graph_;
-  const uint32_t generation = std::get_deleter<Stamp>(variable.graph_)->generation;
-  if (variable.id_ >= graph.values_.size() || graph.values_[variable.id_].generation != generation) {
+  if (variable.id_ >= graph.values_.size() || graph.values_[variable.id_].generation != variable.generation_) {
     fail("this SDVariable was made inside a branch, a loop or a gradient rule, and is gone; return it from there");
   }
   return graph;

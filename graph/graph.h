@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -56,8 +57,8 @@ struct Value {
   uint32_t generation = 0;
 };
 
-/// A graph in SSA form. Nodes come and go only at the end, so their order is topological, and references to them stay
-/// valid. A pass builds a new graph. Copies share their variables' values.
+/// A graph in SSA form, whose nodes are in topological order. References to them stay valid until it is rearranged.
+/// Copies share their variables' values.
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
   /// The placeholder's sizes must be numbers, names or unknowns.
@@ -74,6 +75,14 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Removes what was added since `valueCount()` was `first`, but for the nodes that `kept` need, and returns the new
   /// ids of `kept`. Handles to any of those values throw from then on.
   ValueIds rollBack(ValueId first, std::span<const ValueId> kept = {});
+  /// Turns leaves into other constants or variables, and infers anew what follows from them. Handles stay valid.
+  void setLeaves(const std::map<ValueId, Value>& leaves);
+
+  // For `GraphEdit`, which restores the order.
+  /// Replaces each operand of the node, and infers its results anew if something else is then known.
+  void redirect(NodeId id, const std::function<ValueId(ValueId)>& replacementOf);
+  /// Keeps these nodes, in this order. All ids change, and no handle may be used again.
+  void rearrange(std::span<const NodeId> order);
 
   const std::deque<Node>& nodes() const { return nodes_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
@@ -115,6 +124,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
  private:
   const Node& append(Node node, std::vector<Value> results, std::span<const std::string> stems);
   ValueId appendLeaf(const OpDef& op, Value value);
+  void checkGrowth(const Node& node, size_t results) const;
+  void setResults(const Node& node, std::vector<Value> results);
 
   std::deque<Node> nodes_;
   std::deque<Value> values_;
@@ -122,6 +133,10 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueIds outputs_;
   Names names_;
   uint32_t generation_ = 0;
+  /// How deep regions nest in it.
+  uint32_t depth_ = 0;
+  /// For each value, whether `redirect` has changed what is known about it. Its readers then have to follow.
+  std::vector<bool> changed_;
 };
 
 /// Sets a variable, such as a graph's `scope` or `origin`, until the end of the block.

@@ -6,6 +6,7 @@
 #include "graph/convert.h"
 #include "graph/evaluate.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 
 namespace dodiff {
 namespace {
@@ -20,14 +21,6 @@ void checkArity(const Node& node) {
     fail("it takes {} operands, but got {}", most, node.inputs.size());
   if (node.regions.size() != op.regionCount)
     fail("it needs {} regions, but got {}", op.regionCount, node.regions.size());
-}
-
-void checkShape(const Type& type) {
-  if (!type.shape) return;
-  if (std::ranges::any_of(*type.shape, [](const Dim& dim) { return dim.isNumber() && dim.number() < 0; })) {
-    fail("the result would be {}, which has a negative size", type);
-  }
-  if (type.isConcrete()) elementCount(type.sizes());
 }
 
 std::vector<Value> inferTypes(const InferContext& context) {
@@ -60,13 +53,15 @@ std::string withOperandTypes(const InferContext& context, const std::string& mes
 std::vector<Value> inferTypesOrExplain(const InferContext& context) {
   try {
     return inferTypes(context);
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error& error) {
     throw Error(withOperandTypes(context, error.what()));
   }
 }
 
 bool isSmall(const Value& value) {
-  return value.type.isConcrete() && elementCount(value.type.sizes()) <= kMaxInferredElements;
+  return value.type.isConcrete() && elementCount(*value.type.shape).number() <= kMaxInferredElements;
 }
 
 std::vector<Tensor> allocateResults(const std::vector<Value>& results) {
@@ -138,6 +133,18 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
 }
 
 }  // namespace
+
+void checkShape(const Type& type) {
+  if (!type.shape) return;
+  Sizes sizes;
+  sizes.reserve(type.shape->size());
+  for (const Dim& dim : *type.shape) {
+    if (sizes.emplace_back(dim.isNumber() ? dim.number() : 1) < 0) {
+      fail("the result would be {}, which has a negative size", type);
+    }
+  }
+  checkedElementCount(sizes);
+}
 
 std::vector<Value> inferResults(const Graph& graph, const Node& node) {
   checkArity(node);

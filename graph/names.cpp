@@ -27,6 +27,24 @@ void Names::truncate(ValueId first) {
   for (; entries_.size() > first; entries_.pop_back()) values_.erase(entries_.back().name);
 }
 
+void Names::renumber(std::span<const ValueId> newIds, ValueId count) {
+  std::vector<Entry> entries(count);
+  for (size_t old = 0; old < newIds.size(); ++old) {
+    if (newIds[old] < count) entries[newIds[old]] = std::move(entries_[old]);
+  }
+  entries_ = std::move(entries);
+  for (auto named = values_.begin(); named != values_.end();) {
+    named->second = newIds[named->second];
+    named = named->second < count ? std::next(named) : values_.erase(named);
+  }
+}
+
+void Names::exchange(ValueId a, ValueId b) {
+  std::swap(entries_[a], entries_[b]);
+  values_[of(a)] = a;
+  values_[of(b)] = b;
+}
+
 void Names::checkAvailable(const std::string& name) const {
   if (name.empty()) fail("a name cannot be empty");
   if (const std::optional<ValueId> holder = find(name); holder && isChosen(*holder)) {
@@ -44,7 +62,8 @@ void Names::choose(ValueId value, const std::string& name) {
     values_.erase(of(value));
     values_[name] = value;
   }
-  entries_[value] = {name, true};
+  entries_[value].name = name;
+  entries_[value].chosen = true;
 }
 
 }  // namespace dodiff

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,9 @@ class Names {
   void append(const std::string& stem);
   /// Forgets the values from `first` on.
   void truncate(ValueId first);
+  /// Keeps `count` values. `newIds` has the new id of each, and one from `count` on for those that go.
+  void renumber(std::span<const ValueId> newIds, ValueId count);
+  void exchange(ValueId a, ValueId b);
   /// Throws if `choose` would.
   void checkAvailable(const std::string& name) const;
   /// Throws if the name is empty or was chosen for another value.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 
 #include <dodiff/tensor.h>
@@ -24,6 +25,8 @@ class StoredVariable {
   Tensor value_;
   uint64_t version_ = 0;
 };
+
+inline std::shared_ptr<StoredVariable> cellOf(const Tensor& value) { return std::make_shared<StoredVariable>(value); }
 
 /// A tensor that keeps its memory alive: this one, or a copy if it is borrowed.
 inline Tensor retained(const Tensor& tensor) { return tensor.isBorrowed() ? tensor.clone() : tensor; }

@@ -5,12 +5,13 @@
 #include "graph/convert.h"
 #include "graph/dispatch.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "graph/memory.h"
 #include "graph/type.h"
 
 namespace dodiff {
 
-Tensor::Tensor(DType dtype, Sizes shape) : dtype_(dtype), shape_(std::move(shape)), size_(elementCount(shape_)) {
+Tensor::Tensor(DType dtype, Sizes shape) : dtype_(dtype), shape_(std::move(shape)), size_(checkedElementCount(shape_)) {
   if (static_cast<size_t>(size_) > PTRDIFF_MAX / byteSize(dtype)) fail("{} has too many elements", Type::of(*this));
 }
 
@@ -70,7 +71,7 @@ Tensor Tensor::castTo(DType dtype) const {
 }
 
 Tensor Tensor::reshape(Sizes shape) const {
-  if (elementCount(shape) != size_) {
+  if (checkedElementCount(shape) != size_) {
     fail("cannot reshape {} to {}: they hold {} and {} elements", Type::of(*this), dodiff::toString(shape), size_,
          elementCount(shape));
   }

@@ -6,6 +6,9 @@
 
 #include <omp.h>
 
+#include "graph/graph.h"
+#include "graph/limits.h"
+
 namespace dodiff {
 namespace {
 
@@ -21,8 +24,10 @@ void parallelFor(int64_t count, int64_t work, const std::function<void(int64_t, 
   }
   const auto startOf = [&](int64_t part) { return (count / parts * part) + std::min(part, count % parts); };
   std::vector<std::exception_ptr> failures(parts);
+  const CancelScope* scope = cancelScope();
 #pragma omp parallel for num_threads(parts) schedule(static)
   for (int part = 0; part < parts; ++part) {
+    const ScopedValue shared(cancelScope(), scope);
     try {
       action(startOf(part), startOf(part + 1));
     } catch (...) {

@@ -38,7 +38,7 @@ Variables enclose(const Site& site) {
   Variables operands = {site.arg()};
   std::vector<const Value*> weights;
   for (size_t i = 1; i < site.inputCount(); ++i) {
-    const Value& operand = site.source().value(site.node().inputs[i]);
+    const Value& operand = site.graph().value(site.node().inputs[i]);
     weights.push_back(i > firstCapture && isWeight(operand) ? &operand : nullptr);
     if (weights.back() == nullptr) operands.push_back(site.arg(i));
   }

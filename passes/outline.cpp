@@ -5,6 +5,7 @@
 
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "passes/edit.h"
 
 namespace dodiff {
 namespace {
@@ -32,11 +33,11 @@ OpDef fusedOp(std::string name) {
               }};
 }
 
-/// Rebuilds a graph in which each group counts as one node. The order stays, as far as the groups allow.
+/// Adds a node for each group, in the place of its last member.
 class Outliner {
  public:
-  Outliner(const Graph& graph, const std::vector<Group>& groups, const OpDef& op)
-      : graph_(graph), op_(op), groupOf_(graph.nodes().size()), done_(graph.nodes().size()), copier_(graph, target_) {
+  Outliner(Graph& graph, const std::vector<Group>& groups, const OpDef& op)
+      : graph_(graph), op_(op), groupOf_(graph.nodes().size()), edit_(graph) {
     for (const Group& group : groups) {
       for (const NodeId member : group) groupOf_[member] = &group;
     }
@@ -49,12 +50,11 @@ class Outliner {
     for (const ValueId output : graph.outputs()) escapes_[output] = true;
   }
 
-  Graph run() {
+  void run() {
     for (NodeId id = 0; id < groupOf_.size(); ++id) {
-      if (leader(id) == id) emitAfterOperands(id);
+      if (groupOf_[id] != nullptr && leader(id) == id) addNodeFor(*groupOf_[id]);
     }
-    target_.setOutputs(copier_(graph_.outputs()));
-    return extract(target_, target_.inputs(), target_.outputs());
+    edit_.finish();
   }
 
  private:
@@ -66,62 +66,41 @@ class Outliner {
     return constant && (constant->size() == 1 || reader.op->role(input) == Role::shape);
   }
 
-  ValueIds operandsOf(NodeId id) const {
-    if (groupOf_[id] == nullptr) return graph_.node(id).inputs;
+  ValueIds operandsOf(const Group& group) const {
     ValueIds operands;
     std::unordered_set<ValueId> seen;
-    for (const NodeId member : *groupOf_[id]) {
+    for (const NodeId member : group) {
       const Node& node = graph_.node(member);
       for (size_t i = 0; i < node.inputs.size(); ++i) {
         const ValueId input = node.inputs[i];
-        const bool isOuter = leader(graph_.value(input).producer) != id && !staysInside(node, i);
+        const bool isOuter = leader(graph_.value(input).producer) != group.back() && !staysInside(node, i);
         if (isOuter && seen.insert(input).second) operands.push_back(input);
       }
     }
     return operands;
   }
 
-  void emitAfterOperands(NodeId root) {
-    std::vector<NodeId> pending = {root};
-    while (!pending.empty()) {
-      const NodeId id = pending.back();
-      const size_t height = pending.size();
-      const ValueIds operands = done_[id] ? ValueIds{} : operandsOf(id);
-      for (const ValueId operand : operands) {
-        if (const NodeId first = leader(graph_.value(operand).producer); !done_[first]) pending.push_back(first);
-      }
-      if (pending.size() > height) continue;
-      pending.pop_back();
-      if (done_[id]) continue;
-      done_[id] = true;
-      if (groupOf_[id] != nullptr) {
-        emitGroup(*groupOf_[id], operands);
-      } else {
-        copier_.copy(graph_.node(id));
-      }
-    }
-  }
-
-  void emitGroup(const Group& group, const ValueIds& operands) {
+  void addNodeFor(const Group& group) {
+    const ValueIds operands = operandsOf(group);
     ValueIds results;
     for (const NodeId member : group) {
       std::ranges::copy_if(graph_.node(member).outputs, std::back_inserter(results),
                            [&](ValueId output) { return escapes_[output]; });
     }
-    const ScopedValue origin(target_.origin, graph_.originOf(graph_.node(group.back())));
-    const Node& fused =
-        target_.add(op_, copier_(operands), {}, {std::make_shared<Graph>(extract(graph_, operands, results))});
-    copier_.bind(results, fused.outputs);
-    for (size_t i = 0; i < results.size(); ++i) target_.names().choose(fused.outputs[i], graph_.name(results[i]));
+    const ScopedValue origin(graph_.origin, graph_.originOf(graph_.node(group.back())));
+    const Node& fused = graph_.add(op_, operands, {}, {std::make_shared<Graph>(extract(graph_, operands, results))});
+    edit_.placeNewNodesBefore(group.back());
+    for (size_t i = 0; i < results.size(); ++i) {
+      graph_.names().choose(results[i], graph_.name(results[i]));
+      edit_.replace(results[i], fused.outputs[i]);
+    }
   }
 
-  const Graph& graph_;
+  Graph& graph_;
   const OpDef& op_;
   std::vector<const Group*> groupOf_;
   std::vector<bool> escapes_;
-  std::vector<bool> done_;
-  Graph target_;
-  GraphCopier copier_;
+  GraphEdit edit_;
 };
 
 }  // namespace
@@ -130,7 +109,7 @@ const OpDef kFusedLoop = fusedOp("fused_loop");
 const OpDef kFusedEpilogue = fusedOp("fused_epilogue");
 
 void outline(Graph& graph, const std::vector<Group>& groups, const OpDef& op) {
-  if (!groups.empty()) graph = Outliner(graph, groups, op).run();
+  if (!groups.empty()) Outliner(graph, groups, op).run();
 }
 
 }  // namespace dodiff

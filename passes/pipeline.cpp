@@ -1,5 +1,7 @@
 #include "passes/pipeline.h"
 
+#include <ranges>
+
 #include "passes/cse.h"
 #include "passes/fuse_attention.h"
 #include "passes/fuse_loops.h"
@@ -21,8 +23,9 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
 }
 
 Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Target& target) {
-  Graph result = graph;
-  for (const Pass& pass : passesFor(inputs, target)) pass.run(result);
+  // The first pass makes a copy anyway.
+  Graph result = specialize(graph, inputs, target.hasKernel);
+  for (const Pass& pass : passesFor(inputs, target) | std::views::drop(1)) pass.run(result);
   return result;
 }
 

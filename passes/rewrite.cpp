@@ -1,14 +1,14 @@
 #include "passes/rewrite.h"
 
 #include "graph/build.h"
-#include "graph/copy.h"
 #include "graph/walk.h"
+#include "passes/edit.h"
 
 namespace dodiff {
 namespace {
 
 Variables firstReplacement(const Site& site, std::span<const Rule> rules) {
-  const ScopedValue origin(site.target().origin, site.source().originOf(site.node()));
+  const ScopedValue origin(site.graph().origin, site.graph().originOf(site.node()));
   for (const Rule& rule : rules) {
     Variables replacement = rule(site);
     if (!replacement.empty()) return replacement;
@@ -16,11 +16,13 @@ Variables firstReplacement(const Site& site, std::span<const Rule> rules) {
   return {};
 }
 
-/// A new value takes over the name of the one that it replaces, so that dumps stay readable.
-void inheritName(const Graph& source, ValueId from, Graph& target, ValueId to) {
-  if (!source.names().isChosen(from) || target.names().isChosen(to)) return;
-  const std::optional<ValueId> holder = target.names().find(source.name(from));
-  if (!holder || !target.names().isChosen(*holder)) target.names().choose(to, source.name(from));
+/// Counts the reads of the nodes from `first` on, in place of those of `replaced`.
+void recount(const Graph& graph, const Node& replaced, NodeId first, std::vector<size_t>& uses) {
+  uses.resize(graph.valueCount());
+  for (const ValueId input : replaced.inputs) --uses[input];
+  for (NodeId id = first; id < graph.nodes().size(); ++id) {
+    for (const ValueId input : graph.node(id).inputs) ++uses[input];
+  }
 }
 
 }  // namespace
@@ -37,25 +39,24 @@ std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& 
 
 bool rewrite(Graph& graph, std::span<const Rule> rules) {
   const std::vector<bool> needed = reachedNodes(graph, graph.outputs());
-  const std::vector<size_t> uses = useCounts(graph);
-  Graph target;
-  GraphCopier copier(graph, target);
+  std::vector<size_t> uses = useCounts(graph);
+  GraphEdit edit(graph);
   bool fired = false;
   for (NodeId id = 0; id < needed.size(); ++id) {
-    const Node& node = graph.node(id);
-    if (!needed[id] && !node.is(kPlaceholder)) continue;
-    const ValueIds replacement =
-        node.is(kPlaceholder) ? ValueIds{}
-                              : target.idsOf(firstReplacement({graph, node, target, copier(node.inputs), uses}, rules));
-    if (replacement.empty()) copier.copy(node);
+    if (!needed[id] || graph.node(id).is(kPlaceholder)) continue;
+    const Node& node = edit.update(id);
+    const auto firstNew = static_cast<NodeId>(graph.nodes().size());
+    const ValueIds replacement = graph.idsOf(firstReplacement({graph, node, uses}, rules));
+    edit.placeNewNodesBefore(id);
+    if (replacement.empty()) continue;
+    recount(graph, node, firstNew, uses);
     for (size_t i = 0; i < replacement.size(); ++i) {
-      copier.bind(node.outputs[i], replacement[i]);
-      inheritName(graph, node.outputs[i], target, replacement[i]);
-      fired = true;
+      uses[replacement[i]] += uses[node.outputs[i]];
+      edit.replace(node.outputs[i], replacement[i]);
     }
+    fired = true;
   }
-  target.setOutputs(copier(graph.outputs()));
-  graph = std::move(target);
+  edit.finish();
   return fired;
 }
 

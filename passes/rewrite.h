@@ -8,28 +8,26 @@
 
 namespace dodiff {
 
-/// A node that is about to be copied into a new graph. Its operands are already there, as rewritten.
+/// A node that rules are tried on. Its operands are already rewritten, and what is known of its results follows them.
 class Site : public BuildContext {
  public:
-  Site(const Graph& source, const Node& node, Graph& target, const ValueIds& operands, std::span<const size_t> uses)
-      : BuildContext(node, target.handles(operands)), source_(&source), target_(&target), uses_(uses) {}
+  Site(Graph& graph, const Node& node, std::span<const size_t> uses)
+      : BuildContext(node, graph.handles(node.inputs)), graph_(&graph), uses_(uses) {}
 
   bool is(const OpDef& op) const { return node().is(op); }
   const OpDef& op() const { return *node().op; }
-  const Graph& source() const { return *source_; }
-  Graph& target() const { return *target_; }
-  /// What the old graph knows about a result.
-  const Value& result(size_t index = 0) const { return source_->value(node().outputs[index]); }
+  /// A rule may add nodes to it and follow operands, but not walk it as a whole.
+  Graph& graph() const { return *graph_; }
+  const Value& result(size_t index = 0) const { return graph_->value(node().outputs[index]); }
   /// Whether nothing else reads that operand, so that it dies if this node goes.
   bool isOnlyUserOf(size_t input) const { return uses_[node().inputs[input]] == 1; }
 
   /// The same op on other operands.
   Variables rebuild(const Variables& operands) const;
-  SDVariable constant(const Tensor& tensor) const { return target_->handle(target_->addConstant(tensor)); }
+  SDVariable constant(const Tensor& tensor) const { return graph_->handle(graph_->addConstant(tensor)); }
 
  private:
-  const Graph* source_;
-  Graph* target_;
+  Graph* graph_;
   std::span<const size_t> uses_;
 };
 
@@ -39,8 +37,8 @@ std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& 
 /// Returns what replaces the node's results, or nothing to keep the node.
 using Rule = std::function<Variables(const Site&)>;
 
-/// Rebuilds the graph, and tries the rules in turn on each node but the placeholders, which all stay. Nodes that no
-/// output needs are left out. Returns whether a rule fired.
+/// Tries the rules in turn on each node but the placeholders, which all stay. Nodes that no output needs are dropped.
+/// Returns whether a rule fired.
 bool rewrite(Graph& graph, std::span<const Rule> rules);
 
 /// Repeats that until no rule fires. Each rule has to make the graph simpler in some sense.

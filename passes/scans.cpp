@@ -62,7 +62,7 @@ struct Needs {
 
 Variables narrowScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
   const BodyParts parts(site.node());
-  const Graph body = specialize(*site.region(0), stepFacts(site.source(), site.node()), hasKernel);
+  const Graph body = specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel);
   const Needs needs(body, parts.states, mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
   if (std::ranges::count(joined(needs.parameters, needs.results), false) == 0) return {};
 
@@ -101,17 +101,18 @@ void mergeScans(Graph& graph) {
     Variables results;
   };
   std::map<std::string, Merged> merged;
+  std::map<const Node*, Merged*> mergedOf;
   for (const Node& node : graph.nodes() | std::views::filter(isScan)) {
     const ValueIds& own = node.regions[0]->outputs();
     const size_t states = BodyParts(node).states;
-    ValueIds& all = merged.try_emplace(stepsOf(node), own).first->second.outputs;
+    ValueIds& all = (mergedOf[&node] = &merged.try_emplace(stepsOf(node), own).first->second)->outputs;
     for (const ValueId output : partOf(own, states)) {
       if (placeOf(output, all, states) == all.size()) all.push_back(output);
     }
   }
   const Rule share = [&](const Site& site) {
     if (!site.is(kScan)) return Variables{};
-    auto& [all, results] = merged.at(stepsOf(site.node()));
+    auto& [all, results] = *mergedOf.at(&site.node());
     if (results.empty()) {
       const auto body = std::make_shared<Graph>(withOutputs(*site.region(0), all));
       results = applyAll(kScan, site.args(), site.attributes(), {body});
@@ -125,14 +126,14 @@ void mergeScans(Graph& graph) {
 
 Variables settleScan(const Site& site, const NodeTest& hasKernel) {
   const size_t states = BodyParts(site.node()).states;
-  const Types types = typesOf(site.source(), site.node().outputs);
+  const Types types = typesOf(site.graph(), site.node().outputs);
   if (knownValue(site.arg())->item<int64_t>() == 0) {
     const auto none = [&](const Type& type) { return site.constant(Tensor::zeros(type.dtype, type.sizes())); };
     return joined(partOf(site.args(), 1, states + 1), mapped(partOf(types, states), none));
   }
   if (std::ranges::all_of(types, &Type::isConcrete)) return {};
   const auto body =
-      std::make_shared<Graph>(specialize(*site.region(0), stepFacts(site.source(), site.node()), hasKernel));
+      std::make_shared<Graph>(specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel));
   // This throws for a size that is still open, where going on would never end.
   for (const ValueId output : body->outputs()) body->type(output).sizes();
   return applyAll(kScan, site.args(), site.attributes(), {body});
@@ -144,7 +145,6 @@ void narrowScans(Graph& graph, const NodeTest& hasKernel) {
     return site.is(kScan) ? narrowScan(site, uses, hasKernel) : Variables{};
   };
   for (bool fired = std::ranges::any_of(graph.nodes(), isScan); fired; fired = rewrite(graph, {&narrow, 1})) {
-    graph = extract(graph, graph.inputs(), graph.outputs());
     uses = useCounts(graph);
   }
 }

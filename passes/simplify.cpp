@@ -50,7 +50,7 @@ Variables mergeReshapes(const Site& site) {
   if (!site.op().view) return {};
   const Sizes from = sizesOf(site.arg());
   const Sizes to = site.result().type.sizes();
-  const std::optional<Layout> view = site.op().view({site.source(), site.node()}, Layout::rowMajor(from), to);
+  const std::optional<Layout> view = site.op().view({site.graph(), site.node()}, Layout::rowMajor(from), to);
   if (elementCount(from) != elementCount(to) || !view || !view->isRowMajor()) return {};
   if (from == to) return {site.arg()};
   if (const auto inner = producedBy(site.arg(), kReshape)) return {reshape(inner->arg(), to)};

@@ -50,11 +50,11 @@ bool isZeros(const SDVariable& x) {
 
 Variables accumulateDirectly(const Site& site) {
   if (!site.is(kAdd) || typeOf(site.arg(0)) != typeOf(site.arg(1))) return {};
-  const Graph& graph = site.target();
+  const Graph& graph = site.graph();
   for (const size_t i : {1, 0}) {
     const Node& update = graph.producer(graph.idOf(site.arg(i)));
     if (!site.isOnlyUserOf(i) || (!update.is(kAddToSlice) && !isScatterAdd(update))) continue;
-    Variables operands = site.target().handles(update.inputs);
+    Variables operands = site.graph().handles(update.inputs);
     if (!isZeros(operands[0])) continue;
     operands[0] = site.arg(1 - i);
     return applyAll(*update.op, operands, update.attributes);

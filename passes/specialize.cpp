@@ -49,7 +49,7 @@ Variables computeNow(const Site& site) {
   std::vector<Tensor> operands;
   for (const SDVariable& operand : site.args()) operands.push_back(*knownValue(operand));
   Variables constants;
-  for (const Tensor& value : evaluateNode(site.source(), site.node(), operands, evaluateRegion)) {
+  for (const Tensor& value : evaluateNode(site.graph(), site.node(), operands, evaluateRegion)) {
     constants.push_back(site.constant(value));
   }
   return constants;
@@ -126,11 +126,11 @@ Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const N
   };
   const Rule decompose = [&](const Site& site) {
     const bool applies =
-        site.op().decompose && isSettled(site.source(), site.node()) && !hasKernel(site.source(), site.node());
+        site.op().decompose && isSettled(site.graph(), site.node()) && !hasKernel(site.graph(), site.node());
     return applies ? site.op().decompose(site) : Variables{};
   };
   const Rule enterScan = [&](const Site& site) {
-    return site.is(kScan) && isSettled(site.source(), site.node()) ? settleScan(site, hasKernel) : Variables{};
+    return site.is(kScan) && isSettled(site.graph(), site.node()) ? settleScan(site, hasKernel) : Variables{};
   };
   const std::array<Rule, 5> rules = {foldKnownResults, foldShapes, widenHalves, decompose, enterScan};
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
 namespace dodiff {
 
@@ -35,6 +36,25 @@ std::string toString(std::span<const KernelProfile> profile) {
                          computes ? "GFLOP/s" : "GB/s", kernel.implementation, width, kernel.name);
   }
   return table + fmt::format("{:10.4f} in {} kernels\n", total * 1e3, sorted.size());
+}
+
+std::string toTrace(std::span<const KernelProfile> profile) {
+  using nlohmann::json;
+  constexpr double kMicroseconds = 1e6;
+  json events = json::array();
+  for (double start = 0; const KernelProfile& kernel : profile) {
+    events.push_back(
+        {{"name", kernel.name},
+         {"cat", kernel.implementation},
+         {"ph", "X"},
+         {"pid", 1},
+         {"tid", 1},
+         {"ts", start * kMicroseconds},
+         {"dur", kernel.seconds * kMicroseconds},
+         {"args", {{"GFLOP/s", kernel.flops / kernel.seconds / 1e9}, {"GB/s", kernel.bytes / kernel.seconds / 1e9}}}});
+    start += kernel.seconds;
+  }
+  return json{{"traceEvents", events}}.dump(1, ' ', false, json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace dodiff

@@ -29,6 +29,8 @@ struct SameDiff::Impl {
   Executable compile(const Request& request) const;
   /// Compiles only if no recent call has asked for the same.
   TensorMap run(const Request& request, const TensorMap& feeds);
+  /// As `Graph::setLeaves`, for all that is compiled from now on.
+  void setLeaves(const std::map<ValueId, Value>& leaves);
 
   Model model;
   CompileOptions options;

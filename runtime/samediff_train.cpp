@@ -32,21 +32,6 @@ ValueIds variablesMatching(const Graph& graph, const VariableList& patterns) {
   return found;
 }
 
-/// A copy that has forgotten all that it inferred from these constants. Each value keeps its id, so handles stay valid.
-Graph withVariablesFor(const Graph& graph, const std::set<ValueId>& constants) {
-  Graph copy;
-  for (const Node& node : graph.nodes()) {
-    if (const ValueId id = node.outputs[0]; constants.contains(id)) {
-      copy.names().choose(copy.addVariable(cellOf(*graph.value(id).constant)), graph.name(id));
-    } else {
-      copy.addCopy(graph, node, node.inputs);
-    }
-  }
-  copy.setOutputs(graph.outputs());
-  copy.scope = graph.scope;
-  return copy;
-}
-
 /// The number of examples that the placeholders demand, if they do.
 std::optional<int64_t> fixedBatchSize(const Feeds& feeds) {
   for (const Type& type : feeds.types()) {
@@ -80,6 +65,12 @@ void SameDiff::setLossVariables(const VariableList& losses) {
   impl_->trainer.invalidate();
 }
 
+void SameDiff::addLossVariable(const VariableRef& loss) {
+  const ValueId id = impl_->graph().resolve(loss);
+  if (std::ranges::count(impl_->model.losses, id) == 0) impl_->model.losses.push_back(id);
+  impl_->trainer.invalidate();
+}
+
 std::vector<SDVariable> SameDiff::getLossVariables() const { return impl_->graph().handles(impl_->model.losses); }
 
 void SameDiff::setTrainingConfig(const TrainingConfig& config) {
@@ -101,20 +92,6 @@ void SameDiff::unfreeze(const VariableList& patterns) {
 
 std::vector<SDVariable> SameDiff::trainableVariables() const {
   return impl_->graph().handles(dodiff::trainableVariables(impl_->model));
-}
-
-void SameDiff::convertToVariables(const VariableList& constants) {
-  Graph& graph = impl_->graph();
-  std::set<ValueId> chosen;
-  for (const ValueId value : graph.resolve(constants)) {
-    if (graph.value(value).variable) continue;
-    if (!graph.producer(value).is(kConstant)) fail("{:?} is neither a variable nor a constant", graph.name(value));
-    chosen.insert(value);
-  }
-  if (chosen.empty()) return;
-  graph = withVariablesFor(graph, chosen);
-  impl_->compiled.clear();
-  impl_->trainer.invalidate();
 }
 
 History SameDiff::fit(const DataSet& data, int64_t epochs) { return fit(data, {.epochs = epochs}); }

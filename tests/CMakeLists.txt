@@ -1,7 +1,7 @@
 find_package(Catch2 3 CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(REMOVE_ITEM test_sources ${CMAKE_CURRENT_SOURCE_DIR}/package/main.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/(package|host)/")
 add_executable(dodiff-tests ${test_sources})
 target_link_libraries(dodiff-tests PRIVATE dodiff_objects Catch2::Catch2WithMain)
 add_dependencies(dodiff-tests dodiff_tools)
@@ -15,7 +15,18 @@ find_path(DODIFF_ONNX_SUITE node/test_abs/model.onnx PATHS ${python_packages} PA
 set_source_files_properties(ops/onnx/suite.cpp PROPERTIES COMPILE_DEFINITIONS "DODIFF_ONNX_SUITE=\"${DODIFF_ONNX_SUITE}\"")
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "DODIFF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DODIFF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
-add_test(NAME unit COMMAND dodiff-tests)
+# In parts, which CTest runs side by side.
+add_test(NAME cases COMMAND dodiff-tests [cases])
+add_test(NAME unit COMMAND dodiff-tests ~[cases]~[.])
+
+# A program that loads the shared library as a user's does, beside ONNX Runtime.
+find_package(onnxruntime CONFIG REQUIRED)
+add_executable(dodiff-host-tests host/host_test.cpp support/files.cpp)
+target_include_directories(dodiff-host-tests PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(dodiff-host-tests PRIVATE
+  dodiff::dodiff Catch2::Catch2WithMain onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
+target_compile_options(dodiff-host-tests PRIVATE -O0 -Wno-error)
+add_test(NAME host COMMAND dodiff-host-tests)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.cpp)
 foreach(source IN LISTS examples)

@@ -1,13 +1,6 @@
-#include <charconv>
-#include <cstring>
-#include <fstream>
 #include <iostream>
 #include <map>
 #include <optional>
-
-#include <fmt/format.h>
-
-#include <dodiff/error.h>
 
 #include "tools/shared/model_flags.h"
 
@@ -17,25 +10,6 @@ namespace {
 const std::map<std::string, DumpStage> kStages = {
     {"graph", DumpStage::graph}, {"optimized", DumpStage::optimized}, {"plan", DumpStage::plan}};
 const std::map<std::string, DumpFormat> kFormats = {{"text", DumpFormat::text}, {"dot", DumpFormat::dot}};
-
-std::map<std::string, int64_t> parseDims(const std::vector<std::string>& arguments) {
-  std::map<std::string, int64_t> dims;
-  for (const std::string& argument : arguments) {
-    const size_t equals = argument.rfind('=');
-    const char* end = argument.data() + argument.size();
-    int64_t size = -1;
-    if (equals == std::string::npos || std::from_chars(&argument[equals + 1], end, size).ptr != end || size < 0) {
-      throw CLI::ValidationError("--dim", fmt::format("{:?} is not NAME=SIZE, such as batch=32", argument));
-    }
-    dims[argument.substr(0, equals)] = size;
-  }
-  return dims;
-}
-
-void writeText(const std::string& path, const std::string& text) {
-  std::ofstream file(path);
-  if (!(file << text).flush()) throw Error(fmt::format("{}: cannot write the file: {}", path, std::strerror(errno)));
-}
 
 class GraphDump : public Tool {
   void declare(CLI::App& app) override {
@@ -53,7 +27,8 @@ class GraphDump : public Tool {
   }
 
   void run() override {
-    const DumpOptions options{.stage = kStages.at(stage_), .format = kFormats.at(format_), .dims = parseDims(dims_)};
+    const DumpOptions options{
+        .stage = kStages.at(stage_), .format = kFormats.at(format_), .dims = parseCounts("--dim", dims_)};
     const std::string text = modelFlags_.load().dump(options);
     if (path_) {
       writeText(*path_, text);

@@ -14,13 +14,16 @@ namespace dodiff::tools {
 namespace {
 
 struct Timing {
+  /// With the gradients.
+  double loadMs = 0;
   /// With the first run, which plans for the inputs' sizes.
   double compileMs = 0;
   std::optional<double> medianMs;
 };
 
 void printJson(const Timing& timing) {
-  std::cout << fmt::format(R"({{"compile_ms": {:.6g})", timing.compileMs);
+  std::cout << fmt::format(R"({{"load_ms": {:.6g}, "compile_ms": {:.6g}, "peak_memory_mb": {:.6g})", timing.loadMs,
+                           timing.compileMs, peakMegabytes());
   if (timing.medianMs) std::cout << fmt::format(R"(, "median_ms": {:.6g})", *timing.medianMs);
   std::cout << "}\n";
 }
@@ -58,7 +61,6 @@ class GraphRun : public Tool {
     addRepeatable(app, "--input", inputs_, "Feed the arrays of FILE.npz, or NAME=FILE.npy")->type_name("FILE");
     addRepeatable(app, "--output", outputs_, "Compute this value, not the model's outputs")->type_name("NAME");
     app.add_option("--save", savePath_, "Write the results to a .npz or .safetensors file")->type_name("FILE");
-    app.add_flag("--profile", profile_, "Print the time that each kernel takes");
     app.add_flag("--check", check_, "Fail if optimizing changes a result, and name the first pass and node that do");
     app.add_flag("--check-nan", checkNan_,
                  "Fail if a result has a NaN or an infinity, and name the node that makes it");
@@ -67,13 +69,14 @@ class GraphRun : public Tool {
   }
 
   void run() override {
-    SameDiff model = modelFlags_.load(outputs_);
+    Timing timing;
+    SameDiff model;
+    timing.loadMs = millisecondsOf([&] { model = modelFlags_.load(outputs_); });
     runFlags_.applyTo(model);
     const Feeds feeds(model, inputs_);
 
     std::optional<Executable> executable;
     TensorMap results;
-    Timing timing;
     timing.compileMs = millisecondsOf([&] { results = executable.emplace(feeds.compile(model)).run(feeds.arrays); });
     if (savePath_) saveArrays(results, *savePath_);
     if (check_) report(executable->findDifference(feeds.arrays));
@@ -86,7 +89,7 @@ class GraphRun : public Tool {
     } else {
       printText(*executable, results, timing);
     }
-    if (profile_) (runFlags_.json ? std::cerr : std::cout) << toString(executable->profile(feeds.arrays));
+    runFlags_.showProfile([&] { return executable->profile(feeds.arrays); });
   }
 
   ModelFlags modelFlags_;
@@ -94,7 +97,6 @@ class GraphRun : public Tool {
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;
   std::optional<std::string> savePath_;
-  bool profile_ = false;
   bool check_ = false;
   bool checkNan_ = false;
 };

@@ -2,11 +2,9 @@
 #include <chrono>
 #include <cmath>
 #include <csignal>
-#include <fstream>
 #include <iostream>
 
 #include <fmt/ranges.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <dodiff/array_io.h>
@@ -60,12 +58,6 @@ TensorMap firstBatch(TensorMap data, int64_t batchSize) {
   return data;
 }
 
-double peakMegabytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) * 1024 / 1e6;
-}
-
 std::string jsonOf(double number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
 
 std::string jsonOf(const std::vector<double>& numbers) {
@@ -108,11 +100,11 @@ class GraphTrain : public Tool {
         ->needs(checkpoint)
         ->type_name("N");
     app.add_flag("--resume", resumes_, "Finish the same command from its checkpoint, if there is one");
-    app.add_flag("--profile", profile_, "Print the time that each kernel of a step takes");
     runFlags_.declare(app);
     app.add_flag("--distributed", isDistributed_, "Share each batch among the ranks of mpirun")
         ->excludes("--bench")
-        ->excludes("--profile");
+        ->excludes("--profile")
+        ->excludes("--trace");
   }
 
   void run() override {
@@ -124,7 +116,7 @@ class GraphTrain : public Tool {
     if (!isFirstRank_) return;
 
     if (savePath_) save();
-    if (plotPath_) plot();
+    if (plotPath_) writeText(*plotPath_, lossCurveSvg(history_));
     const LossFlags::Scores scores = validation_ ? lossFlags_.score(model_, *validation_) : LossFlags::Scores{};
     figures_.insert(scores.figures.begin(), scores.figures.end());
     if (runFlags_.benchSeconds) benchmark();
@@ -134,12 +126,12 @@ class GraphTrain : public Tool {
     } else {
       printText(scores.text);
     }
-    if (profile_) (runFlags_.json ? std::cerr : std::cout) << toString(model_.profileTraining(sample()));
+    runFlags_.showProfile([&] { return model_.profileTraining(sample()); });
   }
 
   void load(int rankCount) {
     if (isFirstRank_) std::ranges::for_each(std::array{savePath_, plotPath_}, checkFolderOf);
-    model_ = SameDiff::load(modelPath_);
+    figures_["load_ms"] = millisecondsOf([&] { model_ = SameDiff::load(modelPath_); });
     if (dataPath_) data_ = loadArrays(*dataPath_);
     if (validationPath_) validation_ = loadArrays(*validationPath_);
     runFlags_.applyTo(model_);
@@ -193,11 +185,6 @@ class GraphTrain : public Tool {
     }
   }
 
-  void plot() const {
-    std::ofstream file(*plotPath_);
-    if (!(file << lossCurveSvg(history_) << std::flush)) throw Error(plotPath_->string() + ": cannot write the file");
-  }
-
   void benchmark() {
     const TensorMap batch = sample();
     if (history_.stepLosses.empty()) {
@@ -235,7 +222,6 @@ class GraphTrain : public Tool {
   int64_t checkpointSteps_ = 0;
   std::optional<int64_t> patience_;
   bool resumes_ = false;
-  bool profile_ = false;
   bool isDistributed_ = false;
   LossFlags lossFlags_;
   TrainingFlags trainingFlags_;

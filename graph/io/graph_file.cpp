@@ -12,6 +12,7 @@
 #include <utf8_validity.h>
 
 #include "graph/io/files.h"
+#include "graph/io/messages.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/spelling.h"
 
@@ -29,7 +30,10 @@ std::string printBinary(const proto::Model& message) {
 
 /// Unknown fields are always skipped.
 void parseBinary(std::string_view bytes, protobuf::Message& message, UnknownFields /*unknown*/) {
-  if (bytes.size() > INT_MAX || !message.ParseFromString(bytes)) {
+  protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                        std::min<size_t>(bytes.size(), INT_MAX));
+  stream.SetRecursionLimit(messageDepthLimit());
+  if (bytes.size() > INT_MAX || !message.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
     fail("the file is cut off, damaged, or not a dodiff model");
   }
 }
@@ -63,7 +67,7 @@ void parseTextproto(std::string_view bytes, protobuf::Message& message, UnknownF
   FirstError error;
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(protobuf::io::CodedInputStream::GetDefaultRecursionLimit());
+  parser.SetRecursionLimit(messageDepthLimit());
   parser.AllowUnknownField(unknown == UnknownFields::skip);
   if (!parser.ParseFromString(plainText(bytes), &message)) fail("the file is cut off or mistyped: {}", error.text);
 }

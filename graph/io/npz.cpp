@@ -9,6 +9,7 @@
 
 #include "graph/io/files.h"
 #include "graph/io/npy.h"
+#include "graph/limits.h"
 #include "graph/memory.h"
 
 namespace dodiff {
@@ -70,12 +71,18 @@ TensorMap loadNpz(const std::filesystem::path& path) {
   const MappedFile file(path);
   const Archive archive = openForReading(asText(file.bytes()));
   TensorMap arrays;
+  uint64_t unpacked = 0;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t status;
     if (zip_stat_index(archive.get(), i, ZIP_FL_ENC_RAW, &status) != 0) {
       fail("the file is damaged: {}", zip_strerror(archive.get()));
     }
     if (isClutter(status.name)) continue;
+    if (status.comp_method == ZIP_CM_STORE && status.size > file.bytes().size()) {
+      fail("the file is cut off or damaged: {:?} is larger than all of it", status.name);
+    }
+    if (status.comp_method != ZIP_CM_STORE) unpacked += std::min<uint64_t>(status.size, INT64_MAX);
+    checkLimit(&Limits::unpackedBytes, unpacked, "its compressed arrays would unpack to");
     const std::string_view name = absl::StripSuffix(status.name, kSuffix);
     Tensor array =
         withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readMember(archive.get(), status); });

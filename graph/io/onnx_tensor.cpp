@@ -9,7 +9,9 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
+#include "graph/io/messages.h"
 #include "graph/io/raw_tensor.h"
+#include "graph/limits.h"
 #include "graph/type.h"
 
 namespace dodiff {
@@ -124,6 +126,8 @@ Tensor OnnxTensorReader::read(const Message& message) {
 
 Tensor OnnxTensorReader::read(const onnx::SparseTensorProto& message) {
   const Tensor values = read(message.values());
+  unpackedBytes_ += byteCount(values.dataType(), shapeOf(message));
+  checkLimit(&Limits::unpackedBytes, unpackedBytes_, "the sparse tensors would unpack to");
   Tensor dense = Tensor::zeros(values.dataType(), shapeOf(message));
   const Sizes positions = positionsOf(read(message.indices()), dense.shape());
   if (std::ssize(positions) != values.size()) fail("it has {} values but {} indices", values.size(), positions.size());
@@ -184,9 +188,8 @@ void writeTensor(const Tensor& tensor, Message& message) {
 }
 
 Tensor loadOnnxTensor(const fs::path& path) {
-  const MappedFile file(path);
   Message message;
-  if (file.bytes().size() > INT_MAX || !message.ParseFromString(asText(file.bytes())) || !message.has_data_type()) {
+  if (!parseMessage(path, message) || !message.has_data_type()) {
     fail("the file is cut off, damaged, or not an ONNX tensor");
   }
   return OnnxTensorReader(path).take(message);

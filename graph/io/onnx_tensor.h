@@ -37,6 +37,7 @@ class OnnxTensorReader {
 
   std::filesystem::path file_;
   std::map<std::string, std::shared_ptr<const MappedFile>> mapped_;
+  uint64_t unpackedBytes_ = 0;
 };
 
 /// Sets the type and the sizes.

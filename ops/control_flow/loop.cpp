@@ -1,6 +1,7 @@
 #include "ops/control_flow/loop.h"
 
 #include "graph/draft.h"
+#include "graph/limits.h"
 #include "ops/family.h"
 
 namespace dodiff {
@@ -64,6 +65,7 @@ void evalLoop(const EvalContext& c) {
   std::vector<std::vector<Tensor>> rows(last);
   int64_t steps = 0;
   for (bool goesOn = holds(c.input()); goesOn; ++steps) {
+    checkCancelled();
     std::vector<Tensor> results = c.runRegion(0, arguments);
     for (size_t i = 0; i < states; ++i) arguments[i] = std::move(results[i]);
     for (size_t i = states; i < last; ++i) rows[i].push_back(std::move(results[i]));

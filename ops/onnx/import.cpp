@@ -1,8 +1,7 @@
 #include "ops/onnx/import.h"
 
-#include <climits>
-
 #include "graph/fail.h"
+#include "graph/io/messages.h"
 #include "ops/onnx/scope.h"
 #include "ops/onnx/types.h"
 
@@ -12,12 +11,8 @@ namespace {
 using namespace onnx_ops;
 
 onnx::ModelProto parse(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  if (file.bytes().size() > INT_MAX) fail("an ONNX file holds less than 2 GiB; export it with external data");
   onnx::ModelProto message;
-  if (!message.ParseFromString(asText(file.bytes())) || !message.has_graph()) {
-    fail("the file is cut off, damaged, or not an ONNX model");
-  }
+  if (!parseMessage(path, message) || !message.has_graph()) fail("the file is cut off, damaged, or not an ONNX model");
   // Exporters write the op sets last. Only IR versions 1 and 2 had none.
   if (message.opset_import().empty() && message.ir_version() > 2) fail("the file is cut off: it names no opset");
   return message;
@@ -40,7 +35,7 @@ Model importOnnx(const std::filesystem::path& path) {
   Model model;
   Graph& graph = *model.graph;
   OnnxTensorReader tensors(path);
-  const Source source{graph, tensors, functions, importInitializers(message, tensors, graph)};
+  Source source{graph, tensors, functions, importInitializers(message, tensors, graph)};
   Scope scope(source, opsets);
   scope.open(message.graph());
   for (const onnx::ValueInfoProto& input : message.graph().input()) {

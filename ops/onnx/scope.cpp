@@ -3,6 +3,7 @@
 #include <dodiff/shape.h>
 
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "ops/custom_ops.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
@@ -10,8 +11,10 @@
 namespace dodiff::onnx_ops {
 namespace {
 
-/// Each level takes some of the stack.
-constexpr int kMaxCallDepth = 64;
+ScopedValue<int64_t> descend(Source& source) {
+  checkLimit(&Limits::nesting, source.depth + 1, "its functions and subgraphs would nest");
+  return {source.depth, source.depth + 1};
+}
 
 std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& values) {
   std::vector<std::optional<Type>> types;
@@ -141,6 +144,7 @@ Subgraph Scope::subgraph(const onnx::GraphProto& graph) const {
   }
   const auto build = [this, &graph, count = parameters.size()](const Variables& arguments) {
     if (arguments.size() != count) fail("its graph takes {} inputs, but it needs {}", count, arguments.size());
+    const ScopedValue level = descend(source_);
     Scope inner(source_, opsets_);
     inner.outer_ = this;
     inner.call_ = call_;
@@ -163,6 +167,8 @@ ForeignNode Scope::foreignNode(const onnx::NodeProto& node, Variables inputs) co
 }
 
 void Scope::import(const onnx::NodeProto& node) {
+  checkCancelled();
+  if (source_.depth > 0) checkLimit(&Limits::expandedNodes, ++source_.expandedNodes, "the file would expand to");
   // A function's nodes all stand for its call.
   const ScopedValue origin(source_.graph.origin, call_ != nullptr ? source_.graph.origin : Origin{nodeName(node)});
   withContext([&] { return fmt::format("{} {:?}", opName(node), nodeName(node)); },
@@ -205,10 +211,9 @@ std::vector<Binding> Scope::expandStandard(const onnx::NodeProto& node) const {
 }
 
 std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
-  int depth = 0;
+  const ScopedValue level = descend(source_);
   for (const Call* outer = call_; outer != nullptr; outer = outer->caller) {
     if (outer->function == &function) fail("the function calls itself");
-    if (++depth == kMaxCallDepth) fail("functions nest more than {} deep", kMaxCallDepth);
   }
   if (node.input_size() > function.input_size()) {
     fail("it takes {} inputs, but got {}", function.input_size(), node.input_size());

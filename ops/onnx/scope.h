@@ -15,13 +15,17 @@ struct Source {
   OnnxTensorReader& tensors;
   const Functions& functions;
   Initializers initializers;
+  /// The functions and subgraphs that are being imported.
+  int64_t depth = 0;
+  /// The nodes that have been imported within any of them.
+  int64_t expandedNodes = 0;
 };
 
 /// Imports the nodes of one ONNX graph or function body, and knows what its names stand for.
 class Scope {
  public:
   /// The scope of the model's own graph. Only its values keep their names.
-  Scope(const Source& source, Opsets opsets) : source_(source), opsets_(std::move(opsets)) {}
+  Scope(Source& source, Opsets opsets) : source_(source), opsets_(std::move(opsets)) {}
 
   /// Throws if the name is taken.
   void bind(const std::string& name, Binding binding);
@@ -60,7 +64,7 @@ class Scope {
   std::vector<Binding> expandStandard(const onnx::NodeProto& node) const;
   std::vector<Binding> expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
 
-  const Source& source_;
+  Source& source_;
   Opsets opsets_;
   /// Set for a graph in an attribute.
   const Scope* outer_ = nullptr;

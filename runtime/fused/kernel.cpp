@@ -1,5 +1,7 @@
 #include "runtime/fused/kernel.h"
 
+#include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -19,6 +21,8 @@ constexpr bool kIsX86 = false;
 
 constexpr size_t kMaxCachedKernels = 1024;
 
+std::atomic<Backend> backendLimit = Backend::avx512;
+
 std::shared_ptr<const Kernel> makeKernel(const Program& program, Backend backend) {
   if (backend > bestBackend()) fail("this CPU, or ONEDNN_MAX_CPU_ISA, rules out loops with {}", toString(backend));
   if constexpr (kIsX86) {
@@ -37,9 +41,11 @@ std::string_view toString(Backend backend) {
 Backend bestBackend() {
   // Each of oneDNN's instruction sets has the bits of those that it includes.
   const auto has = [](dnnl_cpu_isa_t isa) { return kIsX86 && (dnnl_get_effective_cpu_isa() & isa) == isa; };
-  if (has(dnnl_cpu_isa_avx512_core)) return Backend::avx512;
-  return has(dnnl_cpu_isa_avx2) ? Backend::avx2 : Backend::tiles;
+  if (!has(dnnl_cpu_isa_avx2)) return Backend::tiles;
+  return std::min(has(dnnl_cpu_isa_avx512_core) ? Backend::avx512 : Backend::avx2, backendLimit.load());
 }
+
+Backend setBackendLimit(Backend limit) { return backendLimit.exchange(limit); }
 
 std::shared_ptr<const Kernel> kernelFor(const Program& program, Backend backend) {
   static std::mutex mutex;

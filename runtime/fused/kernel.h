@@ -31,6 +31,9 @@ inline Backend backendFor(const Program& program, Backend limit) {
   return program.width == Width::wide ? Backend::tiles : limit;
 }
 
+/// For tests: lowers `bestBackend` for all that is planned from now on. Returns the old limit.
+Backend setBackendLimit(Backend limit);
+
 /// Equal programs share a kernel.
 std::shared_ptr<const Kernel> kernelFor(const Program& program, Backend backend);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/limits.h"
 #include "graph/memory.h"
 #include "ops/control_flow/lists.h"
 #include "ops/control_flow/ops.h"
@@ -71,6 +72,7 @@ class BandLaunch {
   void operator()(std::span<std::byte* const> pointers, std::byte* allScratch) {
     std::byte* scratch = allScratch + (static_cast<size_t>(band_) * rounds_->scratchBytes);
     for (int64_t round = 0; round < rounds_->count; ++round) {
+      checkCancelled();
       locate(round, pointers, scratch);
       for (size_t i = 0; i < launches_.size(); ++i) {
         addresses_.clear();
@@ -169,7 +171,7 @@ class ScanLowering {
       }
     }
     rounds_->schedule = inner.finish(lowerGraph(inner, body, parameters), {});
-    rounds_->scratchBytes = alignUp(layOutArena(rounds_->schedule));
+    rounds_->scratchBytes = alignUp(layOutArena(rounds_->schedule).bytes);
     rounds_->places.resize(rounds_->schedule.buffers.size());
   }
 

@@ -3,81 +3,63 @@
 #include <algorithm>
 #include <optional>
 
-#include "graph/fail.h"
 #include "graph/memory.h"
+#include "runtime/plan/guards.h"
 #include "runtime/plan/lifetimes.h"
+#include "runtime/plan/packing.h"
 
 namespace dodiff {
 namespace {
 
-/// Memory that is in use from one step to another, for one temporary or several that replace each other.
-struct Block {
-  size_t bytes = 0;
-  int64_t start = 0;
-  int64_t end = 0;
-  /// The positions to set once it has a place.
-  std::vector<size_t*> tenants;
-  size_t position = 0;
-};
+/// A block for each step's scratch memory, and for each temporary or several that replace each other.
+struct Blocks {
+  explicit Blocks(Schedule& schedule) : homes_(schedule.buffers.size()) {
+    const Lifetimes lifetimes(schedule);
+    int64_t time = 0;
+    for (Step& step : schedule.steps) {
+      if (step.kernel.scratchBytes > 0)
+        tenants.emplace_back(add(step.kernel.scratchBytes, time), &step.scratchPosition);
+      for (const Array& output : step.outputs) {
+        Buffer& buffer = schedule.buffers[output.buffer];
+        if (buffer.kind != Buffer::Kind::temporary) continue;
+        const auto dying = std::ranges::find_if(step.inputs, [&](const Array& input) {
+          return homes_[input.buffer] && schedule.buffers[input.buffer].bytes == buffer.bytes &&
+                 lifetimes.mayReplace(output.buffer, input.buffer);
+        });
+        const size_t home =
+            dying != step.inputs.end() ? *std::exchange(homes_[dying->buffer], std::nullopt) : add(buffer.bytes, time);
+        blocks[home].end = lifetimes.end(output.buffer);
+        tenants.emplace_back(home, &buffer.position);
+        homes_[output.buffer] = home;
+      }
+      ++time;
+    }
+  }
 
-std::vector<Block> findBlocks(Schedule& schedule) {
-  const Lifetimes lifetimes(schedule);
+  /// On each side of a block's contents.
+  size_t margin = hasMemoryChecks() ? kGuardBytes : 0;
   std::vector<Block> blocks;
-  // The block of each temporary, until another takes it over.
-  std::vector<std::optional<size_t>> homes(schedule.buffers.size());
-  const auto takeOver = [&](const Step& step, BufferId output) -> std::optional<size_t> {
-    for (const Array& input : step.inputs) {
-      const bool fits = homes[input.buffer] && schedule.buffers[input.buffer].bytes == schedule.buffers[output].bytes;
-      if (fits && lifetimes.mayReplace(output, input.buffer)) return std::exchange(homes[input.buffer], std::nullopt);
-    }
-    return std::nullopt;
-  };
+  /// A block, and a position to set once that has a place.
+  std::vector<std::pair<size_t, size_t*>> tenants;
 
-  int64_t time = 0;
-  for (Step& step : schedule.steps) {
-    if (step.kernel.scratchBytes > 0)
-      blocks.push_back({alignUp(step.kernel.scratchBytes), time, time, {&step.scratchPosition}});
-    for (const Array& output : step.outputs) {
-      Buffer& buffer = schedule.buffers[output.buffer];
-      if (buffer.kind != Buffer::Kind::temporary) continue;
-      const size_t home = takeOver(step, output.buffer).value_or(blocks.size());
-      if (home == blocks.size()) blocks.push_back({alignUp(buffer.bytes), time});
-      blocks[home].end = lifetimes.end(output.buffer);
-      blocks[home].tenants.push_back(&buffer.position);
-      homes[output.buffer] = home;
-    }
-    ++time;
+ private:
+  size_t add(size_t bytes, int64_t time) {
+    blocks.push_back({alignUp(bytes) + (2 * margin), time, time});
+    return blocks.size() - 1;
   }
-  return blocks;
-}
 
-/// The lowest position that is free throughout the block's time. `placed` is sorted by position.
-size_t firstFit(const Block& block, const std::vector<const Block*>& placed) {
-  size_t position = 0;
-  for (const Block* other : placed) {
-    if (other->position >= position + block.bytes) break;
-    if (other->start <= block.end && block.start <= other->end)
-      position = std::max(position, other->position + other->bytes);
-  }
-  return position;
-}
+  /// The block of each temporary, until another takes it over.
+  std::vector<std::optional<size_t>> homes_;
+};
 
 }  // namespace
 
-size_t layOutArena(Schedule& schedule) {
-  std::vector<Block> blocks = findBlocks(schedule);
-  // Large blocks go first, and the small ones fill the gaps between them.
-  std::ranges::stable_sort(blocks, std::greater{}, &Block::bytes);
-  std::vector<const Block*> placed;
-  size_t total = 0;
-  for (Block& block : blocks) {
-    block.position = firstFit(block, placed);
-    placed.insert(std::ranges::upper_bound(placed, block.position, {}, &Block::position), &block);
-    for (size_t* tenant : block.tenants) *tenant = block.position;
-    total = std::max(total, block.position + block.bytes);
-    if (total > PTRDIFF_MAX) fail("the plan needs more memory than can be addressed");
-  }
-  return total;
+ArenaSize layOutArena(Schedule& schedule) {
+  Blocks found(schedule);
+  const size_t bytes = pack(found.blocks);
+  for (const auto& [block, position] : found.tenants) *position = found.blocks[block].position + found.margin;
+  if (found.margin > 0) guardSteps(schedule);
+  return {bytes, peakUse(found.blocks)};
 }
 
 std::byte* Arena::reserve(size_t bytes) {

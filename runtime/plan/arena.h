@@ -6,9 +6,15 @@
 
 namespace dodiff {
 
+struct ArenaSize {
+  size_t bytes = 0;
+  /// The most that is in use at one time.
+  size_t liveBytes = 0;
+};
+
 /// Gives each temporary and each step's scratch memory a place in one block, and returns the block's size.
 /// Those that are never in use at the same time share memory, and a kernel writes over a dying input where it may.
-size_t layOutArena(Schedule& schedule);
+ArenaSize layOutArena(Schedule& schedule);
 
 /// The memory for one run at a time. It grows to fit the largest plan.
 class Arena {

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "passes/outline.h"
 #include "runtime/kernels/lower.h"
 
@@ -64,7 +65,9 @@ void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes
 Plan::Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations)
     : graph_(std::move(graph)),
       schedule_(scheduleOf(graph_, scheduler, donations)),
-      arenaBytes_(layOutArena(schedule_)) {
+      arena_(layOutArena(schedule_)),
+      canCancel_(donations.empty()) {
+  checkMemory();
   for (const ValueId output : graph_.outputs())
     outputTypes_.emplace_back(graph_.type(output).dtype, graph_.type(output).sizes());
   for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
@@ -77,17 +80,43 @@ Plan::Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations
   }
 }
 
+void Plan::checkMemory() const {
+  size_t total = arena_.bytes;
+  const Step* largest = nullptr;
+  size_t largestBytes = 0;
+  for (const std::vector<Step>* steps : {&schedule_.prelude, &schedule_.steps}) {
+    for (const Step& step : *steps) {
+      for (const Array& output : step.outputs) {
+        const Buffer& buffer = schedule_.buffers[output.buffer];
+        if (buffer.kind != Buffer::Kind::temporary) total += buffer.bytes;
+        if (step.node != nullptr && buffer.bytes > largestBytes) {
+          largest = &step;
+          largestBytes = buffer.bytes;
+        }
+      }
+    }
+  }
+  if (std::cmp_less_equal(total, limit(&Limits::memoryBytes))) return;
+  const std::string culprit = largest != nullptr ? ", most for " + graph_.describe(*largest->node) + "," : "";
+  checkLimit(&Limits::memoryBytes, total, fmt::format("the plan{} would take", culprit));
+}
+
 void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile) const {
-  for (size_t i = 0; i < outputs.size(); ++i)
-    prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second);
+  checkCancelled();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    withContext([&] { return graph_.describe(graph_.producer(graph_.outputs()[i])); },
+                [&] { prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second); });
+  }
   const Pool<Context>::Loan context = contexts_.borrow();
   prepare(*context);
-  std::byte* memory = arena.reserve(arenaBytes_);
+  std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
   bind(*context, inputs, outputs, memory);
 
+  const CancelScope* scope = canCancel_ ? cancelScope() : nullptr;
   using Clock = std::chrono::steady_clock;
   std::span<std::byte* const> operands = context->operands;
   for (size_t i = 0; i < schedule_.steps.size(); ++i) {
+    if (scope != nullptr) scope->check();
     const Step& step = schedule_.steps[i];
     const size_t count = step.inputs.size() + step.outputs.size();
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();

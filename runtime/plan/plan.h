@@ -22,7 +22,7 @@ class Plan {
 
   const Graph& graph() const { return graph_; }
   const Schedule& schedule() const { return schedule_; }
-  size_t arenaBytes() const { return arenaBytes_; }
+  const ArenaSize& arena() const { return arena_; }
 
   /// The inputs have the placeholders' types. The outputs are as `prepareOutput` takes them, and none overlaps an
   /// input, donations aside. With a profile, each kernel appends its record.
@@ -46,13 +46,16 @@ class Plan {
     size_t position;
   };
 
+  void checkMemory() const;
   void prepare(Context& context) const;
   void bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const;
   KernelProfile describe(const Step& step, double seconds) const;
 
   Graph graph_;
   Schedule schedule_;
-  size_t arenaBytes_;
+  ArenaSize arena_;
+  /// One that writes over its inputs is not left half done.
+  bool canCancel_;
   std::vector<std::pair<DType, Sizes>> outputTypes_;
   // The parts of the schedule that each run walks, packed tightly.
   std::vector<Placement> placements_;

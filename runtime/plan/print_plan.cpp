@@ -32,8 +32,9 @@ NodeNote planNotes(const Plan& plan) {
 }
 
 std::string planTotals(const Plan& plan) {
-  return fmt::format("kernels in each run: {}; run when variables change: {}; arena: {} bytes",
-                     plan.schedule().steps.size(), plan.schedule().prelude.size(), plan.arenaBytes());
+  return fmt::format(
+      "kernels in each run: {}; run when variables change: {}; arena: {} bytes, of which at most {} are live",
+      plan.schedule().steps.size(), plan.schedule().prelude.size(), plan.arena().bytes, plan.arena().liveBytes);
 }
 
 }  // namespace dodiff

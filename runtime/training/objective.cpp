@@ -49,11 +49,12 @@ class BatchNormTraining {
   std::map<ValueId, ValueId> applyTo(Graph& graph) {
     if (std::ranges::none_of(graph.nodes(), [&](const Node& node) { return trains(graph, node); })) return {};
     checkOtherReaders(graph);
-    const Rule rule = [&](const Site& site) {
-      return trains(site.source(), site.node()) ? replace(site) : Variables{};
-    };
+    const Rule rule = [&](const Site& site) { return trains(site.graph(), site.node()) ? replace(site) : Variables{}; };
     rewrite(graph, {&rule, 1});
-    return newValues_;
+    std::map<ValueId, ValueId> newValues;
+    for (const auto& [variable, place] : places_) newValues[variable] = graph.outputs()[place];
+    graph.setOutputs({graph.outputs()[0]});
+    return newValues;
   }
 
  private:
@@ -93,17 +94,22 @@ class BatchNormTraining {
 
   /// A layer that is applied twice moves its statistics twice.
   void moveToward(const Site& site, size_t operand, const SDVariable& target) {
-    Graph& graph = site.target();
-    const ValueId variable = unfrozen_.at(statistic(site.source(), site.node(), operand));
-    ValueId& latest = newValues_.try_emplace(variable, beforeCast(graph, graph.idOf(site.arg(operand)))).first->second;
+    Graph& graph = site.graph();
+    const ValueId variable = unfrozen_.at(statistic(site.graph(), site.node(), operand));
+    ValueIds outputs = graph.outputs();
+    const auto [place, isNew] = places_.try_emplace(variable, outputs.size());
+    if (isNew) outputs.push_back(beforeCast(graph, graph.idOf(site.arg(operand))));
+    ValueId& latest = outputs[place->second];
     const DType wide = updateType(graph.type(latest).dtype);
     const auto momentum = site.attr<double>("momentum");
     latest = graph.idOf(castTo(graph.handle(latest), wide) * momentum + castTo(target, wide) * (1 - momentum));
+    graph.setOutputs(outputs);
   }
 
   Mode mode_;
   std::map<Stored, ValueId> unfrozen_;
-  std::map<ValueId, ValueId> newValues_;
+  /// While the graph is rewritten, the new values are outputs behind the loss, at these places.
+  std::map<ValueId, size_t> places_;
 };
 
 }  // namespace

@@ -11,8 +11,6 @@ namespace dodiff {
 /// A tensor that lasts from step to step: a weight, the updater's state, a fed number or a result.
 using Cell = std::shared_ptr<StoredVariable>;
 
-inline Cell cellOf(const Tensor& value) { return std::make_shared<StoredVariable>(value); }
-
 /// A graph that assigns to some of its variables. All its reads see the values from before the run.
 class Assignments {
  public:

@@ -1,4 +1,4 @@
-# What `./dev test-peers` compares dodiff with.
+# What `./dev test-peers` and `./dev bench --peers` compare dodiff with.
 name: dodiff-peers
 channels:
   - conda-forge
@@ -14,3 +14,5 @@ dependencies:
   - pip
   - pip:
       - onnxscript>=0.6  # conda-forge's is too old for this PyTorch
+      - jax==0.9.0
+      - openvino

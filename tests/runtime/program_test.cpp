@@ -48,7 +48,7 @@ void checkNoOverlap(const Plan& plan) {
   size_t clashes = 0;
   for (BufferId a = 0; a < buffers.size(); ++a) {
     if (buffers[a].kind != Buffer::Kind::temporary || lifetimes.end(a) < 0) continue;
-    if (buffers[a].position + buffers[a].bytes > plan.arenaBytes()) ++clashes;
+    if (buffers[a].position + buffers[a].bytes > plan.arena().bytes) ++clashes;
     for (BufferId b = 0; b < a; ++b) {
       if (buffers[b].kind != Buffer::Kind::temporary || lifetimes.end(b) < 0) continue;
       const bool overlap = buffers[a].position < buffers[b].position + buffers[b].bytes &&
@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Sketch, "a long chain needs the memory of a short one", "[runti
     SDVariable x = w;
     for (int i = 0; i < layers; ++i) x = tanh(mmul(x, w));
     size_t bytes = 0;
-    inspectPlan(graph({x}), [&](const Plan& plan) { bytes = plan.arenaBytes(); });
+    inspectPlan(graph({x}), [&](const Plan& plan) { bytes = plan.arena().bytes; });
     return bytes;
   };
   CHECK(arenaOf(3) >= size_t{64} * 64 * 4);

@@ -4,8 +4,6 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "graph/fail.h"
-
 namespace dodiff::test {
 
 namespace fs = std::filesystem;
@@ -15,7 +13,7 @@ fs::path buildFolder() { return DODIFF_BINARY_DIR; }
 
 ScratchFolder::ScratchFolder() {
   std::string name = fs::temp_directory_path() / "dodiff-test-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) fail("cannot create {}", name);
+  if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);
   path_ = name;
 }
 

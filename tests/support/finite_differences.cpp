@@ -26,6 +26,7 @@ Precision precisionOf(const Function& function) {
 }
 
 double dot(const Tensor& a, const Tensor& b) {
+  if (a.shape() != b.shape()) fail("a small move has changed a result's shape");
   const std::vector<double> left = toVector<double>(a);
   return std::inner_product(left.begin(), left.end(), toVector<double>(b).begin(), 0.0);
 }
@@ -45,7 +46,44 @@ double lossAfterMove(Function function, std::span<const Tensor> incoming, size_t
   return loss;
 }
 
+Tensor directionFor(const Function& function, size_t input) {
+  return randomTensor(DType::f64, function.arguments[input].shape(), 2000 + input);
+}
+
+bool holdsNarrowFloats(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    const auto isNarrow = [&](ValueId id) {
+      return isFloat(graph.type(id).dtype) && graph.type(id).dtype != DType::f64;
+    };
+    return std::ranges::any_of(node.outputs, isNarrow) ||
+           std::ranges::any_of(node.regions, [](const Region& region) { return holdsNarrowFloats(*region); });
+  });
+}
+
 }  // namespace
+
+bool isSmoothInF64(const Function& function, const Function& gradient) try {
+  const auto isFinite = [](const Tensor& tensor) {
+    return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
+  };
+  if (holdsNarrowFloats(function.graph()) || !std::ranges::all_of(gradient.evaluate(), isFinite)) return false;
+  const auto [step, tolerance] = precisionOf(function);
+  const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
+  for (size_t input = 0; input < function.inputs.size(); ++input) {
+    if (!isFloat(function.arguments[input].dataType())) continue;
+    const Tensor direction = directionFor(function, input);
+    const auto at = [&](int steps) { return lossAfterMove(function, incoming, input, direction, steps * step); };
+    const std::array losses = {at(-2), at(-1), at(0), at(1), at(2)};
+    // Differences of the third and the fourth order, which a parabola does not have.
+    const double third = losses[4] - (2 * losses[3]) + (2 * losses[1]) - losses[0];
+    const double fourth = losses[4] - (4 * losses[3]) + (6 * losses[2]) - (4 * losses[1]) + losses[0];
+    const double rounding = 1e-15 * std::fabs(losses[2]);
+    if (!(std::fabs(third) + std::fabs(fourth) + rounding < tolerance * step / 2)) return false;
+  }
+  return true;
+} catch (const Error&) {
+  return false;
+}
 
 std::string finiteDifferenceMismatch(const Function& function, const Function& gradient) {
   const auto [step, tolerance] = precisionOf(function);
@@ -59,7 +97,7 @@ std::string finiteDifferenceMismatch(const Function& function, const Function& g
     if (Type::of(slope) != Type::of(argument)) {
       return fmt::format("{:?} is {}, but its gradient is {}", name, Type::of(argument), Type::of(slope));
     }
-    const Tensor direction = randomTensor(DType::f64, argument.shape(), 2000 + input);
+    const Tensor direction = directionFor(function, input);
     const auto lossAt = [&](double distance) { return lossAfterMove(function, incoming, input, direction, distance); };
     const double measured = (lossAt(step) - lossAt(-step)) / (2 * step);
     const double predicted = dot(slope, direction);

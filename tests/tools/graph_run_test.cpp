@@ -65,9 +65,11 @@ TEST_CASE_METHOD(Workbench, "an archive's other arrays are noted, and replace no
 
 TEST_CASE_METHOD(Workbench, "with --json, stdout is one object and nothing else", "[tools]") {
   const std::string number = "[0-9][0-9.e+-]*";
-  CHECK_THAT(output(graphRun({"--input", "batch.npz", "--json"})), Matches(R"(\{"compile_ms": )" + number + "\\}\n"));
+  const std::string figures =
+      R"(\{"load_ms": )" + number + R"(, "compile_ms": )" + number + R"(, "peak_memory_mb": )" + number;
+  CHECK_THAT(output(graphRun({"--input", "batch.npz", "--json"})), Matches(figures + "\\}\n"));
   const Outcome outcome = run(graphRun({"--input", "batch.npz", "--json", "--bench", "0.001", "--profile"}));
-  CHECK_THAT(outcome.out, Matches(R"(\{"compile_ms": )" + number + R"(, "median_ms": )" + number + "\\}\n"));
+  CHECK_THAT(outcome.out, Matches(figures + R"(, "median_ms": )" + number + "\\}\n"));
   CHECK_THAT(outcome.err, ContainsSubstring("mmul"));
 }
 

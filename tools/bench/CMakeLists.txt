@@ -1,6 +1,9 @@
+find_package(onnxruntime CONFIG REQUIRED)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(dodiff-bench ${sources})
 target_include_directories(dodiff-bench PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(dodiff-bench PRIVATE dodiff::dodiff DNNL::dnnl fmt::fmt OpenMP::OpenMP_CXX)
+target_link_libraries(dodiff-bench PRIVATE dodiff::dodiff DNNL::dnnl fmt::fmt onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
 # The loops that dodiff races get all that the compiler can do on this machine.
 target_compile_options(dodiff-bench PRIVATE -march=native -fno-math-errno)
+target_precompile_headers(dodiff-bench PRIVATE ${common_headers} <chrono>)

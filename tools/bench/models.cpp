@@ -12,8 +12,8 @@ std::optional<SameDiff> pretrained(const std::string& name) {
   return std::nullopt;
 }
 
-TensorMap sentence(int64_t length) {
-  const Sizes sizes = {1, length};
+TensorMap sentences(int64_t count, int64_t length) {
+  const Sizes sizes = {count, length};
   return {{"input_ids", init::uniform(1000, 20000)(sizes, 0).castTo(DType::i64)},
           {"attention_mask", Tensor::ones(DType::i64, sizes)},
           {"token_type_ids", Tensor::zeros(DType::i64, sizes)}};

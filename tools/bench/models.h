@@ -10,7 +10,7 @@ namespace dodiff::bench {
 /// A pretrained model that `./dev test-peers` has left in build/models. If it is not there, this says so.
 std::optional<SameDiff> pretrained(const std::string& name);
 
-/// Feeds for a BERT: one sentence of that many tokens.
-TensorMap sentence(int64_t length);
+/// Feeds for a BERT: that many sentences of that many tokens.
+TensorMap sentences(int64_t count, int64_t length);
 
 }  // namespace dodiff::bench

@@ -27,7 +27,7 @@ const Benchmark kPlanCache("plan-cache", [] {
   std::vector<double> planning;
   std::vector<double> memory;
   for (int64_t step = 0; step < kLengths; ++step) {
-    const TensorMap feeds = sentence(kLengths - (step * kStride % kLengths));
+    const TensorMap feeds = sentences(1, kLengths - (step * kStride % kLengths));
     const double first = secondsOf([&] { encoder.run(feeds); });
     if (step % 5 == 1) planning.push_back(first - secondsOf([&] { encoder.run(feeds); }));
     memory.push_back(residentMebibytes());

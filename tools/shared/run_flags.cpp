@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <fstream>
+#include <iostream>
 
 namespace dodiff::tools {
 namespace {
@@ -37,11 +39,29 @@ void RunFlags::declare(CLI::App& app) {
       ->check(checkDuration)
       ->type_name("SECONDS");
   app.add_flag("--json", json, "Print one JSON object with the figures, and nothing else");
+  app.add_flag("--profile", profile, "Print the time that each kernel takes");
+  app.add_option("--trace", tracePath, "Write these times as a trace that Perfetto opens")->type_name("FILE");
 }
 
 void RunFlags::applyTo(SameDiff& model) const {
   model.setCompileOptions(options);
   if (seed) model.setSeed(*seed);
+}
+
+void RunFlags::showProfile(const std::function<std::vector<KernelProfile>()>& measure) const {
+  if (!profile && !tracePath) return;
+  const std::vector<KernelProfile> kernels = measure();
+  if (profile) (json ? std::cerr : std::cout) << toString(kernels);
+  if (tracePath) writeText(*tracePath, toTrace(kernels));
+}
+
+// `getrusage` would count what the process that started this one held.
+double peakMegabytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  double kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes * 1024 / 1e6;
 }
 
 double millisecondsOf(const std::function<void()>& action) {

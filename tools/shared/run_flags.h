@@ -10,16 +10,23 @@
 
 namespace dodiff::tools {
 
-/// --threads, --seed, --no-optimize, --bench and --json.
+/// --threads, --seed, --no-optimize, --bench, --json, --profile and --trace.
 struct RunFlags {
   void declare(CLI::App& app);
   void applyTo(SameDiff& model) const;
+  /// Prints or saves the profile that `measure` returns, if the flags ask for one.
+  void showProfile(const std::function<std::vector<KernelProfile>()>& measure) const;
 
   CompileOptions options;
   std::optional<uint64_t> seed;
   std::optional<double> benchSeconds;
   bool json = false;
+  bool profile = false;
+  std::optional<std::string> tracePath;
 };
+
+/// The most memory that this process has held.
+double peakMegabytes();
 
 double millisecondsOf(const std::function<void()>& action);
 

@@ -1,10 +1,16 @@
 #include "tools/shared/tool.h"
 
+#include <charconv>
+#include <cstring>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 
+#include <fmt/format.h>
+
 #include <dodiff/error.h>
+#include <dodiff/limits.h>
 
 namespace dodiff::tools {
 namespace {
@@ -12,7 +18,32 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+void raiseLimits(const std::vector<std::string>& arguments) {
+  Limits limits = getLimits();
+  for (const auto& [name, count] : parseCounts("--limit", arguments)) limits[name] = count;
+  setLimits(limits);
+}
+
 }  // namespace
+
+std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments) {
+  std::map<std::string, int64_t> counts;
+  for (const std::string& argument : arguments) {
+    const size_t equals = argument.rfind('=');
+    const char* end = argument.data() + argument.size();
+    int64_t count = -1;
+    if (equals == std::string::npos || std::from_chars(&argument[equals + 1], end, count).ptr != end || count < 0) {
+      throw CLI::ValidationError(flag, fmt::format("{:?} is not a name, an equals sign and a count", argument));
+    }
+    counts[argument.substr(0, equals)] = count;
+  }
+  return counts;
+}
+
+void writeText(const std::string& path, const std::string& text) {
+  std::ofstream file(path);
+  if (!(file << text).flush()) throw Error(fmt::format("{}: cannot write the file: {}", path, std::strerror(errno)));
+}
 
 int Tool::main(int argc, char** argv) {
   CLI::App app("", std::filesystem::path(argv[0]).filename());
@@ -20,7 +51,16 @@ int Tool::main(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   try {
     declare(app);
+    std::vector<std::string> limits;
+    std::optional<double> seconds;
+    addRepeatable(app, "--limit", limits, "Change one of the limits on sizes")->type_name("NAME=N");
+    app.add_option("--timeout", seconds, "Fail once this time has passed")
+        ->check(CLI::PositiveNumber.description(""))
+        ->type_name("SECONDS");
     app.parse(argc, argv);
+    raiseLimits(limits);
+    std::optional<CancelScope> deadline;
+    if (seconds) deadline.emplace(std::chrono::duration<double>(*seconds));
     run();
     if (!std::cout.flush()) throw Error("cannot write to standard output");
     return 0;

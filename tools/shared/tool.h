@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,11 @@ class Tool {
   virtual void declare(CLI::App& app) = 0;
   virtual void run() = 0;
 };
+
+/// Reads each argument of `flag` as NAME=COUNT. Anything else is wrong usage.
+std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments);
+
+void writeText(const std::string& path, const std::string& text);
 
 /// Adds a flag that may be repeated, and takes one word each time so that it never swallows the model's path.
 template <class T>

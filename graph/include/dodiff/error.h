@@ -12,4 +12,10 @@ class DODIFF_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// What work throws when a `CancelScope` ends it.
+class DODIFF_API Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace dodiff

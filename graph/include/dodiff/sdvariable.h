@@ -51,6 +51,7 @@ class DODIFF_API SDVariable {
 
   std::shared_ptr<Graph> graph_;
   uint32_t id_ = 0;
+  uint32_t generation_ = 0;
 };
 
 /// An argument that is a variable or a number. A number takes the element type of the variable beside it;

@@ -18,6 +18,7 @@
 #include <dodiff/image.h>
 #include <dodiff/indexing.h>
 #include <dodiff/init.h>
+#include <dodiff/limits.h>
 #include <dodiff/linalg.h>
 #include <dodiff/listeners.h>
 #include <dodiff/logic.h>

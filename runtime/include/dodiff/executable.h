@@ -36,6 +36,8 @@ struct KernelProfile {
 
 /// A table with a line for each kernel, the slowest first.
 DODIFF_API std::string toString(std::span<const KernelProfile> profile);
+/// The kernels one after the other, as JSON in the trace event format, which Perfetto opens.
+DODIFF_API std::string toTrace(std::span<const KernelProfile> profile);
 
 /// What a search for a fault has found.
 struct Finding {

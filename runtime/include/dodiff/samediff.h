@@ -84,6 +84,19 @@ class DODIFF_API SameDiff {
   std::vector<SDVariable> outputs() const;
   void setOutputs(const VariableList& outputs);
 
+  /// The name is taken as it is, whatever the name scope.
+  void renameVariable(const VariableRef& variable, const std::string& name);
+  /// The value of a variable or a constant. Throws for anything else, as do the next three.
+  Tensor getArrForVarName(const std::string& name) const;
+  /// The type and shape must stay the same. An `Executable` keeps the constants that it was compiled with.
+  void setArrayForVariable(const VariableRef& variable, const Tensor& value);
+  /// Lets constants be trained. Variables stay as they are.
+  void convertToVariables(const VariableList& constants);
+  /// Fixes variables at their values, and forgets their updater state. To pause their training, use `freeze`.
+  void convertToConstants(const VariableList& variables);
+  /// An independent copy, with the variables' values and the state of training.
+  SameDiff dup() const;
+
   /// A table of the values, with their types and the number of parameters.
   std::string summary() const;
   std::string dump(const DumpOptions& options = {}) const;
@@ -104,6 +117,7 @@ class DODIFF_API SameDiff {
 
   /// Training minimizes the sum of their elements. If none are set, a graph's only output is its loss.
   void setLossVariables(const VariableList& losses);
+  void addLossVariable(const VariableRef& loss);
   /// Those that were set.
   std::vector<SDVariable> getLossVariables() const;
   /// Training goes on with the new settings, and keeps the updater's state unless the updater is of another kind.
@@ -118,8 +132,6 @@ class DODIFF_API SameDiff {
   void unfreeze(const VariableList& patterns);
   /// The floating-point variables that are neither frozen nor a batch norm's running statistics.
   std::vector<SDVariable> trainableVariables() const;
-  /// Lets these constants be set and trained. Variables stay as they are. Throws for any other value.
-  void convertToVariables(const VariableList& constants);
 
   /// Trains the trainable variables that the loss reaches. A further call goes on where this one ended.
   ///

@@ -1,0 +1,63 @@
+#pragma once
+
+// Bounds on what a file or a graph may demand, and on how long a call may take.
+
+#include <chrono>
+#include <cstdint>
+#include <stop_token>
+#include <string_view>
+
+#include <dodiff/export.h>
+
+namespace dodiff {
+
+/// Past one of these, dodiff throws before it allocates. The defaults are far above what real models need.
+struct DODIFF_API Limits {
+  /// The field of that name. Throws if there is none.
+  int64_t& operator[](std::string_view name);
+
+  /// The axes of one value.
+  int64_t rank = 32;
+  /// The elements of one value, even if it is never stored.
+  int64_t elements = int64_t{1} << 36;
+  /// The results of all nodes in one graph, with its gradients.
+  int64_t nodes = 10'000'000;
+  /// Branches, loops and functions within each other. Each level takes a few KiB of the stack.
+  int64_t nesting = 32;
+  /// The nodes that the functions and loop bodies of one imported file expand to.
+  int64_t expandedNodes = 1'000'000;
+  /// What a compressed archive, or a tensor that is stored sparsely, unpacks to.
+  int64_t unpackedBytes = int64_t{1} << 34;
+  /// One tensor, and all that one plan allocates. 0 stands for the machine's physical memory.
+  int64_t memoryBytes = 0;
+};
+
+/// They hold for the whole process. Any thread may call these at any time.
+DODIFF_API Limits getLimits();
+/// Throws if one is negative.
+DODIFF_API void setLimits(const Limits& limits);
+
+/// While it lives, the calling thread's work in dodiff throws `Cancelled` once a stop is requested or the time is up.
+/// Loading, differentiating and compiling look after each node; runs after each kernel and each step of a loop.
+/// Scopes nest, and all of them count.
+class DODIFF_API CancelScope {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  explicit CancelScope(std::stop_token token);
+  explicit CancelScope(Clock::time_point deadline);
+  explicit CancelScope(std::chrono::duration<double> timeout);
+  CancelScope(const CancelScope&) = delete;
+  CancelScope& operator=(const CancelScope&) = delete;
+  ~CancelScope();
+
+  /// Throws `Cancelled` if this scope or one around it has ended the work.
+  void check() const;
+
+ private:
+  std::stop_token token_;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  const CancelScope* outer_;
+};
+
+}  // namespace dodiff

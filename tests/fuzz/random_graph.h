@@ -1,0 +1,43 @@
+#pragma once
+
+// Random graphs. Each step applies a row of the case table to values that are there already, so every op takes part.
+
+#include <cstdint>
+#include <vector>
+
+#include <dodiff/samediff.h>
+
+#include "tests/ops/case.h"
+#include "tests/support/function.h"
+
+namespace dodiff::test {
+
+/// All that decides a graph. Any of its steps may be left out.
+struct Recipe {
+  struct Step {
+    const Case* row;
+    uint64_t seed;
+  };
+
+  explicit Recipe(uint64_t seed);
+
+  /// What stands for the rows' f32.
+  DType floatType;
+  /// Whether inputs may hold NaN, infinities and zeros of either sign.
+  bool hasSpecialValues;
+  bool hasNamedSizes;
+  int threads;
+  std::vector<Step> steps;
+};
+
+struct RandomGraph {
+  /// Leaves out the steps that do not work on their operands, so the function may have no outputs.
+  explicit RandomGraph(const Recipe& recipe);
+
+  SameDiff sd;
+  Function function;
+  /// False if a row says that finite differences do not apply to it.
+  bool isSmooth = true;
+};
+
+}  // namespace dodiff::test

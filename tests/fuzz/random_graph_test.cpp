@@ -1,0 +1,158 @@
+// DODIFF_GRAPHS="FIRST COUNT" picks the seeds. A graph that fails is shrunk, and then printed.
+
+#include "tests/fuzz/random_graph.h"
+
+#include <cstdlib>
+#include <sstream>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <dodiff/shape.h>
+
+#include "graph/convert.h"
+#include "graph/fail.h"
+#include "runtime/fused/kernel.h"
+#include "tests/fuzz/oracle.h"
+#include "tests/support/files.h"
+#include "tests/support/finite_differences.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+std::vector<Tensor> run(SameDiff& model, const Function& function, const CompileOptions& options) {
+  model.setCompileOptions(options);
+  std::vector<std::string> names;
+  for (const SDVariable& output : function.outputs) names.push_back(output.name());
+  TensorMap feeds = function.feeds();
+  std::erase_if(feeds, [&](const auto& feed) { return !model.hasVariable(feed.first); });
+  const TensorMap named = model.output(feeds, names);
+  std::vector<Tensor> results;
+  for (const std::string& name : names) results.push_back(named.at(name));
+  return results;
+}
+
+struct Interpreted {
+  fused::Backend saved = fused::setBackendLimit(fused::Backend::tiles);
+  ~Interpreted() { fused::setBackendLimit(saved); }
+};
+
+/// How many graphs each check has applied to.
+using Tally = std::map<std::string, int>;
+
+class Examination {
+ public:
+  Examination(const Recipe& recipe, Tally& tally) : graph_(recipe), threads_(recipe.threads), tally_(tally) {}
+
+  /// The name of the first check that fails, a colon, and how. Empty if none does.
+  std::string fault() try {
+    const Function& forward = graph_.function;
+    if (forward.outputs.empty()) return "";
+    checkRuns(forward);
+    if (!isDifferentiable(forward)) return "";
+    check("differentiating", [&] { gradient_ = gradientOf(forward, randomIncoming(forward)); });
+    Function both = gradient_;
+    for (SDVariable& output : both.outputs) output = identity(output);
+    both.outputs.insert(both.outputs.end(), forward.outputs.begin(), forward.outputs.end());
+    checkRuns(both);
+    if (graph_.isSmooth && isSmoothInF64(forward, gradient_)) {
+      check("finite differences", [&] { expectNone(finiteDifferenceMismatch(forward, gradient_)); });
+    }
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+
+  std::string listing() const {
+    std::string text = graph_.sd.dump();
+    for (const auto& [name, value] : graph_.function.feeds()) text += fmt::format("{} = {}\n", name, value.toString());
+    return text;
+  }
+
+ private:
+  static void expectNone(const std::string& problem) {
+    if (!problem.empty()) fail("{}", problem);
+  }
+
+  void check(const std::string& name, const std::function<void()>& action) {
+    ++tally_[name];
+    withContext([&] { return name; }, action);
+  }
+
+  void checkRuns(const Function& function) {
+    std::optional<Oracle> oracle;
+    check("op by op", [&] { oracle.emplace(function); });
+    const CompileOptions optimized{.threads = threads_, .strictNan = true};
+    check("optimized", [&] { expectNone(oracle->mismatch(run(graph_.sd, function, optimized))); });
+    check("interpreted", [&] {
+      const Interpreted interpreted;
+      expectNone(oracle->mismatch(run(graph_.sd, function, optimized)));
+    });
+    check("saved", [&] {
+      SameDiff loaded = reloaded("graph.ddg").value();
+      const std::vector<Tensor> results = run(loaded, function, {.optimize = false});
+      if (!std::ranges::equal(results, run(graph_.sd, function, {.optimize = false}), identical)) fail("other bits");
+    });
+    if (std::optional<SameDiff> imported =
+            withContext([] { return "exporting"; }, [&] { return reloaded("graph.onnx"); })) {
+      check("exported", [&] { expectNone(oracle->mismatch(run(*imported, function, {.optimize = false}))); });
+    }
+    if (oracle->wasLenient()) ++tally_["with an allowance for noise"];
+  }
+
+  /// Absent if ONNX has no form for one of the ops.
+  std::optional<SameDiff> reloaded(const std::string& file) const {
+    static const ScratchFolder folder;
+    try {
+      graph_.sd.save(folder / file);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).find("cannot be exported") != std::string_view::npos) return std::nullopt;
+      throw;
+    }
+    return SameDiff::load(folder / file);
+  }
+
+  RandomGraph graph_;
+  int threads_;
+  Tally& tally_;
+  Function gradient_;
+};
+
+std::string checkOf(const std::string& fault) { return fault.substr(0, fault.find(':')); }
+
+/// Leaves out steps for as long as the same check fails.
+std::string shrunkReport(Recipe recipe, const std::string& fault) {
+  Tally ignored;
+  for (size_t i = recipe.steps.size(); i-- > 0;) {
+    Recipe smaller = recipe;
+    smaller.steps.erase(smaller.steps.begin() + i);
+    if (checkOf(Examination(smaller, ignored).fault()) != checkOf(fault)) continue;
+    recipe = smaller;
+    i = recipe.steps.size();
+  }
+  Examination smallest(recipe, ignored);
+  std::string report = smallest.fault() + '\n';
+  for (const Recipe::Step& step : recipe.steps) report += step.row->describe() + '\n';
+  return report + smallest.listing();
+}
+
+}  // namespace
+
+TEST_CASE("random graphs give the same in every way that they can be run", "[random-graphs]") {
+  uint64_t first = 0;
+  int count = 400;
+  const char* chosen = std::getenv("DODIFF_GRAPHS");
+  if (chosen != nullptr) std::istringstream(chosen) >> first >> count;
+  Tally tally;
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    INFO("DODIFF_GRAPHS=\"" << seed << " 1\"");
+    const std::string fault = Examination(Recipe(seed), tally).fault();
+    if (!fault.empty()) FAIL_CHECK(shrunkReport(Recipe(seed), fault));
+  }
+  if (chosen != nullptr) WARN(fmt::format("checks: {}", tally));
+  // Most of each check's work must not have been skipped or excused.
+  CHECK(tally["exported"] >= count / 2);
+  CHECK(tally["finite differences"] >= count / 20);
+  CHECK(tally["with an allowance for noise"] <= 2 + (count / 3));
+}

@@ -1,0 +1,125 @@
+"""Checks dodiff's answers on each workload, times it beside each peer, and prints the tables of docs/performance.md."""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import peer
+import report
+import workloads
+from report import OURS, Result
+
+BUILD = Path(__file__).parents[3] / "build"
+# The idle threads of the runner before may still be spinning.
+PAUSE_SECONDS = 0.25
+
+
+def output_of(tool: str, *arguments: object) -> str:
+    return subprocess.run(
+        [BUILD / "bin" / tool, *map(str, arguments)], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+
+
+def run_ours(folder: Path, *flags: object) -> Any:
+    settings = json.loads((folder / "settings.json").read_text())
+    model, data = folder / "model.onnx", folder / "input.npz"
+    flags = (*flags, *(f"--wrt={name}" for name in settings["wrt"]), "--json")
+    if settings["mode"] == "train":
+        batches = "--batch-size", len(np.load(data)["x"]), "--no-shuffle"
+        update = "--loss=out", "--updater=adam", "--lr", settings["rate"]
+        return json.loads(output_of("graph-train", model, "--data", data, *batches, *update, *flags))
+    gradients = ["--grad=out"] if settings["wrt"] else []
+    return json.loads(output_of("graph-run", model, "--input", data, *gradients, *flags))
+
+
+def check_ours(folder: Path) -> None:
+    answer = np.load(folder / "answer.npy")
+    if folder.name.startswith("train"):
+        losses = run_ours(folder, "--steps", len(answer))["losses"]
+        np.testing.assert_allclose(losses, answer, rtol=0, atol=0.01 * np.ptp(answer))
+    else:
+        run_ours(folder, "--save", folder / "ours.npz")
+        results = np.load(folder / "ours.npz")
+        np.testing.assert_allclose(results.get("x-grad", results["out"]), answer, 0, 1e-3 * np.abs(answer).max())
+
+
+class Peer:
+    """A process that stays for all rounds. It starts with an empty cache of compiled code."""
+
+    def __init__(self, name: str, folder: Path, threads: int, stack: ExitStack) -> None:
+        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": stack.enter_context(tempfile.TemporaryDirectory())}
+        command = [sys.executable, "-B", peer.__file__, name, str(folder), str(threads)]
+        self.process = stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+        )
+        self.start = self.reply()
+
+    def reply(self) -> Any:
+        assert self.process.stdout
+        return json.loads(self.process.stdout.readline() or sys.exit(f"this failed: {self.process.args!r}"))
+
+    def median_ms(self, seconds: float) -> float:
+        print(seconds, file=self.process.stdin, flush=True)
+        median = float(self.reply())
+        time.sleep(PAUSE_SECONDS)
+        return median
+
+
+def race(name: str, options: argparse.Namespace) -> Result:
+    folder = BUILD / "workloads" / name
+    if not (folder / "settings.json").exists():
+        workloads.export(folder)
+    check_ours(folder)
+    names = list(peer.PEERS) if name.startswith("infer") else ["PyTorch", "torch.compile", "JAX"]
+    with ExitStack() as stack:
+        peers = {each: Peer(each, folder, options.threads, stack) for each in names if re.search(options.only, each)}
+        result = Result(name, {each: [] for each in [OURS, *peers]}, {each: peers[each].start for each in peers})
+        for _ in range(options.rounds):
+            for each, process in peers.items():
+                result.times[each].append(process.median_ms(options.seconds))
+            figures = run_ours(folder, "--threads", options.threads, "--bench", options.seconds)
+            result.times[OURS].append(figures["median_ms"])
+            result.starts[OURS] = figures | {"cold_ms": figures["load_ms"] + figures["compile_ms"]}
+            result.one_thread.append(run_ours(folder, "--threads", 1, "--bench", options.seconds)["median_ms"])
+    print(f"{name}: {result.ratio():.2f} times as fast as {result.fastest_peer()}", file=sys.stderr)
+    return result
+
+
+def race_poisson(seconds: float) -> str:
+    import jax_steps
+
+    rows = []
+    for points, ours in re.findall(r"(\d+) points +([\d.]+) ms", output_of("dodiff-bench", "poisson")):
+        times = [peer.median_ms(step, seconds) for step in jax_steps.poisson_steps(int(points)).values()]
+        rows.append([points, float(ours), *times, min(times) / float(ours)])
+    return report.table(["Points", OURS, "JAX, reverse mode", "JAX, forward mode", "Ratio"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("./dev bench --peers", description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a regular expression that picks workloads, or poisson")
+    parser.add_argument("--only", default="", help="a regular expression that picks peers")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1, help="for each runner in each round")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="JAX always takes every core")
+    parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
+    options = parser.parse_args()
+    if results := [race(name, options) for name in workloads.WORKLOADS if re.search(options.pattern, name)]:
+        print(report.speed_table(results), report.start_table(results), sep="\n")
+        if options.chart:
+            options.chart.write_text(report.chart(results))
+    if re.search(options.pattern, "poisson"):
+        print(race_poisson(options.seconds))
+
+
+if __name__ == "__main__":
+    main()
