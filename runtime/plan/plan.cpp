@@ -81,6 +81,10 @@ Plan::Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations
 }
 
 void Plan::checkMemory() const {
+  const auto ownerOf = [&](const Step& step) -> const Node& {
+    if (step.node != nullptr) return *step.node;
+    return graph_.producer(graph_.outputs()[schedule_.buffers[step.outputs[0].buffer].position]);
+  };
   size_t total = arena_.bytes;
   const Step* largest = nullptr;
   size_t largestBytes = 0;
@@ -89,7 +93,7 @@ void Plan::checkMemory() const {
       for (const Array& output : step.outputs) {
         const Buffer& buffer = schedule_.buffers[output.buffer];
         if (buffer.kind != Buffer::Kind::temporary) total += buffer.bytes;
-        if (step.node != nullptr && buffer.bytes > largestBytes) {
+        if (buffer.bytes > largestBytes) {
           largest = &step;
           largestBytes = buffer.bytes;
         }
@@ -97,7 +101,7 @@ void Plan::checkMemory() const {
     }
   }
   if (std::cmp_less_equal(total, limit(&Limits::memoryBytes))) return;
-  const std::string culprit = largest != nullptr ? ", most for " + graph_.describe(*largest->node) + "," : "";
+  const std::string culprit = largest != nullptr ? ", most for " + graph_.describe(ownerOf(*largest)) + "," : "";
   checkLimit(&Limits::memoryBytes, total, fmt::format("the plan{} would take", culprit));
 }
 

@@ -124,7 +124,7 @@ TEST_CASE("misusing a tensor says what is wrong", "[tensor]") {
   CHECK_FAILS(Tensor::from<float>({2, 2}, {1, 2, 3}), "f32[2,2] needs 4 values, but got 3");
   CHECK_FAILS(Tensor::zeros(DType::f32, {2, -1}), "[2,-1] has a negative size");
   CHECK_FAILS(Tensor::zeros(DType::f32, {INT64_MAX, 2, 0}), "too many elements");
-  CHECK_FAILS(Tensor::zeros(DType::f64, {INT64_MAX / 4}), "too many elements");
+  CHECK_FAILS(Tensor::zeros(DType::f64, {INT64_MAX / 4}), "over the limit");
   CHECK_FAILS(f32({1, 2}).values<double>(), "the tensor is f32[2], not f64");
   CHECK_FAILS(f32({1, 2}).reshape({3}), "cannot reshape f32[2] to [3]");
   CHECK_FAILS(f32({1, 2}).item<float>(), "f32[2]");

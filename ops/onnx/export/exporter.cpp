@@ -105,9 +105,10 @@ Wires Exporter::wiresOf(const ValueIds& values) {
   for (const NodeId id : nodes) {
     for (const ValueId input : graph_.node(id).inputs) ++uses_[input];
   }
+  for (const ValueId value : values) uses_.try_emplace(value, 1);
   for (const NodeId id : nodes) exportNode(graph_.node(id));
   return mapped(values,
-                [&](ValueId value) { return graph_.value(value).constant ? constantWire(value) : *find(value); });
+                [&](ValueId value) { return graph_.value(value).constant ? constantWire(value) : find(value).value(); });
 }
 
 /// For values whose reader is no node of the graph.

@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 namespace {
 
 const std::set<std::string> kWithoutStandardForm = {
-    "cholesky", "lu", "pinv", "qr", "roi_argmax", "solve", "svd", "triangular_solve",
+    "cholesky", "eig", "lu", "pinv", "qr", "roi_argmax", "solve", "svd", "triangular_solve",
 };
 
 /// Why some nodes of the other ops are refused.
