@@ -149,8 +149,14 @@ std::optional<Attributes> poolAttributes(N n, const Sliding& window) {
   const Sizes kernel = toVector<int64_t>(*knownValue(window.kernel));
   if (!pads || window.axes() > kMostAxes || !std::ranges::equal(*pads, joined(kernel, kernel), std::less{}))
     return std::nullopt;
+  const bool roundsUp = n.attr<bool>("ceilMode") && n.attr<std::string>("padding") == "given";
+  // Before opset 22, runtimes disagree about a last window that starts in the padding.
+  for (int64_t axis = 0; roundsUp && axis < window.axes(); ++axis) {
+    const int64_t extent = ((kernel[axis] - 1) * window.dilations[axis]) + 1;
+    if ((*pads)[window.axes() + axis] + window.strides[axis] > extent) return std::nullopt;
+  }
   Attributes attributes = onnxAttributes(window, *pads);
-  attributes.set("ceil_mode", n.attr<bool>("ceilMode") && n.attr<std::string>("padding") == "given");
+  attributes.set("ceil_mode", roundsUp);
   return attributes;
 }
 

@@ -44,6 +44,10 @@ void Exporter::declareInputs(const ValueIds& outputs) {
     if (!reached[graph_.value(input).producer] && readers[input] > 0) continue;
     main_.wires[input] = main_.graph.inputs.emplace_back(addValue({graph_.type(input), graph_.name(input)}));
   }
+  for (const ValueId variable : leaves(graph_, kVariable)) {
+    const Tensor& value = graph_.value(variable).variable->value();
+    main_.wires[variable] = addValue({graph_.type(variable), graph_.name(variable), value, true});
+  }
 }
 
 void Exporter::declareOutputs(const ValueIds& outputs) {
@@ -107,8 +111,8 @@ Wires Exporter::wiresOf(const ValueIds& values) {
   }
   for (const ValueId value : values) uses_.try_emplace(value, 1);
   for (const NodeId id : nodes) exportNode(graph_.node(id));
-  return mapped(values,
-                [&](ValueId value) { return graph_.value(value).constant ? constantWire(value) : find(value).value(); });
+  return mapped(
+      values, [&](ValueId value) { return graph_.value(value).constant ? constantWire(value) : find(value).value(); });
 }
 
 /// For values whose reader is no node of the graph.
@@ -124,12 +128,6 @@ Wire Exporter::ownCopy(Wire wire) {
 }
 
 void Exporter::exportNode(const Node& node) {
-  if (node.is(kVariable)) {
-    const ValueId value = node.outputs[0];
-    main_.wires[value] =
-        addValue({graph_.type(value), graph_.name(value), graph_.value(value).variable->value(), true});
-    return;
-  }
   const ScopedValue origin(graph_.origin, graph_.originOf(node));
   Variables results;
   try {

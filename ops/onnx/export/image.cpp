@@ -97,9 +97,18 @@ bool hasResizeKernel(N n, const Resizing& to) {
   return keepsChannels && (from.size() == 4 || (from.size() == 5 && interpolation == "linear"));
 }
 
+/// Whether a size times its scale is a whole number only by rounding. Runtimes and ONNX's inference then disagree.
+bool hasDoubtfulSize(N n, const Resizing& to) {
+  if (!sizesAreKnown(n) || !isFloat(to.target.dataType())) return false;
+  const std::vector<double> scales = toVector<double>(knownValue(to.target)->castTo(DType::f32));
+  return !std::ranges::equal(to.axes, scales, [&](int64_t axis, double scale) {
+    return static_cast<int64_t>(scale * typeOf(n[0]).sizes()[axis]) == typeOf(n.result()).sizes()[axis];
+  });
+}
+
 Variables resized(N n) {
   const Resizing to(n, 1, n[0].rank());
-  if (hasResizeKernel(n, to)) return {emitResize(n, n[0], to, n.attr<double>("outside"))};
+  if (hasResizeKernel(n, to) && !hasDoubtfulSize(n, to)) return {emitResize(n, n[0], to, n.attr<double>("outside"))};
   if (sizesAreKnown(n)) return n.decomposed();
   SDVariable x = n[0];
   SDVariable isInside = constantBeside(x, Tensor::scalar(true));
@@ -213,7 +222,7 @@ void addImage(Rows& rows) {
   rows.add("unresample", kWideFloats, unresampled);
   rows.add("non_max_suppression", DType::f32, suppression);
   rows.add("dft", kWideFloats, fourierTransform);
-  rows.add("determinant", DType::f32, "Det");
+  rows.add("determinant", kWideFloats, "Det");
   rows.add("cofactors", kWideFloats, cofactors);
 }
 

@@ -100,8 +100,15 @@ SDVariable recurrence(N n, double start, const SDVariable& factors, const SDVari
   const auto byStep = [&](const SDVariable& x) {
     return permute(reshape(x, concat({outer, gather(sizes, axis), inner}, 0)), {1, 0, 2});
   };
-  const Variables sequences = terms ? Variables{byStep(factors), byStep(terms)} : Variables{byStep(factors)};
-  const Scan scan{.steps = gather(sizes, axis),
+  const SDVariable steps = gather(sizes, axis);
+  Variables sequences = {byStep(factors)};
+  if (terms) {
+    // The first factor meets no term, so it must not count even if it is infinite.
+    const SDVariable positions = expandDims(iota(integerBeside(steps, steps)), {1, 2});
+    sequences = {where(n.attr<bool>("reverse") ? positions + 1 == steps : positions == 0, 0, sequences[0]),
+                 byStep(terms)};
+  }
+  const Scan scan{.steps = steps,
                   .states = {fill(concat({outer, inner}, 0), n.dtype(), start)},
                   .sequences = sequences,
                   .reverse = n.attr<bool>("reverse")};

@@ -28,6 +28,9 @@ const std::set<std::string> kWithoutStandardForm = {
 /// Why some nodes of the other ops are refused.
 const std::vector<std::string> kLimits = {"cannot reach the bits of a float", "cannot keep the aspect ratio"};
 
+/// The rows whose values an export does not keep, as docs/onnx-export.md says. Each has to differ in some form.
+const std::vector<std::string> kBeyondOnnx = {"\"across all of i64\"", "\"an infinity stays near\""};
+
 bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
   const std::vector<bool> reached = reachedNodes(graph, graph.outputs());
   for (NodeId id = 0; id < reached.size(); ++id) {
@@ -124,9 +127,13 @@ void expectSameAfterImport(const Example& example, const fs::path& path) {
   const auto results = mapped(example.model.outputs(), [&](const SDVariable& x) { return named.at(x.name()); });
   if (example.drawsNumbers()) {
     if (mapped(results, Type::of) != mapped(example.results, Type::of)) fail("the results have other types");
-  } else {
-    expectAgreement(results, example.results, mapped(feeds, [](const auto& feed) { return feed.second; }));
+    return;
   }
+  std::vector<Tensor> arguments = mapped(feeds, [](const auto& feed) { return feed.second; });
+  // The weights of ONNX's Resize are in f32.
+  const auto resizes = [](const std::string& op) { return op == "resize" || op == "unresize"; };
+  if (needsOp(example.graph(), resizes)) arguments.push_back(Tensor::scalar(0.0F));
+  expectAgreement(results, example.results, arguments);
 }
 
 }  // namespace
@@ -140,9 +147,19 @@ TEST_CASE("every op has an export row, or is known to have no standard form", "[
 }
 
 TEST_CASE("ops give the same after export and import", "[cases][export]") {
-  for (const Table& table : caseTables()) {
-    DYNAMIC_SECTION(table.family) { visitTable(table, expectSameAfterImport); }
-  }
+  std::set<std::string> differing;
+  const auto visit = [&](const Example& example, const fs::path& path) {
+    try {
+      expectSameAfterImport(example, path);
+    } catch (const Error&) {
+      const auto names = [&](const std::string& row) { return example.name.find(row) != std::string::npos; };
+      const auto known = std::ranges::find_if(kBeyondOnnx, names);
+      if (known == kBeyondOnnx.end()) throw;
+      differing.insert(*known);
+    }
+  };
+  for (const Table& table : caseTables()) visitTable(table, visit);
+  CHECK(differing.size() == kBeyondOnnx.size());
 }
 
 TEST_CASE("the cases of ONNX's suite give the same after export and import", "[onnx-suite][export]") {

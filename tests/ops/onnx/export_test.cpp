@@ -36,7 +36,8 @@ const OpDef kSpelledOut = composite(elementwiseOp("spelled_out", sameType(Kinds:
 TEST_CASE("an export keeps names, free sizes, and which values are variables", "[export]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 2});
-  const SDVariable y = mmul(x, sd.var("w", f32({2, 1}, {2, 3}))) * sd.var("gain", f32({}, {2}));
+  const SDVariable w = sd.var("w", f32({2, 1}, {2, 3}));
+  const SDVariable y = mmul(x, w) * sd.var("gain", f32({}, {2}));
   sd.setOutputs({(y + sd.constant("offset", f32({1}))).rename("y"), grad(y, x).rename("slope")});
 
   const SameDiff again = exportedAndImported(sd);
