@@ -9,12 +9,13 @@
 #include <limits>
 #include <numbers>
 
-// The kernel keeps vectors in arrays, so their size must be fixed. Later x86 extensions add nothing for f32.
-#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSE4 | HWY_SSSE3 | HWY_ALL_SVE | HWY_RVV)
+#include "runtime/simd/targets.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/kernels/attention_tiles.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "runtime/simd/vectors.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace dodiff::attention::HWY_NAMESPACE {
@@ -22,21 +23,37 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::CappedTag<float, kMaxPanel / 2>;
+using simd::HWY_NAMESPACE::copyTransposed;
+using simd::HWY_NAMESPACE::Floats;
+using simd::HWY_NAMESPACE::kFloats;
+using simd::HWY_NAMESPACE::kLanes;
+using simd::HWY_NAMESPACE::splat;
 using Ints = hn::RebindToSigned<Floats>;
 using V = hn::Vec<Floats>;
 
-constexpr Floats kFloats;
-constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 constexpr int64_t kPanel = 2 * kLanes;
+static_assert(kPanel <= kMaxPanel);
 
 /// One number for each query of a panel.
 using Line = std::array<V, 2>;
 
-HWY_INLINE V splat(float x) { return hn::Set(kFloats, x); }
 HWY_INLINE Line filled(float x) { return {splat(x), splat(x)}; }
 HWY_INLINE float& laneOf(Line* lines, int64_t line, int64_t query) {
   return reinterpret_cast<float*>(lines + line)[query];
+}
+
+/// Sets to(r, c) to from(c, r) times `scale`, for the first rows and columns of `to`.
+void transposeInto(Matrix<float> to, Matrix<const float> from, int64_t rows, int64_t columns, float scale) {
+  const int64_t squareRows = to.columnStride == 1 && from.columnStride == 1 ? rows / kLanes * kLanes : 0;
+  const int64_t squareColumns = columns / kLanes * kLanes;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; row < squareRows && row % kLanes == 0 && column < squareColumns; column += kLanes) {
+      copyTransposed(&from.at(column, row), from.rowStride, &to.at(row, column), to.rowStride, scale);
+    }
+    for (int64_t column = row < squareRows ? squareColumns : 0; column < columns; ++column) {
+      to.at(row, column) = from.at(column, row) * scale;
+    }
+  }
 }
 
 /// exp(x) for x <= 0 and NaN. What would be denormal is 0.
@@ -151,13 +168,9 @@ class HeadRunner {
  private:
   HWY_NOINLINE void loadQueries() const {
     if (count_ < kPanel) std::ranges::fill(queries_, filled(0));
-    const Matrix<const float> source = head_.queries;
-    const float scale = match_.queryScale;
-    for (int64_t query = 0; query < count_; ++query) {
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < std::ssize(queries_); ++i)
-        laneOf(queries_.data(), i, query) = source.at(first_ + query, i) * scale;
-    }
+    const Matrix<const float>& all = head_.queries;
+    transposeInto({&laneOf(queries_.data(), 0, 0), kPanel, 1}, {&all.at(first_, 0), all.rowStride, all.columnStride},
+                  extents_.features, count_, match_.queryScale);
   }
 
   HWY_NOINLINE void computeScores(int64_t key, std::span<Line> scores) const {
@@ -229,13 +242,13 @@ class HeadRunner {
   HWY_NOINLINE void storeResults() {
     const Line factor = {hn::Div(splat(1), total_[0]), hn::Div(splat(1), total_[1])};
     for (Line& line : sums_) line = {hn::Mul(line[0], factor[0]), hn::Mul(line[1], factor[1])};
-    const Matrix<float> result = head_.result;
-    for (int64_t query = 0; query < count_; ++query) {
+    for (int64_t query = 0; match_.dropsNan && query < count_; ++query) {
       const bool hasWeights = laneOf(&total_, 0, query) > 0;
-      if (!hasWeights && match_.dropsNan) weighWithZeros(query);
-      HWY_UNROLL(4)
-      for (int64_t i = 0; i < std::ssize(sums_); ++i) result.at(first_ + query, i) = laneOf(sums_.data(), i, query);
+      if (!hasWeights) weighWithZeros(query);
     }
+    const Matrix<float>& all = head_.result;
+    transposeInto({&all.at(first_, 0), all.rowStride, all.columnStride}, {&laneOf(sums_.data(), 0, 0), kPanel, 1},
+                  count_, extents_.outputs, 1);
   }
 
   /// That gives NaN where a value is not finite.

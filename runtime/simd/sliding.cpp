@@ -29,8 +29,10 @@ Slider::Slider(int64_t batch, int64_t channels, const Window& window, int maxThr
   for (std::vector<Tap>& pattern : patterns_) {
     for (Tap& tap : pattern) tap.offset *= channels;
   }
-  const auto vectors = static_cast<double>(batch * results_ * divideUp(channels, laneCount()));
-  threads_ = threadsFor(2 * vectors * static_cast<double>(elementCount(listOf(window, &Slide::kernel))), maxThreads);
+  // Each tap takes a load as well, which waits for the cache.
+  constexpr int64_t kCostOfTap = 4;
+  grid_ = Grid::best(1, batch * positions_, kCostOfTap * elementCount(listOf(window, &Slide::kernel)), channels,
+                     maxThreads);
 }
 
 /// Each result so far becomes a row of results along the new, innermost axis.

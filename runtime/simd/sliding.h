@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/simd/product.h"
 #include "runtime/simd/sweeps.h"
 #include "runtime/simd/work.h"
 
@@ -12,25 +13,24 @@ class Slider {
  public:
   Slider(int64_t batch, int64_t channels, const Window& window, int maxThreads);
 
-  int threads() const { return threads_; }
+  int threads() const { return grid_.threads; }
 
   /// For an action that writes the sweep's results.
   void forEachSweep(const auto& action) const {
-    onThreads(threads_, [&](int thread) {
+    onThreads(grid_.threads, [&](int thread) {
       const int64_t perImage = std::ssize(stretches_);
-      const Interval mine = share(batch_ * perImage, thread, threads_);
-      for (int64_t i = mine.begin; i < mine.end; ++i) {
-        action(sweepOf(i / perImage, stretches_[i % perImage], {0, channels_}));
-      }
+      const Interval mine = grid_.rowsOf(thread, batch_ * perImage);
+      const Interval channels = grid_.columnsOf(thread, channels_, panelWidth());
+      for (int64_t i = mine.begin; i < mine.end; ++i) action(sweepOf(i / perImage, stretches_[i % perImage], channels));
     });
   }
 
   /// For an action that adds to the sweep's windows in `totals`, which start from zero.
   void accumulate(float* totals, const auto& action) const {
-    onThreads(threads_, [&](int thread) {
+    onThreads(grid_.threads, [&](int thread) {
       // Windows overlap, so a thread takes whole images, or some of their channels.
-      const int64_t slices = divideUp(threads_, batch_);
-      const Interval mine = share(batch_ * slices, thread, threads_);
+      const int64_t slices = divideUp(grid_.threads, batch_);
+      const Interval mine = share(batch_ * slices, thread, grid_.threads);
       for (int64_t i = mine.begin; i < mine.end; ++i) {
         const Interval channels = share(channels_, i % slices, slices, kFloatsPerLine);
         clear(totals, i / slices, channels);
@@ -57,7 +57,8 @@ class Slider {
   int64_t positions_ = 1;
   int64_t results_ = 1;
   int64_t stride_ = 1;
-  int threads_;
+  /// As that of a product which writes the image, so that a thread finds its share in its own cache.
+  Grid grid_;
   std::vector<Stretch> stretches_ = {{0, 0, 1, 0}};
   std::vector<std::vector<Tap>> patterns_ = {{{0, 0}}};
 };

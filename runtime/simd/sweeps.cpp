@@ -14,11 +14,11 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::simd::HWY_NAMESPACE {
 namespace {
 
-/// One vector of channels for some results of a sweep.
-template <int rows, class Lanes>
+/// Some vectors of channels for some results of a sweep.
+template <int rows, int width, class Lanes>
 struct Group {
-  HWY_INLINE Tile<rows, 1, Lanes> filled(float value) const {
-    Tile<rows, 1, Lanes> tile{.lanes = lanes};
+  HWY_INLINE Tile<rows, width, Lanes> filled(float value) const {
+    Tile<rows, width, Lanes> tile{.lanes = lanes};
     tile.forEach([&](Vector& x, int, int64_t) DODIFF_INLINE { x = splat(value); });
     return tile;
   }
@@ -40,8 +40,9 @@ struct Group {
   int64_t channel;
 };
 
-/// Calls `action(group)` for groups of `rows` results from `first` on, and then for smaller ones.
-template <int rows>
+/// Calls `action(group)` for groups of `rows` results from `first` on, and then for smaller ones. A group takes several
+/// vectors of channels where that leaves it with at most `vectors`.
+template <int rows, int vectors = 1>
 HWY_INLINE void forEachGroup(const Sweep& sweep, const auto& action, int64_t first = 0) {
   for (; first + rows <= sweep.count; first += rows) {
     std::array<int64_t, rows> results;
@@ -49,24 +50,30 @@ HWY_INLINE void forEachGroup(const Sweep& sweep, const auto& action, int64_t fir
     const int64_t window = sweep.window + (first * sweep.step);
     const int64_t index = sweep.resultIndex + first;
     int64_t channel = sweep.channels.begin;
+    if constexpr (constexpr int kWidth = std::min(vectors / rows, 6); kWidth > 1) {
+      for (; channel + (kWidth * kLanes) <= sweep.channels.end; channel += kWidth * kLanes) {
+        action(Group<rows, kWidth, Whole>{{}, window + channel, sweep.step, results.data(), index, channel});
+      }
+    }
     for (; channel + kLanes <= sweep.channels.end; channel += kLanes) {
-      action(Group<rows, Whole>{{}, window + channel, sweep.step, results.data(), index, channel});
+      action(Group<rows, 1, Whole>{{}, window + channel, sweep.step, results.data(), index, channel});
     }
     if (const auto rest = static_cast<size_t>(sweep.channels.end - channel); rest > 0) {
-      action(Group<rows, Partial>{{rest}, window + channel, sweep.step, results.data(), index, channel});
+      action(Group<rows, 1, Partial>{{rest}, window + channel, sweep.step, results.data(), index, channel});
     }
   }
-  if constexpr (rows > 1) forEachGroup<rows / 2>(sweep, action, first);
+  if constexpr (rows > 1) forEachGroup<rows / 2, vectors>(sweep, action, first);
 }
 
 void convolveChannels(const Sweep& sweep, const float* image, const float* weights, std::span<const Post> posts,
                       float* results) {
-  forEachGroup<8>(sweep, [=](const auto& group) DODIFF_INLINE {
+  forEachGroup<8, 4 * kPanelVectors>(sweep, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : sweep.taps) {
-      const Vector weight = group.lanes.load(weights + (tap.index * sweep.channelCount) + group.channel);
-      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
-        sums.values[row] = hn::MulAdd(weight, group.lanes.load(image + at), sums.values[row]);
+      const float* factors = weights + (tap.index * sweep.channelCount) + group.channel;
+      const float* first = image + group.window + tap.offset;
+      sums.forEach([&](Vector& sum, int row, int64_t at) DODIFF_INLINE {
+        sum = hn::MulAdd(group.lanes.load(factors + at), group.lanes.load(first + (row * group.step) + at), sum);
       });
     }
     sums.finish(posts, results, group.results, group.channel);

@@ -142,39 +142,20 @@ void packContiguousRows(const float* b, std::span<const int64_t> rows, int64_t c
   }
 }
 
-#if HWY_TARGET == HWY_SCALAR
-constexpr int64_t kSquare = 1;
-void transposeSquare(const float* from, int64_t /*stride*/, float* to) { *to = *from; }
-#else
-constexpr int64_t kSquare = 4;
-
-/// Four lines of four floats, `stride` apart, become rows of a panel.
-HWY_INLINE void transposeSquare(const float* from, int64_t stride, float* to) {
-  constexpr hn::Full128<float> kFour;
-  const auto line = [&](int64_t i) DODIFF_INLINE { return hn::LoadU(kFour, from + (i * stride)); };
-  const std::array evens = {hn::InterleaveLower(kFour, line(0), line(2)), hn::InterleaveUpper(kFour, line(0), line(2))};
-  const std::array odds = {hn::InterleaveLower(kFour, line(1), line(3)), hn::InterleaveUpper(kFour, line(1), line(3))};
-  unrolled<2>([&](int64_t i) DODIFF_INLINE {
-    hn::StoreU(hn::InterleaveLower(kFour, evens[i], odds[i]), kFour, to + (2 * i * kPanelWidth));
-    hn::StoreU(hn::InterleaveUpper(kFour, evens[i], odds[i]), kFour, to + ((2 * i + 1) * kPanelWidth));
-  });
-}
-#endif
-
 /// Packs at most one panel. It transposes squares where the columns are contiguous.
 void packStridedRows(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t stride, float* panel) {
   const int64_t depth = std::ssize(rows);
   const bool transposes =
       std::ranges::adjacent_find(rows, [](int64_t x, int64_t y) { return y != x + 1; }) == rows.end();
-  const int64_t squareRows = transposes ? depth / kSquare * kSquare : 0;
-  const int64_t squareColumns = columns / kSquare * kSquare;
-  for (int64_t column = 0; column < squareColumns; column += kSquare) {
+  const int64_t squareRows = transposes ? depth / kLanes * kLanes : 0;
+  const int64_t squareColumns = columns / kLanes * kLanes;
+  for (int64_t column = 0; column < squareColumns; column += kLanes) {
     const float* from = b + rows[0] + (column * stride);
-    for (int64_t row = 0; row < squareRows; row += kSquare) {
-      transposeSquare(from + row, stride, panel + (row * kPanelWidth) + column);
+    for (int64_t row = 0; row < squareRows; row += kLanes) {
+      copyTransposed(from + row, stride, panel + (row * kPanelWidth) + column, kPanelWidth);
     }
   }
-  for (int64_t row = squareColumns % kLanes == 0 && squareColumns == columns ? squareRows : 0; row < depth; ++row) {
+  for (int64_t row = squareColumns == columns ? squareRows : 0; row < depth; ++row) {
     float* to = panel + (row * kPanelWidth);
     const float* from = b + rows[row];
 #pragma GCC unroll 8

@@ -8,6 +8,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 
 #include <hwy/highway.h>
 
@@ -61,6 +62,27 @@ HWY_INLINE Vector atLeast(Vector x, Vector bound) {
 }
 HWY_INLINE Vector atMost(Vector x, Vector bound) {
   return HWY_ARCH_X86 ? hn::Min(bound, x) : hn::IfThenElse(hn::Gt(x, bound), bound, x);
+}
+
+/// Transposes a square of floats.
+HWY_INLINE void transpose(Vectors<kLanes>& square) {
+#if HWY_TARGET != HWY_SCALAR
+  unrolled<std::countr_zero<uint64_t>(kLanes)>([&](int) DODIFF_INLINE {
+    const Vectors<kLanes> old = square;
+    unrolled<kLanes / 2>([&](size_t i) DODIFF_INLINE {
+      square[2 * i] = hn::InterleaveWholeLower(kFloats, old[i], old[i + (kLanes / 2)]);
+      square[(2 * i) + 1] = hn::InterleaveWholeUpper(kFloats, old[i], old[i + (kLanes / 2)]);
+    });
+  });
+#endif
+}
+
+/// Sets `to[c * toStride + r]` to `from[r * fromStride + c]` times `scale`, for a square with a vector's side.
+HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to, int64_t toStride, float scale = 1) {
+  Vectors<kLanes> square;
+  unrolled<kLanes>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)) * splat(scale); });
+  transpose(square);
+  unrolled<kLanes>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
 }
 
 /// Rows of neighbouring vectors of a result.
