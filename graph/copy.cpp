@@ -1,6 +1,7 @@
 #include "graph/copy.h"
 
 #include <algorithm>
+#include <queue>
 #include <set>
 #include <unordered_set>
 
@@ -49,17 +50,18 @@ ValueIds GraphCopier::copyUpTo(std::span<const ValueId> roots) {
 
 std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
                               const std::function<bool(ValueId)>& isGiven) {
-  std::unordered_set<NodeId> seen;
-  ValueIds pending(roots.begin(), roots.end());
+  // Values are numbered in the order of their nodes, so the walk meets each node's results together.
+  std::priority_queue<ValueId> pending(roots.begin(), roots.end());
+  std::vector<NodeId> nodes;
   while (!pending.empty()) {
-    const ValueId value = pending.back();
-    pending.pop_back();
-    if (isGiven(value) || !seen.insert(graph.value(value).producer).second) continue;
-    const ValueIds& inputs = graph.producer(value).inputs;
-    pending.insert(pending.end(), inputs.begin(), inputs.end());
+    const ValueId value = pending.top();
+    while (!pending.empty() && pending.top() == value) pending.pop();
+    const NodeId id = graph.value(value).producer;
+    if (isGiven(value) || (!nodes.empty() && nodes.back() == id)) continue;
+    nodes.push_back(id);
+    for (const ValueId input : graph.node(id).inputs) pending.push(input);
   }
-  std::vector<NodeId> nodes(seen.begin(), seen.end());
-  std::ranges::sort(nodes);
+  std::ranges::reverse(nodes);
   return nodes;
 }
 

@@ -59,7 +59,11 @@ Tensor Tensor::borrowMutableBytes(DType dtype, Sizes shape, std::span<std::byte>
 std::span<const std::byte> Tensor::bytes() const { return {data_, static_cast<size_t>(size_) * byteSize(dtype_)}; }
 
 std::span<std::byte> Tensor::mutableBytes() {
-  if (access_ == Access::readOnly || owner_.use_count() > 1) *this = clone();
+  if (access_ == Access::readOnly || owner_.use_count() > 1) {
+    Tensor copy = clone();
+    copy.shape_ = std::move(shape_);  // The caller may hold a pointer into it.
+    *this = std::move(copy);
+  }
   return {data_, bytes().size()};
 }
 

@@ -56,7 +56,8 @@ bool rewrite(Graph& graph, std::span<const Rule> rules) {
     }
     fired = true;
   }
-  edit.finish();
+  const bool isUntouched = !fired && std::cmp_equal(std::ranges::count(needed, true), graph.nodes().size());
+  if (!isUntouched) edit.finish();
   return fired;
 }
 

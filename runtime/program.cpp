@@ -11,6 +11,7 @@
 #include "graph/convert.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "graph/walk.h"
 #include "passes/enclose_weights.h"
 #include "passes/pipeline.h"
 #include "runtime/dnnl/primitive.h"
@@ -35,6 +36,16 @@ void deliver(const Tensor& result, Tensor& output, size_t index) {
   std::ranges::copy(result.bytes(), output.mutableBytes().begin());
 }
 
+/// Most graphs are one stage, which needs no copy.
+std::shared_ptr<const Graph> partFor(const StageCut& cut, const std::shared_ptr<const Graph>& whole, bool optimizes) {
+  const bool encloses = optimizes && !cut.isPlannable;
+  const bool isWhole = cut.inputs == whole->inputs() && cut.outputs == whole->outputs();
+  if (isWhole && !encloses && std::ranges::count(reachedNodes(*whole, cut.outputs), false) == 0) return whole;
+  const auto part = std::make_shared<Graph>(extract(*whole, cut.inputs, cut.outputs));
+  if (encloses) encloseWeights(*part);
+  return part;
+}
+
 }  // namespace
 
 struct Program::CachedPlan {
@@ -51,24 +62,22 @@ struct Program::CachedPlan {
   std::unique_ptr<Plan> plan;
 };
 
-Program::Stage::Stage(StageCut cut, const Graph& whole, size_t cacheSize)
-    : cut(std::move(cut)), graph(extract(whole, this->cut.inputs, this->cut.outputs)), plans(cacheSize) {
-  const std::vector<bool> decides = decidesShapes(graph);
-  for (const ValueId input : graph.inputs()) isKey.push_back(decides[input]);
+Program::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize)
+    : cut(std::move(cut)), graph(std::move(graph)), plans(cacheSize) {
+  const std::vector<bool> decides = decidesShapes(*this->graph);
+  for (const ValueId input : this->graph->inputs()) isKey.push_back(decides[input]);
 }
 
 Program::Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
-    : graph_(std::move(graph)), options_(options), donations_(std::move(donations)) {
+    : graph_(std::make_shared<Graph>(std::move(graph))), options_(options), donations_(std::move(donations)) {
   if (options_.threads == 0) options_.threads = omp_get_max_threads();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
-  options_.strictNan |= std::ranges::any_of(graph_.nodes(), [](const Node& node) { return node.origin.gradient; });
-  std::vector<StageCut> cuts = {{false, graph_.inputs(), graph_.outputs()}};
-  if (options.optimize) cuts = cutIntoStages(graph_);
-  for (StageCut& cut : cuts) stages_.emplace_back(std::move(cut), graph_, options.planCacheSize);
-  for (Stage& stage : stages_) {
-    if (options.optimize && !stage.cut.isPlannable) encloseWeights(stage.graph);
-  }
-  std::unordered_set<ValueId> readLater(graph_.outputs().begin(), graph_.outputs().end());
+  options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
+  std::vector<StageCut> cuts = {{false, graph_->inputs(), graph_->outputs()}};
+  if (options.optimize) cuts = cutIntoStages(*graph_);
+  for (const StageCut& cut : cuts)
+    stages_.emplace_back(cut, partFor(cut, graph_, options.optimize), options.planCacheSize);
+  std::unordered_set<ValueId> readLater(graph_->outputs().begin(), graph_->outputs().end());
   for (Stage& stage : stages_ | std::views::reverse) {
     std::ranges::copy_if(stage.cut.inputs, std::back_inserter(stage.lastReads),
                          [&](ValueId input) { return readLater.insert(input).second; });
@@ -82,7 +91,7 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pro
     return;
   }
   std::unordered_map<ValueId, Tensor> values;
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph_.inputs()[i]] = inputs[i];
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs()[i]] = inputs[i];
   for (const Stage& stage : stages_) {
     std::vector<Tensor> operands;
     for (const ValueId input : stage.cut.inputs) operands.push_back(values.at(input));
@@ -90,17 +99,17 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pro
     if (stage.cut.isPlannable) {
       runPlanned(stage, operands, results, profile);
     } else {
-      results = runOpByOp(stage.graph, operands, profile);
+      results = runOpByOp(*stage.graph, operands, profile);
     }
     for (size_t i = 0; i < results.size(); ++i) values[stage.cut.outputs[i]] = std::move(results[i]);
     for (const ValueId input : stage.lastReads) values.erase(input);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_.outputs()[i]), outputs[i], i);
+  for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
 }
 
 void Program::inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const {
   std::unordered_map<ValueId, Type> types;
-  for (size_t i = 0; i < inputs.size(); ++i) types[graph_.inputs()[i]] = inputs[i];
+  for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
   for (const Stage& stage : stages_) {
     std::vector<InputFacts> facts;
     for (size_t i = 0; i < stage.cut.inputs.size(); ++i) {
@@ -109,14 +118,14 @@ void Program::inspect(std::span<const Type> inputs, const std::function<void(con
     }
     const bool canPlan = stage.cut.isPlannable && facts.size() == stage.cut.inputs.size();
     const std::unique_ptr<Plan> plan = canPlan ? makePlan(stage, facts) : nullptr;
-    const Graph& shown = plan ? plan->graph() : stage.graph;
+    const Graph& shown = plan ? plan->graph() : *stage.graph;
     visit(shown, plan.get());
     for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = shown.type(shown.outputs()[i]);
   }
 }
 
 std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
-  return std::make_unique<Plan>(optimize(stage.graph, inputs, kernelTarget(options_)),
+  return std::make_unique<Plan>(optimize(*stage.graph, inputs, kernelTarget(options_)),
                                 Scheduler(options_.threads, std::bind_front(&Program::runRegion, this)),
                                 isOnePlan() ? donations_ : std::vector<Donation>{});
 }

@@ -19,7 +19,7 @@ class Program {
  public:
   Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations = {});
 
-  const Graph& graph() const { return graph_; }
+  const Graph& graph() const { return *graph_; }
   /// With the defaults filled in.
   const CompileOptions& options() const { return options_; }
 
@@ -33,10 +33,10 @@ class Program {
  private:
   struct CachedPlan;
   struct Stage {
-    Stage(StageCut cut, const Graph& whole, size_t cacheSize);
+    Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize);
 
     StageCut cut;
-    Graph graph;
+    std::shared_ptr<const Graph> graph;
     /// For each input, whether a plan holds only for one value of it.
     std::vector<bool> isKey;
     /// Its inputs that no later stage reads and that are no outputs.
@@ -51,7 +51,7 @@ class Program {
   std::vector<Tensor> runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const;
   std::vector<Tensor> runRegion(const Region& region, std::span<const Tensor> arguments) const;
 
-  Graph graph_;
+  std::shared_ptr<const Graph> graph_;
   CompileOptions options_;
   std::vector<Donation> donations_;
   std::deque<Stage> stages_;

@@ -72,7 +72,19 @@ void parseTextproto(std::string_view bytes, protobuf::Message& message, UnknownF
   if (!parser.ParseFromString(plainText(bytes), &message)) fail("the file is cut off or mistyped: {}", error.text);
 }
 
+int depthOf(const proto::Graph& graph) {
+  int depth = 0;
+  for (const proto::Node& node : graph.nodes()) {
+    for (const proto::Graph& region : node.regions()) depth = std::max(depth, depthOf(region) + 1);
+  }
+  return depth;
+}
+
 std::string printJson(const proto::Model& message) {
+  // Protobuf's parser for JSON has a fixed limit.
+  constexpr int kMaxDepth = 20;
+  if (depthOf(message.graph()) > kMaxDepth)
+    fail("in JSON, regions nest at most {} deep; use .ddg or .txtpb", kMaxDepth);
   const protobuf::json::PrintOptions options{
       .add_whitespace = true, .preserve_proto_field_names = true, .unquote_int64_if_possible = true};
   std::string text;

@@ -10,9 +10,6 @@ namespace {
 
 /// Sizes, axes and scalars always stay in the message, where people look for them.
 constexpr size_t kSmallTensorBytes = 1024;
-/// Protobuf parses 100 levels of nesting, and in JSON each region takes four.
-constexpr size_t kMaxRegionDepth = 20;
-
 void set(proto::Attribute& message, bool value) { message.set_boolean(value); }
 void set(proto::Attribute& message, int64_t value) { message.set_integer(value); }
 void set(proto::Attribute& message, double value) { message.set_real(value); }
@@ -39,12 +36,11 @@ void writeHistory(const History& history, proto::TrainingState::History& message
 /// Fills in graphs first and their tensors afterwards, once the total size is known.
 class Writer {
  public:
-  void writeGraph(const Graph& graph, proto::Graph& message, size_t depth) {
-    if (depth > kMaxRegionDepth) fail("regions are nested more than {} deep", kMaxRegionDepth);
+  void writeGraph(const Graph& graph, proto::Graph& message) {
     for (const Node& node : graph.nodes()) {
       proto::Node& nodeMessage = *message.add_nodes();
       writeNode(graph, node, nodeMessage);
-      for (const Region& region : node.regions) writeGraph(*region, *nodeMessage.add_regions(), depth + 1);
+      for (const Region& region : node.regions) writeGraph(*region, *nodeMessage.add_regions());
     }
     writeNames(graph, graph.outputs(), *message.mutable_outputs());
   }
@@ -137,7 +133,7 @@ proto::Model toProto(const Model& model, const TensorStorage& storage, WeightsWr
     setting.set_value(escape(value));
   }
   Writer writer;
-  writer.writeGraph(*model.graph, *message.mutable_graph(), 0);
+  writer.writeGraph(*model.graph, *message.mutable_graph());
   if (model.trainingState)
     writer.writeTrainingState(*model.graph, *model.trainingState, *message.mutable_training_state());
   writer.writeTensors(storage, weights);

@@ -66,6 +66,9 @@ class StepMaker {
   Variables apply(const Case& row, bool isWild) {
     Variables operands;
     for (const Input& input : row.inputs) operands.push_back(isWild ? wildOperand(input) : fittingOperand(input));
+    // A row may read any of the sizes that it declares.
+    const auto leadingRank = static_cast<int64_t>(row.inputs.empty() ? 0 : row.inputs[0].shape.size());
+    if (leadingRank > 0 && (!operands[0].hasRank() || operands[0].rank() < leadingRank)) fail("too few axes");
     return row.build(operands);
   }
 

@@ -117,9 +117,11 @@ TEST_CASE("regions nest as deep as can be read back, and no deeper", "[io]") {
     }
     return model;
   };
-  const std::string extension = GENERATE(".ddg", ".txtpb", ".json");
-  CHECK(printText(*savedAndLoaded(nested(20), extension).graph) == printText(*nested(20).graph));
-  CHECK_FAILS(savedAndLoaded(nested(21), extension), "regions are nested more than 20 deep");
+  for (const auto& [extension, depth] : {std::pair(".ddg", 32), std::pair(".txtpb", 32), std::pair(".json", 20)}) {
+    CHECK(printText(*savedAndLoaded(nested(depth), extension).graph) == printText(*nested(depth).graph));
+  }
+  CHECK_FAILS(savedAndLoaded(nested(21), ".json"), "regions nest at most 20 deep");
+  CHECK_FAILS(nested(33), "Limits::nesting");
 }
 
 TEST_CASE("a file that is cut off anywhere is refused", "[io]") {
