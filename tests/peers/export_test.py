@@ -1,6 +1,7 @@
 """ONNX Runtime computes what dodiff does from the exports of the case table, with gradients, and of ONNX's suite."""
 
 import fnmatch
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +50,25 @@ def fault_of(folder):
     return None
 
 
+def faults_of(folders):
+    """Some of the models end the runtime's process, so it has one of its own."""
+    worker = ProcessPoolExecutor(1)
+    for folder in folders:
+        try:
+            yield folder, worker.submit(fault_of, folder).result()
+        except BrokenProcessPool:
+            worker = ProcessPoolExecutor(1)
+            yield folder, "the process ends"
+    worker.shutdown()
+
+
 def test_all_exports():
     tool("dodiff-tests", "[.write-exports]")
     lines = (Path(__file__).parent / "runtime_differences.txt").read_text().splitlines()
     patterns = [line for line in lines if line and not line.startswith("#")]
-    faults = {(folder / "name.txt").read_text(): fault_of(folder) for folder in (BUILD / "exports").iterdir()}
-    faults = {name: fault for name, fault in faults.items() if fault}
+    results = faults_of((BUILD / "exports").iterdir())
+    faults = [f"{(folder / 'name.txt').read_text()}: {fault}" for folder, fault in results if fault]
+    (BUILD / "export-faults.txt").write_text("\n".join(sorted(faults)))
     known = {pattern: fnmatch.filter(faults, f"*{pattern}*") for pattern in patterns}
     assert not [pattern for pattern, names in known.items() if not names]
-    assert not [f"{name}: {fault}" for name, fault in faults.items() if not any(name in n for n in known.values())]
+    assert not [fault for fault in faults if not any(fault in matches for matches in known.values())]

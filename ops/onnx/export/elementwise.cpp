@@ -154,7 +154,21 @@ SDVariable inequality(N n) {
   return testsForNan ? n.emit("IsNaN", {n[0]}) : ~(n[0] == n[1]);
 }
 
-SDVariable cast(N n) { return n.dtype() == n.attr<DType>("to") ? n[0] : n.emit("Cast", n.args(), n.attributes()); }
+/// ONNX leaves open what becomes of a float that no integer can hold.
+SDVariable saturated(const SDVariable& x, const SDVariable& truncated) {
+  const auto bound = [&](double side) { return Tensor::scalar(side * kInfinity).castTo(truncated.dataType()); };
+  const SDVariable below = where(isNaN(x), 0, constantBeside(x, bound(-1)));
+  const SDVariable inside = where(x > bound(-1).item<double>(), truncated, below);
+  return where(x >= bound(1).item<double>(), constantBeside(x, bound(1)), inside);
+}
+
+SDVariable cast(N n) {
+  const DType to = n.attr<DType>("to");
+  if (n.dtype() == to) return n[0];
+  const SDVariable result = n.emit("Cast", n.args(), n.attributes());
+  if (!isFloat(n.dtype()) || !isInteger(to)) return result;
+  return saturated(isHalf(n.dtype()) ? castTo(n[0], DType::f32) : n[0], result);
+}
 
 void addLogic(Rows& rows) {
   rows.add("eq", kNumbers + DType::boolean, "Equal");

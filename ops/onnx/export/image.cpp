@@ -3,9 +3,10 @@
 #include <numeric>
 
 #include <dodiff/linalg.h>
-#include <dodiff/matmul.h>
+#include <dodiff/ordering.h>
 
 #include "ops/onnx/export/rows.h"
+#include "ops/resample.h"
 
 namespace dodiff::onnx_export {
 namespace {
@@ -58,12 +59,13 @@ SDVariable resizeMatrix(N n, Resizing to, int64_t item, const SDVariable& oldSiz
   return castTo(squeeze(emitResize(n, expandDims(eye(size, size, DType::f32), {0, 1}), to, 0), {0, 1}), n.dtype());
 }
 
-/// Multiplies the lines along an axis by a matrix from the right.
+/// Multiplies the lines along an axis by a matrix from the right. It reads only what the few weights that are not 0
+/// ask for, so a NaN stays near its place.
 SDVariable timesMatrix(const SDVariable& x, int64_t axis, const SDVariable& matrix) {
-  Sizes swapped(x.rank());
-  std::iota(swapped.begin(), swapped.end(), 0);
-  std::swap(swapped[axis], swapped.back());
-  return permute(mmul(permute(x, swapped), matrix), swapped);
+  const SDVariable counts = castTo(matrix != 0, DType::i64);
+  const SDVariable sources = topK(counts, max(nn::pad(sum(counts, {0}), {0}, {1})), 0).indices;
+  const SDVariable weights = gatherElements(matrix, sources, 0);
+  return resample(x, axis, {castTo(where(weights == 0, Taps::kNone, sources), DType::i32), weights});
 }
 
 /// The target's items whose axes may change.
@@ -194,14 +196,15 @@ SDVariable suppression(N n) {
                 {{"center_point_box", n.attr<bool>("centred")}});
 }
 
-/// ONNX counts the axis of the two parts among the axes, and scales its inverse.
+/// ONNX counts the axis of the two parts among the axes, and scales its inverse. ONNX Runtime needs a batch axis.
 SDVariable fourierTransform(N n) {
   const SDVariable axis = floorMod(asList(n[1]), size(shape(n[0])) - 1);
   const auto fitted = [&](const SDVariable& x, const SDVariable& length) {
     return nn::pad(x, {0}, asList(length) - gather(shape(x), axis), {.axes = axis});
   };
-  const Type type{n.dtype(), n[0].hasRank() ? std::optional(unknownShape(n[0].rank())) : std::nullopt};
-  const SDVariable sums = n.emit({type}, "DFT", {fitted(n[0], n[2]), {}, integerBeside(axis, axis)}, n.attributes())[0];
+  const Type type{n.dtype(), n[0].hasRank() ? std::optional(unknownShape(n[0].rank() + 1)) : std::nullopt};
+  const Variables operands = {expandDims(fitted(n[0], n[2]), {0}), {}, integerBeside(axis, axis + 1)};
+  const SDVariable sums = squeeze(n.emit({type}, "DFT", operands, n.attributes())[0], {0});
   return fitted(n.attr<bool>("inverse") ? sums * castTo(integerBeside(axis, n[2]), n.dtype()) : sums, n[3]);
 }
 

@@ -67,7 +67,9 @@ SDVariable sumTo(N n) {
     return areLeading ? sum(n[0], *axes) : reshape(sum(n[0], *axes, KeepDims::yes), sizes);
   }
   const SDVariable lined = concat({fill(shape(shape(n[0])) - shape(sizes), DType::i64, 1), sizes}, 0);
-  return reshape(sum(n[0], positionsWhere(shape(n[0]) != lined), KeepDims::yes), sizes);
+  // There is always the new axis to sum over. Given none, ONNX Runtime would reduce an empty tensor to one element.
+  const SDVariable axes = joinSizes({0, positionsWhere(shape(n[0]) != lined) + 1});
+  return reshape(sum(expandDims(n[0], {0}), axes, KeepDims::yes), sizes);
 }
 
 Form extreme(const char* op) {

@@ -58,9 +58,11 @@ SDVariable sizes(N n) {
 }
 
 SDVariable rangeLength(N n) {
-  const SDVariable distance = n[1] - n[0];
-  if (isFloat(n.dtype())) return castTo(maximum(ceil(distance / n[2]), 0), DType::i64);
-  return maximum((distance + (n[2] - sign(n[2]))) / n[2], 0);
+  if (isFloat(n.dtype())) return castTo(maximum(ceil((n[1] - n[0]) / n[2]), 0), DType::i64);
+  // The distance may fit only in u64.
+  const SDVariable distance = castTo((n[1] - n[0]) * sign(n[2]), DType::u64);
+  const SDVariable count = castTo((distance - 1) / castTo(abs(n[2]), DType::u64), DType::i64) + 1;
+  return where(((n[2] > 0) & (n[1] > n[0])) | ((n[2] < 0) & (n[1] < n[0])), count, 0);
 }
 
 void addShapes(Rows& rows) {

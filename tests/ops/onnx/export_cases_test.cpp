@@ -28,9 +28,6 @@ const std::set<std::string> kWithoutStandardForm = {
 /// Why some nodes of the other ops are refused.
 const std::vector<std::string> kLimits = {"cannot reach the bits of a float", "cannot keep the aspect ratio"};
 
-/// The rows whose values an export does not keep, as docs/onnx-export.md says. Each has to differ in some form.
-const std::vector<std::string> kBeyondOnnx = {"\"across all of i64\"", "\"an infinity stays near\""};
-
 bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
   const std::vector<bool> reached = reachedNodes(graph, graph.outputs());
   for (NodeId id = 0; id < reached.size(); ++id) {
@@ -147,19 +144,9 @@ TEST_CASE("every op has an export row, or is known to have no standard form", "[
 }
 
 TEST_CASE("ops give the same after export and import", "[cases][export]") {
-  std::set<std::string> differing;
-  const auto visit = [&](const Example& example, const fs::path& path) {
-    try {
-      expectSameAfterImport(example, path);
-    } catch (const Error&) {
-      const auto names = [&](const std::string& row) { return example.name.find(row) != std::string::npos; };
-      const auto known = std::ranges::find_if(kBeyondOnnx, names);
-      if (known == kBeyondOnnx.end()) throw;
-      differing.insert(*known);
-    }
-  };
-  for (const Table& table : caseTables()) visitTable(table, visit);
-  CHECK(differing.size() == kBeyondOnnx.size());
+  for (const Table& table : caseTables()) {
+    DYNAMIC_SECTION(table.family) { visitTable(table, expectSameAfterImport); }
+  }
 }
 
 TEST_CASE("the cases of ONNX's suite give the same after export and import", "[onnx-suite][export]") {
