@@ -20,10 +20,15 @@ int main(int argc, char** argv) try {
   const Tensor labels = data.at("label").castTo(DType::i64);
   const int64_t classes = std::ranges::max(labels.values<int64_t>()) + 1;
 
-  // The old head stays in the graph, but no output reaches it any more.
-  const SDVariable w = sd.var("head/w", DType::f32, {features.getShape().back().number(), classes});
-  const SDVariable b = sd.var("head/b", DType::f32, {classes});
-  const SDVariable logits = (mmul(features, w) + b).rename("head/logits");
+  // The old head stays in the graph, but no output reaches it any more. The new one first standardizes the features.
+  const int64_t width = features.getShape().back().number();
+  const auto vector = [&](const std::string& name, double value) {
+    return sd.var("head/" + name, Tensor::full(DType::f32, {width}, value));
+  };
+  const SDVariable scaled =
+      nn::batchNorm(features, vector("gain", 1), vector("shift", 0), vector("mean", 0), vector("variance", 0));
+  const SDVariable w = sd.var("head/w", DType::f32, {width, classes});
+  const SDVariable logits = nn::linear(scaled, w, sd.var("head/b", DType::f32, {classes})).rename("head/logits");
   sd.setOutputs({logits});
   sd.setLossVariables({loss::sparseSoftmaxCrossEntropy(logits, sd.placeHolder("label", DType::i64, {"batch"}))});
   const FitOptions twoEpochs{.epochs = 2, .listeners = {listeners::progress(std::cout)}};
@@ -34,9 +39,9 @@ int main(int argc, char** argv) try {
   sd.setTrainingConfig({.updater = AdamW{.learningRate = 3e-3}, .batchSize = 16});
   sd.fit(data, twoEpochs);
 
-  // Then all of it, gently. The batch norms keep the statistics of the file.
+  // Then all of it, gently. The imported batch norms keep the statistics of the file.
   sd.unfreeze({"*"});
-  sd.setTrainingConfig({.updater = AdamW{.learningRate = 1e-5}, .batchSize = 16, .clipGlobalNorm = 1});
+  sd.setTrainingConfig({.updater = AdamW{.learningRate = 1e-4}, .batchSize = 16, .clipGlobalNorm = 1});
   sd.fit(data, twoEpochs);
 
   Evaluation evaluation;

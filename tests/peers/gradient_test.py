@@ -8,7 +8,8 @@ import torch
 
 from tools import assert_agree, ours, theirs, tool
 
-SIZES = [(1, 7), (3, 5)]
+# No ReLU's input is within rounding of 0 at these, as one is at (3, 5). There f32 and f64 may take different slopes.
+SIZES = [(1, 7), (3, 6)]
 
 
 def torch_results(model, feeds):

@@ -144,7 +144,8 @@ def encoder_loss(net, ids, mask, types):
 
 
 def next_token_loss(net, ids):
-    return cross_entropy(net(ids, use_cache=False).logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
+    logits = net(ids, attention_mask=torch.ones_like(ids), use_cache=False).logits
+    return cross_entropy(logits[:, :-1].flatten(0, 1), ids[:, 1:].flatten())
 
 
 WITH_LOSSES = [

@@ -44,7 +44,9 @@ def test_a_network_with_a_batch_norm_follows_pytorch(updater, tmp_path):
     make_optimizer, settings = UPDATERS[updater]
     flags = [f"--set={setting}" for setting in [*settings, "trainImportedLayers=true"]]
     flags += ["--attach-loss=cross-entropy", f"--updater={updater}", "--lr=0.01", f"--steps={STEPS}", "--json"]
-    report = tool("graph-train", tmp_path / "net.onnx", "--data", tmp_path / "data.npz", "--save", tmp_path / "out.ddg", *flags)
+    report = tool(
+        "graph-train", tmp_path / "net.onnx", "--data", tmp_path / "data.npz", "--save", tmp_path / "out.ddg", *flags
+    )
 
     optimizer, losses = make_optimizer(net.train().parameters()), []
     for _ in range(STEPS):
@@ -65,10 +67,17 @@ def resnet18():
 
 
 def test_the_fine_tuned_resnet_runs_in_onnx_runtime(tmp_path):
-    network = models.Network("resnet18", resnet18, lambda batch, _: {"x": models.normal(batch, 3, 64, 64)}, {"x": {0: "batch"}})
+    network = models.Network(
+        "resnet18", resnet18, lambda batch, _: {"x": models.normal(batch, 3, 64, 64)}, {"x": {0: "batch"}}
+    )
     pretrained = models.export(network, "torchscript", fold_constants=False)
     x, label = digits(500)
-    images = np.kron(x * 2 - 1, np.ones((1, 3, 8, 8))).astype(np.float32)
+    images = (
+        torch.nn.functional.interpolate(torch.from_numpy(x * 4 - 2), 64, mode="bilinear")
+        .float()
+        .repeat(1, 3, 1, 1)
+        .numpy()
+    )
     np.savez(tmp_path / "data.npz", x=images[:400], label=label[:400])
     print(tool("fine_tune", pretrained, "/Flatten_output_0", tmp_path / "data.npz", tmp_path / "tuned.onnx"))
 
