@@ -1,7 +1,7 @@
 find_package(Catch2 3 CONFIG REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/tests/(package|host)/")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(package/|host/|fuzz/main)")
 add_executable(dodiff-tests ${test_sources})
 target_link_libraries(dodiff-tests PRIVATE dodiff_objects Catch2::Catch2WithMain)
 add_dependencies(dodiff-tests dodiff_tools)
@@ -18,6 +18,11 @@ set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
 # In parts, which CTest runs side by side.
 add_test(NAME cases COMMAND dodiff-tests [cases])
 add_test(NAME unit COMMAND dodiff-tests ~[cases]~[.])
+
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  add_executable(dodiff-fuzz fuzz/main.cpp fuzz/readers.cpp support/files.cpp)
+  target_link_libraries(dodiff-fuzz PRIVATE dodiff_objects -fsanitize=fuzzer)
+endif()
 
 # A program that loads the shared library as a user's does, beside ONNX Runtime.
 find_package(onnxruntime CONFIG REQUIRED)
@@ -44,7 +49,9 @@ add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} -
 add_test(NAME uninstall COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix})
 set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(uninstall PROPERTIES FIXTURES_CLEANUP installed)
-file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
+if(NOT CMAKE_CXX_FLAGS MATCHES fsanitize)
+  file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
+endif()
 foreach(compiler IN LISTS system_compilers)
   cmake_path(GET compiler FILENAME name)
   add_test(NAME package-${name} COMMAND ${CMAKE_CTEST_COMMAND}

@@ -12,7 +12,7 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-#if defined(__SANITIZE_ADDRESS__)
+#if __has_feature(address_sanitizer)
 /// The sanitizer reserves terabytes of addresses, and is slow.
 const std::vector<std::string> kCaps = {"prlimit", "--cpu=100"};
 #else
@@ -69,7 +69,7 @@ TEST_CASE_METHOD(Capped, "a plan that needs more memory than there is is refused
   expectRefusal("memoryBytes", filled("100000, 100000", 2), {"--limit=memoryBytes=8000000000", "--no-optimize"});
 }
 
-#if !defined(__SANITIZE_ADDRESS__)
+#if !__has_feature(address_sanitizer)
 TEST_CASE_METHOD(Capped, "an allocation that fails names its node", "[limits]") {
   write("large.onnx", filled("20000, 20000", 2).SerializeAsString());
   CHECK_THAT(refusal({"large.onnx"}), ContainsSubstring("cannot allocate") && ContainsSubstring("\"y\""));

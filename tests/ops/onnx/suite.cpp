@@ -27,6 +27,8 @@ Tolerance suiteTolerance(DType dtype) {
 
 }  // namespace
 
+fs::path suiteModel(const std::string& name) { return suiteFolder() / name / "model.onnx"; }
+
 std::vector<std::string> suiteCaseNames() {
   std::vector<std::string> names;
   for (const fs::path& path : fs::recursive_directory_iterator(suiteFolder())) {
@@ -36,7 +38,7 @@ std::vector<std::string> suiteCaseNames() {
   return names;
 }
 
-SuiteCase::SuiteCase(const std::string& name) : model(SameDiff::load(suiteFolder() / name / "model.onnx")) {
+SuiteCase::SuiteCase(const std::string& name) : model(SameDiff::load(suiteModel(name))) {
   for (const SDVariable& input : model.inputs()) feeds.emplace(input.name(), loadData(name, "input", feeds.size()));
   expected.resize(model.outputs().size());
   for (size_t i = 0; i < expected.size(); ++i) expected[i] = loadData(name, "output", i);

@@ -12,6 +12,7 @@ namespace dodiff::test {
 
 /// Such as "node/test_abs", sorted.
 std::vector<std::string> suiteCaseNames();
+std::filesystem::path suiteModel(const std::string& name);
 
 struct SuiteCase {
   /// Throws if the model or its data cannot be read.

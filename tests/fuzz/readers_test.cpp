@@ -1,0 +1,104 @@
+// The files that fuzzing starts from, and a quick run on them with blind changes.
+
+#include "tests/fuzz/readers.h"
+
+#include <map>
+#include <random>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <dodiff/array_io.h>
+#include <dodiff/shape.h>
+
+#include "graph/io/files.h"
+#include "tests/ops/onnx/suite.h"
+#include "tests/ops/trial.h"
+#include "tests/support/files.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr size_t kLargestSeed = 8000;
+
+/// Small, valid files for each reader.
+class Seeds {
+ public:
+  /// Takes every `stride`th of the many models.
+  explicit Seeds(size_t stride) {
+    size_t count = 0;
+    for (const Table& table : caseTables()) {
+      for (const Case& row : table.rows) {
+        if (row.outcome == Case::Outcome::runs && ++count % stride == 0) addRow(row, count / stride);
+      }
+    }
+    for (const std::string& name : suiteCaseNames()) {
+      if (++count % stride == 0) add("onnx", suiteModel(name));
+    }
+    addArrays();
+    for (const fs::path& file : fs::recursive_directory_iterator(sourceFolder() / "tests")) {
+      const auto reader = std::ranges::find(Reader::all(), file.extension().string(), &Reader::extension);
+      if (reader != Reader::all().end()) add(reader->name, file);
+      if (file.extension() == ".txtpb") add("graph", file);
+    }
+  }
+
+  std::map<std::string, std::vector<std::string>> files;
+
+ private:
+  void add(const std::string& reader, const fs::path& file) {
+    if (fs::file_size(file) <= kLargestSeed) files[reader].push_back(readFile(file));
+  }
+
+  void addRow(const Case& row, size_t number) {
+    const Trial trial(row, smallInputs(row), number % 2 == 0 ? Declaration::nameForEachSize : Declaration::weights);
+    for (const SDVariable& result : trial.function().outputs) identity(result);
+    const fs::path file = folder_ / std::array{"row.ddg", "row.txtpb", "row.ddg", "row.txtpb", "row.json"}[number % 5];
+    trial.sameDiff().save(file);
+    add("graph", file);
+  }
+
+  void addArrays() {
+    for (const DType dtype : {DType::boolean, DType::i8, DType::u32, DType::f16, DType::f64}) {
+      const TensorMap arrays = {{"a", randomTensor(dtype, {2, 3}, 0)}, {"b", randomTensor(dtype, {}, 1)}};
+      saveArray(arrays.at("a"), folder_ / "a.npy");
+      add("npy", folder_ / "a.npy");
+      for (const std::string reader : {"npz", "safetensors"}) {
+        saveArrays(arrays, folder_ / ("a." + reader));
+        add(reader, folder_ / ("a." + reader));
+      }
+    }
+  }
+
+  ScratchFolder folder_;
+};
+
+}  // namespace
+
+TEST_CASE("each reader takes or refuses files with a changed byte", "[fuzz]") {
+  constexpr int kTrials = 400;
+  const Seeds seeds(25);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  for (const Reader& reader : Reader::all()) {
+    const std::vector<std::string>& files = seeds.files.at(reader.name);
+    int readCount = 0;
+    for (int trial = 0; trial < kTrials; ++trial) {
+      std::string bytes = files[trial % files.size()];
+      bytes[random() % bytes.size()] ^= static_cast<char>(1 << (random() % 8));
+      readCount += reader.tryOn(bytes) ? 1 : 0;
+    }
+    INFO(reader.name);
+    CHECK(readCount > 0);
+    CHECK(readCount < kTrials);
+  }
+}
+
+TEST_CASE("write the seeds for fuzzing to corpus/ in the build folder", "[.write-seeds]") {
+  for (const auto& [reader, files] : Seeds(1).files) {
+    const fs::path folder = buildFolder() / "corpus" / reader;
+    fs::create_directories(folder);
+    for (size_t i = 0; i < files.size(); ++i) CHECK_NOTHROW(writeFile(folder / fmt::format("seed{}", i), files[i]));
+  }
+}
