@@ -61,7 +61,7 @@ target_link_libraries(dodiff_objects PUBLIC
 set(common_headers algorithm array cmath filesystem functional map memory mutex numeric optional ranges set span string
   unordered_map variant vector fmt/format.h fmt/ranges.h)
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
-target_precompile_headers(dodiff_objects PRIVATE ${common_headers})
+target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/container/flat_hash_map.h>)
 # Eigen compiles slowly, so one file alone can include it.
 set_source_files_properties(ops/linalg_kernels.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <span>
-#include <unordered_map>
+
+#include <absl/container/flat_hash_map.h>
 
 #include "graph/graph.h"
 
@@ -28,7 +29,7 @@ class GraphCopier {
  private:
   const Graph* source_;
   Graph* target_;
-  std::unordered_map<ValueId, ValueId> copies_;
+  absl::flat_hash_map<ValueId, ValueId> copies_;
 };
 
 /// The nodes that `roots` need, in order. The walk stops at values for which `isGiven` holds.

@@ -11,6 +11,8 @@ void rethrowFrom(std::string_view place) {
     throw;
   } catch (const Cancelled& error) {
     throw Cancelled(fmt::format("{}: {}", place, error.what()));
+  } catch (const UnsupportedModel& error) {
+    throw UnsupportedModel(fmt::format("{}: {}", place, error.what()), error.summary());
   } catch (const Error& error) {
     fail("{}: {}", place, error.what());
   } catch (const std::bad_alloc&) {

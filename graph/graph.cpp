@@ -258,7 +258,7 @@ ValueId Graph::resolve(const VariableRef& reference) const {
   if (const auto* variable = std::get_if<SDVariable>(&reference.content())) return idOf(*variable);
   const auto& name = std::get<std::string>(reference.content());
   const std::optional<ValueId> id = names_.find(name);
-  if (!id) fail("the graph has no value named {:?}", name);
+  if (!id) fail("the graph has no value named {:?}{}", name, names_.suggestionFor(name));
   return *id;
 }
 

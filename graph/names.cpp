@@ -1,12 +1,19 @@
 #include "graph/names.h"
 
+#include <ranges>
+
 #include "graph/fail.h"
+#include "graph/suggestion.h"
 
 namespace dodiff {
 
 std::optional<ValueId> Names::find(const std::string& name) const {
   const auto found = values_.find(name);
   return found == values_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::string Names::suggestionFor(const std::string& name) const {
+  return suggestion(name, entries_ | std::views::filter(&Entry::chosen) | std::views::transform(&Entry::name));
 }
 
 std::string Names::unused(const std::string& stem) {
@@ -18,9 +25,10 @@ std::string Names::unused(const std::string& stem) {
 }
 
 void Names::append(const std::string& stem) {
-  std::string name = unused(stem);
-  values_.emplace(name, static_cast<ValueId>(entries_.size()));
-  entries_.push_back({std::move(name)});
+  const auto value = static_cast<ValueId>(entries_.size());
+  const bool isFree = values_.try_emplace(stem, value).second;
+  entries_.push_back({isFree ? stem : unused(stem)});
+  if (!isFree) values_.emplace(entries_.back().name, value);
 }
 
 void Names::truncate(ValueId first) {
@@ -33,10 +41,8 @@ void Names::renumber(std::span<const ValueId> newIds, ValueId count) {
     if (newIds[old] < count) entries[newIds[old]] = std::move(entries_[old]);
   }
   entries_ = std::move(entries);
-  for (auto named = values_.begin(); named != values_.end();) {
-    named->second = newIds[named->second];
-    named = named->second < count ? std::next(named) : values_.erase(named);
-  }
+  for (auto& [name, value] : values_) value = newIds[value];
+  absl::erase_if(values_, [&](const auto& named) { return named.second >= count; });
 }
 
 void Names::exchange(ValueId a, ValueId b) {

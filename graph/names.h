@@ -4,8 +4,9 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
+
+#include <absl/container/flat_hash_map.h>
 
 namespace dodiff {
 
@@ -16,6 +17,8 @@ class Names {
  public:
   const std::string& of(ValueId value) const { return entries_[value].name; }
   std::optional<ValueId> find(const std::string& name) const;
+  /// As `suggestion`, among the names that were chosen.
+  std::string suggestionFor(const std::string& name) const;
   /// False if the name was made up.
   bool isChosen(ValueId value) const { return entries_[value].chosen; }
 
@@ -42,8 +45,8 @@ class Names {
   };
 
   std::vector<Entry> entries_;
-  std::unordered_map<std::string, ValueId> values_;
-  std::unordered_map<std::string, size_t> lastSuffix_;
+  absl::flat_hash_map<std::string, ValueId> values_;
+  absl::flat_hash_map<std::string, size_t> lastSuffix_;
 };
 
 }  // namespace dodiff

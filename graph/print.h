@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <span>
 #include <string>
 
 #include "graph/model.h"
@@ -10,13 +12,47 @@ namespace dodiff {
 /// A remark to show with a node, or nothing. It is also asked about the nodes inside regions.
 using NodeNote = std::function<std::string(const Node&)>;
 
+/// A graph as it is to be shown.
+struct View {
+  bool shows(NodeId id) const { return shown.empty() || shown[id]; }
+
+  const Graph& graph;
+  NodeNote note;
+  /// Lines to put above it.
+  std::vector<std::string> heading;
+  /// For each node. If empty, all are shown.
+  std::vector<bool> shown;
+};
+
+enum class Colours : uint8_t { none, terminal };
+
 /// A listing with a line for each node, such as `y: f32[batch,10] = mmul(x, w)`, and regions indented below it.
-std::string printText(const Graph& graph, const NodeNote& note = {});
+std::string printText(const View& view, Colours colours = Colours::none);
+inline std::string printText(const Graph& graph) { return printText(View{graph}); }
 
-/// A drawing for Graphviz, with types on the edges, regions as boxes, and gradient nodes in their own colour.
-std::string printDot(const Graph& graph, const NodeNote& note = {});
+/// A drawing for Graphviz. Name scopes are folded into boxes from that depth on; by default as far as legibility needs.
+std::string printDot(std::span<const View> views, std::optional<int64_t> depth = {});
 
-/// The inputs, outputs, losses and counts of parameters and ops, and then a table of all values.
+std::string printJson(std::span<const View> views);
+
+/// What a model takes, gives and consists of.
+struct Overview {
+  Overview() = default;
+  explicit Overview(const Model& model);
+
+  std::vector<std::string> lines() const;
+
+  /// Each is a name and a type.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> losses;
+  int64_t variables = 0;
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  std::map<std::string, int64_t> ops;
+};
+
+/// The overview, and then a table of all values.
 std::string printSummary(const Model& model);
 
 }  // namespace dodiff

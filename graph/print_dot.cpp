@@ -1,93 +1,75 @@
+// Identifiers hold no user's text, and labels show it as it is.
+
+#include <array>
+
 #include <fmt/format.h>
 
-#include "graph/print.h"
-#include "graph/print_parts.h"
+#include "graph/drawing.h"
 
 namespace dodiff {
 namespace {
 
 constexpr std::string_view kPreamble = R"(digraph {
-node [shape=box, style="filled,rounded", fontname=Helvetica, fontsize=11];
-edge [fontname=Helvetica, fontsize=9, color=gray40];
+graph [fontname=Helvetica, fontsize=10, ranksep=0.25, nodesep=0.2, labelloc=t, labeljust=l, newrank=true];
+node [shape=box, style="filled,rounded", color=gray50, fontname=Helvetica, fontsize=11, height=0.3, width=0.5];
+edge [fontname=Helvetica, fontsize=8, color=gray50, fontcolor=gray30, arrowsize=0.6];
 )";
 
+/// In the order of `Drawing::Kind`.
+constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff"};
+
 /// A quoted string that Graphviz shows as these lines, reading no escape or entity in them.
-std::string label(const std::vector<std::string>& lines) {
+std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
   std::string text;
   for (const std::string& line : lines) {
-    if (!text.empty() && !line.empty()) text += "\\n";
     for (const char c : line) {
       if (c == '"' || c == '\\') text += '\\';
       text += c;
       if (c == '&') text += "amp;";
     }
+    if (!line.empty()) text += lineEnd;
   }
   return '"' + text + '"';
 }
 
-std::string_view colourOf(const Node& node) {
-  if (node.is(kPlaceholder)) return "#d5ecd4";
-  if (node.is(kVariable)) return "#fdf0c2";
-  if (node.is(kConstant)) return "#eeeeee";
-  if (!node.regions.empty()) return "#e3d7f4";
-  return node.origin.gradient ? "#fadbd2" : "#d6e6f7";
-}
-
-/// Writes one graph. Its DOT identifiers begin with a prefix that no other region has, and hold no user's text.
-class DotWriter {
- public:
-  DotWriter(std::string& text, const Graph& graph, const NodeNote& note, std::string prefix)
-      : text_(&text), graph_(&graph), note_(&note), prefix_(std::move(prefix)) {}
-
-  void write() const {
-    for (NodeId id = 0; id < graph_->nodes().size(); ++id) {
-      writeNode(id);
-      for (const ValueId input : graph_->node(id).inputs) writeEdge(input, idOf(id));
-      for (size_t i = 0; i < graph_->node(id).regions.size(); ++i) writeRegion(id, i);
+std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
+  std::string text;
+  std::vector<size_t> ends;
+  auto frame = drawing.frames.begin();
+  for (size_t id = 0; id < drawing.boxes.size(); ++id) {
+    for (; frame != drawing.frames.end() && frame->begin == id; ++frame) {
+      if (frame->end == id) continue;
+      text += fmt::format("subgraph cluster_{}_{} {{\n", prefix, frame - drawing.frames.begin());
+      text += fmt::format("label={}; style=\"filled,rounded\"; color=\"#9673c9\"; fillcolor=\"#f4effb\";\n",
+                          label(frame->lines, "\\l"));
+      ends.push_back(frame->end);
     }
-    if (graph_->outputs().empty()) return;
-    *text_ += fmt::format("{} [label=return, shape=oval, fillcolor=white];\n", returnId());
-    for (const ValueId output : graph_->outputs()) writeEdge(output, returnId());
+    const auto& [kind, lines, isFolded] = drawing.boxes[id];
+    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(lines),
+                        kColours.at(static_cast<size_t>(kind)), isFolded ? ", shape=box3d, style=filled" : "");
+    for (; !ends.empty() && ends.back() == id + 1; ends.pop_back()) text += "}\n";
   }
-
- private:
-  std::string idOf(NodeId id) const { return fmt::format("{}n{}", prefix_, id); }
-  std::string returnId() const { return prefix_ + "out"; }
-
-  void writeNode(NodeId id) const {
-    const Node& node = graph_->node(id);
-    std::vector<std::string> lines = printRemarks(node, *note_);
-    lines.insert(lines.begin(),
-                 {visible(node.op->name), printNames(*graph_, node.outputs), printSettings(*graph_, node)});
-    *text_ += fmt::format("{} [label={}, fillcolor={:?}];\n", idOf(id), label(lines), colourOf(node));
-  }
-
-  void writeEdge(ValueId value, const std::string& reader) const {
-    const bool hasSiblings = graph_->producer(value).outputs.size() > 1;
-    const std::string text = label({hasSiblings ? printName(*graph_, value) : "", printType(*graph_, value)});
-    *text_ += fmt::format("{} -> {} [label={}];\n", idOf(graph_->value(value).producer), reader, text);
-  }
-
-  void writeRegion(NodeId owner, size_t index) const {
-    const Graph& region = *graph_->node(owner).regions[index];
-    const DotWriter inner(*text_, region, *note_, fmt::format("{}r{}", idOf(owner), index));
-    *text_ += fmt::format("subgraph cluster_{} {{\nstyle=\"dashed,rounded\";\n", inner.prefix_);
-    inner.write();
-    *text_ += "}\n";
-    if (!region.outputs().empty()) *text_ += fmt::format("{} -> {} [style=dashed];\n", inner.returnId(), idOf(owner));
-  }
-
-  std::string* text_;
-  const Graph* graph_;
-  const NodeNote* note_;
-  std::string prefix_;
-};
+  return text;
+}
 
 }  // namespace
 
-std::string printDot(const Graph& graph, const NodeNote& note) {
+std::string printDot(std::span<const View> views, std::optional<int64_t> depth) {
+  constexpr size_t kTypesOfArrow = 2;
   std::string text(kPreamble);
-  DotWriter(text, graph, note, "").write();
+  for (size_t stage = 0; const View& view : views) {
+    const Drawing drawing = Drawing::of(view, depth);
+    const std::string prefix = fmt::format("n{}", stage++);
+    text += fmt::format("subgraph cluster_{} {{\nlabel={}; color={};\n", prefix, label(view.heading, "\\l"),
+                        views.size() > 1 ? "gray" : "white");
+    text += printBoxes(drawing, prefix);
+    for (const auto& [ends, types] : drawing.arrows) {
+      const std::vector<std::string> many = {fmt::format("{} types", types.size())};
+      text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
+                          types.size() > kTypesOfArrow ? label(many) : label(types));
+    }
+    text += "}\n";
+  }
   return text + "}\n";
 }
 

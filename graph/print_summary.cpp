@@ -36,38 +36,21 @@ std::string withCommas(int64_t count) {
   return digits;
 }
 
-std::string orNone(const std::vector<std::string>& items) {
-  return items.empty() ? "none" : fmt::to_string(fmt::join(items, ", "));
+/// Lines that begin with a title, or with as many spaces. There are none without items.
+void addWrapped(std::vector<std::string>& lines, std::string_view title, const std::vector<std::string>& items) {
+  constexpr size_t kWidth = 110;
+  for (size_t i = 0; i < items.size(); ++i) {
+    if (i > 0) lines.back() += ',';
+    if (i == 0 || lines.back().size() + items[i].size() > kWidth)
+      lines.push_back(fmt::format("{:11}", i == 0 ? title : ""));
+    lines.back() += ' ' + visible(items[i]);
+  }
 }
 
-std::string listValues(const Graph& graph, const ValueIds& values) {
+std::vector<std::string> listValues(const Graph& graph, const ValueIds& values) {
   std::vector<std::string> items;
   for (const ValueId value : values) items.push_back(printName(graph, value) + ": " + printType(graph, value));
-  return orNone(items);
-}
-
-std::string countParameters(const Graph& graph) {
-  int64_t count = 0;
-  int64_t bytes = 0;
-  const ValueIds variables = leaves(graph, kVariable);
-  for (const ValueId variable : variables) {
-    const Tensor& tensor = graph.value(variable).variable->value();
-    count += tensor.size();
-    bytes += std::ssize(tensor.bytes());
-  }
-  return fmt::format("{} in {} variable{} ({} bytes)", withCommas(count), variables.size(),
-                     variables.size() == 1 ? "" : "s", withCommas(bytes));
-}
-
-std::string countOps(const Graph& graph) {
-  std::map<std::string_view, size_t> counts;
-  for (const Node& node : graph.nodes()) {
-    if (!node.isLeaf()) ++counts[node.op->name];
-  }
-  std::vector<std::string> items;
-  items.reserve(counts.size());
-  for (const auto& [op, count] : counts) items.push_back(fmt::format("{} {}", count, visible(op)));
-  return orNone(items);
+  return items;
 }
 
 Table listAllValues(const Graph& graph) {
@@ -83,14 +66,36 @@ Table listAllValues(const Graph& graph) {
 
 }  // namespace
 
+Overview::Overview(const Model& model)
+    : inputs(listValues(*model.graph, model.graph->inputs())),
+      outputs(listValues(*model.graph, defaultOutputs(*model.graph))),
+      losses(listValues(*model.graph, model.losses)) {
+  for (const Node& node : model.graph->nodes()) {
+    if (!node.isLeaf()) ++ops[node.op->name];
+    if (!node.is(kVariable)) continue;
+    const Tensor& tensor = model.graph->value(node.outputs[0]).variable->value();
+    ++variables;
+    parameters += tensor.size();
+    bytes += std::ssize(tensor.bytes());
+  }
+}
+
+std::vector<std::string> Overview::lines() const {
+  std::vector<std::string> counts;
+  for (const auto& [op, count] : ops) counts.push_back(fmt::format("{} {}", count, op));
+  const std::string weights = fmt::format("{} in {} variable{} ({} bytes)", withCommas(parameters), variables,
+                                          variables == 1 ? "" : "s", withCommas(bytes));
+  std::vector<std::string> lines;
+  addWrapped(lines, "Inputs", inputs);
+  addWrapped(lines, "Outputs", outputs);
+  addWrapped(lines, "Losses", losses);
+  addWrapped(lines, "Parameters", {weights});
+  addWrapped(lines, "Ops", counts);
+  return lines;
+}
+
 std::string printSummary(const Model& model) {
-  const Graph& graph = *model.graph;
-  const Table overview = {{"Inputs", listValues(graph, graph.inputs())},
-                          {"Outputs", listValues(graph, defaultOutputs(graph))},
-                          {"Losses", listValues(graph, model.losses)},
-                          {"Parameters", countParameters(graph)},
-                          {"Ops", countOps(graph)}};
-  return layOut(overview) + "\n" + layOut(listAllValues(graph));
+  return fmt::format("{}\n\n{}", fmt::join(Overview(model).lines(), "\n"), layOut(listAllValues(*model.graph)));
 }
 
 }  // namespace dodiff

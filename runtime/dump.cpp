@@ -7,7 +7,10 @@
 #include "graph/copy.h"
 #include "graph/fail.h"
 #include "graph/print.h"
+#include "graph/suggestion.h"
 #include "graph/walk.h"
+#include "passes/pipeline.h"
+#include "runtime/kernels/lower.h"
 #include "runtime/plan/print_plan.h"
 #include "runtime/program.h"
 
@@ -22,7 +25,8 @@ void checkDims(const Graph& graph, const DumpOptions& options) {
     }
   }
   for (const auto& [name, size] : options.dims) {
-    if (!names.contains(name)) fail("no input has a size named {:?}; the names are {::?}", name, names);
+    if (!names.contains(name))
+      fail("no input has a size named {:?}; the names are {::?}{}", name, names, suggestion(name, names));
     if (size < 0) fail("the size {:?} cannot be {}", name, size);
   }
 }
@@ -36,35 +40,95 @@ Type withSizes(Type type, const DumpOptions& options) {
   return type;
 }
 
-std::string print(const Graph& graph, DumpFormat format, const NodeNote& note = {}) {
-  return format == DumpFormat::dot ? printDot(graph, note) : printText(graph, note);
+/// The nodes of a value, and of what was made from it, with those up to `radius` steps before and after them.
+std::vector<bool> neighbourhood(const Graph& graph, const std::string& name, int64_t radius) {
+  const std::function<bool(const Graph&, const Node&)> standsFor = [&](const Graph& owner, const Node& node) {
+    const auto holds = [&](const Region& region) {
+      return std::ranges::any_of(region->nodes(),
+                                 [&](const Node& inner) { return !inner.isLeaf() && standsFor(*region, inner); });
+    };
+    return node.origin.source == name || std::ranges::any_of(node.regions, holds) ||
+           std::ranges::any_of(node.outputs, [&](ValueId output) { return owner.name(output) == name; });
+  };
+  // The steps from a centre to each node, and from each node to a centre.
+  const size_t count = graph.nodes().size();
+  std::vector<int64_t> after(count, INT32_MAX);
+  std::vector<int64_t> before(count, INT32_MAX);
+  for (NodeId id = 0; id < count; ++id) {
+    if (standsFor(graph, graph.node(id))) after[id] = before[id] = 0;
+    for (const ValueId input : graph.node(id).inputs)
+      after[id] = std::min(after[id], after[graph.value(input).producer] + 1);
+  }
+  std::vector<bool> shown(count);
+  for (NodeId id = count; id-- > 0;) {
+    for (const ValueId input : graph.node(id).inputs) {
+      int64_t& steps = before[graph.value(input).producer];
+      steps = std::min(steps, before[id] + 1);
+    }
+    shown[id] = std::min(before[id], after[id]) <= std::min<int64_t>(radius, INT32_MAX - 1);
+  }
+  return shown;
 }
 
-/// Both formats take a line that begins with # as a comment.
-std::string comment(const std::string& text) { return "# " + text + '\n'; }
+std::string print(std::vector<View> views, const DumpOptions& dump) {
+  for (View& view : views) {
+    if (!dump.around.empty()) view.shown = neighbourhood(view.graph, dump.around, dump.radius);
+  }
+  if (dump.format == DumpFormat::dot) return printDot(views, dump.foldDepth);
+  if (dump.format == DumpFormat::json) return printJson(views);
+  std::string text;
+  for (const View& view : views)
+    text += printText(view, dump.format == DumpFormat::text ? Colours::none : Colours::terminal);
+  return text;
+}
+
+Graph afterPass(Graph graph, const std::vector<Pass>& passes, const std::string& last) {
+  const auto names = passes | std::views::transform(&Pass::name);
+  if (std::ranges::count(names, last) == 0) {
+    fail("there is no pass named {:?} among {}{}", last, fmt::join(names, ", "), suggestion(last, names));
+  }
+  for (const Pass& pass : passes) {
+    pass.run(graph);
+    if (pass.name == last) break;
+  }
+  return graph;
+}
+
+std::string printCompiled(Graph graph, const DumpOptions& dump, const CompileOptions& compile) {
+  std::vector<Type> types;
+  for (const ValueId input : graph.inputs()) types.push_back(withSizes(graph.type(input), dump));
+  const Program program(std::move(graph), compile);
+  const Target target = kernelTarget(program.options());
+  const std::vector<Program::Preview> stages = program.preview(types);
+  std::deque<Graph> halfDone;
+  std::vector<View> views;
+  for (const auto& [source, facts, plan] : stages) {
+    if (!plan) {
+      views.push_back({*source, {}, {"not planned ahead of the run"}});
+    } else if (!dump.afterPass.empty()) {
+      views.push_back({halfDone.emplace_back(afterPass(*source, passesFor(facts, target), dump.afterPass))});
+    } else {
+      views.push_back(dump.stage == DumpStage::plan ? viewOf(*plan) : View{plan->graph()});
+    }
+  }
+  return print(std::move(views), dump);
+}
 
 }  // namespace
 
-std::string dumpGraph(const Graph& graph, const DumpOptions& dump, const CompileOptions& compile) {
+std::string dumpModel(const Model& model, const DumpOptions& dump, const CompileOptions& compile) {
+  const Graph& graph = *model.graph;
   checkDims(graph, dump);
+  if (!dump.around.empty()) graph.resolve(VariableRef(dump.around));
+  if (!dump.afterPass.empty() && dump.stage != DumpStage::optimized)
+    fail("only the optimized stage can end after a pass");
   const bool takesAll = dump.outputs.items().empty();
-  if (dump.stage == DumpStage::graph && takesAll) return print(graph, dump.format);
+  if (dump.stage == DumpStage::graph && takesAll) {
+    const bool hasOverview = dump.around.empty() && dump.format != DumpFormat::dot;
+    return print({{graph, {}, hasOverview ? Overview(model).lines() : std::vector<std::string>()}}, dump);
+  }
   Graph part = extractWithFeeds(graph, takesAll ? defaultOutputs(graph) : graph.resolve(dump.outputs));
-  if (dump.stage == DumpStage::graph) return print(part, dump.format);
-
-  std::vector<Type> types;
-  for (const ValueId input : part.inputs()) types.push_back(withSizes(part.type(input), dump));
-  std::string text;
-  Program(std::move(part), compile).inspect(types, [&](const Graph& stage, const Plan* plan) {
-    if (plan == nullptr) {
-      text += comment("not planned ahead of the run") + print(stage, dump.format);
-    } else if (dump.stage == DumpStage::plan) {
-      text += comment(planTotals(*plan)) + print(stage, dump.format, planNotes(*plan));
-    } else {
-      text += print(stage, dump.format);
-    }
-  });
-  return text;
+  return dump.stage == DumpStage::graph ? print({{part}}, dump) : printCompiled(std::move(part), dump, compile);
 }
 
 }  // namespace dodiff

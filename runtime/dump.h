@@ -2,11 +2,11 @@
 
 #include <dodiff/samediff.h>
 
-#include "graph/graph.h"
+#include "graph/model.h"
 
 namespace dodiff {
 
 /// What `SameDiff::dump` returns.
-std::string dumpGraph(const Graph& graph, const DumpOptions& dump, const CompileOptions& compile);
+std::string dumpModel(const Model& model, const DumpOptions& dump, const CompileOptions& compile);
 
 }  // namespace dodiff

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/fail.h"
+#include "graph/suggestion.h"
 
 namespace dodiff {
 
@@ -28,7 +29,8 @@ Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : ignored_(std::
 
 std::vector<Tensor> Feeds::inOrder(const TensorMap& feeds) const {
   for (const auto& feed : feeds) {
-    if (!ignored_.contains(feed.first)) fail("there is no input named {:?}; the inputs are {}", feed.first, names_);
+    if (!ignored_.contains(feed.first))
+      fail("there is no input named {:?}; the inputs are {}{}", feed.first, names_, suggestion(feed.first, names_));
   }
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < names_.size(); ++i) {

@@ -107,7 +107,8 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pro
   for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
 }
 
-void Program::inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const {
+std::vector<Program::Preview> Program::preview(std::span<const Type> inputs) const {
+  std::vector<Preview> previews;
   std::unordered_map<ValueId, Type> types;
   for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
   for (const Stage& stage : stages_) {
@@ -117,11 +118,11 @@ void Program::inspect(std::span<const Type> inputs, const std::function<void(con
       if (known != types.end() && known->second.isConcrete() && !stage.isKey[i]) facts.push_back({known->second});
     }
     const bool canPlan = stage.cut.isPlannable && facts.size() == stage.cut.inputs.size();
-    const std::unique_ptr<Plan> plan = canPlan ? makePlan(stage, facts) : nullptr;
-    const Graph& shown = plan ? plan->graph() : *stage.graph;
-    visit(shown, plan.get());
-    for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = shown.type(shown.outputs()[i]);
+    const auto& plan = previews.emplace_back(stage.graph, facts, canPlan ? makePlan(stage, facts) : nullptr).plan;
+    const Graph& last = plan ? plan->graph() : *stage.graph;
+    for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = last.type(last.outputs()[i]);
   }
+  return previews;
 }
 
 std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {

@@ -27,8 +27,15 @@ class Program {
   /// donations aside.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile = nullptr) const;
 
-  /// Shows each stage to `visit`, with its plan if that follows from the types of the program's inputs.
-  void inspect(std::span<const Type> inputs, const std::function<void(const Graph&, const Plan*)>& visit) const;
+  struct Preview {
+    /// Before the passes.
+    std::shared_ptr<const Graph> graph;
+    std::vector<InputFacts> facts;
+    /// Null unless it follows from the types of the program's inputs.
+    std::unique_ptr<Plan> plan;
+  };
+  /// What each stage becomes for inputs of these types.
+  std::vector<Preview> preview(std::span<const Type> inputs) const;
 
  private:
   struct CachedPlan;

@@ -103,7 +103,7 @@ void SameDiff::setOutputs(const VariableList& outputs) {
 std::string SameDiff::summary() const { return printSummary(impl_->model); }
 
 std::string SameDiff::dump(const DumpOptions& options) const {
-  return dumpGraph(impl_->graph(), options, impl_->options);
+  return dumpModel(impl_->model, options, impl_->options);
 }
 
 void SameDiff::setSeed(uint64_t seed) {

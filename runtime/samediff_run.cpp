@@ -21,7 +21,9 @@ ValueIds fedValues(const Graph& graph, const TensorMap& feeds) {
   ValueIds fed;
   for (const auto& feed : feeds) {
     const std::optional<ValueId> value = graph.names().find(feed.first);
-    if (!value) fail("there is no input named {:?}; the inputs are {}", feed.first, namesOf(graph, graph.inputs()));
+    if (!value)
+      fail("there is no input named {:?}; the inputs are {}{}", feed.first, namesOf(graph, graph.inputs()),
+           graph.names().suggestionFor(feed.first));
     fed.push_back(*value);
   }
   return fed;

@@ -27,7 +27,7 @@ ValueIds variablesMatching(const Graph& graph, const VariableList& patterns) {
     }
     const size_t before = found.size();
     std::ranges::copy_if(all, std::back_inserter(found), [&](ValueId id) { return matches(*pattern, graph.name(id)); });
-    if (found.size() == before) fail("no variable matches {:?}", *pattern);
+    if (found.size() == before) fail("no variable matches {:?}{}", *pattern, graph.names().suggestionFor(*pattern));
   }
   return found;
 }

@@ -43,7 +43,9 @@ std::string objection(const std::string& file, const std::string& spelled) {
   }
   if (!owner.empty() && levelOf(owner) > levelOf(folder)) return "includes run down the layers";
   if (file.find("/include/") != std::string::npos && !isPublic && !isStandard) return "public headers stand alone";
-  if (isUser && !owner.empty() && owner != folder && !isPublic) return "tools and examples use the public API";
+  const bool standsAlone = header == "graph/suggestion.h";
+  if (isUser && !owner.empty() && owner != folder && !isPublic && !standsAlone)
+    return "tools and examples use the public API";
   if (header.find("dnnl") != std::string::npos && levelOf(folder) < levelOf("runtime")) return "oneDNN is for runtime";
   return "";
 }

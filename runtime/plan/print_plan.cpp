@@ -7,34 +7,49 @@
 namespace dodiff {
 namespace {
 
-std::string placeOf(const Buffer& buffer) {
+/// Such as "1.5 MB".
+std::string withPrefix(double count, std::string_view unit) {
+  std::string_view prefixes = " kMGT";
+  for (; count >= 999.5 && prefixes.size() > 1; prefixes.remove_prefix(1)) count /= 1000;
+  return fmt::format("{:.3g} {}{}", count, prefixes[0] == ' ' ? "" : prefixes.substr(0, 1), unit);
+}
+
+std::string placeOf(const Array& array, const Buffer& buffer) {
   if (buffer.kind == Buffer::Kind::output) return fmt::format("output {}", buffer.position);
-  return buffer.kind == Buffer::Kind::temporary ? fmt::format("arena+{}", buffer.position) : "kept";
+  std::string text = withPrefix(static_cast<double>(buffer.bytes), "B");
+  text += buffer.kind == Buffer::Kind::temporary ? fmt::format(" at {}", buffer.position) : " kept";
+  if (!array.layout.isRowMajor()) text += fmt::format(" with the axes {}", fmt::join(array.layout.order(), ","));
+  return text;
+}
+
+std::string describe(const Step& step, const Schedule& schedule) {
+  std::vector<std::string> places;
+  for (const Array& output : step.outputs) places.push_back(placeOf(output, schedule.buffers[output.buffer]));
+  const std::string work = step.kernel.flops > 0 ? ", " + withPrefix(step.kernel.flops, "FLOP") : "";
+  return fmt::format("{}{} -> {}", step.kernel.implementation, work, fmt::join(places, ", "));
 }
 
 }  // namespace
 
-NodeNote planNotes(const Plan& plan) {
+View viewOf(const Plan& plan) {
   const Schedule& schedule = plan.schedule();
   std::map<const Node*, std::vector<std::string>> notes;
-  for (const std::vector<Step>* steps : {&schedule.prelude, &schedule.steps}) {
-    for (const Step& step : *steps) {
-      std::vector<std::string> places;
-      for (const Array& output : step.outputs) places.push_back(placeOf(schedule.buffers[output.buffer]));
-      notes[step.node].push_back(fmt::format("{} -> {}", step.kernel.implementation, fmt::join(places, ", ")));
-    }
+  double flops = 0;
+  for (const Step& step : schedule.prelude) notes[step.node].push_back(describe(step, schedule));
+  for (const Step& step : schedule.steps) {
+    notes[step.node].push_back(describe(step, schedule));
+    flops += step.kernel.flops;
   }
-  return [notes = std::move(notes)](const Node& node) {
+  const auto note = [notes = std::move(notes)](const Node& node) {
     const auto found = notes.find(&node);
     if (found != notes.end()) return fmt::to_string(fmt::join(found->second, "; "));
     return std::string(node.op->view ? "view" : "");
   };
-}
-
-std::string planTotals(const Plan& plan) {
-  return fmt::format(
-      "kernels in each run: {}; run when variables change: {}; arena: {} bytes, of which at most {} are live",
-      plan.schedule().steps.size(), plan.schedule().prelude.size(), plan.arena().bytes, plan.arena().liveBytes);
+  return {plan.graph(),
+          note,
+          {fmt::format("kernels in each run: {}, with {}; run when variables change: {}", schedule.steps.size(),
+                       withPrefix(flops, "FLOP"), schedule.prelude.size()),
+           fmt::format("arena: {} bytes, of which at most {} are live", plan.arena().bytes, plan.arena().liveBytes)}};
 }
 
 }  // namespace dodiff

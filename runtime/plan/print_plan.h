@@ -5,10 +5,7 @@
 
 namespace dodiff {
 
-/// For each node of the plan's graph: its kernels, and where they write. The plan has to outlive the result.
-NodeNote planNotes(const Plan& plan);
-
-/// One line with the numbers of kernels and the size of the arena.
-std::string planTotals(const Plan& plan);
+/// The plan's graph. Each node has a note with its kernels, their work, and where and how their results lie.
+View viewOf(const Plan& plan);
 
 }  // namespace dodiff

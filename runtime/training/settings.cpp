@@ -12,6 +12,7 @@
 #include <fnmatch.h>
 
 #include "graph/fail.h"
+#include "graph/suggestion.h"
 
 // The names here are saved in files, and never change.
 
@@ -114,7 +115,7 @@ std::string print(const Factors& factors) {
 size_t indexOf(std::string_view name, std::span<const std::string_view> names) {
   const auto found =
       std::ranges::find_if(names, [&](std::string_view known) { return absl::EqualsIgnoreCase(known, name); });
-  if (found == names.end()) fail("{:?} is none of {}", name, fmt::join(names, ", "));
+  if (found == names.end()) fail("{:?} is none of {}{}", name, fmt::join(names, ", "), suggestion(name, names));
   return found - names.begin();
 }
 

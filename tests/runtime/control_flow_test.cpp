@@ -37,13 +37,9 @@ struct Workshop {
 
 /// The optimized graph, which has to be one plan.
 Graph plannedGraph(const Graph& graph, const std::vector<Type>& inputs) {
-  std::vector<Graph> stages;
-  Program(graph, {}).inspect(inputs, [&](const Graph& stage, const Plan* plan) {
-    CHECK(plan != nullptr);
-    stages.push_back(stage);
-  });
-  REQUIRE(stages.size() == 1);
-  return stages[0];
+  const auto stages = Program(graph, {}).preview(inputs);
+  REQUIRE((stages.size() == 1 && stages[0].plan));
+  return stages[0].plan->graph();
 }
 
 std::vector<const Node*> scansOf(const Graph& graph) {

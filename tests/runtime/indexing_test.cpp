@@ -21,13 +21,9 @@ struct Planning : Sketch {
   Schedule scheduleOf(const Variables& outputs) const {
     std::vector<Type> types;
     for (const Tensor& argument : arguments()) types.push_back(Type::of(argument));
-    std::vector<Schedule> stages;
-    Program(graph(outputs), {}).inspect(types, [&](const Graph&, const Plan* plan) {
-      REQUIRE(plan != nullptr);
-      stages.push_back(plan->schedule());
-    });
-    REQUIRE(stages.size() == 1);
-    return stages[0];
+    const auto stages = Program(graph(outputs), {}).preview(types);
+    REQUIRE((stages.size() == 1 && stages[0].plan));
+    return stages[0].plan->schedule();
   }
 };
 

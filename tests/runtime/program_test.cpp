@@ -35,10 +35,11 @@ std::vector<Tensor> resultsOf(const Program& program, const std::vector<Tensor>&
 void inspectPlan(const Graph& graph, const std::function<void(const Plan&)>& visit) {
   std::vector<Type> types;
   for (const ValueId input : graph.inputs()) types.push_back(graph.type(input));
-  Program(graph, {}).inspect(types, [&](const Graph&, const Plan* plan) {
-    REQUIRE(plan != nullptr);
-    visit(*plan);
-  });
+  const Program program(graph, {});
+  for (const Program::Preview& stage : program.preview(types)) {
+    REQUIRE(stage.plan != nullptr);
+    visit(*stage.plan);
+  }
 }
 
 /// Two temporaries may share bytes only if one has ended, or its last reader may write the other over it.

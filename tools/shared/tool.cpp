@@ -12,11 +12,22 @@
 #include <dodiff/error.h>
 #include <dodiff/limits.h>
 
+#include "graph/suggestion.h"
+
 namespace dodiff::tools {
 namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+
+std::string flagSuggestion(const CLI::App& app) {
+  std::vector<std::string> flags;
+  for (const CLI::Option* option : app.get_options()) flags.push_back(option->get_name());
+  for (const std::string& word : app.remaining()) {
+    if (word.starts_with('-')) return suggestion(word.substr(0, word.find('=')), flags);
+  }
+  return "";
+}
 
 void raiseLimits(const std::vector<std::string>& arguments) {
   Limits limits = getLimits();
@@ -67,7 +78,7 @@ int Tool::main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    std::cerr << app.get_name() << ": " << error.what() << " (see --help)\n";
+    std::cerr << app.get_name() << ": " << error.what() << flagSuggestion(app) << " (see --help)\n";
     return kWrongUsage;
   } catch (const std::exception& error) {
     std::cerr << app.get_name() << ": " << error.what() << '\n';

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <dodiff/dump.h>
 #include <dodiff/evaluation.h>
 #include <dodiff/executable.h>
 #include <dodiff/fit.h>
@@ -16,23 +17,6 @@
 #include <dodiff/training.h>
 
 namespace dodiff {
-
-enum class DumpStage : uint8_t {
-  graph,      ///< As it was built.
-  optimized,  ///< For one set of sizes, after all passes.
-  plan,       ///< The same, with each node's kernels and memory.
-};
-
-enum class DumpFormat : uint8_t { text, dot };
-
-struct DumpOptions {
-  DumpStage stage = DumpStage::graph;
-  DumpFormat format = DumpFormat::text;
-  /// The sizes that names such as "batch" stand for. The later stages take 1 for any that is left out.
-  std::map<std::string, int64_t> dims;
-  /// What to compute. If empty: the whole graph at the first stage, and the graph's outputs at the later ones.
-  VariableList outputs;
-};
 
 /// While it lives, new names in its graph begin with the scope's name and a slash. Scopes nest.
 class DODIFF_API NameScope {
@@ -60,9 +44,9 @@ class DODIFF_API SameDiff {
   SameDiff& operator=(SameDiff&&) noexcept;
   ~SameDiff();
 
-  /// The format follows the extension: .ddg, .txtpb or .json.
+  /// Reads dodiff's own files, ONNX, frozen TensorFlow graphs and SameDiff's FlatBuffers.
   static SameDiff load(const std::filesystem::path& path);
-  /// Replaces the file in one step, so a failure leaves the earlier one whole.
+  /// As .ddg, .txtpb, .json or .onnx. It replaces the file in one step, so a failure leaves the earlier one whole.
   /// A .onnx file holds only what `outputs()` need outside training. That throws if an op has no standard form.
   void save(const std::filesystem::path& path) const;
 
