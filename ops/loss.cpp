@@ -154,11 +154,6 @@ const OpDef kCrossEntropy{
         },
 };
 
-SDVariable combined(const SDVariable& losses, LossReduce reduce) {
-  if (reduce == LossReduce::none) return losses;
-  return reduce == LossReduce::sum ? sum(losses) : mean(losses);
-}
-
 SDVariable classesLast(const SDVariable& x, int64_t axis) {
   if (axis == -1) return x;
   Sizes axes(x.getShape().size());
@@ -178,20 +173,15 @@ SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVaria
                         const LabelOptions& options) {
   const SDVariable x = withContext([&] { return op.name; }, [&] { return classesLast(scores, options.axis); });
   const Attributes attributes = {{"ignored", options.ignoreIndex ? Sizes{*options.ignoreIndex} : Sizes{}}};
-  SDVariable losses = applyOp(op, {x, labels}, attributes);
-  if (!options.classWeights && !options.ignoreIndex) return combined(losses, reduce);
-
-  const SDVariable weights = exampleWeights(classNumbers(labels, x, attributes), x, options.classWeights);
-  if (options.classWeights) losses *= weights;
-  if (reduce != LossReduce::mean) return combined(losses, reduce);
-  const auto total = [](const SDVariable& terms) { return sum(castTo(terms, countingType(terms.dataType()))); };
-  return castTo(total(losses) / total(weights), x.dataType());
+  const SDVariable losses = applyOp(op, {x, labels}, attributes);
+  if (!options.classWeights && !options.ignoreIndex) return loss::weighted(losses, {}, reduce);
+  return loss::weighted(losses, exampleWeights(classNumbers(labels, x, attributes), x, options.classWeights), reduce);
 }
 
 }  // namespace
 
 SDVariable loss::softmaxCrossEntropy(const SDVariable& labels, const SDVariable& logits, LossReduce reduce) {
-  return combined(applyOp(kCrossEntropy, {logits, labels}), reduce);
+  return weighted(applyOp(kCrossEntropy, {logits, labels}), {}, reduce);
 }
 
 SDVariable loss::sparseSoftmaxCrossEntropy(const SDVariable& logits, const SDVariable& labels, LossReduce reduce,
