@@ -6,6 +6,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/registry.h"
+#include "ops/require.h"
 
 namespace dodiff {
 namespace {
@@ -48,6 +49,23 @@ const OpDef kBitCast{
     .eval = [](const EvalContext& c) { std::ranges::copy(c.input().bytes(), c.output().mutableBytes().begin()); },
 };
 
+int64_t widthOf(const SDVariable& x) { return static_cast<int64_t>(byteSize(x.dataType())) * CHAR_BIT; }
+
+/// The same bits, so that a shift to the right fills with zeros.
+SDVariable asUnsigned(const SDVariable& x) {
+  if (!isInteger(x.dataType())) fail("only integers have bits to work on, but {:?} is {}", x.name(), typeOf(x));
+  const int64_t width = widthOf(x);
+  return castTo(x, width == 8 ? DType::u8 : width == 16 ? DType::u16 : width == 32 ? DType::u32 : DType::u64);
+}
+
+/// Turns x to the left by `direction * count` bits.
+SDVariable rotated(const SDVariable& x, const Operand& count, int64_t direction) {
+  const SDVariable bits = asUnsigned(x);
+  const SDVariable steps = asIndices("the counts of a cyclic shift", toVariable(count, x, DType::i64)) * direction;
+  const SDVariable left = castTo(floorMod(steps, widthOf(x)), bits.dataType());
+  return castTo(bitwise::bitOr(bitwise::leftShift(bits, left), bitwise::rightShift(bits, widthOf(x) - left)), x.dataType());
+}
+
 }  // namespace
 
 SDVariable bitwise::bitAnd(const Operand& a, const Operand& b) { return applyBinary(kBitAnd, a, b); }
@@ -59,6 +77,20 @@ SDVariable bitwise::bitCast(const SDVariable& x, DType dtype) { return applyOp(k
 
 SDVariable bitwise::bitNot(const SDVariable& x) {
   return bitXor(x, constantBeside(x, Tensor::scalar(-1).castTo(x.dataType())));
+}
+
+SDVariable bitwise::leftShiftCyclic(const SDVariable& x, const Operand& count) { return rotated(x, count, 1); }
+SDVariable bitwise::rightShiftCyclic(const SDVariable& x, const Operand& count) { return rotated(x, count, -1); }
+
+SDVariable bitwise::bitsHammingDistance(const Operand& a, const Operand& b) {
+  const SDVariable differences = asUnsigned(bitXor(a, b));
+  // Neighbouring fields of 1, 2, 4... bits add up their counts.
+  SDVariable counts = castTo(differences, DType::u64);
+  for (int64_t field = 1; field < widthOf(differences); field *= 2) {
+    const uint64_t everyOther = UINT64_MAX / ((uint64_t{1} << field) + 1);
+    counts = bitAnd(counts, everyOther) + bitAnd(rightShift(counts, field), everyOther);
+  }
+  return sum(castTo(counts, DType::i64));
 }
 
 void registerBitwise(OpRegistry& registry) {

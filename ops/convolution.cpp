@@ -285,6 +285,30 @@ SDVariable cnn::conv3d(const SDVariable& x, const SDVariable& weights, const SDV
   return conv(withSpatialAxes(x, 3), weights, bias, config);
 }
 
+SDVariable cnn::deconv2d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
+                         const ConvConfig& config) {
+  return deconv(withSpatialAxes(x, 2), weights, bias, config);
+}
+
+SDVariable cnn::deconv3d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
+                         const ConvConfig& config) {
+  return deconv(withSpatialAxes(x, 3), weights, bias, config);
+}
+
+SDVariable cnn::depthWiseConv2d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
+                                const ConvConfig& config) {
+  const Tensor* channels = knownValue(sizeAt(withSpatialAxes(x, 2), 1));
+  if (channels == nullptr) fail("a depthwise convolution must know the channels, but {:?} is {}", x.name(), typeOf(x));
+  ConvConfig grouped = config;
+  grouped.groups = channels->item<int64_t>();
+  return conv(x, weights, bias, grouped);
+}
+
+SDVariable cnn::separableConv2d(const SDVariable& x, const SDVariable& depthWeights, const SDVariable& pointWeights,
+                                const SDVariable& bias, const ConvConfig& config) {
+  return conv(depthWiseConv2d(x, depthWeights, {}, config), pointWeights, bias);
+}
+
 void registerConvolution(OpRegistry& registry) { registry.add({&kConv, &kDeconv, &kConvWeights}); }
 
 }  // namespace dodiff

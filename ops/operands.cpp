@@ -30,6 +30,10 @@ SDVariable productOf(const SDVariable& list, int64_t length) {
   return product;
 }
 
+SDVariable flattened(const SDVariable& x) { return reshape(x, expandDims(size(x), {0})); }
+
+SDVariable countUpTo(const SDVariable& indices) { return maximum(max(indices), -1) + 1; }
+
 SDVariable beforeOnes(const SDVariable& x, int64_t count) {
   Sizes axes(count);
   std::iota(axes.begin(), axes.end(), -count);

@@ -17,6 +17,12 @@ int64_t lengthOf(const SDVariable& list);
 /// The product of an i64 vector of that length. Unlike `prod`, it keeps what is known of symbolic sizes.
 SDVariable productOf(const SDVariable& list, int64_t length);
 
+/// The elements of x as a vector.
+SDVariable flattened(const SDVariable& x);
+
+/// How many numbers there are from 0 up to the largest of these i64 values.
+SDVariable countUpTo(const SDVariable& indices);
+
 /// x with `count` more axes of size 1 at its end.
 SDVariable beforeOnes(const SDVariable& x, int64_t count);
 

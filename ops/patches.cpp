@@ -180,6 +180,15 @@ SDVariable col2Im(const SDVariable& patches, const IntList& sizes, const ConvCon
   return applyOp(kCol2Im, {patches, toVariable(sizes, patches)}, attributesOf(config));
 }
 
+SDVariable dilation2D(const SDVariable& x, const SDVariable& weights, const ConvConfig& config) {
+  const Dim channels = withSpatialAxes(x, 2).hasRank() ? x.getShape()[1] : Dim::unknown();
+  expectShape("dilation2D: the weights", weights, {channels, Dim::unknown(), Dim::unknown()}, "[channels, height, width]");
+  const SDVariable kernel = sizesOf(weights, 1);
+  const SDVariable plane = broadcastTo(scalarLike(x, 1), joinSizes({1, 1, sizesOf(x, 2)}));
+  const SDVariable sums = im2Col(x, kernel, config) + beforeOnes(weights, 2);
+  return max(where(im2Col(plane, kernel, config) == 0, -std::numeric_limits<double>::infinity(), sums), {2, 3});
+}
+
 SDVariable deformConv(const SDVariable& x, const SDVariable& weights, const Deformation& deformation,
                       const SDVariable& bias, const ConvConfig& config) {
   checkDeformation(x, weights, deformation, config);

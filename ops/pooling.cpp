@@ -8,6 +8,7 @@
 #include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/norms.h"
+#include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -271,9 +272,8 @@ cnn::Maxima cnn::maxPoolWithArgmax(const SDVariable& x, const PoolConfig& config
 }
 
 SDVariable cnn::maxUnpooling(const Maxima& maxima, const IntList& sizes) {
-  const auto flat = [](const SDVariable& x) { return reshape(x, expandDims(size(x), {0})); };
   const SDVariable zeros = broadcastTo(scalarLike(maxima.values, 0), toVariable(sizes, maxima.values));
-  return reshape(scatter(flat(zeros), flat(maxima.indices), flat(maxima.values)), shape(zeros));
+  return reshape(scatter(flattened(zeros), flattened(maxima.indices), flattened(maxima.values)), shape(zeros));
 }
 
 SDVariable cnn::globalAvgPooling(const SDVariable& x) { return mean(x, axesFrom(x, 2), KeepDims::yes); }
@@ -285,6 +285,14 @@ SDVariable cnn::maxPooling2d(const SDVariable& x, const PoolConfig& config) {
 
 SDVariable cnn::avgPooling2d(const SDVariable& x, const PoolConfig& config) {
   return avgPooling(withSpatialAxes(x, 2), config);
+}
+
+SDVariable cnn::maxPooling3d(const SDVariable& x, const PoolConfig& config) {
+  return maxPooling(withSpatialAxes(x, 3), config);
+}
+
+SDVariable cnn::avgPooling3d(const SDVariable& x, const PoolConfig& config) {
+  return avgPooling(withSpatialAxes(x, 3), config);
 }
 
 SDVariable cnn::localResponseNormalization(const SDVariable& x, const LrnConfig& config) {

@@ -1,8 +1,13 @@
 #include "ops/random.h"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <numbers>
+#include <numeric>
 #include <ranges>
 
+#include <dodiff/indexing.h>
 #include <dodiff/ordering.h>
 #include <dodiff/random.h>
 #include <dodiff/slicing.h>
@@ -99,6 +104,39 @@ SDVariable parameter(const Operand& value, const SDVariable& draws) {
   return castTo(scalarLike(draws, value), draws.dataType());
 }
 
+void expectFloat(std::string_view name, DType dtype) {
+  if (!isFloat(dtype)) fail("random::{} needs a floating-point type, not {}", name, dtype);
+}
+
+/// The inverse of erf, to full precision for results up to √2: Pólya's approximation, and Newton's method.
+SDVariable inverseErf(const SDVariable& y) {
+  SDVariable x = sign(y) * sqrt(log1p(-square(y)) * (-std::numbers::pi / 4));
+  for (int step = 0; step < 4; ++step) x -= (erf(x) - y) * exp(square(x)) / (2 * std::numbers::inv_sqrtpi);
+  return x;
+}
+
+/// A binomial distribution function, for the counts from `first` on that are likely enough to be drawn at all.
+struct BinomialTable {
+  BinomialTable(double trials, double p) {
+    const double reach = p == 0 || p == 1 ? 0 : (9 * std::sqrt(trials * p * (1 - p))) + 30;
+    first = static_cast<int64_t>(std::max(0.0, (trials * p) - reach));
+    const auto last = static_cast<int64_t>(std::min(trials, (trials * p) + reach));
+    for (int64_t count = first; count < last; ++count) {
+      const auto k = static_cast<double>(count);
+      totals.push_back(totals.back() + std::log((trials - k) / (k + 1)) + std::log(p) - std::log1p(-p));
+    }
+    const double peak = std::ranges::max(totals);
+    for (double& total : totals) total = std::exp(total - peak);
+    std::partial_sum(totals.begin(), totals.end(), totals.begin());
+    for (double& total : totals) total /= totals.back();
+    totals.resize(std::bit_ceil(totals.size()), 1);
+  }
+
+  int64_t first;
+  /// Their number is a power of two.
+  std::vector<double> totals = {0};
+};
+
 }  // namespace
 
 const OpDef kRandomKey = [] {
@@ -134,11 +172,50 @@ SDVariable random::uniform(const SDVariable& sizes, const Operand& low, const Op
 }
 
 SDVariable random::normal(const SDVariable& sizes, const Operand& mean, const Operand& standardDeviation, DType dtype) {
-  if (!isFloat(dtype)) fail("random::normal needs a floating-point type, not {}", dtype);
+  expectFloat("normal", dtype);
   // Box and Muller's transform.
   const SDVariable radius = sqrt(-2 * log1p(-draw(sizes, dtype)));
   const SDVariable unit = radius * cos(2 * std::numbers::pi * draw(sizes, dtype));
   return castTo(parameter(mean, unit) + (unit * parameter(standardDeviation, unit)), dtype);
+}
+
+SDVariable random::normalTruncated(const SDVariable& sizes, const Operand& mean, const Operand& standardDeviation,
+                                   DType dtype) {
+  expectFloat("normalTruncated", dtype);
+  const SDVariable level = (2 * draw(sizes, dtype) - 1) * std::erf(std::numbers::sqrt2);
+  const SDVariable unit = clipByValue(inverseErf(level) * std::numbers::sqrt2, -2, 2);
+  return castTo(parameter(mean, unit) + (unit * parameter(standardDeviation, unit)), dtype);
+}
+
+SDVariable random::logNormal(const SDVariable& sizes, const Operand& mean, const Operand& standardDeviation,
+                             DType dtype) {
+  expectFloat("logNormal", dtype);
+  return castTo(exp(normal(sizes, mean, standardDeviation, drawingType(dtype))), dtype);
+}
+
+SDVariable random::exponential(const SDVariable& sizes, const Operand& rate, DType dtype) {
+  expectFloat("exponential", dtype);
+  const SDVariable unit = -log1p(-draw(sizes, dtype));
+  const SDVariable divisor = parameter(rate, unit);
+  if (!std::holds_alternative<SDVariable>(rate.content())) {
+    const auto number = knownValue(divisor)->item<double>();
+    if (!(number > 0)) fail("random::exponential needs a positive rate, not {}", number);
+  }
+  return castTo(unit / divisor, dtype);
+}
+
+SDVariable random::binomial(const SDVariable& sizes, int32_t trials, double probability, DType dtype) {
+  if (trials < 0) fail("random::binomial cannot have {} trials", trials);
+  if (!(probability >= 0 && probability <= 1)) fail("a probability must be from 0 to 1, not {}", probability);
+  const auto [first, totals] = BinomialTable(trials, probability);
+  const SDVariable table = constantBeside(sizes, Tensor::from<double>({std::ssize(totals)}, totals));
+  // A binary search counts the totals that the draw is not below.
+  const SDVariable unit = draw(sizes, DType::f64);
+  SDVariable count = zerosLike(castTo(unit, DType::i64));
+  for (int64_t step = std::ssize(totals) / 2; step > 0; step /= 2) {
+    count = where(gather(table, count + (step - 1)) <= unit, count + step, count);
+  }
+  return castTo(count + first, dtype);
 }
 
 SDVariable random::bernoulli(const SDVariable& sizes, const Operand& probability, DType dtype) {

@@ -71,11 +71,15 @@ Result unrolled(const SDVariable& x, const Weights& weights, const Options& opti
           states.size() > 1 ? states[1] : SDVariable()};
 }
 
+template <class Build>
+auto named(std::string_view name, const Build& build) {
+  return withContext([&] { return name; }, build);
+}
+
 /// Checks the shapes, and names the layer in errors.
 Result layer(std::string_view name, const SDVariable& x, const Weights& weights, int64_t gates,
              const std::function<Result()>& build) {
-  return withContext([&] { return name; },
-                     [&] {
+  return named(name, [&] {
                        checkShapes(x, weights, gates);
                        return build();
                      });
@@ -107,25 +111,67 @@ Result gruResettingBefore(const SDVariable& x, const Weights& weights, const Opt
   return unrolled(x, weights, options, {options.initialHidden}, cell);
 }
 
-Result lstm(const SDVariable& x, const Weights& weights, const Options& options, const LstmOptions& lstm) {
-  // The places of the input, forget and output gates, and of the candidate.
-  using Places = std::array<size_t, 4>;
-  const Places places = lstm.order == GateOrder::ifco ? Places{0, 1, 3, 2} : Places{0, 2, 1, 3};
+/// The places of an LSTM's input, forget and output gates, and of its candidate.
+using Places = std::array<size_t, 4>;
+
+Places placesOf(GateOrder order) {
+  return order == GateOrder::ifco ? Places{0, 1, 3, 2} : order == GateOrder::iofc ? Places{0, 2, 1, 3} : Places{0, 2, 3, 1};
+}
+
+/// The arguments must outlive the cell.
+Cell lstmStep(const SDVariable& recurrent, const Options& options, const LstmOptions& lstm) {
+  if (lstm.cellClip && !(*lstm.cellClip > 0)) fail("the cell's bound must be positive, but is {}", *lstm.cellClip);
+  const Places places = placesOf(lstm.order);
   const Variables peepholes = lstm.peepholes ? split(lstm.peepholes, 3, 0) : Variables{};
-  const Cell cell = [&](const Variables& states, const SDVariable& projected) {
-    const Variables sums = split(mmul(states[0], weights.recurrent) + projected, 4, 1);
+  return [&, places, peepholes](const Variables& states, const SDVariable& projected) {
+    Variables sums = split(mmul(states[0], recurrent) + projected, 4, 1);
+    if (lstm.forgetBias != 0) sums[places[1]] += lstm.forgetBias;
     const auto gate = [&](size_t place, const SDVariable& seen) {
-      const SDVariable sum =
-          peepholes.empty() ? sums[place] : sums[place] + peepholes[std::min<size_t>(place, 2)] * seen;
+      const size_t amongGates = place > places[3] ? place - 1 : place;
+      const SDVariable sum = peepholes.empty() ? sums[place] : sums[place] + peepholes[amongGates] * seen;
       return activated(clipped(sum, options), lstm.gate, nn::sigmoid);
     };
     const SDVariable input = gate(places[0], states[1]);
     const SDVariable forget = lstm.coupleGates ? 1 - input : gate(places[1], states[1]);
-    const SDVariable c =
-        forget * states[1] + input * activated(clipped(sums[places[3]], options), lstm.candidate, tanh);
+    SDVariable c = forget * states[1] + input * activated(clipped(sums[places[3]], options), lstm.candidate, tanh);
+    if (lstm.cellClip) c = clipByValue(c, -*lstm.cellClip, *lstm.cellClip);
     return Variables{gate(places[2], c) * activated(c, lstm.output, tanh), c};
   };
-  return unrolled(x, weights, options, {options.initialHidden, lstm.initialCell}, cell);
+}
+
+Result lstm(const SDVariable& x, const Weights& weights, const Options& options, const LstmOptions& lstm) {
+  return unrolled(x, weights, options, {options.initialHidden, lstm.initialCell},
+                  lstmStep(weights.recurrent, options, lstm));
+}
+
+Weights weightsOf(const LstmBlock& block) {
+  expectShape("the weights", block.weights, unknownShape(2), "[inputs + hidden, 4 * hidden]");
+  const SDVariable hidden = sizeAt(block.weights, 1) / 4;
+  const Variables parts = splitV(block.weights, joinSizes({sizeAt(block.weights, 0) - hidden, hidden}));
+  return {parts[0], parts[1], block.bias};
+}
+
+LstmOptions optionsOf(const LstmBlock& block, const SDVariable& initialCell) {
+  return {.initialCell = initialCell,
+          .peepholes = block.peepholes,
+          .order = GateOrder::icfo,
+          .forgetBias = block.forgetBias,
+          .cellClip = block.cellClip};
+}
+
+/// What an SRU computes from x alone: the candidate, the forget gate and the reset gate.
+Variables sruGates(const SDVariable& x, const SruWeights& weights) {
+  const Dim inputs = x.hasRank() ? x.getShape().back() : Dim::unknown();
+  expectShape("the weights", weights.weights, {inputs, inputs * 3}, "[inputs, 3 * inputs]");
+  expectShape("the bias", weights.bias, {inputs * 2}, "[2 * inputs]");
+  const Variables sums = split(mmul(x, weights.weights), 3, -1);
+  const Variables biases = split(weights.bias, 2);
+  return {sums[0], nn::sigmoid(sums[1] + biases[0]), nn::sigmoid(sums[2] + biases[1])};
+}
+
+State sruStep(const SDVariable& x, const SDVariable& cell, const Variables& gates) {
+  const SDVariable c = gates[0] + gates[1] * (cell - gates[0]);
+  return {x + gates[2] * (tanh(c) - x), c};
 }
 
 }  // namespace
@@ -145,6 +191,52 @@ Result gru(const SDVariable& x, const Weights& weights, const Options& options, 
 
 Result lstmLayer(const SDVariable& x, const Weights& weights, const Options& options, const LstmOptions& cell) {
   return layer("lstmLayer", x, weights, 4, [&] { return lstm(x, weights, options, cell); });
+}
+
+Result lstmblock(const SDVariable& x, const LstmBlock& block, const Options& options, const SDVariable& initialCell) {
+  const Weights weights = named("lstmblock", [&] { return weightsOf(block); });
+  return layer("lstmblock", x, weights, 4, [&] { return lstm(x, weights, options, optionsOf(block, initialCell)); });
+}
+
+State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hidden, const LstmBlock& block) {
+  return named("lstmCell", [&] {
+    expectShape("x", x, unknownShape(2), "[batch, inputs]");
+    const Weights weights = weightsOf(block);
+    const Variables next = lstmStep(weights.recurrent, {}, optionsOf(block, cell))(
+        {hidden, cell}, nn::linear(x, weights.input, weights.bias));
+    return State{next[0], next[1]};
+  });
+}
+
+SDVariable gruCell(const SDVariable& x, const SDVariable& hidden, const GruWeights& weights) {
+  return named("gruCell", [&] {
+    expectShape("x", x, unknownShape(2), "[batch, inputs]");
+    const Variables gates = split(nn::sigmoid(nn::linear(concat({x, hidden}, 1), weights.gates, weights.gateBias)), 2, 1);
+    const SDVariable candidate =
+        tanh(nn::linear(concat({x, gates[0] * hidden}, 1), weights.candidate, weights.candidateBias));
+    return candidate + gates[1] * (hidden - candidate);
+  });
+}
+
+State sruCell(const SDVariable& x, const SDVariable& cell, const SruWeights& weights) {
+  return named("sruCell", [&] {
+    expectShape("x", x, unknownShape(2), "[batch, inputs]");
+    return sruStep(x, cell, sruGates(x, weights));
+  });
+}
+
+Result sru(const SDVariable& x, const SDVariable& initialCell, const SruWeights& weights) {
+  return named("sru", [&] {
+    expectShape("x", x, unknownShape(3), "[steps, batch, inputs]");
+    const SDVariable zeros = broadcastTo(scalarLike(x, 0), sizesOf(x, 1));
+    const ScanBody body = [](const Variables& states, const Variables& items) {
+      const auto [hidden, cell] = sruStep(items[0], states[1], partOf(items, 1));
+      return ScanResult{{hidden, cell}, {hidden}};
+    };
+    const Variables initial = {zeros, initialCell ? broadcastTo(initialCell, shape(zeros)) : zeros};
+    const auto [states, outputs] = scan(initial, joined(Variables{x}, sruGates(x, weights)), body);
+    return Result{outputs[0], states[0], states[1]};
+  });
 }
 
 }  // namespace rnn

@@ -26,6 +26,7 @@ const OpRegistry& builtinOps() {
     registerRandom(ops);
     registerRecurrent(ops);
     registerReductions(ops);
+    registerRequire(ops);
     registerSampling(ops);
     registerSelection(ops);
     registerShapes(ops);

@@ -28,6 +28,7 @@ void registerPooling(OpRegistry& registry);
 void registerRandom(OpRegistry& registry);
 void registerRecurrent(OpRegistry& registry);
 void registerReductions(OpRegistry& registry);
+void registerRequire(OpRegistry& registry);
 void registerSampling(OpRegistry& registry);
 void registerSelection(OpRegistry& registry);
 void registerShapes(OpRegistry& registry);

@@ -27,6 +27,10 @@ inline constexpr std::array kIntegerTypes = {DType::i8, DType::i16, DType::i32, 
 /// or a vector of them.
 class Builder {
  public:
+  /// Or from one that takes them all at once.
+  using OnList = std::function<std::vector<SDVariable>(const std::vector<SDVariable>&)>;
+
+  explicit Builder(OnList function) : build_(std::move(function)) {}
   template <class Function>
   Builder(Function function)
       : build_([function](const std::vector<SDVariable>& inputs) { return call(function, inputs); }) {}
@@ -44,7 +48,7 @@ class Builder {
     }
   }
 
-  std::function<std::vector<SDVariable>(const std::vector<SDVariable>&)> build_;
+  OnList build_;
 };
 
 /// One input of a row: a literal tensor, or what one of the functions below returns.

@@ -12,6 +12,7 @@ const std::vector<Table>& caseTables() {
     std::vector<Table> all;
     FAMILY(activations);
     FAMILY(arithmetic);
+    FAMILY(arrange);
     FAMILY(attention);
     FAMILY(bitwise);
     FAMILY(colours);
@@ -33,12 +34,14 @@ const std::vector<Table>& caseTables() {
     FAMILY(random);
     FAMILY(recurrent);
     FAMILY(reduce);
+    FAMILY(samediff);
     FAMILY(sampling);
     FAMILY(selection);
     FAMILY(shape);
     FAMILY(signal);
     FAMILY(sizes);
     FAMILY(slicing);
+    FAMILY(statistics);
     return all;
   }();
   return tables;

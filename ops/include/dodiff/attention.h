@@ -38,6 +38,21 @@ DODIFF_API SDVariable dotProductAttention(const SDVariable& queries, const SDVar
 DODIFF_API SDVariable multiHeadAttention(const SDVariable& queries, const SDVariable& keys, const SDVariable& values,
                                          int64_t heads, const AttentionOptions& options = {});
 
+struct AttentionWeights {
+  /// [heads, projected features, features] each. Queries and keys are projected to equally many.
+  SDVariable queries;
+  SDVariable keys;
+  SDVariable values;
+  /// [heads * the values' projected features, outputs]
+  SDVariable output;
+};
+
+/// Projects the operands, [batch, length, features], attends with each head, and projects the result to
+/// [batch, queries, outputs].
+DODIFF_API SDVariable multiHeadDotProductAttention(const SDVariable& queries, const SDVariable& keys,
+                                                   const SDVariable& values, const AttentionWeights& weights,
+                                                   const AttentionOptions& options = {});
+
 /// Which of 2n features form pair i.
 enum class RotaryPairs : uint8_t {
   halves,       ///< i and n + i.

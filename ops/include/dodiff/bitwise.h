@@ -16,6 +16,13 @@ DODIFF_API SDVariable leftShift(const Operand& x, const Operand& count);
 /// Likewise. A signed type is filled with its sign bit.
 DODIFF_API SDVariable rightShift(const Operand& x, const Operand& count);
 
+// The bits that leave at one end enter at the other. Any count is taken modulo the number of bits.
+DODIFF_API SDVariable leftShiftCyclic(const SDVariable& x, const Operand& count);
+DODIFF_API SDVariable rightShiftCyclic(const SDVariable& x, const Operand& count);
+
+/// How many bits differ, in all elements together, as i64.
+DODIFF_API SDVariable bitsHammingDistance(const Operand& a, const Operand& b);
+
 /// The same bits as another type, which may also be floating-point. Throws unless it is equally wide
 /// and not bool. No gradient flows through it.
 DODIFF_API SDVariable bitCast(const SDVariable& x, DType dtype);

@@ -80,6 +80,23 @@ DODIFF_API SDVariable conv3d(const SDVariable& x, const SDVariable& weights, con
                              const ConvConfig& config = {});
 DODIFF_API SDVariable maxPooling2d(const SDVariable& x, const PoolConfig& config);
 DODIFF_API SDVariable avgPooling2d(const SDVariable& x, const PoolConfig& config);
+DODIFF_API SDVariable maxPooling3d(const SDVariable& x, const PoolConfig& config);
+DODIFF_API SDVariable avgPooling3d(const SDVariable& x, const PoolConfig& config);
+DODIFF_API SDVariable deconv2d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias = {},
+                               const ConvConfig& config = {});
+DODIFF_API SDVariable deconv3d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias = {},
+                               const ConvConfig& config = {});
+/// `conv2d` with a group for each channel. The weights are [channels * multiplier, 1, height, width].
+/// Throws unless the channels of x are a number.
+DODIFF_API SDVariable depthWiseConv2d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias = {},
+                                      const ConvConfig& config = {});
+/// `depthWiseConv2d`, and then `conv2d` with `pointWeights`, [results, channels * multiplier, 1, 1], and the bias.
+DODIFF_API SDVariable separableConv2d(const SDVariable& x, const SDVariable& depthWeights,
+                                      const SDVariable& pointWeights, const SDVariable& bias = {},
+                                      const ConvConfig& config = {});
+/// Morphological dilation: the maximum of x + weights over each window, for weights [channels, height, width].
+/// Padding never wins.
+DODIFF_API SDVariable dilation2D(const SDVariable& x, const SDVariable& weights, const ConvConfig& config = {});
 
 struct LrnConfig {
   /// How many channels the mean spans. Of an even number, more follow than precede.

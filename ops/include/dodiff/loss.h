@@ -91,6 +91,13 @@ DODIFF_API SDVariable meanPairwiseSquaredError(const SDVariable& labels, const S
                                                const SDVariable& weights = {},
                                                LossReduce reduce = LossReduce::meanByNonzeroWeightCount);
 
+/// Connectionist temporal classification: for each example, minus the log-probability of all ways to spread its labels
+/// over its steps, with repeats and with the class `blank` between them. It is infinite, with a gradient of 0, if there
+/// is no way. `labels` is [batch, length], `logits` [batch, steps, classes], and the lengths say how much of each row
+/// counts. Running throws for a length or a label that is out of range.
+DODIFF_API SDVariable ctcLoss(const SDVariable& labels, const SDVariable& logits, const SDVariable& labelLengths,
+                              const SDVariable& logitLengths, int64_t blank = 0);
+
 /// Half the sum of the squares.
 DODIFF_API SDVariable l2Loss(const SDVariable& x);
 

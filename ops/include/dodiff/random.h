@@ -15,6 +15,16 @@ DODIFF_API SDVariable uniform(const SDVariable& sizes, const Operand& low = 0, c
                               DType dtype = DType::f32);
 DODIFF_API SDVariable normal(const SDVariable& sizes, const Operand& mean = 0, const Operand& standardDeviation = 1,
                              DType dtype = DType::f32);
+/// `normal`, but no further than two standard deviations from the mean.
+DODIFF_API SDVariable normalTruncated(const SDVariable& sizes, const Operand& mean = 0,
+                                      const Operand& standardDeviation = 1, DType dtype = DType::f32);
+/// The exponential of `normal`.
+DODIFF_API SDVariable logNormal(const SDVariable& sizes, const Operand& mean = 0, const Operand& standardDeviation = 1,
+                                DType dtype = DType::f32);
+/// With a mean of 1 / rate. Throws if `rate` is a number that is not positive.
+DODIFF_API SDVariable exponential(const SDVariable& sizes, const Operand& rate = 1, DType dtype = DType::f32);
+/// The number of successes. Throws if `trials` is negative or `probability` is not from 0 to 1.
+DODIFF_API SDVariable binomial(const SDVariable& sizes, int32_t trials, double probability, DType dtype = DType::f32);
 /// 1 with that probability, else 0.
 DODIFF_API SDVariable bernoulli(const SDVariable& sizes, const Operand& probability, DType dtype = DType::f32);
 /// For each slice along the last axis, `count` class numbers drawn from softmax(logits), as i64.

@@ -39,7 +39,7 @@ struct Options {
 struct Result {
   /// The hidden state after each step: [steps, batch, hidden].
   SDVariable sequence;
-  /// The last states: [batch, hidden]. Only an LSTM has a cell.
+  /// The last states: [batch, hidden]. Only an LSTM and an SRU have a cell.
   SDVariable hidden;
   SDVariable cell = {};
 };
@@ -67,6 +67,7 @@ DODIFF_API Result gru(const SDVariable& x, const Weights& weights, const Options
 enum class GateOrder : uint8_t {
   ifco,  ///< As in SameDiff, PyTorch and Keras.
   iofc,  ///< As in ONNX.
+  icfo,  ///< As in `lstmblock`, and in TensorFlow's cells.
 };
 
 struct LstmOptions {
@@ -82,10 +83,62 @@ struct LstmOptions {
   Activation gate = {};
   Activation candidate = {};
   Activation output = {};
+  /// Added to the forget gate before its activation.
+  double forgetBias = 0;
+  /// Bounds the magnitude of the new cell.
+  std::optional<double> cellClip = {};
 };
 
 /// c = forget * c + input * candidate, and h = the output gate times the `output` activation of c.
 DODIFF_API Result lstmLayer(const SDVariable& x, const Weights& weights, const Options& options = {},
                             const LstmOptions& cell = {});
+
+// SameDiff's other layers and cells, with its weights. A cell is one step: it takes x as [batch, inputs].
+
+/// An LSTM whose weights multiply x and the hidden state side by side. The gates are in the order `icfo`.
+struct LstmBlock {
+  /// [inputs + hidden, 4 * hidden]
+  SDVariable weights;
+  /// [4 * hidden]. It may be left out.
+  SDVariable bias = {};
+  /// These three are as in `LstmOptions`.
+  SDVariable peepholes = {};
+  double forgetBias = 0;
+  std::optional<double> cellClip = {};
+};
+
+struct State {
+  SDVariable hidden;
+  SDVariable cell;
+};
+
+DODIFF_API State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hidden, const LstmBlock& block);
+DODIFF_API Result lstmblock(const SDVariable& x, const LstmBlock& block, const Options& options = {},
+                            const SDVariable& initialCell = {});
+
+/// They multiply x and the hidden state side by side. The biases may be left out.
+struct GruWeights {
+  /// [inputs + hidden, 2 * hidden]: the reset gate, and then the update gate.
+  SDVariable gates;
+  /// [inputs + hidden, hidden]
+  SDVariable candidate;
+  SDVariable gateBias = {};
+  SDVariable candidateBias = {};
+};
+
+/// The next hidden state, as in `gru` with the default options.
+DODIFF_API SDVariable gruCell(const SDVariable& x, const SDVariable& hidden, const GruWeights& weights);
+
+struct SruWeights {
+  /// [inputs, 3 * inputs]: the candidate, the forget gate and the reset gate.
+  SDVariable weights;
+  /// [2 * inputs], for the two gates.
+  SDVariable bias;
+};
+
+/// The simple recurrent unit: c = forget * c + (1 - forget) * candidate, and h = reset * tanh(c) + (1 - reset) * x.
+DODIFF_API State sruCell(const SDVariable& x, const SDVariable& cell, const SruWeights& weights);
+/// An empty `initialCell` stands for zeros.
+DODIFF_API Result sru(const SDVariable& x, const SDVariable& initialCell, const SruWeights& weights);
 
 }  // namespace dodiff::rnn

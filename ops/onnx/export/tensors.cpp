@@ -67,6 +67,7 @@ SDVariable rangeLength(N n) {
 
 void addShapes(Rows& rows) {
   rows.add("identity", kAllTypes, firstOperand);
+  rows.add("require", kAllTypes, firstOperand);
   rows.add("stop_gradient", kAllTypes, firstOperand);
   rows.add("custom_gradient", kAllTypes, firstOperand);
   rows.add("reshape", kAllTypes, unlessSameShape(reshaped));

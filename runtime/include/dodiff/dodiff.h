@@ -4,6 +4,7 @@
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
+#include <dodiff/arrange.h>
 #include <dodiff/array_io.h>
 #include <dodiff/attention.h>
 #include <dodiff/bitwise.h>
@@ -30,6 +31,10 @@
 #include <dodiff/reduce.h>
 #include <dodiff/rnn.h>
 #include <dodiff/samediff.h>
+#include <dodiff/sdindex.h>
+#include <dodiff/segments.h>
 #include <dodiff/shape.h>
+#include <dodiff/shorthands.h>
 #include <dodiff/signal.h>
 #include <dodiff/slicing.h>
+#include <dodiff/statistics.h>

@@ -1,0 +1,51 @@
+#include "ops/require.h"
+
+#include <algorithm>
+
+#include "ops/family.h"
+#include "ops/operands.h"
+#include "ops/registry.h"
+
+namespace dodiff {
+namespace {
+
+const OpDef kRequire{
+    .name = "require",
+    .traits = {.zeroGradient = true},
+    .operands = {Role::data, Role::selector},
+    .attributes = {{"rule", std::string()}},
+    .inferTypes =
+        [](const InferContext& c) {
+          if (c.dtype(0) != DType::i64 || c.dtype(1) != DType::boolean) fail("needs i64 values and bools");
+          return DTypes{DType::i64};
+        },
+    .inferShapes =
+        [](const InferContext& c) {
+          if (!canMatch(c.shape(0), c.shape(1))) fail("needs one bool for each value");
+          return sameShape(c);
+        },
+    .eval =
+        [](const EvalContext& c) {
+          const std::span<const int64_t> values = c.input(0).values<int64_t>();
+          const std::span<const bool> hold = c.input(1).values<bool>();
+          if (const auto broken = std::ranges::find(hold, false); broken != hold.end()) {
+            fail("{}, but got {}", c.attr<std::string>("rule"), values[broken - hold.begin()]);
+          }
+          std::ranges::copy(values, c.output().mutableValues<int64_t>().begin());
+        },
+};
+
+}  // namespace
+
+SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule) {
+  return applyOp(kRequire, {values, hold}, {{"rule", rule}});
+}
+
+SDVariable asIndices(std::string_view what, const SDVariable& x) {
+  if (!isInteger(x.dataType())) fail("{} must be integers, but {:?} is {}", what, x.name(), typeOf(x));
+  return castTo(x, DType::i64);
+}
+
+void registerRequire(OpRegistry& registry) { registry.add({&kRequire}); }
+
+}  // namespace dodiff

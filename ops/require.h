@@ -1,0 +1,19 @@
+#pragma once
+
+// Checks on the values of indices and counts, for builders that would otherwise give a wrong result for bad ones.
+
+#include <string>
+#include <string_view>
+
+#include <dodiff/sdvariable.h>
+
+namespace dodiff {
+
+/// The i64 `values`. Running throws the rule, with the first value that breaks it, unless the bools `hold`, which have
+/// the same shape, all do. The check runs only if the result is used.
+SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule);
+
+/// x as i64. Throws "`what` must be integers" if it holds none.
+SDVariable asIndices(std::string_view what, const SDVariable& x);
+
+}  // namespace dodiff
