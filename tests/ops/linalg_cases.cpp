@@ -61,6 +61,9 @@ void solveRows(Table& t) {
   t.add("inverse", matrixInverse, {square2(0, 2, 1, 1)}).gives(square2(-0.5, 1, 0.5, 0));
   t.add("no inverse", matrixInverse, {square2(1, 2, 2, 4)}).gives(allNan);
   t.add("solve", solve, {square2(0, 2, 1, 1), f32({2, 1}, {4, 5})}).gives(f32({2, 1}, {3, 2}));
+  t.add("one singular matrix of two", solve, {f32({2, 2, 2}, {1, 2, 2, 4, 2, 0, 0, 1}), f32({2, 1}, {4, 5})})
+      .gives(f32({2, 2, 1}, {kNan, kNan, 2, 5}));
+  t.add("logdet of a singular matrix", logdet, {square2(1, 2, 2, 4)}).gives(f32({}, {-kInf}));
   t.add("batches that broadcast", solve, {twoMatrices(), random({2, 1, 3, "k"})});
   t.add("too many rows", solve, {square2(1, 0, 0, 1), random({3, 1})}).fails("cannot solve f32[2,2] for f32[3,1]");
   const auto triangular = [](Triangle triangle) {
@@ -68,6 +71,8 @@ void solveRows(Table& t) {
   };
   t.add("lower", triangular(Triangle::lower), {square2(2, 9, 1, 1), f32({2, 1}, {4, 5})}).gives(f32({2, 1}, {2, 3}));
   t.add("upper", triangular(Triangle::upper), {square2(2, 1, 9, 1), f32({2, 1}, {4, 2})}).gives(f32({2, 1}, {1, 2}));
+  t.add("a zero on the diagonal", triangular(Triangle::lower), {square2(1, 0, 1, 0), f32({2, 1}, {4, 5})})
+      .gives(f32({2, 1}, {kNan, kNan}));
 
   t.add("pinv of a column", pinv, {f32({2, 1}, {1, 2})}).gives(f32({1, 2}, {0.2, 0.4}));
   t.add("pinv of rank 1", pinv, {square2(1, 1, 1, 1)}).gives(square2(0.25, 0.25, 0.25, 0.25)).atKink();
@@ -83,6 +88,7 @@ void factorRows(Table& t) {
   t.add("cholesky", cholesky, {square2(4, 2, 2, 10)}).gives(square2(2, 0, 1, 3));
   t.add("cholesky of a product", [](Var x) { return cholesky(mmul(x, matrixTranspose(x))); }, {twoMatrices()});
   t.add("not positive definite", cholesky, {square2(1, 2, 2, 1)}).gives(square2(kNan, kNan, kNan, kNan));
+  t.add("only semidefinite", cholesky, {square2(1, 1, 1, 1)}).gives(square2(kNan, kNan, kNan, kNan));
 
   const auto luParts = [](Var x) {
     const auto [lower, upper, rows] = lu(x);
@@ -91,6 +97,9 @@ void factorRows(Table& t) {
   t.add("lu", luParts, {square2(1, 3, 2, 4)}).gives({square2(1, 0, 0.5, 1), square2(2, 4, 0, 1), i64({1, 0})});
   t.add("rows in a cycle", [](Var x) { return lu(x).rows; }, {f32({3, 3}, {0, 1, 0, 0, 0, 1, 1, 0, 0})})
       .gives(i64({2, 0, 1}));
+  t.add("lu of a singular matrix", luParts, {square2(1, 2, 2, 4)})
+      .gives({square2(1, 0, 0.5, 1), square2(2, 4, 0, 0), i64({1, 0})})
+      .atKink();
   t.add("lu of a batch", luParts, {twoMatrices()});
 
   const auto qrParts = [](Var x) {

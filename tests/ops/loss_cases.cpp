@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numbers>
 
 #include <dodiff/loss.h>
@@ -101,12 +102,54 @@ void optionRows(Table& t) {
   t.add("likelihood", likelihood, inputs);
 }
 
+void weightRows(Table& t) {
+  const auto by = [](LossReduce reduce) { return [=](Var terms, Var w) { return loss::weighted(terms, w, reduce); }; };
+  const Tensor terms = f32({2, 2}, {1, 2, 3, 4});
+  const Input column = constant(f32({2, 1}, {0, 3}));
+  const Input zero = constant(f32({}, {0}));
+  t.add("weighted terms", by(LossReduce::none), {terms, column}).gives(f32({2, 2}, {0, 0, 9, 12}));
+  t.add("a weighted sum", by(LossReduce::sum), {terms, column}).gives(f32({}, {21}));
+  t.add("by weight", by(LossReduce::meanByWeight), {terms, column}).gives(f32({}, {3.5}));
+  t.add("by count", by(LossReduce::meanByNonzeroWeightCount), {terms, column})
+      .gives(f32({}, {10.5}))
+      .hasGradients({f32({2, 2}, {0, 0, 1.5, 1.5})});
+  for (const LossReduce reduce : {LossReduce::meanByWeight, LossReduce::meanByNonzeroWeightCount}) {
+    t.add("no weight at all", by(reduce), {terms, zero}).gives(f32({}, {0})).hasGradients({f32({2, 2}, {0, 0, 0, 0})});
+  }
+  t.add("weights of another rank", by(LossReduce::sum), {terms, f32({1, 2})}).fails("must be a scalar, or have the rank");
+  const auto log = [](Var labels, Var p) { return loss::logLoss(labels, p, {}, LossReduce::none); };
+  t.add("certain predictions", log, {constant(f32({0, 1, 1})), f32({0, 1, 0})}).gives(f32({0, 0, kInf}));
+  t.add("a column against a row", log, {f32({0, 1}), f32({2, 1}, {0.5, 0.5})}).fails("need one shape");
+}
+
+void ctcRows(Table& t) {
+  // All classes are equally likely, so each way through three steps has a probability of 1/8.
+  const Tensor even = Tensor::zeros(DType::f32, {1, 3, 2});
+  const auto ctc = [](Var labels, Var x, Var length, Var steps) { return loss::ctcLoss(labels, x, length, steps, 1); };
+  const Tensor twice = i32({1, 2}, {0, 0});
+  t.add("one label has six ways", ctc, {twice, even, i32({1}), i32({3})}).gives(f32({std::log(8.0 / 6)}));
+  t.add("a repeat needs a blank", ctc, {twice, even, i32({2}), i32({3})})
+      .gives(f32({3 * ln2}))
+      .hasGradients({f32({1, 3, 2}, {-0.5, 0.5, 0.5, -0.5, -0.5, 0.5})});
+  t.add("too few steps", ctc, {twice, even, i32({2}), i32({2})}).gives(f32({kInf})).hasGradients({even});
+  t.add("no labels", ctc, {i32({1, 0}, {}), even, i32({0}), i32({2})}).gives(f32({2 * ln2}));
+  t.add("NaN in the padding", ctc, {twice, f32({1, 2, 2}, {0, 0, kNan, kNan}), i32({1}), i32({1})})
+      .gives(f32({ln2}))
+      .hasGradients({f32({1, 2, 2}, {-0.5, 0.5, 0, 0})});
+  t.add("a blank as a label", ctc, {i32({1, 1}, {1}), even, i32({1}), i32({3})}).failsToRun("other than the blank");
+  t.add("too many steps", ctc, {twice, even, i32({1}), i32({4})}).failsToRun("the logits' lengths must be from 0");
+  t.add("too many labels", ctc, {twice, even, i32({3}), i32({3})}).failsToRun("the labels' lengths must be from 0");
+  t.add("a length too many", ctc, {twice, even, i32({1, 1}), i32({3})}).fails("must be [batch]");
+}
+
 }  // namespace
 
 void lossCases(Table& t) {
   sparseRows(t);
   optionRows(t);
   denseRows(t);
+  weightRows(t);
+  ctcRows(t);
 }
 
 }  // namespace dodiff::test

@@ -28,6 +28,11 @@ void randomCases(Table& t) {
       .fails("floating-point");
   t.add("bernoulli", [](Var p) { return random::bernoulli(shape(p), p, DType::i32); }, {f32({0, 1, 1, 0})})
       .gives(i32({0, 1, 1, 0}));
+  const auto successes = [](double p) { return [=](Var x) { return random::binomial(shape(x), 7, p, DType::i32); }; };
+  t.add("no success", successes(0), {i32({0, 0})}).gives(i32({0, 0}));
+  t.add("no failure", successes(1), {i32({0, 0})}).gives(i32({7, 7}));
+  t.add("no probability", successes(1.5), {i32({0})}).fails("from 0 to 1, not 1.5");
+  t.add("no rate", [](Var x) { return random::exponential(shape(x), 0); }, {f32({1})}).fails("a positive rate");
   t.add("multinomial", [](Var x) { return random::multinomial(x, 2); },
         {f32({2, 3}, {-kInf, 0, -kInf, -kInf, -kInf, 9})})
       .gives(i64({2, 2}, {1, 1, 2, 2}));

@@ -92,12 +92,25 @@ void lstmRows(Table& t) {
       .fails("lstmLayer: the recurrent weights must be [1,4]");
 }
 
+void cellRows(Table& t) {
+  const auto block = [](Var x, Var w) { return all(rnn::lstmblock(x, {w})); };
+  t.add("a block for other inputs", block, {random({2, 1, 3}), random({4, 8})})
+      .fails("lstmblock: the input weights must be [3,8]");
+  const auto sru = [](Var x, Var w, Var b) { return all(rnn::sru(x, {}, {w, b})); };
+  t.add("sru from zeros", sru, {f32({2, 1, 1}, {2, 4}), f32({1, 3}, {1, 0, 0}), f32({0, 0})})
+      .gives({f32({2, 1, 1}, {1 + (std::tanh(1) / 2), 2 + (std::tanh(2.5) / 2)}), f32({1, 1}, {2 + (std::tanh(2.5) / 2)}),
+              f32({1, 1}, {2.5})});
+  t.add("transposed weights", sru, {random({2, 1, 2}), random({6, 2}), random({4})})
+      .fails("sru: the weights must be [inputs, 3 * inputs]");
+}
+
 }  // namespace
 
 void recurrentCases(Table& t) {
   simpleRows(t);
   gruRows(t);
   lstmRows(t);
+  cellRows(t);
 }
 
 }  // namespace dodiff::test

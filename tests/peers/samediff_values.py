@@ -147,7 +147,7 @@ BASE: Rows = {
     "assign": lambda x, row: np.broadcast_to(row, x.shape),
     "batchMmul": lambda x, y, tall, square: (x @ tall, y @ square),
     "castTo": lambda wide: wide.astype(np.int32),
-    "clipByNorm": lambda x: F.renorm(x * 1e3, 2, 0, 1e3) / 1e3, "clipByValue": lambda x: x.clip(-0.5, 0.75),
+    "clipByNorm": lambda x: F.renorm(x, 2, 0, 1), "clipByValue": lambda x: x.clip(-0.5, 0.75),
     "concat": lambda x, y: np.concatenate([x, y], 1),
     "cumprod": lambda x: x.cumprod(1), "cumsum": lambda x: x.cumsum(1),
     "dot": lambda x, y: np.vecdot(x, y),

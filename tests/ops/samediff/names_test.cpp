@@ -1,0 +1,73 @@
+// Holds docs/samediff.md to the list of SameDiff's op names and to the rows that test them.
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include "graph/io/files.h"
+#include "tests/ops/case.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+/// From names such as "nn.relu" and "math.abs" to the functions that would have them: "nn::relu" and "abs".
+std::map<std::string, std::string> samediffNames() {
+  std::istringstream words(readFile(sourceFolder() / "tests/ops/samediff/names.txt"));
+  std::map<std::string, std::string> names;
+  std::string space;
+  for (std::string word; words >> word;) {
+    if (word.ends_with(':')) {
+      space = word.substr(0, word.size() - 1);
+    } else {
+      names[space + '.' + word] = space == "base" || space == "math" ? word : space + "::" + word;
+    }
+  }
+  return names;
+}
+
+/// The names in the first column of the table under this heading.
+std::set<std::string> listedUnder(const std::string& page, const std::string& heading) {
+  const size_t start = page.find("\n### " + heading + '\n');
+  REQUIRE(start != std::string::npos);
+  std::set<std::string> names;
+  std::istringstream lines(page.substr(start, page.find("\n#", start + 1) - start));
+  for (std::string line; std::getline(lines, line);) {
+    if (!line.starts_with("| `")) continue;
+    std::istringstream cell(line.substr(0, line.find('|', 1)));
+    for (std::string name; std::getline(cell, name, '`') && std::getline(cell, name, '`');) names.insert(name);
+  }
+  return names;
+}
+
+bool hasTestedValues(const std::string& function) {
+  const Table& table = *std::ranges::find(caseTables(), "samediff", &Table::family);
+  return std::ranges::any_of(table.rows, [&](const Case& row) { return row.name == function && !row.values.empty(); });
+}
+
+}  // namespace
+
+TEST_CASE("each of SameDiff's names has a row, or docs/samediff.md says what to use", "[samediff-names]") {
+  const std::string page = readFile(sourceFolder() / "docs/samediff.md");
+  const std::set<std::string> respelled = listedUnder(page, "Spelled otherwise");
+  const std::set<std::string> missing = listedUnder(page, "Missing");
+  const std::map<std::string, std::string> names = samediffNames();
+  REQUIRE(names.size() == 344);
+
+  size_t working = 0;
+  for (const auto& [name, function] : names) {
+    if (respelled.contains(name) || missing.contains(name)) continue;
+    INFO(name);
+    CHECK(hasTestedValues(function));
+    ++working;
+  }
+  CHECK(working >= 320);
+  CHECK(working + respelled.size() + missing.size() == names.size());
+  CHECK_THAT(page, Catch::Matchers::ContainsSubstring(fmt::format("{} of SameDiff's 344 op names", working)));
+}
