@@ -1,7 +1,11 @@
 // SameDiff's functions for changing what a graph already has.
 
+#include <algorithm>
+
 #include "graph/fail.h"
+#include "graph/infer.h"
 #include "graph/walk.h"
+#include "ops/control_flow/trace.h"
 #include "runtime/samediff_impl.h"
 
 namespace dodiff {
@@ -18,6 +22,22 @@ void forget(ValueId variable, Model& model) {
   model.trainingState->bestValues.erase(variable);
 }
 
+/// Throws if a branch or a loop may hold a copy of a value that has changed, and so would not follow.
+void refuseStaleCopies(const Graph& before, const Graph& after) {
+  std::optional<ValueId> changed;
+  for (const Node& node : before.nodes()) {
+    if (changed && !node.regions.empty()) {
+      fail(
+          "cannot change {:?}: small integer and bool constants are built into the branches and loops after them, "
+          "such as {}; declare it as a variable",
+          before.name(*changed), before.describe(node));
+    }
+    for (const ValueId id : node.outputs) {
+      if (!changed && isCopiedIn(before.value(id)) && !knowsTheSame(before.value(id), after.value(id))) changed = id;
+    }
+  }
+}
+
 }  // namespace
 
 void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
@@ -25,6 +45,7 @@ void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
   // What was inferred from a new constant may be an error, which then leaves all as it was.
   Graph changed = graph();
   changed.setLeaves(leaves);
+  refuseStaleCopies(graph(), changed);
   graph() = std::move(changed);
   compiled.clear();
   trainer.invalidate();
@@ -62,7 +83,16 @@ void SameDiff::setArrayForVariable(const VariableRef& variable, const Tensor& va
 }
 
 void SameDiff::renameVariable(const VariableRef& variable, const std::string& name) {
-  impl_->graph().names().choose(impl_->graph().resolve(variable), name);
+  const ValueId id = impl_->graph().resolve(variable);
+  const std::string old = impl_->graph().name(id);
+  if (name != old) impl_->graph().names().checkAvailable(name);
+  if (TrainingConfig config = getTrainingConfig(); std::ranges::count(config.unregularized, old) > 0) {
+    std::ranges::replace(config.unregularized, old, name);
+    impl_->trainer.setConfig(config);
+  }
+  impl_->graph().names().choose(id, name);
+  // A pattern may match only one of the two names.
+  impl_->trainer.invalidate();
 }
 
 SameDiff SameDiff::dup() const {

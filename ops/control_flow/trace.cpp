@@ -34,17 +34,16 @@ std::vector<bool> hoistedValues(const Graph& graph, ValueId first, const std::fu
   return hoisted;
 }
 
-/// Sizes and axes stay known inside. Floats are operands even if they are constant, so that gradients reach them.
-bool isCopiedIn(const Value& value) {
-  return value.constant && !isFloat(value.type.dtype) && value.constant->size() <= kMaxInferredElements;
-}
-
 /// Names from inside a function are not the outer graph's to keep: the function may be traced or inlined again.
 void releaseNames(Graph& graph, ValueId first) {
   for (ValueId id = first; id < graph.valueCount(); ++id) graph.names().markMadeUp(id);
 }
 
 }  // namespace
+
+bool isCopiedIn(const Value& value) {
+  return value.constant && !isFloat(value.type.dtype) && value.constant->size() <= kMaxInferredElements;
+}
 
 Variables Closure::operator()(Graph& graph, const Variables& arguments) const {
   const auto first = static_cast<ValueId>(graph.valueCount());

@@ -21,6 +21,10 @@ struct Closure {
   std::vector<size_t> keys;
 };
 
+/// Whether a region that uses the value holds a copy of it, and no operand.
+/// Sizes and axes stay known inside. Floats are operands even if they are constant, so that gradients reach them.
+bool isCopiedIn(const Value& value);
+
 /// Calls `function` on new values of these types, and moves what it adds to the graph into a region. Nodes for which
 /// `isHoisted` holds stay outside if they need no parameter. Throws if the function declares a variable or placeholder.
 Closure trace(Graph& graph, const Types& parameters, const Traced& function,
