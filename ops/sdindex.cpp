@@ -29,15 +29,20 @@ SDIndex SDIndex::point(const Operand& position, KeepDims keep) {
   return index;
 }
 
-SDIndex SDIndex::interval(const Bound& begin, const Bound& end, End last) { return interval(begin, 1, end, last); }
+SDIndex SDIndex::interval(const Bound& begin, const Bound& end) { return interval(begin, 1, end); }
 
-SDIndex SDIndex::interval(const Bound& begin, int64_t stride, const Bound& end, End last) {
+SDIndex SDIndex::interval(const Bound& begin, int64_t stride, const Bound& end) {
   if (stride == 0) fail("the stride of an interval cannot be 0");
   SDIndex index;
   index.begin_ = begin;
   index.stride_ = stride;
   index.end_ = end;
-  index.last_ = last;
+  return index;
+}
+
+SDIndex SDIndex::inclusive() const {
+  SDIndex index = *this;
+  index.isInclusive_ = true;
   return index;
 }
 
@@ -51,7 +56,7 @@ SDVariable SDIndex::pick(const SDVariable& x, int64_t axis) const {
   const int64_t farthest = rises ? INT64_MAX : INT64_MIN;
   const SDVariable begin = integerBeside(x, begin_.value_or(rises ? 0 : -1));
   SDVariable end = integerBeside(x, end_.value_or(farthest));
-  if (last_ == End::inclusive) {
+  if (isInclusive_) {
     // A step past the last element would wrap around to the first.
     end = where((end == (rises ? -1 : 0)) | (end == farthest), farthest, end + (rises ? 1 : -1));
   }

@@ -15,7 +15,6 @@ Tensor grid() { return f32({2, 3}, {1, 2, 3, 4, 5, 6}); }
 
 void indexRows(Table& t) {
   using I = SDIndex;
-  constexpr I::End kInclusive = I::End::inclusive;
   const auto picking = [](const std::vector<I>& indices) { return [=](Var x) { return get(x, indices); }; };
   t.add("no index", picking({}), {grid()}).gives(grid());
   t.add("a column", picking({I::all(), I::point(-1)}), {grid()})
@@ -24,17 +23,17 @@ void indexRows(Table& t) {
   t.add("two points", picking({I::point(1), I::point(0)}), {grid()}).gives(f32({}, {4}));
   t.add("a kept point", picking({I::point(1, KeepDims::yes), I::interval(1, {})}), {grid()}).gives(f32({1, 2}, {5, 6}));
   t.add("the stride is in the middle", picking({I::interval(0, 2, 4)}), {five()}).gives(f32({0, 2}));
-  t.add("an inclusive end", picking({I::interval(0, 2, 4, kInclusive)}), {five()}).gives(f32({0, 2, 4}));
-  t.add("up to the last", picking({I::interval(-2, -1, kInclusive)}), {five()}).gives(f32({3, 4}));
-  t.add("down to the first", picking({I::interval(2, -1, 0, kInclusive)}), {five()}).gives(f32({2, 1, 0}));
-  t.add("open and inclusive", picking({I::interval({}, -2, {}, kInclusive)}), {five()}).gives(f32({4, 2, 0}));
+  t.add("an inclusive end", picking({I::interval(0, 2, 4).inclusive()}), {five()}).gives(f32({0, 2, 4}));
+  t.add("up to the last", picking({I::interval(-2, -1).inclusive()}), {five()}).gives(f32({3, 4}));
+  t.add("down to the first", picking({I::interval(2, -1, 0).inclusive()}), {five()}).gives(f32({2, 1, 0}));
+  t.add("open and inclusive", picking({I::interval({}, -2, {}).inclusive()}), {five()}).gives(f32({4, 2, 0}));
   t.add("past the end", picking({I::interval(7, 9)}), {five()}).gives(f32({0}, {}));
   t.add("any sizes", picking({I::interval(1, {}), I::point(1), I::interval({}, -1, {})}), {random({"n", "m", "k"})});
   t.add("a point out of range", picking({I::point(5)}), {five()}).fails("point 5 is out of range for axis 0 of f32[5]");
   t.add("too many indices", picking({I::all(), I::all()}), {five()}).fails("2 indices are too many");
   t.add("no stride", [](Var x) { return get(x, {I::interval(0, 0, 2)}); }, {five()}).fails("cannot be 0");
 
-  const auto fed = [](Var x, Var row, Var end) { return get(x, {I::point(row), I::interval(0, end, kInclusive)}); };
+  const auto fed = [](Var x, Var row, Var end) { return get(x, {I::point(row), I::interval(0, end).inclusive()}); };
   t.add("fed positions", fed, {grid(), i32({}, {-1}), i64({}, {1})}).gives(f32({4, 5}));
   t.add("a fed point out of range", fed, {grid(), i32({}, {2}), i64({}, {1})}).failsToRun("index 2 is out of range");
   t.add("a real point", fed, {grid(), f32({}, {1}), i64({}, {1})}).fails("must be one integer");

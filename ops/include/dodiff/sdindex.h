@@ -13,15 +13,16 @@ class DODIFF_API SDIndex {
  public:
   /// Left empty, it lies at that end of the axis.
   using Bound = std::optional<Operand>;
-  enum class End : uint8_t { exclusive, inclusive };
 
   static SDIndex all() { return {}; }
   /// One slice. One plan serves every value of a variable. A position that is out of range throws.
   static SDIndex point(const Operand& position, KeepDims keep = KeepDims::no);
   /// NumPy's `begin:end`. Bounds past either end are clamped.
-  static SDIndex interval(const Bound& begin, const Bound& end, End last = End::exclusive);
+  static SDIndex interval(const Bound& begin, const Bound& end);
   /// As in SameDiff, the stride is in the middle. It may be negative, but not 0.
-  static SDIndex interval(const Bound& begin, int64_t stride, const Bound& end, End last = End::exclusive);
+  static SDIndex interval(const Bound& begin, int64_t stride, const Bound& end);
+  /// The same interval, with the element at its end.
+  SDIndex inclusive() const;
 
  private:
   friend DODIFF_API SDVariable get(const SDVariable& x, const std::vector<SDIndex>& indices);
@@ -33,7 +34,7 @@ class DODIFF_API SDIndex {
   Bound begin_;
   Bound end_;
   int64_t stride_ = 1;
-  End last_ = End::exclusive;
+  bool isInclusive_ = false;
 };
 
 /// The part of x that the indices pick along its first axes: `get(x, {SDIndex::all(), SDIndex::point(-1)})`.

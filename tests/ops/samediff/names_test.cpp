@@ -7,6 +7,8 @@
 
 #include <fmt/format.h>
 
+#include <dodiff/dodiff.h>
+
 #include "graph/io/files.h"
 #include "tests/ops/case.h"
 #include "tests/support/files.h"
@@ -70,4 +72,22 @@ TEST_CASE("each of SameDiff's names has a row, or docs/samediff.md says what to 
   CHECK(working >= 320);
   CHECK(working + respelled.size() + missing.size() == names.size());
   CHECK_THAT(page, Catch::Matchers::ContainsSubstring(fmt::format("{} of SameDiff's 344 op names", working)));
+}
+
+TEST_CASE("the model of docs/samediff.md learns", "[samediff-names]") {
+  const Tensor points = f32({4, 2}, {0, 0, 0, 1, 1, 0, 1, 1});
+  const Tensor classes = f32({4, 2}, {1, 0, 0, 1, 0, 1, 1, 0});
+
+  SameDiff sd;
+  auto in = sd.placeHolder("in", DType::f32, {"batch", 2});
+  auto label = sd.placeHolder("label", DType::f32, {"batch", 2});
+  auto w0 = sd.var("w0", DType::f32, {2, 8}, init::xavier());
+  auto b0 = sd.var("b0", DType::f32, {8});
+  auto w1 = sd.var("w1", DType::f32, {8, 2}, init::xavier());
+  auto logits = mmul(nn::tanh(mmul(in, w0) + b0), w1);
+  nn::softmax(logits).rename("out");
+  sd.addLossVariable(loss::softmaxCrossEntropy(label, logits));
+  sd.setTrainingConfig({.updater = Adam{.learningRate = 0.05}});
+  sd.fit({{"in", points}, {"label", classes}}, 100);
+  CHECK_THAT(sd.outputSingle({{"in", points}}, "out"), CloseTo(classes, {.absolute = 0.05}));
 }
