@@ -52,7 +52,8 @@ DISTRIBUTIONS = {
 
 # fmt: off
 INPUTS: dict[str, Any] = {
-    "x": spread(2, 3), "y": spread(2, 3), "z": spread(2, 3), "u": small(2, 3), "p": positive(2, 3), "q": positive(2, 3),
+    "x": spread(2, 3), "y": spread(2, 3), "z": spread(2, 3) + 1 / 128,
+    "u": small(2, 3), "p": positive(2, 3), "q": positive(2, 3),
     "row": spread(3), "pair": spread(2), "six": spread(6), "tall": spread(3, 2), "cube": spread(2, 3, 4),
     "slices": spread(5, 2), "updates": spread(3, 3, low=0.5, high=2), "one": 0.5,
     "wide": [[-7.5, -1.25, -0.375], [0.625, 2.5, 6.5]], "tied": [[1.0, 0.0, 1.0], [-2.0, 3.0, 0.0]],
