@@ -9,6 +9,7 @@ dependencies:
   - torchvision=0.28.0=cpu*
   - onnx=1.22
   - onnxruntime=1.26.0=*cpu*
+  - scipy
   - transformers
   - pytest
   - pip

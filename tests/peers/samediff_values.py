@@ -491,7 +491,9 @@ def svd(tall: Array) -> tuple[Array, Array, Array]:
 def eig(turning: Array) -> tuple[Array, ...]:
     values, vectors = np.linalg.eig(turning)
     order = np.argsort(-values)
-    return tuple(np.stack([z.real, z.imag], -1) for z in (values[order], (vectors / unit_of_largest(vectors))[:, order]))
+    return tuple(
+        np.stack([z.real, z.imag], -1) for z in (values[order], (vectors / unit_of_largest(vectors))[:, order])
+    )
 
 
 def lu(square: Array) -> tuple[Array, Array, Array]:
@@ -566,12 +568,17 @@ def encoded(value: Any, real: str = "f32") -> list[Any]:
 
 def values() -> dict[str, Any]:
     # The levels of a distribution stay f64, which the case table does not replace by other types.
-    entries = {f"input {n}": encoded(v, "f64" if n.endswith(("quantiles", "levels")) else "f32") for n, v in INPUTS.items()}
+    entries = {
+        f"input {n}": encoded(v, "f64" if n.endswith(("quantiles", "levels")) else "f32") for n, v in INPUTS.items()
+    }
     for prefix, rows in NAMESPACES.items():
         for name, row in rows.items():
             inputs = list(inspect.signature(row).parameters)
             results = row(*(INPUTS[n] for n in inputs))
-            entries[prefix + name] = [inputs, [encoded(r) for r in (results if isinstance(results, tuple) else [results])]]
+            entries[prefix + name] = [
+                inputs,
+                [encoded(r) for r in (results if isinstance(results, tuple) else [results])],
+            ]
     return entries
 
 

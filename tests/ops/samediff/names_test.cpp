@@ -10,7 +10,7 @@
 #include <dodiff/dodiff.h>
 
 #include "graph/io/files.h"
-#include "tests/ops/case.h"
+#include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -48,9 +48,10 @@ std::set<std::string> listedUnder(const std::string& page, const std::string& he
   return names;
 }
 
+const std::vector<Case>& rows() { return std::ranges::find(caseTables(), "samediff", &Table::family)->rows; }
+
 bool hasTestedValues(const std::string& function) {
-  const Table& table = *std::ranges::find(caseTables(), "samediff", &Table::family);
-  return std::ranges::any_of(table.rows, [&](const Case& row) { return row.name == function && !row.values.empty(); });
+  return std::ranges::any_of(rows(), [&](const Case& row) { return row.name == function && !row.values.empty(); });
 }
 
 }  // namespace
@@ -72,6 +73,28 @@ TEST_CASE("each of SameDiff's names has a row, or docs/samediff.md says what to 
   CHECK(working >= 320);
   CHECK(working + respelled.size() + missing.size() == names.size());
   CHECK_THAT(page, Catch::Matchers::ContainsSubstring(fmt::format("{} of SameDiff's 344 op names", working)));
+}
+
+// The case table passes over the gradients of a row in which an op has no rule.
+TEST_CASE("each of SameDiff's ops from floats to floats is differentiable", "[samediff-names]") {
+  const auto hasFloats = [](const Variables& values) {
+    return std::ranges::any_of(values, isFloat, &SDVariable::dataType);
+  };
+  for (const Case& row : rows()) {
+    const Trial trial(row, smallInputs(row));
+    INFO(row.describe());
+    if (hasFloats(trial.function().inputs) && hasFloats(trial.function().outputs))
+      CHECK(isDifferentiable(trial.function()));
+  }
+}
+
+TEST_CASE("indexing keeps the names of sizes", "[samediff-names]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 5, 4});
+  CHECK(get(x, {SDIndex::all(), SDIndex::interval(1, 3).inclusive(), SDIndex::point(0)}).getShape() ==
+        Shape{"batch", 3});
+  CHECK(slice(x, {0, 2}, {-1, 2}).getShape() == Shape{"batch", 2, 4});
+  CHECK(repeat(x, 2, 1).getShape() == Shape{"batch", 10, 4});
 }
 
 TEST_CASE("the model of docs/samediff.md learns", "[samediff-names]") {
