@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(dodiff VERSION 0.1.0 DESCRIPTION "A static-graph compiler and executor for CPUs" LANGUAGES CXX)
 
 option(DODIFF_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(DODIFF_INSTALL "Add the rules to install and pack dodiff" ${PROJECT_IS_TOP_LEVEL})
 option(DODIFF_MPI "Build the component dodiff::mpi, if MPI is installed" ON)
 option(DODIFF_WERROR "Treat warnings in the library and tools as errors" OFF)
 
@@ -13,11 +14,6 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-
-include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
-set(CMAKE_INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR})
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_package(OpenMP REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
@@ -31,7 +27,7 @@ find_package(ONNX CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
 
 # Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<CONFIG:Release>:-O2>)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 if(DODIFF_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -76,12 +72,6 @@ target_link_options(dodiff PRIVATE LINKER:--version-script=${exports} LINKER:--a
 set_target_properties(dodiff PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
-# A program from an older compiler has to link the C++ runtime that dodiff was built with, not its own.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
-  OUTPUT_VARIABLE cxx_runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
-file(REAL_PATH ${cxx_runtime} cxx_runtime)
-target_link_libraries(dodiff INTERFACE $<INSTALL_INTERFACE:${cxx_runtime}>)
-
 # A library of its own, so that only programs that train over MPI need MPI.
 if(DODIFF_MPI)
   set(MPI_CXX_SKIP_MPICXX ON)
@@ -94,18 +84,16 @@ if(DODIFF_MPI AND MPI_FOUND)
   target_link_options(dodiff_mpi PRIVATE LINKER:--version-script=${exports})
   set_target_properties(dodiff_mpi PROPERTIES
     EXPORT_NAME mpi VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-  install(TARGETS dodiff_mpi EXPORT dodiff)
 endif()
 
-install(TARGETS dodiff EXPORT dodiff INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-list(TRANSFORM public_include_dirs APPEND /dodiff OUTPUT_VARIABLE public_header_dirs)
-install(DIRECTORY ${public_header_dirs} TYPE INCLUDE)
-set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/dodiff)
-install(EXPORT dodiff NAMESPACE dodiff:: FILE dodiffConfig.cmake DESTINATION ${package_dir})
-write_basic_package_version_file(dodiffConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/dodiffConfigVersion.cmake DESTINATION ${package_dir})
-
-add_subdirectory(tools)
+if(DODIFF_INSTALL OR DODIFF_BUILD_TESTS)
+  add_subdirectory(tools)
+else()
+  add_subdirectory(tools EXCLUDE_FROM_ALL)
+endif()
+if(DODIFF_INSTALL)
+  include(tools/install.cmake)
+endif()
 if(DODIFF_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

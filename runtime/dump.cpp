@@ -127,8 +127,10 @@ std::string dumpModel(const Model& model, const DumpOptions& dump, const Compile
     const bool hasOverview = dump.around.empty() && dump.format != DumpFormat::dot;
     return print({{graph, {}, hasOverview ? Overview(model).lines() : std::vector<std::string>()}}, dump);
   }
-  Graph part = extractWithFeeds(graph, takesAll ? defaultOutputs(graph) : graph.resolve(dump.outputs));
-  return dump.stage == DumpStage::graph ? print({{part}}, dump) : printCompiled(std::move(part), dump, compile);
+  const ValueIds outputs = takesAll ? defaultOutputs(graph) : graph.resolve(dump.outputs);
+  Graph part = extractWithFeeds(graph, outputs);
+  if (dump.stage == DumpStage::graph) return print({{part}}, dump);
+  return printCompiled(std::move(part), dump, compile);
 }
 
 }  // namespace dodiff

@@ -15,6 +15,8 @@ find_path(DODIFF_ONNX_SUITE node/test_abs/model.onnx PATHS ${python_packages} PA
 set_source_files_properties(ops/onnx/suite.cpp PROPERTIES COMPILE_DEFINITIONS "DODIFF_ONNX_SUITE=\"${DODIFF_ONNX_SUITE}\"")
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "DODIFF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DODIFF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
+include(manual.cmake)
+set_source_files_properties(manual_test.cpp PROPERTIES COMPILE_OPTIONS -isystem${CMAKE_CURRENT_BINARY_DIR}/manual)
 # In parts, which CTest runs side by side.
 add_test(NAME cases COMMAND dodiff-tests [cases])
 add_test(NAME unit COMMAND dodiff-tests ~[cases]~[.])
@@ -43,19 +45,27 @@ foreach(source IN LISTS examples)
   set_tests_properties(example-${example} PROPERTIES SKIP_RETURN_CODE 2)
 endforeach()
 
-# An outside project builds against an installed dodiff with each of the system's own compilers.
-set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
-add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
-add_test(NAME uninstall COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix})
-set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
-set_tests_properties(uninstall PROPERTIES FIXTURES_CLEANUP installed)
-if(NOT CMAKE_CXX_FLAGS MATCHES fsanitize)
-  file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
+if(NOT DODIFF_INSTALL OR CMAKE_CXX_FLAGS MATCHES fsanitize)
+  return()
 endif()
+
+# An outside project builds against the unpacked tarball with each of the system's own compilers.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+cmake_path(GET onnx_headers PARENT_PATH environment)
+add_test(NAME unpack COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DPREFIX=${prefix} -DENVIRONMENT=${environment}
+  -DCMAKE_CPACK_COMMAND=${CMAKE_CPACK_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/unpack.cmake)
+add_test(NAME remove-unpacked COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix})
+set_tests_properties(unpack PROPERTIES FIXTURES_SETUP unpacked)
+set_tests_properties(remove-unpacked PROPERTIES FIXTURES_CLEANUP unpacked)
+set(build_outside ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/package)
+file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
 foreach(compiler IN LISTS system_compilers)
   cmake_path(GET compiler FILENAME name)
-  add_test(NAME package-${name} COMMAND ${CMAKE_CTEST_COMMAND}
-    --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/package package-${name} --build-generator ${CMAKE_GENERATOR}
+  add_test(NAME package-${name} COMMAND ${build_outside} package-${name} --build-generator ${CMAKE_GENERATOR}
     --build-options -DCMAKE_CXX_COMPILER=${compiler} --test-command outside)
-  set_tests_properties(package-${name} PROPERTIES FIXTURES_REQUIRED installed ENVIRONMENT CMAKE_PREFIX_PATH=${prefix})
+  set_tests_properties(package-${name} PROPERTIES FIXTURES_REQUIRED unpacked ENVIRONMENT CMAKE_PREFIX_PATH=${prefix})
 endforeach()
+
+# It builds the library again, from the last commit, and so runs only on request: ./dev test -C slow -R fetch-content
+add_test(NAME fetch-content CONFIGURATIONS slow COMMAND ${build_outside} fetched --build-generator ${CMAKE_GENERATOR}
+  --build-options -DDODIFF_URL=file://${PROJECT_SOURCE_DIR} --test-command outside)

@@ -9,6 +9,7 @@ set_source_files_properties(shared/cli11.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 # graph_run.cpp becomes graph-run, and so on.
 add_custom_target(dodiff_tools)
+set(tools)
 file(GLOB tool_sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS tool_sources)
   cmake_path(GET source STEM tool)
@@ -16,8 +17,9 @@ foreach(source IN LISTS tool_sources)
   add_executable(${tool} ${source})
   target_link_libraries(${tool} PRIVATE dodiff_cli)
   add_dependencies(dodiff_tools ${tool})
-  install(TARGETS ${tool})
+  list(APPEND tools ${tool})
 endforeach()
+set(tools ${tools} PARENT_SCOPE)
 
 if(DODIFF_BUILD_TESTS)
   add_subdirectory(bench)

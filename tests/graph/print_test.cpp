@@ -1,6 +1,7 @@
 #include "graph/print.h"
 
 #include <algorithm>
+#include <array>
 
 #include "tests/graph/sample_model.h"
 #include "tests/support/matchers.h"
@@ -27,7 +28,7 @@ bool isPrintable(const std::string& text) {
 
 TEST_CASE("the listing shows types, settings, origins, notes and regions", "[print]") {
   const NodeNote note = [](const Node& node) { return node.regions.empty() ? "" : "2 kernels"; };
-  CHECK(printText(*sampleModel().graph, note) ==
+  CHECK(printText({*sampleModel().graph, note}) ==
         "x: f32[batch,2] = placeholder\n"
         "layer/w: f32[2] = variable\n"
         "constant: i64[2] = constant(1 9223372036854775807)\n"
@@ -44,14 +45,12 @@ TEST_CASE("the listing shows types, settings, origins, notes and regions", "[pri
         "return y, first\n");
 }
 
-TEST_CASE("the drawing has types on its edges and a box for each region", "[print]") {
-  const std::string dot = printDot(*sampleModel().graph, [](const Node& node) { return node.op->name + "!"; });
-  CHECK_THAT(dot, ContainsSubstring(R"(n4 [label="call\ny\ngradient of first\ncall!")"));
-  CHECK_THAT(dot, ContainsSubstring(R"(n1 -> n4 [label="f32[2]"])"));
-  CHECK_THAT(dot, ContainsSubstring(R"(n3 -> n4 [label="first\nf32[batch,2]"])"));
-  CHECK_THAT(dot, ContainsSubstring("subgraph cluster_n4r0 {") && ContainsSubstring("subgraph cluster_n4r1 {"));
-  CHECK_THAT(dot, ContainsSubstring("n4r0n0 -> n4r0n1") && ContainsSubstring("n4r0out -> n4 "));
-  CHECK(std::ranges::count(dot, '{') == std::ranges::count(dot, '}'));
+TEST_CASE("colours add nothing but codes to a listing", "[print]") {
+  const Model model = sampleModel();
+  std::string text = printText({*model.graph}, Colours::terminal);
+  CHECK_THAT(text, ContainsSubstring("= \x1b[32mplaceholder\x1b[0m"));
+  for (size_t at = 0; (at = text.find('\x1b')) != std::string::npos;) text.erase(at, text.find('m', at) + 1 - at);
+  CHECK(text == printText(*model.graph));
 }
 
 TEST_CASE("the summary counts parameters and lists each value", "[print]") {
@@ -77,11 +76,14 @@ TEST_CASE("the summary counts parameters and lists each value", "[print]") {
 TEST_CASE("odd names stay text in every printout", "[print]") {
   const Model model = modelWithOddNames();
   const NodeNote note = [](const Node&) { return "\"\r"; };
-  CHECK(printText(*model.graph, note) == R"("<b>\"&lt;\\N\n\xff": f32[a\nb] = placeholder  # from "\x1b[31m"; "\r
+  CHECK(printText({*model.graph, note}) == R"("<b>\"&lt;\\N\n\xff": f32[a\nb] = placeholder  # from "\x1b[31m"; "\r
 return "<b>\"&lt;\\N\n\xff"
 )");
-  const std::string dot = printDot(*model.graph, note);
-  CHECK_THAT(dot, ContainsSubstring(R"(label="placeholder\n\"<b>\\\"&amp;lt;\\\\N\\n\\xff\"\nfrom)"));
+  const std::string dot = printDot(std::array{View{*model.graph, note, {"\"}"}}});
+  CHECK_THAT(dot, ContainsSubstring(R"(label="\"<b>\\\"&amp;lt;\\\\N\\n\\xff\"\n")"));
+  CHECK_THAT(dot, ContainsSubstring(R"(label="\"}\l")"));
+  CHECK_THAT(printJson(std::array{View{*model.graph}}), ContainsSubstring(R"("<b>\"&lt;\\N\n)"
+                                                                          "\uFFFD\""));
   CHECK(isPrintable(dot));
   CHECK(isPrintable(printSummary(model)));
 }

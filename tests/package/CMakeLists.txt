@@ -1,8 +1,30 @@
-# A user's project, which knows only an installed dodiff.
+# A user's project. It knows only an installed dodiff or, if it is given one, the URL of a git repository.
 cmake_minimum_required(VERSION 3.25)
 project(outside LANGUAGES CXX)
 
-find_package(dodiff 0.1 REQUIRED)
+if(DODIFF_URL)
+  function(get_settings result)
+    get_cmake_property(names VARIABLES)
+    list(FILTER names INCLUDE REGEX "^(BUILD_|CPACK_|CMAKE_(BUILD_TYPE|CXX_(FLAGS|STANDARD|VISIBILITY)|INSTALL_|POSITION_|.*_OUTPUT_))")
+    list(REMOVE_DUPLICATES names)
+    foreach(name IN LISTS names)
+      string(APPEND settings "${name}=${${name}}\n")
+    endforeach()
+    get_directory_property(options COMPILE_OPTIONS)
+    set(${result} "${settings}${options}" PARENT_SCOPE)
+  endfunction()
+
+  get_settings(before)
+  include(FetchContent)
+  FetchContent_Declare(dodiff GIT_REPOSITORY ${DODIFF_URL} GIT_TAG HEAD)
+  FetchContent_MakeAvailable(dodiff)
+  get_settings(after)
+  if(TARGET dodiff-tests OR NOT after STREQUAL before)
+    message(FATAL_ERROR "dodiff has brought its tests, or has turned\n${before}\ninto\n${after}")
+  endif()
+else()
+  find_package(dodiff 0.1 REQUIRED)
+endif()
 add_executable(outside main.cpp)
 target_link_libraries(outside PRIVATE dodiff::dodiff)
 

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <iostream>
 
 #include <dodiff/dodiff.h>
@@ -6,7 +7,15 @@ using namespace dodiff;
 
 namespace {
 
-bool computes() { return Tensor::scalar(2.5).castTo(DType::i32).item<int>() == 2; }
+bool learns() {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 1});
+  const SDVariable w = sd.var("w", DType::f32, {1, 1});
+  sd.setLossVariables({mean(square(mmul(x, w) - (3 * x)))});
+  sd.setTrainingConfig({.updater = Sgd{.learningRate = 0.1}});
+  sd.fit({{"x", Tensor::from<float>({2, 1}, {1, 2})}}, 30);
+  return std::abs(w.getArr().item<float>() - 3) < 1e-3;
+}
 
 bool errorsCanBeCaught() {
   try {
@@ -20,4 +29,4 @@ bool errorsCanBeCaught() {
 
 }  // namespace
 
-int main() { return computes() && errorsCanBeCaught() ? 0 : 1; }
+int main() { return learns() && errorsCanBeCaught() ? 0 : 1; }

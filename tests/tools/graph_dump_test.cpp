@@ -1,4 +1,5 @@
 #include <catch2/generators/catch_generators.hpp>
+#include <nlohmann/json.hpp>
 
 #include "graph/io/files.h"
 #include "tests/support/matchers.h"
@@ -41,11 +42,62 @@ TEST_CASE_METHOD(Workbench, "Graphviz draws every stage, and shows odd names as 
     nodes { op: "mul" inputs: ["<b>&lt;\"];", "\\N\n%FF"] outputs: "product" }
     nodes { op: "tanh" inputs: "product" outputs: "y" } })");
   const std::string stage = GENERATE("graph", "optimized", "plan");
-  output({"graph-dump", "odd.txtpb", "--grad", "y", "--stage", stage, "--format", "dot", "-o", "odd.dot"});
-  const Outcome drawing = runProgram({"dot", "-Tsvg", "odd.dot"}, path());
-  if (drawing.status == 127) SKIP("Graphviz is not installed");
-  CHECK(drawing.status == 0);
-  CHECK_THAT(drawing.out, ContainsSubstring(R"(&lt;b&gt;&amp;lt;\&quot;];)") && ContainsSubstring(R"(\\N\n\xff)"));
+  const Outcome drawing = runProgram(
+      {buildFolder() / "bin/graph-dump", "odd.txtpb", "--grad", "y", "--stage", stage, "-o", "odd $(name).SVG"},
+      path());
+  if (drawing.err.find("needs Graphviz") != std::string::npos) SKIP("Graphviz is not installed");
+  REQUIRE(drawing.status == 0);
+  CHECK_THAT(readFile(path() / "odd $(name).SVG"),
+             ContainsSubstring(R"(&lt;b&gt;&amp;lt;\&quot;];)") && ContainsSubstring(R"(\\N\n\xff)"));
+}
+
+TEST_CASE_METHOD(Workbench, "a missing Graphviz is named", "[tools]") {
+  const Outcome outcome =
+      runProgram({"PATH=" + path().string(), buildFolder() / "bin/graph-dump", "model.txtpb", "--format=svg"}, path());
+  CHECK(outcome.status == 1);
+  CHECK_THAT(outcome.err, ContainsSubstring("install the package graphviz"));
+}
+
+TEST_CASE_METHOD(Workbench, "graph-dump begins with a summary, and is quiet in a closed pipe", "[tools]") {
+  CHECK_THAT(output({"graph-dump", "model.txtpb"}), StartsWith("# Inputs      x: f32[batch,2], target: f32[batch,2]\n"
+                                                               "# Outputs     loss: f32[]\n"
+                                                               "# Parameters  7 in 3 variables (32 bytes)\n"
+                                                               "# Ops         1 add, 1 mmul, 1 mul, 1 sub, 1 sum\n"));
+  const std::string script = R"(mkfifo pipe; exec 3<>pipe 4>pipe 3<&-; "$0" model.txtpb >&4)";
+  const Outcome outcome = runProgram({"sh", "-c", script, buildFolder() / "bin/graph-dump"}, path());
+  CHECK((outcome.status == 0 && outcome.err.empty()));
+}
+
+TEST_CASE_METHOD(Workbench, "graph-dump shows a neighbourhood, and the graph after a pass", "[tools]") {
+  CHECK(output({"graph-dump", "model.txtpb", "--around=y", "--radius=1"}) ==
+        "b: f32[2] = variable\n"
+        "product: f32[batch,2] = mmul(x, w)\n"
+        "y: f32[batch,2] = add(product, b)\n"
+        "error: f32[batch,2] = sub(y, target)\n");
+  CHECK_THAT(output({"graph-dump", "model.txtpb", "--stage=plan", "--around=product", "--radius=0"}),
+             ContainsSubstring("= fused_epilogue(") && ContainsSubstring("8 FLOP -> 8 B at 0") &&
+                 !ContainsSubstring("= sum("));
+  CHECK_THAT(output({"graph-dump", "model.txtpb", "--after=simplify"}),
+             ContainsSubstring("f32[1,2]") && !ContainsSubstring("fused"));
+  CHECK(output({"graph-dump", "model.txtpb", "--after=fuseLoops"}) ==
+        output({"graph-dump", "model.txtpb", "--stage=optimized"}));
+}
+
+TEST_CASE_METHOD(Workbench, "graph-dump writes JSON", "[tools]") {
+  const auto json = nlohmann::json::parse(output({"graph-dump", "model.txtpb", "--format=json"}));
+  CHECK(json["stages"][0]["nodes"][5].dump() ==
+        R"({"inputs":["x","w"],"op":"mmul","outputs":["product"],"types":["f32[batch,2]"]})");
+}
+
+TEST_CASE_METHOD(Workbench, "a mistyped name gets the nearest match", "[tools]") {
+  const auto meant = [](const std::string& name) { return ContainsSubstring("did you mean \"" + name + "\"?"); };
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--grad=Loss"}), meant("loss"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--around=prodcut"}), meant("product"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--after=simplfy"}), meant("simplify"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--dim=bach=2"}), meant("batch"));
+  CHECK_THAT(complaint({"graph-run", "model.txtpb", "--input=targt=x.npy"}), meant("target"));
+  CHECK_THAT(complaint({"graph-train", "model.txtpb", "--data=batch.npz", "--epoch=2"}, 2), meant("--epochs"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--grad=unheard"}), !ContainsSubstring("did you mean"));
 }
 
 TEST_CASE_METHOD(Workbench, "graph-dump refuses a flag that it cannot follow", "[tools]") {

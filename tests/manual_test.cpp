@@ -1,0 +1,149 @@
+// Runs the C++ code of the README and the manual. CMake cuts it out of the pages, and numbers the pieces of each.
+
+#include <array>
+#include <iostream>
+#include <numbers>
+#include <sstream>
+
+#include <dodiff/dodiff.h>
+
+#include "graph/io/files.h"
+#include "ops/elementwise.h"
+#include "passes/rewrite.h"
+#include "tests/ops/onnx/text_model.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+/// A current folder with the files that the pages name, and a quiet std::cout.
+class Desk : ScratchFolder {
+ public:
+  Desk() {
+    fs::current_path(path());
+    for (const char* name : {"train.npz", "test.npz", "digits.npz"}) saveArrays(examples, name);
+  }
+  ~Desk() {
+    fs::current_path(earlier_);
+    std::cout.rdbuf(console_);
+  }
+
+  TensorMap examples = {{"x", randomTensor(DType::f32, {96, 64}, 0)},
+                        {"label", randomTensor(DType::i64, {96}, 1, {0, 10})}};
+  std::ostringstream printed;
+
+ private:
+  fs::path earlier_ = fs::current_path();
+  std::streambuf* console_ = std::cout.rdbuf(printed.rdbuf());
+};
+
+struct Classifier : Desk {
+  SameDiff sd;
+  SDVariable hidden =
+      mmul(sd.placeHolder("x", DType::f32, {"batch", 64}), sd.var("layer4.w", DType::f32, {64, 8}, init::xavier()));
+  SDVariable logits =
+      mmul(hidden + sd.var("stem", DType::f32, {8}), sd.var("head/w", DType::f32, {8, 10})).rename("logits");
+  SDVariable probabilities = nn::softmax(logits).rename("probabilities");
+  SDVariable cost = loss::sparseSoftmaxCrossEntropy(logits, sd.placeHolder("label", DType::i64, {"batch"}));
+};
+
+#include <extending-1.inc>
+#include <extending-2.inc>
+
+}  // namespace
+
+TEST_CASE("each piece of the manual's code is run here", "[manual]") {
+  const std::string tests = readFile(sourceFolder() / "tests/manual_test.cpp");
+  for (const fs::path& piece : fs::directory_iterator(buildFolder() / "tests/manual")) {
+    INFO(piece.filename());
+    CHECK(tests.find(fmt::format("#include <{}>", piece.filename().string())) != std::string::npos);
+  }
+}
+
+TEST_CASE_METHOD(Desk, "the README's example", "[manual]") {
+#include <README-1.inc>
+  CHECK(results.at("cost").item<double>() < std::log(10));
+  CHECK(SameDiff::load("model.ddg").hasVariable("cost"));
+}
+
+TEST_CASE_METHOD(Desk, "the tutorial", "[manual]") {
+#include <tutorial-1.inc>
+#include <tutorial-2.inc>
+#include <tutorial-3.inc>
+#include <tutorial-4.inc>
+#include <tutorial-5.inc>
+  CHECK_FAILS(mmul(x, w2), "f32[32,1]");
+  CHECK(std::abs(cosine - std::cos(0.5)) < 0.02);
+  CHECK(std::abs(value[0] - std::sin(1)) < 0.01);
+  CHECK(SameDiff::load("curve.onnx").outputs().size() == 2);
+}
+
+TEST_CASE_METHOD(Classifier, "the page on training", "[manual]") {
+#include <training-1.inc>
+  CHECK(history.epochLosses.back() < history.epochLosses.front());
+  const std::vector<fs::path> files = {"train.npz", "test.npz"};
+#include <training-2.inc>
+  CHECK(sd.getTrainingProgress().steps == std::ssize(history.stepLosses) + 20);
+#include <training-3.inc>
+  CHECK(sd.trainableVariables().size() == 2);
+  const TensorMap& test = examples;
+#include <training-4.inc>
+  CHECK(roc.auc() > 0.5);
+}
+
+TEST_CASE_METHOD(Classifier, "the pages on files and on embedding", "[manual]") {
+#include <file-format-1.inc>
+  const Executable executable = sd.compile({logits});
+  const TensorMap& feeds = examples;
+#include <embedding-1.inc>
+  CHECK_THAT(loadArray("logits.npy"), equalTo(results.at("logits")));
+}
+
+TEST_CASE_METHOD(Desk, "the page on ONNX", "[manual]") {
+  imported("(int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }")
+      .save("model.onnx");
+  const Tensor ids = i64({7, 8});
+  const Tensor mask = i64({1, 0});
+#include <onnx-1.inc>
+  CHECK_THAT(results.at("y"), equalTo(i64({7, 0})));
+}
+
+TEST_CASE("the page on gradients", "[manual]") {
+  SameDiff sd;
+#include <gradients-1.inc>
+#include <gradients-2.inc>
+  const TensorMap feeds = {{"x", f64({0.25, 2})}};
+  CHECK_THAT(sd.outputSingle(feeds, curve), CloseTo(f64({1.5, 12})));
+  CHECK_THAT(sd.outputSingle(feeds, grad(rounded, x)), equalTo(f64({1, 1})));
+  const SDVariable w = sd.var("w", f64({3, 4}));
+  const SDVariable y = slope * w;
+#include <gradients-3.inc>
+  CHECK(check.mismatches.empty());
+}
+
+TEST_CASE("the page on branches and loops", "[manual]") {
+  SameDiff sd;
+  const SDVariable a = sd.var("a", f64({4, 9}));
+  const SDVariable first = sd.constant(f64({0}));
+  const SDVariable x = sd.constant(f64({2, 1}, {10, 20}));
+#include <control-flow-1.inc>
+  CHECK_THAT(sd.outputSingle({}, root), CloseTo(f64({2, 3}), {.absolute = 1e-9}));
+  CHECK_THAT(sd.outputSingle({}, averages), CloseTo(f64({2, 1}, {1, 2.9})));
+}
+
+TEST_CASE("the page on extending", "[manual]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f64, {2});
+  const SDVariable y = exp2(abs(abs(x)));
+  const TensorMap feeds = {{"x", f64({-3, 1})}};
+  CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(f64({8, 2})));
+  CHECK(checkGradients(y, {x}, feeds).mismatches.empty());
+  sd.setOutputs({y});
+  Graph graph = Graph::of(y);
+  simplifyAbs(graph);
+  CHECK(graph.nodes().size() == 3);
+}
