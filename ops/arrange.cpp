@@ -37,7 +37,8 @@ class Blocking {
  public:
   Blocking(const SDVariable& x, const Sizes& blocks, const Sizes& margins)
       : blocks_(blocks), margins_(forEachSide(margins, blocks.size())) {
-    if (blocks.empty() || std::ranges::min(blocks) < 1) fail("needs a positive size of the block for each spatial axis");
+    if (blocks.empty() || std::ranges::min(blocks) < 1)
+      fail("needs a positive size of the block for each spatial axis");
     if (std::ranges::min(margins_) < 0) fail("the pads or crops cannot be negative");
     withSpatialAxes(x, axes());
   }

@@ -147,12 +147,14 @@ SDVariable nn::multiHeadAttention(const SDVariable& queries, const SDVariable& k
 SDVariable nn::multiHeadDotProductAttention(const SDVariable& queries, const SDVariable& keys, const SDVariable& values,
                                             const AttentionWeights& weights, const AttentionOptions& options) {
   const auto projected = [](const SDVariable& x, const SDVariable& by) { return einsum("blf,hpf->bhlp", {x, by}); };
-  return withContext([] { return "multiHeadDotProductAttention"; }, [&] {
-    const SDVariable heads = dotProductAttention(projected(queries, weights.queries), projected(keys, weights.keys),
-                                                 projected(values, weights.values), options);
-    const SDVariable sizes = concat({sizesOf(queries, 0, 2), sizesOf(heads, 1, 2) * sizesOf(heads, 3)}, 0);
-    return mmul(reshape(permute(heads, {0, 2, 1, 3}), sizes), weights.output);
-  });
+  return withContext(
+      [] { return "multiHeadDotProductAttention"; },
+      [&] {
+        const SDVariable heads = dotProductAttention(projected(queries, weights.queries), projected(keys, weights.keys),
+                                                     projected(values, weights.values), options);
+        const SDVariable sizes = concat({sizesOf(queries, 0, 2), sizesOf(heads, 1, 2) * sizesOf(heads, 3)}, 0);
+        return mmul(reshape(permute(heads, {0, 2, 1, 3}), sizes), weights.output);
+      });
 }
 
 SDVariable nn::rotaryEmbedding(const SDVariable& x, const SDVariable& cosines, const SDVariable& sines,

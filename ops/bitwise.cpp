@@ -63,7 +63,8 @@ SDVariable rotated(const SDVariable& x, const Operand& count, int64_t direction)
   const SDVariable bits = asUnsigned(x);
   const SDVariable steps = asIndices("the counts of a cyclic shift", toVariable(count, x, DType::i64)) * direction;
   const SDVariable left = castTo(floorMod(steps, widthOf(x)), bits.dataType());
-  return castTo(bitwise::bitOr(bitwise::leftShift(bits, left), bitwise::rightShift(bits, widthOf(x) - left)), x.dataType());
+  return castTo(bitwise::bitOr(bitwise::leftShift(bits, left), bitwise::rightShift(bits, widthOf(x) - left)),
+                x.dataType());
 }
 
 }  // namespace

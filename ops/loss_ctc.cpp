@@ -38,7 +38,8 @@ SDVariable stationsOf(const SDVariable& labels, const SDVariable& lengths, const
   const SDVariable isPadding = positionsAlong(labels, 1) >= lengths;
   const SDVariable checked = require(labels, isPadding | ((labels >= 0) & (labels < classes) & (labels != blank)),
                                      "a label must be a class other than the blank");
-  const SDVariable pairs = nn::pad(expandDims(where(isPadding, blank, checked), {2}), {1}, {0}, {.value = blank, .axes = {2}});
+  const SDVariable pairs =
+      nn::pad(expandDims(where(isPadding, blank, checked), {2}), {1}, {0}, {.value = blank, .axes = {2}});
   const SDVariable rows = reshape(pairs, joinSizes({sizeAt(labels, 0), sizeAt(labels, 1) * 2}));
   return nn::pad(rows, {0}, {1}, {.value = blank, .axes = {1}});
 }

@@ -1,5 +1,6 @@
 // The losses that are formulas over other ops, and how all losses are weighted and combined.
 
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
@@ -42,7 +43,7 @@ SDVariable timesLog(const SDVariable& factor, const SDVariable& x) {
 }
 
 SDVariable smoothed(const SDVariable& labels, double share, const Operand& target) {
-  if (!(share >= 0 && share <= 1)) fail("the label smoothing must be from 0 to 1, but is {}", share);
+  if (std::isnan(share) || share < 0 || share > 1) fail("the label smoothing must be from 0 to 1, but is {}", share);
   return share == 0 ? labels : labels * (1 - share) + scalarLike(labels, target) * share;
 }
 

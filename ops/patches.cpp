@@ -182,7 +182,8 @@ SDVariable col2Im(const SDVariable& patches, const IntList& sizes, const ConvCon
 
 SDVariable dilation2D(const SDVariable& x, const SDVariable& weights, const ConvConfig& config) {
   const Dim channels = withSpatialAxes(x, 2).hasRank() ? x.getShape()[1] : Dim::unknown();
-  expectShape("dilation2D: the weights", weights, {channels, Dim::unknown(), Dim::unknown()}, "[channels, height, width]");
+  expectShape("dilation2D: the weights", weights, {channels, Dim::unknown(), Dim::unknown()},
+              "[channels, height, width]");
   const SDVariable kernel = sizesOf(weights, 1);
   const SDVariable plane = broadcastTo(scalarLike(x, 1), joinSizes({1, 1, sizesOf(x, 2)}));
   const SDVariable sums = im2Col(x, kernel, config) + beforeOnes(weights, 2);

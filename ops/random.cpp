@@ -206,7 +206,8 @@ SDVariable random::exponential(const SDVariable& sizes, const Operand& rate, DTy
 
 SDVariable random::binomial(const SDVariable& sizes, int32_t trials, double probability, DType dtype) {
   if (trials < 0) fail("random::binomial cannot have {} trials", trials);
-  if (!(probability >= 0 && probability <= 1)) fail("a probability must be from 0 to 1, not {}", probability);
+  if (std::isnan(probability) || probability < 0 || probability > 1)
+    fail("a probability must be from 0 to 1, not {}", probability);
   const auto [first, totals] = BinomialTable(trials, probability);
   const SDVariable table = constantBeside(sizes, Tensor::from<double>({std::ssize(totals)}, totals));
   // A binary search counts the totals that the draw is not below.
@@ -238,7 +239,8 @@ Dropped dropoutIf(const SDVariable& isOn, const SDVariable& x, const SDVariable&
 }
 
 SDVariable nn::dropout(const SDVariable& x, const DropoutOptions& options) {
-  if (!(options.rate >= 0 && options.rate <= 1)) fail("the rate of dropout must be from 0 to 1, not {}", options.rate);
+  if (std::isnan(options.rate) || options.rate < 0 || options.rate > 1)
+    fail("the rate of dropout must be from 0 to 1, not {}", options.rate);
   if (!isFloat(x.dataType())) fail("dropout needs floating-point elements, but {:?} is {}", x.name(), typeOf(x));
   const SDVariable isOn = options.always ? constantBeside(x, Tensor::scalar(true)) : isTraining(x);
   return dropoutIf(isOn, x, constantBeside(x, Tensor::scalar(options.rate))).values;

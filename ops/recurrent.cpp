@@ -80,9 +80,9 @@ auto named(std::string_view name, const Build& build) {
 Result layer(std::string_view name, const SDVariable& x, const Weights& weights, int64_t gates,
              const std::function<Result()>& build) {
   return named(name, [&] {
-                       checkShapes(x, weights, gates);
-                       return build();
-                     });
+    checkShapes(x, weights, gates);
+    return build();
+  });
 }
 
 Result gruResettingAfter(const SDVariable& x, const Weights& weights, const Options& options, const GruOptions& gru) {
@@ -115,7 +115,9 @@ Result gruResettingBefore(const SDVariable& x, const Weights& weights, const Opt
 using Places = std::array<size_t, 4>;
 
 Places placesOf(GateOrder order) {
-  return order == GateOrder::ifco ? Places{0, 1, 3, 2} : order == GateOrder::iofc ? Places{0, 2, 1, 3} : Places{0, 2, 3, 1};
+  return order == GateOrder::ifco   ? Places{0, 1, 3, 2}
+         : order == GateOrder::iofc ? Places{0, 2, 1, 3}
+                                    : Places{0, 2, 3, 1};
 }
 
 /// The arguments must outlive the cell.
@@ -211,7 +213,8 @@ State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hi
 SDVariable gruCell(const SDVariable& x, const SDVariable& hidden, const GruWeights& weights) {
   return named("gruCell", [&] {
     expectShape("x", x, unknownShape(2), "[batch, inputs]");
-    const Variables gates = split(nn::sigmoid(nn::linear(concat({x, hidden}, 1), weights.gates, weights.gateBias)), 2, 1);
+    const Variables gates =
+        split(nn::sigmoid(nn::linear(concat({x, hidden}, 1), weights.gates, weights.gateBias)), 2, 1);
     const SDVariable candidate =
         tanh(nn::linear(concat({x, gates[0] * hidden}, 1), weights.candidate, weights.candidateBias));
     return candidate + gates[1] * (hidden - candidate);

@@ -16,7 +16,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// The ids as i64, once it is clear that there is one for each slice of x.
 SDVariable idsFor(const SDVariable& x, const SDVariable& ids) {
-  if (x.hasRank() && (ids.rank() > x.rank() || !canMatch(std::span<const Dim>(x.getShape()).first(ids.rank()), ids.getShape()))) {
+  if (x.hasRank() &&
+      (ids.rank() > x.rank() || !canMatch(std::span<const Dim>(x.getShape()).first(ids.rank()), ids.getShape()))) {
     fail("the ids {} need the shape of the first axes of {}", typeOf(ids), typeOf(x));
   }
   return asIndices("the ids", ids);

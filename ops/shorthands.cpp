@@ -12,7 +12,8 @@ SDVariable floorDiv(const Operand& a, const Operand& b) {
   // The quotient itself may round up to a whole number; the remainders are exact.
   const Variables both = toVariables({a, b});
   const SDVariable rest = fmod(a, b);
-  const SDVariable whole = isFloat(rest.dataType()) ? round((widened(both[0]) - widened(rest)) / widened(both[1])) : a / b;
+  const SDVariable whole =
+      isFloat(rest.dataType()) ? round((widened(both[0]) - widened(rest)) / widened(both[1])) : a / b;
   const SDVariable lowered = whole - castTo((rest != 0) & ((rest < 0) ^ (both[1] < 0)), whole.dataType());
   if (!isFloat(rest.dataType())) return lowered;
   return where(isNaN(rest), floor(a / b), castTo(lowered, rest.dataType()));

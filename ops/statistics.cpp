@@ -5,9 +5,9 @@
 #include <dodiff/slicing.h>
 #include <dodiff/statistics.h>
 
+#include "ops/family.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
-#include "ops/family.h"
 #include "ops/positions.h"
 #include "ops/require.h"
 

@@ -116,7 +116,8 @@ void weightRows(Table& t) {
   for (const LossReduce reduce : {LossReduce::meanByWeight, LossReduce::meanByNonzeroWeightCount}) {
     t.add("no weight at all", by(reduce), {terms, zero}).gives(f32({}, {0})).hasGradients({f32({2, 2}, {0, 0, 0, 0})});
   }
-  t.add("weights of another rank", by(LossReduce::sum), {terms, f32({1, 2})}).fails("must be a scalar, or have the rank");
+  t.add("weights of another rank", by(LossReduce::sum), {terms, f32({1, 2})})
+      .fails("must be a scalar, or have the rank");
   const auto log = [](Var labels, Var p) { return loss::logLoss(labels, p, {}, LossReduce::none); };
   t.add("certain predictions", log, {constant(f32({0, 1, 1})), f32({0, 1, 0})}).gives(f32({0, 0, kInf}));
   t.add("a column against a row", log, {f32({0, 1}), f32({2, 1}, {0.5, 0.5})}).fails("need one shape");

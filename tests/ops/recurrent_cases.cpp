@@ -62,7 +62,7 @@ void gruRows(Table& t) {
 }
 
 void lstmRows(Table& t) {
-  const auto layer = [](rnn::LstmOptions cell) {
+  const auto layer = [](const rnn::LstmOptions& cell) {
     return [=](Var x, Var w, Var r, Var peepholes, Var c) {
       rnn::LstmOptions options = cell;
       options.initialCell = c;
@@ -98,8 +98,8 @@ void cellRows(Table& t) {
       .fails("lstmblock: the input weights must be [3,8]");
   const auto sru = [](Var x, Var w, Var b) { return all(rnn::sru(x, {}, {w, b})); };
   t.add("sru from zeros", sru, {f32({2, 1, 1}, {2, 4}), f32({1, 3}, {1, 0, 0}), f32({0, 0})})
-      .gives({f32({2, 1, 1}, {1 + (std::tanh(1) / 2), 2 + (std::tanh(2.5) / 2)}), f32({1, 1}, {2 + (std::tanh(2.5) / 2)}),
-              f32({1, 1}, {2.5})});
+      .gives({f32({2, 1, 1}, {1 + (std::tanh(1) / 2), 2 + (std::tanh(2.5) / 2)}),
+              f32({1, 1}, {2 + (std::tanh(2.5) / 2)}), f32({1, 1}, {2.5})});
   t.add("transposed weights", sru, {random({2, 1, 2}), random({6, 2}), random({4})})
       .fails("sru: the weights must be [inputs, 3 * inputs]");
 }

@@ -112,7 +112,8 @@ struct State {
   SDVariable cell;
 };
 
-DODIFF_API State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hidden, const LstmBlock& block);
+DODIFF_API State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hidden,
+                          const LstmBlock& block);
 DODIFF_API Result lstmblock(const SDVariable& x, const LstmBlock& block, const Options& options = {},
                             const SDVariable& initialCell = {});
 

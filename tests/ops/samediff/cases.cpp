@@ -14,7 +14,8 @@
 /// Adds the row that calls `function`. Its arguments can use the inputs `v[0]`, `v[1]`...
 #define CALL(function, ...) VARIANT("", function, __VA_ARGS__)
 /// A further row for a function, whose key ends in the suffix.
-#define VARIANT(suffix, function, ...) addRow(t, #function suffix, [](const List& v) { return listOf(function(__VA_ARGS__)); })
+#define VARIANT(suffix, function, ...) \
+  addRow(t, #function suffix, [](const List& v) { return listOf(function(__VA_ARGS__)); })
 /// The row of a random op, whose draws `judge` turns into something that is not random.
 #define JUDGED(judge, suffix, function, ...) \
   addRow(t, #function suffix, [](const List& v) { return List{judge(function(__VA_ARGS__), v)}; })
@@ -49,7 +50,8 @@ Case& addRow(Table& t, const std::string& key, List (*build)(const List&),
              std::source_location place = std::source_location::current()) {
   static const auto values = nlohmann::json::parse(readFile(sourceFolder() / "tests/ops/samediff/values.json"));
   std::vector<Input> inputs;
-  for (const auto& name : values.at(key)[0]) inputs.emplace_back(decoded(values.at("input " + name.get<std::string>())));
+  for (const auto& name : values.at(key)[0])
+    inputs.emplace_back(decoded(values.at("input " + name.get<std::string>())));
   std::vector<Tensor> results;
   for (const auto& result : values.at(key)[1]) results.push_back(decoded(result));
   return t.add(key, Builder(Builder::OnList(build)), inputs, place).gives(results);
@@ -443,7 +445,8 @@ void bitwiseRows(Table& t) {
 }  // namespace
 
 void samediffCases(Table& t) {
-  for (const auto rows : {baseRows, elementwiseRows, mathRows, nnRows, cnnRows, rnnRows, lossRows, randomRows, linalgRows, imageRows, bitwiseRows}) {
+  for (const auto rows : {baseRows, elementwiseRows, mathRows, nnRows, cnnRows, rnnRows, lossRows, randomRows,
+                          linalgRows, imageRows, bitwiseRows}) {
     rows(t);
   }
 }
