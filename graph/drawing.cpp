@@ -56,10 +56,7 @@ class Painter {
   /// With details, regions are drawn node by node, and variables have boxes of their own.
   Painter(const View& view, int64_t depth, bool hasDetails) : note_(view.note), depth_(depth), hasDetails_(hasDetails) {
     const Sources sources = draw(view, {});
-    for (const ValueId output : view.graph.outputs()) {
-      if (!sources[output]) continue;
-      connect(view.graph, output, sources, addBox({Kind::output, {printName(view.graph, output)}}));
-    }
+    drawOutputs(view.graph, sources);
     for (const auto& [key, fold] : folds_) drawing.boxes[fold.box].lines.push_back(printCounts(fold.ops));
   }
 
@@ -82,6 +79,19 @@ class Painter {
     }
   }
 
+  /// Those that come from one box share one too.
+  void drawOutputs(const Graph& graph, const Sources& sources) {
+    std::map<size_t, ValueIds> groups;
+    for (const ValueId output : graph.outputs()) {
+      if (sources[output]) groups[*sources[output]].push_back(output);
+    }
+    for (const auto& [source, outputs] : groups) {
+      const std::string others = outputs.size() > 1 ? fmt::format("and {} more", outputs.size() - 1) : "";
+      const size_t box = addBox({Kind::output, {printName(graph, outputs[0]), others}});
+      for (const ValueId output : outputs) connect(graph, output, sources, box);
+    }
+  }
+
   /// The graph's placeholders stand for `arguments`, if there are any.
   Sources draw(const View& view, const Sources& arguments) {
     const Graph& graph = view.graph;
@@ -91,6 +101,10 @@ class Painter {
       const Node& node = graph.node(id);
       const bool isLeftOut = node.is(kVariable) ? !hasDetails_ : node.is(kPlaceholder) && !arguments.empty();
       if (isLeftOut || !view.shows(id) || !isDrawn(graph, node)) continue;
+      if (node.op->name == "identity") {
+        sources[node.outputs[0]] = sources[node.inputs[0]];
+        continue;
+      }
       if (hasDetails_ && isGroup(node) && node.regions[0]->inputs().size() == node.inputs.size()) {
         drawGroup(node, sources);
         continue;

@@ -1,5 +1,6 @@
 // Identifiers hold no user's text, and labels show it as it is.
 
+#include <algorithm>
 #include <array>
 
 #include <fmt/format.h>
@@ -52,10 +53,20 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
   return text;
 }
 
+/// Within a frame, types would crowd the picture, and say little.
+std::set<std::string> captionOf(const Drawing& drawing, std::pair<size_t, size_t> ends,
+                                const std::set<std::string>& types) {
+  constexpr size_t kMostTypes = 2;
+  const auto holdsBoth = [&](const Drawing::Frame& frame) {
+    return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
+  };
+  if (std::ranges::any_of(drawing.frames, holdsBoth)) return {};
+  return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
+}
+
 }  // namespace
 
 std::string printDot(std::span<const View> views, std::optional<int64_t> depth) {
-  constexpr size_t kTypesOfArrow = 2;
   std::string text(kPreamble);
   for (size_t stage = 0; const View& view : views) {
     const Drawing drawing = Drawing::of(view, depth);
@@ -64,9 +75,8 @@ std::string printDot(std::span<const View> views, std::optional<int64_t> depth) 
                         views.size() > 1 ? "gray" : "white");
     text += printBoxes(drawing, prefix);
     for (const auto& [ends, types] : drawing.arrows) {
-      const std::vector<std::string> many = {fmt::format("{} types", types.size())};
       text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
-                          types.size() > kTypesOfArrow ? label(many) : label(types));
+                          label(captionOf(drawing, ends, types)));
     }
     text += "}\n";
   }

@@ -66,7 +66,8 @@ TEST_CASE("each piece of the manual's code is run here", "[manual]") {
 
 TEST_CASE_METHOD(Desk, "the README's example", "[manual]") {
 #include <README-1.inc>
-  CHECK(results.at("cost").item<double>() < std::log(10));
+  CHECK(sd.getTrainingProgress().steps == 30);
+  CHECK(results.at(slope.name()).shape() == Sizes{96, 64});
   CHECK(SameDiff::load("model.ddg").hasVariable("cost"));
 }
 

@@ -7,11 +7,23 @@ set(libraries dodiff)
 if(TARGET dodiff_mpi)
   list(APPEND libraries dodiff_mpi)
 endif()
-set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/dodiff")
-set_target_properties(${tools} PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};$ORIGIN/../${own_libraries}")
 
 install(TARGETS ${libraries} EXPORT dodiff RUNTIME_DEPENDENCY_SET loaded INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS ${tools} RUNTIME_DEPENDENCY_SET loaded)
+# conda's compilers put their environment on the search path of all that they link, which CMake would leave there.
+set(search_path "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}:$ORIGIN/../${own_libraries}")
+set_target_properties(${libraries} ${tools} PROPERTIES INSTALL_RPATH ${search_path})
+foreach(target IN LISTS libraries tools)
+  set(folder ${CMAKE_INSTALL_LIBDIR})
+  if(target IN_LIST tools)
+    set(folder ${CMAKE_INSTALL_BINDIR})
+  endif()
+  install(CODE "file(RPATH_SET FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>\"
+    NEW_RPATH [[${search_path}]])")
+endforeach()
+if(POLICY CMP0207)
+  install(CODE "cmake_policy(SET CMP0207 NEW)")
+endif()
 install(RUNTIME_DEPENDENCY_SET loaded DESTINATION ${own_libraries}
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|util|resolv)\\.so"
   POST_EXCLUDE_REGEXES "^(/usr)?/lib(64)?/")

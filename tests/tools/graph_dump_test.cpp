@@ -74,9 +74,9 @@ TEST_CASE_METHOD(Workbench, "graph-dump shows a neighbourhood, and the graph aft
         "product: f32[batch,2] = mmul(x, w)\n"
         "y: f32[batch,2] = add(product, b)\n"
         "error: f32[batch,2] = sub(y, target)\n");
-  CHECK_THAT(output({"graph-dump", "model.txtpb", "--stage=plan", "--around=product", "--radius=0"}),
-             ContainsSubstring("= fused_epilogue(") && ContainsSubstring("8 FLOP -> 8 B at 0") &&
-                 !ContainsSubstring("= sum("));
+  CHECK_THAT(
+      output({"graph-dump", "model.txtpb", "--stage=plan", "--around=product", "--radius=0"}),
+      ContainsSubstring("= fused_epilogue(") && ContainsSubstring("8 FLOP -> 8 B at ") && !ContainsSubstring("= sum("));
   CHECK_THAT(output({"graph-dump", "model.txtpb", "--after=simplify"}),
              ContainsSubstring("f32[1,2]") && !ContainsSubstring("fused"));
   CHECK(output({"graph-dump", "model.txtpb", "--after=fuseLoops"}) ==

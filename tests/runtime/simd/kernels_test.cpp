@@ -11,7 +11,6 @@
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
-#include "runtime/simd/targets.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
 
