@@ -22,6 +22,7 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 find_package(OpenMP REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
+find_package(flatbuffers CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
@@ -46,10 +47,12 @@ if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
   list(FILTER sources EXCLUDE REGEX "/runtime/fused/x86/")
 endif()
 
-add_library(dodiff_proto STATIC proto/dodiff_model.proto)
+add_custom_command(OUTPUT proto/samediff_graph_generated.h DEPENDS proto/samediff_graph.fbs
+  COMMAND flatbuffers::flatc --cpp -o proto ${PROJECT_SOURCE_DIR}/proto/samediff_graph.fbs)
+add_library(dodiff_proto STATIC proto/dodiff_model.proto proto/tensorflow_graph.proto proto/samediff_graph_generated.h)
 protobuf_generate(TARGET dodiff_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR})
 target_include_directories(dodiff_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
-target_link_libraries(dodiff_proto PUBLIC protobuf::libprotobuf utf8_range::utf8_validity)
+target_link_libraries(dodiff_proto PUBLIC flatbuffers::flatbuffers protobuf::libprotobuf utf8_range::utf8_validity)
 
 # The tests link these objects directly, to reach what the shared library hides.
 add_library(dodiff_objects OBJECT ${sources})

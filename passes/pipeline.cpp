@@ -7,6 +7,7 @@
 #include "passes/fuse_loops.h"
 #include "passes/simplify.h"
 #include "passes/simplify_indexing.h"
+#include "passes/sink_permutes.h"
 
 namespace dodiff {
 
@@ -17,6 +18,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
       {"fuseAttention", fuseAttention},
+      {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.canAppend); }},
       {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.canAppend); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
   };

@@ -5,11 +5,8 @@
 #include <climits>
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/strip.h>
-#include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/json/json.h>
 #include <google/protobuf/text_format.h>
-#include <utf8_validity.h>
 
 #include "graph/io/files.h"
 #include "graph/io/messages.h"
@@ -20,8 +17,6 @@ namespace dodiff {
 namespace {
 
 namespace protobuf = google::protobuf;
-
-enum class UnknownFields : uint8_t { refuse, skip };
 
 std::string printBinary(const proto::Model& message) {
   if (message.ByteSizeLong() > INT_MAX) fail("the graph takes more than 2 GiB even without its weights");
@@ -38,14 +33,6 @@ void parseBinary(std::string_view bytes, protobuf::Message& message, UnknownFiel
   }
 }
 
-/// Text as UTF-8 without a byte-order mark.
-std::string_view plainText(std::string_view bytes) {
-  if (const size_t valid = utf8_range::SpanStructurallyValid(bytes); valid < bytes.size()) {
-    fail("line {} is not UTF-8; save the file in that encoding", std::ranges::count(bytes.substr(0, valid), '\n') + 1);
-  }
-  return absl::StripPrefix(bytes, "\xEF\xBB\xBF");
-}
-
 std::string printTextproto(const proto::Model& message) {
   protobuf::TextFormat::Printer printer;
   printer.SetUseShortRepeatedPrimitives(true);
@@ -53,23 +40,6 @@ std::string printTextproto(const proto::Model& message) {
   std::string text;
   if (!printer.PrintToString(message, &text)) fail("cannot write the model as text");
   return text;
-}
-
-struct FirstError : protobuf::io::ErrorCollector {
-  void RecordError(int line, protobuf::io::ColumnNumber column, absl::string_view message) override {
-    if (text.empty()) text = fmt::format("line {}, column {}: {}", line + 1, column + 1, message);
-  }
-
-  std::string text;
-};
-
-void parseTextproto(std::string_view bytes, protobuf::Message& message, UnknownFields unknown) {
-  FirstError error;
-  protobuf::TextFormat::Parser parser;
-  parser.RecordErrorsTo(&error);
-  parser.SetRecursionLimit(messageDepthLimit());
-  parser.AllowUnknownField(unknown == UnknownFields::skip);
-  if (!parser.ParseFromString(plainText(bytes), &message)) fail("the file is cut off or mistyped: {}", error.text);
 }
 
 int depthOf(const proto::Graph& graph) {
@@ -113,7 +83,7 @@ constexpr size_t kMebibyte = size_t{1} << 20;
 constexpr TensorStorage kBinaryStorage{.asNumbers = false, .inlineLimit = 64 * kMebibyte};
 constexpr TensorStorage kTextStorage{.asNumbers = true, .inlineLimit = 4 * kMebibyte};
 constexpr std::array kEncodings = {Encoding{".ddg", kBinaryStorage, printBinary, parseBinary},
-                                   Encoding{".txtpb", kTextStorage, printTextproto, parseTextproto},
+                                   Encoding{".txtpb", kTextStorage, printTextproto, parseTextMessage},
                                    Encoding{".json", kTextStorage, printJson, parseJson}};
 
 const Encoding& encodingOf(const std::filesystem::path& path) {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <google/protobuf/message_lite.h>
+#include <google/protobuf/message.h>
 
 namespace dodiff {
 
@@ -11,5 +11,13 @@ int messageDepthLimit();
 
 /// Reads a file that holds one binary message, without ever holding all its bytes. Returns whether it is well-formed.
 bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLite& message);
+
+/// Text as UTF-8 without a byte-order mark. Throws if it is in another encoding.
+std::string_view plainText(std::string_view bytes);
+
+enum class UnknownFields : uint8_t { refuse, skip };
+
+/// Reads protobuf's text format. Throws, with the line and column, if it is malformed.
+void parseTextMessage(std::string_view bytes, google::protobuf::Message& message, UnknownFields unknown);
 
 }  // namespace dodiff

@@ -16,10 +16,17 @@ ForeignNode::ForeignNode(Graph& graph, int64_t version, Variables inputs, std::v
       version_(version),
       inputs_(std::move(inputs)),
       wanted_(std::move(wanted)),
-      attributes_(std::move(attributes)) {}
+      attributes_(std::move(attributes)),
+      readInputs_(inputs_.size()) {}
+
+const Variables& ForeignNode::inputs() const {
+  readInputs_.assign(inputs_.size(), true);
+  return inputs_;
+}
 
 const SDVariable& ForeignNode::operator[](size_t index) const {
   if (!hasInput(index)) fail("its input {} is missing", index);
+  readInputs_[index] = true;
   return inputs_[index];
 }
 
@@ -37,11 +44,21 @@ Sizes ForeignNode::integers(std::string_view name, const Sizes& fallback) const 
   return has(name) ? attr<Sizes>(name) : fallback;
 }
 
+void ForeignNode::checkAllWasRead(const std::function<bool(std::string_view)>& changesNothing) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (hasInput(i) && !readInputs_[i]) fail("its input {} is not supported", i);
+  }
+  for (const auto& [name, value] : attributes_) {
+    if (!readAttributes_.contains(name) && !changesNothing(name)) fail("its attribute {:?} is not supported", name);
+  }
+}
+
 SDVariable ForeignNode::constant(const Tensor& tensor) const { return graph_->handle(graph_->addConstant(tensor)); }
 
 const ForeignAttribute& ForeignNode::find(std::string_view name) const {
   const auto found = attributes_.find(name);
   if (found == attributes_.end()) fail("its attribute {:?} is missing", name);
+  readAttributes_.insert(found->first);
   return found->second;
 }
 

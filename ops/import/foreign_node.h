@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -35,12 +36,12 @@ class ForeignNode {
   int64_t version() const { return version_; }
 
   /// One that was left out is an empty handle.
-  const Variables& inputs() const { return inputs_; }
+  const Variables& inputs() const;
   bool hasInput(size_t index) const { return index < inputs_.size() && inputs_[index]; }
   /// Throws if it was left out.
   const SDVariable& operator[](size_t index) const;
   /// An empty handle if it was left out.
-  SDVariable optional(size_t index) const { return hasInput(index) ? inputs_[index] : SDVariable(); }
+  SDVariable optional(size_t index) const { return hasInput(index) ? (*this)[index] : SDVariable(); }
   /// For integers that were an attribute and are an input in later versions. An empty handle if they are neither.
   SDVariable inputOrAttribute(size_t index, std::string_view name) const;
 
@@ -69,6 +70,9 @@ class ForeignNode {
     return choices.begin()[indexAmong(name, names)].second;
   }
 
+  /// Throws if no translator has asked for some input, or for an attribute other than those that change nothing.
+  void checkAllWasRead(const std::function<bool(std::string_view)>& changesNothing) const;
+
   Graph& graph() const { return *graph_; }
   SDVariable constant(const Tensor& tensor) const;
 
@@ -82,6 +86,8 @@ class ForeignNode {
   Variables inputs_;
   std::vector<bool> wanted_;
   ForeignAttributes attributes_;
+  mutable std::vector<bool> readInputs_;
+  mutable std::set<std::string_view> readAttributes_;
 };
 
 }  // namespace dodiff

@@ -5,7 +5,9 @@
 #include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "ops/custom_ops.h"
+#include "ops/nd4j/import.h"
 #include "ops/onnx/import.h"
+#include "ops/tensorflow/import.h"
 
 namespace dodiff {
 namespace {
@@ -29,7 +31,7 @@ constexpr std::array kImpostors = {
     Impostor{0, "\x80\x03", kCheckpoint},
     Impostor{0, "\x80\x04", kCheckpoint},
     Impostor{0, "\x80\x05", kCheckpoint},
-    Impostor{0, "\x89HDF", "an HDF5 file, as Keras writes; convert it to ONNX with tf2onnx"},
+    Impostor{0, "SDNB", "in SameDiff's .sdnb container; load it in SameDiff and write a plain file with asFlatFile"},
     Impostor{0, "GGUF", "a GGUF file, which holds weights but no graph; use the model's ONNX export"},
     Impostor{0, "\x93NUMPY", "a NumPy array; read it with loadArray, or feed it with --input"},
     Impostor{0, "\x1f\x8b", "compressed with gzip; unpack it first"},
@@ -42,10 +44,11 @@ constexpr std::array kImpostors = {
 };
 
 /// A zip archive begins with the name of its first member.
-std::string_view explainArchive(std::string_view start) {
+std::string explainArchive(std::string_view start) {
   const auto holds = [&](std::string_view name) { return start.find(name) != std::string_view::npos; };
-  if (holds("/data.pkl") || holds("/data/")) return kCheckpoint;
-  if (holds("metadata.json")) return "a Keras archive; write ONNX with model.export(path, format=\"onnx\")";
+  if (holds("/data.pkl") || holds("/data/")) return std::string(kCheckpoint);
+  if (holds("metadata.json") || holds("config.json")) return fmt::format("a Keras archive; {}", kHowToFreeze);
+  if (holds(".sdnb")) return "SameDiff's .sdz archive; load it in SameDiff and write a plain file with asFlatFile";
   if (holds(".npy")) return "an archive of NumPy arrays; read it with loadArrays, or feed it with --input";
   return "a zip archive; unpack it first";
 }
@@ -53,27 +56,42 @@ std::string_view explainArchive(std::string_view start) {
 void refuseImpostors(std::string_view bytes) {
   constexpr size_t kLongestMemberHeader = 512;
   if (bytes.starts_with("PK\3\4")) fail("the file is {}", explainArchive(bytes.substr(0, kLongestMemberHeader)));
+  if (bytes.starts_with("\x89HDF")) fail("the file is in HDF5, as Keras writes it; {}", kHowToFreeze);
   for (const auto& [offset, magic, explanation] : kImpostors) {
     if (bytes.size() >= offset && bytes.substr(offset).starts_with(magic)) fail("the file is {}", explanation);
   }
 }
 
-bool isOnnx(const std::filesystem::path& path) {
+enum class Format : uint8_t { own, onnx, tensorFlow, sameDiff };
+
+Format formatOf(const std::filesystem::path& path) {
+  if (std::error_code ignored; exists(path / "saved_model.pb", ignored)) {
+    fail("the folder is a SavedModel, which keeps its weights apart; {}", kHowToFreeze);
+  }
   const MappedFile file(path);
   const std::string_view bytes = asText(file.bytes());
   if (bytes.empty()) fail("the file is empty");
   refuseImpostors(bytes);
-  if (isModelExtension(extensionOf(path))) return false;
+  if (looksLikeSameDiff(file.bytes())) return Format::sameDiff;
+  if (looksLikeTensorFlow(bytes)) return Format::tensorFlow;
+  const std::string extension = extensionOf(path);
+  if (isModelExtension(extension)) return Format::own;
   // An ONNX model begins with its field 1, the version.
-  if (extensionOf(path) == ".onnx" || bytes.starts_with('\x08')) return true;
-  fail("the file is not in ONNX, and its name does not end in .ddg, .txtpb or .json");
+  if (extension == ".onnx" || bytes.starts_with('\x08')) return Format::onnx;
+  fail(
+      "the file is not in ONNX, not a TensorFlow graph and not a SameDiff model, and its name does not end in .ddg, "
+      ".txtpb or .json");
 }
 
 }  // namespace
 
 Model loadAnyModel(const std::filesystem::path& path) {
-  if (!withPath(path, [&] { return isOnnx(path); })) return loadModel(path, registeredOps());
-  return withPath(path, [&] { return importOnnx(path); });
+  const Format format = withPath(path, [&] { return formatOf(path); });
+  if (format == Format::own) return loadModel(path, registeredOps());
+  return withPath(path, [&] {
+    if (format == Format::sameDiff) return importSameDiff(MappedFile(path).bytes());
+    return format == Format::onnx ? importOnnx(path) : importTensorFlow(path);
+  });
 }
 
 }  // namespace dodiff

@@ -10,6 +10,7 @@
 #include "graph/build.h"
 #include "graph/fail.h"
 #include "ops/custom_ops.h"
+#include "ops/import/steps.h"
 #include "ops/onnx/import.h"
 #include "ops/onnx/sequences.h"
 #include "ops/onnx/translators.h"
@@ -43,11 +44,6 @@ onnx::FunctionProto bodyFor(const onnx::OpSchema& schema, const onnx::NodeProto&
   }
   return body;
 }
-
-struct Occurrences {
-  size_t count = 0;
-  std::string example;
-};
 
 }  // namespace
 
@@ -95,7 +91,7 @@ onnx::FunctionProto Functions::standard(const onnx::NodeProto& node, const Opset
 }
 
 void checkOpsAreSupported(const onnx::ModelProto& model, const Functions& functions, const Opsets& opsets) {
-  std::map<std::string, Occurrences> missing;
+  UnsupportedOps unsupported;
   std::set<const onnx::FunctionProto*> seen;
   std::vector<std::pair<const NodeList*, Opsets>> pending = {{&model.graph().node(), opsets}};
   while (!pending.empty()) {
@@ -107,16 +103,11 @@ void checkOpsAreSupported(const onnx::ModelProto& model, const Functions& functi
         if (seen.insert(body).second) pending.emplace_back(&body->node(), Opsets(body->opset_import(), versions));
       } else if (!findCustomOp(name) && !translators().find(name) && !findSequenceOp(name) &&
                  !Functions::isStandard(node, versions)) {
-        if (missing[name].count++ == 0) missing[name].example = nodeName(node);
+        unsupported.add(name, nodeName(node));
       }
     });
   }
-  std::vector<std::string> lines;
-  for (const auto& [name, found] : missing) {
-    lines.push_back(found.count == 1 ? fmt::format("{} (1 node: {:?})", name, found.example)
-                                     : fmt::format("{} ({} nodes, such as {:?})", name, found.count, found.example));
-  }
-  if (!lines.empty()) fail("these ops are not supported: {}", fmt::join(lines, ", "));
+  unsupported.check();
 }
 
 }  // namespace dodiff::onnx_ops

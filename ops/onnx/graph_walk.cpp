@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/fail.h"
+#include "ops/import/steps.h"
 
 namespace dodiff::onnx_ops {
 namespace {
@@ -63,27 +64,18 @@ void forEachNode(const NodeList& nodes, const std::function<void(const onnx::Nod
 }
 
 std::vector<const onnx::NodeProto*> inDependencyOrder(const NodeList& nodes) {
-  enum class State : uint8_t { unseen, waiting, placed };
   const std::unordered_map<std::string_view, int> producers = producersAmong(nodes);
-  std::vector<State> states(nodes.size());
-  std::vector<const onnx::NodeProto*> order;
-  std::vector<int> pending;
-  for (int i = nodes.size(); i-- > 0;) pending.push_back(i);
-  while (!pending.empty()) {
-    const int next = pending.back();
-    if (states[next] != State::unseen) {
-      if (std::exchange(states[next], State::placed) == State::waiting) order.push_back(&nodes[next]);
-      pending.pop_back();
-      continue;
-    }
-    states[next] = State::waiting;
-    for (const std::string_view name : namesReadBy(nodes[next])) {
+  const auto dependenciesOf = [&](size_t node) {
+    std::vector<Dependency> dependencies;
+    for (const std::string_view name : namesReadBy(nodes[static_cast<int>(node)])) {
       const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      if (states[producer->second] == State::waiting) fail("the value {:?} depends on itself", name);
-      if (states[producer->second] == State::unseen) pending.push_back(producer->second);
+      if (producer != producers.end()) dependencies.push_back({static_cast<size_t>(producer->second), name});
     }
-  }
+    return dependencies;
+  };
+  std::vector<const onnx::NodeProto*> order;
+  for (const size_t node : dependencyOrder(nodes.size(), dependenciesOf))
+    order.push_back(&nodes[static_cast<int>(node)]);
   return order;
 }
 

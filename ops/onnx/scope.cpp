@@ -5,6 +5,7 @@
 #include "graph/fail.h"
 #include "graph/limits.h"
 #include "ops/custom_ops.h"
+#include "ops/import/steps.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
 
@@ -23,13 +24,6 @@ std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrFiel
         withContext([&] { return fmt::format("{:?}", value.name()); }, [&] { return readType(value.type()); }));
   }
   return types;
-}
-
-/// The name of a value is its own, so one that has a name already is passed through `identity`.
-SDVariable named(SDVariable variable, const std::string& name) {
-  Graph& graph = Graph::of(variable);
-  if (graph.names().isChosen(graph.idOf(variable))) variable = identity(variable);
-  return variable.rename(name);
 }
 
 SDVariable withRank(const SDVariable& x, int64_t rank) { return reshape(x, reshape(shape(x), {rank})); }

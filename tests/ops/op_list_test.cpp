@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include "graph/io/files.h"
+#include "ops/nd4j/translators.h"
 #include "ops/onnx/sequences.h"
 #include "ops/onnx/translators.h"
 #include "ops/registry.h"
+#include "ops/tensorflow/translators.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -20,8 +22,8 @@ The ops that a graph's nodes can have, under the names that files, dumps and pro
 most imported ops are made of a few of them. A gradient of *zero* marks an op that is piecewise constant.
 `build/bin/dodiff-tests "[write-op-list]"` generates this page.
 
-| Op | Gradient | Does the main work of, in ONNX |
-| --- | --- | --- |
+| Op | Gradient | Does the main work of, in ONNX | In TensorFlow |
+| --- | --- | --- | --- |
 )";
 
 std::string_view gradientOf(const OpDef& op) { return op.traits.zeroGradient ? "zero" : op.doDiff ? "yes" : "no"; }
@@ -49,20 +51,29 @@ std::string opList() {
   const Translators& onnx = onnx_ops::translators();
   std::string page(kIntroduction);
   for (const auto& [name, op] : builtinOps().all()) {
-    page += fmt::format("| `{}` | {} | {} |\n", name, gradientOf(*op), fmt::join(namesFor(onnx, name), ", "));
+    page += fmt::format("| `{}` | {} | {} | {} |\n", name, gradientOf(*op), fmt::join(namesFor(onnx, name), ", "),
+                        fmt::join(namesFor(tensorflow::translators(), name), ", "));
   }
   std::vector<std::string> others = namesFor(onnx, "");
   for (const auto& row : onnx_ops::sequenceOps()) others.push_back(row.first);
+  std::vector<std::string> saved;
+  for (const auto& row : nd4j::translators().rows()) saved.push_back(row.first);
   return page + "\n## Other ONNX ops\n\nThese are made of several ops:\n\n" + paragraph(others) +
-         "\nAny other op that the standard defines by a function is expanded from that function.\n";
+         "\nAny other op that the standard defines by a function is expanded from that function.\n"
+         "\n## Other TensorFlow ops\n\nPlaceholder, While and StatelessWhile, and these:\n\n" +
+         paragraph(namesFor(tensorflow::translators(), "")) +
+         "\n## Ops in SameDiff's files\n\nUnder the names that [the files](samediff-files.md) store:\n\n" +
+         paragraph(saved);
 }
 
 }  // namespace
 
 TEST_CASE("each translator names an op that exists", "[op-list]") {
-  for (const auto& [name, row] : onnx_ops::translators().rows()) {
-    INFO(name << " names " << row.op);
-    CHECK((row.op.empty() || builtinOps().find(row.op) != nullptr));
+  for (const Translators* table : {&onnx_ops::translators(), &tensorflow::translators(), &nd4j::translators()}) {
+    for (const auto& [name, row] : table->rows()) {
+      INFO(name << " names " << row.op);
+      CHECK((row.op.empty() || builtinOps().find(row.op) != nullptr));
+    }
   }
 }
 

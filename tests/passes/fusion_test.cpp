@@ -9,6 +9,7 @@
 #include "ops/known_ops.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_loops.h"
+#include "passes/sink_permutes.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 
@@ -29,7 +30,11 @@ struct Fusing : Sketch {
     const auto canAppend = [](const Graph&, const Node& head, const Node& next, ValueId) {
       return head.is(kMmul) && (next.is(kAdd) || next.is(kRelu));
     };
-    return opsOf(after([&](Graph& graph) { fuseEpilogues(graph, canAppend); }, outputs));
+    const auto fuse = [&](Graph& graph) {
+      sinkPermutes(graph, canAppend);
+      fuseEpilogues(graph, canAppend);
+    };
+    return opsOf(after(fuse, outputs));
   }
 
   SDVariable x = random({4, 4});
@@ -119,4 +124,15 @@ TEST_CASE_METHOD(Fusing, "a product's chain ends where the shape grows", "[passe
 TEST_CASE_METHOD(Fusing, "of two products that meet, the later takes the sum", "[passes]") {
   const SDVariable first = mmul(x, y);
   CHECK(epilogues({first + mmul(y, x)}) == "mmul fused_epilogue{mmul add}");
+}
+
+TEST_CASE_METHOD(Fusing, "a permute moves behind the ops that a kernel can go on with", "[passes]") {
+  const SDVariable product = mmul(random({2, 3, 4}), x);
+  const SDVariable moved = permute(product, {1, 2, 0});
+  CHECK(epilogues({nn::relu(moved + random({2}))}) == "reshape permute fused_epilogue{mmul add relu} permute");
+  CHECK(epilogues({moved + permute(random({2, 3, 4}), {1, 2, 0})}) == "fused_epilogue{mmul add} permute");
+  CHECK(epilogues({tanh(moved)}) == "mmul permute tanh");
+  CHECK(epilogues({nn::relu(moved), moved}) == "mmul permute relu");
+  CHECK(epilogues({nn::relu(moved), product}) == "mmul permute relu");
+  CHECK(epilogues({moved + random({2, 1, 1, 1})}) == "mmul permute add");
 }

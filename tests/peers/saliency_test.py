@@ -3,6 +3,7 @@
 import models
 import numpy as np
 import torch
+
 from tools import tool
 
 

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 BUILD = Path(__file__).parents[2] / "build"
 
@@ -24,6 +23,8 @@ def ours(model, feeds, *flags):
 
 
 def theirs(model, feeds):
+    import onnxruntime  # TensorFlow's environment lacks it.
+
     session = onnxruntime.InferenceSession(model)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
 

@@ -4,13 +4,14 @@
 
 namespace dodiff::bench {
 
-std::optional<SameDiff> pretrained(const std::string& name) {
+std::optional<SameDiff> prepared(const std::filesystem::path& file, std::string_view command) {
   const std::filesystem::path build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
-  const std::filesystem::path path = build / "models" / name / "model.onnx";
-  if (std::filesystem::exists(path)) return SameDiff::load(path);
-  fmt::println("  {} is skipped: `./dev test-peers` fetches it", name);
+  if (std::filesystem::exists(build / "models" / file)) return SameDiff::load(build / "models" / file);
+  fmt::println("  {} is skipped: `./dev {}` prepares it", file.string(), command);
   return std::nullopt;
 }
+
+std::optional<SameDiff> pretrained(const std::string& name) { return prepared(name + "/model.onnx", "test-peers"); }
 
 TensorMap sentences(int64_t count, int64_t length) {
   const Sizes sizes = {count, length};

@@ -1,0 +1,200 @@
+#include "ops/tensorflow/import.h"
+
+#include <algorithm>
+#include <set>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/strip.h>
+
+#include "graph/io/files.h"
+#include "graph/io/messages.h"
+#include "graph/limits.h"
+#include "ops/import/steps.h"
+#include "ops/tensorflow/scope.h"
+#include "ops/tensorflow/translators.h"
+
+namespace dodiff {
+namespace {
+
+using namespace tensorflow;
+
+/// The first field of a message in the text format. Empty if the bytes do not begin as one.
+std::string_view firstTextField(std::string_view text) {
+  text = absl::StripLeadingAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF"));
+  while (text.starts_with('#'))
+    text = absl::StripLeadingAsciiWhitespace(text.substr(std::min(text.find('\n'), text.size())));
+  const size_t length = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_"), text.size());
+  const std::string_view rest = absl::StripLeadingAsciiWhitespace(text.substr(length));
+  return rest.find_first_of("{:<") == 0 ? text.substr(0, length) : "";
+}
+
+bool isTextGraph(std::string_view bytes) {
+  const std::string_view field = firstTextField(bytes);
+  return field == "node" || field == "library" || field == "versions";
+}
+
+/// Whether the bytes begin with `start`, the length of a message, and that message's first byte.
+bool opensMessage(std::string_view bytes, std::string_view start, char first) {
+  if (!absl::ConsumePrefix(&bytes, start)) return false;
+  // Each byte of the length but its last has the highest bit set.
+  while (!bytes.empty() && static_cast<unsigned char>(bytes[0]) >= 0x80) bytes.remove_prefix(1);
+  return bytes.size() > 1 && bytes[1] == first;
+}
+
+wire::Graph parse(const std::filesystem::path& path) {
+  wire::Graph message;
+  if (const MappedFile file(path); isTextGraph(asText(file.bytes()))) {
+    parseTextMessage(asText(file.bytes()), message, UnknownFields::skip);
+  } else if (!parseMessage(path, message)) {
+    fail("the file is cut off, damaged, or not a TensorFlow graph");
+  }
+  if (message.node().empty()) fail("the graph has no nodes");
+  return message;
+}
+
+void checkIsFrozen(const wire::Graph& file) {
+  static const std::set<std::string_view> variables = {"Variable", "VariableV2", "VarHandleOp", "ReadVariableOp",
+                                                       "ResourceGather"};
+  static const std::set<std::string_view> frames = {"Switch", "RefSwitch",     "Merge",   "Enter",
+                                                    "Exit",   "NextIteration", "LoopCond"};
+  for (const wire::Node& node : file.node()) {
+    const wire::Attribute* dtype = findAttribute(node, "dtype");
+    if (variables.contains(node.op()) || (dtype != nullptr && dtype->type() == wire::DT_RESOURCE)) {
+      fail("{} {:?} is an unfrozen variable, whose value the file does not hold; {}", node.op(), node.name(),
+           kHowToFreeze);
+    }
+  }
+  for (const wire::Node& node : file.node()) {
+    if (!frames.contains(node.op())) continue;
+    fail(
+        "{} {:?} belongs to a Switch/Merge frame, and only functional If and While can be imported; freeze the model "
+        "with lower_control_flow=False or, in TensorFlow 1, build it after tf.enable_control_flow_v2()",
+        node.op(), node.name());
+  }
+}
+
+void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, Library& library) {
+  UnsupportedOps unsupported;
+  std::set<std::string_view> seen;
+  std::vector<std::pair<const Body*, std::vector<size_t>>> pending = {{&main, needed}};
+  const auto visit = [&](const std::string& name) {
+    if (!seen.insert(name).second) return;
+    const Body& function = library.at(name);
+    pending.emplace_back(&function, function.neededFor(function.results()));
+  };
+  while (!pending.empty()) {
+    const auto [body, steps] = std::move(pending.back());
+    pending.pop_back();
+    for (const size_t step : steps) {
+      const wire::Node& node = body->node(step);
+      if (step < body->parameterCount() || (body == &main && isPlaceholder(node))) continue;
+      if (library.has(node.op())) {
+        visit(node.op());
+      } else if (translators().find(node.op()) == nullptr && !isWhile(node)) {
+        unsupported.add(node.op(), node.name());
+      }
+      for (const wire::NamedAttribute& attribute : node.attr()) {
+        if (attribute.value().has_func() && !attribute.key().starts_with('_')) visit(attribute.value().func().name());
+      }
+    }
+  }
+  unsupported.check();
+}
+
+/// The constants that are the mean or variance of a batch norm: a fused one, or one that is spelled as
+/// x * scale + (offset - mean * scale), with scale = rsqrt(variance + epsilon) * gamma.
+std::set<size_t> statisticsOf(const Body& body, const std::vector<size_t>& needed) {
+  std::set<size_t> statistics;
+  const auto is = [&](size_t step, std::string_view op) { return body.node(step).op().starts_with(op); };
+  const auto mark = [&](size_t step) {
+    while ((is(step, "Cast") || is(step, "Reshape")) && !body.inputs(step).empty()) step = body.producer(step, 0);
+    return is(step, "Const") && (statistics.insert(step), true);
+  };
+  std::set<size_t> scales;
+  for (const size_t step : needed) {
+    const size_t count = body.inputs(step).size();
+    if (is(step, "FusedBatchNorm") && count == 5) {
+      mark(body.producer(step, 3));
+      mark(body.producer(step, 4));
+    } else if (is(step, "Rsqrt") && count == 1) {
+      const size_t sum = body.producer(step, 0);
+      if (is(sum, "Add") && body.inputs(sum).size() == 2 && mark(body.producer(sum, 0))) scales.insert(step);
+    } else if (is(step, "Mul") && count == 2) {
+      if (scales.contains(body.producer(step, 0))) scales.insert(step);
+      if (scales.contains(body.producer(step, 1))) mark(body.producer(step, 0));
+    }
+  }
+  return statistics;
+}
+
+Type placeholderType(const wire::Node& node, const wire::Graph& file) {
+  // Until then, an empty shape stood for any.
+  constexpr int kLastVersionWithoutScalars = 21;
+  const DType dtype = elementType(attributeOf(node, "dtype").type());
+  const wire::Attribute* shape = findAttribute(node, "shape");
+  if (shape == nullptr || shape->shape().unknown_rank()) return {dtype, std::nullopt};
+  if (shape->shape().dim().empty() && file.versions().producer() <= kLastVersionWithoutScalars) return {dtype, {}};
+  return {dtype, withFreeSizes(sizesIn(shape->shape()))};
+}
+
+/// The placeholders and the weights, which no branch or loop can declare.
+void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<size_t>& needed, Source& source,
+                Scope& scope) {
+  const std::set<size_t> statistics = statisticsOf(body, needed);
+  const std::set<size_t> isNeeded(needed.begin(), needed.end());
+  Graph& graph = source.graph;
+  for (size_t step = 0; step < body.size(); ++step) {
+    checkCancelled();
+    const wire::Node& node = body.node(step);
+    const auto addLeaf = [&] {
+      if (isPlaceholder(node)) return graph.addPlaceholder(placeholderType(node, file));
+      const Tensor value = source.tensors.read(attributeOf(node, "value").tensor());
+      const bool isWeight = isFloat(value.dataType()) && value.rank() > 0 && value.size() > 0;
+      return isWeight && !statistics.contains(step) ? graph.addVariable(std::make_shared<StoredVariable>(value))
+                                                    : graph.addConstant(value);
+    };
+    if (!isNeeded.contains(step) || (!isPlaceholder(node) && node.op() != "Const")) continue;
+    withContext([&] { return describe(node); }, [&] { scope.bind(step, {graph.handle(addLeaf())}); });
+  }
+}
+
+}  // namespace
+
+bool looksLikeTensorFlow(std::string_view bytes) {
+  const std::string_view field = firstTextField(bytes);
+  // A SavedModel begins with its version, 1, and then a MetaGraph. That begins with a list of ops, and a node with a
+  // name.
+  if (opensMessage(bytes, "\x08\x01\x12", '\x0a') || field == "saved_model_schema_version") {
+    fail("the file is part of a SavedModel, which keeps its weights apart; {}", kHowToFreeze);
+  }
+  if (opensMessage(bytes, "\x0a", '\x12') || field == "meta_info_def") {
+    fail(
+        "the file is the MetaGraph of a checkpoint, which keeps its weights apart; restore it in TensorFlow and "
+        "freeze it with tf.compat.v1.graph_util.convert_variables_to_constants");
+  }
+  return field.empty() ? opensMessage(bytes, "\x0a", '\x0a') : isTextGraph(bytes);
+}
+
+Model importTensorFlow(const std::filesystem::path& path) {
+  const wire::Graph file = parse(path);
+  checkIsFrozen(file);
+  const Body body(file);
+  const std::vector<size_t> needed = body.neededFor(body.results());
+  Model model;
+  Source source{*model.graph, Library(file.library())};
+  checkOpsAreSupported(body, needed, source.library);
+
+  Scope scope(source, body);
+  bindLeaves(file, body, needed, source, scope);
+  scope.compute(body.results());
+  Variables outputs;
+  for (const Edge& result : body.results()) {
+    const wire::Node& node = body.node(result.step);
+    if (isPlaceholder(node) || node.op() == "Const") continue;
+    outputs.insert(outputs.end(), scope.resultsOf(result.step).begin(), scope.resultsOf(result.step).end());
+  }
+  model.graph->setOutputs(model.graph->idsOf(outputs));
+  return model;
+}
+
+}  // namespace dodiff

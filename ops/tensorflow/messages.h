@@ -1,0 +1,38 @@
+#pragma once
+
+// Reads the parts of TensorFlow's nodes.
+
+#include <string>
+
+#include <dodiff/tensor.h>
+
+#include "proto/tensorflow_graph.pb.h"
+
+namespace dodiff::tensorflow {
+
+/// Such as `Conv2D "stem/conv"`, to begin a message.
+std::string describe(const wire::Node& node);
+bool isPlaceholder(const wire::Node& node);
+bool isWhile(const wire::Node& node);
+
+/// Null if there is none.
+const wire::Attribute* findAttribute(const wire::Node& node, std::string_view name);
+/// Throws if there is none.
+const wire::Attribute& attributeOf(const wire::Node& node, std::string_view name);
+
+bool isSupported(wire::DataType type);
+/// Throws, with its name, for a type that dodiff lacks.
+DType elementType(wire::DataType type);
+Sizes sizesIn(const wire::Shape& shape);
+
+/// Reads the tensors of one file.
+class TensorReader {
+ public:
+  Tensor read(const wire::Tensor& message);
+
+ private:
+  /// What repeating the last element of a list has added.
+  uint64_t unpackedBytes_ = 0;
+};
+
+}  // namespace dodiff::tensorflow

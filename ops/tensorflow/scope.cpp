@@ -1,0 +1,154 @@
+#include "ops/tensorflow/scope.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/limits.h"
+#include "ops/family.h"
+#include "ops/import/steps.h"
+#include "ops/tensorflow/loops.h"
+#include "ops/tensorflow/translators.h"
+
+namespace dodiff::tensorflow {
+namespace {
+
+/// Whether an attribute changes no result: it repeats what the operands tell, or is about speed, checks or devices.
+bool isHint(const wire::Node& node, std::string_view name) {
+  static const std::set<std::string_view> hints = {
+      "N",       "config",       "config_proto",     "executor_type",
+      "grad_a",  "grad_b",       "grad_x",           "grad_y",
+      "seed",    "seed2",        "use_cudnn_on_gpu", "validate_indices",
+      "message", "num_elements", "output_shapes",    "incompatible_shape_error"};
+  const wire::Attribute& attribute = attributeOf(node, name);
+  return hints.contains(name) || attribute.has_type() || attribute.has_shape() || !attribute.list().type().empty() ||
+         (attribute.has_list() && attribute.list().ByteSizeLong() == 0);
+}
+
+/// TensorFlow computes sizes in i32, and a graph knows expressions over sizes only in i64. So these ops work on the
+/// latter where they can, and their results are narrowed again.
+bool widenSizes(const wire::Node& node, Variables& inputs) {
+  static const std::set<std::string_view> arithmetic = {
+      "Add", "AddV2", "Sub", "Mul", "Identity", "Pack", "Unpack", "ConcatV2", "StridedSlice", "Slice", "GatherV2"};
+  const auto isSize = [](const SDVariable& x) { return asSizes(x).dataType() != x.dataType(); };
+  const auto isNarrow = [](const SDVariable& x) { return x.dataType() == DType::i32; };
+  if (!arithmetic.contains(node.op()) || !std::ranges::any_of(inputs, isSize) ||
+      !std::ranges::all_of(inputs, isNarrow)) {
+    return false;
+  }
+  for (SDVariable& input : inputs) input = castTo(asSizes(input), DType::i64);
+  return true;
+}
+
+}  // namespace
+
+Scope::Scope(Source& source, const Body& body)
+    : source_(source), body_(body), isCall_(false), depth_(source.depth, 0), results_(body.size()) {}
+
+Scope::Scope(Source& source, const Body& function, const Variables& arguments)
+    : source_(source),
+      body_(function),
+      isCall_(true),
+      depth_(source.depth, source.depth + 1),
+      results_(function.size()) {
+  checkLimit(&Limits::nesting, source.depth, "its functions would nest");
+  checkLimit(&Limits::expandedNodes, source.expandedNodes += function.size() + 1, "the file would expand to");
+  if (arguments.size() != function.parameterCount()) {
+    fail("its function takes {} inputs, but gets {}", function.parameterCount(), arguments.size());
+  }
+  for (size_t i = 0; i < arguments.size(); ++i) bind(i, {arguments[i]});
+}
+
+void Scope::bind(size_t step, Variables results) {
+  const std::string& name = body_.node(step).name();
+  for (size_t i = 0; i < results.size() && !isCall_; ++i) {
+    results[i] = named(results[i], i == 0 ? name : fmt::format("{}:{}", name, i));
+  }
+  results_[step] = std::move(results);
+}
+
+Variables Scope::compute(const Edges& edges) {
+  const auto isKnown = [&](size_t step) { return results_[step].has_value(); };
+  for (const size_t step : body_.neededFor(edges, isKnown)) {
+    if (isKnown(step)) continue;
+    checkCancelled();
+    const wire::Node& node = body_.node(step);
+    // A function's nodes all stand for its call.
+    const ScopedValue origin(source_.graph.origin, isCall_ ? source_.graph.origin : Origin{node.name()});
+    withContext([&] { return describe(node); },
+                [&] {
+                  Variables inputs;
+                  for (const Edge& input : body_.inputs(step)) inputs.push_back(valueOf(input));
+                  bind(step, translate(step, std::move(inputs)));
+                });
+  }
+  Variables values;
+  for (const Edge& edge : edges) values.push_back(valueOf(edge));
+  return values;
+}
+
+SDVariable Scope::valueOf(const Edge& edge) const {
+  const Variables& results = resultsOf(edge.step);
+  if (edge.output >= results.size()) fail("{} has no result {}", describe(body_.node(edge.step)), edge.output);
+  return results[edge.output];
+}
+
+ForeignAttribute Scope::read(const wire::Attribute& attribute) const {
+  const wire::Attribute::List& list = attribute.list();
+  switch (attribute.kind_case()) {
+    case wire::Attribute::kS:
+      return attribute.s();
+    case wire::Attribute::kI:
+      return attribute.i();
+    case wire::Attribute::kF:
+      return static_cast<double>(attribute.f());
+    case wire::Attribute::kB:
+      return int64_t{attribute.b() ? 1 : 0};
+    case wire::Attribute::kType:
+      return static_cast<int64_t>(attribute.type());
+    case wire::Attribute::kShape:
+      return sizesIn(attribute.shape());
+    case wire::Attribute::kTensor:
+      return source_.tensors.read(attribute.tensor());
+    case wire::Attribute::kFunc:
+      return Subgraph{.build = [&source = source_, &function = source_.library.at(attribute.func().name())](
+                                   const Variables& arguments) { return call(source, function, arguments); }};
+    case wire::Attribute::kList:
+      if (!list.s().empty()) return Strings(list.s().begin(), list.s().end());
+      if (!list.f().empty()) return std::vector<double>(list.f().begin(), list.f().end());
+      return Sizes(list.i().begin(), list.i().end());
+    default:
+      fail("it has no value, or one of a kind that is not supported");
+  }
+}
+
+Variables Scope::translate(size_t step, Variables inputs) const {
+  const wire::Node& node = body_.node(step);
+  const auto function = [&](std::string_view name) -> auto& {
+    return source_.library.at(attributeOf(node, name).func().name());
+  };
+  if (source_.library.has(node.op())) return call(source_, source_.library.at(node.op()), inputs);
+  if (isWhile(node)) return importWhile(source_, function("cond"), function("body"), std::move(inputs));
+  const Translator* translator = translators().find(node.op());
+  if (translator == nullptr) fail("the op is not supported");
+
+  ForeignAttributes attributes;
+  for (const wire::NamedAttribute& attribute : node.attr()) {
+    if (attribute.key().starts_with('_')) continue;
+    attributes[attribute.key()] = withContext([&] { return fmt::format("attribute {:?}", attribute.key()); },
+                                              [&] { return read(attribute.value()); });
+  }
+  constexpr size_t kMostOptionalResults = 8;
+  const std::vector wanted(std::clamp<size_t>(body_.resultsRead(step), 1, kMostOptionalResults), true);
+  const bool isWidened = widenSizes(node, inputs);
+  const ForeignNode foreign(source_.graph, 0, std::move(inputs), wanted, std::move(attributes));
+  Variables results = (*translator)(foreign);
+  foreign.checkAllWasRead([&](std::string_view name) { return isHint(node, name); });
+  for (SDVariable& result : results) result = isWidened ? castTo(result, DType::i32) : result;
+  return results;
+}
+
+Variables call(Source& source, const Body& function, const Variables& arguments) {
+  return Scope(source, function, arguments).compute(function.results());
+}
+
+}  // namespace dodiff::tensorflow

@@ -1,0 +1,157 @@
+#include <fmt/format.h>
+
+#include <dodiff/reduce.h>
+#include <dodiff/samediff.h>
+
+#include "ops/tensorflow/translators.h"
+#include "tests/support/matchers.h"
+#include "tests/support/records.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using namespace std::string_literals;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+SameDiff loaded(const std::string& bytes, const std::string& name = "frozen") {
+  return SameDiff::load(ScratchFolder().write(name, bytes));
+}
+
+std::string node(const std::string& name, const std::string& op, const std::string& rest = "") {
+  return fmt::format("node {{ name: '{}' op: '{}' {} }}\n", name, op, rest);
+}
+
+std::string attr(const std::string& key, const std::string& value) {
+  return fmt::format(" attr {{ key: '{}' value {{ {} }} }}", key, value);
+}
+
+std::string constant(const std::string& name, int64_t length, const std::string& elements) {
+  const std::string shape = length < 0 ? "" : fmt::format("tensor_shape {{ dim {{ size: {} }} }}", length);
+  return node(name, "Const", attr("value", "tensor { dtype: DT_FLOAT " + shape + elements + " }"));
+}
+
+const std::string kInput = node("x", "Placeholder", attr("dtype", "type: DT_FLOAT"));
+
+/// A function from a to b, the result of one node.
+std::string function(const std::string& name, const std::string& op) {
+  return fmt::format(R"(function {{ signature {{ name: '{}' input_arg {{ name: 'a' }} output_arg {{ name: 'b' }} }}
+                        node_def {{ name: 'n' op: '{}' input: 'a' }} ret {{ key: 'b' value: 'n:y:0' }} }})",
+                     name, op);
+}
+
+std::filesystem::path kerasFile() { return sourceFolder() / "tests/ops/tensorflow/data/keras.pb"; }
+
+std::vector<std::string> namesOf(const std::vector<SDVariable>& values) {
+  std::vector<std::string> names;
+  for (const SDVariable& value : values) names.push_back(value.name());
+  return names;
+}
+
+}  // namespace
+
+TEST_CASE("each mapped op gives what TensorFlow does", "[tensorflow]") {
+  std::string graphs;
+  for (const nlohmann::json& record : readRecords("tests/ops/tensorflow/data/graphs.jsonl")) {
+    INFO(record["label"]);
+    const std::string graph = record["graph"];
+    graphs += graph;
+    TensorMap feeds;
+    for (const auto& [name, value] : record["feeds"].items()) feeds[name] = recordedTensor(value);
+    for (const auto& [name, expected] : record["results"].items()) {
+      Tensor actual;
+      CHECK_NOTHROW(actual = loaded(graph).outputSingle(feeds, name));
+      CHECK_THAT(actual, CloseTo(recordedTensor(expected)));
+    }
+  }
+  for (const auto& [name, row] : tensorflow::translators().rows()) {
+    CAPTURE(name);
+    CHECK(graphs.find("op: '" + name + "'") != std::string::npos);
+  }
+}
+
+TEST_CASE("a text graph is recognized under any name, with comments and unknown fields", "[tensorflow]") {
+  const std::string text =
+      "\xEF\xBB\xBF\r\n# A comment.\r\n" + kInput + node("y", "Neg", "input: 'x:0' device: '/cpu'");
+  for (const char* name : {"frozen.pb", "frozen.txtpb", "frozen.onnx"}) {
+    CHECK_THAT(loaded(text, name).outputSingle({{"x", f32({1})}}, "y"), equalTo(f32({-1})));
+  }
+}
+
+TEST_CASE("the outputs are the nodes that nothing reads, and weights are variables", "[tensorflow]") {
+  const SameDiff sd =
+      loaded(node("y", "Mul", "input: ['x', 'w', '^ready']") + kInput + constant("w", 4, "float_val: [1, 2]") +
+             constant("half", -1, "float_val: 0.5") + constant("zeros", 2, "") +
+             node("read", "Identity", "input: 'w'") + node("ready", "NoOp", "input: '^read'") +
+             node("z", "Pow", "input: ['w', 'half']") + node("all", "NoOp", "input: ['^y', '^z']"));
+  CHECK(namesOf(sd.outputs()) == std::vector{"y"s, "z"s});
+  CHECK(namesOf(sd.variables(VariableType::variable)) == std::vector{"w"s, "zeros"s});
+  CHECK_THAT(sd.getVariable("w").getArr(), equalTo(f32({1, 2, 2, 2})));
+  CHECK_THAT(sd.getVariable("zeros").getArr(), equalTo(f32({0, 0})));
+}
+
+TEST_CASE("a frozen Keras model fuses, scans, trains and exports", "[tensorflow]") {
+  SameDiff sd = SameDiff::load(kerasFile());
+  REQUIRE(namesOf(sd.outputs()) == std::vector{"Identity"s});
+  // Two for the convolution, two for the batch norm, whose statistics are constants, and three for the LSTM.
+  CHECK(sd.variables(VariableType::variable).size() == 7);
+  CHECK_THAT(sd.dump(), ContainsSubstring("scan(") && !ContainsSubstring("loop("));
+
+  const TensorMap batch = {{"x", randomTensor(DType::f32, {5, 6, 6, 1}, 1)}};
+  const ScratchFolder folder;
+  sd.save(folder / "keras.onnx");
+  CHECK_THAT(SameDiff::load(folder / "keras.onnx").outputSingle(batch, "Identity"),
+             CloseTo(sd.outputSingle(batch, "Identity")));
+
+  sd.setLossVariables({squaredNorm(sd.outputs()[0])});
+  sd.setTrainingConfig({.updater = Sgd{0.1}});
+  const double first = sd.fitBatch(batch);
+  CHECK(sd.fitBatch(batch) < first);
+}
+
+TEST_CASE("what a TensorFlow graph holds and dodiff lacks is refused by name", "[tensorflow]") {
+  const std::string library = "library {" + function("f", "Zeta") + function("unused", "Lgamma") + "}";
+  CHECK_FAILS(loaded(kInput + node("a", "Zeta", "input: 'x'") + node("b", "FFT", "input: 'x'") +
+                     node("c", "f", "input: 'x'") + library),
+              R"(not supported: FFT (1 node: "b"), Zeta (2 nodes, such as "a"))");
+  CHECK_FAILS(loaded(node("w", "VarHandleOp")), R"(VarHandleOp "w" is an unfrozen variable)");
+  CHECK_FAILS(loaded(node("w", "Placeholder", attr("dtype", "type: DT_RESOURCE"))),
+              "convert_variables_to_constants_v2");
+  CHECK_FAILS(loaded(node("m", "Merge", "input: 'm'")), R"(Merge "m" belongs to a Switch/Merge frame)");
+  CHECK_FAILS(loaded(node("s", "Placeholder", attr("dtype", "type: DT_STRING")) + node("y", "Size", "input: 's'")),
+              R"(Placeholder "s": the element type DT_STRING is not supported)");
+  CHECK_FAILS(loaded(kInput + node("y", "Relu", "input: 'x'" + attr("cutoff", "f: 1"))),
+              R"(Relu "y": its attribute "cutoff" is not supported)");
+  CHECK_FAILS(loaded(kInput + node("y", "BiasAdd", "input: ['x', 'x']" + attr("data_format", "s: 'NCHW_VECT_C'"))),
+              "NCHW_VECT_C");
+}
+
+TEST_CASE("TensorFlow's other files are named, with the way to a frozen graph", "[tensorflow]") {
+  CHECK_FAILS(loaded("\x08\x01\x12\x82\x01\x0a\x00"s), "SavedModel");
+  CHECK_FAILS(loaded("saved_model_schema_version: 1"), "SavedModel");
+  CHECK_FAILS(loaded("\x0a\x04\x12\x02\x0a\x00"s), "MetaGraph of a checkpoint");
+  CHECK_FAILS(loaded("\x89HDF\r\n"), "as Keras writes it; load it in TensorFlow, freeze it");
+  CHECK_FAILS(loaded("PK\3\4" + std::string(26, '\0') + "metadata.json"), "Keras archive; load it in TensorFlow");
+  const ScratchFolder folder;
+  folder.write("saved_model.pb", "");
+  CHECK_FAILS(SameDiff::load(folder.path()), "the folder is a SavedModel");
+}
+
+TEST_CASE("a malformed TensorFlow graph is refused", "[tensorflow]") {
+  CHECK_FAILS(loaded(readFile(kerasFile()).substr(0, 1000)), "cut off");
+  CHECK_FAILS(loaded(kInput + "node { name: "), "line 2");
+  CHECK_FAILS(loaded(kInput + kInput), R"("x" is defined twice)");
+  CHECK_FAILS(loaded(node("y", "Neg", "input: 'x'")), R"(Neg "y": no node is named "x")");
+  CHECK_FAILS(loaded(node("y", "Identity", "input: 'y'")), "depends on itself");
+  CHECK_FAILS(loaded(kInput + node("y", "Neg", "input: 'x:1'")), R"(Placeholder "x" has no result 1)");
+  CHECK_FAILS(loaded(kInput + node("y", "Neg", "input: 'x:one'")), "does not name a result");
+  CHECK_FAILS(loaded(constant("w", 1, "float_val: [1, 2]")), "lists 2 elements");
+  CHECK_FAILS(loaded(constant("w", 2, "tensor_content: 'four'")), "bytes");
+  CHECK_FAILS(loaded(kInput + node("y", "PartitionedCall", attr("f", "func { name: 'g' }"))), R"(no function "g")");
+}
+
+TEST_CASE("a TensorFlow graph keeps to the limits", "[tensorflow]") {
+  CHECK_FAILS(loaded(constant("w", int64_t{1} << 35, "float_val: 1")), "unpackedBytes");
+  CHECK_FAILS(loaded(kInput + node("y", "f", "input: 'x'") + "library {" + function("f", "f") + "}"), "nesting");
+  CHECK_FAILS(loaded(kInput + node("y", "Unpack", "input: 'x'" + attr("num", "i: 2000000000"))), "expandedNodes");
+}
