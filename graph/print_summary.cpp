@@ -89,7 +89,7 @@ std::vector<std::string> Overview::lines() const {
   addWrapped(lines, "Inputs", inputs);
   addWrapped(lines, "Outputs", outputs);
   addWrapped(lines, "Losses", losses);
-  addWrapped(lines, "Parameters", {weights});
+  if (variables > 0) addWrapped(lines, "Parameters", {weights});
   addWrapped(lines, "Ops", counts);
   return lines;
 }

@@ -16,13 +16,15 @@ void UnsupportedOps::add(const std::string& op, const std::string& node) {
   if (Occurrences& found = ops_[op]; found.count++ == 0) found.example = node;
 }
 
-void UnsupportedOps::check() const {
+void UnsupportedOps::check(const std::function<Overview()>& describe) const {
   std::vector<std::string> lines;
   for (const auto& [name, found] : ops_) {
     lines.push_back(found.count == 1 ? fmt::format("{} (1 node: {:?})", name, found.example)
                                      : fmt::format("{} ({} nodes, such as {:?})", name, found.count, found.example));
   }
-  if (!lines.empty()) fail("these ops are not supported: {}", fmt::join(lines, ", "));
+  if (lines.empty()) return;
+  throw UnsupportedModel(fmt::format("these ops are not supported: {}", fmt::join(lines, ", ")),
+                         fmt::format("{}\n", fmt::join(describe().lines(), "\n")));
 }
 
 std::vector<size_t> dependencyOrder(size_t count, const std::vector<size_t>& roots,

@@ -9,14 +9,16 @@
 
 #include <dodiff/sdvariable.h>
 
+#include "graph/print.h"
+
 namespace dodiff {
 
 /// Gathers the ops of a file that have no translator, so that one error can list them all.
 class UnsupportedOps {
  public:
   void add(const std::string& op, const std::string& node);
-  /// Throws if there is any.
-  void check() const;
+  /// Throws `UnsupportedModel` if there is any, with what `describe` says about the file.
+  void check(const std::function<Overview()>& describe) const;
 
  private:
   struct Occurrences {

@@ -35,7 +35,11 @@ void checkOpsAreSupported(const std::vector<const flat::Node*>& nodes) {
     }
     if (translators().find(textOf(node->op())) == nullptr) unsupported.add(textOf(node->op()), textOf(node->name()));
   }
-  unsupported.check();
+  unsupported.check([&] {
+    Overview overview;
+    for (const flat::Node* node : nodes) ++overview.ops[textOf(node->op())];
+    return overview;
+  });
 }
 
 template <class Item>

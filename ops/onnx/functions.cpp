@@ -12,6 +12,7 @@
 #include "ops/custom_ops.h"
 #include "ops/import/steps.h"
 #include "ops/onnx/import.h"
+#include "ops/onnx/overview.h"
 #include "ops/onnx/sequences.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
@@ -107,7 +108,7 @@ void checkOpsAreSupported(const onnx::ModelProto& model, const Functions& functi
       }
     });
   }
-  unsupported.check();
+  unsupported.check([&] { return overviewOf(model.graph()); });
 }
 
 }  // namespace dodiff::onnx_ops

@@ -98,7 +98,16 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
       }
     }
   }
-  unsupported.check();
+  unsupported.check([&] {
+    Overview overview;
+    for (const size_t step : needed) {
+      const wire::Node& node = main.node(step);
+      ++overview.ops[node.op()];
+      if (isPlaceholder(node)) overview.inputs.push_back(node.name());
+    }
+    for (const Edge& result : main.results()) overview.outputs.push_back(main.node(result.step).name());
+    return overview;
+  });
 }
 
 /// The constants that are the mean or variance of a batch norm: a fused one, or one that is spelled as

@@ -65,7 +65,8 @@ std::string encodingOf(std::string_view bytes) {
 
 const std::vector<Reader>& Reader::all() {
   static const std::vector<Reader> readers = {
-      {"graph", ".ddg"}, {"onnx", ".onnx"}, {"npy", ".npy"}, {"npz", ".npz"}, {"safetensors", ".safetensors"}};
+      {"graph", ".ddg"}, {"onnx", ".onnx"}, {"tensorflow", ".pb"},          {"samediff", ".fb"},
+      {"npy", ".npy"},   {"npz", ".npz"},   {"safetensors", ".safetensors"}};
   return readers;
 }
 

@@ -14,6 +14,7 @@
 #include "tests/ops/onnx/suite.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
+#include "tests/support/records.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -21,7 +22,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr size_t kLargestSeed = 8000;
+constexpr size_t kLargestSeed = 25'000;
 
 /// Small, valid files for each reader.
 class Seeds {
@@ -36,6 +37,9 @@ class Seeds {
     }
     for (const std::string& name : suiteCaseNames()) {
       if (++count % stride == 0) add("onnx", suiteModel(name));
+    }
+    for (const nlohmann::json& record : readRecords("tests/ops/tensorflow/data/graphs.jsonl")) {
+      files["tensorflow"].push_back(record.at("graph"));
     }
     addArrays();
     for (const fs::path& file : fs::recursive_directory_iterator(sourceFolder() / "tests")) {

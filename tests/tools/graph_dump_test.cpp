@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/io/files.h"
+#include "tests/ops/onnx/text_model.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"
 
@@ -81,6 +82,19 @@ TEST_CASE_METHOD(Workbench, "graph-dump shows a neighbourhood, and the graph aft
              ContainsSubstring("f32[1,2]") && !ContainsSubstring("fused"));
   CHECK(output({"graph-dump", "model.txtpb", "--after=fuseLoops"}) ==
         output({"graph-dump", "model.txtpb", "--stage=optimized"}));
+}
+
+TEST_CASE_METHOD(Workbench, "a model with unsupported ops is still summarized", "[tools]") {
+  write("odd.onnx", onnxModel("(float[n,2] x) => (string y) <float[2] w = {1, 2}> { a = Add(x, w)  y = local.Odd(a) }")
+                        .SerializeAsString());
+  const Outcome outcome = run({"graph-dump", "odd.onnx"});
+  CHECK(outcome.out ==
+        "Inputs      x: f32[n,2]\n"
+        "Outputs     y\n"
+        "Parameters  2 in 1 variable (8 bytes)\n"
+        "Ops         1 Add, 1 local.Odd\n");
+  CHECK_THAT(outcome.err, ContainsSubstring("odd.onnx: these ops are not supported: local.Odd"));
+  CHECK(outcome.status == 1);
 }
 
 TEST_CASE_METHOD(Workbench, "graph-dump writes JSON", "[tools]") {
