@@ -51,7 +51,7 @@ struct Model {
       CHECK_THROWS_AS(SameDiff::load(folder.write(name, "\x08 {\xff")), Error);
     }
     // These have a name that is not UTF-8.
-    CHECK_THROWS_AS(SameDiff::load(folder.write("odd.ddg", "\x08\x01\x12\x05\x0a\x03\x0a\x01\xff")), Error);
+    CHECK_THROWS_AS(SameDiff::load(folder.write("odd.ddg", "\x08\x01\xc2\x3e\x05\x0a\x03\x0a\x01\xff")), Error);
     CHECK_THROWS_AS(SameDiff::load(folder.write("odd.pb", "\x0a\x06\x0a\x01\xff\x12\x01\xff")), Error);
     saveArrays(feeds, folder / "feeds.npz");
     results.push_back(loadArrays(folder / "feeds.npz").at("x").toString() + sd.dump() + sd.summary());
