@@ -20,7 +20,8 @@ void joinAround(const Graph& graph, const LoopDepths& depths, ValueId value, Dis
     if (depths.depth(producer) == depths.depth(reader)) sets.join(producer, reader);
     if (graph.value(value).constant || depths.domain(reader) != graph.type(value).sizes()) continue;
     const auto [first, last] = siblings.equal_range(depths.depth(reader));
-    const auto sibling = std::find_if(first, last, [&](const auto& other) { return depths.canShareLoop(other.second, reader); });
+    const auto sibling =
+        std::find_if(first, last, [&](const auto& other) { return depths.canShareLoop(other.second, reader); });
     if (sibling == last) {
       siblings.emplace(depths.depth(reader), reader);
     } else {

@@ -44,7 +44,8 @@ class Recomputer {
 
   bool hasWork() const {
     for (NodeId id = 0; id < graph_.nodes().size(); ++id) {
-      if (std::ranges::any_of(graph_.node(id).inputs, [&](ValueId input) { return recomputes(id, input); })) return true;
+      if (std::ranges::any_of(graph_.node(id).inputs, [&](ValueId input) { return recomputes(id, input); }))
+        return true;
     }
     return false;
   }
