@@ -25,7 +25,9 @@ dependencies:
   - ninja
   - ccache
   - clang-tools=22
-  - clang-22  # the compiler headers that clang-tidy reads
+  - clang-22  # for clang-tidy's headers, the sanitizers and libFuzzer
+  - llvm-openmp  # its OpenMP
+  - _openmp_mutex=*=*_gnu  # which must not replace that of g++
   - ruff
   - mypy
   - shellcheck
