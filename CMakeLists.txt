@@ -57,10 +57,11 @@ target_link_libraries(dodiff_objects PUBLIC
   dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx
   OpenMP::OpenMP_CXX xbyak::xbyak)
 # Headers that nearly every file reads. None is the project's own, so they are compiled once.
+# <chrono> must stay out: it would add half a second to each file.
 set(common_headers algorithm array cmath filesystem functional map memory mutex numeric optional ranges set span string
   unordered_map variant vector fmt/format.h fmt/ranges.h)
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
-target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/container/flat_hash_map.h>)
+target_precompile_headers(dodiff_objects PRIVATE ${common_headers})
 # Eigen compiles slowly, so one file alone can include it.
 set_source_files_properties(ops/linalg_kernels.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <span>
-
-#include <absl/container/flat_hash_map.h>
+#include <unordered_map>
 
 #include "graph/graph.h"
 
@@ -29,7 +28,7 @@ class GraphCopier {
  private:
   const Graph* source_;
   Graph* target_;
-  absl::flat_hash_map<ValueId, ValueId> copies_;
+  std::unordered_map<ValueId, ValueId> copies_;
 };
 
 /// The nodes that `roots` need, in order. The walk stops at values for which `isGiven` holds.

@@ -4,9 +4,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <unordered_map>
 #include <vector>
-
-#include <absl/container/flat_hash_map.h>
 
 namespace dodiff {
 
@@ -45,8 +44,8 @@ class Names {
   };
 
   std::vector<Entry> entries_;
-  absl::flat_hash_map<std::string, ValueId> values_;
-  absl::flat_hash_map<std::string, size_t> lastSuffix_;
+  std::unordered_map<std::string, ValueId> values_;
+  std::unordered_map<std::string, size_t> lastSuffix_;
 };
 
 }  // namespace dodiff

@@ -14,8 +14,8 @@ namespace {
 /// The bytes that follow the header of a compressed IDX file.
 Tensor readIdx(const std::string& file, const Sizes& sizes, size_t axesInFile) {
   const std::string command = "gzip --decompress --stdout " + file;
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"),
-                                                   pclose);  // NOLINT(bugprone-command-processor)
+  // NOLINTNEXTLINE(bugprone-command-processor)
+  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   const auto read = [&](std::span<std::byte> bytes) {
     if (!pipe || fread(bytes.data(), 1, bytes.size(), pipe.get()) != bytes.size()) throw Error("cannot read " + file);
   };

@@ -37,7 +37,7 @@ SDVariable upsample(const ForeignNode& n) {
     return n.constant(Tensor::from<double>({std::ssize(scales)}, scales).castTo(DType::f32));
   };
   const SDVariable scales = resizeTarget(n, n.hasInput(1) ? n[1] : attribute());
-  const std::string mode =
+  const auto mode =
       n.choice<std::string>("mode", {{"nearest", "nearest"}, {"linear", "linear"}, {"bilinear", "linear"}});
   const auto resized = [&](const SDVariable& x, const SDVariable& factors, const std::string& rounding) {
     return resizeAnyType({x, factors},

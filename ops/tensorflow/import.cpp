@@ -73,6 +73,17 @@ void checkIsFrozen(const wire::Graph& file) {
   }
 }
 
+Overview overviewOf(const Body& main, const std::vector<size_t>& needed) {
+  Overview overview;
+  for (const size_t step : needed) {
+    const wire::Node& node = main.node(step);
+    ++overview.ops[node.op()];
+    if (isPlaceholder(node)) overview.inputs.push_back(node.name());
+  }
+  for (const Edge& result : main.results()) overview.outputs.push_back(main.node(result.step).name());
+  return overview;
+}
+
 void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, Library& library) {
   UnsupportedOps unsupported;
   std::set<std::string_view> seen;
@@ -98,16 +109,7 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
       }
     }
   }
-  unsupported.check([&] {
-    Overview overview;
-    for (const size_t step : needed) {
-      const wire::Node& node = main.node(step);
-      ++overview.ops[node.op()];
-      if (isPlaceholder(node)) overview.inputs.push_back(node.name());
-    }
-    for (const Edge& result : main.results()) overview.outputs.push_back(main.node(result.step).name());
-    return overview;
-  });
+  unsupported.check([&] { return overviewOf(main, needed); });
 }
 
 /// The constants that are the mean or variance of a batch norm: a fused one, or one that is spelled as

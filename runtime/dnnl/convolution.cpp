@@ -17,8 +17,8 @@ constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
 /// A convolution in oneDNN's terms. While it exists, primitives are planned for its number of threads.
 struct Problem {
-  Problem(const LowerContext& c, const Convolution& convolution)
-      : sizes(convolution), threads(threadsFor(sizes.flops(), c.scheduler())), limit(threads) {
+  Problem(const LowerContext& c, Convolution convolution)
+      : sizes(std::move(convolution)), threads(threadsFor(sizes.flops(), c.scheduler())), limit(threads) {
     for (const Slide& slide : sizes.window) {
       strides.push_back(slide.stride);
       gaps.push_back(slide.dilation - 1);

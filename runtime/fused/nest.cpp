@@ -33,7 +33,7 @@ struct Drafts {
   /// Returns false if a reshape would need a copy.
   bool trace(const Graph& body, std::span<const Layout> inputs) {
     for (size_t i = 0; const ValueId input : body.inputs()) views[input] = {input, inputs[i++]};
-    for (const Node& node : body.nodes()) {
+    for (const Node& node : body.nodes()) {  // NOLINT(readability-use-anyofallof): it does more than test
       if (node.is(kReshape)) {
         const View& source = views.at(node.inputs[0]);
         const std::optional<Layout> layout = source.layout.reshaped(body.type(node.outputs[0]).sizes());

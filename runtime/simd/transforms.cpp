@@ -114,11 +114,11 @@ HWY_INLINE bool isFinite(Vector x) { return hn::AllTrue(kFloats, hn::IsFinite(x)
 
 /// For each place of one patch, its offset in the batch, or -1 if it is outside.
 template <int side>
-std::array<int64_t, side * side> placesOf(const Patches& patches, int64_t patch) {
+std::array<int64_t, size_t{side} * side> placesOf(const Patches& patches, int64_t patch) {
   const int64_t image = patch / patches.across / patches.down;
   const int64_t top = (patch / patches.across % patches.down * kPatchStep) - patches.top;
   const int64_t left = (patch % patches.across * kPatchStep) - patches.left;
-  std::array<int64_t, side * side> places;
+  std::array<int64_t, size_t{side} * side> places;
   for (int64_t i = 0, y = top; y < top + side; ++y) {
     const bool isInside = y >= 0 && y < patches.height;
     const int64_t start = ((image * patches.height) + y) * patches.width;
@@ -132,7 +132,7 @@ std::array<int64_t, side * side> placesOf(const Patches& patches, int64_t patch)
 template <int side, Vectors<6> (*line)(const Vectors<side>&)>
 void patchesToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
   for (int64_t row = 0; row < some.size(); ++row) {
-    std::array<const float*, side * side> sources;
+    std::array<const float*, size_t{side} * side> sources;
     for (size_t i = 0; const int64_t place : placesOf<side>(patches, some.begin + row)) {
       sources[i++] = place < 0 ? patches.zeros.data() : image + place + channels.begin;
     }

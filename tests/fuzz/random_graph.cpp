@@ -227,7 +227,8 @@ RandomGraph::RandomGraph(const Recipe& recipe) {
     const auto attempt = [&](bool isWild) {
       return tryStep(*this, graph, known, [&] { return StepMaker(*this, recipe, known, seed).apply(*row, isWild); });
     };
-    if (!(seed % 3 > 0 && attempt(true)) && !attempt(false)) continue;
+    const bool hasWorked = (seed % 3 > 0 && attempt(true)) || attempt(false);
+    if (!hasWorked) continue;
     isSmooth = isSmooth && row->isSmooth;
     results.insert(results.end(), function.outputs.begin(), function.outputs.end());
   }

@@ -33,7 +33,9 @@ class Builder {
   explicit Builder(OnList function) : build_(std::move(function)) {}
   template <class Function>
   Builder(Function function)
-      : build_([function](const std::vector<SDVariable>& inputs) { return call(function, inputs); }) {}
+      : build_([function = std::move(function)](const std::vector<SDVariable>& inputs) {
+          return call(function, inputs);
+        }) {}
 
   std::vector<SDVariable> operator()(const std::vector<SDVariable>& inputs) const { return build_(inputs); }
 

@@ -62,7 +62,7 @@ void checkNoOverlap(const Plan& plan) {
 
 /// Adds square matrices, each made from earlier ones. They stay near 1 in size.
 Variables tangle(Variables values, const RandomStream& random) {
-  for (uint64_t draw = 0; draw < 3 * 24; draw += 3) {
+  for (uint64_t draw = 0; draw < uint64_t{3} * 24; draw += 3) {
     const SDVariable a = values[values.size() - 1 - (random.bits(draw) % 3)];
     const SDVariable b = values[random.bits(draw + 1) % values.size()];
     const std::array<std::function<SDVariable()>, 9> choices = {

@@ -19,7 +19,7 @@ constexpr int64_t kDraws = 100000;
 
 /// Checks a mean of `kDraws` draws to within five standard errors.
 void checkMean(const SameDiff& sd, const SDVariable& draws, double expected, double variance) {
-  const double actual = sd.outputSingle({}, mean(castTo(draws, DType::f64))).item<double>();
+  const auto actual = sd.outputSingle({}, mean(castTo(draws, DType::f64))).item<double>();
   CHECK(std::abs(actual - expected) < 5 * std::sqrt(variance / kDraws));
 }
 

@@ -80,7 +80,8 @@ std::vector<const Node*> differentiatedNodes(const Function& function) {
 
 bool isDifferentiable(const Function& function) {
   if (floatsAmong(function.inputs).empty() || floatsAmong(function.outputs).empty()) return false;
-  return std::ranges::all_of(differentiatedNodes(function), [](const Node* node) { return bool(node->op->doDiff); });
+  return std::ranges::all_of(differentiatedNodes(function),
+                             [](const Node* node) { return node->op->doDiff != nullptr; });
 }
 
 std::vector<Tensor> randomIncoming(const Function& function) {

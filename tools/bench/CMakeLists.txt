@@ -6,4 +6,4 @@ target_include_directories(dodiff-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(dodiff-bench PRIVATE dodiff::dodiff DNNL::dnnl fmt::fmt onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
 # The loops that dodiff races get all that the compiler can do on this machine.
 target_compile_options(dodiff-bench PRIVATE -march=native -fno-math-errno)
-target_precompile_headers(dodiff-bench PRIVATE ${common_headers} <chrono>)
+target_precompile_headers(dodiff-bench PRIVATE ${common_headers})

@@ -7,7 +7,7 @@
 namespace dodiff::bench {
 namespace {
 
-constexpr int64_t kElements = 49 * 3 * 4096;
+constexpr int64_t kElements = int64_t{49} * 3 * 4096;
 
 /// Makes the outputs from x, and from further inputs whose sizes it passes to the second argument.
 using MakeInput = std::function<SDVariable(const Sizes&)>;

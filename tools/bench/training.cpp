@@ -104,8 +104,8 @@ class Job {
         "cd '{}' && '{}' --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm -n {} '{}' model.ddg "
         "--data data.npz --distributed --threads 1 --batch-size {} --steps {} --json",
         folder_.string(), DODIFF_MPIEXEC, ranks, DODIFF_GRAPH_TRAIN, batchSize, steps);
-    const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"),
-                                                     pclose);  // NOLINT(bugprone-command-processor)
+    // NOLINTNEXTLINE(bugprone-command-processor)
+    const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
     std::string json;
     for (std::array<char, 4096> part{}; pipe && fgets(part.data(), part.size(), pipe.get()) != nullptr;)
       json += part.data();

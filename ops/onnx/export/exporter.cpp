@@ -22,6 +22,11 @@ ValueIds withoutRepeats(ValueIds values) {
   return values;
 }
 
+Variables translated(const Site& site) {
+  if (const SDVariable whole = asIdiom(site)) return {whole};
+  return rows().translate(site);
+}
+
 size_t bytesOf(const Type& type) { return static_cast<size_t>(elementCount(type.sizes())) * byteSize(type.dtype); }
 
 }  // namespace
@@ -174,11 +179,6 @@ Variables Exporter::folded(const Site& site) {
   }
   return mapped(evaluateNode(graph_, node, inputs, evaluateRegion),
                 [&](const Tensor& tensor) { return graph_.handle(graph_.addConstant(tensor)); });
-}
-
-Variables Exporter::translated(const Site& site) {
-  if (const SDVariable whole = asIdiom(site)) return {whole};
-  return rows().translate(site);
 }
 
 /// A result takes over the name and the type of the user's value that it stands for.

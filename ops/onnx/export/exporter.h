@@ -56,7 +56,6 @@ class Exporter {
   void exportNode(const Node& node);
   SDVariable operand(ValueId value);
   Variables folded(const Site& site);
-  Variables translated(const Site& site);
   void bind(ValueId value, Wire wire);
 
   void declareInputs(const ValueIds& outputs);

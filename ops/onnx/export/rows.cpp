@@ -42,7 +42,7 @@ Form::Form(const char* op) : Form([op](N n) { return n.emit(op, n.args()); }) {}
 void Rows::add(std::string_view op, TypeSet types, Form form) {
   const OpDef* definition = builtinOps().find(op);
   if (definition == nullptr || has(*definition)) fail("{:?} is no op, or has two export rows", op);
-  rows_.try_emplace(definition, types, std::move(form));
+  rows_.emplace(definition, std::pair(types, std::move(form)));
 }
 
 Variables Rows::translate(N n) const {

@@ -48,7 +48,7 @@ inline constexpr TypeSet kAllTypes = kNumbers + DType::boolean + DType::bf16;
 class Form {
  public:
   template <std::invocable<N> Function>
-  Form(Function function) : write_([function](N n) { return Variables{function(n)}; }) {}
+  Form(Function function) : write_([function = std::move(function)](N n) { return Variables{function(n)}; }) {}
   /// The ONNX op of that name, on the same operands.
   Form(const char* op);
 

@@ -5,13 +5,13 @@
 
 namespace dodiff::onnx_export {
 
-Sliding::Sliding(const NodeContext& c, int64_t rank, const SDVariable& kernelSizes, const SDVariable& imageSizes,
-                 const SDVariable& resultSizes)
+Sliding::Sliding(const NodeContext& c, int64_t rank, const SDVariable& kernelSizes, SDVariable imageSizes,
+                 SDVariable resultSizes)
     : strides(forEachAxis("strides", c.attr<Sizes>("strides"), rank - 2, 1)),
       dilations(forEachAxis("dilations", c.attr<Sizes>("dilations"), rank - 2, 1)),
       kernel(reshape(kernelSizes, {axes()})),
-      image(imageSizes),
-      results(resultSizes) {
+      image(std::move(imageSizes)),
+      results(std::move(resultSizes)) {
   const auto& padding = c.attr<std::string>("padding");
   const Sizes pads = forEachSide(c.attr<Sizes>("pads"), axes());
   const SDVariable steps = toVariable(strides, kernel);

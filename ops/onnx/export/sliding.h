@@ -7,8 +7,8 @@ namespace dodiff::onnx_export {
 /// The window of a convolution or a pooling, for sizes that may be free. Its lists have an item for each spatial axis.
 struct Sliding {
   /// Over images of that rank and of these spatial sizes. Without those, `results` decides them, as in `cnn::deconv`.
-  Sliding(const NodeContext& c, int64_t rank, const SDVariable& kernelSizes, const SDVariable& imageSizes,
-          const SDVariable& resultSizes = {});
+  Sliding(const NodeContext& c, int64_t rank, const SDVariable& kernelSizes, SDVariable imageSizes,
+          SDVariable resultSizes = {});
 
   int64_t axes() const { return std::ssize(strides); }
   /// How far the last window reaches beyond the image. It is negative if that ends inside.

@@ -46,7 +46,8 @@ struct Example {
   }
   bool mayBeRefused(std::string_view message) const {
     return needsOp(graph(), [](const std::string& op) { return kWithoutStandardForm.contains(op); }) ||
-           std::ranges::any_of(kLimits, [&](const std::string& limit) { return message.find(limit) != message.npos; });
+           std::ranges::any_of(kLimits,
+                               [&](const std::string& limit) { return message.find(limit) != std::string_view::npos; });
   }
 
   std::string name;

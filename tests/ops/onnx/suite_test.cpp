@@ -36,7 +36,7 @@ std::vector<Failure> expectedFailures() {
 
 /// Empty if the case passes optimized, op by op, and after a trip through a .ddg file.
 std::string faultOf(const std::string& name, const ScratchFolder& folder) try {
-  SuiteCase suiteCase(name);
+  const SuiteCase suiteCase(name);
   std::string found = suiteCase.differenceOf(suiteCase.model);
   if (found.empty()) {
     suiteCase.model.save(folder / "model.ddg");

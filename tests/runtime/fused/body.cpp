@@ -30,7 +30,7 @@ class GuardedBuffer {
   ~GuardedBuffer() { munmap(start_, usable_ + page_); }
 
   std::byte* data() const { return start_ + lead_; }
-  bool isIntact() const { return std::count(data() - kAlignment, data(), kFiller) == kAlignment; }
+  bool isIntact() const { return std::cmp_equal(std::count(data() - kAlignment, data(), kFiller), kAlignment); }
 
  private:
   size_t page_;
