@@ -29,6 +29,7 @@ void compare(const std::string& name, const std::string& batch, const TensorMap&
 
 const Benchmark kGradientCost("gradient-cost", [] {
   compare("resnet18", "8 images of 128^2", {{"x", numbers({8, 3, 128, 128})}, {"labels", indices({8})}});
+  compare("resnet18", "16 images of 224^2", {{"x", numbers({16, 3, 224, 224})}, {"labels", indices({16})}});
   compare("minilm", "8 x 64 tokens", sentences(8, 64));
   compare("distilgpt2", "4 x 64 tokens", {{"ids", indices({4, 64})}});
   compare("lstm", "32 x 100 steps", {{"x", numbers({100, 32, 24})}});
