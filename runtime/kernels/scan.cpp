@@ -74,6 +74,7 @@ class BandLaunch {
     for (int64_t round = 0; round < rounds_->count; ++round) {
       checkCancelled();
       locate(round, pointers, scratch);
+      if (round + 1 < rounds_->count) fetchNextItems();
       for (size_t i = 0; i < launches_.size(); ++i) {
         addresses_.clear();
         for (const auto& [buffer, offset] : operands_[i]) addresses_.push_back(bases_[buffer] + offset);
@@ -83,6 +84,17 @@ class BandLaunch {
   }
 
  private:
+  /// The processor does not foresee a walk that goes backwards through small items, and forwards within each.
+  void fetchNextItems() const {
+    constexpr size_t kSmallItem = 1 << 15;
+    for (BufferId id = 0; id < bases_.size(); ++id) {
+      const int64_t stride = rounds_->places[id].perRound;
+      const size_t bytes = rounds_->schedule.buffers[id].bytes;
+      if (stride >= 0 || bytes > kSmallItem) continue;
+      for (size_t at = 0; at < bytes; at += kAlignment) __builtin_prefetch(bases_[id] + stride + at, 0, 2);
+    }
+  }
+
   void locate(int64_t round, std::span<std::byte* const> pointers, std::byte* scratch) {
     const auto addressOf = [&](const Place& place) {
       std::byte* base = place.pointer < pointers.size() ? pointers[place.pointer] : scratch;

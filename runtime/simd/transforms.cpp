@@ -1,6 +1,7 @@
 #include "runtime/simd/transforms.h"
 
 #include "runtime/simd/targets.h"
+#include "runtime/simd/work.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/simd/transforms.cpp"
@@ -183,6 +184,26 @@ bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval so
   return isFinite(total);
 }
 
+/// Turns a vector for each tap into the taps of each lane. All but a last, single tap go through squares.
+HWY_INLINE void interleaveTaps(const float* taps, float* to) {
+  unrolled<divideUp(kFilterTaps, kLanes)>([&](int64_t part) DODIFF_INLINE {
+    const int64_t first = part * kLanes;
+    const int64_t count = std::min<int64_t>(kLanes, kFilterTaps - first);
+    if (count == 1) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) to[(lane * kFilterTaps) + first] = taps[(first * kLanes) + lane];
+      return;
+    }
+    Vectors<kLanes> square;
+    unrolled<kLanes>([&](int64_t i)
+                         DODIFF_INLINE { square[i] = Whole::load(taps + ((first + (i % count)) * kLanes)); });
+    transpose(square);
+    unrolled<kLanes>([&](int64_t lane) DODIFF_INLINE {
+      float* place = to + (lane * kFilterTaps) + first;
+      count == kLanes ? Whole::store(square[lane], place) : hn::StoreN(square[lane], kFloats, place, count);
+    });
+  });
+}
+
 bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
   Vector total = hn::Zero(kFloats);
   for (int64_t row = 0; row < rows; ++row) {
@@ -192,10 +213,7 @@ bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, floa
         unrolled<3>([&](int i) DODIFF_INLINE { Whole::store(values[i], &taps[(3 * line + i) * kLanes]); });
       };
       total += fromPoints<3, filterOfLine>(placeOf(from, row, column), from.pointStride, write);
-      float* to = filters + (row * rowStride) + (column * kFilterTaps);
-      for (int64_t lane = 0; lane < kLanes; ++lane) {
-        unrolled<kFilterTaps>([&](int tap) DODIFF_INLINE { *to++ = taps[(tap * kLanes) + lane]; });
-      }
+      interleaveTaps(taps.data(), filters + (row * rowStride) + (column * kFilterTaps));
     }
   }
   return isFinite(total);
