@@ -217,6 +217,7 @@ TEST_CASE("Long sums in loops do not lose their small terms", "[fused]") {
                                  tensors[2].mutableBytes().data()};
     loop.run(operands, allocate(loop.scratchBytes()).get());
     CHECK(tensors[1].item<float>() == kCount);
+    // NOLINTNEXTLINE(bugprone-integer-division)
     CHECK_THAT(tensors[2], CloseTo(Tensor::full(DType::f32, {64}, kCount / 64 * 0.1), {.relative = 2e-6}));
   }
 }
