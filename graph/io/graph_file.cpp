@@ -25,10 +25,7 @@ std::string printBinary(const proto::Model& message) {
 
 /// Unknown fields are always skipped.
 void parseBinary(std::string_view bytes, protobuf::Message& message, UnknownFields /*unknown*/) {
-  protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                        std::min<size_t>(bytes.size(), INT_MAX));
-  stream.SetRecursionLimit(messageDepthLimit());
-  if (bytes.size() > INT_MAX || !message.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
+  if (!parseBinaryMessage(bytes, message)) {
     fail("the file is cut off, damaged, or not a dodiff model");
   }
 }

@@ -27,13 +27,26 @@ struct FirstError : protobuf::io::ErrorCollector {
   std::string text;
 };
 
-}  // namespace
-
+/// It is well past `Limits::nesting`, so that the error can name that limit.
 int messageDepthLimit() {
   constexpr int kMessagesPerLevel = 16;
   constexpr int64_t kFewestLevels = Limits().nesting;
   return static_cast<int>(std::clamp<int64_t>(limit(&Limits::nesting), kFewestLevels, INT_MAX / kMessagesPerLevel)) *
          kMessagesPerLevel;
+}
+
+bool parseFrom(protobuf::io::ZeroCopyInputStream& blocks, protobuf::MessageLite& message) {
+  protobuf::io::CodedInputStream stream(&blocks);
+  stream.SetRecursionLimit(messageDepthLimit());
+  return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+}
+
+}  // namespace
+
+bool parseBinaryMessage(std::string_view bytes, protobuf::MessageLite& message) {
+  if (bytes.size() > INT_MAX) return false;
+  protobuf::io::ArrayInputStream whole(bytes.data(), static_cast<int>(bytes.size()));
+  return parseFrom(whole, message);
 }
 
 bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLite& message) {
@@ -42,10 +55,8 @@ bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLi
     fail("a protobuf file holds less than 2 GiB; larger weights belong in a file of their own, as external data");
   }
   std::ifstream file(path, std::ios::binary);
-  google::protobuf::io::IstreamInputStream blocks(&file, kBlockBytes);
-  google::protobuf::io::CodedInputStream stream(&blocks);
-  stream.SetRecursionLimit(messageDepthLimit());
-  return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+  protobuf::io::IstreamInputStream blocks(&file, kBlockBytes);
+  return parseFrom(blocks, message);
 }
 
 std::string_view plainText(std::string_view bytes) {

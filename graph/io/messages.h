@@ -6,8 +6,8 @@
 
 namespace dodiff {
 
-/// How deep a parser lets messages nest. It is well past `Limits::nesting`, so that the error can name that limit.
-int messageDepthLimit();
+/// Returns whether the bytes are well-formed.
+bool parseBinaryMessage(std::string_view bytes, google::protobuf::MessageLite& message);
 
 /// Reads a file that holds one binary message, without ever holding all its bytes. Returns whether it is well-formed.
 bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLite& message);

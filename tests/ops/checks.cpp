@@ -82,16 +82,12 @@ void expectOptimizedAgrees(const Case& row, const Tensors& values) {
   during("with weights", [&] { expectOptimizedAgrees(inference, inference.function()); });
 }
 
-bool isFinite(const Tensor& tensor) {
-  return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
-}
-
 /// Calls `visit(function, gradient)` for the row's first and second derivatives in f64, where finite differences apply.
 void forEachOrder(const Case& row, const std::function<void(const Function&, const Function&)>& visit) {
   if (!row.isSmooth) return;
   const Trial trial(row, retyped(row, smallInputs(row), row.takesOtherFloats ? DType::f64 : DType::f32));
   Function function = trial.function();
-  const auto isMeasurable = [](const Tensor& tensor) { return isFinite(tensor) && !isHalf(tensor.dataType()); };
+  const auto isMeasurable = [](const Tensor& tensor) { return allFinite(tensor) && !isHalf(tensor.dataType()); };
   if (!std::ranges::all_of(function.arguments, isMeasurable) || !std::ranges::all_of(function.evaluate(), isMeasurable))
     return;
   for (int order = 1; order <= 2 && isDifferentiable(function); ++order) {

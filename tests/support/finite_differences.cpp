@@ -62,11 +62,12 @@ bool holdsNarrowFloats(const Graph& graph) {
 
 }  // namespace
 
+bool allFinite(const Tensor& tensor) {
+  return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
+}
+
 bool isSmoothInF64(const Function& function, const Function& gradient) try {
-  const auto isFinite = [](const Tensor& tensor) {
-    return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
-  };
-  if (holdsNarrowFloats(function.graph()) || !std::ranges::all_of(gradient.evaluate(), isFinite)) return false;
+  if (holdsNarrowFloats(function.graph()) || !std::ranges::all_of(gradient.evaluate(), allFinite)) return false;
   const auto [step, tolerance] = precisionOf(function);
   const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
   for (size_t input = 0; input < function.inputs.size(); ++input) {

@@ -11,6 +11,9 @@ namespace dodiff::test {
 /// The function must be smooth around its arguments. One that passes through f32 gets a longer step than one in f64.
 std::string finiteDifferenceMismatch(const Function& function, const Function& gradient);
 
+/// Such differences say nothing where a value is NaN or infinite.
+bool allFinite(const Tensor& tensor);
+
 /// Whether such differences can be trusted there: all is in f64 and finite, and they show no kink, jump or sharp bend.
 bool isSmoothInF64(const Function& function, const Function& gradient);
 
