@@ -132,7 +132,7 @@ SDVariable invertPermutation(const SDVariable& permutation) {
   return castTo(gather(places, order), permutation.dataType());
 }
 
-Difference listDiff(const SDVariable& x, const SDVariable& others) {
+ListDifference listDiff(const SDVariable& x, const SDVariable& others) {
   expectVector("listDiff: the first operand", x);
   expectVector("listDiff: the second operand", others);
   const SDVariable both = concat({x, others}, 0);

@@ -29,14 +29,14 @@ DODIFF_API SDVariable sparseToDense(const SDVariable& indices, const IntList& si
 /// Where each of 0, 1, ... stands in the integer vector. Running throws unless each stands there once.
 DODIFF_API SDVariable invertPermutation(const SDVariable& permutation);
 
-struct Difference {
+struct ListDifference {
   SDVariable values;
   /// Where in the vector each value was, as i64.
   SDVariable indices;
 };
 
 /// The elements of the vector x that the vector `others` lacks, in their order. Their number depends on the data.
-DODIFF_API Difference listDiff(const SDVariable& x, const SDVariable& others);
+DODIFF_API ListDifference listDiff(const SDVariable& x, const SDVariable& others);
 
 enum class GridIndexing : uint8_t {
   cartesian,  ///< The first vector runs along axis 1, and the second along axis 0.

@@ -9,19 +9,19 @@ namespace dodiff::nn {
 /// The mask, the bias and the offset broadcast against the scores, which are [..., queries, keys].
 struct AttentionOptions {
   /// Bool: true where a query may attend to a key.
-  SDVariable mask;
+  SDVariable mask{};
   /// Added to the scores. -infinity hides a key, as the mask does.
-  SDVariable bias;
+  SDVariable bias{};
   /// Hides the keys that come after the query.
   bool causal = false;
   /// Hides the keys that are more than this many places before the query.
-  std::optional<int64_t> leftWindow;
+  std::optional<int64_t> leftWindow{};
   /// The same for those after it.
-  std::optional<int64_t> rightWindow;
+  std::optional<int64_t> rightWindow{};
   /// The place of the first query among the keys, as an integer: with a cache, the number of earlier keys.
   Operand queryOffset = 0;
   /// The factor of the products of queries and keys. By default 1 / sqrt(features).
-  std::optional<double> scale;
+  std::optional<double> scale{};
   /// If positive, each scaled product s becomes softcap * tanh(s / softcap).
   double softcap = 0;
 };

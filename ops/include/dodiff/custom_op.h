@@ -40,7 +40,7 @@ struct CustomOpDefinition {
   std::string name;
   size_t inputCount = 1;
   /// Each attribute with its default, which also fixes its type.
-  OpAttributes attributes;
+  OpAttributes attributes{};
 
   /// The shape rule: checks the inputs' types and returns the outputs'. It runs on symbolic sizes when a node is
   /// added, and again on the real ones, for which it has to give numbers.
@@ -50,7 +50,7 @@ struct CustomOpDefinition {
   std::function<void(std::span<const Tensor> inputs, std::span<Tensor> outputs, const OpAttributes&)> eval;
   /// Builds the gradient of each input from other ops; an empty handle stands for zeros. A gradient may be left in the
   /// shape to which its input was broadcast. Without this rule, differentiating through the op throws.
-  std::function<std::vector<SDVariable>(const GradientArguments&)> doDiff;
+  std::function<std::vector<SDVariable>(const GradientArguments&)> doDiff{};
 };
 
 /// An op that is registered until the process ends. Register it before loading a model that uses it.

@@ -20,9 +20,9 @@ struct LabelOptions {
   /// The axis of the classes.
   int64_t axis = -1;
   /// A vector with a factor for each class. A mean then divides by the sum of the examples' factors.
-  SDVariable classWeights;
+  SDVariable classWeights{};
   /// Examples with this label, which need not be a class, have no loss and do not count for a mean.
-  std::optional<int64_t> ignoreIndex;
+  std::optional<int64_t> ignoreIndex{};
 };
 
 namespace loss {

@@ -14,7 +14,7 @@ struct FftOptions {
   /// One integer. It counts the axes of the signal, without the one for the two parts.
   Operand axis = -1;
   /// The signal is cut, or padded with zeros, to this length. By default it is taken as it is.
-  std::optional<Operand> length;
+  std::optional<Operand> length{};
 };
 
 /// The discrete Fourier transform of a complex signal. With a last axis of size 1, the imaginary parts are 0.

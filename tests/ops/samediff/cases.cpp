@@ -29,7 +29,7 @@ using List = std::vector<SDVariable>;
 List listOf(Var x) { return {x}; }
 List listOf(const List& list) { return list; }
 List listOf(const Sorted& r) { return {r.values, r.indices}; }
-List listOf(const Difference& r) { return {r.values, r.indices}; }
+List listOf(const ListDifference& r) { return {r.values, r.indices}; }
 List listOf(const Moments& r) { return {r.mean, r.variance}; }
 List listOf(const cnn::Maxima& r) { return {r.values, r.indices}; }
 List listOf(const rnn::State& r) { return {r.hidden, r.cell}; }
