@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <climits>
 #include <fstream>
+#include <vector>
 
+#include <absl/strings/match.h>
 #include <absl/strings/strip.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/tokenizer.h>
@@ -27,7 +29,7 @@ struct FirstError : protobuf::io::ErrorCollector {
   std::string text;
 };
 
-/// It is well past `Limits::nesting`, so that the error can name that limit.
+/// It spares the parser's stack, and is far beyond what a graph within `Limits::nesting` takes.
 int messageDepthLimit() {
   constexpr int kMessagesPerLevel = 16;
   constexpr int64_t kFewestLevels = Limits().nesting;
@@ -35,21 +37,47 @@ int messageDepthLimit() {
          kMessagesPerLevel;
 }
 
-bool parseFrom(protobuf::io::ZeroCopyInputStream& blocks, protobuf::MessageLite& message) {
+[[noreturn]] void failOnDepth() {
+  fail("its messages nest at least {} deep; raise Limits::nesting with setLimits, or pass --limit nesting=N",
+       messageDepthLimit());
+}
+
+/// How deep other messages nest in it.
+int depthOf(const protobuf::Message& message) {
+  const protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const protobuf::FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  int depth = 0;
+  for (const protobuf::FieldDescriptor* field : fields) {
+    if (field->message_type() == nullptr) continue;
+    const int count = field->is_repeated() ? reflection.FieldSize(message, field) : 1;
+    for (int i = 0; i < count; ++i) {
+      const protobuf::Message& inner = field->is_repeated() ? reflection.GetRepeatedMessage(message, field, i)
+                                                            : reflection.GetMessage(message, field);
+      depth = std::max(depth, depthOf(inner) + 1);
+    }
+  }
+  return depth;
+}
+
+bool parseFrom(protobuf::io::ZeroCopyInputStream& blocks, protobuf::Message& message) {
   protobuf::io::CodedInputStream stream(&blocks);
   stream.SetRecursionLimit(messageDepthLimit());
-  return message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+  if (message.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage()) return true;
+  // Protobuf gives no cause, but keeps what it has read.
+  if (depthOf(message) >= messageDepthLimit()) failOnDepth();
+  return false;
 }
 
 }  // namespace
 
-bool parseBinaryMessage(std::string_view bytes, protobuf::MessageLite& message) {
+bool parseBinaryMessage(std::string_view bytes, protobuf::Message& message) {
   if (bytes.size() > INT_MAX) return false;
   protobuf::io::ArrayInputStream whole(bytes.data(), static_cast<int>(bytes.size()));
   return parseFrom(whole, message);
 }
 
-bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLite& message) {
+bool parseMessage(const std::filesystem::path& path, protobuf::Message& message) {
   constexpr int kBlockBytes = 1 << 17;
   if (MappedFile(path).bytes().size() > INT_MAX) {
     fail("a protobuf file holds less than 2 GiB; larger weights belong in a file of their own, as external data");
@@ -72,7 +100,9 @@ void parseTextMessage(std::string_view bytes, protobuf::Message& message, Unknow
   parser.RecordErrorsTo(&error);
   parser.SetRecursionLimit(messageDepthLimit());
   parser.AllowUnknownField(unknown == UnknownFields::skip);
-  if (!parser.ParseFromString(plainText(bytes), &message)) fail("the file is cut off or mistyped: {}", error.text);
+  if (parser.ParseFromString(plainText(bytes), &message)) return;
+  if (absl::StrContains(error.text, "recursion limit")) failOnDepth();
+  fail("the file is cut off or mistyped: {}", error.text);
 }
 
 }  // namespace dodiff

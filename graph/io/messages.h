@@ -1,5 +1,7 @@
 #pragma once
 
+// Parsing protobuf. Each parser throws if messages nest far past `Limits::nesting`.
+
 #include <filesystem>
 
 #include <google/protobuf/message.h>
@@ -7,10 +9,10 @@
 namespace dodiff {
 
 /// Returns whether the bytes are well-formed.
-bool parseBinaryMessage(std::string_view bytes, google::protobuf::MessageLite& message);
+bool parseBinaryMessage(std::string_view bytes, google::protobuf::Message& message);
 
 /// Reads a file that holds one binary message, without ever holding all its bytes. Returns whether it is well-formed.
-bool parseMessage(const std::filesystem::path& path, google::protobuf::MessageLite& message);
+bool parseMessage(const std::filesystem::path& path, google::protobuf::Message& message);
 
 /// Text as UTF-8 without a byte-order mark. Throws if it is in another encoding.
 std::string_view plainText(std::string_view bytes);

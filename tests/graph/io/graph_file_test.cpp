@@ -4,6 +4,7 @@
 
 #include "graph/convert.h"
 #include "graph/io/files.h"
+#include "graph/io/model_proto.h"
 #include "graph/io/raw_tensor.h"
 #include "graph/print.h"
 #include "tests/graph/sample_model.h"
@@ -122,6 +123,20 @@ TEST_CASE("regions nest as deep as can be read back, and no deeper", "[io]") {
   }
   CHECK_FAILS(savedAndLoaded(nested(21), ".json"), "regions nest at most 20 deep");
   CHECK_FAILS(nested(33), "Limits::nesting");
+}
+
+TEST_CASE("a file that nests too deep to be parsed is refused by the name of the limit", "[io]") {
+  proto::Model message;
+  message.set_format_version(kFormatVersion);
+  proto::Graph* innermost = message.mutable_graph();
+  std::string text = "format_version: 1 graph {";
+  for (int level = 0; level < 300; ++level) {
+    innermost = innermost->add_nodes()->add_regions();
+    text += "nodes { regions {";
+  }
+  const ScratchFolder folder;
+  CHECK_FAILS(loadModel(folder.write("a.ddg", message.SerializeAsString()), sampleOps()), "raise Limits::nesting");
+  CHECK_FAILS(loadModel(folder.write("a.txtpb", text + std::string(601, '}')), sampleOps()), "raise Limits::nesting");
 }
 
 TEST_CASE("a file that is cut off anywhere is refused", "[io]") {
