@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "graph/io/model_proto.h"
 #include "graph/io/number_lists.h"
@@ -36,14 +37,14 @@ Attribute readAttribute(const proto::Attribute& message) {
   fail("the attribute {:?} has no value", message.name());
 }
 
-Attributes readAttributes(const proto::Node& message) {
-  Attributes attributes;
+/// Each is checked as it is read, so that the list never outgrows the op's schema.
+Attributes readAttributes(const proto::Node& message, const OpDef& op) {
+  Attributes attributes = op.attributes;
+  std::set<std::string> given;
   for (const proto::Attribute& attribute : message.attributes()) {
     const std::string name = unescape(attribute.name());
-    if (std::ranges::count(attributes, name, &Attributes::Entry::first) > 0) {
-      fail("the attribute {:?} is given twice", name);
-    }
-    attributes.set(name, readAttribute(attribute));
+    if (!given.insert(name).second) fail("the attribute {:?} is given twice", name);
+    attributes = attributes.overriddenBy({{name, readAttribute(attribute)}});
   }
   return attributes;
 }
@@ -140,7 +141,7 @@ class Reader {
       UpdaterState& kept = state.updaterStates[resolveVariable(graph, updater.variable())];
       kept.updates = checkedCount(updater.updates());
       for (const proto::NamedTensor& named : updater.tensors()) {
-        kept.tensors[unescape(named.name())] = std::make_shared<StoredVariable>(readTensor(named.tensor()));
+        kept.tensors[unescape(named.name())] = cellOf(readTensor(named.tensor()));
       }
     }
     return state;
@@ -161,11 +162,11 @@ class Reader {
     checkFields(message, op);
     const ScopedValue origin(graph.origin, Origin{unescape(message.origin().source()), message.origin().gradient()});
     if (&op == &kPlaceholder) return {graph.addPlaceholder(types_.read(message.type()))};
-    if (&op == &kVariable) return {graph.addVariable(std::make_shared<StoredVariable>(readTensor(message.tensor())))};
+    if (&op == &kVariable) return {graph.addVariable(cellOf(readTensor(message.tensor())))};
     if (&op == &kConstant) return {graph.addConstant(readTensor(message.tensor()))};
     std::vector<Region> regions;
     for (const proto::Graph& region : message.regions()) regions.push_back(readGraph(region));
-    return graph.add(op, resolve(graph, message.inputs()), readAttributes(message), std::move(regions)).outputs;
+    return graph.add(op, resolve(graph, message.inputs()), readAttributes(message, op), std::move(regions)).outputs;
   }
 
   Tensor readTensor(const proto::Tensor& message) {

@@ -108,6 +108,7 @@ TEST_CASE("a mistake in an attribute is named", "[io]") {
   CHECK_FAILS(sumWith("{ name: 'keepDims' integer: 1 }"), "must be a bool, not an integer");
   CHECK_FAILS(sumWith("{ name: 'keepDims' }"), "has no value");
   CHECK_FAILS(sumWith("{ name: 'keepDims' boolean: true }, { name: 'keepDims' boolean: false }"), "is given twice");
+  CHECK_FAILS(sumWith("{ name: 'keep' boolean: true }, { name: 'later' }"), R"(there is no attribute "keep")");
 }
 
 TEST_CASE("a mistake in a type is named", "[io]") {
