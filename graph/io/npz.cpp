@@ -71,6 +71,7 @@ TensorMap loadNpz(const std::filesystem::path& path) {
   const MappedFile file(path);
   const Archive archive = openForReading(asText(file.bytes()));
   TensorMap arrays;
+  uint64_t stored = 0;
   uint64_t unpacked = 0;
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t status;
@@ -78,10 +79,8 @@ TensorMap loadNpz(const std::filesystem::path& path) {
       fail("the file is damaged: {}", zip_strerror(archive.get()));
     }
     if (isClutter(status.name)) continue;
-    if (status.comp_method == ZIP_CM_STORE && status.size > file.bytes().size()) {
-      fail("the file is cut off or damaged: {:?} is larger than all of it", status.name);
-    }
-    if (status.comp_method != ZIP_CM_STORE) unpacked += std::min<uint64_t>(status.size, INT64_MAX);
+    (status.comp_method == ZIP_CM_STORE ? stored : unpacked) += std::min<uint64_t>(status.size, INT64_MAX);
+    if (stored > file.bytes().size()) fail("the file is cut off or damaged: its arrays are larger than all of it");
     checkLimit(&Limits::unpackedBytes, unpacked, "its compressed arrays would unpack to");
     const std::string_view name = absl::StripSuffix(status.name, kSuffix);
     Tensor array =

@@ -84,14 +84,15 @@ bool isInside(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// The row-major position of each value of a sparse tensor, which lists either those or the coordinates.
-Sizes positionsOf(const Tensor& indices, const Sizes& shape) {
+/// The row-major position of each of a sparse tensor's `count` values. It lists either those or the coordinates.
+Sizes positionsOf(const Tensor& indices, int64_t count, const Sizes& shape) {
   const Sizes numbers = toVector<int64_t>(indices);
   const Sizes limits = indices.rank() == 1 ? Sizes{elementCount(shape)} : shape;
   if (indices.rank() != 1 && (indices.rank() != 2 || indices.shape()[1] != std::ssize(shape))) {
     fail("its indices are {}, which does not fit the shape {}", Type::of(indices), toString(shape));
   }
-  Sizes positions(indices.shape()[0]);
+  if (indices.shape()[0] != count) fail("it has {} values but {} indices", count, indices.shape()[0]);
+  Sizes positions(count);
   for (size_t i = 0; i < numbers.size(); ++i) {
     const int64_t limit = limits[i % limits.size()];
     if (numbers[i] < 0 || numbers[i] >= limit) fail("its index {} is out of range for {}", numbers[i], toString(shape));
@@ -129,8 +130,7 @@ Tensor OnnxTensorReader::read(const onnx::SparseTensorProto& message) {
   unpackedBytes_ += byteCount(values.dataType(), shapeOf(message));
   checkLimit(&Limits::unpackedBytes, unpackedBytes_, "the sparse tensors would unpack to");
   Tensor dense = Tensor::zeros(values.dataType(), shapeOf(message));
-  const Sizes positions = positionsOf(read(message.indices()), dense.shape());
-  if (std::ssize(positions) != values.size()) fail("it has {} values but {} indices", values.size(), positions.size());
+  const Sizes positions = positionsOf(read(message.indices()), values.size(), dense.shape());
   const size_t width = byteSize(values.dataType());
   for (size_t i = 0; i < positions.size(); ++i) {
     std::ranges::copy(values.bytes().subspan(i * width, width), &dense.mutableBytes()[positions[i] * width]);
@@ -164,13 +164,12 @@ Tensor OnnxTensorReader::readExternal(const Message& message, DType dtype, const
 /// A Hugging Face cache links the model and its data into one other folder, so that one is allowed too.
 fs::path OnnxTensorReader::locate(const std::string& location) const {
   const fs::path relative = fs::path(location).lexically_normal();
-  const bool staysBelow = relative.is_relative() && !relative.empty() && *relative.begin() != "..";
+  if (relative.is_absolute() || relative.empty() || *relative.begin() == "..") fail("it is outside the model's folder");
   const fs::path folder = realPath(fs::absolute(file_).parent_path());
   const fs::path realFolder = realPath(file_).parent_path();
   for (const fs::path& base : {folder, realFolder}) {
-    std::error_code ignored;
-    if (staysBelow && !fs::exists(base / relative, ignored)) continue;
-    fs::path target = staysBelow ? realPath(base / relative) : fs::path();
+    if (std::error_code ignored; !fs::exists(base / relative, ignored)) continue;
+    fs::path target = realPath(base / relative);
     if (!isInside(target, folder) && !isInside(target, realFolder)) fail("it is outside the model's folder");
     return target;
   }

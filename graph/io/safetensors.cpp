@@ -21,14 +21,33 @@ constexpr std::array<std::string_view, 13> kTypeNames = {"BOOL", "I8",  "I16", "
                                                          "U32",  "U64", "F16", "BF16", "F32", "F64"};
 constexpr std::string_view kMetadata = "__metadata__";
 
+/// The JSON library would also convert a fraction, or a number of any size.
+Sizes integersIn(const json& entry, const char* key) {
+  const json& list = entry.at(key);
+  const auto isInteger = [](const json& item) { return item.is_number_integer(); };
+  if (!list.is_array() || !std::ranges::all_of(list, isInteger)) {
+    fail("the header is damaged: {:?} is not a list of integers", key);
+  }
+  return list.get<Sizes>();
+}
+
+std::span<const std::byte> bytesOf(const json& entry, std::span<const std::byte> data) {
+  const Sizes offsets = integersIn(entry, "data_offsets");
+  if (offsets.size() != 2) fail("the header is damaged: it gives {} offsets, not 2", offsets.size());
+  const int64_t begin = offsets[0];
+  const int64_t end = offsets[1];
+  if (begin < 0 || begin > end || end > std::ssize(data)) {
+    fail("the file is cut off or damaged: it lacks bytes {} to {}", begin, end);
+  }
+  return data.subspan(begin, end - begin);
+}
+
 Tensor readArray(const json& entry, std::span<const std::byte> data, const std::shared_ptr<const void>& owner) {
   const auto typeName = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypeNames, typeName);
   if (type == kTypeNames.end()) fail("the element type {:?} is not supported", typeName);
-  const auto [begin, end] = entry.at("data_offsets").get<std::array<size_t, 2>>();
-  if (begin > end || end > data.size()) fail("the file is cut off or damaged: it lacks bytes {} to {}", begin, end);
-  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), entry.at("shape").get<Sizes>(),
-                         data.subspan(begin, end - begin), owner);
+  const Sizes shape = integersIn(entry, "shape");
+  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), shape, bytesOf(entry, data), owner);
 }
 
 /// The widest elements come first, which aligns all arrays without gaps. The format allows none.
@@ -49,11 +68,16 @@ TensorMap loadSafetensors(const std::filesystem::path& path) try {
   const std::span<const std::byte> rest = file->bytes().subspan(sizeof length);
 
   const json header = json::parse(asText(rest.first(length)));
+  const std::span<const std::byte> data = rest.subspan(length);
   TensorMap arrays;
+  size_t total = 0;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
     if (name == kMetadata) continue;
-    arrays[name] = withContext([&] { return fmt::format("array {:?}", name); },
-                               [&] { return readArray(entry, rest.subspan(length), file); });
+    arrays[name] =
+        withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readArray(entry, data, file); });
+    // Some arrays are copied, so a small file could otherwise fill the memory.
+    total += arrays[name].bytes().size();
+    if (total > data.size()) fail("the file is damaged: its arrays overlap");
   }
   return arrays;
 } catch (const json::exception& error) {

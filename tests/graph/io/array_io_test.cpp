@@ -128,6 +128,17 @@ TEST_CASE("a changed byte in an archive is noticed", "[io]") {
   CHECK_FAILS(loadArrays(folder.write("a.npz", bytes)), R"(array "x": it is damaged)");
 }
 
+TEST_CASE("an archive whose arrays share their bytes is refused", "[io]") {
+  // An entry of the directory has a checksum and two sizes from byte 16 on, and the member's offset from byte 42 on.
+  const ScratchFolder folder;
+  saveArrays({{"a", Tensor::zeros(DType::u8, {4096})}, {"b", f32({1})}}, folder / "a.npz");
+  std::string bytes = readFile(folder / "a.npz");
+  const size_t second = bytes.rfind("PK\1\2");
+  const std::string first = bytes.substr(bytes.rfind("PK\1\2", second - 1));
+  bytes.replace(second + 16, 12, first, 16, 12).replace(second + 42, 4, first, 42, 4);
+  CHECK_FAILS(loadArrays(folder.write("a.npz", bytes)), "its arrays are larger than all of it");
+}
+
 TEST_CASE("a file of the other kind is named for what it is", "[io]") {
   const ScratchFolder folder;
   CHECK_FAILS(loadArray(fromNumpy("layouts.npz")), "a file with one array must end in .npy");

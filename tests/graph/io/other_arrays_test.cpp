@@ -1,8 +1,11 @@
 // .pb and .safetensors. ONNX's own .pb files are read by the test of its suite.
 
+#include <onnx/onnx_pb.h>
+
 #include <dodiff/array_io.h>
 
 #include "graph/io/files.h"
+#include "graph/io/onnx_tensor.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -58,7 +61,20 @@ TEST_CASE("damaged .pb and .safetensors files are refused", "[arrays]") {
   CHECK_FAILS(load(R"({"a":{"dtype":"F32","shape":[-2],"data_offsets":[0,8]}})"), "negative");
   CHECK_FAILS(load(R"({"a":{"dtype":"F8_E4M3","shape":[8],"data_offsets":[0,8]}})"), "F8_E4M3");
   CHECK_FAILS(load(R"({"a":{"dtype":"F32"}})"), "header is damaged");
+  CHECK_FAILS(load(R"({"a":{"dtype":"F32","shape":[2.5],"data_offsets":[0,8]}})"), "not a list of integers");
+  CHECK_FAILS(load(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,1e300]}})"), "not a list of integers");
+  CHECK_FAILS(load(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[-8,0]}})"), "lacks bytes -8 to 0");
+  CHECK_FAILS(load(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[8]}})"), "gives 1 offsets");
+  const std::string flags = R"({"dtype":"BOOL","shape":[8],"data_offsets":[0,8]})";
+  CHECK_FAILS(load(R"({"a":)" + flags + R"(,"b":)" + flags + "}"), "its arrays overlap");
   CHECK_FAILS(load("[1]"), "header is damaged");
   CHECK_FAILS(loadArrays(folder.write("text.safetensors", "not a header")), "not in safetensors");
   CHECK_FAILS(loadArray(folder.write("text.pb", "not a tensor")), "not an ONNX tensor");
+}
+
+TEST_CASE("a sparse scalar with countless empty indices is refused before they are listed", "[arrays]") {
+  onnx::SparseTensorProto sparse;
+  writeTensor(f32({1}), *sparse.mutable_values());
+  writeTensor(Tensor::zeros(DType::i64, {int64_t{1} << 36, 0}), *sparse.mutable_indices());
+  CHECK_FAILS(OnnxTensorReader("a.onnx").read(sparse), "it has 1 values but 68719476736 indices");
 }
