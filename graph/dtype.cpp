@@ -30,6 +30,12 @@ constexpr std::array<Description, 13> kDescriptions = {{{"bool", 1},
                                                         {"f32", 4},
                                                         {"f64", 8}}};
 
+const Description& descriptionOf(DType dtype) {
+  const auto index = static_cast<size_t>(dtype);
+  if (index >= kDescriptions.size()) fail("there is no element type with the number {}", index);
+  return kDescriptions[index];
+}
+
 uint16_t roundToUpperHalf(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   if (std::isnan(value)) return static_cast<uint16_t>((bits >> 16) | 0x40);
@@ -44,9 +50,9 @@ Float16::operator float() const { return static_cast<float>(std::bit_cast<_Float
 BFloat16::BFloat16(double value) : bits(roundToUpperHalf(static_cast<float>(value))) {}
 BFloat16::operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
-size_t byteSize(DType dtype) { return kDescriptions.at(static_cast<size_t>(dtype)).bytes; }
+size_t byteSize(DType dtype) { return descriptionOf(dtype).bytes; }
 
-std::string_view toString(DType dtype) { return kDescriptions.at(static_cast<size_t>(dtype)).name; }
+std::string_view toString(DType dtype) { return descriptionOf(dtype).name; }
 
 DType parseDType(std::string_view name) {
   for (size_t i = 0; i < kDescriptions.size(); ++i) {

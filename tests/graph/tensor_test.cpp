@@ -118,6 +118,7 @@ TEST_CASE("element types have names that parse", "[tensor]") {
     CHECK(parseDType(toString(static_cast<DType>(i))) == static_cast<DType>(i));
   }
   CHECK_FAILS(parseDType("float"), "\"float\" is not an element type");
+  CHECK_FAILS(Tensor::zeros(DType{99}, {1}), "no element type with the number 99");
 }
 
 TEST_CASE("misusing a tensor says what is wrong", "[tensor]") {
