@@ -40,7 +40,10 @@ std::string printCounts(const OpCounts& counts) {
   std::ranges::stable_sort(sorted, std::greater{}, [](const auto& entry) { return entry.second; });
   std::vector<std::string> items;
   for (const auto& [op, count] : sorted) items.push_back(count > 1 ? fmt::format("{} {}", count, op) : op);
-  if (items.size() > kShown) items.resize(kShown), items.emplace_back("...");
+  if (items.size() > kShown) {
+    items.resize(kShown);
+    items.emplace_back("...");
+  }
   return visible(fmt::to_string(fmt::join(items, ", ")));
 }
 
@@ -51,10 +54,13 @@ std::string scopeOf(const std::string& name, int64_t depth) {
   return end == std::string::npos ? "" : name.substr(0, end);
 }
 
+/// With details, regions are drawn node by node, and variables have boxes of their own.
+enum class Details : uint8_t { hidden, shown };
+
 class Painter {
  public:
-  /// With details, regions are drawn node by node, and variables have boxes of their own.
-  Painter(const View& view, int64_t depth, bool hasDetails) : note_(view.note), depth_(depth), hasDetails_(hasDetails) {
+  Painter(const View& view, int64_t depth, Details details)
+      : note_(view.note), depth_(depth), hasDetails_(details == Details::shown) {
     const Sources sources = draw(view, {});
     drawOutputs(view.graph, sources);
     for (const auto& [key, fold] : folds_) drawing.boxes[fold.box].lines.push_back(printCounts(fold.ops));
@@ -178,13 +184,13 @@ class Painter {
 
 Drawing Drawing::of(const View& view, std::optional<int64_t> depth) {
   constexpr int64_t kDeepest = 8;
-  if (Drawing detailed = Painter(view, depth.value_or(kUnfolded), true).drawing;
+  if (Drawing detailed = Painter(view, depth.value_or(kUnfolded), Details::shown).drawing;
       detailed.boxes.size() <= kLegibleBoxes) {
     return detailed;
   }
-  Drawing drawing = Painter(view, depth.value_or(kUnfolded), false).drawing;
+  Drawing drawing = Painter(view, depth.value_or(kUnfolded), Details::hidden).drawing;
   for (int64_t fewer = kDeepest; !depth && fewer > 0 && drawing.boxes.size() > kLegibleBoxes; --fewer) {
-    drawing = Painter(view, fewer, false).drawing;
+    drawing = Painter(view, fewer, Details::hidden).drawing;
   }
   return drawing;
 }
