@@ -29,7 +29,13 @@ std::string flagSuggestion(const CLI::App& app) {
   return "";
 }
 
-void raiseLimits(const std::vector<std::string>& arguments) {
+/// Some of CLI11's messages already begin with the program's name.
+void complain(const CLI::App& app, const std::string& message) {
+  const std::string prefix = app.get_name() + ": ";
+  std::cerr << (message.starts_with(prefix) ? "" : prefix) << message << '\n';
+}
+
+void changeLimits(const std::vector<std::string>& arguments) {
   Limits limits = getLimits();
   for (const auto& [name, count] : parseCounts("--limit", arguments)) limits[name] = count;
   setLimits(limits);
@@ -69,7 +75,7 @@ int Tool::main(int argc, char** argv) {
         ->check(CLI::PositiveNumber.description(""))
         ->type_name("SECONDS");
     app.parse(argc, argv);
-    raiseLimits(limits);
+    changeLimits(limits);
     std::optional<CancelScope> deadline;
     if (seconds) deadline.emplace(std::chrono::duration<double>(*seconds));
     run();
@@ -78,10 +84,10 @@ int Tool::main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    std::cerr << app.get_name() << ": " << error.what() << flagSuggestion(app) << " (see --help)\n";
+    complain(app, error.what() + flagSuggestion(app) + " (see --help)");
     return kWrongUsage;
   } catch (const std::exception& error) {
-    std::cerr << app.get_name() << ": " << error.what() << '\n';
+    complain(app, error.what());
     return kFailure;
   }
 }
