@@ -163,9 +163,7 @@ class GraphTrain : public Tool {
 
     if (times.empty()) return;
     figures_["compile_ms"] = times[0];
-    const auto middle = times.begin() + (std::ssize(times) / 2);
-    std::ranges::nth_element(times, middle);
-    figures_["step_ms"] = *middle;
+    figures_["step_ms"] = medianOf(std::move(times));
   }
 
   void endIfInterrupted(const FitState& fit) const {

@@ -47,6 +47,15 @@ SDVariable placeholderFor(SameDiff& model, const std::string& name, const Tensor
   return model.placeHolder(name, dtype, shape);
 }
 
+/// Training would minimize the only output of a model without a loss.
+void refusePredictionAsLoss(const SameDiff& model) {
+  const std::vector<SDVariable> outputs = model.outputs();
+  if (outputs.size() != 1 || !outputs[0].hasRank() || outputs[0].rank() <= 1) return;
+  throw Error(fmt::format(
+      "the model has no loss, and its output {:?} looks like a prediction; pass --attach-loss KIND or --loss NAME",
+      outputs[0].name()));
+}
+
 LossFlags::Scores classificationScores(const SameDiff& model, const TensorMap& data, Value scores,
                                        const std::string& labels) {
   Evaluation classes;
@@ -96,28 +105,24 @@ const Tensor& LossFlags::labelsIn(const TensorMap& data) const {
                           data | std::views::keys));
 }
 
-void LossFlags::applyTo(SameDiff& model, const TensorMap& data) const {
-  if (output_) model.getVariable(*output_);
-  if (name_) model.setLossVariables({*name_});
-  if (!kind_) {
-    if (model.getLossVariables().empty() && model.outputs().size() == 1 && model.outputs()[0].hasRank() &&
-        model.outputs()[0].rank() > 1) {
-      throw Error(fmt::format(
-          "the model has no loss, and its output {:?} looks like a prediction; pass --attach-loss KIND or --loss NAME",
-          model.outputs()[0].name()));
-    }
-    return;
-  }
-  model.setOutputs(model.outputs());
+SDVariable LossFlags::attachLoss(SameDiff& model, const TensorMap& data) const {
+  model.setOutputs(model.outputs());  // Undeclared outputs are what nothing reads, which the loss would change.
   const SDVariable output = predictions(model);
   const Tensor& array = labelsIn(data);
   const bool isColumn = array.rank() > 1 && array.shape().back() == 1;
-  const bool areClassNumbers = *kind_ == kCrossEntropy && (array.rank() < output.rank() || isColumn);
-  const SDVariable labels = placeholderFor(model, labels_, array, areClassNumbers ? DType::i64 : output.dataType());
-  model.setLossVariables(
-      {areClassNumbers
-           ? loss::sparseSoftmaxCrossEntropy(output, array.rank() < output.rank() ? labels : squeeze(labels, {-1}))
-           : kLosses.at(*kind_).of(reshape(castTo(labels, output.dataType()), shape(output)), output)});
+  if (*kind_ == kCrossEntropy && (array.rank() < output.rank() || isColumn)) {
+    const SDVariable classes = placeholderFor(model, labels_, array, DType::i64);
+    return loss::sparseSoftmaxCrossEntropy(output, array.rank() < output.rank() ? classes : squeeze(classes, {-1}));
+  }
+  const SDVariable labels = placeholderFor(model, labels_, array, output.dataType());
+  return kLosses.at(*kind_).of(reshape(castTo(labels, output.dataType()), shape(output)), output);
+}
+
+void LossFlags::applyTo(SameDiff& model, const TensorMap& data) const {
+  if (output_) predictions(model);  // So that a mistyped name shows before the training.
+  if (name_) model.setLossVariables({*name_});
+  if (kind_) model.setLossVariables({attachLoss(model, data)});
+  if (model.getLossVariables().empty()) refusePredictionAsLoss(model);
 }
 
 LossFlags::Scores LossFlags::score(const SameDiff& model, const TensorMap& data) const {

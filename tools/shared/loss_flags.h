@@ -27,6 +27,7 @@ class LossFlags {
  private:
   SDVariable predictions(const SameDiff& model) const;
   const Tensor& labelsIn(const TensorMap& data) const;
+  SDVariable attachLoss(SameDiff& model, const TensorMap& data) const;
 
   std::optional<std::string> name_;
   std::optional<std::string> kind_;

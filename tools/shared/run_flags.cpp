@@ -70,12 +70,15 @@ double millisecondsOf(const std::function<void()>& action) {
   return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 }
 
-double medianMilliseconds(const std::function<void()>& action, double seconds) {
-  timeRepeatedly(action, seconds / 10);
-  std::vector<double> times = timeRepeatedly(action, seconds);
+double medianOf(std::vector<double> times) {
   const auto middle = times.begin() + (std::ssize(times) / 2);
   std::ranges::nth_element(times, middle);
   return *middle;
+}
+
+double medianMilliseconds(const std::function<void()>& action, double seconds) {
+  timeRepeatedly(action, seconds / 10);
+  return medianOf(timeRepeatedly(action, seconds));
 }
 
 }  // namespace dodiff::tools

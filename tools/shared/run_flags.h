@@ -30,6 +30,9 @@ double peakMegabytes();
 
 double millisecondsOf(const std::function<void()>& action);
 
+/// There is at least one.
+double medianOf(std::vector<double> times);
+
 /// Repeats the action for about that long, after a warm-up of a tenth of it. Each phase has at least one call.
 double medianMilliseconds(const std::function<void()>& action, double seconds);
 
