@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
@@ -144,9 +143,7 @@ SDVariable mmul(const SDVariable& a, const SDVariable& b) {
 SDVariable matrixTranspose(const SDVariable& x) {
   if (!x.hasRank()) return applyOp(kMatrixTranspose, {x});
   if (x.rank() < 2) fail("matrixTranspose needs two axes, but {:?} is {}", x.name(), typeOf(x));
-  Sizes axes(x.getShape().size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return permute(x, withLastTwoSwapped(axes));
+  return permute(x, withLastTwoSwapped(axisRange(0, x.rank())));
 }
 
 SDVariable nn::linear(const SDVariable& x, const SDVariable& weights, const SDVariable& bias) {

@@ -1,7 +1,5 @@
 #include "ops/norms.h"
 
-#include <numeric>
-
 #include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
@@ -66,15 +64,13 @@ const OpDef kStandardize{
 /// A vector, made to broadcast along one axis of x.
 SDVariable alongAxis(const SDVariable& vector, const SDVariable& x, int64_t axis) {
   if (!vector) return vector;
-  const auto rank = static_cast<size_t>(x.rank());
-  Sizes inserted(rank - 1 - normalizeAxis(axis, rank));
-  std::iota(inserted.begin(), inserted.end(), 1);
+  const auto index = static_cast<int64_t>(normalizeAxis(axis, x.rank()));
+  const Sizes inserted = axisRange(1, x.rank() - index);
   return inserted.empty() ? vector : expandDims(vector, inserted);
 }
 
 Sizes axesBut(const SDVariable& x, int64_t axis) {
-  Sizes axes(x.getShape().size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Sizes axes = axisRange(0, x.rank());
   std::erase(axes, normalizeAxis(axis, axes.size()));
   return axes;
 }
@@ -144,10 +140,7 @@ SDVariable widened(const SDVariable& x) { return isHalf(x.dataType()) ? castTo(x
 Axes axesFrom(const SDVariable& x, int64_t first) {
   if (!x.hasRank()) return range(first, first < 0 ? toVariable(0, x, DType::i64) : size(shape(x)));
   if (first != x.rank()) normalizeAxis(first, x.getShape().size());
-  const int64_t end = first < 0 ? 0 : x.rank();
-  Sizes axes(end - first);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
+  return axisRange(first, first < 0 ? 0 : x.rank());
 }
 
 SDVariable inGroups(const SDVariable& x, int64_t groups) {

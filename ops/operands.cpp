@@ -1,7 +1,6 @@
 #include "ops/operands.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include <dodiff/slicing.h>
 
@@ -35,9 +34,7 @@ SDVariable flattened(const SDVariable& x) { return reshape(x, expandDims(size(x)
 SDVariable countUpTo(const SDVariable& indices) { return maximum(max(indices), -1) + 1; }
 
 SDVariable beforeOnes(const SDVariable& x, int64_t count) {
-  Sizes axes(count);
-  std::iota(axes.begin(), axes.end(), -count);
-  return count == 0 ? x : expandDims(x, axes);
+  return count == 0 ? x : expandDims(x, axisRange(-count, 0));
 }
 
 SDVariable component(const SDVariable& x, int64_t index) {

@@ -1,7 +1,6 @@
 #include "ops/padding.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include <dodiff/indexing.h>
 #include <dodiff/slicing.h>
@@ -17,17 +16,11 @@ namespace {
 
 constexpr NamedChoices<PadMode, 4> kMode{"mode", {"constant", "reflect", "edge", "wrap"}};
 
-Sizes allAxes(size_t rank) {
-  Sizes axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 Shapes padShape(const InferContext& c) {
   if (c.type(kPadValue).shape && c.rank(kPadValue) != 0)
     fail("the value must be a scalar, but is {}", c.type(kPadValue));
   Shape result = c.shape();
-  const std::optional<Sizes> axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : allAxes(c.rank());
+  const std::optional<Sizes> axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : axisRange(0, std::ssize(result));
   if (!axes || !c.type(kPadBefore).isConcrete() || !c.type(kPadAfter).isConcrete()) return {unknownShape(c.rank())};
   const std::vector<Dim> before = c.dims(kPadBefore);
   const std::vector<Dim> after = c.dims(kPadAfter);
@@ -75,7 +68,7 @@ class Padding {
  public:
   explicit Padding(const EvalContext& c) : mode_(kMode.of(c)) {
     const Sizes& from = c.input().shape();
-    const Sizes axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : allAxes(from.size());
+    const Sizes axes = c.inputCount() > kPadAxes ? c.ints(kPadAxes) : axisRange(0, std::ssize(from));
     const Sizes amounts = c.ints(kPadBefore);
     Sizes before(from.size());
     for (size_t i = 0; i < axes.size(); ++i) before[normalizeAxis(axes[i], from.size())] = amounts[i];

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <ranges>
 
 #include "graph/convert.h"
@@ -23,10 +22,8 @@ constexpr NamedChoices<Aspect, 3> kAspects{"aspect", {"stretch", "not_larger", "
 /// The axes that a target of `count` items is for: by default, the last ones.
 std::vector<size_t> targetAxes(const NodeContext& c, int64_t count, size_t rank) {
   Sizes axes = c.attr<Sizes>("axes");
-  if (axes.empty()) {
-    axes.resize(std::min<size_t>(count, rank));
-    std::iota(axes.begin(), axes.end(), rank - axes.size());
-  }
+  const auto end = static_cast<int64_t>(rank);
+  if (axes.empty()) axes = axisRange(std::max<int64_t>(end - count, 0), end);
   if (std::ssize(axes) != count) fail("got {} sizes or scales for the axes {}", count, toString(axes));
   axisMask(axes, rank);
   std::vector<size_t> result;

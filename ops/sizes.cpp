@@ -64,28 +64,29 @@ std::optional<SDVariable> findAxis(const Dim& dim, const SDVariable& x) {
   return std::nullopt;
 }
 
-SDVariable toVector(const Dim& dim, const SDVariable& x);
+/// Computes the size, as a vector of one element, from the axes of x and of the placeholders.
+SDVariable computedSize(const Dim& dim, const SDVariable& x);
 
-SDVariable toVector(const Polynomial::Atom& atom, const SDVariable& x) {
+SDVariable computedSize(const Polynomial::Atom& atom, const SDVariable& x) {
   if (const std::optional<SDVariable> axis = findAxis(Polynomial::toDim(atom), x)) return *axis;
   if (atom.kind != Polynomial::Atom::Kind::quotient) {
     fail("neither {:?} nor a placeholder has an axis of size {}", x.name(), atom.text);
   }
-  const SDVariable dividend = toVector(atom.dividend, x);
-  const SDVariable divisor = toVector(atom.divisor, x);
+  const SDVariable dividend = computedSize(atom.dividend, x);
+  const SDVariable divisor = computedSize(atom.divisor, x);
   const SDVariable truncated = dividend / divisor;
   if (isNeverNegative(Polynomial::toDim(atom))) return truncated;
   const SDVariable wasRoundedUp = sign(dividend - truncated * divisor) == -sign(divisor);
   return truncated - castTo(wasRoundedUp, DType::i64);
 }
 
-SDVariable toVector(const Dim& dim, const SDVariable& x) {
+SDVariable computedSize(const Dim& dim, const SDVariable& x) {
   if (dim.isNumber()) return constantBeside(x, toTensor({dim.number()}));
   if (const std::optional<SDVariable> axis = findAxis(dim, x)) return *axis;
   SDVariable total;
   for (const auto& [product, coefficient] : Polynomial::of(dim).terms) {
     SDVariable term = constantBeside(x, toTensor({coefficient}));
-    for (const Polynomial::Atom& atom : product) term *= toVector(atom, x);
+    for (const Polynomial::Atom& atom : product) term *= computedSize(atom, x);
     total = total ? total + term : term;
   }
   return total;
@@ -120,8 +121,14 @@ SDVariable toVariable(const IntList& list, const SDVariable& x) {
   const auto& dims = std::get<Shape>(list.content());
   if (const std::optional<Sizes> numbers = toSizes(dims)) return constantBeside(x, toTensor(*numbers));
   Variables parts;
-  for (const Dim& dim : dims) parts.push_back(toVector(dim, x));
+  for (const Dim& dim : dims) parts.push_back(computedSize(dim, x));
   return concat(parts, 0);
+}
+
+Sizes axisRange(int64_t begin, int64_t end) {
+  Sizes axes;
+  for (int64_t axis = begin; axis < end; ++axis) axes.push_back(axis);
+  return axes;
 }
 
 Variables withAxes(const SDVariable& x, const Axes& axes) {

@@ -22,17 +22,11 @@ struct Bounds {
   Sizes axes;
 };
 
-Sizes firstAxes(size_t count) {
-  Sizes axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 /// The bounds in operands `first` and on, as read by `read(operand)`.
 template <class Read>
 Bounds boundsOf(const NodeContext& c, size_t first, const Read& read) {
   Bounds bounds{read(first), read(first + 1), read(first + 2)};
-  bounds.axes = c.inputCount() > first + 3 ? read(first + 3) : firstAxes(bounds.begin.size());
+  bounds.axes = c.inputCount() > first + 3 ? read(first + 3) : axisRange(0, std::ssize(bounds.begin));
   return bounds;
 }
 
@@ -77,7 +71,7 @@ Shapes sliceShape(const InferContext& c) {
   const std::vector<Dim> begin = c.dims(1);
   const std::vector<Dim> end = c.dims(2);
   const std::vector<Dim> strides = c.dims(3);
-  const std::optional<Sizes> axes = c.inputCount() > 4 ? c.ints(4) : firstAxes(begin.size());
+  const std::optional<Sizes> axes = c.inputCount() > 4 ? c.ints(4) : axisRange(0, std::ssize(begin));
   if (!axes) return {unknownShape(c.rank())};
   checkBounds(c.rank(), *axes, begin, end, strides);
   for (size_t i = 0; i < axes->size(); ++i) {
