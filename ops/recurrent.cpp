@@ -10,10 +10,8 @@
 #include "ops/control_flow/lists.h"
 #include "ops/family.h"
 #include "ops/operands.h"
-#include "ops/registry.h"
 
-namespace dodiff {
-namespace rnn {
+namespace dodiff::rnn {
 namespace {
 
 /// From the states, of which the first is the hidden one, and the projected input of a step: the next states.
@@ -242,8 +240,4 @@ Result sru(const SDVariable& x, const SDVariable& initialCell, const SruWeights&
   });
 }
 
-}  // namespace rnn
-
-void registerRecurrent(OpRegistry& /*registry*/) {}
-
-}  // namespace dodiff
+}  // namespace dodiff::rnn

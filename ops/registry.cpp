@@ -24,7 +24,6 @@ const OpRegistry& builtinOps() {
     registerPadding(ops);
     registerPooling(ops);
     registerRandom(ops);
-    registerRecurrent(ops);
     registerReductions(ops);
     registerRequire(ops);
     registerSampling(ops);

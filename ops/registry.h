@@ -6,7 +6,7 @@ namespace dodiff {
 
 const OpRegistry& builtinOps();
 
-// One for each family.
+// One for each family that has ops of its own.
 void registerActivations(OpRegistry& registry);
 void registerArithmetic(OpRegistry& registry);
 void registerAttention(OpRegistry& registry);
@@ -26,7 +26,6 @@ void registerOrdering(OpRegistry& registry);
 void registerPadding(OpRegistry& registry);
 void registerPooling(OpRegistry& registry);
 void registerRandom(OpRegistry& registry);
-void registerRecurrent(OpRegistry& registry);
 void registerReductions(OpRegistry& registry);
 void registerRequire(OpRegistry& registry);
 void registerSampling(OpRegistry& registry);
