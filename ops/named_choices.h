@@ -19,8 +19,9 @@ struct NamedChoices {
     return {std::string(attribute), std::string(names.at(static_cast<size_t>(value)))};
   }
   /// Throws if the node has another text.
-  Enum of(const NodeContext& c) const {
-    const auto& name = c.attr<std::string>(attribute);
+  Enum of(const NodeContext& c) const { return of(c.attributes()); }
+  Enum of(const Attributes& attributes) const {
+    const auto& name = attributes.get<std::string>(attribute);
     const auto found = std::ranges::find(names, name);
     if (found == names.end()) fail("its {} is {:?}, but must be one of {}", attribute, name, names);
     return static_cast<Enum>(found - names.begin());

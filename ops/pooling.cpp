@@ -7,12 +7,17 @@
 
 #include "graph/convert.h"
 #include "ops/family.h"
+#include "ops/named_choices.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
 namespace {
+
+/// What an average divides by: the number of a window's elements in the image, or in the padded image, or 1.
+enum class Divisor : uint8_t { image, padded, one };
+constexpr NamedChoices<Divisor, 3> kDivisor{"divisor", {"image", "padded", "one"}};
 
 Sizes kernelOf(const NodeContext& c, size_t rank) {
   if (c.attr<Sizes>("kernel").empty()) fail("it needs the sizes of its kernel");
@@ -34,16 +39,15 @@ Shape pooled(const NodeContext& c, const Shape& image) {
 
 Shapes pooledShape(const InferContext& c) { return {pooled(c, c.shape())}; }
 
-void expectShape(const InferContext& c, const Shape& expected) {
-  const auto fits = [](const Dim& a, const Dim& b) { return unify(a, b).has_value(); };
-  if (c.type().shape && !std::ranges::equal(c.shape(), expected, fits)) {
+void checkDataShape(const InferContext& c, const Shape& expected) {
+  if (c.type().shape && !canMatch(c.shape(), expected)) {
     fail("operand 0 is {}, but needs the shape {}", c.type(), toString(expected));
   }
 }
 
 /// The result is the image that operand 0 is the pooled form of.
 Shapes spreadShape(const InferContext& c, const Shape& image) {
-  expectShape(c, pooled(c, image));
+  checkDataShape(c, pooled(c, image));
   return {image};
 }
 
@@ -128,18 +132,14 @@ Attributes attributesOf(const cnn::PoolConfig& config) {
   return attributes;
 }
 
-/// The divisor counts a window's elements in the "image" or in the "padded" image, or is "one".
-Attributes attributesOf(const cnn::PoolConfig& config, std::string divisor) {
+Attributes attributesOf(const cnn::PoolConfig& config, Divisor divisor) {
   Attributes attributes = attributesOf(config);
-  attributes.set("divisor", std::move(divisor));
+  attributes.set(kDivisor.attribute, kDivisor.entry(divisor).second);
   return attributes;
 }
 
 DTypes averageType(const InferContext& c) {
-  const auto& divisor = c.attr<std::string>("divisor");
-  if (divisor != "image" && divisor != "padded" && divisor != "one") {
-    fail("the divisor {:?} is none of image, padded and one", divisor);
-  }
+  kDivisor.of(c);
   return {checkOperands(c, Kinds::floating)};
 }
 
@@ -161,7 +161,7 @@ const OpDef kMaxPoolPick{
     .inferTypes = selectingType,
     .inferShapes =
         [](const InferContext& c) {
-          expectShape(c, c.shape(1));
+          checkDataShape(c, c.shape(1));
           return Shapes{pooled(c, c.shape(1))};
         },
     .doDiff = spreadGradient,
@@ -212,7 +212,7 @@ const OpDef kMaxPoolSpread{
 const OpDef kAvgPool{
     .name = "avg_pool",
     .operands = {Role::data},
-    .attributes = attributesOf({}, "image"),
+    .attributes = attributesOf({}, Divisor::image),
     .inferTypes = averageType,
     .inferShapes = pooledShape,
     .doDiff =
@@ -225,7 +225,7 @@ const OpDef kAvgPool{
 const OpDef kAvgPoolSpread{
     .name = "avg_pool_spread",
     .operands = {Role::data, Role::shape},
-    .attributes = attributesOf({}, "image"),
+    .attributes = attributesOf({}, Divisor::image),
     .inferTypes = averageType,
     .inferShapes = [](const InferContext& c) { return spreadShape(c, c.dims(1)); },
     .doDiff = [](const GradContext& c) { return Variables{applyOp(kAvgPool, {c.grad()}, c.attributes())}; },
@@ -237,15 +237,16 @@ Window poolingWindow(const NodeContext& c, const Sizes& image) {
 }
 
 std::vector<double> averagingWeights(const NodeContext& c, const Window& window) {
-  const auto& divisor = c.attr<std::string>("divisor");
+  const Divisor divisor = kDivisor.of(c);
   std::vector<double> weights = {1};
   for (const Slide& slide : window) {
     const Interval counted =
-        divisor == "padded" ? Interval{-slide.before, slide.image + slide.after} : Interval{0, slide.image};
+        divisor == Divisor::padded ? Interval{-slide.before, slide.image + slide.after} : Interval{0, slide.image};
     std::vector<double> inner;
     for (const double outer : weights) {
       for (int64_t result = 0; result < slide.results; ++result) {
-        const int64_t count = divisor == "one" ? 1 : std::max<int64_t>(slide.tapsWithin(result, counted).size(), 1);
+        const int64_t count =
+            divisor == Divisor::one ? 1 : std::max<int64_t>(slide.tapsWithin(result, counted).size(), 1);
         inner.push_back(outer / static_cast<double>(count));
       }
     }
@@ -259,11 +260,13 @@ SDVariable cnn::maxPooling(const SDVariable& x, const PoolConfig& config) {
 }
 
 SDVariable cnn::avgPooling(const SDVariable& x, const PoolConfig& config) {
-  return applyOp(kAvgPool, {x}, attributesOf(config, config.countIncludePad ? "padded" : "image"));
+  return applyOp(kAvgPool, {x}, attributesOf(config, config.countIncludePad ? Divisor::padded : Divisor::image));
 }
 
 SDVariable cnn::lpPooling(const SDVariable& x, double p, const PoolConfig& config) {
-  const auto totalOf = [&](const SDVariable& terms) { return applyOp(kAvgPool, {terms}, attributesOf(config, "one")); };
+  const auto totalOf = [&](const SDVariable& terms) {
+    return applyOp(kAvgPool, {terms}, attributesOf(config, Divisor::one));
+  };
   return castTo(lpNormBy(widened(x), p, totalOf), x.dataType());
 }
 

@@ -1,21 +1,15 @@
 #include "ops/window.h"
 
 #include <algorithm>
-#include <array>
 
 #include "graph/build.h"
 #include "graph/fail.h"
+#include "ops/named_choices.h"
 
 namespace dodiff {
 namespace {
 
-constexpr std::array<std::string_view, 3> kPaddingNames = {"given", "same", "sameLower"};
-
-cnn::Padding parsePadding(const std::string& name) {
-  const auto* found = std::ranges::find(kPaddingNames, name);
-  if (found == kPaddingNames.end()) fail("the padding {:?} is none of given, same and sameLower", name);
-  return static_cast<cnn::Padding>(found - kPaddingNames.begin());
-}
+constexpr NamedChoices<cnn::Padding, 3> kPadding{"padding", {"given", "same", "sameLower"}};
 
 /// The i below `count` for which `start + i * step` lies within `bounds`.
 Interval stepsWithin(int64_t start, int64_t step, int64_t count, Interval bounds) {
@@ -60,8 +54,7 @@ std::vector<TapRun> tapRunsOf(const Window& window) {
   return runs;
 }
 
-WindowRule::WindowRule(const Attributes& attributes, size_t rank)
-    : padding_(parsePadding(attributes.get<std::string>("padding"))) {
+WindowRule::WindowRule(const Attributes& attributes, size_t rank) : padding_(kPadding.of(attributes)) {
   if (rank < 3) fail("an image needs axes for the batch, the channels and space, but the rank is {}", rank);
   const size_t axes = rank - 2;
   const Sizes strides = forEachAxis("strides", attributes.get<Sizes>("strides"), axes, 1);
@@ -130,10 +123,7 @@ Window WindowRule::resolve(const Sizes& image, const Sizes& kernel) const {
 }
 
 Attributes windowAttributes(const Sizes& strides, const Sizes& pads, cnn::Padding padding, const Sizes& dilations) {
-  return {{"strides", strides},
-          {"pads", pads},
-          {"padding", std::string(kPaddingNames.at(static_cast<size_t>(padding)))},
-          {"dilations", dilations}};
+  return {{"strides", strides}, {"pads", pads}, kPadding.entry(padding), {"dilations", dilations}};
 }
 
 Sizes forEachAxis(std::string_view name, const Sizes& list, size_t axes, int64_t fallback) {
