@@ -6,6 +6,7 @@
 #include <dodiff/indexing.h>
 
 #include "graph/convert.h"
+#include "graph/limits.h"
 #include "ops/family.h"
 #include "ops/named_choices.h"
 #include "ops/norms.h"
@@ -34,7 +35,14 @@ WindowRule ruleOf(const NodeContext& c, size_t rank) {
 
 Shape pooled(const NodeContext& c, const Shape& image) {
   const WindowRule rule = ruleOf(c, image.size());
-  return imageShape(image[0], image[1], rule.resultSizes(spatialPart(image), toShape(kernelOf(c, image.size()))));
+  const Shape kernel = toShape(kernelOf(c, image.size()));
+  const Shape results = rule.resultSizes(spatialPart(image), kernel);
+  // No operand bounds the kernel, and the tables and loops of pooling grow with it.
+  if (const std::optional<Sizes> counts = toSizes(results)) {
+    checkLimit(&Limits::elements, (elementCount(kernel) * elementCount(*counts)).number(),
+               "the windows of one channel hold");
+  }
+  return imageShape(image[0], image[1], results);
 }
 
 Shapes pooledShape(const InferContext& c) { return {pooled(c, c.shape())}; }
@@ -238,6 +246,8 @@ Window poolingWindow(const NodeContext& c, const Sizes& image) {
 
 std::vector<double> averagingWeights(const NodeContext& c, const Window& window) {
   const Divisor divisor = kDivisor.of(c);
+  checkLimit(&Limits::memoryBytes, elementCount(listOf(window, &Slide::results)) * sizeof(double),
+             "the weights of the average would take");
   std::vector<double> weights = {1};
   for (const Slide& slide : window) {
     const Interval counted =

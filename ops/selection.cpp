@@ -60,6 +60,8 @@ std::vector<std::span<const int64_t>> groupSlices(const T* in, const Lines& line
 
 void evalUnique(const EvalContext& c) {
   const Lines lines(c.input().shape(), c.attr<int64_t>("axis"));
+  // This comes first, so that the limit on memory refuses a long axis of empty slices.
+  c.output(1) = Tensor::uninitialized(DType::i64, {lines.length});
   Sizes order(lines.length);
   std::vector<std::span<const int64_t>> groups;
   dispatchCompared(c.input(),
@@ -67,7 +69,7 @@ void evalUnique(const EvalContext& c) {
   if (!c.attr<bool>("sorted")) std::ranges::sort(groups, {}, [](const auto& group) { return group.front(); });
 
   Sizes firsts;
-  Sizes inverse(order.size());
+  const std::span<int64_t> inverse = c.output(1).mutableValues<int64_t>();
   Sizes counts;
   for (const std::span<const int64_t> group : groups) {
     for (const int64_t slice : group) inverse[slice] = std::ssize(firsts);
@@ -75,7 +77,6 @@ void evalUnique(const EvalContext& c) {
     counts.push_back(std::ssize(group));
   }
   c.output(0) = toTensor(firsts);
-  c.output(1) = toTensor(inverse);
   c.output(2) = toTensor(counts);
 }
 

@@ -4,6 +4,7 @@
 
 #include "graph/build.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "ops/named_choices.h"
 
 namespace dodiff {
@@ -36,10 +37,14 @@ Sizes listOf(const Window& window, int64_t Slide::* member) {
 std::vector<TapRun> tapRunsOf(const Window& window) {
   std::vector<TapRun> runs = {{0, 0, 0, 1, 1}};
   for (const Slide& slide : window) {
+    size_t runsPerTap = 0;
+    for (const TapRun& run : runs) runsPerTap += run.length;
     std::vector<TapRun> inner;
     for (int64_t tap = 0; tap < slide.kernel; ++tap) {
       const Interval inside = slide.resultsInside(tap);
       if (inside.size() == 0) continue;
+      checkLimit(&Limits::memoryBytes, (inner.size() + runsPerTap) * sizeof(TapRun),
+                 "the table of the window's taps would take at least");
       for (const TapRun& run : runs) {
         for (int64_t i = 0; i < run.length; ++i) {
           inner.push_back({(run.tap * slide.kernel) + tap, ((run.firstResult + i) * slide.results) + inside.begin,

@@ -56,6 +56,7 @@ struct TapRun {
 };
 
 /// All pairs of a result and a position that the window connects, by rising tap.
+/// Throws if they would pass the limit on memory.
 std::vector<TapRun> tapRunsOf(const Window& window);
 
 /// What a node's attributes say about its window. It throws for any that make no sense.

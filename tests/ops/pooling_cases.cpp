@@ -101,6 +101,8 @@ void errorRows(Table& t) {
       .fails("the kernel [1,1,1] cannot be for 2 spatial axes");
   t.add("a kernel of 0", avgBy({.kernel = {0}, .strides = {1}}), {x}).fails("the kernel's size must be positive");
   t.add("a kernel too large", avgBy({.kernel = {5}}), {x}).fails("the window spans 5");
+  t.add("a huge kernel in the padding", maxBy({.kernel = {1 << 30}, .padding = Padding::same}), {x})
+      .fails("the windows of one channel hold");
   t.add("negative pads", maxBy({.kernel = {1}, .pads = {-1}}), {x}).fails("cannot be negative");
   t.add("a matrix", maxBy({.kernel = {1}}), {random({2, 2})}).fails("but the rank is 2");
   t.add("an average of integers", avgBy({.kernel = {1}}), {i32({1, 1, 1}, {1})}).fails("needs floating-point");
