@@ -6,6 +6,7 @@
 #include <dodiff/signal.h>
 #include <dodiff/slicing.h>
 
+#include "graph/infer.h"
 #include "ops/family.h"
 #include "ops/fourier.h"
 #include "ops/norms.h"
@@ -20,8 +21,6 @@ namespace {
 // The operands of `dft` after the signal.
 enum DftOperand : uint8_t { axisOperand = 1, lengthOperand, countOperand };
 
-// The transform's tables for this length take tens of gigabytes.
-constexpr int64_t kLongestTransform = 1 << 28;
 constexpr int64_t kStepsPerElement = 16;
 
 Dim oneNumber(const InferContext& c, size_t operand) {
@@ -36,13 +35,15 @@ Shapes dftShape(const InferContext& c) {
     fail("{} is no signal: its last axis must hold the real part, or both parts", c.type());
   }
   result.pop_back();
-  if (const Dim length = oneNumber(c, lengthOperand);
-      length.isNumber() && (length.number() < 1 || length.number() > kLongestTransform)) {
-    fail("there is no transform of length {}", length);
-  }
+  const Dim length = oneNumber(c, lengthOperand);
+  if (length.isNumber() && length.number() < 1) fail("there is no transform of length {}", length);
   const Dim count = oneNumber(c, countOperand);
   if (const Dim axis = oneNumber(c, axisOperand); axis.isNumber()) {
-    result[normalizeAxis(axis.number(), result.size())] = count;
+    Dim& size = result[normalizeAxis(axis.number(), result.size())];
+    // The padded signal is never stored, but all of it is transformed.
+    size = length;
+    checkShape({c.dtype(), result});
+    size = count;
   } else {
     result = unknownShape(result.size());
   }

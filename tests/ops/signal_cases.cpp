@@ -3,6 +3,8 @@
 
 #include <dodiff/signal.h>
 
+#include "graph/build.h"
+#include "ops/registry.h"
 #include "tests/ops/case.h"
 #include "tests/ops/onnx_node.h"
 
@@ -55,6 +57,11 @@ void transformRows(Table& t) {
   t.add("an empty batch", forward(), {random({0, 3, 2})}).gives(f32({0, 3, 2}, {}));
   t.add("three parts", forward(), {random({2, 3})}).fails("is no signal");
   t.add("a length of 0", forward({.length = 0}), {random({2, 2})}).fails("no transform of length 0");
+  const auto firstFrequency = [](Var x) {
+    const auto number = [&](int64_t value) { return constantBeside(x, Tensor::scalar(value)); };
+    return applyOp(*builtinOps().find("dft"), {x, number(1), number(1 << 28), number(1)});
+  };
+  t.add("little of a long transform", firstFrequency, {random({512, 1, 1})}).fails("Limits::elements");
   t.add("the axis of the parts", forward({1, 2}), {random({2, 2})}).fails("axis 1 is out of range");
 }
 
