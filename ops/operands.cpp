@@ -4,6 +4,7 @@
 
 #include <dodiff/slicing.h>
 
+#include "graph/limits.h"
 #include "ops/family.h"
 
 namespace dodiff {
@@ -20,7 +21,9 @@ int64_t lengthOf(const SDVariable& list) {
   if (!typeOf(list).isConcrete() || list.rank() != 1) {
     fail("{:?} must be a vector of a known length, but is {}", list.name(), typeOf(list));
   }
-  return list.getShape()[0].number();
+  const int64_t length = list.getShape()[0].number();
+  checkLimit(&Limits::rank, length, fmt::format("{:?} has items for", list.name()));
+  return length;
 }
 
 SDVariable productOf(const SDVariable& list, int64_t length) {

@@ -11,7 +11,7 @@ namespace dodiff {
 /// One i64 vector of numbers, scalars and vectors, of which at least one is a variable.
 SDVariable joinSizes(const std::vector<Operand>& parts);
 
-/// The length of a vector. Throws if that is not known.
+/// The length of a vector with an item for each of some axes. Throws if that is not known, or past the limit on ranks.
 int64_t lengthOf(const SDVariable& list);
 
 /// The product of an i64 vector of that length. Unlike `prod`, it keeps what is known of symbolic sizes.

@@ -163,6 +163,9 @@ void gridRows(Table& t) {
   t.add("the identity of a volume", [](Var x, Var theta) { return gridSample(x, affineGrid(theta, {2, 1, 2})); },
         {f32({1, 1, 2, 1, 2}, {1, 2, 3, 4}), constant(f32({1, 3, 4}, {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0}))})
       .gives(f32({1, 1, 2, 1, 2}, {1, 2, 3, 4}));
+  t.add("more sizes than a value has axes", [](Var theta, Var sizes) { return affineGrid(theta, sizes); },
+        {map, Tensor::ones(DType::i64, {33})})
+      .fails("\"x1\" has items for 33 axes");
   t.add("maps of a volume for a plane", affine({}), {random({1, 3, 4})}).fails("theta must be [batch, 2, 3]");
 }
 
