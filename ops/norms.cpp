@@ -1,5 +1,7 @@
 #include "ops/norms.h"
 
+#include <cmath>
+
 #include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
@@ -160,7 +162,7 @@ nn::Normalized normalized(const SDVariable& x, const SDVariable& scale, const SD
 }
 
 SDVariable lpNormBy(const SDVariable& x, double p, const std::function<SDVariable(const SDVariable&)>& totalOf) {
-  if (!(p > 0)) fail("the p of a norm must be positive, but is {}", p);
+  if (!std::isfinite(p) || p <= 0) fail("the p of a norm must be positive and finite, but is {}", p);
   if (p == 1) return totalOf(abs(x));
   const SDVariable total = totalOf(p == 2 ? square(x) : pow(abs(x), p));
   return where(total == 0, 0, p == 2 ? sqrt(total) : pow(total, 1 / p));

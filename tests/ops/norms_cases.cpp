@@ -74,6 +74,7 @@ void errorRows(Table& t) {
   const Input two = random({2});
   t.add("an axis out of range", [](Var x) { return nn::layerNorm(x, {}, {}, {1}); }, {two}).fails("axis 1");
   t.add("integers", [](Var x) { return nn::layerNorm(x, {}, {}); }, {i32({1, 2})}).fails("needs floating-point");
+  t.add("an infinite p", [](Var x) { return nn::lpNormalize(x, kInf); }, {two}).fails("positive and finite");
   t.add("uneven groups", [](Var x) { return nn::groupNorm(x, {}, {}, 2); }, {random({1, 3, 2})})
       .fails("cannot form 2 groups");
   t.add("no channels axis", [](Var x) { return nn::instanceNorm(x, {}, {}); }, {two})
