@@ -66,7 +66,7 @@ Variables differentiate(const CustomOpDefinition& definition, const GradContext&
   GradientArguments arguments{.inputs = c.args(), .attributes = attributesOf(c)};
   for (size_t i = 0; i < c.node().outputs.size(); ++i) {
     arguments.outputs.push_back(c.out(i));
-    arguments.gradients.push_back(c.grad(i) ? c.grad(i) : zerosLike(c.out(i)));
+    arguments.gradients.push_back(gradientOrZeros(c, i));
   }
   const Variables gradients = definition.doDiff(arguments);
   if (gradients.size() != c.inputCount())

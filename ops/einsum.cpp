@@ -5,6 +5,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
+#include "ops/control_flow/lists.h"
 #include "ops/family.h"
 #include "ops/merge_axes.h"
 
@@ -31,12 +32,6 @@ Labels without(Labels labels, const Labels& dropped) {
   return labels;
 }
 
-Labels joined(std::initializer_list<Labels> lists) {
-  Labels all;
-  for (const Labels& list : lists) all.insert(all.end(), list.begin(), list.end());
-  return all;
-}
-
 Sizes axesIn(const Labels& all, const Labels& labels) {
   Sizes axes;
   for (const int64_t label : labels) axes.push_back(std::ranges::find(all, label) - all.begin());
@@ -60,7 +55,7 @@ Term withDiagonal(const Term& term, int64_t label) {
   std::iota(axes.begin(), axes.end(), 0);
   std::ranges::stable_partition(axes, [&](int64_t axis) { return term.labels[axis] != label; });
   SDVariable x = permuted(term.value, axes);
-  const Labels labels = joined({without(term.labels, {label}), {label}});
+  const Labels labels = joined(without(term.labels, {label}), Labels{label});
   while (x.rank() > std::ssize(labels)) {
     const SDVariable side = sizesOf(x, -1);
     if (!unify(x.getShape().back(), x.getShape()[x.rank() - 2])) {
@@ -89,7 +84,7 @@ Term contracted(const Term& a, const Term& b, const Labels& needed) {
   const Labels inner = without(shared, needed);
   const Labels rows = without(a.labels, shared);
   const Labels columns = without(b.labels, shared);
-  const Labels labels = joined({batch, rows, columns});
+  const Labels labels = joined(batch, rows, columns);
   if (inner.empty()) return {arranged(a, labels) * arranged(b, labels), labels};
 
   const int64_t batchRank = std::ssize(batch);
@@ -100,8 +95,8 @@ Term contracted(const Term& a, const Term& b, const Labels& needed) {
     const int64_t innerBegin = x.rank() - innerRank;
     return mergeAxes(mergeAxes(matched, innerBegin, x.rank()), batchRank, innerBegin);
   };
-  const SDVariable left = arranged(a, joined({batch, rows, inner}));
-  const SDVariable right = arranged(b, joined({batch, columns, inner}));
+  const SDVariable left = arranged(a, joined(batch, rows, inner));
+  const SDVariable right = arranged(b, joined(batch, columns, inner));
   const SDVariable product = mmul(matrices(left, right), matrixTranspose(matrices(right, left)));
   const Variables sizes = {sizesOf(product, 0, batchRank), sizesOf(left, batchRank, -innerRank),
                            sizesOf(right, batchRank, -innerRank)};
@@ -111,15 +106,15 @@ Term contracted(const Term& a, const Term& b, const Labels& needed) {
 /// The labels of the terms from `first` on.
 Labels labelsFrom(const std::vector<Term>& terms, size_t first) {
   Labels labels;
-  for (const Term& term : terms | std::views::drop(first)) labels = joined({labels, term.labels});
+  for (const Term& term : terms | std::views::drop(first)) labels = joined(std::move(labels), term.labels);
   return labels;
 }
 
 SDVariable sumOfProducts(const std::vector<Term>& terms, const Labels& result) {
-  Term total = reduced(terms[0], joined({result, labelsFrom(terms, 1)}));
+  Term total = reduced(terms[0], joined(result, labelsFrom(terms, 1)));
   for (size_t i = 1; i < terms.size(); ++i) {
-    const Labels needed = joined({result, labelsFrom(terms, i + 1)});
-    total = contracted(total, reduced(terms[i], joined({needed, total.labels})), needed);
+    const Labels needed = joined(result, labelsFrom(terms, i + 1));
+    total = contracted(total, reduced(terms[i], joined(needed, total.labels)), needed);
   }
   return arranged(total, result);
 }
@@ -139,7 +134,7 @@ Labels parseLabels(std::string_view text, int64_t ellipsisRank) {
   if (dots == std::string_view::npos) return letters(text);
   Labels ellipsis(std::max<int64_t>(ellipsisRank, 0));
   std::iota(ellipsis.begin(), ellipsis.end(), -ellipsisRank);
-  return joined({letters(text.substr(0, dots)), ellipsis, letters(text.substr(dots + kEllipsis.size()))});
+  return joined(letters(text.substr(0, dots)), ellipsis, letters(text.substr(dots + kEllipsis.size())));
 }
 
 std::vector<Term> parseTerms(std::string_view text, const Variables& operands) {

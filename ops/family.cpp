@@ -36,8 +36,10 @@ DType checkOperands(const InferContext& c, Kinds kinds) {
   return type.dtype;
 }
 
-TypeRule sameType(Kinds kinds) {
-  return [kinds](const InferContext& c) { return DTypes{checkOperands(c, kinds)}; };
+TypeRule sameType(Kinds kinds) { return sameTypes(kinds, 1); }
+
+TypeRule sameTypes(Kinds kinds, size_t count) {
+  return [=](const InferContext& c) { return DTypes(count, checkOperands(c, kinds)); };
 }
 
 Shapes sameShape(const InferContext& c) { return {c.shape()}; }
@@ -47,6 +49,10 @@ Shapes broadcastShape(const InferContext& c) {
   for (size_t i = 1; result && i < c.inputCount(); ++i) result = broadcastShapes(*result, c.shape(i));
   if (!result) fail("cannot broadcast {}: from the last axis on, sizes must be equal or 1", operandTypes(c));
   return {result};
+}
+
+SDVariable gradientOrZeros(const GradContext& c, size_t result) {
+  return c.grad(result) ? c.grad(result) : zerosLike(c.out(result));
 }
 
 }  // namespace dodiff

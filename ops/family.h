@@ -28,10 +28,16 @@ DType checkOperands(const InferContext& c, Kinds kinds);
 /// One result, with the element type that `checkOperands` returns.
 TypeRule sameType(Kinds kinds);
 
+/// `count` results of that type.
+TypeRule sameTypes(Kinds kinds, size_t count);
+
 /// One result, with the shape of operand 0.
 Shapes sameShape(const InferContext& c);
 
 /// One result, with the shape that all operands broadcast to.
 Shapes broadcastShape(const InferContext& c);
+
+/// The gradient that arrives at one of several results.
+SDVariable gradientOrZeros(const GradContext& c, size_t result);
 
 }  // namespace dodiff

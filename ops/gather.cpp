@@ -7,6 +7,7 @@
 #include "ops/elementwise.h"
 #include "ops/gather_addressing.h"
 #include "ops/named_choices.h"
+#include "ops/operands.h"
 #include "ops/parallel.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
@@ -180,8 +181,7 @@ Variables scatterGradients(const SamePlaces& at, const GradContext& c) {
 Shapes scatterShape(const Addressing& addressing, const InferContext& c) {
   try {
     const Shape picked = addressing.pickedShape(c);
-    const auto fits = [](const Dim& a, const Dim& b) { return unify(a, b).has_value(); };
-    if (!std::ranges::equal(picked, c.shape(2), fits)) {
+    if (!canMatch(picked, c.shape(2))) {
       fail("the indices {} into {} need updates of shape {}, but got {}", c.type(1), c.type(), toString(picked),
            c.type(2));
     }

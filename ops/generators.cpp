@@ -7,6 +7,7 @@
 
 #include "graph/polynomial.h"
 #include "ops/family.h"
+#include "ops/linalg_parts.h"
 #include "ops/norms.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
@@ -98,16 +99,6 @@ SDVariable firstVariable(std::initializer_list<Operand> operands) {
   fail("at least one operand must be an SDVariable, not a number");
 }
 
-/// For each element of a matrix, its column minus its row.
-SDVariable diagonals(const SDVariable& rows, const SDVariable& columns) {
-  return iota(columns) - expandDims(iota(rows), {1});
-}
-
-SDVariable diagonalsOf(const SDVariable& x) {
-  if (x.hasRank() && x.rank() < 2) fail("a triangle needs matrices, but {:?} is {}", x.name(), typeOf(x));
-  return diagonals(sizeAt(x, -2), sizeAt(x, -1));
-}
-
 }  // namespace
 
 SDVariable integerBeside(const SDVariable& x, const Operand& integer) {
@@ -156,7 +147,7 @@ SDVariable fill(const SDVariable& sizes, DType dtype, double value) {
 
 SDVariable eye(const Operand& rows, const Operand& columns, DType dtype, int64_t diagonal) {
   const SDVariable any = firstVariable({rows, columns});
-  return castTo(diagonals(integerBeside(any, rows), integerBeside(any, columns)) == diagonal, dtype);
+  return castTo(diagonalNumbers(integerBeside(any, rows), integerBeside(any, columns)) == diagonal, dtype);
 }
 
 SDVariable oneHot(const SDVariable& indices, const Operand& depth, int64_t axis, DType dtype) {
@@ -166,11 +157,11 @@ SDVariable oneHot(const SDVariable& indices, const Operand& depth, int64_t axis,
 }
 
 SDVariable linalg::triu(const SDVariable& x, const Operand& diagonal) {
-  return where(diagonalsOf(x) >= integerBeside(x, diagonal), x, 0);
+  return where(diagonalNumbers(x) >= integerBeside(x, diagonal), x, 0);
 }
 
 SDVariable linalg::tril(const SDVariable& x, const Operand& diagonal) {
-  return where(diagonalsOf(x) <= integerBeside(x, diagonal), x, 0);
+  return where(diagonalNumbers(x) <= integerBeside(x, diagonal), x, 0);
 }
 
 void registerGenerators(OpRegistry& registry) { registry.add({&kIota, &kRangeLength}); }

@@ -64,7 +64,7 @@ Variables eigGradient(const GradContext& c) {
 const OpDef kEig{
     .name = "eig",
     .operands = {Role::data},
-    .inferTypes = [](const InferContext& c) { return DTypes(2, checkOperands(c, Kinds::floating)); },
+    .inferTypes = sameTypes(Kinds::floating, 2),
     .inferShapes =
         [](const InferContext& c) {
           const MatrixShape x = MatrixShape::ofSquare(c);

@@ -23,10 +23,6 @@ SDVariable overTransposed(const SDVariable& x, const SDVariable& divisor, Triang
   return t(triangularSolve(divisor, t(x), triangle));
 }
 
-TypeRule floatResults(size_t count) {
-  return [count](const InferContext& c) { return DTypes(count, checkOperands(c, Kinds::floating)); };
-}
-
 Dim smallerSide(const MatrixShape& x) {
   if (x.rows.isNumber() && x.columns.isNumber()) return std::min(x.rows.number(), x.columns.number());
   return x.rows == x.columns ? x.rows : Dim::unknown();
@@ -88,7 +84,7 @@ Variables svdGradient(const GradContext& c) {
 const OpDef kCholesky{
     .name = "cholesky",
     .operands = {Role::data},
-    .inferTypes = floatResults(1),
+    .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = choleskyGradient,
     .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::cholesky(m[0], m[1]); }); },
@@ -111,7 +107,7 @@ const OpDef kLu{
 const OpDef kQr{
     .name = "qr",
     .operands = {Role::data},
-    .inferTypes = floatResults(2),
+    .inferTypes = sameTypes(Kinds::floating, 2),
     .inferShapes =
         [](const InferContext& c) {
           const MatrixShape x = MatrixShape::of(c);
@@ -125,7 +121,7 @@ const OpDef kQr{
 const OpDef kSvd{
     .name = "svd",
     .operands = {Role::data},
-    .inferTypes = floatResults(3),
+    .inferTypes = sameTypes(Kinds::floating, 3),
     .inferShapes =
         [](const InferContext& c) {
           const MatrixShape x = MatrixShape::of(c);

@@ -6,6 +6,7 @@
 
 #include "graph/convert.h"
 #include "ops/family.h"
+#include "ops/positions.h"
 
 namespace dodiff {
 namespace {
@@ -73,13 +74,16 @@ void forEachMatrix(const EvalContext& c, const std::function<void(std::span<cons
   for (size_t i = 0; i < c.outputs().size(); ++i) convertInto(stacks[c.inputCount() + i].values, c.output(i));
 }
 
-SDVariable diagonalNumbers(const SDVariable& x) { return range(sizeAt(x, -1)) - expandDims(range(sizeAt(x, -2)), {1}); }
+SDVariable diagonalNumbers(const SDVariable& rows, const SDVariable& columns) {
+  return iota(columns) - expandDims(iota(rows), {1});
+}
+
+SDVariable diagonalNumbers(const SDVariable& x) {
+  if (x.hasRank() && x.rank() < 2) fail("a triangle needs matrices, but {:?} is {}", x.name(), typeOf(x));
+  return diagonalNumbers(sizeAt(x, -2), sizeAt(x, -1));
+}
 
 SDVariable reciprocalOrZero(const SDVariable& x) { return where(x == 0, 0, 1 / x); }
-
-SDVariable gradientOrZeros(const GradContext& c, size_t result) {
-  return c.grad(result) ? c.grad(result) : zerosLike(c.out(result));
-}
 
 SDVariable identityLike(const SDVariable& x) { return eye(sizeAt(x, -2), sizeAt(x, -1), x.dataType()); }
 

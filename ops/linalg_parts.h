@@ -1,6 +1,6 @@
 #pragma once
 
-// What the solvers and the factorizations share.
+// What the ops on matrices share.
 
 #include "graph/op_def.h"
 #include "ops/linalg_kernels.h"
@@ -27,14 +27,13 @@ Shapes squareShape(const InferContext& c);
 /// Calls `kernel` for each item of the batch, with the operands' and then the results' matrices.
 void forEachMatrix(const EvalContext& c, const std::function<void(std::span<const dense::Matrix>)>& kernel);
 
-/// For each element of x's matrices, its column less its row: i64[rows, columns].
+/// For each element of a matrix, its column less its row: i64[rows, columns].
+SDVariable diagonalNumbers(const SDVariable& rows, const SDVariable& columns);
+/// The same for the matrices of x.
 SDVariable diagonalNumbers(const SDVariable& x);
 
 /// 1 / x, but 0 for 0.
 SDVariable reciprocalOrZero(const SDVariable& x);
-
-/// The gradient that arrives at one of several results.
-SDVariable gradientOrZeros(const GradContext& c, size_t result);
 
 /// The identity matrix with the type and the last two sizes of x.
 SDVariable identityLike(const SDVariable& x);

@@ -55,7 +55,7 @@ class VaryingLoopGradient {
 
   Variables run() const {
     const Variables initial =
-        joined(mapped(backward_.states, [&](size_t i) { return c_.grad(i) ? c_.grad(i) : zerosLike(c_.out(i)); }),
+        joined(mapped(backward_.states, [&](size_t i) { return gradientOrZeros(c_, i); }),
                mapped(summed_, [&](size_t i) { return zerosLike(c_.arg(i + 1)); }), Variables{stepsOf(c_)});
     const Variables finals =
         loop(stepsOf(c_) > 0, initial, std::bind_front(&VaryingLoopGradient::stepBack, this)).states;
