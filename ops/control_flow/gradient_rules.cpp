@@ -1,5 +1,7 @@
 // Ops that pass their operand on and change only its gradient.
 
+#include <fmt/ranges.h>
+
 #include "ops/control_flow/body.h"
 #include "ops/family.h"
 
@@ -8,12 +10,23 @@ namespace {
 
 size_t ruledOperands(const NodeContext& c) { return static_cast<size_t>(c.attr<int64_t>("inputs")); }
 
+/// Throws unless the rule takes the value, its gradient, and the operands that get no gradient from it.
+void checkRuleParameters(const InferContext& c) {
+  Types arguments = {c.type(), c.type()};
+  for (size_t i = 1 + ruledOperands(c); i < c.inputCount(); ++i) arguments.push_back(c.type(i));
+  const Types parameters = typesOf(*c.region(0), c.region(0)->inputs());
+  if (!std::ranges::equal(parameters, arguments, {}, &Type::dtype, &Type::dtype)) {
+    fail("its rule takes ({}), but would be given ({})", fmt::join(parameters, ", "), fmt::join(arguments, ", "));
+  }
+}
+
 DTypes customTypes(const InferContext& c) {
   const Graph& rule = *c.region(0);
   const size_t count = ruledOperands(c);
-  if (count >= c.inputCount() || rule.outputs().size() != count || rule.inputs().size() != c.inputCount() + 1 - count) {
+  if (count >= c.inputCount() || rule.outputs().size() != count) {
     fail("its rule gives {} gradients, but there are {} inputs", rule.outputs().size(), c.attr<int64_t>("inputs"));
   }
+  checkRuleParameters(c);
   for (size_t i = 0; i < count; ++i) {
     const Type& input = c.type(i + 1);
     const Type& gradient = rule.type(rule.outputs()[i]);

@@ -9,7 +9,8 @@
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/build.h"
+#include "ops/control_flow/body.h"
 #include "tests/ops/case.h"
 
 namespace dodiff::test {
@@ -219,6 +220,13 @@ void gradientRuleRows(Table& t) {
       .fails("input 0 is f32[2], but the rule gives it a gradient of f32[]");
   t.add("too few gradients", [](Var x) { return customGradient(x, {x}, [](Var, Var) { return Vars{}; }); }, {f32({1})})
       .fails("its rule gives 0 gradients, but there are 1 inputs");
+  t.add("a rule for a value of another type",
+        [](Var value, Var x) {
+          const Closure rule = trace(Graph::of(x), {typeOf(x), typeOf(x)}, [](const Vars& p) { return Vars{p[1]}; });
+          return applyAll(kCustomGradient, {value, x}, {{"inputs", int64_t{1}}}, {rule.region});
+        },
+        {f32({1}), f64({1})})
+      .fails("its rule takes (f64[1], f64[1]), but would be given (f32[1], f32[1])");
 }
 
 }  // namespace
