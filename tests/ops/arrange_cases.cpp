@@ -53,6 +53,9 @@ void arrangeRows(Table& t) {
   t.add("a slice past the end", from(3, 3), {five()}).failsToRun("must lie inside");
   t.add("a slice before the start", from(-2, 1), {five()}).failsToRun("but got -2");
   t.add("too few sizes", [](Var x) { return slice(x, {0, 0}, {1}); }, {grid()}).fails("2 starts and 1 sizes");
+  t.add("starts for more axes than there can be", [](Var x, Var list) { return slice(x, list, list); },
+        {grid(), withKnownSizes(random(DType::i64, {99}))})
+      .fails("the starts are for 99 axes, over the limit");
 
   const auto repeated = [](Var x, Var counts) { return repeat(x, counts, 0); };
   t.add("runs of none", repeated, {five(), i32({0, 2, 0, 1, 0})})
