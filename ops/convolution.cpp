@@ -4,7 +4,9 @@
 
 #include "graph/convert.h"
 #include "graph/graph.h"
+#include "graph/limits.h"
 #include "ops/family.h"
+#include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -41,7 +43,7 @@ Shape resultShape(const NodeContext& c, const Shape& image, const Shape& weights
 
 void checkResults(const NodeContext& c, const Shape& image, const Shape& weights, const Shape& results) {
   const Shape expected = resultShape(c, image, weights);
-  if (std::ranges::equal(expected, results, [](const Dim& a, const Dim& b) { return unify(a, b).has_value(); })) return;
+  if (canMatch(expected, results)) return;
   fail("the weights {} turn an image {} into {}, not {}", toString(weights), toString(image), toString(expected),
        toString(results));
 }
@@ -83,8 +85,9 @@ class Unfolder {
         positions_(elementCount(listOf(sizes.window, &Slide::image))),
         results_(elementCount(listOf(sizes.window, &Slide::results))),
         taps_(elementCount(listOf(sizes.window, &Slide::kernel))),
-        runs_(tapRunsOf(sizes.window)),
-        rows_(elementCount(Sizes{taps_, results_})) {}
+        unfolded_(Tensor::zeros(dtypeOf<T>(), {taps_, results_})),
+        rows_(unfolded_.mutableValues<T>()),
+        runs_(tapRunsOf(sizes.window)) {}
 
   void addToResults(const T* image, const T* weights, T* results) {
     forEachChannel([&](int64_t channel) {
@@ -110,7 +113,10 @@ class Unfolder {
 
  private:
   void forEachChannel(const auto& action) const {
-    for (int64_t channel = 0; channel < n_.batch * n_.groups * n_.channels; ++channel) action(channel);
+    for (int64_t channel = 0; channel < n_.batch * n_.groups * n_.channels; ++channel) {
+      checkCancelled();
+      action(channel);
+    }
   }
 
   /// Calls `action(the weight's index, its tap's row, the start of its filter's results)`.
@@ -153,8 +159,10 @@ class Unfolder {
   int64_t positions_;
   int64_t results_;
   int64_t taps_;
+  /// It is allocated first, so that the limit on memory also bounds the number of runs.
+  Tensor unfolded_;
+  std::span<T> rows_;
   std::vector<TapRun> runs_;
-  std::vector<T> rows_;
 };
 
 template <class T>
@@ -249,7 +257,7 @@ Convolution Convolution::of(const Graph& graph, const Node& node) {
 
 double Convolution::flops() const {
   double count = 2.0 * static_cast<double>(batch * groups) * static_cast<double>(channels * filters);
-  for (const Slide& slide : window) count *= static_cast<double>(slide.results * slide.kernel);
+  for (const Slide& slide : window) count *= static_cast<double>(slide.results) * static_cast<double>(slide.kernel);
   return count;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "graph/convert.h"
+#include "graph/limits.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
@@ -57,6 +58,7 @@ class Suppression {
     Sizes picked;
     std::vector<Box<T>> kept;
     for (; !waiting.empty() && std::ssize(picked) < limit_; waiting.pop_back()) {
+      checkCancelled();
       std::ranges::pop_heap(waiting, isWorse);
       const Box<T> box = boxOf_(boxes + (4 * waiting.back()));
       const auto hides = [&](const Box<T>& better) { return box.intersectionOverUnion(better) > mostOverlap_; };

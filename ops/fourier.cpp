@@ -5,6 +5,8 @@
 #include <numbers>
 #include <span>
 
+#include "graph/limits.h"
+
 namespace dodiff {
 namespace {
 
@@ -35,6 +37,14 @@ std::vector<int64_t> takeRadices(int64_t& length) {
     for (; length % radix == 0; length /= radix) radices.push_back(radix);
   }
   return radices;
+}
+
+/// The length itself. Throws if the signal, the roots, the chirp and the scratch would pass the limit on memory.
+int64_t checkedLength(int64_t length) {
+  constexpr uint64_t kBytesPerElement = 4 * sizeof(Complex);
+  const uint64_t countable = std::min<uint64_t>(length, UINT64_MAX / kBytesPerElement);
+  checkLimit(&Limits::memoryBytes, countable * kBytesPerElement, "the Fourier transform would take");
+  return length;
 }
 
 /// One step in Stockham's order: it splits each of the interleaved sequences into `radix` shorter ones.
@@ -82,11 +92,11 @@ struct Stage {
 }  // namespace
 
 FourierTransform::FourierTransform(int64_t length) {
-  int64_t rest = length;
+  int64_t rest = checkedLength(length);
   radices_ = takeRadices(rest);
   const bool convolves = rest > 1;
   const int64_t staged = convolves ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length))) : length;
-  if (convolves) radices_ = takeRadices(rest = staged);
+  if (convolves) radices_ = takeRadices(rest = checkedLength(staged));
   scratch_.resize(staged);
   for (int64_t i = 0; i < staged; ++i) roots_.push_back(rootOfUnity(i, staged));
   if (convolves) prepareChirp(length);

@@ -11,6 +11,7 @@ class FourierTransform {
  public:
   using Signal = std::vector<std::complex<double>>;
 
+  /// The length is positive. Throws if it is too large for the limit on memory.
   explicit FourierTransform(int64_t length);
 
   /// Replaces a signal of that length by its spectrum.

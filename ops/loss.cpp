@@ -5,7 +5,6 @@
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 
-#include "graph/convert.h"
 #include "ops/elementwise.h"
 #include "ops/registry.h"
 
@@ -56,11 +55,12 @@ const OpDef kClassNumbers{
 };
 
 Variables decomposeLabelMask(const BuildContext& c) {
-  Sizes classes(toVector<int64_t>(*knownValue(c.arg(1)))[0]);
-  std::iota(classes.begin(), classes.end(), 0);
+  Tensor classes = Tensor::uninitialized(DType::i32, {knownValue(c.arg(1))->item<int64_t>()});
+  const std::span<int32_t> numbers = classes.mutableValues<int32_t>();
+  std::iota(numbers.begin(), numbers.end(), 0);
   // A comparison of floats fuses, and they tell this many classes apart.
-  const DType dtype = std::ssize(classes) <= int64_t{1} << std::numeric_limits<float>::digits ? DType::f32 : DType::i64;
-  return {castTo(expandDims(c.arg(), {-1}), dtype) == constantBeside(c.arg(), toTensor(classes).castTo(dtype))};
+  const DType dtype = classes.size() <= int64_t{1} << std::numeric_limits<float>::digits ? DType::f32 : DType::i64;
+  return {castTo(expandDims(c.arg(), {-1}), dtype) == constantBeside(c.arg(), classes.castTo(dtype))};
 }
 
 /// For class numbers and the number of classes: a further axis that is true at each one's class, if there is one.

@@ -2,6 +2,7 @@
 
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
+#include "graph/limits.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 
@@ -115,18 +116,30 @@ Types replay(const Graph& region, std::span<const Value> arguments) {
   return typesOf(scratch, copier.copyUpTo(region.outputs()));
 }
 
-Types typesOfNoSteps(const Graph& body, std::span<const Value> arguments) {
-  Types types;
+std::optional<Types> tryReplay(const Graph& region, std::span<const Value> arguments) {
   try {
-    types = replay(body, arguments);
+    return replay(region, arguments);
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error&) {
-    types = typesOf(body, body.outputs());
+    return std::nullopt;
   }
+}
+
+Types typesOfNoSteps(const Graph& body, std::span<const Value> arguments) {
+  Types types = tryReplay(body, arguments).value_or(typesOf(body, body.outputs()));
   for (Type& type : types) {
     const auto orZero = [](const Dim& dim) { return dim.isNumber() ? dim : Dim(0); };
     type.shape = joined(Shape{0}, mapped(type.shape.value_or(Shape{}), orZero));
   }
   return types;
+}
+
+void StepOutputs::add(size_t result, Tensor row) {
+  // Even an empty row takes memory.
+  bytes_ += sizeof(Tensor) + row.bytes().size();
+  checkLimit(&Limits::memoryBytes, bytes_, "the outputs of its steps would take");
+  rows_[result].push_back(std::move(row));
 }
 
 Tensor stacked(std::span<const Tensor> rows) {

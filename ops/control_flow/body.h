@@ -2,6 +2,7 @@
 
 // What the rules of the ops with regions share.
 
+#include <optional>
 #include <span>
 
 #include "ops/control_flow/lists.h"
@@ -32,9 +33,25 @@ std::vector<Value> argumentsOf(const EvalContext& c);
 
 /// The types of a region's results for these arguments, by its nodes' shape rules. Throws if one does.
 Types replay(const Graph& region, std::span<const Value> arguments);
+/// Absent if the region does not fit the arguments, which is an error only once it runs.
+std::optional<Types> tryReplay(const Graph& region, std::span<const Value> arguments);
 
 /// The types of the stacked results of a body that never runs. Sizes that only running could tell are 0.
 Types typesOfNoSteps(const Graph& body, std::span<const Value> arguments);
+
+/// The outputs of the steps that have run so far.
+class StepOutputs {
+ public:
+  explicit StepOutputs(size_t resultCount) : rows_(resultCount) {}
+
+  /// Throws once all that is kept passes the limit on memory.
+  void add(size_t result, Tensor row);
+  std::span<Tensor> of(size_t result) { return rows_[result]; }
+
+ private:
+  std::vector<std::vector<Tensor>> rows_;
+  uint64_t bytes_ = 0;
+};
 
 /// The values of one output, one for each step, along a new axis 0. Throws if their shapes differ.
 Tensor stacked(std::span<const Tensor> rows);

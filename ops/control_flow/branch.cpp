@@ -34,23 +34,15 @@ std::optional<Shape> eitherShape(const Type& a, const Type& b) {
   return shape;
 }
 
-/// Absent if the branch does not fit the sizes. That is an error only once it is taken.
-std::optional<Types> tryBranch(const InferContext& c, size_t branch) {
-  try {
-    return replay(*c.region(branch), argumentsOf(c));
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 Shapes branchShapes(const InferContext& c) {
   const Tensor* condition = c.constant(0);
-  const std::optional<Types> other = condition != nullptr ? std::nullopt : tryBranch(c, 1);
+  const std::vector<Value> arguments = argumentsOf(c);
+  const std::optional<Types> other = condition != nullptr ? std::nullopt : tryReplay(*c.region(1), arguments);
   if (!other) {
-    const Types taken = replay(*c.region(condition != nullptr ? branchFor(*condition) : 0), argumentsOf(c));
+    const Types taken = replay(*c.region(condition != nullptr ? branchFor(*condition) : 0), arguments);
     return mapped(taken, [](const Type& type) { return type.shape; });
   }
-  const Types first = tryBranch(c, 0).value_or(*other);
+  const Types first = tryReplay(*c.region(0), arguments).value_or(*other);
   Shapes shapes;
   for (size_t i = 0; i < first.size(); ++i) shapes.push_back(eitherShape(first[i], (*other)[i]));
   return shapes;

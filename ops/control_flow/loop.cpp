@@ -49,26 +49,27 @@ Shapes loopShapes(const InferContext& c) {
   return shapes;
 }
 
-void padToOneLength(std::vector<Tensor>& rows) {
+/// A matrix whose rows hold the elements of these, followed by zeros.
+Tensor stackedWithPadding(std::span<const Tensor> rows) {
   const int64_t length = std::ranges::max(rows | std::views::transform(&Tensor::size));
-  for (Tensor& row : rows) {
-    Tensor padded = Tensor::zeros(row.dataType(), {length});
-    std::ranges::copy(row.bytes(), padded.mutableBytes().begin());
-    row = std::move(padded);
-  }
+  Tensor whole = Tensor::zeros(rows[0].dataType(), {std::ssize(rows), length});
+  const std::span<std::byte> bytes = whole.mutableBytes();
+  const size_t rowBytes = bytes.size() / rows.size();
+  for (size_t i = 0; i < rows.size(); ++i) std::ranges::copy(rows[i].bytes(), bytes.subspan(i * rowBytes).begin());
+  return whole;
 }
 
 void evalLoop(const EvalContext& c) {
   const size_t states = BodyParts(c.node()).states;
   const size_t last = c.outputs().size() - 1;
   std::vector<Tensor> arguments = partOf(c.inputs(), 1);
-  std::vector<std::vector<Tensor>> rows(last);
+  StepOutputs rows(last);
   int64_t steps = 0;
   for (bool goesOn = holds(c.input()); goesOn; ++steps) {
     checkCancelled();
     std::vector<Tensor> results = c.runRegion(0, arguments);
     for (size_t i = 0; i < states; ++i) arguments[i] = std::move(results[i]);
-    for (size_t i = states; i < last; ++i) rows[i].push_back(std::move(results[i]));
+    for (size_t i = states; i < last; ++i) rows.add(i, std::move(results[i]));
     goesOn = holds(results[last]);
   }
 
@@ -76,8 +77,8 @@ void evalLoop(const EvalContext& c) {
   const Types empty = lacksRows ? typesOfNoSteps(*c.region(0), argumentsOf(c)) : Types{};
   for (size_t i = 0; i < states; ++i) c.setOutput(i, arguments[i]);
   for (size_t i = states; i < last; ++i) {
-    if (steps > 0 && i >= firstPadded(c)) padToOneLength(rows[i]);
-    c.setOutput(i, lacksRows ? Tensor::zeros(empty[i].dtype, empty[i].sizes()) : stacked(rows[i]));
+    const auto combined = i < firstPadded(c) ? stacked : stackedWithPadding;
+    c.setOutput(i, lacksRows ? Tensor::zeros(empty[i].dtype, empty[i].sizes()) : combined(rows.of(i)));
   }
   c.setOutput(last, Tensor::scalar(steps));
 }

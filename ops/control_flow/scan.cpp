@@ -3,6 +3,7 @@
 #include <dodiff/control_flow.h>
 
 #include "graph/draft.h"
+#include "graph/limits.h"
 #include "ops/family.h"
 
 namespace dodiff {
@@ -73,8 +74,9 @@ void evalScan(const EvalContext& c) {
   const BodyParts parts(c.node());
   const int64_t steps = checkSteps(toShape(c.ints(0)), parts, argumentsOf(c)).number();
   std::vector<Tensor> arguments = partOf(c.inputs(), 1);
-  std::vector<std::vector<Tensor>> rows(c.outputs().size());
+  StepOutputs rows(c.outputs().size());
   for (int64_t step = 0; step < steps; ++step) {
+    checkCancelled();
     const int64_t index = c.attr<bool>("reverse") ? steps - 1 - step : step;
     for (size_t i = parts.states; i < parts.firstCapture(); ++i) arguments[i] = itemOf(c.input(i + 1), index);
     std::vector<Tensor> results = c.runRegion(0, arguments);
@@ -82,14 +84,14 @@ void evalScan(const EvalContext& c) {
       if (results[i].shape() != arguments[i].shape()) checkState(i, Type::of(arguments[i]), Type::of(results[i]));
       arguments[i] = std::move(results[i]);
     }
-    for (size_t i = parts.states; i < results.size(); ++i) rows[i].push_back(std::move(results[i]));
+    for (size_t i = parts.states; i < results.size(); ++i) rows.add(i, std::move(results[i]));
   }
 
   const Types empty = steps == 0 ? typesOfNoSteps(*c.region(0), stepArguments(parts, argumentsOf(c))) : Types{};
   for (size_t i = 0; i < parts.states; ++i) c.setOutput(i, arguments[i]);
-  for (size_t i = parts.states; i < rows.size(); ++i) {
-    if (c.attr<bool>("reverse")) std::ranges::reverse(rows[i]);
-    c.setOutput(i, steps == 0 ? Tensor::zeros(empty[i].dtype, empty[i].sizes()) : stacked(rows[i]));
+  for (size_t i = parts.states; i < c.outputs().size(); ++i) {
+    if (c.attr<bool>("reverse")) std::ranges::reverse(rows.of(i));
+    c.setOutput(i, steps == 0 ? Tensor::zeros(empty[i].dtype, empty[i].sizes()) : stacked(rows.of(i)));
   }
 }
 
