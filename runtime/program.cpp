@@ -14,8 +14,8 @@
 #include "graph/walk.h"
 #include "passes/enclose_weights.h"
 #include "passes/pipeline.h"
-#include "runtime/dnnl/primitive.h"
 #include "runtime/kernels/lower.h"
+#include "runtime/kernels/threads.h"
 
 namespace dodiff {
 namespace {
@@ -85,7 +85,7 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
-  const onednn::ThreadLimit limit(options_.threads);
+  const ThreadLimit limit(options_.threads);
   if (isOnePlan()) {
     runPlanned(stages_[0], inputs, outputs, profile);
     return;

@@ -10,6 +10,7 @@
 #include "graph/copy.h"
 #include "graph/dispatch.h"
 #include "graph/evaluate.h"
+#include "runtime/kernels/threads.h"
 #include "runtime/plan/plan.h"
 #include "runtime/stages.h"
 
@@ -132,6 +133,7 @@ std::vector<InputFacts> factsOf(const Graph& graph, std::span<const Tensor> inpu
 
 std::optional<Finding> findDifference(const Graph& graph, std::span<const Tensor> inputs, const PassList& passes,
                                       const CompileOptions& options, double tolerance) {
+  const ThreadLimit limit(options.threads);
   std::unordered_map<ValueId, Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
   for (const StageCut& cut : cutIntoStages(graph)) {

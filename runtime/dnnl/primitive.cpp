@@ -3,15 +3,10 @@
 #include <algorithm>
 #include <string_view>
 
-#include <omp.h>
-
 #include "graph/fail.h"
 
 namespace dodiff::onednn {
 namespace {
-
-// Starting a thread costs about as much as this many operations.
-constexpr double kFlopsPerThread = 2e5;
 
 /// A primitive with the memory objects and stream of one run at a time.
 class Call {
@@ -77,18 +72,6 @@ std::string signatureOf(const dnnl::memory::desc& form) {
 const dnnl::engine& engine() {
   static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
   return cpu;
-}
-
-ThreadLimit::ThreadLimit(int threads) : saved_(omp_get_max_threads()), changed_(threads != saved_) {
-  if (changed_) omp_set_num_threads(threads);
-}
-
-ThreadLimit::~ThreadLimit() {
-  if (changed_) omp_set_num_threads(saved_);
-}
-
-int threadsFor(double flops, const Scheduler& scheduler) {
-  return static_cast<int>(std::clamp<double>(flops / kFlopsPerThread, 1, scheduler.threads()));
 }
 
 dnnl::memory::desc describe(const Layout& layout) {

@@ -6,28 +6,12 @@
 
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "runtime/kernels/threads.h"
 #include "runtime/plan/scheduler.h"
 
 namespace dodiff::onednn {
 
 const dnnl::engine& engine();
-
-/// oneDNN takes its number of threads from OpenMP, both when it plans a primitive and when it runs one.
-/// This sets that number for the calling thread until the end of the block.
-class ThreadLimit {
- public:
-  explicit ThreadLimit(int threads);
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-  ~ThreadLimit();
-
- private:
-  int saved_;
-  bool changed_;
-};
-
-/// How many threads that many floating-point operations are worth.
-int threadsFor(double flops, const Scheduler& scheduler);
 
 /// Describes an f32 array without negative strides. An axis along which it is broadcast gets the size 1.
 dnnl::memory::desc describe(const Layout& layout);

@@ -6,8 +6,8 @@
 
 #include "graph/memory.h"
 #include "graph/structure.h"
-#include "runtime/dnnl/primitive.h"
 #include "runtime/kernels/attention_tiles.h"
+#include "runtime/kernels/threads.h"
 
 namespace dodiff {
 namespace {
@@ -34,7 +34,7 @@ class AttentionKernel {
         arrays_(std::move(arrays)),
         extents_{rowsOf(kKeys), arrays_[kKeys].sizes().back(), arrays_[kValues].sizes().back()},
         heads_(elementCount(arrays_.back().sizes()) / (rowsOf(kQueries) * extents_.outputs)),
-        threads_(onednn::threadsFor(flops(), scheduler)) {}
+        threads_(threadsFor(flops(), scheduler)) {}
 
   double flops() const {
     const double scores = static_cast<double>(heads_ * rowsOf(kQueries)) * static_cast<double>(extents_.keys);
