@@ -67,11 +67,17 @@ struct Problem {
   Sizes after;
 };
 
-/// Calls `lower(problem)`, unless oneDNN cannot express the node.
+/// oneDNN cannot crop, and its backward pass takes time and memory for each position within a stride, even where no tap
+/// falls.
+bool suits(const Slide& slide) {
+  constexpr int64_t kMaxSparseStride = 64;
+  return slide.before >= 0 && slide.after > -slide.stride && slide.stride <= std::max(slide.kernel, kMaxSparseStride);
+}
+
+/// Calls `lower(problem)`, unless the node does not suit oneDNN.
 Arrays withProblem(const LowerContext& c, const std::function<Arrays(const Problem&)>& lower) {
   const Convolution sizes = Convolution::of(c.graph(), c.node());
-  const auto crops = [](const Slide& slide) { return slide.before < 0 || slide.after <= -slide.stride; };
-  if (sizes.window.size() > 3 || sizes.flops() == 0 || std::ranges::any_of(sizes.window, crops)) return {};
+  if (sizes.window.size() > 3 || sizes.flops() == 0 || !std::ranges::all_of(sizes.window, suits)) return {};
   return unlessRefused([&] { return lower(Problem(c, sizes)); });
 }
 

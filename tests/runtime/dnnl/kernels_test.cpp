@@ -42,3 +42,9 @@ TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[dnnl]") {
   check({out});
   CHECK(kernels({out}) == "oneDNN");
 }
+
+TEST_CASE_METHOD(Network, "a stride far beyond the image costs neither time nor memory", "[dnnl]") {
+  const SDVariable x = input({1, 32, 9, 9});
+  const SDVariable w = input({32, 16, 3, 3});
+  check(withGradients(cnn::conv(x, w, {}, {.strides = {1 << 22}, .pads = {1 << 22}, .groups = 2}), {x, w}));
+}
