@@ -5,13 +5,23 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "graph/fail.h"
+
 namespace dodiff {
 
-Profile medianOf(std::span<const Profile> runs) {
+Profile medianProfile(int repeats, const std::function<void(Profile*)>& run) {
+  if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);
+  run(nullptr);
+  std::vector<Profile> runs;
+  while (std::ssize(runs) < repeats) run(&runs.emplace_back());
+
   Profile medians = runs.front();
   for (size_t kernel = 0; kernel < medians.size(); ++kernel) {
     std::vector<double> times;
-    for (const Profile& run : runs) times.push_back(run.at(kernel).seconds);
+    for (const Profile& records : runs) {
+      if (kernel < records.size() && records[kernel].name == medians[kernel].name)
+        times.push_back(records[kernel].seconds);
+    }
     std::ranges::sort(times);
     medians[kernel].seconds = times[times.size() / 2];
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <functional>
 #include <vector>
 
 #include <dodiff/executable.h>
@@ -10,7 +10,8 @@ namespace dodiff {
 /// A record for each kernel of one run, in order.
 using Profile = std::vector<KernelProfile>;
 
-/// Each kernel's median time over several runs on the same inputs.
-Profile medianOf(std::span<const Profile> runs);
+/// Calls `run` once with null to warm up, then `repeats` times with a profile to fill, and returns each kernel's median
+/// time. If the runs differ in their kernels, those of the first count.
+Profile medianProfile(int repeats, const std::function<void(Profile*)>& run);
 
 }  // namespace dodiff

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/copy.h"
+#include "graph/limits.h"
 #include "ops/control_flow/ops.h"
 #include "passes/specialize.h"
 
@@ -112,6 +113,7 @@ std::vector<StageCut> cutIntoStages(const Graph& graph) {
 
   std::vector<StageCut> stages;
   while (!wanted.empty()) {
+    checkCancelled();
     const auto last = wanted.extract(std::prev(wanted.end()));
     const int stage = last.key();
     const auto isGiven = [&](ValueId value) {

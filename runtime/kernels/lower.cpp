@@ -4,6 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "ops/control_flow/ops.h"
 #include "ops/convolution.h"
 #include "ops/gather.h"
@@ -115,6 +116,7 @@ class GraphLowering {
   LowerContext contextOf(const Node& node) const { return {scheduler_, graph_, node, arraysOf(node.inputs)}; }
 
   void lower(const Node& node) {
+    checkCancelled();
     const ScopedValue owner(scheduler_.node, scheduler_.node != nullptr ? scheduler_.node : &node);
     const Arrays results =
         withContext([&] { return graph_.describe(node); }, [&] { return lowerNode(contextOf(node)); });

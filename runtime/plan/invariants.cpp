@@ -8,6 +8,7 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/limits.h"
 #include "graph/memory.h"
 #include "graph/structure.h"
 
@@ -105,6 +106,7 @@ void Invariants::derive(const Schedule& schedule, const std::vector<size_t>& fin
   }
 
   for (const Step* step : missing | std::views::reverse) {
+    checkCancelled();
     run(schedule, *step);
     for (const Array& output : step->outputs) sharedBuffers().add(fingerprints[output.buffer], derived_[output.buffer]);
     for (const Array& input : step->inputs) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -17,6 +18,19 @@ Schedule scheduleOf(const Graph& graph, Scheduler& scheduler, std::span<const Do
   Arrays inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(scheduler.input(inputs.size(), graph.type(input)));
   return scheduler.finish(lowerGraph(scheduler, graph, inputs), donations);
+}
+
+const Step* firstOverwriteIn(const Schedule& schedule, std::span<const Donation> donations) {
+  std::set<size_t> donated;
+  for (const Donation& donation : donations) donated.insert(donation.output);
+  const auto isDonated = [&](const Array& array) {
+    const Buffer& buffer = schedule.buffers[array.buffer];
+    return buffer.kind == Buffer::Kind::output && donated.contains(buffer.position);
+  };
+  for (const Step& step : schedule.steps) {
+    if (std::ranges::any_of(step.outputs, isDonated)) return &step;
+  }
+  return nullptr;
 }
 
 /// Elements that a broadcast repeats count once.
@@ -66,7 +80,7 @@ Plan::Plan(Graph graph, Scheduler scheduler, std::span<const Donation> donations
     : graph_(std::move(graph)),
       schedule_(scheduleOf(graph_, scheduler, donations)),
       arena_(layOutArena(schedule_)),
-      canCancel_(donations.empty()) {
+      firstOverwrite_(firstOverwriteIn(schedule_, donations)) {
   checkMemory();
   for (const ValueId output : graph_.outputs())
     outputTypes_.emplace_back(graph_.type(output).dtype, graph_.type(output).sizes());
@@ -93,7 +107,8 @@ void Plan::checkMemory() const {
       for (const Array& output : step.outputs) {
         const Buffer& buffer = schedule_.buffers[output.buffer];
         if (buffer.kind != Buffer::Kind::temporary) total += buffer.bytes;
-        if (buffer.bytes > largestBytes) {
+        const bool hasOwner = step.node != nullptr || buffer.kind == Buffer::Kind::output;
+        if (hasOwner && buffer.bytes > largestBytes) {
           largest = &step;
           largestBytes = buffer.bytes;
         }
@@ -116,17 +131,20 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
   std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
   bind(*context, inputs, outputs, memory);
 
-  const CancelScope* scope = canCancel_ ? cancelScope() : nullptr;
+  // Kernels look at the thread's scope too.
+  const CancelScope*& scope = cancelScope();
+  const ScopedValue restored(scope, scope);
   using Clock = std::chrono::steady_clock;
   std::span<std::byte* const> operands = context->operands;
   for (size_t i = 0; i < schedule_.steps.size(); ++i) {
     if (scope != nullptr) scope->check();
     const Step& step = schedule_.steps[i];
+    if (&step == firstOverwrite_) scope = nullptr;
     const size_t count = step.inputs.size() + step.outputs.size();
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
     context->launches[i](operands.first(count), memory + step.scratchPosition);
     if (profile != nullptr)
-      profile->push_back(describe(step, std::chrono::duration<double>(Clock::now() - start).count()));
+      profile->push_back(recordOf(step, std::chrono::duration<double>(Clock::now() - start).count()));
     operands = operands.subspan(count);
   }
 }
@@ -154,7 +172,7 @@ void Plan::bind(Context& context, std::span<const Tensor> inputs, std::span<Tens
     context.operands[i] = context.bases[operands_[i].buffer] + operands_[i].byteOffset;
 }
 
-KernelProfile Plan::describe(const Step& step, double seconds) const {
+KernelProfile Plan::recordOf(const Step& step, double seconds) const {
   return {.name = step.node != nullptr ? titleOf(graph_, *step.node) : "output",
           .implementation = step.kernel.implementation,
           .seconds = seconds,

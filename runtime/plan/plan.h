@@ -49,13 +49,13 @@ class Plan {
   void checkMemory() const;
   void prepare(Context& context) const;
   void bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const;
-  KernelProfile describe(const Step& step, double seconds) const;
+  KernelProfile recordOf(const Step& step, double seconds) const;
 
   Graph graph_;
   Schedule schedule_;
   ArenaSize arena_;
-  /// One that writes over its inputs is not left half done.
-  bool canCancel_;
+  /// The first step that writes over an input, or null. From there on, a run is not cancelled.
+  const Step* firstOverwrite_;
   std::vector<std::pair<DType, Sizes>> outputTypes_;
   // The parts of the schedule that each run walks, packed tightly.
   std::vector<Placement> placements_;

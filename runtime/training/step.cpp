@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include <absl/cleanup/cleanup.h>
+
 #include <dodiff/arithmetic.h>
 #include <dodiff/logic.h>
 
 #include "graph/build.h"
+#include "graph/limits.h"
 
 namespace dodiff {
 
@@ -30,12 +33,11 @@ double WholeStep::run(std::span<const Tensor> inputs, double learningRate) {
 Profile WholeStep::profile(std::span<const Tensor> inputs, double learningRate, int repeats) {
   std::vector<Tensor> saved;
   for (const Cell& cell : update_->cells()) saved.push_back(cell->value());
+  const absl::Cleanup restore = [&] {
+    for (size_t i = 0; i < saved.size(); ++i) update_->cells()[i]->set(saved[i]);
+  };
   update_->prepare(learningRate);
-  procedure_->run(inputs, nullptr);
-  std::vector<Profile> runs(static_cast<size_t>(repeats));
-  for (Profile& records : runs) procedure_->run(inputs, &records);
-  for (size_t i = 0; i < saved.size(); ++i) update_->cells()[i]->set(saved[i]);
-  return medianOf(runs);
+  return medianProfile(repeats, [&](Profile* records) { procedure_->run(inputs, records); });
 }
 
 void SplitStep::Number::set(double value) const {
@@ -90,6 +92,8 @@ const std::vector<Cell>& SplitStep::sums() {
 }
 
 double SplitStep::finish(double totalWeight, double learningRate) {
+  // Other ranks have the same sums, and go on whatever this one is asked.
+  const ScopedValue<const CancelScope*> uncancelled(cancelScope(), nullptr);
   weight_.set(1 / totalWeight);
   update_->prepare(learningRate);
   apply_->run({}, nullptr);

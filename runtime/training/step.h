@@ -12,7 +12,7 @@ class WholeStep {
 
   /// `inputs` are the objective's. Returns the loss from before the update. Throws as `Update::finish` does.
   double run(std::span<const Tensor> inputs, double learningRate);
-  /// Each kernel's median time. The variables and the updater's state end as they were.
+  /// Each kernel's median time. The variables and the updater's state end as they were, even if it throws.
   Profile profile(std::span<const Tensor> inputs, double learningRate, int repeats);
 
  private:

@@ -126,7 +126,6 @@ Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
 }
 
 Profile Trainer::profile(const TensorMap& batch, int repeats) {
-  if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);
   return built(compiled().whole).profile(inputsFor(batch, 0), learningRate(), repeats);
 }
 

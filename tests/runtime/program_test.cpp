@@ -15,11 +15,13 @@
 
 #include "graph/build.h"
 #include "graph/evaluate.h"
+#include "graph/limits.h"
 #include "graph/random.h"
 #include "ops/known_ops.h"
 #include "runtime/plan/lifetimes.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -175,6 +177,45 @@ TEST_CASE_METHOD(Sketch, "outputs that are written over each other's inputs stil
   }
 }
 
+TEST_CASE_METHOD(Sketch, "a plan that is too large names a value, also if an output waits in the arena", "[runtime]") {
+  const SDVariable a = random({1024}).rename("a");
+  const SDVariable b = random({1024}).rename("b");
+  const Program program(graph({b, a}), {}, {{0, 0}, {1, 1}});
+  const ScopedLimits little({.memoryBytes = 8192});
+  CHECK_FAILS(resultsOf(program, arguments()), R"(most for placeholder "a")");
+}
+
+TEST_CASE_METHOD(Sketch, "a run is cancelled only until it has written over an input", "[runtime]") {
+  std::stop_source source;
+  const OpDef stops{.name = "stops",
+                    .operands = {Role::data},
+                    .inferTypes = kNeg.inferTypes,
+                    .inferShapes = kNeg.inferShapes,
+                    .eval = [&](const EvalContext& c) {
+                      source.request_stop();
+                      checkCancelled();
+                      kNeg.eval(c);
+                    }};
+  input(f32({0, 0}));
+  const SDVariable x = input(f32({1, 2}));
+  std::array<float, 2> memory = {};
+  // The first output replaces the first input, which nothing reads.
+  const auto run = [&](const Variables& results) {
+    source = {};
+    const CancelScope scope(source.get_token());
+    std::vector<Tensor> outputs(results.size());
+    outputs[0] = Tensor::borrow<float>({2}, memory);
+    Program(graph(results), {}, {{0, 0}}).run(std::array{outputs[0], arguments()[1]}, outputs);
+    CHECK(cancelScope() == &scope);
+    return outputs.back();
+  };
+  CHECK_THROWS_AS(run({applyOp(stops, {x}) + 1}), Cancelled);
+  CHECK(memory == std::array<float, 2>{0, 0});
+  const SDVariable next = x + 1;
+  CHECK_THAT(run({next, applyOp(stops, {next})}), equalTo(f32({-2, -3})));
+  CHECK(memory == std::array<float, 2>{2, 3});
+}
+
 TEST_CASE_METHOD(Sketch, "a graph is cut where a size depends on the data, and only there", "[runtime]") {
   const SDVariable x = input(f32({1, 2, 3, 4}));
   CHECK(cutIntoStages(graph({reshape(x, shape(exp(x)))})).size() == 1);
@@ -199,4 +240,16 @@ TEST_CASE_METHOD(Sketch, "sizes may be computed from data or kept in a variable"
   const std::vector<Tensor> results = resultsOf(program, {f32({5, 6, -1, -1})});
   CHECK_THAT(results[0], equalTo(f32({5, 6})));
   CHECK_THAT(results[1], equalTo(f32({5, 6, -1})));
+}
+
+TEST_CASE("a profile takes medians only over the runs that have the same kernel", "[runtime]") {
+  const std::vector<Profile> runs = {{{"a", "", 5}, {"b", "", 7}}, {{"a", "", 1}}, {{"a", "", 2}, {"c", "", 9}}};
+  auto next = runs.begin();
+  const Profile medians = medianProfile(3, [&](Profile* records) {
+    if (records != nullptr) *records = *next++;
+  });
+  REQUIRE(medians.size() == 2);
+  CHECK(medians[0].seconds == 2);
+  CHECK(medians[1].seconds == 7);
+  CHECK_FAILS(medianProfile(0, [](Profile*) {}), "at least one repeat");
 }
