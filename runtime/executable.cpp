@@ -4,9 +4,9 @@
 
 #include "graph/fail.h"
 #include "passes/call_context.h"
-#include "runtime/compiled.h"
 #include "runtime/diagnosis/difference.h"
 #include "runtime/diagnosis/non_finite.h"
+#include "runtime/executable_impl.h"
 #include "runtime/kernels/lower.h"
 #include "runtime/profile.h"
 
@@ -72,13 +72,9 @@ void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) 
 }
 
 std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
-  if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);
   const std::vector<Tensor> inputs = impl_->inputsFor(feeds);
   std::vector<Tensor> outputs(outputNames().size());
-  impl_->program.run(inputs, outputs);
-  std::vector<Profile> runs(static_cast<size_t>(repeats));
-  for (Profile& records : runs) impl_->program.run(inputs, outputs, &records);
-  return medianOf(runs);
+  return medianProfile(repeats, [&](Profile* records) { impl_->program.run(inputs, outputs, records); });
 }
 
 std::optional<Finding> Executable::findDifference(const TensorMap& feeds, double tolerance) const {

@@ -10,7 +10,7 @@
 
 namespace dodiff {
 
-Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : ignored_(std::move(ignored)) {
+Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : known_(std::move(ignored)) {
   std::map<std::string, Place> firstUses;
   for (const ValueId input : graph.inputs()) {
     const Shape shape = graph.type(input).shape.value_or(Shape{});
@@ -24,12 +24,12 @@ Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : ignored_(std::
     names_.push_back(graph.name(input));
     types_.push_back(graph.type(input));
   }
-  ignored_.insert(names_.begin(), names_.end());
+  known_.insert(names_.begin(), names_.end());
 }
 
 std::vector<Tensor> Feeds::inOrder(const TensorMap& feeds) const {
   for (const auto& feed : feeds) {
-    if (!ignored_.contains(feed.first))
+    if (!known_.contains(feed.first))
       fail("there is no input named {:?}; the inputs are {}{}", feed.first, names_, suggestion(feed.first, names_));
   }
   std::vector<Tensor> inputs;

@@ -33,7 +33,8 @@ class Feeds {
 
   std::vector<std::string> names_;
   std::vector<Type> types_;
-  std::set<std::string> ignored_;
+  /// The names that a caller may give: those above, and the ignored ones.
+  std::set<std::string> known_;
   /// Pairs of axes that have the same name.
   std::vector<std::pair<Place, Place>> namesakes_;
 };

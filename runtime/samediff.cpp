@@ -64,6 +64,7 @@ SDVariable SameDiff::var(const std::string& name, const Tensor& value) {
 
 SDVariable SameDiff::var(const std::string& name, DType dtype, const Sizes& shape, const WeightInit& init) {
   return declare(impl_->graph(), name, [&](const std::string& whole) {
+    if (!init) fail("the initializer is an empty function");
     const Tensor value = init(shape, RandomStream(impl_->model.seed).fork(whole).bits(0));
     if (value.shape() != shape) fail("the initializer made {} for the shape {}", Type::of(value), toString(shape));
     return impl_->graph().addVariable(std::make_shared<StoredVariable>(value.castTo(dtype)));

@@ -5,7 +5,7 @@
 #include "graph/copy.h"
 #include "graph/fail.h"
 #include "passes/differentiate.h"
-#include "runtime/compiled.h"
+#include "runtime/executable_impl.h"
 #include "runtime/samediff_impl.h"
 
 namespace dodiff {
@@ -58,7 +58,10 @@ TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {
 }
 
 void SameDiff::setCompileOptions(const CompileOptions& options) {
-  if (options.threads < 0) fail("cannot run on {} threads", options.threads);
+  // OpenMP ends the process if it cannot start a thread.
+  constexpr int kMaxThreads = 1024;
+  if (options.threads < 0 || options.threads > kMaxThreads)
+    fail("cannot run on {} threads; give at most {}, or 0 for the default", options.threads, kMaxThreads);
   impl_->options = options;
   impl_->compiled.clear();
   impl_->trainer.invalidate();

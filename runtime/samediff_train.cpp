@@ -1,7 +1,6 @@
 // SameDiff's functions for training and evaluating a graph.
 
 #include <algorithm>
-#include <numeric>
 
 #include "graph/copy.h"
 #include "graph/fail.h"
@@ -48,14 +47,13 @@ Tensor predict(const Executable& executable, const Feeds& feeds, const Batch& ba
     executable.run(conformed(feeds, batch.arrays), {&predictions, 1});
     return predictions;
   }
-  std::vector<size_t> rows(static_cast<size_t>(needed));
-  const std::span real = std::span(rows).first(batch.examples);
-  std::iota(real.begin(), real.end(), 0);
+  std::vector<size_t> rows = firstExamples(needed);
+  std::fill(rows.begin() + batch.examples, rows.end(), 0);
   executable.run(conformed(feeds, examplesOf(batch.arrays, rows)), {&predictions, 1});
   if (predictions.rank() == 0 || predictions.shape()[0] != needed) {
     fail("the predictions are {}, but need the {} examples along axis 0", Type::of(predictions), needed);
   }
-  return examplesOf(predictions, real).clone();
+  return examplesOf(predictions, std::span(rows).first(batch.examples)).clone();
 }
 
 }  // namespace

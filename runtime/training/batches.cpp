@@ -9,6 +9,7 @@
 
 #include "graph/dispatch.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
 #include "graph/random.h"
 
 namespace dodiff {
@@ -66,6 +67,14 @@ std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays) {
   return inputs;
 }
 
+std::vector<size_t> firstExamples(int64_t count) {
+  checkLimit(&Limits::elements, count, "the list of examples has");
+  checkLimit(&Limits::memoryBytes, count * sizeof(size_t), "the list of examples would take");
+  std::vector<size_t> numbers(static_cast<size_t>(count));
+  std::iota(numbers.begin(), numbers.end(), 0);
+  return numbers;
+}
+
 Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen) {
   if (array.rank() == 0) return array;
   Sizes sizes = array.shape();
@@ -105,11 +114,11 @@ Batch selected(const TensorMap& arrays, const std::vector<std::string>& names) {
 
 Batches::Batches(const DataSet& data, std::vector<std::string> names, const Batching& batching)
     : source_(std::get_if<BatchSource>(&data.content())), names_(std::move(names)), batching_(batching) {
+  if (source_ != nullptr && !*source_) fail("the batch source is an empty function");
   if (source_ != nullptr) return;
   Batch all = selected(std::get<TensorMap>(data.content()), names_);
   arrays_ = std::move(all.arrays);
-  order_.resize(static_cast<size_t>(all.examples));
-  std::iota(order_.begin(), order_.end(), 0);
+  order_ = firstExamples(all.examples);
   if (order_.empty()) fail("the arrays have no examples");
   if (epochLength() == 0)
     fail("the arrays have {} examples, which is no full batch of {}", order_.size(), batching.batchSize);
@@ -134,6 +143,7 @@ std::span<const size_t> Batches::shareOf(std::span<const size_t> chosen) const {
 }
 
 std::optional<Batch> Batches::next(TrainingProgress& position) {
+  checkCancelled();
   if (source_ != nullptr) {
     const std::optional<TensorMap> given =
         (*source_)({position.epochs, position.batchesInEpoch, epochStream(batching_.seed, position.epochs).bits(0),

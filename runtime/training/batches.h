@@ -14,6 +14,9 @@ namespace dodiff {
 /// Throws if one is missing, has a value that the type cannot hold, or does not fit.
 std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays);
 
+/// The numbers from 0 up to `count`. Throws if they would take more memory than the limit allows.
+std::vector<size_t> firstExamples(int64_t count);
+
 /// The chosen examples. Those that lie in a row are not copied. An array of rank 0 stays as it is.
 Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen);
 TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen);

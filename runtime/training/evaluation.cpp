@@ -6,6 +6,7 @@
 
 #include <dodiff/evaluation.h>
 
+#include "graph/convert.h"
 #include "graph/fail.h"
 #include "graph/type.h"
 
@@ -23,11 +24,6 @@ double definedMean(std::vector<double> values) {
   double total = 0;
   for (const double value : values) total += value;
   return ratio(total, values.size());
-}
-
-std::vector<double> numbersOf(const Tensor& tensor) {
-  const Tensor wide = tensor.castTo(DType::f64);
-  return {wide.values<double>().begin(), wide.values<double>().end()};
 }
 
 int64_t columnsOf(const Tensor& predictions) { return predictions.rank() > 1 ? predictions.shape().back() : 1; }
@@ -63,16 +59,16 @@ struct Classified {
   Classified(const Tensor& given, const Tensor& predictions)
       : areNumbers(!isFloat(predictions.dataType())),
         columns(areNumbers ? 1 : columnsOf(predictions)),
-        scores(numbersOf(predictions)) {
+        scores(toVector<double>(predictions)) {
     if (columns == 0) failToFit(given, predictions);
     if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) fail("a prediction is NaN");
     Sizes examples = predictions.shape();
     if (columns > 1) examples.pop_back();
     if (withoutOnes(given.shape()) == withoutOnes(examples)) {
-      labels = classNumbers(numbersOf(given), areNumbers ? kMaxClasses : std::max(static_cast<double>(columns), 2.0),
-                            "label");
+      labels = classNumbers(toVector<double>(given),
+                            areNumbers ? kMaxClasses : std::max(static_cast<double>(columns), 2.0), "label");
     } else if (given.shape() == predictions.shape()) {
-      labels = largestOfEach(numbersOf(given), columns);
+      labels = largestOfEach(toVector<double>(given), columns);
     } else {
       failToFit(given, predictions);
     }
@@ -166,6 +162,7 @@ void Roc::add(const Tensor& labels, const Tensor& predictions) {
   const Classified batch(labels, predictions);
   if (batch.areNumbers)
     fail("a ROC curve needs floating-point scores, but the predictions are {}", Type::of(predictions));
+  if (batch.labels.empty()) return;
   checkColumns(columns_, batch.columns);
   columns_ = batch.columns;
   scores_.insert(scores_.end(), batch.scores.begin(), batch.scores.end());
@@ -199,10 +196,11 @@ std::string Roc::toString() const { return fmt::format("ROC AUC {:.4f}\n", auc()
 
 void RegressionEvaluation::add(const Tensor& labels, const Tensor& predictions) {
   if (withoutOnes(labels.shape()) != withoutOnes(predictions.shape())) failToFit(labels, predictions);
+  if (predictions.size() == 0) return;
   checkColumns(std::ssize(columns_), columnsOf(predictions));
   columns_.resize(columnsOf(predictions));
-  const std::vector<double> targets = numbersOf(labels);
-  const std::vector<double> guesses = numbersOf(predictions);
+  const std::vector<double> targets = toVector<double>(labels);
+  const std::vector<double> guesses = toVector<double>(predictions);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (i % columns_.size() == 0) ++rows_;
     Column& column = columns_[i % columns_.size()];

@@ -18,6 +18,8 @@ constexpr double kTop = 40;
 constexpr double kBottom = kHeight - 50;
 /// More steps than this are drawn as the means of neighbours.
 constexpr size_t kMaxPoints = 600;
+/// Larger ones are left out, since their axis would overflow.
+constexpr double kMaxLoss = 1e300;
 
 struct Point {
   double step;
@@ -120,7 +122,8 @@ std::string lossCurveSvg(const History& history) {
   double low = 0;
   double high = 0;
   for (Series& series : all) {
-    std::erase_if(series.points, [](const Point& point) { return !std::isfinite(point.loss); });
+    std::erase_if(series.points,
+                  [](const Point& point) { return std::isnan(point.loss) || std::abs(point.loss) > kMaxLoss; });
     for (const Point& point : series.points) {
       low = std::min(low, point.loss);
       high = std::max(high, point.loss);

@@ -4,6 +4,8 @@
 
 #include <dodiff/training.h>
 
+#include "graph/convert.h"
+
 namespace dodiff {
 namespace {
 
@@ -20,7 +22,7 @@ double factor(const Sigmoid& s, double i) {
 }
 
 double factor(const Map& s, double i) {
-  const auto next = s.factors.upper_bound(static_cast<int64_t>(i));
+  const auto next = s.factors.upper_bound(convert<int64_t>(i));
   return next == s.factors.begin() ? 1 : std::prev(next)->second;
 }
 

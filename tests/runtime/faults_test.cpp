@@ -74,6 +74,15 @@ TEST_CASE("a fault in a run names its node, and the next run works", "[limits]")
   expectFault(broadcastTo(n, n).rename("many"), 1 << 20, "memoryBytes", i64({2}));
 }
 
+TEST_CASE("empty functions and absurd numbers of threads are refused", "[limits]") {
+  SameDiff sd;
+  CHECK_FAILS(sd.setCompileOptions({.threads = -1}), "cannot run on -1 threads");
+  CHECK_FAILS(sd.setCompileOptions({.threads = 1'000'000}), "give at most 1024");
+  CHECK_FAILS(sd.var("w", DType::f32, {2}, WeightInit()), "the initializer is an empty function");
+  sd.setLossVariables({sd.var("w", DType::f32, {2})});
+  CHECK_FAILS(sd.fit(BatchSource()), "the batch source is an empty function");
+}
+
 TEST_CASE("a chain of a million nodes loads, differentiates, runs and ends", "[limits][long-chain]") {
   constexpr int kNodes = 1'000'000;
   const ScratchFolder folder;

@@ -71,6 +71,16 @@ TEST_CASE("regression errors hold up under a large mean", "[training]") {
   CHECK_FAILS(errors.add(f64({1, 2}), f64({2, 2}, {1, 2, 3, 4})), "do not fit");
 }
 
+TEST_CASE("a batch without examples counts for nothing, however many columns it has", "[training]") {
+  const Tensor none = Tensor::zeros(DType::f32, {0, int64_t{1} << 35});
+  RegressionEvaluation errors;
+  errors.add(none, none);
+  CHECK(std::isnan(errors.meanSquaredError()));
+  Roc roc;
+  roc.add(none, none);
+  CHECK(std::isnan(roc.auc()));
+}
+
 TEST_CASE("evaluate counts each example once, also if the model takes only full batches", "[training]") {
   for (const Dim& batch : {Dim("batch"), Dim(3)}) {
     SameDiff sd;

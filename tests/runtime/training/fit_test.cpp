@@ -3,12 +3,14 @@
 
 #include <dodiff/arithmetic.h>
 #include <dodiff/indexing.h>
+#include <dodiff/limits.h>
 #include <dodiff/listeners.h>
 #include <dodiff/reduce.h>
 
 #include "runtime/training/batches.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -153,6 +155,40 @@ TEST_CASE("frozen variables stay, and cost no gradient", "[training]") {
   CHECK_FAILS(sd.freeze({"x"}), R"("x" is not a variable)");
 }
 
+TEST_CASE("a profile that is cancelled leaves the variables as they were", "[training]") {
+  SameDiff sd = classifier({Sgd{0.1}});
+  const TensorMap batch = examples(8);
+  sd.fitBatch(batch);
+  const TensorMap before = weightsOf(sd);
+  {
+    const CancelScope scope(std::chrono::milliseconds(20));
+    CHECK_THROWS_AS(sd.profileTraining(batch, INT32_MAX), Cancelled);
+  }
+  checkSame(weightsOf(sd), before);
+}
+
+TEST_CASE("a source of nothing but empty batches can be cancelled", "[training]") {
+  const std::stop_source stop;
+  const auto source = [&](const BatchRequest&) {
+    stop.request_stop();
+    return std::optional(examples(0));
+  };
+  const CancelScope scope(stop.get_token());
+  CHECK_THROWS_AS(classifier({}).fit(source), Cancelled);
+}
+
+TEST_CASE("more examples than can be listed are refused", "[training]") {
+  constexpr int64_t kMany = int64_t{1} << 30;
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {kMany, 0});
+  sd.setLossVariables({sum(x) + sd.var("w", f32({}, {1}))});
+  const ScopedLimits little({.memoryBytes = 1 << 20});
+  CHECK_FAILS(sd.fit({{"x", Tensor::zeros(DType::f32, {kMany, 0})}}), "the list of examples would take");
+  Evaluation scores;
+  const TensorMap one = {{"x", Tensor::zeros(DType::f32, {1, 0})}};
+  CHECK_FAILS(sd.evaluate(one, x, "x", {scores}), "the list of examples would take");
+}
+
 TEST_CASE("a constant can become a variable", "[training]") {
   SameDiff sd;
   const SDVariable scale = sd.constant("scale", f32({}, {3}));
@@ -225,6 +261,6 @@ TEST_CASE("the loss curve has a point for each loss, and stays small for long ru
   CHECK_THAT(svg, ContainsSubstring(R"(points=" 173.3,40.0 276.7,195.0 380.0,350.0)") &&
                       ContainsSubstring(R"(<circle cx="690.0" cy="272.5")"));
   CHECK(lossCurveSvg({Losses(1000000, 1)}).size() < 20000);
-  for (const std::string& text : {svg, lossCurveSvg({}), lossCurveSvg({{-2, -2}})})
+  for (const std::string& text : {svg, lossCurveSvg({}), lossCurveSvg({{-2, -2}}), lossCurveSvg({{-1e308, 1e308}})})
     CHECK_THAT(text, !ContainsSubstring("nan"));
 }

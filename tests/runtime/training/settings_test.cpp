@@ -26,7 +26,7 @@ TEST_CASE("each schedule follows its formula", "[training]") {
   CHECK_THAT(factors(Inverse{0.5, 2}, {0, 6}), CloseTo(f64({1, 0.0625})));
   CHECK_THAT(factors(Step{3, 0.5}, {2, 3, 7}), CloseTo(f64({1, 0.5, 0.25})));
   CHECK_THAT(factors(Sigmoid{5, -1.0986122886681098}, {4, 5, 7}), CloseTo(f64({0.75, 0.5, 0.1})));
-  CHECK_THAT(factors(Map{{{2, 0.5}, {5, 3}}}, {1, 2, 4, 5, 99}), CloseTo(f64({1, 0.5, 0.5, 3, 3})));
+  CHECK_THAT(factors(Map{{{2, 0.5}, {5, 3}}}, {1, 2, 4, 5, INT64_MAX}), CloseTo(f64({1, 0.5, 0.5, 3, 3})));
   CHECK_THAT(factors(Cycle{6, 2, 0.2, 0.5}, {0, 1, 2, 3, 4, 5, 6, 8}),
              CloseTo(f64({0.2, 0.6, 1, 0.6, 0.2, 0.1, 0.2, 1})));
   CHECK_THAT(factors(Poly{4, 2}, {0, 2, 4, 9}), CloseTo(f64({1, 0.25, 0, 0})));
