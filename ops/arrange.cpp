@@ -5,7 +5,6 @@
 #include <dodiff/ordering.h>
 #include <dodiff/slicing.h>
 
-#include "graph/limits.h"
 #include "ops/control_flow/lists.h"
 #include "ops/family.h"
 #include "ops/operands.h"
@@ -89,7 +88,6 @@ SDVariable slice(const SDVariable& x, const IntList& begin, const IntList& sizes
   const SDVariable first = asIndices("slice: the starts", toVariable(begin, x));
   const SDVariable given = asIndices("slice: the sizes", toVariable(sizes, x));
   const int64_t axes = lengthOf(first);
-  checkLimit(&Limits::rank, axes, "slice: the starts are for");
   if (lengthOf(given) != axes || (x.hasRank() && axes > x.rank())) {
     fail("slice: {} starts and {} sizes do not fit {}", axes, lengthOf(given), typeOf(x));
   }

@@ -55,7 +55,7 @@ void arrangeRows(Table& t) {
   t.add("too few sizes", [](Var x) { return slice(x, {0, 0}, {1}); }, {grid()}).fails("2 starts and 1 sizes");
   t.add("starts for more axes than there can be", [](Var x, Var list) { return slice(x, list, list); },
         {grid(), withKnownSizes(random(DType::i64, {99}))})
-      .fails("the starts are for 99 axes, over the limit");
+      .fails("has items for 99 axes, over the limit");
 
   const auto repeated = [](Var x, Var counts) { return repeat(x, counts, 0); };
   t.add("runs of none", repeated, {five(), i32({0, 2, 0, 1, 0})})
