@@ -1,6 +1,7 @@
 #include "passes/call_context.h"
 
 #include <algorithm>
+#include <array>
 
 #include "graph/build.h"
 #include "graph/copy.h"
@@ -8,16 +9,11 @@
 #include "ops/known_ops.h"
 #include "ops/modes.h"
 #include "ops/random.h"
+#include "passes/predicates.h"
 #include "passes/rewrite.h"
 
 namespace dodiff {
 namespace {
-
-bool hasModes(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
-    return node.is(kTrainingMode) || std::ranges::any_of(node.regions, [](const Region& r) { return hasModes(*r); });
-  });
-}
 
 /// A branch stands for the result only if the other does not broadcast it.
 Variables takeKnownBranch(const Site& site) {
@@ -30,7 +26,7 @@ Variables takeKnownBranch(const Site& site) {
 }  // namespace
 
 void bindMode(Graph& graph, Mode mode) {
-  if (!hasModes(graph)) return;
+  if (!anyNode(graph, [](const Graph&, const Node& node) { return node.is(kTrainingMode); })) return;
   const Rule decide = [&](const Site& site) {
     if (!site.is(kTrainingMode)) return Variables{};
     const bool isOn = mode == Mode::trainingAlsoImported || (mode == Mode::training && !site.attr<bool>("imported"));

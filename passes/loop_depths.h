@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/specialize.h"
+#include "passes/predicates.h"
 
 namespace dodiff {
 

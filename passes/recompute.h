@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/specialize.h"
+#include "passes/predicates.h"
 
 namespace dodiff {
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 
 #include "graph/graph.h"
+#include "passes/predicates.h"
 
 namespace dodiff {
 
@@ -14,9 +14,6 @@ struct InputFacts {
   /// Given where the input's value decides a size.
   std::optional<Tensor> value;
 };
-
-/// A question about one node.
-using NodeTest = std::function<bool(const Graph&, const Node&)>;
 
 /// What the node does with each operand, also within its regions.
 std::vector<Role> rolesOf(const Node& node);

@@ -12,6 +12,7 @@
 #include "graph/fail.h"
 #include "graph/limits.h"
 #include "graph/walk.h"
+#include "passes/predicates.h"
 #include "tests/support/scoped_limits.h"
 #include "tests/support/size_values.h"
 
@@ -45,10 +46,7 @@ const Case* drawRow(Dice& dice) {
 
 /// Two runs would draw different numbers.
 bool drawsNumbers(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
-    return node.op->name == "random_uniform" ||
-           std::ranges::any_of(node.regions, [](const Region& region) { return drawsNumbers(*region); });
-  });
+  return anyNode(graph, [](const Graph&, const Node& node) { return node.op->name == "random_uniform"; });
 }
 
 struct Known {

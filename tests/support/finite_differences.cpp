@@ -6,6 +6,7 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
+#include "passes/predicates.h"
 #include "tests/support/tensors.h"
 
 namespace dodiff::test {
@@ -50,14 +51,9 @@ Tensor directionFor(const Function& function, size_t input) {
   return randomTensor(DType::f64, function.arguments[input].shape(), 2000 + input);
 }
 
-bool holdsNarrowFloats(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    const auto isNarrow = [&](ValueId id) {
-      return isFloat(graph.type(id).dtype) && graph.type(id).dtype != DType::f64;
-    };
-    return std::ranges::any_of(node.outputs, isNarrow) ||
-           std::ranges::any_of(node.regions, [](const Region& region) { return holdsNarrowFloats(*region); });
-  });
+bool givesNarrowFloats(const Graph& graph, const Node& node) {
+  return std::ranges::any_of(
+      node.outputs, [&](ValueId id) { return isFloat(graph.type(id).dtype) && graph.type(id).dtype != DType::f64; });
 }
 
 }  // namespace
@@ -67,7 +63,8 @@ bool allFinite(const Tensor& tensor) {
 }
 
 bool isSmoothInF64(const Function& function, const Function& gradient) try {
-  if (holdsNarrowFloats(function.graph()) || !std::ranges::all_of(gradient.evaluate(), allFinite)) return false;
+  if (anyNode(function.graph(), givesNarrowFloats) || !std::ranges::all_of(gradient.evaluate(), allFinite))
+    return false;
   const auto [step, tolerance] = precisionOf(function);
   const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
   for (size_t input = 0; input < function.inputs.size(); ++input) {

@@ -4,11 +4,12 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include "graph/copy.h"
 #include "graph/io/files.h"
 #include "graph/io/onnx_tensor.h"
-#include "graph/walk.h"
 #include "ops/onnx/export/rows.h"
 #include "ops/registry.h"
+#include "passes/predicates.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/onnx/exported.h"
 #include "tests/ops/onnx/suite.h"
@@ -29,13 +30,8 @@ const std::set<std::string> kWithoutStandardForm = {
 const std::vector<std::string> kLimits = {"cannot reach the bits of a float", "cannot keep the aspect ratio"};
 
 bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
-  const std::vector<bool> reached = reachedNodes(graph, graph.outputs());
-  for (NodeId id = 0; id < reached.size(); ++id) {
-    const Node& node = graph.node(id);
-    const auto inRegion = [&](const Region& region) { return needsOp(*region, matches); };
-    if (reached[id] && (matches(node.op->name) || std::ranges::any_of(node.regions, inRegion))) return true;
-  }
-  return false;
+  return anyNode(extractWithFeeds(graph, graph.outputs()),
+                 [&](const Graph&, const Node& node) { return matches(node.op->name); });
 }
 
 /// A model with feeds, and its results in the order of its outputs.
