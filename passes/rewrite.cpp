@@ -25,6 +25,8 @@ void recount(const Graph& graph, const Node& replaced, NodeId first, std::vector
   }
 }
 
+bool isEmpty(const Type& type) { return type.isConcrete() && elementCount(type.sizes()) == 0; }
+
 }  // namespace
 
 Variables Site::rebuild(const Variables& operands) const {
@@ -35,6 +37,19 @@ std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& 
   Graph& graph = Graph::of(variable);
   const Node& node = graph.producer(graph.idOf(variable));
   return node.is(op) ? std::optional(BuildContext(node, graph.handles(node.inputs))) : std::nullopt;
+}
+
+Variables foldKnownResults(const Site& site) {
+  if (site.node().isLeaf()) return {};
+  std::vector<Tensor> values;
+  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
+    const Value& result = site.result(i);
+    if (!result.constant && !isEmpty(result.type)) return {};
+    values.push_back(result.constant ? *result.constant : Tensor::zeros(result.type.dtype, result.type.sizes()));
+  }
+  Variables constants;
+  for (const Tensor& value : values) constants.push_back(site.constant(value));
+  return constants;
 }
 
 bool rewrite(Graph& graph, std::span<const Rule> rules) {

@@ -37,6 +37,10 @@ std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& 
 /// Returns what replaces the node's results, or nothing to keep the node.
 using Rule = std::function<Variables(const Site&)>;
 
+/// Makes constants of the results if all are known or empty. Inference knows only small values; a large one is left to
+/// the plan, which has faster kernels.
+Variables foldKnownResults(const Site& site);
+
 /// Tries the rules in turn on each node but the placeholders, which all stay. Nodes that no output needs are dropped.
 /// Returns whether a rule fired.
 bool rewrite(Graph& graph, std::span<const Rule> rules);

@@ -39,12 +39,6 @@ bool isAll(const SDVariable& x, double number) {
   return value && value->item<double>() == number;
 }
 
-Variables foldConstant(const Site& site) {
-  const std::optional<Tensor>& value = site.result().constant;
-  if (!value || site.node().isLeaf() || site.node().outputs.size() > 1) return {};
-  return {site.constant(*value)};
-}
-
 /// Views that keep all elements in their order become one `reshape`, or nothing.
 Variables mergeReshapes(const Site& site) {
   if (!site.op().view) return {};
@@ -132,8 +126,8 @@ Variables decideWhere(const Site& site) {
 
 void simplify(Graph& graph) {
   static const std::array<Rule, 10> rules = {
-      foldConstant,   mergeReshapes,      mergePermutes,    transposeProduct, viewOfBroadcast,
-      sinkBroadcasts, dropNeutralOperand, expandSmallPower, cancelNegations,  decideWhere,
+      foldKnownResults, mergeReshapes,      mergePermutes,    transposeProduct, viewOfBroadcast,
+      sinkBroadcasts,   dropNeutralOperand, expandSmallPower, cancelNegations,  decideWhere,
   };
   rewriteFully(graph, rules);
 }

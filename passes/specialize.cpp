@@ -28,22 +28,6 @@ Graph withInputs(const Graph& graph, std::span<const InputFacts> inputs) {
   return bound;
 }
 
-bool isEmpty(const Type& type) { return type.isConcrete() && elementCount(type.sizes()) == 0; }
-
-/// Inference has computed the small values. A large one is left to the plan, which has faster kernels.
-Variables foldKnownResults(const Site& site) {
-  if (site.node().isLeaf()) return {};
-  std::vector<Tensor> values;
-  for (size_t i = 0; i < site.node().outputs.size(); ++i) {
-    const Value& result = site.result(i);
-    if (!result.constant && !isEmpty(result.type)) return {};
-    values.push_back(result.constant ? *result.constant : Tensor::zeros(result.type.dtype, result.type.sizes()));
-  }
-  Variables constants;
-  for (const Tensor& value : values) constants.push_back(site.constant(value));
-  return constants;
-}
-
 Variables computeNow(const Site& site) {
   if (site.node().isLeaf() || !std::ranges::all_of(site.args(), knownValue)) return {};
   std::vector<Tensor> operands;

@@ -36,6 +36,11 @@ TEST_CASE_METHOD(Simplifying, "constants fold, but variables do not", "[passes]"
   CHECK(simplified({x + sqrt(variable(f32({4, 9, 16})))}) == "sqrt add");
 }
 
+TEST_CASE_METHOD(Simplifying, "a node of several results folds once its operands turn out to be constant", "[passes]") {
+  const SDVariable decided = where(constant(bools({}, {1})), constant(f32({4, 9, 16})), row);
+  CHECK(simplified({x + split(decided, 3, 0)[1]}) == "add");
+}
+
 TEST_CASE_METHOD(Simplifying, "views that keep the order of the elements become one reshape", "[passes]") {
   CHECK(simplified({expandDims(reshape(x, {6}), {0})}) == "reshape");
   CHECK(simplified({squeeze(expandDims(identity(x), {1}), {1})}).empty());
