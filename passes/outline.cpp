@@ -61,23 +61,48 @@ class Outliner {
   /// The node that stands for its group: the last.
   NodeId leader(NodeId id) const { return groupOf_[id] != nullptr ? groupOf_[id]->back() : id; }
 
-  bool staysInside(const Node& reader, size_t input) const {
-    const std::optional<Tensor>& constant = graph_.value(reader.inputs[input]).constant;
-    return constant && (constant->size() == 1 || reader.op->role(input) == Role::shape);
+  bool comesFromOutside(NodeId member, size_t input) const {
+    return leader(graph_.value(graph_.node(member).inputs[input]).producer) != leader(member);
+  }
+
+  /// Whether the region gets a constant of its own for that operand.
+  bool isCopied(NodeId member, size_t input) const {
+    const Node& node = graph_.node(member);
+    const std::optional<Tensor>& constant = graph_.value(node.inputs[input]).constant;
+    return constant && (constant->size() == 1 || node.op->role(input) == Role::shape) &&
+           comesFromOutside(member, input);
   }
 
   ValueIds operandsOf(const Group& group) const {
     ValueIds operands;
     std::unordered_set<ValueId> seen;
     for (const NodeId member : group) {
-      const Node& node = graph_.node(member);
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const ValueId input = node.inputs[i];
-        const bool isOuter = leader(graph_.value(input).producer) != group.back() && !staysInside(node, i);
-        if (isOuter && seen.insert(input).second) operands.push_back(input);
+      const ValueIds& inputs = graph_.node(member).inputs;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const bool isOperand = comesFromOutside(member, i) && !isCopied(member, i);
+        if (isOperand && seen.insert(inputs[i]).second) operands.push_back(inputs[i]);
       }
     }
     return operands;
+  }
+
+  /// One constant may be both an operand and a copy: the data of one member, and the axes of another.
+  Region bodyOf(const Group& group, const ValueIds& operands, const ValueIds& results) const {
+    const auto body = std::make_shared<Graph>();
+    GraphCopier values(graph_, *body);
+    GraphCopier constants(graph_, *body);
+    for (const ValueId operand : operands) values.bindPlaceholder(operand, graph_.type(operand));
+    for (const NodeId member : group) {
+      const Node& node = graph_.node(member);
+      ValueIds inputs;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        const std::span input(&node.inputs[i], 1);
+        inputs.push_back((isCopied(member, i) ? constants.copyUpTo(input) : values(input))[0]);
+      }
+      values.bind(node.outputs, body->addCopy(graph_, node, std::move(inputs)).outputs);
+    }
+    body->setOutputs(values(results));
+    return body;
   }
 
   void addNodeFor(const Group& group) {
@@ -88,7 +113,7 @@ class Outliner {
                            [&](ValueId output) { return escapes_[output]; });
     }
     const ScopedValue origin(graph_.origin, graph_.originOf(graph_.node(group.back())));
-    const Node& fused = graph_.add(op_, operands, {}, {std::make_shared<Graph>(extract(graph_, operands, results))});
+    const Node& fused = graph_.add(op_, operands, {}, {bodyOf(group, operands, results)});
     edit_.placeNewNodesBefore(group.back());
     for (size_t i = 0; i < results.size(); ++i) {
       graph_.names().choose(results[i], graph_.name(results[i]));

@@ -127,3 +127,11 @@ TEST_CASE("Nests take any layouts, and reduce over any axes", "[fused]") {
     model.check({mmul(z, model.input({sizes[3], 2})), mean(z, someAxes()), min(y, someAxes())}, {1e-4, 1e-4});
   }
 }
+
+TEST_CASE("One constant may be a loop's data, and also its axes or the sizes of a reshape", "[fused]") {
+  Model model;
+  const SDVariable axes = model.sd.constant(i64({0, 1}));
+  CHECK(model.check({sum(castTo(model.input({3, 2}, DType::i64) + axes, DType::f64), axes)}).size() == 1);
+  const SDVariable sizes = model.sd.constant(i64({20, 2}));
+  model.check({reshape(-model.input({40}, DType::i64), sizes) + sizes});
+}
