@@ -90,6 +90,7 @@ struct Probe {
 GradientCheck checkGradients(const SDVariable& y, const VariableList& variables, const TensorMap& feeds,
                              const GradientCheckOptions& options) {
   if (options.directions < 1) fail("checkGradients needs at least one direction, not {}", options.directions);
+  if (options.step && !std::isnormal(*options.step)) fail("checkGradients cannot take a step of {}", *options.step);
   const Graph& graph = Graph::of(y);
   const ValueIds result = {graph.idOf(y)};
   ValueIds wrt;

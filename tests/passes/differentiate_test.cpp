@@ -7,24 +7,11 @@
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
-#include "graph/build.h"
-#include "ops/known_ops.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
-
-namespace {
-
-OpDef withoutRule(std::string name) {
-  OpDef op = kNeg;
-  op.name = std::move(name);
-  op.doDiff = nullptr;
-  return op;
-}
-
-}  // namespace
 
 TEST_CASE_METHOD(Sketch, "the gradients of all uses add up, to any order", "[passes]") {
   const SDVariable x = input(f64({1, 2}));
@@ -64,11 +51,9 @@ TEST_CASE_METHOD(Sketch, "only the gradients that are asked for are added", "[pa
 }
 
 TEST_CASE_METHOD(Sketch, "all ops without a rule are named at once, and nothing is added", "[passes]") {
-  static const OpDef first = withoutRule("first");
-  static const OpDef second = withoutRule("second");
   const SDVariable x = random({2});
   const SDVariable factor = random({2});
-  const SDVariable y = applyOp(second, {applyOp(first, {x})}) * factor;
+  const SDVariable y = withoutRule(withoutRule(x, "first"), "second") * factor;
   const size_t nodes = Graph::of(y).nodes().size();
   CHECK_FAILS(grad(y, x), R"(first "first", second "second")");
   CHECK_FAILS(grad(y, input(i32({1, 2}))), "must be floating-point");

@@ -7,8 +7,6 @@
 #include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
 
-#include "graph/build.h"
-#include "ops/known_ops.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
@@ -29,14 +27,6 @@ struct Point {
   SDVariable matrix = sd.var("matrix", f64({3, 2}, {1, 2, 3, 4, 5, 6}));
   TensorMap feeds = {{"x", f64({1, 2})}, {"v", f64({1, -1})}};
 };
-
-SDVariable withoutRule(const SDVariable& x, const char* name) {
-  static std::deque<OpDef> ops;
-  OpDef& op = ops.emplace_back(kNeg);
-  op.name = name;
-  op.doDiff = nullptr;
-  return applyOp(op, {x});
-}
 
 }  // namespace
 
@@ -142,4 +132,5 @@ TEST_CASE_METHOD(Point, "checkGradients refuses what it cannot measure", "[grad]
   CHECK_FAILS(checkGradients(x, {x}, {{"x", f32({1})}}), R"(input "x" needs f64[n], but is f32[1])");
   CHECK_FAILS(checkGradients(castTo(x, DType::f16), {x}, feeds), "too coarse");
   CHECK_FAILS(checkGradients(x, {x}, feeds, {.directions = 0}), "at least one direction");
+  CHECK_FAILS(checkGradients(x, {x}, feeds, {.step = 0.0}), "cannot take a step of 0");
 }

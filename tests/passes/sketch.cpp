@@ -1,9 +1,12 @@
 #include "tests/passes/sketch.h"
 
 #include <algorithm>
+#include <deque>
 
+#include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "ops/known_ops.h"
 #include "tests/support/matchers.h"
 
 namespace dodiff::test {
@@ -36,6 +39,14 @@ Graph Sketch::after(const Pass& pass, const Variables& outputs) const {
   REQUIRE(actual.size() == expected.size());
   for (size_t i = 0; i < actual.size(); ++i) CHECK_THAT(actual[i], CloseTo(expected[i]));
   return result;
+}
+
+SDVariable withoutRule(const SDVariable& x, const std::string& name) {
+  static std::deque<OpDef> ops;
+  OpDef& op = ops.emplace_back(kNeg);
+  op.name = name;
+  op.doDiff = nullptr;
+  return applyOp(op, {x});
 }
 
 std::string opsOf(const Graph& graph) {

@@ -33,6 +33,9 @@ class Sketch {
   std::vector<Tensor> arguments_;
 };
 
+/// -x, by an op of that name that has no gradient rule.
+SDVariable withoutRule(const SDVariable& x, const std::string& name);
+
 /// The ops in order, without the leaves, and with regions in braces: "mmul fused_loop{add tanh}".
 std::string opsOf(const Graph& graph);
 
