@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <map>
 
+#include "graph/fail.h"
 #include "graph/memory.h"
 #include "runtime/fused/kernel.h"
 #include "runtime/fused/x86/assembler.h"
@@ -268,8 +269,11 @@ class GeneratedKernel final : public Kernel {
 
 namespace dodiff::fused {
 
-std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend) {
+std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend) try {
   return std::make_shared<x86::GeneratedKernel>(program, backend);
+} catch (const Xbyak::Error& error) {
+  fail("cannot generate a loop's code: {}; if this process may not run such code, set ONEDNN_MAX_CPU_ISA=AVX",
+       error.what());
 }
 
 }  // namespace dodiff::fused
