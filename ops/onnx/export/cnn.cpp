@@ -136,7 +136,7 @@ void addConvolutions(Rows& rows) {
 /// `known` is an image or its results.
 Sliding poolingWindow(N n, const SDVariable& known, const SDVariable& imageSizes) {
   const auto& kernel = n.attr<Sizes>("kernel");
-  const int64_t rank = known.hasRank() || kernel.size() == 1 ? known.rank() : std::ssize(kernel) + 2;
+  const int64_t rank = known.hasRank() || kernel.size() <= 1 ? known.rank() : std::ssize(kernel) + 2;
   return {n, rank, toVariable(forEachAxis("kernel", kernel, rank - 2, 1), known), imageSizes};
 }
 

@@ -32,15 +32,17 @@ std::optional<double> numberAt(const SDVariable& value, std::initializer_list<si
   return known != nullptr && known->rank() == 0 ? std::optional(known->item<double>()) : std::nullopt;
 }
 
-bool computeTheSame(const Graph& graph, ValueId a, ValueId b) {
-  if (a == b) return true;
-  if (graph.value(a).constant && graph.value(b).constant)
-    return identical(*graph.value(a).constant, *graph.value(b).constant);
-  const Node& first = graph.producer(a);
-  const Node& second = graph.producer(b);
-  return first.op == second.op && !first.isLeaf() && std::ranges::equal(first.attributes, second.attributes) &&
-         std::ranges::equal(first.inputs, second.inputs,
-                            [&](ValueId x, ValueId y) { return computeTheSame(graph, x, y); });
+/// Whether `value` is computed as `pattern` is. The pattern's own values are those from `firstOwn` on; only they are
+/// looked into.
+bool matches(const Graph& graph, ValueId value, ValueId pattern, ValueId firstOwn) {
+  if (graph.value(value).constant && graph.value(pattern).constant)
+    return identical(*graph.value(value).constant, *graph.value(pattern).constant);
+  if (pattern < firstOwn) return value == pattern;
+  const Node& given = graph.producer(value);
+  const Node& wanted = graph.producer(pattern);
+  return given.op == wanted.op && std::ranges::equal(given.attributes, wanted.attributes) &&
+         std::ranges::equal(given.inputs, wanted.inputs,
+                            [&](ValueId a, ValueId b) { return matches(graph, a, b, firstOwn); });
 }
 
 /// The value at `path` from the node's result, if `formula` makes that result of it. Else an empty handle.
@@ -49,7 +51,8 @@ SDVariable argumentOf(N n, std::initializer_list<size_t> path,
   const SDVariable x = operandAt(n.result(), path);
   if (!x || typeOf(x) != typeOf(n.result())) return {};
   const Graph& graph = Graph::of(x);
-  return computeTheSame(graph, graph.idOf(n.result()), graph.idOf(formula(x))) ? x : SDVariable();
+  const auto firstOwn = static_cast<ValueId>(graph.valueCount());
+  return matches(graph, graph.idOf(n.result()), graph.idOf(formula(x)), firstOwn) ? x : SDVariable();
 }
 
 SDVariable leakyRelu(N n) {

@@ -1,5 +1,6 @@
 // Resizing, sampling and detection, the Fourier transform, and determinants.
 
+#include <cmath>
 #include <numeric>
 
 #include <dodiff/linalg.h>
@@ -104,12 +105,13 @@ bool hasDoubtfulSize(N n, const Resizing& to) {
   if (!sizesAreKnown(n) || !isFloat(to.target.dataType())) return false;
   const std::vector<double> scales = toVector<double>(knownValue(to.target)->castTo(DType::f32));
   return !std::ranges::equal(to.axes, scales, [&](int64_t axis, double scale) {
-    return static_cast<int64_t>(scale * typeOf(n[0]).sizes()[axis]) == typeOf(n.result()).sizes()[axis];
+    return std::trunc(scale * typeOf(n[0]).sizes()[axis]) == static_cast<double>(typeOf(n.result()).sizes()[axis]);
   });
 }
 
 Variables resized(N n) {
   const Resizing to(n, 1, n[0].rank());
+  if (to.axes.empty()) return {n[0]};
   if (hasResizeKernel(n, to) && !hasDoubtfulSize(n, to)) return {emitResize(n, n[0], to, n.attr<double>("outside"))};
   if (sizesAreKnown(n)) return n.decomposed();
   SDVariable x = n[0];

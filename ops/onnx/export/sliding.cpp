@@ -4,11 +4,20 @@
 #include "ops/window.h"
 
 namespace dodiff::onnx_export {
+namespace {
+
+/// The number of spatial axes. A shape rule has not checked the window if it lacked the rank of one operand.
+size_t checkedAxes(const NodeContext& c, int64_t rank) {
+  const WindowRule checked(c.attributes(), rank);
+  return rank - 2;
+}
+
+}  // namespace
 
 Sliding::Sliding(const NodeContext& c, int64_t rank, const SDVariable& kernelSizes, SDVariable imageSizes,
                  SDVariable resultSizes)
-    : strides(forEachAxis("strides", c.attr<Sizes>("strides"), rank - 2, 1)),
-      dilations(forEachAxis("dilations", c.attr<Sizes>("dilations"), rank - 2, 1)),
+    : strides(forEachAxis("strides", c.attr<Sizes>("strides"), checkedAxes(c, rank), 1)),
+      dilations(forEachAxis("dilations", c.attr<Sizes>("dilations"), strides.size(), 1)),
       kernel(reshape(kernelSizes, {axes()})),
       image(std::move(imageSizes)),
       results(std::move(resultSizes)) {

@@ -2,14 +2,17 @@
 #include <dodiff/cnn.h>
 #include <dodiff/control_flow.h>
 #include <dodiff/grad.h>
+#include <dodiff/image.h>
 #include <dodiff/linalg.h>
 #include <dodiff/matmul.h>
 #include <dodiff/random.h>
+#include <dodiff/slicing.h>
 
 #include "graph/io/files.h"
 #include "ops/elementwise.h"
 #include "ops/onnx/export/exporter.h"
 #include "ops/onnx/export/model_file.h"
+#include "ops/registry.h"
 #include "tests/ops/onnx/exported.h"
 #include "tests/ops/onnx/text_model.h"
 #include "tests/support/files.h"
@@ -134,6 +137,41 @@ TEST_CASE("imported layers are exported as the ops that they were", "[export]") 
     m = LayerNormalization(d, b)  y = Softmax(m) })");
   CHECK(exportedOps(dense) == "Gemm Gelu LayerNormalization Dropout LayerNormalization Softmax");
   CHECK(exportedOps(imported("(float[2] x, float r, bool t) => (float[2] y) { y = Dropout(x, r, t) }")) == "Dropout");
+}
+
+TEST_CASE("what only looks like a layer is spelled out", "[export]") {
+  SameDiff sd;
+  const Variables halves = split(sd.placeHolder("x", DType::f32, {2}), 2);
+  sd.setOutputs({where(halves[0] > 0, halves[1], halves[1] * 0.5).rename("y")});
+  CHECK_THAT(exportedAndImported(sd).outputSingle({{"x", f32({-1, 4})}}, "y"), equalTo(f32({2})));
+
+  // Each of these has 2^64 paths to the input.
+  const auto doubled = [](SDVariable x) {
+    for (int i = 0; i < 64; ++i) x = x + x;
+    return x;
+  };
+  const SDVariable twin = doubled(halves[0]);
+  sd.setOutputs({where(doubled(halves[0]) > 0, twin, twin * 0.5)});
+  CHECK(exportedOps(sd).ends_with("Where"));
+}
+
+TEST_CASE("an export checks the windows that shape rules could not", "[export]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"n"});
+  const SDVariable unranked = squeeze(x);
+  const auto exportOp = [&](const std::string& op, const Variables& operands, const Attributes& attributes) {
+    sd.setOutputs({applyOp(*builtinOps().find(op), operands, attributes)});
+    return exportedOps(sd);
+  };
+  CHECK_FAILS(exportOp("im2col", {x, castTo(unranked, DType::i64)}, {}), "an image needs axes");
+  CHECK_FAILS(exportOp("col2im", {x, castTo(unranked, DType::i64)}, {}), "an image needs axes");
+  CHECK_FAILS(exportOp("max_pool", {unranked}, {{"kernel", Sizes{}}}), "is not known until the graph is run");
+}
+
+TEST_CASE("a resize of no axes is exported as nothing", "[export]") {
+  SameDiff sd;
+  sd.setOutputs({-image::resize(sd.placeHolder("x", DType::f32, {1, 1, 2, 2}), Sizes{})});
+  CHECK(exportedOps(sd) == "Neg");
 }
 
 TEST_CASE("an export computes what is constant, and what is not training", "[export]") {
