@@ -8,7 +8,7 @@
 #include <dodiff/shape.h>
 
 #include "graph/fail.h"
-#include "graph/graph.h"
+#include "graph/limits.h"
 
 namespace dodiff {
 
@@ -25,6 +25,18 @@ void UnsupportedOps::check(const std::function<Overview()>& describe) const {
   if (lines.empty()) return;
   throw UnsupportedModel(fmt::format("these ops are not supported: {}", fmt::join(lines, ", ")),
                          fmt::format("{}\n", fmt::join(describe().lines(), "\n")));
+}
+
+Expansion::Level::Level(Expansion& expansion, size_t nodes) : depth_(expansion.depth_, expansion.depth_ + 1) {
+  checkCancelled();
+  checkLimit(&Limits::nesting, expansion.depth_, "its functions and subgraphs would nest");
+  checkLimit(&Limits::expandedNodes, expansion.nodes_ += nodes, "the file would expand to");
+}
+
+Tensor Expansion::counted(Tensor tensor) {
+  if (depth_ > 0) bytes_ += tensor.bytes().size();
+  checkLimit(&Limits::unpackedBytes, bytes_, "the constants of the file's functions and subgraphs would take");
+  return tensor;
 }
 
 std::vector<size_t> dependencyOrder(size_t count, const std::vector<size_t>& roots,
@@ -54,6 +66,13 @@ std::vector<size_t> dependencyOrder(size_t count,
   std::vector<size_t> all(count);
   std::iota(all.begin(), all.end(), 0);
   return dependencyOrder(count, all, dependenciesOf);
+}
+
+bool canBeWeight(const Tensor& tensor) { return isFloat(tensor.dataType()) && tensor.rank() > 0 && tensor.size() > 0; }
+
+SDVariable addStored(Graph& graph, const Tensor& tensor, VariableType kind) {
+  return graph.handle(kind == VariableType::variable ? graph.addVariable(std::make_shared<StoredVariable>(tensor))
+                                                     : graph.addConstant(tensor));
 }
 
 SDVariable named(SDVariable variable, const std::string& name) {

@@ -9,6 +9,7 @@
 
 #include <dodiff/sdvariable.h>
 
+#include "graph/graph.h"
 #include "graph/print.h"
 
 namespace dodiff {
@@ -28,6 +29,27 @@ class UnsupportedOps {
   std::map<std::string, Occurrences> ops_;
 };
 
+/// Holds what the functions and subgraphs of one file expand to within the limits.
+class Expansion {
+ public:
+  /// Lives while one function or subgraph is imported. Throws if that nests too deep, or its nodes are too many.
+  class Level {
+   public:
+    Level(Expansion& expansion, size_t nodes);
+
+   private:
+    ScopedValue<int64_t> depth_;
+  };
+
+  /// Returns a tensor that was read from a node. Each expansion of that node makes a new copy, so they are added up.
+  Tensor counted(Tensor tensor);
+
+ private:
+  int64_t depth_ = 0;
+  uint64_t nodes_ = 0;
+  uint64_t bytes_ = 0;
+};
+
 /// That a node reads a value of another, by that one's number.
 struct Dependency {
   size_t producer;
@@ -40,6 +62,11 @@ std::vector<size_t> dependencyOrder(size_t count, const std::vector<size_t>& roo
                                     const std::function<std::vector<Dependency>(size_t)>& dependenciesOf);
 /// The same for all nodes.
 std::vector<size_t> dependencyOrder(size_t count, const std::function<std::vector<Dependency>(size_t)>& dependenciesOf);
+
+/// For formats that do not tell weights from constants. Integers, scalars and empty tensors are never weights.
+bool canBeWeight(const Tensor& tensor);
+/// `kind` is `variable` or `constant`.
+SDVariable addStored(Graph& graph, const Tensor& tensor, VariableType kind);
 
 /// The name of a value is its own, so one that has a name already is passed through `identity`.
 SDVariable named(SDVariable variable, const std::string& name);

@@ -27,6 +27,7 @@ void checkOpsAreSupported(const std::vector<const flat::Node*>& nodes) {
   constexpr int8_t kLogicFamily = 119;
   UnsupportedOps unsupported;
   for (const flat::Node* node : nodes) {
+    checkCancelled();
     if (node->family() == kLogicFamily) {
       fail(
           "{} {:?} belongs to the control-flow frame of an ifCond or whileLoop, and those cannot be imported; "
@@ -51,6 +52,7 @@ void addArguments(ForeignAttributes& attributes, std::string_view list, const st
 ForeignAttributes propertiesOf(const flat::Node& node) {
   ForeignAttributes properties;
   for (const flat::Property* property : tablesOf(node.properties())) {
+    checkCancelled();
     const auto add = [&](const auto& items) {
       if (items.size() == 1) properties[textOf(property->name())] = items[0];
     };
@@ -105,22 +107,22 @@ class Importer {
     checkCancelled();
     Entry entry{textOf(variable.name()), elementType(variable.dtype()), variable.kind() == flat::Kind_Result};
     if (!names_.insert(entry.name).second) fail("the name is defined twice");
-    if (!entry.isResult) entry.value = graph_.handle(addLeaf(variable, entry.dtype)).rename(entry.name);
+    if (!entry.isResult) entry.value = addLeaf(variable, entry.dtype).rename(entry.name);
     if (!entries_.emplace(keyOf(variable.id()), std::move(entry)).second) fail("another variable has the same id");
   }
 
-  ValueId addLeaf(const flat::Variable& variable, DType dtype) {
+  SDVariable addLeaf(const flat::Variable& variable, DType dtype) {
     if (variable.kind() == flat::Kind_Placeholder) {
-      if (variable.shape() == nullptr) return graph_.addPlaceholder({dtype, std::nullopt});
-      return graph_.addPlaceholder({dtype, withFreeSizes(itemsOf<int64_t>(variable.shape()))});
+      Type type{dtype};
+      if (variable.shape() != nullptr) type.shape = withFreeSizes(itemsOf<int64_t>(variable.shape()));
+      return graph_.handle(graph_.addPlaceholder(type));
     }
     if (variable.kind() != flat::Kind_Variable && variable.kind() != flat::Kind_Constant) {
       fail("it is a sequence, or of another kind that is not supported");
     }
     if (variable.value() == nullptr) fail("the file holds no array for it");
-    const Tensor value = arrays_.read(*variable.value()).castTo(dtype);
-    return variable.kind() == flat::Kind_Variable ? graph_.addVariable(std::make_shared<StoredVariable>(value))
-                                                  : graph_.addConstant(value);
+    const VariableType kind = variable.kind() == flat::Kind_Variable ? VariableType::variable : VariableType::constant;
+    return addStored(graph_, arrays_.read(*variable.value()).castTo(dtype), kind);
   }
 
   std::vector<Dependency> dependenciesOf(const flat::Node& node) const {

@@ -1,6 +1,7 @@
 #include <dodiff/image.h>
 #include <dodiff/slicing.h>
 
+#include "graph/limits.h"
 #include "ops/family.h"
 #include "ops/onnx/cnn.h"
 #include "ops/onnx/translators.h"
@@ -84,7 +85,9 @@ SDVariable affineGrid(const ForeignNode& n) {
 SDVariable col2Im(const ForeignNode& n) {
   const cnn::ConvConfig config{
       .strides = n.integers("strides"), .pads = n.integers("pads"), .dilations = n.integers("dilations")};
-  const SDVariable channels = sizeAt(n[0], 1) / productOf(n[2], lengthOf(n[2]));
+  const int64_t axes = lengthOf(n[2]);
+  checkLimit(&Limits::rank, axes, "its blocks would have");
+  const SDVariable channels = sizeAt(n[0], 1) / productOf(n[2], axes);
   const SDVariable sizes = joinSizes({sizeAt(n[0], 0), channels, n[2], windowCounts(n[1], n[2], config)});
   return cnn::col2Im(reshape(n[0], sizes), n[1], config);
 }

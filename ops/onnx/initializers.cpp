@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/fail.h"
+#include "ops/import/steps.h"
 #include "ops/onnx/graph_walk.h"
 
 namespace dodiff::onnx_ops {
@@ -71,7 +72,8 @@ class Importer {
     const auto add = [&](const onnx::TensorProto& message, const auto& read) {
       const std::string& name = message.name();
       const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
-      found[&owner].emplace_back(name, graph_.handle(addLeaf(message, tensor)));
+      const VariableType kind = isWeight(message, tensor) ? VariableType::variable : VariableType::constant;
+      found[&owner].emplace_back(name, addStored(graph_, tensor, kind));
     };
     for (onnx::TensorProto& dense : *owner.mutable_initializer()) add(dense, [&] { return reader_.take(dense); });
     for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
@@ -83,12 +85,7 @@ class Importer {
   bool isWeight(const onnx::TensorProto& message, const Tensor& tensor) const {
     const std::string& mark = message.doc_string();
     if (mark == kVariableMark || mark == kConstantMark) return mark == kVariableMark;
-    return isFloat(tensor.dataType()) && tensor.rank() > 0 && tensor.size() > 0 && !settings_.contains(message.name());
-  }
-
-  ValueId addLeaf(const onnx::TensorProto& message, const Tensor& tensor) {
-    return isWeight(message, tensor) ? graph_.addVariable(std::make_shared<StoredVariable>(tensor))
-                                     : graph_.addConstant(tensor);
+    return canBeWeight(tensor) && !settings_.contains(message.name());
   }
 
   OnnxTensorReader& reader_;

@@ -1,21 +1,17 @@
 #include "ops/onnx/scope.h"
 
+#include <set>
+
 #include <dodiff/shape.h>
 
 #include "graph/fail.h"
 #include "graph/limits.h"
 #include "ops/custom_ops.h"
-#include "ops/import/steps.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
 
 namespace dodiff::onnx_ops {
 namespace {
-
-ScopedValue<int64_t> descend(Source& source) {
-  checkLimit(&Limits::nesting, source.depth + 1, "its functions and subgraphs would nest");
-  return {source.depth, source.depth + 1};
-}
 
 std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& values) {
   std::vector<std::optional<Type>> types;
@@ -47,9 +43,10 @@ void Scope::open(const onnx::GraphProto& graph) {
   if (initializers != source_.initializers.end()) {
     for (const auto& [name, variable] : initializers->second) bind(name, variable);
   } else {
-    // The graph is part of a standard function.
+    // The graph is part of a standard function, or the default of an attribute.
     for (const onnx::TensorProto& tensor : graph.initializer()) {
-      bind(tensor.name(), source_.graph.handle(source_.graph.addConstant(source_.tensors.read(tensor))));
+      const Tensor value = source_.expansion.counted(source_.tensors.read(tensor));
+      bind(tensor.name(), addStored(source_.graph, value, VariableType::constant));
     }
   }
 }
@@ -112,7 +109,7 @@ ForeignAttribute Scope::read(const onnx::AttributeProto& attribute) const {
     case Kind::STRING:
       return attribute.s();
     case Kind::TENSOR:
-      return source_.tensors.read(attribute.t());
+      return source_.expansion.counted(source_.tensors.read(attribute.t()));
     case Kind::SPARSE_TENSOR:
       return source_.tensors.read(attribute.sparse_tensor());
     case Kind::GRAPH:
@@ -131,14 +128,14 @@ ForeignAttribute Scope::read(const onnx::AttributeProto& attribute) const {
 Subgraph Scope::subgraph(const onnx::GraphProto& graph) const {
   // Old files list the initializers behind the true inputs.
   std::vector<std::optional<Type>> parameters = typesOf(graph.input());
-  for (const onnx::TensorProto& initializer : graph.initializer()) {
-    if (std::ranges::count(graph.input(), initializer.name(), &onnx::ValueInfoProto::name) > 0 && !parameters.empty()) {
-      parameters.pop_back();
-    }
+  std::set<std::string_view> initializers;
+  for (const onnx::TensorProto& initializer : graph.initializer()) initializers.insert(initializer.name());
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (initializers.contains(input.name())) parameters.pop_back();
   }
   const auto build = [this, &graph, count = parameters.size()](const Variables& arguments) {
     if (arguments.size() != count) fail("its graph takes {} inputs, but it needs {}", count, arguments.size());
-    const ScopedValue level = descend(source_);
+    const Expansion::Level level(source_.expansion, graph.node_size());
     Scope inner(source_, opsets_);
     inner.outer_ = this;
     inner.call_ = call_;
@@ -162,7 +159,6 @@ ForeignNode Scope::foreignNode(const onnx::NodeProto& node, Variables inputs) co
 
 void Scope::import(const onnx::NodeProto& node) {
   checkCancelled();
-  if (source_.depth > 0) checkLimit(&Limits::expandedNodes, ++source_.expandedNodes, "the file would expand to");
   // A function's nodes all stand for its call.
   const ScopedValue origin(source_.graph.origin, call_ != nullptr ? source_.graph.origin : Origin{nodeName(node)});
   withContext([&] { return fmt::format("{} {:?}", opName(node), nodeName(node)); },
@@ -187,12 +183,12 @@ std::vector<Binding> Scope::translate(const onnx::NodeProto& node) const {
   if (const Translator* translator = translators().find(name)) {
     return bindingsOf((*translator)(foreignNode(node, tensors(node))));
   }
-  if (const SequenceOp op = findSequenceOp(name)) return {translate(node, op)};
+  if (const SequenceOp op = findSequenceOp(name)) return {applySequenceOp(node, op)};
   if (!Functions::isStandard(node, opsets_)) fail("the op is not supported");
   return expandStandard(node);
 }
 
-Binding Scope::translate(const onnx::NodeProto& node, SequenceOp op) const {
+Binding Scope::applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const {
   const auto* items = node.input_size() > 0 ? std::get_if<Variables>(&find(node.input(0))) : nullptr;
   return items != nullptr ? op(*items, foreignNode(node, tensors(node, 1))) : op({}, foreignNode(node, tensors(node)));
 }
@@ -205,7 +201,7 @@ std::vector<Binding> Scope::expandStandard(const onnx::NodeProto& node) const {
 }
 
 std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
-  const ScopedValue level = descend(source_);
+  const Expansion::Level level(source_.expansion, function.node_size());
   for (const Call* outer = call_; outer != nullptr; outer = outer->caller) {
     if (outer->function == &function) fail("the function calls itself");
   }

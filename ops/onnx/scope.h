@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "ops/import/steps.h"
 #include "ops/onnx/functions.h"
 #include "ops/onnx/initializers.h"
 #include "ops/onnx/sequences.h"
@@ -15,10 +16,7 @@ struct Source {
   OnnxTensorReader& tensors;
   const Functions& functions;
   Initializers initializers;
-  /// The functions and subgraphs that are being imported.
-  int64_t depth = 0;
-  /// The nodes that have been imported within any of them.
-  int64_t expandedNodes = 0;
+  Expansion expansion;
 };
 
 /// Imports the nodes of one ONNX graph or function body, and knows what its names stand for.
@@ -60,7 +58,7 @@ class Scope {
 
   void import(const onnx::NodeProto& node);
   std::vector<Binding> translate(const onnx::NodeProto& node) const;
-  Binding translate(const onnx::NodeProto& node, SequenceOp op) const;
+  Binding applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const;
   std::vector<Binding> expandStandard(const onnx::NodeProto& node) const;
   std::vector<Binding> expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
 

@@ -2,6 +2,7 @@
 
 #include <dodiff/slicing.h>
 
+#include "graph/limits.h"
 #include "ops/family.h"
 
 namespace dodiff::onnx_ops {
@@ -22,19 +23,24 @@ int64_t positionIn(const Variables& items, const ForeignNode& n, size_t index, i
   return position;
 }
 
+int64_t checkedLength(int64_t length) {
+  checkLimit(&Limits::expandedNodes, length, "its sequence would expand to");
+  return length;
+}
+
 /// The size of each piece, as a vector of one element.
 Variables pieceSizes(const ForeignNode& n, int64_t axis) {
   const SDVariable sizes = n.hasInput(1) ? castTo(n[1], DType::i64) : n.constant(Tensor::scalar<int64_t>(1));
   Variables pieces;
   if (sizes.rank() > 0) {
-    const int64_t count = knownInteger(size(sizes), "the number of pieces");
+    const int64_t count = checkedLength(knownInteger(size(sizes), "the number of pieces"));
     for (int64_t i = 0; i < count; ++i) pieces.push_back(stridedSlice(sizes, {i}, {i + 1}, {1}));
     return pieces;
   }
   const int64_t each = knownInteger(sizes, "the size of the pieces");
   if (each < 1) fail("the size of the pieces must be positive, not {}", each);
   const int64_t total = knownInteger(sizeAt(n[0], axis), "the size of the axis");
-  pieces.resize((total / each) + (total % each == 0 ? 0 : 1), reshape(sizes, {1}));
+  pieces.resize(checkedLength((total / each) + (total % each == 0 ? 0 : 1)), reshape(sizes, {1}));
   return pieces;
 }
 

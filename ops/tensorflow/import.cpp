@@ -119,7 +119,8 @@ std::set<size_t> statisticsOf(const Body& body, const std::vector<size_t>& neede
   const auto is = [&](size_t step, std::string_view op) { return body.node(step).op().starts_with(op); };
   const auto mark = [&](size_t step) {
     while ((is(step, "Cast") || is(step, "Reshape")) && !body.inputs(step).empty()) step = body.producer(step, 0);
-    return is(step, "Const") && (statistics.insert(step), true);
+    if (is(step, "Const")) statistics.insert(step);
+    return is(step, "Const");
   };
   std::set<size_t> scales;
   for (const size_t step : needed) {
@@ -157,15 +158,14 @@ void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<siz
   for (size_t step = 0; step < body.size(); ++step) {
     checkCancelled();
     const wire::Node& node = body.node(step);
-    const auto addLeaf = [&] {
-      if (isPlaceholder(node)) return graph.addPlaceholder(placeholderType(node, file));
+    const auto bindLeaf = [&] {
+      if (isPlaceholder(node)) scope.bind(step, {graph.handle(graph.addPlaceholder(placeholderType(node, file)))});
+      if (node.op() != "Const" || isFilling(node)) return;
       const Tensor value = source.tensors.read(attributeOf(node, "value").tensor());
-      const bool isWeight = isFloat(value.dataType()) && value.rank() > 0 && value.size() > 0;
-      return isWeight && !statistics.contains(step) ? graph.addVariable(std::make_shared<StoredVariable>(value))
-                                                    : graph.addConstant(value);
+      const bool isWeight = canBeWeight(value) && !statistics.contains(step);
+      scope.bind(step, {addStored(graph, value, isWeight ? VariableType::variable : VariableType::constant)});
     };
-    if (!isNeeded.contains(step) || (!isPlaceholder(node) && node.op() != "Const")) continue;
-    withContext([&] { return describe(node); }, [&] { scope.bind(step, {graph.handle(addLeaf())}); });
+    if (isNeeded.contains(step)) withContext([&] { return describe(node); }, bindLeaf);
   }
 }
 

@@ -71,8 +71,9 @@ class Loop {
     const size_t sum = update(place);
     if (!is(body_, sum, "AddV2", 2) && !is(body_, sum, "Add", 2)) return false;
     if (body_.producer(sum, 0) != place || !is(body_, body_.producer(sum, 1), "Const", 0)) return false;
-    const Tensor increment = source_.tensors.read(attributeOf(body_.node(body_.producer(sum, 1)), "value").tensor());
-    return typeOf(initial_[place]).shape == Shape{} && increment.rank() == 0 && increment.item<int64_t>() == 1;
+    const wire::Tensor& increment = attributeOf(body_.node(body_.producer(sum, 1)), "value").tensor();
+    const bool areScalars = typeOf(initial_[place]).shape == Shape{} && increment.tensor_shape().dim().empty();
+    return areScalars && source_.tensors.read(increment).item<int64_t>() == 1;
   }
 
   Places statesBeside(const Places& others) const {

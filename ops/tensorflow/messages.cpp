@@ -27,27 +27,11 @@ Tensor vectorOf(const google::protobuf::RepeatedField<T>& items) {
   return Tensor::from<T>({items.size()}, std::span(items.data(), items.size()));
 }
 
-/// The items of the list for that type, as a vector.
-Tensor listedElements(const wire::Tensor& message, DType dtype) {
-  switch (dtype) {
-    case DType::boolean:
-      return vectorOf(message.bool_val());
-    case DType::i64:
-      return vectorOf(message.int64_val());
-    case DType::u32:
-      return vectorOf(message.uint32_val());
-    case DType::u64:
-      return vectorOf(message.uint64_val());
-    case DType::f32:
-      return vectorOf(message.float_val());
-    case DType::f64:
-      return vectorOf(message.double_val());
-    case DType::f16:
-    case DType::bf16:
-      return tensorFromBytes(dtype, {message.half_val_size()}, vectorOf(message.half_val()).castTo(DType::u16).bytes());
-    default:
-      return vectorOf(message.int_val()).castTo(dtype);
-  }
+/// A listed element takes at least a byte of the message.
+bool isMostlyRepeated(const wire::Tensor& message) {
+  constexpr size_t kMostRepeats = 1 << 16;
+  const int64_t count = checkedElementCount(sizesIn(message.tensor_shape()));
+  return message.tensor_content().empty() && std::cmp_greater(count, message.ByteSizeLong() + kMostRepeats);
 }
 
 }  // namespace
@@ -81,6 +65,33 @@ Sizes sizesIn(const wire::Shape& shape) {
   return sizes;
 }
 
+Tensor listedElements(const wire::Tensor& message) {
+  const DType dtype = elementType(message.dtype());
+  switch (dtype) {
+    case DType::boolean:
+      return vectorOf(message.bool_val());
+    case DType::i64:
+      return vectorOf(message.int64_val());
+    case DType::u32:
+      return vectorOf(message.uint32_val());
+    case DType::u64:
+      return vectorOf(message.uint64_val());
+    case DType::f32:
+      return vectorOf(message.float_val());
+    case DType::f64:
+      return vectorOf(message.double_val());
+    case DType::f16:
+    case DType::bf16:
+      return tensorFromBytes(dtype, {message.half_val_size()}, vectorOf(message.half_val()).castTo(DType::u16).bytes());
+    default:
+      return vectorOf(message.int_val()).castTo(dtype);
+  }
+}
+
+bool isFilling(const wire::Node& node) {
+  return node.op() == "Const" && isMostlyRepeated(attributeOf(node, "value").tensor());
+}
+
 Tensor TensorReader::read(const wire::Tensor& message) {
   const DType dtype = elementType(message.dtype());
   const Sizes sizes = sizesIn(message.tensor_shape());
@@ -88,9 +99,11 @@ Tensor TensorReader::read(const wire::Tensor& message) {
   if (!message.tensor_content().empty()) {
     return tensorFromBytes(dtype, sizes, std::as_bytes(std::span(message.tensor_content())));
   }
-  const Tensor listed = listedElements(message, dtype);
-  if (listed.size() > count) fail("it lists {} elements for the shape {}", listed.size(), toString(sizes));
+  const Tensor listed = listedElements(message);
   if (listed.size() == count) return listed.reshape(sizes);
+  if (listed.size() > count || isMostlyRepeated(message)) {
+    fail("it lists {} elements for the shape {}", listed.size(), toString(sizes));
+  }
 
   unpackedBytes_ += byteCount(dtype, sizes);
   checkLimit(&Limits::unpackedBytes, unpackedBytes_, "the file's constants would unpack to");

@@ -25,9 +25,15 @@ bool isSupported(wire::DataType type);
 DType elementType(wire::DataType type);
 Sizes sizesIn(const wire::Shape& shape);
 
+/// The elements that the message lists one by one, as a vector. The last one, or else 0, stands for all further ones.
+Tensor listedElements(const wire::Tensor& message);
+/// Whether it is a Const that repeats an element so often that it is computed when the graph runs, and never stored.
+bool isFilling(const wire::Node& node);
+
 /// Reads the tensors of one file.
 class TensorReader {
  public:
+  /// Throws for that of a filling.
   Tensor read(const wire::Tensor& message);
 
  private:

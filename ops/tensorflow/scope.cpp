@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include <dodiff/slicing.h>
+
 #include "graph/limits.h"
 #include "ops/family.h"
-#include "ops/import/steps.h"
 #include "ops/tensorflow/loops.h"
 #include "ops/tensorflow/translators.h"
 
@@ -39,19 +40,27 @@ bool widenSizes(const wire::Node& node, Variables& inputs) {
   return true;
 }
 
+/// The listed elements, and then a broadcast of the last one, or of 0.
+SDVariable addFilling(Source& source, const wire::Tensor& message) {
+  const Sizes sizes = sizesIn(message.tensor_shape());
+  const Tensor listed = source.expansion.counted(listedElements(message));
+  const auto constant = [&](const Tensor& tensor) { return addStored(source.graph, tensor, VariableType::constant); };
+  if (listed.size() == 0) return broadcastTo(constant(Tensor::zeros(listed.dataType(), {})), sizes);
+  if (listed.size() == 1) return broadcastTo(constant(listed.reshape({})), sizes);
+  const SDVariable start = constant(listed);
+  const SDVariable last = stridedSlice(start, {-1}, {listed.size()}, {1});
+  return reshape(concat({start, broadcastTo(last, {elementCount(sizes) - listed.size()})}, 0), sizes);
+}
+
 }  // namespace
 
-Scope::Scope(Source& source, const Body& body)
-    : source_(source), body_(body), isCall_(false), depth_(source.depth, 0), results_(body.size()) {}
+Scope::Scope(Source& source, const Body& body) : source_(source), body_(body), results_(body.size()) {}
 
 Scope::Scope(Source& source, const Body& function, const Variables& arguments)
     : source_(source),
       body_(function),
-      isCall_(true),
-      depth_(source.depth, source.depth + 1),
+      level_(std::in_place, source.expansion, function.size()),
       results_(function.size()) {
-  checkLimit(&Limits::nesting, source.depth, "its functions would nest");
-  checkLimit(&Limits::expandedNodes, source.expandedNodes += function.size() + 1, "the file would expand to");
   if (arguments.size() != function.parameterCount()) {
     fail("its function takes {} inputs, but gets {}", function.parameterCount(), arguments.size());
   }
@@ -60,7 +69,7 @@ Scope::Scope(Source& source, const Body& function, const Variables& arguments)
 
 void Scope::bind(size_t step, Variables results) {
   const std::string& name = body_.node(step).name();
-  for (size_t i = 0; i < results.size() && !isCall_; ++i) {
+  for (size_t i = 0; i < results.size() && !isCall(); ++i) {
     results[i] = named(results[i], i == 0 ? name : fmt::format("{}:{}", name, i));
   }
   results_[step] = std::move(results);
@@ -73,7 +82,7 @@ Variables Scope::compute(const Edges& edges) {
     checkCancelled();
     const wire::Node& node = body_.node(step);
     // A function's nodes all stand for its call.
-    const ScopedValue origin(source_.graph.origin, isCall_ ? source_.graph.origin : Origin{node.name()});
+    const ScopedValue origin(source_.graph.origin, isCall() ? source_.graph.origin : Origin{node.name()});
     withContext([&] { return describe(node); },
                 [&] {
                   Variables inputs;
@@ -108,7 +117,7 @@ ForeignAttribute Scope::read(const wire::Attribute& attribute) const {
     case wire::Attribute::kShape:
       return sizesIn(attribute.shape());
     case wire::Attribute::kTensor:
-      return source_.tensors.read(attribute.tensor());
+      return source_.expansion.counted(source_.tensors.read(attribute.tensor()));
     case wire::Attribute::kFunc:
       return Subgraph{.build = [&source = source_, &function = source_.library.at(attribute.func().name())](
                                    const Variables& arguments) { return call(source, function, arguments); }};
@@ -128,6 +137,7 @@ Variables Scope::translate(size_t step, Variables inputs) const {
   };
   if (source_.library.has(node.op())) return call(source_, source_.library.at(node.op()), inputs);
   if (isWhile(node)) return importWhile(source_, function("cond"), function("body"), std::move(inputs));
+  if (isFilling(node)) return {addFilling(source_, attributeOf(node, "value").tensor())};
   const Translator* translator = translators().find(node.op());
   if (translator == nullptr) fail("the op is not supported");
 

@@ -4,6 +4,7 @@
 
 #include "graph/graph.h"
 #include "ops/import/foreign_node.h"
+#include "ops/import/steps.h"
 #include "ops/tensorflow/body.h"
 
 namespace dodiff::tensorflow {
@@ -13,10 +14,7 @@ struct Source {
   Graph& graph;
   Library library;
   TensorReader tensors;
-  /// The functions that are being imported.
-  int64_t depth = 0;
-  /// The steps of all calls so far.
-  uint64_t expandedNodes = 0;
+  Expansion expansion;
 };
 
 /// Imports the nodes of the graph, or of one call of a function, as they are needed.
@@ -24,7 +22,7 @@ class Scope {
  public:
   /// For the graph. Only its values keep their names.
   Scope(Source& source, const Body& body);
-  /// For a call. An argument that nothing will need may be an empty handle.
+  /// For a call.
   Scope(Source& source, const Body& function, const Variables& arguments);
 
   /// Lets these stand for the results of a step.
@@ -34,14 +32,14 @@ class Scope {
   const Variables& resultsOf(size_t step) const { return results_[step].value(); }
 
  private:
+  bool isCall() const { return level_.has_value(); }
   SDVariable valueOf(const Edge& edge) const;
   ForeignAttribute read(const wire::Attribute& attribute) const;
   Variables translate(size_t step, Variables inputs) const;
 
   Source& source_;
   const Body& body_;
-  const bool isCall_;
-  ScopedValue<int64_t> depth_;
+  std::optional<Expansion::Level> level_;
   std::vector<std::optional<Variables>> results_;
 };
 

@@ -5,6 +5,7 @@
 #include "tests/ops/onnx/text_model.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -136,6 +137,20 @@ TEST_CASE("a faulty graph is refused with the place and the cause", "[onnx]") {
   CHECK_FAILS(imported(R"((float x) => (float y) { y = local.F(x) }
                           <domain: "local", opset_import: ["local": 1]> F (a) => (b) { b = local.F(a) })"),
               "calls itself");
+}
+
+TEST_CASE("a few nodes cannot demand more than the limits allow", "[onnx]") {
+  CHECK_FAILS(imported("(float[2000000000] x) => (int64 y) { s = SplitToSequence(x)  y = SequenceLength(s) }"),
+              "expandedNodes");
+  CHECK_FAILS(
+      imported("(float[2] x, int64[2000000000] n) => (int64 y) { s = SplitToSequence(x, n)  y = SequenceLength(s) }"),
+      "expandedNodes");
+  CHECK_FAILS(imported("(float[1,1,1] x, int64[2000000000] n) => (float[] y) { y = Col2Im(x, n, n) }"), "Limits::rank");
+  const ScopedLimits limits({.unpackedBytes = 20});
+  CHECK_FAILS(imported(R"((float[3] x) => (float[3] y) { t = local.F(x)  y = local.F(t) }
+    <domain: "local", opset_import: ["": 22]>
+    F (a) => (b) { c = Constant<value = float[3] {1, 2, 3}>()  b = Add(a, c) })"),
+              "unpackedBytes");
 }
 
 TEST_CASE("an ONNX file is known by its contents, and refused if it is cut off", "[onnx]") {
