@@ -7,6 +7,7 @@
 #include <dodiff/indexing.h>
 
 #include "graph/convert.h"
+#include "ops/control_flow/lists.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 
@@ -83,7 +84,7 @@ SDVariable depthwiseConv(const SDVariable& x, const SDVariable& weights, const S
 }
 
 SDVariable localResponse(const SDVariable& x, int64_t radius, double bias, double alpha, double beta) {
-  const int64_t size = (2 * radius) + 1;
+  const int64_t size = ((Dim(radius) * 2) + 1).number();
   const cnn::LrnConfig config{.size = size, .alpha = alpha * static_cast<double>(size), .beta = beta, .bias = bias};
   return onImage(x, 4, Channels::last,
                  [&](const SDVariable& image) { return cnn::localResponseNormalization(image, config); });
@@ -119,6 +120,11 @@ SDVariable maskedSlice(const SDVariable& x, const SDVariable& begin, const SDVar
   return added.empty() ? result : expandDims(result, added);
 }
 
+SDVariable concatWithAxisLast(const ForeignNode& n) {
+  const size_t axis = std::max<size_t>(n.inputs().size(), 1) - 1;
+  return concat(partOf(n.inputs(), 0, axis), fixedInteger(n[axis]));
+}
+
 Variables splitWithRest(const SDVariable& x, const SDVariable& sizes, int64_t axis) {
   const SDVariable given = castTo(sizes, DType::i64);
   const bool isComplete = knownValue(given) != nullptr && std::ranges::count(fixedIntegers(given), -1) == 0;
@@ -137,6 +143,7 @@ SDVariable padSymmetrically(const SDVariable& x, const SDVariable& pairs) {
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const int64_t before = amounts.at(2 * axis);
     const int64_t after = amounts.at((2 * axis) + 1);
+    if (before < 0 || after < 0) fail("the paddings {} cannot be negative", toString(amounts));
     if (before == 0 && after == 0) continue;
     const auto mirrored = [&](int64_t start, int64_t length) {
       return reverse(dynamicSlice(result, toVariable(start, x, DType::i64), length, axis), {axis});

@@ -42,6 +42,8 @@ struct SliceMasks {
 };
 SDVariable maskedSlice(const SDVariable& x, const SDVariable& begin, const SDVariable& end, const Sizes& strides,
                        const SliceMasks& masks);
+/// The node's last input is the axis, and the others are the parts.
+SDVariable concatWithAxisLast(const ForeignNode& n);
 /// One of the sizes may be -1, for all that is left.
 Variables splitWithRest(const SDVariable& x, const SDVariable& sizes, int64_t axis);
 

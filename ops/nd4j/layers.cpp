@@ -38,7 +38,7 @@ cnn::PoolConfig windowOf(N n, size_t axes) {
   if (mode == 2) {
     // Causal: all of it goes before.
     window.pads.resize(2 * axes);
-    for (size_t i = 0; i < axes; ++i) window.pads[i] = (window.kernel[i] - 1) * window.dilations[i];
+    for (size_t i = 0; i < axes; ++i) window.pads[i] = ((Dim(window.kernel[i]) - 1) * window.dilations[i]).number();
   }
   return window;
 }
@@ -138,14 +138,14 @@ SDVariable layerNorm(N n) {
 }
 
 /// SameDiff drops in every run, and is given the share that stays.
-SDVariable dropout(N n, bool rescales) {
+Dropped dropout(N n) {
   iArg(n, 0, 0);  // A seed.
   const double share = n.has("p") ? tArg(n, 0, n.attr<double>("p")) : tArg(n, 0);
-  if (std::isnan(share) || share <= 0 || share > 1)
+  if (std::isnan(share) || share <= 0 || share > 1) {
     fail("the share that it keeps must be above 0 and at most 1, but is {}", share);
+  }
   const SDVariable isOn = importedMode(n.constant(Tensor::scalar(true)));
-  const Dropped dropped = dropoutIf(isOn, n[0], n.constant(Tensor::scalar(1 - share)));
-  return rescales ? dropped.values : where(dropped.kept, n[0], 0);
+  return dropoutIf(isOn, n[0], n.constant(Tensor::scalar(1 - share)));
 }
 
 rnn::Activation activationOf(int64_t number) {
@@ -330,8 +330,8 @@ void addLayers(Translators& table) {
   table.add("batchnorm", "batch_norm", batchNorm);
   table.add("layer_norm", "", layerNorm);
   table.add("standardize", "", [](N n) { return standardize(n[0], axesIn(n, 1, iArgs(n))); });
-  table.add("dropout", "", [](N n) { return dropout(n, false); });
-  table.add("dropout_inverted", "", [](N n) { return dropout(n, true); });
+  table.add("dropout", "", [](N n) { return where(dropout(n).kept, n[0], 0); });
+  table.add("dropout_inverted", "", [](N n) { return dropout(n).values; });
   table.add("lstmLayer", "scan", lstmLayer);
   table.add("gru", "scan", gru);
   table.add("gruCell", "", gruCell);

@@ -19,9 +19,9 @@ using namespace idioms;
 
 /// The first argument may be the letter of an order, negated.
 SDVariable reshaped(N n) {
-  const int64_t order = -iArg(n, 0, 0);
-  const SDVariable sizes = listOf(n, 1, order == 'c' || order == 'f' ? 1 : 0);
-  return order == 'f' ? transpose(reshape(transpose(n[0]), reverse(sizes))) : reshape(n[0], sizes);
+  const int64_t order = iArg(n, 0, 0);
+  const SDVariable sizes = listOf(n, 1, order == -'c' || order == -'f' ? 1 : 0);
+  return order == -'f' ? transpose(reshape(transpose(n[0]), reverse(sizes))) : reshape(n[0], sizes);
 }
 
 SDVariable permuted(N n) {
@@ -36,11 +36,8 @@ SDVariable asMatrix(N n) {
 
 SDVariable concatenated(N n) {
   if (!bArg(n, 0, false)) return concat(n.inputs(), iArg(n, 0));
-  Variables parts = n.inputs();
-  const int64_t axis = fixedInteger(n[parts.size() - 1]);
-  parts.pop_back();
   iArg(n, 0, 0);  // It is written also when the axis is an input.
-  return concat(parts, axis);
+  return concatWithAxisLast(n);
 }
 
 Variables equalParts(N n) {

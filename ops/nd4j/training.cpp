@@ -1,6 +1,7 @@
 #include "ops/nd4j/training.h"
 
 #include <algorithm>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
@@ -147,10 +148,16 @@ UpdaterState stateOf(const flat::UpdaterState& stored, const Type& variable, con
   return state;
 }
 
+/// Java keeps these in 32 bits.
+int64_t countIn(const Json& config, const std::string& key) {
+  const double count = config.value(key, 0.0);
+  if (count < 0 || count > INT32_MAX) fail("its {} cannot be {}", key, count);
+  return static_cast<int64_t>(count);
+}
+
 void addState(const flat::Graph& file, const Json& config, ArrayReader& arrays, Model& model) {
   TrainingState state;
-  state.progress = {.steps = config.value("iterationCount", 0), .epochs = config.value("epochCount", 0)};
-  if (state.progress.steps < 0 || state.progress.epochs < 0) fail("it counts a negative number of steps or epochs");
+  state.progress = {.steps = countIn(config, "iterationCount"), .epochs = countIn(config, "epochCount")};
   for (const flat::UpdaterState* stored : tablesOf(file.updater_states())) {
     const std::string name = textOf(stored->variable());
     withContext([&] { return fmt::format("the updater's state for {:?}", name); },

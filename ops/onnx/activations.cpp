@@ -1,4 +1,6 @@
 #include <dodiff/activations.h>
+#include <dodiff/generators.h>
+#include <dodiff/ordering.h>
 #include <dodiff/slicing.h>
 
 #include "ops/family.h"
@@ -40,14 +42,18 @@ SDVariable shrink(const ForeignNode& n) {
   return castTo(where(x < -limit, x + bias, where(x <= limit, 0, x - bias)), n[0].dataType());
 }
 
+SDVariable hardmax(const SDVariable& x, int64_t axis) {
+  return oneHot(argmax(x, axis), sizeAt(x, axis), axis, x.dataType());
+}
+
 /// Below opset 13, all axes from `axis` on count as one.
 Translator normalizing(SDVariable (*op)(const SDVariable&, int64_t)) {
   return [op](const ForeignNode& n) {
     const SDVariable& x = n[0];
     if (n.version() >= 13) return op(x, n.integer("axis", -1));
     const int64_t axis = n.integer("axis", 1);
-    if (axis == -1 || (x.hasRank() && normalizeAxis(axis, x.getShape().size()) + 1 == x.getShape().size()))
-      return op(x, -1);
+    const bool isLast = axis == -1 || (x.hasRank() && normalizeAxis(axis, x.rank()) + 1 == x.getShape().size());
+    if (isLast) return op(x, -1);
     const SDVariable sizes = concat({sizesOf(x, 0, axis), prod(sizesOf(x, axis), {0}, KeepDims::yes)}, 0);
     return reshape(op(reshape(x, sizes), -1), shape(x));
   };
@@ -75,6 +81,7 @@ void addActivations(Translators& table) {
   table.add("Shrink", "", shrink);
   table.add("Softmax", "softmax", normalizing(nn::softmax));
   table.add("LogSoftmax", "log_softmax", normalizing(nn::logSoftmax));
+  table.add("Hardmax", "argmax", normalizing(hardmax));
 }
 
 }  // namespace dodiff::onnx_ops

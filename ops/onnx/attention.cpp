@@ -55,9 +55,7 @@ Variables attention(const ForeignNode& n) {
   const SDVariable values = afterPast(n.optional(5), headsOf(n, 2, "kv_num_heads"));
 
   const DType dtype = queries.dataType();
-  const bool needsDouble =
-      n.has("softmax_precision") && elementType(n.attr<int64_t>("softmax_precision")) == DType::f64;
-  const DType wide = needsDouble ? DType::f64 : dtype;
+  const DType wide = typeIn(n, "softmax_precision", dtype) == DType::f64 ? DType::f64 : dtype;
   const AttentionSteps steps = attentionSteps(castTo(queries, wide), castTo(keys, wide), castTo(values, wide),
                                               attentionOptions(n, queries, keys));
 

@@ -18,8 +18,6 @@ namespace {
 
 constexpr double kDefaultEpsilon = 1e-12;
 
-SDVariable plusOptional(const SDVariable& x, const SDVariable& term) { return term ? x + term : x; }
-
 void refuseFlags(const ForeignNode& n, std::initializer_list<std::string_view> names) {
   for (const std::string_view name : names) {
     if (n.flag(name)) fail("its attribute {:?} is not supported; optimize the model without it", name);
@@ -142,7 +140,8 @@ Heads groupedHeads(const ForeignNode& n) {
   const int64_t heads = n.attr<int64_t>("num_heads");
   const int64_t keyHeads = n.attr<int64_t>("kv_num_heads");
   if (n.hasInput(1)) return {splitHeads(n[0], heads), splitHeads(n[1], keyHeads), splitHeads(n[2], keyHeads)};
-  const Variables parts = splitV(splitHeads(n[0], heads + (2 * keyHeads)), {heads, keyHeads, keyHeads}, 1);
+  const int64_t allHeads = (Dim(heads) + keyHeads + keyHeads).number();
+  const Variables parts = splitV(splitHeads(n[0], allHeads), {heads, keyHeads, keyHeads}, 1);
   return {parts[0], parts[1], parts[2]};
 }
 

@@ -119,23 +119,10 @@ Translator cumulativeRow(SDVariable (*builder)(const SDVariable&, const Operand&
   };
 }
 
-SDVariable hardmax(const SDVariable& x, int64_t axis) {
-  return oneHot(argmax(x, axis), sizeAt(x, axis), axis, x.dataType());
-}
-
-SDVariable hardmaxRow(const ForeignNode& n) {
-  if (n.version() >= 13) return hardmax(n[0], n.integer("axis", -1));
-  const int64_t axis = n.integer("axis", 1);
-  if (n[0].hasRank()) normalizeAxis(axis, n[0].getShape().size());
-  const SDVariable rows = reshape(n[0], stack({prod(sizesOf(n[0], 0, axis)), prod(sizesOf(n[0], axis))}));
-  return reshape(hardmax(rows, -1), shape(n[0]));
-}
-
 void addOrderings(Translators& table) {
   table.add("TopK", "top_indices", topKRow);
   table.add("ArgMax", "argmax", extremeRow(argmax));
   table.add("ArgMin", "argmin", extremeRow(argmin));
-  table.add("Hardmax", "argmax", hardmaxRow);
   table.add("CumSum", "cumsum", cumulativeRow(cumsum));
   table.add("CumProd", "cumprod", cumulativeRow(cumprod));
 }
@@ -143,8 +130,7 @@ void addOrderings(Translators& table) {
 SDVariable eyeLike(const ForeignNode& n) {
   const SDVariable& x = n[0];
   if (x.hasRank() && x.rank() != 2) fail("it needs a matrix, but got {}", typeOf(x));
-  const DType dtype = n.has("dtype") ? elementType(n.attr<int64_t>("dtype")) : x.dataType();
-  return eye(sizeAt(x, 0), sizeAt(x, 1), dtype, n.integer("k", 0));
+  return eye(sizeAt(x, 0), sizeAt(x, 1), typeIn(n, "dtype", x.dataType()), n.integer("k", 0));
 }
 
 SDVariable oneHotRow(const ForeignNode& n) {

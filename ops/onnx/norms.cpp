@@ -13,7 +13,7 @@ namespace {
 
 double epsilonOf(const ForeignNode& n) { return n.real("epsilon", 1e-5); }
 Axes trailingAxesOf(const ForeignNode& n) { return axesFrom(n[0], n.integer("axis", -1)); }
-DType stashTypeOf(const ForeignNode& n) { return elementType(n.integer("stash_type", 1)); }
+DType stashTypeOf(const ForeignNode& n) { return typeIn(n, "stash_type", DType::f32); }
 
 /// Input 0 in a type that also holds the others: the parameters of halves may be wider.
 SDVariable promotedImage(const ForeignNode& n) {

@@ -39,20 +39,16 @@ SDVariable linearParameter(const ForeignNode& n, size_t input) {
   return gather(n[input], iota(sizeAt(n[0], axis)) / block, axis);
 }
 
-DType typeAttribute(const ForeignNode& n, std::string_view name, DType fallback) {
-  return n.integer(name, 0) == 0 ? fallback : elementType(n.attr<int64_t>(name));
-}
-
 SDVariable quantizeLinear(const ForeignNode& n) {
-  const DType dtype = typeAttribute(n, "output_dtype", n.hasInput(2) ? n[2].dataType() : DType::u8);
-  const DType precision = typeAttribute(n, "precision", isFloat(n[1].dataType()) ? n[1].dataType() : DType::f64);
+  const DType dtype = typeIn(n, "output_dtype", n.hasInput(2) ? n[2].dataType() : DType::u8);
+  const DType precision = typeIn(n, "precision", isFloat(n[1].dataType()) ? n[1].dataType() : DType::f64);
   const SDVariable steps = castTo(n[0], precision) / castTo(linearParameter(n, 1), precision);
   return quantized(steps, linearParameter(n, 2), dtype);
 }
 
 SDVariable dequantizeLinear(const ForeignNode& n) {
   const SDVariable values = centred(n[0], linearParameter(n, 2)) * castTo(linearParameter(n, 1), DType::f32);
-  return castTo(values, typeAttribute(n, "output_dtype", n[1].dataType()));
+  return castTo(values, typeIn(n, "output_dtype", n[1].dataType()));
 }
 
 /// The u8 values, their scale and their zero point, for the range of x and 0.
@@ -103,10 +99,8 @@ SDVariable qLinearConv(const ForeignNode& n) {
   return requantized(n, sums, reshape(n[1], {}) * perSlice(n[4], sums, 1), 6);
 }
 
-SDVariable withBias(const SDVariable& x, const SDVariable& bias) { return bias ? x + bias : x; }
-
 SDVariable floatProduct(const SDVariable& sums, const SDVariable& scale, DType dtype, const SDVariable& bias) {
-  return withBias(castTo(castTo(sums, scale.dataType()) * scale, dtype), bias);
+  return plusOptional(castTo(castTo(sums, scale.dataType()) * scale, dtype), bias);
 }
 
 SDVariable matMulIntegerToFloat(const ForeignNode& n) {
@@ -149,7 +143,7 @@ SDVariable qGemm(const ForeignNode& n) {
     return n.flag(name) ? matrixTranspose(n[input]) : n[input];
   };
   const SDVariable sums =
-      withBias(integerProduct(operand(0, "transA"), n[2], operand(3, "transB"), n[5]), n.optional(6));
+      plusOptional(integerProduct(operand(0, "transA"), n[2], operand(3, "transB"), n[5]), n.optional(6));
   const SDVariable scale = n.real("alpha", 1) * productScale(n[1], n[4]);
   return n.hasInput(7) ? requantized(n, sums, scale, 7) : floatProduct(sums, scale, DType::f32, {});
 }
@@ -178,10 +172,11 @@ SDVariable matMulNBits(const ForeignNode& n) {
   const int64_t blocks = ((depth - 1) / block) + 1;
   const auto byBlock = [&](const SDVariable& x) { return reshape(castTo(x, DType::f32), {columns, blocks, 1}); };
   const auto zeros = [&] { return byBlock(isFloat(n[3].dataType()) ? n[3] : unpacked(n[3], bits, columns, blocks)); };
-  const SDVariable numbers = reshape(unpacked(n[1], bits, columns, blocks * block), {columns, blocks, block});
+  const int64_t paddedDepth = (Dim(blocks) * block).number();
+  const SDVariable numbers = reshape(unpacked(n[1], bits, columns, paddedDepth), {columns, blocks, block});
   const SDVariable values = (numbers - (n.hasInput(3) ? Operand(zeros()) : 1 << (bits - 1))) * byBlock(n[2]);
   const SDVariable weights = stridedSlice(reshape(values, {columns, -1}), {0}, {depth}, {1}, {1});
-  return withBias(mmul(n[0], matrixTranspose(castTo(weights, n[0].dataType()))), n.optional(5));
+  return plusOptional(mmul(n[0], matrixTranspose(castTo(weights, n[0].dataType()))), n.optional(5));
 }
 
 }  // namespace

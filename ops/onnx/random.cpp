@@ -14,11 +14,9 @@ namespace {
 
 using N = const ForeignNode&;
 
-DType resultType(N n, DType fallback) { return n.has("dtype") ? elementType(n.attr<int64_t>("dtype")) : fallback; }
-
 // The ops that end in "Like" have an input in place of the attribute `shape`.
 SDVariable sizes(N n) { return n.hasInput(0) ? shape(n[0]) : n.constant(toTensor(n.attr<Sizes>("shape"))); }
-DType drawnType(N n) { return resultType(n, n.hasInput(0) ? n[0].dataType() : DType::f32); }
+DType drawnType(N n) { return typeIn(n, "dtype", n.hasInput(0) ? n[0].dataType() : DType::f32); }
 
 SDVariable uniform(N n) { return random::uniform(sizes(n), n.real("low", 0), n.real("high", 1), drawnType(n)); }
 SDVariable normal(N n) { return random::normal(sizes(n), n.real("mean", 0), n.real("scale", 1), drawnType(n)); }
@@ -40,7 +38,7 @@ void addRandom(Translators& table) {
   table.add("Bernoulli", "random_uniform", [](N n) { return random::bernoulli(sizes(n), n[0], drawnType(n)); });
   table.add("Dropout", "random_uniform", dropout);
   table.add("Multinomial", "random_uniform", [](N n) {
-    return castTo(random::multinomial(n[0], n.integer("sample_size", 1)), resultType(n, DType::i32));
+    return castTo(random::multinomial(n[0], n.integer("sample_size", 1)), typeIn(n, "dtype", DType::i32));
   });
   table.add("RandomNormal", "random_uniform", normal);
   table.add("RandomNormalLike", "random_uniform", normal);

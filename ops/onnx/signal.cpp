@@ -10,8 +10,6 @@
 namespace dodiff::onnx_ops {
 namespace {
 
-constexpr int64_t kFloatType = 1;
-
 /// ONNX counts the axis of the two parts among the axes.
 SDVariable signalAxis(const ForeignNode& n) {
   const Operand given = n.hasInput(2) ? Operand(n[2]) : n.integer("axis", n.version() < 20 ? 1 : -2);
@@ -37,7 +35,7 @@ SDVariable stft(const ForeignNode& n) {
   return n.flag("onesided", true) ? stridedSlice(spectra, {0}, joinSizes({(length / 2) + 1}), {1}, {2}) : spectra;
 }
 
-DType resultType(const ForeignNode& n) { return elementType(n.integer("output_datatype", kFloatType)); }
+DType resultType(const ForeignNode& n) { return typeIn(n, "output_datatype", DType::f32); }
 
 dsp::WindowOptions windowOptions(const ForeignNode& n) {
   return {.periodic = n.flag("periodic", true), .dtype = resultType(n)};

@@ -1,5 +1,7 @@
 #include "ops/onnx/translators.h"
 
+#include <dodiff/arithmetic.h>
+
 namespace dodiff::onnx_ops {
 
 const Translators& translators() {
@@ -26,5 +28,11 @@ const Translators& translators() {
   }();
   return all;
 }
+
+DType typeIn(const ForeignNode& n, std::string_view name, DType fallback) {
+  return n.integer(name, 0) == 0 ? fallback : elementType(n.attr<int64_t>(name));
+}
+
+SDVariable plusOptional(const SDVariable& x, const SDVariable& term) { return term ? x + term : x; }
 
 }  // namespace dodiff::onnx_ops

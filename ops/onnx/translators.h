@@ -10,6 +10,11 @@ const Translators& translators();
 
 /// The element type that ONNX numbers so, as in the attribute `to`. Throws, with its name, for one that dodiff lacks.
 DType elementType(int64_t number);
+/// The element type in that attribute, unless it is missing or undefined.
+DType typeIn(const ForeignNode& n, std::string_view name, DType fallback);
+
+/// x alone, if the term is an input that was left out.
+SDVariable plusOptional(const SDVariable& x, const SDVariable& term);
 
 // One for each file.
 void addActivations(Translators& table);

@@ -25,11 +25,6 @@ SDVariable squeezed(N n) {
   return squeeze(n[0], axes.empty() ? Axes::all() : Axes(axes));
 }
 
-SDVariable joinedAlongLast(N n) {
-  const size_t axis = std::max<size_t>(n.inputs().size(), 1) - 1;
-  return concat(partOf(n.inputs(), 0, axis), fixedInteger(n[axis]));
-}
-
 int64_t countOfParts(N n, std::string_view name) {
   const auto count = n.attr<int64_t>(name);
   checkLimit(&Limits::expandedNodes, std::max<int64_t>(count, 0), "it would expand to");
@@ -108,7 +103,7 @@ void addShapes(Translators& table) {
 void addSlices(Translators& table) {
   table.add("Pack", "concat", [](N n) { return stack(n.inputs(), n.integer("axis", 0)); });
   table.add("Concat", "concat", [](N n) { return concat(partOf(n.inputs(), 1), fixedInteger(n[0])); });
-  table.add("ConcatV2", "concat", joinedAlongLast);
+  table.add("ConcatV2", "concat", concatWithAxisLast);
   table.add("Unpack", "split", unpacked);
   table.add("Split", "split", [](N n) { return equalParts(n[1], countOfParts(n, "num_split"), fixedInteger(n[0])); });
   table.add("SplitV", "split", [](N n) {

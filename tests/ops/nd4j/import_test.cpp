@@ -289,6 +289,8 @@ TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd
   CHECK_FAILS(loaded(weightedSum().finish(withUpdater(R"(Nesterovs", "momentum": 0.9, "momentumISchedule": {})"))),
               "the momentumISchedule of Nesterovs is not supported");
   CHECK_FAILS(loaded(weightedSum().finish("{")), "the training configuration: it is damaged");
+  CHECK_FAILS(loaded(weightedSum().finish(R"({"iterationCount": 1e300})")), "its iterationCount cannot be 1e+300");
+  CHECK_FAILS(afterOneOp({{"op", "conv1d"}, {"i", {INT64_MAX, 1, 0, 2, 2}}}), "overflows");
 
   FlatFile cyclic;
   cyclic.op("y", {{"op", "tanh"}}, {1});
@@ -313,7 +315,7 @@ TEST_CASE("an op with absurd arguments or without inputs is refused or read, and
   for (const Json& record : readRecords("tests/ops/nd4j/data/ops.jsonl")) {
     INFO(record["op"]);
     for (size_t i = 0; i < record.value("i", Sizes()).size(); ++i) {
-      for (const int64_t absurd : {int64_t{-7}, int64_t{0}, INT64_MAX}) {
+      for (const int64_t absurd : {int64_t{-7}, int64_t{0}, INT64_MIN, INT64_MAX}) {
         Json changed = record;
         changed["i"][i] = absurd;
         refused += isReadable(fileFor(changed).first) ? 0 : 1;

@@ -91,6 +91,15 @@ TEST_CASE("ONNX Runtime's fused products apply their activation and their scale"
              CloseTo(f32({2, 4})));
 }
 
+TEST_CASE("sizes of ONNX Runtime's ops that overflow are refused", "[onnx][onnx-math]") {
+  CHECK_FAILS(
+      resultOf("com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 9223372036854775807>(a)", {square()}),
+      "overflows");
+  CHECK_FAILS(
+      resultOf("com.microsoft.MatMulNBits<K = 9223372036854775807, N = 1, block_size = 2>(a, a, a)", {square()}),
+      "overflows");
+}
+
 TEST_CASE("settings of ONNX Runtime's ops that are not supported are refused", "[onnx][onnx-math]") {
   CHECK_FAILS(resultOf("com.microsoft.Attention<num_heads = 1, do_rotary = 1>(a, a)", {square()}),
               "\"do_rotary\" is not supported");

@@ -6,6 +6,7 @@
 #include "ops/tensorflow/translators.h"
 #include "tests/support/matchers.h"
 #include "tests/support/records.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -151,7 +152,31 @@ TEST_CASE("a malformed TensorFlow graph is refused", "[tensorflow]") {
 }
 
 TEST_CASE("a TensorFlow graph keeps to the limits", "[tensorflow]") {
-  CHECK_FAILS(loaded(constant("w", int64_t{1} << 35, "float_val: 1")), "unpackedBytes");
   CHECK_FAILS(loaded(kInput + node("y", "f", "input: 'x'") + "library {" + function("f", "f") + "}"), "nesting");
   CHECK_FAILS(loaded(kInput + node("y", "Unpack", "input: 'x'" + attr("num", "i: 2000000000"))), "expandedNodes");
+  const ScopedLimits limits({.unpackedBytes = 1000});
+  CHECK_FAILS(loaded(constant("w", 300, "float_val: 1")), "unpackedBytes");
+}
+
+TEST_CASE("a Const that repeats an element very often is not stored", "[tensorflow]") {
+  const ScopedLimits limits({.unpackedBytes = 0});
+  constexpr int64_t kLength = 100'000;
+  const std::map<std::string, double> sums = {
+      {"", 0}, {"float_val: 2", 2 * kLength}, {"float_val: [9, 1]", kLength + 8}};
+  for (const auto& [elements, total] : sums) {
+    CHECK(loaded(constant("w", int64_t{1} << 35, elements)).getVariable("w").getShape() == Shape{int64_t{1} << 35});
+    const SameDiff sd = loaded(constant("w", kLength, elements));
+    CHECK_THAT(sd.outputSingle({}, sum(sd.getVariable("w"))), equalTo(f32({}, {total})));
+  }
+  const std::string stray = attr("value", "tensor { dtype: DT_FLOAT tensor_shape { dim { size: 2000000000 } } }");
+  CHECK_FAILS(loaded(kInput + node("y", "Neg", "input: 'x'" + stray)), "lists 0 elements");
+}
+
+TEST_CASE("absurd settings of TensorFlow's ops are refused", "[tensorflow]") {
+  CHECK_FAILS(loaded(kInput + node("y", "LRN", "input: 'x'" + attr("depth_radius", "i: 9223372036854775807"))),
+              "overflows");
+  const std::string pairs = "dtype: DT_INT64 tensor_shape { dim { size: 1 } dim { size: 2 } } int64_val: [0, -1]";
+  CHECK_FAILS(loaded(constant("w", 3, "") + node("pairs", "Const", attr("value", "tensor { " + pairs + " }")) +
+                     node("y", "MirrorPad", "input: ['w', 'pairs']" + attr("mode", "s: 'SYMMETRIC'"))),
+              "cannot be negative");
 }
