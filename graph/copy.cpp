@@ -1,9 +1,9 @@
 #include "graph/copy.h"
 
 #include <algorithm>
-#include <queue>
-#include <set>
 #include <unordered_set>
+
+#include "graph/walk.h"
 
 namespace dodiff {
 namespace {
@@ -48,23 +48,6 @@ ValueIds GraphCopier::copyUpTo(std::span<const ValueId> roots) {
   return (*this)(roots);
 }
 
-std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
-                              const std::function<bool(ValueId)>& isGiven) {
-  // Values are numbered in the order of their nodes, so the walk meets each node's results together.
-  std::priority_queue<ValueId> pending(roots.begin(), roots.end());
-  std::vector<NodeId> nodes;
-  while (!pending.empty()) {
-    const ValueId value = pending.top();
-    while (!pending.empty() && pending.top() == value) pending.pop();
-    const NodeId id = graph.value(value).producer;
-    if (isGiven(value) || (!nodes.empty() && nodes.back() == id)) continue;
-    nodes.push_back(id);
-    for (const ValueId input : graph.node(id).inputs) pending.push(input);
-  }
-  std::ranges::reverse(nodes);
-  return nodes;
-}
-
 Graph extract(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs) {
   Graph part;
   GraphCopier copier(graph, part);
@@ -77,16 +60,6 @@ Graph extractWithFeeds(const Graph& graph, std::span<const ValueId> outputs, std
   std::unordered_set<ValueId> given(fed.begin(), fed.end());
   given.insert(graph.inputs().begin(), graph.inputs().end());
   return extract(graph, reachedInputs(graph, outputs, [&](ValueId value) { return given.contains(value); }), outputs);
-}
-
-ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
-                       const std::function<bool(ValueId)>& isInput) {
-  std::set<ValueId> reached;
-  nodesUpTo(graph, outputs, [&](ValueId value) {
-    if (isInput(value)) reached.insert(value);
-    return isInput(value);
-  });
-  return {reached.begin(), reached.end()};
 }
 
 Variables inlineRegion(Graph& target, const Graph& region, const Variables& arguments) {

@@ -31,20 +31,12 @@ class GraphCopier {
   std::unordered_map<ValueId, ValueId> copies_;
 };
 
-/// The nodes that `roots` need, in order. The walk stops at values for which `isGiven` holds.
-std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
-                              const std::function<bool(ValueId)>& isGiven);
-
 /// The part of `graph` that computes `outputs`, with a placeholder for each of `inputs`.
 /// The outputs reach no other placeholder.
 Graph extract(const Graph& graph, std::span<const ValueId> inputs, std::span<const ValueId> outputs);
 
 /// The same, with a placeholder for each placeholder and each value in `fed` that the outputs need.
 Graph extractWithFeeds(const Graph& graph, std::span<const ValueId> outputs, std::span<const ValueId> fed = {});
-
-/// The values for which `isInput` holds that `outputs` need, in order. They cut off what lies behind them.
-ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
-                       const std::function<bool(ValueId)>& isInput);
 
 /// Adds the nodes of `region` to `target`, on these arguments, and returns its results.
 Variables inlineRegion(Graph& target, const Graph& region, const Variables& arguments);

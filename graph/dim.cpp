@@ -19,12 +19,6 @@ constexpr size_t kMaxTerms = 8;
 constexpr size_t kMaxFactors = 8;
 constexpr size_t kMaxQuotientLength = 80;
 
-bool hasUnknown(const Dim& dim) {
-  return std::ranges::any_of(Polynomial::of(dim).terms, [](const auto& term) {
-    return std::ranges::count(term.first, Atom::Kind::unknown, &Atom::kind) > 0;
-  });
-}
-
 /// Adds a term. Returns false on overflow.
 bool accumulate(Polynomial& sum, const Product& product, int64_t coefficient) {
   int64_t& total = sum.terms[product];
@@ -93,6 +87,12 @@ bool isNeverNegative(const Dim& dim) {
 Dim::Dim(const std::string& name) {
   if (name.empty()) fail("the name of a size cannot be empty");
   *this = Polynomial::toDim({Atom::Kind::name, name});
+}
+
+bool hasUnknown(const Dim& dim) {
+  return std::ranges::any_of(Polynomial::of(dim).terms, [](const auto& term) {
+    return std::ranges::count(term.first, Atom::Kind::unknown, &Atom::kind) > 0;
+  });
 }
 
 Dim Dim::unknown() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/copy.h"
+#include "graph/walk.h"
 
 namespace dodiff {
 

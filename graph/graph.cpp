@@ -6,6 +6,7 @@
 #include "graph/fail.h"
 #include "graph/infer.h"
 #include "graph/limits.h"
+#include "graph/polynomial.h"
 
 namespace dodiff {
 
@@ -54,7 +55,7 @@ std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::spa
 
 ValueId Graph::addPlaceholder(Type type) {
   for (const Dim& dim : type.shape.value_or(Shape{})) {
-    if (dim.isNumber() ? dim.number() < 0 : !dim.name() && dim.toString() != "?") {
+    if (dim.isNumber() ? dim.number() < 0 : !dim.name() && !hasUnknown(dim)) {
       fail("a placeholder cannot be {}: each size must be a count, a name or unknown, and {} is not", type, dim);
     }
   }
@@ -98,6 +99,8 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
   }
   if (!unchanged)
     results = withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });
+  if (results.size() != stems.size())
+    fail("{}: it has {} results, but {} for these operands", source.describe(node), stems.size(), results.size());
 
   checkGrowth(copy, results.size());
   const Node& added = append(std::move(copy), std::move(results), stems);

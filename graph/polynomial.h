@@ -41,4 +41,7 @@ struct Polynomial {
 /// True if it is not below 0 whatever the names stand for, as far as its form shows.
 bool isNeverNegative(const Dim& dim);
 
+/// Whether the size is unknown, or an expression over one that is.
+bool hasUnknown(const Dim& dim);
+
 }  // namespace dodiff

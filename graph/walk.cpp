@@ -1,6 +1,8 @@
 #include "graph/walk.h"
 
 #include <algorithm>
+#include <queue>
+#include <set>
 
 namespace dodiff {
 
@@ -12,6 +14,40 @@ std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> root
     for (const ValueId input : graph.node(id).inputs) reached[graph.value(input).producer] = true;
   }
   return reached;
+}
+
+std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
+                              const std::function<bool(ValueId)>& isGiven) {
+  // Values are numbered in the order of their nodes, so the walk meets each node's results together.
+  std::priority_queue<ValueId> pending(roots.begin(), roots.end());
+  std::vector<NodeId> nodes;
+  while (!pending.empty()) {
+    const ValueId value = pending.top();
+    while (!pending.empty() && pending.top() == value) pending.pop();
+    const NodeId id = graph.value(value).producer;
+    if (isGiven(value) || (!nodes.empty() && nodes.back() == id)) continue;
+    nodes.push_back(id);
+    for (const ValueId input : graph.node(id).inputs) pending.push(input);
+  }
+  std::ranges::reverse(nodes);
+  return nodes;
+}
+
+ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
+                       const std::function<bool(ValueId)>& isInput) {
+  std::set<ValueId> reached;
+  nodesUpTo(graph, outputs, [&](ValueId value) {
+    if (isInput(value)) reached.insert(value);
+    return isInput(value);
+  });
+  return {reached.begin(), reached.end()};
+}
+
+bool anyNode(const Graph& graph, const NodeTest& test) {
+  const auto holdsWithin = [&](const Region& region) { return anyNode(*region, test); };
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return test(graph, node) || std::ranges::any_of(node.regions, holdsWithin);
+  });
 }
 
 std::vector<bool> dependsOnInputs(const Graph& graph) {

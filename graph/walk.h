@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,20 @@ namespace dodiff {
 
 /// For each node, whether one of `roots` depends on it.
 std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> roots);
+
+/// The nodes that `roots` need, in order. The walk stops at values for which `isGiven` holds.
+std::vector<NodeId> nodesUpTo(const Graph& graph, std::span<const ValueId> roots,
+                              const std::function<bool(ValueId)>& isGiven);
+
+/// The values for which `isInput` holds that `outputs` need, in order. They cut off what lies behind them.
+ValueIds reachedInputs(const Graph& graph, std::span<const ValueId> outputs,
+                       const std::function<bool(ValueId)>& isInput);
+
+/// A question about one node.
+using NodeTest = std::function<bool(const Graph&, const Node&)>;
+
+/// Whether the test holds for a node of the graph or of a region at any depth.
+bool anyNode(const Graph& graph, const NodeTest& test);
 
 /// For each node, whether it depends on a placeholder.
 std::vector<bool> dependsOnInputs(const Graph& graph);

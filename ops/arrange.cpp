@@ -5,7 +5,7 @@
 #include <dodiff/ordering.h>
 #include <dodiff/slicing.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 #include "ops/positions.h"

@@ -9,7 +9,6 @@
 
 #include "ops/elementwise.h"
 #include "ops/merge_axes.h"
-#include "ops/registry.h"
 
 // Attention has no op of its own: plans recognize the products and the softmax, as they do in imported models.
 
@@ -173,7 +172,5 @@ SDVariable nn::rotaryEmbedding(const SDVariable& x, const SDVariable& cosines, c
   const SDVariable rest = stridedSlice(x, count * 2, {INT64_MAX}, {1}, {-1});
   return reshape(concat({mergeAxes(turned, turned.rank() - 2, turned.rank()), rest}, -1), shape(x));
 }
-
-void registerAttention(OpRegistry& /*registry*/) {}
 
 }  // namespace dodiff

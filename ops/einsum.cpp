@@ -5,7 +5,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/merge_axes.h"
 
@@ -51,8 +51,7 @@ SDVariable arranged(const Term& term, const Labels& order) {
 
 /// Replaces the axes that have this label by their diagonal, as the last axis.
 Term withDiagonal(const Term& term, int64_t label) {
-  Sizes axes(term.labels.size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Sizes axes = axisRange(0, std::ssize(term.labels));
   std::ranges::stable_partition(axes, [&](int64_t axis) { return term.labels[axis] != label; });
   SDVariable x = permuted(term.value, axes);
   const Labels labels = joined(without(term.labels, {label}), Labels{label});

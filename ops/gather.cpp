@@ -185,6 +185,9 @@ Shapes scatterShape(const Addressing& addressing, const InferContext& c) {
       fail("the indices {} into {} need updates of shape {}, but got {}", c.type(1), c.type(), toString(picked),
            c.type(2));
     }
+    // An empty result is never computed, so nothing else would look at these indices.
+    if (const Dim count = elementCount(picked); elementCount(c.shape()) == 0 && count.isNumber() && count != 0)
+      fail("the indices {} are out of range for {}, which is empty", c.type(1), c.type());
   } catch (const InferContext::RankUnknown&) {  // NOLINT(bugprone-empty-catch): the check is repeated on real sizes
   }
   return {c.shape()};

@@ -9,6 +9,7 @@
 #include "ops/family.h"
 #include "ops/linalg_parts.h"
 #include "ops/norms.h"
+#include "ops/operands.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 

@@ -7,6 +7,7 @@
 
 #include "ops/elementwise.h"
 #include "ops/registry.h"
+#include "ops/sizes.h"
 
 namespace dodiff {
 namespace {
@@ -156,8 +157,7 @@ const OpDef kCrossEntropy{
 
 SDVariable classesLast(const SDVariable& x, int64_t axis) {
   if (axis == -1) return x;
-  Sizes axes(x.getShape().size());
-  std::iota(axes.begin(), axes.end(), 0);
+  Sizes axes = axisRange(0, x.rank());
   const auto classes = axes.begin() + static_cast<int64_t>(normalizeAxis(axis, axes.size()));
   std::rotate(classes, classes + 1, axes.end());
   return std::ranges::is_sorted(axes) ? x : permute(x, axes);

@@ -2,13 +2,13 @@
 
 #include <cmath>
 #include <numbers>
-#include <numeric>
 
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 
 #include "ops/elementwise.h"
 #include "ops/operands.h"
+#include "ops/sizes.h"
 
 namespace dodiff {
 namespace {
@@ -131,8 +131,7 @@ SDVariable loss::meanPairwiseSquaredError(const SDVariable& labels, const SDVari
                                           const SDVariable& weights, LossReduce reduce) {
   const SDVariable error = errors("meanPairwiseSquaredError", labels, predictions);
   if (error.rank() < 2) fail("meanPairwiseSquaredError: needs [examples, elements...], but got {}", typeOf(error));
-  Sizes axes(error.rank() - 1);
-  std::iota(axes.begin(), axes.end(), 1);
+  const Sizes axes = axisRange(1, error.rank());
   // The mean squared difference of two elements is twice their unbiased variance.
   const SDVariable count = castTo(productOf(sizesOf(error, 1), std::ssize(axes)), error.dataType());
   const SDVariable spread = squaredNorm(error - mean(error, axes, KeepDims::yes), axes, KeepDims::yes);

@@ -16,7 +16,9 @@ namespace dodiff {
 template <class Enum, size_t count>
 struct NamedChoices {
   Attributes::Entry entry(Enum value) const {
-    return {std::string(attribute), std::string(names.at(static_cast<size_t>(value)))};
+    const auto index = static_cast<size_t>(value);
+    if (index >= count) fail("the {} must be one of {}", attribute, names);
+    return {std::string(attribute), std::string(names[index])};
   }
   /// Throws if the node has another text.
   Enum of(const NodeContext& c) const { return of(c.attributes()); }

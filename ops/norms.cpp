@@ -7,6 +7,7 @@
 
 #include "ops/family.h"
 #include "ops/known_ops.h"
+#include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -136,8 +137,6 @@ const OpDef kBatchNorm{
     .doDiff = batchNormGradients,
     .decompose = decomposeBatchNorm,
 };
-
-SDVariable widened(const SDVariable& x) { return isHalf(x.dataType()) ? castTo(x, DType::f32) : x; }
 
 Axes axesFrom(const SDVariable& x, int64_t first) {
   if (!x.hasRank()) return range(first, first < 0 ? toVariable(0, x, DType::i64) : size(shape(x)));

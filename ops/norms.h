@@ -15,9 +15,6 @@ nn::Normalized normalized(const SDVariable& x, const SDVariable& scale, const SD
 /// The p-norms of those sets of x's elements that `totalOf` sums. The gradient at the origin is 0.
 SDVariable lpNormBy(const SDVariable& x, double p, const std::function<SDVariable(const SDVariable&)>& totalOf);
 
-/// x, in f32 if it holds halves.
-SDVariable widened(const SDVariable& x);
-
 /// The axes of x from `first` to its last.
 Axes axesFrom(const SDVariable& x, int64_t first);
 

@@ -32,6 +32,8 @@ SDVariable productOf(const SDVariable& list, int64_t length) {
   return product;
 }
 
+SDVariable widened(const SDVariable& x) { return isHalf(x.dataType()) ? castTo(x, DType::f32) : x; }
+
 SDVariable flattened(const SDVariable& x) { return reshape(x, expandDims(size(x), {0})); }
 
 SDVariable countUpTo(const SDVariable& indices) { return maximum(max(indices), -1) + 1; }

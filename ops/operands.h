@@ -17,6 +17,9 @@ int64_t lengthOf(const SDVariable& list);
 /// The product of an i64 vector of that length. Unlike `prod`, it keeps what is known of symbolic sizes.
 SDVariable productOf(const SDVariable& list, int64_t length);
 
+/// x, in f32 if it holds halves.
+SDVariable widened(const SDVariable& x);
+
 /// The elements of x as a vector.
 SDVariable flattened(const SDVariable& x);
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <dodiff/indexing.h>
+#include <dodiff/slicing.h>
 
 #include "graph/convert.h"
 #include "graph/limits.h"
@@ -285,8 +286,13 @@ cnn::Maxima cnn::maxPoolWithArgmax(const SDVariable& x, const PoolConfig& config
 }
 
 SDVariable cnn::maxUnpooling(const Maxima& maxima, const IntList& sizes) {
-  const SDVariable zeros = broadcastTo(scalarLike(maxima.values, 0), toVariable(sizes, maxima.values));
-  return reshape(scatter(flattened(zeros), flattened(maxima.indices), flattened(maxima.values)), shape(zeros));
+  const SDVariable whole = toVariable(sizes, maxima.values);
+  const SDVariable count = size(broadcastTo(scalarLike(maxima.values, 0), whole));
+  // A window that lies in the padding has the index -1. That leads to a spare element, which no other index reaches.
+  const SDVariable zeros = broadcastTo(scalarLike(maxima.values, 0), expandDims(count + 1, {0}));
+  const SDVariable indices = flattened(castTo(maxima.indices, DType::i64));
+  const SDVariable image = scatter(zeros, where(indices < count, indices, indices + 1), flattened(maxima.values));
+  return reshape(stridedSlice(image, {0}, {-1}, {1}), whole);
 }
 
 SDVariable cnn::globalAvgPooling(const SDVariable& x) { return mean(x, axesFrom(x, 2), KeepDims::yes); }

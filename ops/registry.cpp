@@ -7,7 +7,6 @@ const OpRegistry& builtinOps() {
     OpRegistry ops;
     registerActivations(ops);
     registerArithmetic(ops);
-    registerAttention(ops);
     registerBitwise(ops);
     registerControlFlow(ops);
     registerConvolution(ops);

@@ -9,7 +9,6 @@ const OpRegistry& builtinOps();
 // One for each family that has ops of its own.
 void registerActivations(OpRegistry& registry);
 void registerArithmetic(OpRegistry& registry);
-void registerAttention(OpRegistry& registry);
 void registerBitwise(OpRegistry& registry);
 void registerControlFlow(OpRegistry& registry);
 void registerConvolution(OpRegistry& registry);

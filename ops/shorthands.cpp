@@ -1,6 +1,6 @@
 #include <dodiff/shorthands.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/norms.h"
 #include "ops/operands.h"

@@ -9,7 +9,6 @@
 #include "ops/known_ops.h"
 #include "ops/modes.h"
 #include "ops/random.h"
-#include "passes/predicates.h"
 #include "passes/rewrite.h"
 
 namespace dodiff {

@@ -8,6 +8,7 @@
 #include "graph/evaluate.h"
 #include "graph/fail.h"
 #include "graph/random.h"
+#include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "passes/differentiate.h"
 

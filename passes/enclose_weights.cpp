@@ -3,7 +3,7 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/infer.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/control_flow/ops.h"
 #include "passes/rewrite.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "passes/predicates.h"
+#include "graph/walk.h"
 
 namespace dodiff {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/predicates.h"
+#include "graph/walk.h"
 
 namespace dodiff {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "graph/graph.h"
-#include "passes/predicates.h"
+#include "graph/walk.h"
 
 namespace dodiff {
 

@@ -6,6 +6,7 @@
 
 #include "graph/copy.h"
 #include "graph/limits.h"
+#include "graph/walk.h"
 #include "ops/control_flow/ops.h"
 #include "passes/specialize.h"
 

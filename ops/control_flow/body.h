@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/control_flow/ops.h"
 #include "ops/control_flow/trace.h"
 

@@ -2,6 +2,7 @@
 
 #include "graph/draft.h"
 #include "graph/limits.h"
+#include "graph/polynomial.h"
 #include "ops/family.h"
 
 namespace dodiff {
@@ -31,7 +32,7 @@ DTypes loopTypes(const InferContext& c) {
 /// An unknown size of the body may be another in each step.
 std::optional<Shape> seenFromOutside(const Type& type) {
   if (!type.shape) return std::nullopt;
-  return mapped(*type.shape, [](const Dim& dim) { return dim.toString() == "?" ? Dim::unknown() : dim; });
+  return mapped(*type.shape, [](const Dim& dim) { return hasUnknown(dim) ? Dim::unknown() : dim; });
 }
 
 Shapes loopShapes(const InferContext& c) {

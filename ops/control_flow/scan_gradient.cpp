@@ -9,6 +9,7 @@
 
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
+#include "graph/walk.h"
 #include "ops/control_flow/scan.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"

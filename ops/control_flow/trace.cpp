@@ -5,7 +5,8 @@
 #include "graph/draft.h"
 #include "graph/fail.h"
 #include "graph/infer.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
+#include "graph/walk.h"
 #include "ops/random.h"
 
 namespace dodiff {

@@ -2,23 +2,17 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include <dodiff/indexing.h>
 
 #include "graph/convert.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/operands.h"
+#include "ops/sizes.h"
 
 namespace dodiff::idioms {
 namespace {
-
-Sizes firstAxes(size_t count) {
-  Sizes axes(count);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
 
 /// Counts the axes of a list with an ellipsis: from the front up to it, and from the back after it.
 Sizes axesAroundEllipsis(const std::vector<bool>& isAxis, size_t ellipsis) {
@@ -62,7 +56,7 @@ int64_t fixedInteger(const SDVariable& scalar) {
 SDVariable onImage(const SDVariable& x, size_t rank, Channels channels,
                    const std::function<SDVariable(const SDVariable&)>& builder) {
   if (channels == Channels::first) return builder(x);
-  Sizes toFirst = firstAxes(rank);
+  Sizes toFirst = axisRange(0, static_cast<int64_t>(rank));
   Sizes toLast = toFirst;
   std::rotate(toFirst.begin() + 1, toFirst.end() - 1, toFirst.end());
   std::rotate(toLast.begin() + 1, toLast.begin() + 2, toLast.end());
@@ -70,7 +64,7 @@ SDVariable onImage(const SDVariable& x, size_t rank, Channels channels,
 }
 
 SDVariable kernelLast(const SDVariable& weights, size_t rank) {
-  Sizes axes = firstAxes(rank);
+  Sizes axes = axisRange(0, static_cast<int64_t>(rank));
   std::ranges::rotate(axes, axes.end() - 2);
   std::swap(axes[0], axes[1]);
   return permute(weights, axes);

@@ -7,6 +7,7 @@
 #include "ops/family.h"
 #include "ops/norms.h"
 #include "ops/onnx/translators.h"
+#include "ops/operands.h"
 #include "ops/window.h"
 
 namespace dodiff::onnx_ops {

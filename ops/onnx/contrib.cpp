@@ -1,7 +1,6 @@
 // The ops of the domain com.microsoft that ONNX Runtime's optimizers write into transformers.
 
 #include <algorithm>
-#include <numeric>
 
 #include <dodiff/activations.h>
 #include <dodiff/generators.h>
@@ -34,8 +33,7 @@ SDVariable fusedMatMul(const ForeignNode& n) {
   const auto factor = [&](SDVariable x, std::string_view batchFlag, std::string_view flag) {
     if (n.flag(batchFlag) && x.rank() > 2) {
       // The first axis holds the rows.
-      Sizes axes(x.getShape().size());
-      std::iota(axes.begin(), axes.end(), 0);
+      Sizes axes = axisRange(0, x.rank());
       std::rotate(axes.begin(), axes.begin() + 1, axes.end() - 1);
       x = permute(x, axes);
     }

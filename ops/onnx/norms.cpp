@@ -7,6 +7,7 @@
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/onnx/translators.h"
+#include "ops/operands.h"
 
 namespace dodiff::onnx_ops {
 namespace {

@@ -6,7 +6,7 @@
 #include <dodiff/rnn.h>
 #include <dodiff/slicing.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/onnx/translators.h"
 

@@ -1,7 +1,6 @@
 // Convolutions, pooling, norms and losses.
 
 #include <algorithm>
-#include <numeric>
 
 #include <dodiff/activations.h>
 #include <dodiff/arrange.h>
@@ -10,7 +9,7 @@
 #include <dodiff/norms.h>
 #include <dodiff/shorthands.h>
 
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/convolution.h"
 #include "ops/family.h"
 #include "ops/import/idioms.h"
@@ -142,9 +141,7 @@ Translator movingBlocks(SDVariable (*builder)(V, int64_t, BlockOrder)) {
 
 /// Pads the axes between the batch and the channels. Negative amounts crop.
 SDVariable padSpace(V x, V pairs, const Sizes& blocks) {
-  Sizes axes(blocks.size());
-  std::iota(axes.begin(), axes.end(), 1);
-  return padByPairs(x, pairs, {.axes = axes});
+  return padByPairs(x, pairs, {.axes = axisRange(1, std::ssize(blocks) + 1)});
 }
 
 SDVariable spaceToBatch(N n) {

@@ -6,7 +6,7 @@
 #include <dodiff/random.h>
 
 #include "graph/limits.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/control_flow/ops.h"
 #include "ops/family.h"
 #include "ops/import/idioms.h"

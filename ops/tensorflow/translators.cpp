@@ -9,7 +9,7 @@
 
 #include "graph/convert.h"
 #include "graph/graph.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/operands.h"

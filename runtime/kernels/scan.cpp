@@ -4,8 +4,8 @@
 #include <map>
 
 #include "graph/limits.h"
+#include "graph/lists.h"
 #include "graph/memory.h"
-#include "ops/control_flow/lists.h"
 #include "ops/control_flow/ops.h"
 #include "ops/parallel.h"
 #include "passes/row_bands.h"

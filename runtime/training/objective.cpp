@@ -29,6 +29,26 @@ ValueId beforeCast(const Graph& graph, ValueId value) {
   return graph.producer(value).is(kCast) ? graph.producer(value).inputs[0] : value;
 }
 
+/// The values that batch norms read as their mean or variance, also from within branches and loops.
+ValueIds statisticsOf(const Graph& graph, bool onlyImported) {
+  ValueIds values;
+  for (const Node& node : graph.nodes()) {
+    if (node.is(kBatchNorm) && (!onlyImported || node.attributes.get<bool>("imported"))) {
+      for (const size_t i : kStatistics) values.push_back(beforeCast(graph, node.inputs[i]));
+    }
+    if (!node.op->traits.controlFlow) continue;
+    for (const Region& region : node.regions) {
+      const ValueIds inner = statisticsOf(*region, onlyImported);
+      // The parameters stand for the last operands.
+      auto operand = node.inputs.rbegin();
+      for (auto parameter = region->inputs().rbegin(); parameter != region->inputs().rend(); ++parameter, ++operand) {
+        if (std::ranges::count(inner, *parameter) > 0) values.push_back(beforeCast(graph, *operand));
+      }
+    }
+  }
+  return values;
+}
+
 /// The variables of a graph, by their identity.
 std::map<Stored, ValueId> variablesOf(const Graph& graph) {
   std::map<Stored, ValueId> variables;
@@ -134,21 +154,14 @@ Graph lossGraph(const Model& model) {
 ValueIds trainableVariables(const Model& model) {
   const Graph& graph = *model.graph;
   std::set<ValueId> excluded = model.frozen;
-  for (const Node& node : graph.nodes()) {
-    if (!node.is(kBatchNorm)) continue;
-    for (const size_t i : kStatistics) excluded.insert(beforeCast(graph, node.inputs[i]));
-  }
+  for (const ValueId statistic : statisticsOf(graph, false)) excluded.insert(statistic);
   ValueIds variables = leaves(graph, kVariable);
   std::erase_if(variables, [&](ValueId id) { return excluded.contains(id) || !isFloat(graph.type(id).dtype); });
   return variables;
 }
 
 ValueIds importedStatistics(const Graph& graph) {
-  ValueIds constants;
-  for (const Node& node : graph.nodes()) {
-    if (!node.is(kBatchNorm) || !node.attributes.get<bool>("imported")) continue;
-    for (const size_t i : kStatistics) constants.push_back(beforeCast(graph, node.inputs[i]));
-  }
+  ValueIds constants = statisticsOf(graph, true);
   std::erase_if(constants, [&](ValueId id) { return !graph.producer(id).is(kConstant); });
   return constants;
 }

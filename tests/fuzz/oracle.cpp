@@ -33,7 +33,7 @@ double typicalMagnitude(const std::vector<double>& numbers) {
 
 class NoisyRun {
  public:
-  explicit NoisyRun(uint64_t seed) : random_(seed), isGentle_(seed % 2 == 0) {}
+  NoisyRun(uint64_t seed, DType finest) : random_(seed), leastNoise_(noiseOf(finest)), isGentle_(seed % 2 == 0) {}
 
   std::vector<Tensor> operator()(const Graph& graph, std::span<const Tensor> inputs) {
     return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
@@ -54,13 +54,14 @@ class NoisyRun {
     std::vector<double> numbers = toVector<double>(tensor);
     const double neighbours = isGentle_ ? 0 : typicalMagnitude(numbers);
     for (double& number : numbers) {
-      const double noise = noiseOf(tensor.dataType()) * ((2 * random_.uniform(draws_++)) - 1);
+      const double noise = std::max(noiseOf(tensor.dataType()), leastNoise_) * ((2 * random_.uniform(draws_++)) - 1);
       if (std::isfinite(number)) number += noise * (std::fabs(number) + neighbours);
     }
     return tensorOf(tensor.dataType(), tensor.shape(), numbers);
   }
 
   RandomStream random_;
+  double leastNoise_;
   bool isGentle_;
   uint64_t draws_ = 0;
 };
@@ -77,7 +78,7 @@ void Oracle::measureSpreads() {
   for (int seed = 0; seed < kNoisyRuns; ++seed) {
     std::vector<Tensor> noisy(expected_.size());
     try {
-      noisy = NoisyRun(seed)(graph, inputs);
+      noisy = NoisyRun(seed, finest_)(graph, inputs);
     } catch (const Error&) {
       continue;  // The noise has led an index astray, or given two values that belong together other sizes.
     }

@@ -14,7 +14,9 @@ namespace dodiff::test {
 /// element to move as far as the noise moves it.
 class Oracle {
  public:
-  explicit Oracle(Function function) : function_(std::move(function)), expected_(function_.evaluate()) {}
+  /// No value counts as more precise than the type `finest`.
+  explicit Oracle(Function function, DType finest = DType::f64)
+      : function_(std::move(function)), finest_(finest), expected_(function_.evaluate()) {}
 
   const std::vector<Tensor>& expected() const { return expected_; }
   /// Empty if `actual` is right.
@@ -26,6 +28,7 @@ class Oracle {
   void measureSpreads();
 
   Function function_;
+  DType finest_;
   std::vector<Tensor> expected_;
   /// For each element of each result, how far the noise has moved it.
   std::vector<std::vector<double>> spreads_;

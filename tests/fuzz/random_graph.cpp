@@ -12,7 +12,6 @@
 #include "graph/fail.h"
 #include "graph/limits.h"
 #include "graph/walk.h"
-#include "passes/predicates.h"
 #include "tests/support/scoped_limits.h"
 #include "tests/support/size_values.h"
 

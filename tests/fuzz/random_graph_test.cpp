@@ -11,6 +11,7 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
+#include "graph/walk.h"
 #include "runtime/fused/kernel.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
@@ -33,6 +34,8 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
   return results;
 }
 
+bool isResize(const Graph& /*graph*/, const Node& node) { return node.op->name == "resize"; }
+
 struct Interpreted {
   fused::Backend saved = fused::setBackendLimit(fused::Backend::tiles);
   ~Interpreted() { fused::setBackendLimit(saved); }
@@ -43,7 +46,8 @@ using Tally = std::map<std::string, int>;
 
 class Examination {
  public:
-  Examination(const Recipe& recipe, Tally& tally) : graph_(recipe), threads_(recipe.threads), tally_(tally) {}
+  Examination(const Recipe& recipe, Tally& tally)
+      : graph_(recipe), threads_(recipe.threads), hasNamedSizes_(recipe.hasNamedSizes), tally_(tally) {}
 
   /// The name of the first check that fails, a colon, and how. Empty if none does.
   std::string fault() try {
@@ -96,7 +100,11 @@ class Examination {
     });
     if (std::optional<SameDiff> imported =
             withContext([] { return "exporting"; }, [&] { return reloaded("graph.onnx"); })) {
-      check("exported", [&] { expectNone(oracle->mismatch(run(*imported, function, {.optimize = false}))); });
+      // ONNX's scales are f32, which is all that a resize of free sizes has to go by.
+      const bool isCoarse = hasNamedSizes_ && anyNode(function.graph(), isResize);
+      std::optional<Oracle> coarse;
+      Oracle& judge = isCoarse ? coarse.emplace(function, DType::f32) : *oracle;
+      check("exported", [&] { expectNone(judge.mismatch(run(*imported, function, {.optimize = false}))); });
     }
     if (oracle->wasLenient()) ++tally_["with an allowance for noise"];
   }
@@ -115,6 +123,7 @@ class Examination {
 
   RandomGraph graph_;
   int threads_;
+  bool hasNamedSizes_;
   Tally& tally_;
   Function gradient_;
 };

@@ -103,6 +103,8 @@ void scatterModeRows(Table& t) {
   }
   t.add("an update past the end", by(ScatterMode::replace), {f32({1}), i64({1}), f32({1})})
       .failsToRun("index 1 is out of range");
+  t.add("an update of nothing", by(ScatterMode::add), {random({0}), i64({0}), f32({1})})
+      .fails("out of range for f32[0], which is empty");
   t.add("too few updates", by(ScatterMode::replace), {matrix(), i64({1}), f32({1, 2}, {1, 2})})
       .fails("need updates of shape [1,3], but got f32[1,2]");
   t.add("updates of another type", by(ScatterMode::replace), {f32({1}), i64({0}), i64({1})}).fails("cannot mix");

@@ -54,6 +54,10 @@ void maxRows(Table& t) {
   t.add("max of an empty batch", maxBy({.kernel = {2}}), {random({0, 1, 4})}).gives(f32({0, 1, 2}, {}));
   t.add("unpooling", [](Var x) { return cnn::maxUnpooling(cnn::maxPoolWithArgmax(x, {.kernel = {2}}), shape(x)); }, {x})
       .gives(line({0, -1, 0, -2, 0}));
+  t.add("unpooling an empty window",
+        [](Var values, Var places) { return cnn::maxUnpooling({values, places}, {1, 1, 3}); },
+        {line({5, 7}), constant(i64({1, 1, 2}, {0, -1}))})
+      .gives(line({5, 0, 0}));
   t.add("global max", cnn::globalMaxPooling, {x}).gives(line({-1}));
 }
 
@@ -100,6 +104,10 @@ void errorRows(Table& t) {
   t.add("a kernel of three axes", maxBy({.kernel = {1, 1, 1}, .strides = {1}}), {x})
       .fails("the kernel [1,1,1] cannot be for 2 spatial axes");
   t.add("a kernel of 0", avgBy({.kernel = {0}, .strides = {1}}), {x}).fails("the kernel's size must be positive");
+  t.add("average of an empty axis", avgBy({.kernel = {3}, .strides = {2}, .padding = Padding::same}),
+        {withKnownSizes(random({1, 1, 0}))})
+      .gives(f32({1, 1, 0}, {}));
+  t.add("a padded empty axis", avgBy({.kernel = {3}, .pads = {1}}), {random({1, 1, 0})}).gives(f32({1, 1, 0}, {}));
   t.add("a kernel too large", avgBy({.kernel = {5}}), {x}).fails("the window spans 5");
   t.add("a huge kernel in the padding", maxBy({.kernel = {1 << 30}, .padding = Padding::same}), {x})
       .fails("the windows of one channel hold");

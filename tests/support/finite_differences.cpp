@@ -6,7 +6,7 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
-#include "passes/predicates.h"
+#include "graph/walk.h"
 #include "tests/support/tensors.h"
 
 namespace dodiff::test {

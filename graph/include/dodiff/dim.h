@@ -23,6 +23,7 @@ class DODIFF_API Dim {
   /// Throws if the name is empty.
   Dim(const std::string& name);
   Dim(const char* name) : Dim(std::string(name)) {}
+  Dim(std::nullptr_t) = delete;
 
   /// A size that equals only itself and its copies.
   static Dim unknown();

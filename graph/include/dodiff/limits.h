@@ -24,9 +24,9 @@ struct DODIFF_API Limits {
   int64_t nodes = 10'000'000;
   /// Branches, loops and functions within each other. Each level takes a few KiB of the stack.
   int64_t nesting = 32;
-  /// The nodes that the functions and loop bodies of one imported file expand to.
+  /// The nodes that the functions, subgraphs and sequences of one imported file expand to.
   int64_t expandedNodes = 1'000'000;
-  /// What a compressed archive, or a tensor that is stored sparsely, unpacks to.
+  /// What the compressed or sparse tensors of one file unpack to, and the constants that its functions copy.
   int64_t unpackedBytes = int64_t{1} << 34;
   /// One tensor, and all that one plan allocates. 0 stands for the machine's physical memory.
   int64_t memoryBytes = 0;
@@ -39,7 +39,7 @@ DODIFF_API void setLimits(const Limits& limits);
 
 /// While it lives, the calling thread's work in dodiff throws `Cancelled` once a stop is requested or the time is up.
 /// Loading, differentiating and compiling look after each node; runs after each kernel and each step of a loop.
-/// Scopes nest, and all of them count.
+/// Scopes nest, and all of them count. They must end in reverse order, on the thread that began them.
 class DODIFF_API CancelScope {
  public:
   using Clock = std::chrono::steady_clock;

@@ -82,6 +82,7 @@ class VariableRef {
   VariableRef(SDVariable variable) : content_(std::move(variable)) {}
   VariableRef(std::string name) : content_(std::move(name)) {}
   VariableRef(const char* name) : content_(std::string(name)) {}
+  VariableRef(std::nullptr_t) = delete;
 
   const Content& content() const { return content_; }
 

@@ -21,6 +21,20 @@ class DODIFF_API Tensor {
  public:
   /// An f32 vector with no elements.
   Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor& operator=(const Tensor&) = default;
+  /// A tensor that was moved from has no elements. Assign to it before any other use.
+  Tensor(Tensor&& other) noexcept : shape_() { *this = std::move(other); }
+  Tensor& operator=(Tensor&& other) noexcept {
+    dtype_ = other.dtype_;
+    access_ = other.access_;
+    shape_ = std::exchange(other.shape_, {});
+    size_ = std::exchange(other.size_, 0);
+    data_ = std::exchange(other.data_, nullptr);
+    owner_ = std::exchange(other.owner_, nullptr);
+    return *this;
+  }
+  ~Tensor() = default;
 
   static Tensor uninitialized(DType dtype, Sizes shape);
   static Tensor zeros(DType dtype, Sizes shape);

@@ -54,7 +54,7 @@ struct PoolConfig {
 /// Padding never wins, and NaN always does. The first of equal maxima gets the gradient.
 DODIFF_API SDVariable maxPooling(const SDVariable& x, const PoolConfig& config);
 DODIFF_API SDVariable avgPooling(const SDVariable& x, const PoolConfig& config);
-/// The p-norm of each window, for p > 0. Its gradient at the origin is 0.
+/// The p-norm of each window, for a finite p > 0. Its gradient at the origin is 0.
 DODIFF_API SDVariable lpPooling(const SDVariable& x, double p, const PoolConfig& config);
 
 struct Maxima {

@@ -26,7 +26,7 @@ DODIFF_API SDVariable groupNorm(const SDVariable& x, const SDVariable& scale, co
 DODIFF_API SDVariable instanceNorm(const SDVariable& x, const SDVariable& scale, const SDVariable& bias,
                                    double epsilon = 1e-5);
 
-/// Divides each slice along `axes` by its p-norm, for p > 0. A slice of zeros stays as it is.
+/// Divides each slice along `axes` by its p-norm, for a finite p > 0. A slice of zeros stays as it is.
 DODIFF_API SDVariable lpNormalize(const SDVariable& x, double p = 2, const Axes& axes = {-1});
 
 struct BatchNormConfig {

@@ -19,11 +19,7 @@ std::optional<size_t> onlyBranch(N n) {
   const Graph& graph = Graph::of(n[0]);
   const auto facts = mapped(partOf(n.args(), 1), [&](const SDVariable& x) { return graph.value(graph.idOf(x)); });
   for (const size_t branch : {0, 1}) {
-    try {
-      replay(*n.region(branch), facts);
-    } catch (const Error&) {
-      return 1 - branch;
-    }
+    if (!tryReplay(*n.region(branch), facts)) return 1 - branch;
   }
   return std::nullopt;
 }

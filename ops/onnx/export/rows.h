@@ -10,7 +10,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/convert.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/onnx/export/site.h"
 #include "ops/operands.h"

@@ -1,7 +1,7 @@
 #include "ops/onnx/export/site.h"
 
 #include "graph/build.h"
-#include "ops/control_flow/lists.h"
+#include "graph/lists.h"
 #include "ops/onnx/export/exporter.h"
 
 namespace dodiff::onnx_export {

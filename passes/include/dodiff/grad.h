@@ -72,7 +72,8 @@ struct GradientCheck {
 
 /// Compares the gradients of a randomly weighted sum of y with central differences, at these feeds and the variables'
 /// current values. y must be smooth there. It runs op by op, and changes nothing.
-/// Throws if a feed is missing or does not fit, or if a value is f16 or bf16, which are too coarse.
+/// Throws if a feed is missing or does not fit, if an option is out of range, or if a value is f16 or bf16, which are
+/// too coarse.
 DODIFF_API GradientCheck checkGradients(const SDVariable& y, const VariableList& variables, const TensorMap& feeds = {},
                                         const GradientCheckOptions& options = {});
 

@@ -12,7 +12,7 @@
 namespace dodiff {
 
 struct CompileOptions {
-  /// The most threads that one run uses. 0 takes OpenMP's default.
+  /// The most threads that one run uses, up to 1024. 0 takes OpenMP's default.
   int threads = 0;
   /// Without it, each op runs by itself in its plain implementation.
   bool optimize = true;

@@ -18,7 +18,7 @@ class SameDiff;
 /// A call of `fit`, as its listeners see it.
 struct FitState {
   /// A listener may run or save it, freeze variables, and change its training configuration, except for the settings
-  /// about arrays, which hold for the whole call.
+  /// about arrays, which hold for the whole call. It must not assign another model to it.
   SameDiff& model;
   const History& history;
   /// How many steps the call makes unless it is stopped. Absent if that depends on a `BatchSource`.

@@ -85,7 +85,7 @@ class DODIFF_API SameDiff {
   std::string summary() const;
   std::string dump(const DumpOptions& options = {}) const;
 
-  /// Fixes all randomness from here on: initial weights and the order of examples. The default is 0.
+  /// Fixes all randomness from here on: initial weights, random ops and the order of examples. The default is 0.
   void setSeed(uint64_t seed);
   /// For all that is run, compiled or trained from here on.
   void setCompileOptions(const CompileOptions& options);

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include <dodiff/arithmetic.h>
+#include <dodiff/control_flow.h>
+#include <dodiff/logic.h>
 #include <dodiff/norms.h>
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
@@ -58,6 +60,15 @@ TEST_CASE_METHOD(Norm, "a batch norm with frozen statistics keeps using them", "
   sd.freeze({mean, variance});
   CHECK_THAT(f32({}, {sd.fitBatch(kBatch)}), CloseTo(f32({}, {1})));
   CHECK_THAT(statistics(), equalTo(f32({1, 16})));
+}
+
+TEST_CASE_METHOD(Norm, "the statistics of a batch norm in a branch are not trained as weights", "[training]") {
+  const SDVariable own = sd.var("own", f32({1}, {2}));
+  const auto normalized = [&] { return nn::batchNorm(x, scale, bias, own, own); };
+  sd.setLossVariables({sum(ifCond(sum(x) > 0, normalized, [&] { return x; }))});
+  sd.fitBatch(kBatch);
+  CHECK(sd.trainableVariables().size() == 2);
+  CHECK_THAT(own.getArr(), equalTo(f32({1}, {2})));
 }
 
 TEST_CASE_METHOD(Norm, "a batch norm that is applied twice moves its statistics twice", "[training]") {
