@@ -93,8 +93,7 @@ Shape WindowRule::resultSizes(const Shape& image, const Shape& kernel) const {
     const Dim span = spanOf(i, kernel[i]);
     const Dim padded = image[i] + slide.before + slide.after;
     const Dim room = padding_ == cnn::Padding::given ? padded + overhangs_[i] - span : image[i] - 1;
-    // An empty axis may have no results, as it has with "same" padding.
-    if (padding_ == cnn::Padding::given && isBelow(room, image[i] == 0 ? -slide.stride : 0)) {
+    if (isBelow(room, 0)) {
       fail("the window spans {} along axis {}, where the padded image has only {}", span, i + 2, padded);
     }
     results.push_back((room + slide.stride) / slide.stride);

@@ -1,17 +1,19 @@
 #include "tests/fuzz/oracle.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "graph/convert.h"
 #include "graph/evaluate.h"
 #include "graph/fail.h"
 #include "graph/random.h"
+#include "tests/support/finite_differences.h"
 #include "tests/support/tensors.h"
 
 namespace dodiff::test {
 namespace {
 
-constexpr int kNoisyRuns = 24;
+constexpr int kNoisyRuns = 25;
 /// The roundings within one op, such as those of a long sum, add up to more than the noise on its result.
 constexpr double kMargin = 8;
 
@@ -31,9 +33,49 @@ double typicalMagnitude(const std::vector<double>& numbers) {
   return total / static_cast<double>(std::max<size_t>(numbers.size(), 1));
 }
 
+/// Whether some of these magnitudes, one for each rank of a matrix, may be 0 but for rounding.
+bool lacksRank(const std::vector<double>& magnitudes, DType dtype) {
+  const double rounding = kMargin * noiseOf(dtype) * typicalMagnitude(magnitudes);
+  return std::ranges::any_of(magnitudes, [&](double magnitude) { return std::fabs(magnitude) <= rounding; });
+}
+
+std::vector<double> diagonalsOf(const Tensor& matrices) {
+  const int64_t rows = matrices.shape().end()[-2];
+  const int64_t columns = matrices.shape().back();
+  std::vector<double> diagonals;
+  for (int64_t i = 0; const double element : toVector<double>(matrices)) {
+    if (i / columns % rows == i % columns) diagonals.push_back(element);
+    ++i;
+  }
+  return diagonals;
+}
+
+/// The manual leaves open what padding makes of a weight that is not finite, and the vectors of a singular matrix.
+bool isLeftOpen(const Node& node, std::span<const Tensor> operands, const std::vector<Tensor>& results) {
+  const std::string& op = node.op->name;
+  if (op == "conv" || op == "deconv" || op == "conv_weights") return !allFinite(operands[1]);
+  if (op == "svd") return lacksRank(toVector<double>(results[1]), results[1].dataType());
+  return op == "qr" && lacksRank(diagonalsOf(results[1]), results[1].dataType());
+}
+
+bool isResizeOfFreeSizes(const Graph& graph, const Node& node) {
+  if (node.op->name != "resize" && node.op->name != "unresize") return false;
+  const auto isFed = [&](ValueId input) { return !graph.value(input).constant; };
+  return !graph.type(node.inputs[0]).isConcrete() || std::any_of(node.inputs.begin() + 1, node.inputs.end(), isFed);
+}
+
+enum class Manner : uint8_t {
+  gentle,  ///< Leaves zeros and copies as they are.
+  harsh,
+  rounding,  ///< Makes close numbers equal, as noise hardly ever does. One such run is enough.
+};
+
 class NoisyRun {
  public:
-  NoisyRun(uint64_t seed, DType finest) : random_(seed), leastNoise_(noiseOf(finest)), isGentle_(seed % 2 == 0) {}
+  NoisyRun(uint64_t seed, Oracle::Subject subject)
+      : random_(seed), subject_(subject), manner_(seed == 0 ? Manner::rounding : static_cast<Manner>(seed % 2)) {}
+
+  bool hasMetOpenOp() const { return hasMetOpenOp_; }
 
   std::vector<Tensor> operator()(const Graph& graph, std::span<const Tensor> inputs) {
     return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
@@ -41,28 +83,41 @@ class NoisyRun {
         return (*this)(*region, given);
       };
       std::vector<Tensor> results = evaluateNode(graph, node, operands, inRegion);
+      const bool isCoarse = subject_ == Oracle::Subject::exported && isResizeOfFreeSizes(graph, node);
+      const bool isOpen = isLeftOpen(node, operands, results) || (isCoarse && !allFinite(operands[0]));
+      const bool isExact = node.op->view || (manner_ == Manner::gentle && node.op->traits.movesData);
+      hasMetOpenOp_ = hasMetOpenOp_ || isOpen;
       for (Tensor& result : results) {
-        if (isFloat(result.dataType()) && !node.op->view) result = disturbed(result);
+        const DType dtype = result.dataType();
+        if (isOpen) result = Tensor::full(dtype, result.shape(), manner_ == Manner::gentle ? kNan : 1);
+        if (isFloat(dtype) && !isExact)
+          result = disturbed(result, std::max(noiseOf(dtype), isCoarse ? noiseOf(DType::f32) : 0));
       }
       return results;
     });
   }
 
  private:
-  /// An element may be what is left of terms as large as its neighbours. A gentle run leaves zeros as they are.
-  Tensor disturbed(const Tensor& tensor) {
+  /// An element may be what is left of terms as large as its neighbours.
+  Tensor disturbed(const Tensor& tensor, double noise) {
     std::vector<double> numbers = toVector<double>(tensor);
-    const double neighbours = isGentle_ ? 0 : typicalMagnitude(numbers);
+    const double neighbours = manner_ == Manner::gentle ? 0 : typicalMagnitude(numbers);
+    const double grid = std::exp2(std::ceil(std::log2(noise * neighbours)));
     for (double& number : numbers) {
-      const double noise = std::max(noiseOf(tensor.dataType()), leastNoise_) * ((2 * random_.uniform(draws_++)) - 1);
-      if (std::isfinite(number)) number += noise * (std::fabs(number) + neighbours);
+      if (!std::isfinite(number)) continue;
+      if (manner_ == Manner::rounding && grid > 0) {
+        number = std::round(number / grid) * grid;
+      } else {
+        number += noise * ((2 * random_.uniform(draws_++)) - 1) * (std::fabs(number) + neighbours);
+      }
     }
     return tensorOf(tensor.dataType(), tensor.shape(), numbers);
   }
 
   RandomStream random_;
-  double leastNoise_;
-  bool isGentle_;
+  Oracle::Subject subject_;
+  Manner manner_;
+  bool hasMetOpenOp_ = false;
   uint64_t draws_ = 0;
 };
 
@@ -77,10 +132,13 @@ void Oracle::measureSpreads() {
   for (const Tensor& result : expected_) spreads_.emplace_back(result.size() + 1);
   for (int seed = 0; seed < kNoisyRuns; ++seed) {
     std::vector<Tensor> noisy(expected_.size());
+    NoisyRun run(seed, subject_);
     try {
-      noisy = NoisyRun(seed, finest_)(graph, inputs);
+      noisy = run(graph, inputs);
     } catch (const Error&) {
-      continue;  // The noise has led an index astray, or given two values that belong together other sizes.
+      ++failedRuns_;  // The noise has led an index astray, or given two values that belong together other sizes.
+      isUndecided_ = isUndecided_ || run.hasMetOpenOp() || failedRuns_ == kNoisyRuns;
+      continue;
     }
     for (size_t i = 0; i < noisy.size(); ++i) {
       const std::vector<double> moved = toVector<double>(noisy[i]);
@@ -94,12 +152,20 @@ void Oracle::measureSpreads() {
   }
 }
 
-std::string Oracle::mismatch(const std::vector<Tensor>& actual) {
+std::string Oracle::mismatch(const std::function<std::vector<Tensor>()>& run) {
+  std::vector<Tensor> actual;
+  try {
+    actual = run();
+  } catch (const Error&) {
+    if (spreads_.empty()) measureSpreads();
+    if (failedRuns_ > 0) return "";
+    throw;
+  }
   for (size_t i = 0; i < expected_.size(); ++i) {
     const std::string problem = difference(actual.at(i), expected_[i]);
     if (problem.empty()) continue;
     if (spreads_.empty()) measureSpreads();
-    if (std::isinf(spreads_[i].back())) continue;
+    if (isUndecided_ || std::isinf(spreads_[i].back())) continue;
     const std::string name = function_.outputs[i].name();
     if (Type::of(actual[i]) != Type::of(expected_[i])) return fmt::format("{}: {}", name, problem);
     const std::vector<double> given = toVector<double>(actual[i]);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -14,13 +15,16 @@ namespace dodiff::test {
 /// element to move as far as the noise moves it.
 class Oracle {
  public:
-  /// No value counts as more precise than the type `finest`.
-  explicit Oracle(Function function, DType finest = DType::f64)
-      : function_(std::move(function)), finest_(finest), expected_(function_.evaluate()) {}
+  /// Who computes the results. In an exported graph, a resize of free sizes has ONNX's weights: f32, and merged where
+  /// taps fall on one element.
+  enum class Subject : uint8_t { own, exported };
+
+  Oracle(Function function, Subject subject)
+      : function_(std::move(function)), subject_(subject), expected_(function_.evaluate()) {}
 
   const std::vector<Tensor>& expected() const { return expected_; }
-  /// Empty if `actual` is right.
-  std::string mismatch(const std::vector<Tensor>& actual);
+  /// Empty if `run` gives the right results. It may throw only if the noise can make the function throw.
+  std::string mismatch(const std::function<std::vector<Tensor>()>& run);
   /// Whether some result has needed that allowance.
   bool wasLenient() const { return !spreads_.empty(); }
 
@@ -28,10 +32,13 @@ class Oracle {
   void measureSpreads();
 
   Function function_;
-  DType finest_;
+  Subject subject_;
   std::vector<Tensor> expected_;
   /// For each element of each result, how far the noise has moved it.
   std::vector<std::vector<double>> spreads_;
+  int failedRuns_ = 0;
+  /// The runs that failed were needed to tell the spreads.
+  bool isUndecided_ = false;
 };
 
 }  // namespace dodiff::test

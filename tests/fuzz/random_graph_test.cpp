@@ -11,7 +11,6 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
-#include "graph/walk.h"
 #include "runtime/fused/kernel.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
@@ -34,8 +33,6 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
   return results;
 }
 
-bool isResize(const Graph& /*graph*/, const Node& node) { return node.op->name == "resize"; }
-
 struct Interpreted {
   fused::Backend saved = fused::setBackendLimit(fused::Backend::tiles);
   ~Interpreted() { fused::setBackendLimit(saved); }
@@ -46,8 +43,7 @@ using Tally = std::map<std::string, int>;
 
 class Examination {
  public:
-  Examination(const Recipe& recipe, Tally& tally)
-      : graph_(recipe), threads_(recipe.threads), hasNamedSizes_(recipe.hasNamedSizes), tally_(tally) {}
+  Examination(const Recipe& recipe, Tally& tally) : graph_(recipe), threads_(recipe.threads), tally_(tally) {}
 
   /// The name of the first check that fails, a colon, and how. Empty if none does.
   std::string fault() try {
@@ -86,12 +82,13 @@ class Examination {
 
   void checkRuns(const Function& function) {
     std::optional<Oracle> oracle;
-    check("op by op", [&] { oracle.emplace(function); });
+    std::optional<Oracle> ofExport;
+    check("op by op", [&] { oracle.emplace(function, Oracle::Subject::own); });
     const CompileOptions optimized{.threads = threads_, .strictNan = true};
-    check("optimized", [&] { expectNone(oracle->mismatch(run(graph_.sd, function, optimized))); });
+    check("optimized", [&] { expectNone(oracle->mismatch([&] { return run(graph_.sd, function, optimized); })); });
     check("interpreted", [&] {
       const Interpreted interpreted;
-      expectNone(oracle->mismatch(run(graph_.sd, function, optimized)));
+      expectNone(oracle->mismatch([&] { return run(graph_.sd, function, optimized); }));
     });
     check("saved", [&] {
       SameDiff loaded = reloaded("graph.ddg").value();
@@ -100,13 +97,11 @@ class Examination {
     });
     if (std::optional<SameDiff> imported =
             withContext([] { return "exporting"; }, [&] { return reloaded("graph.onnx"); })) {
-      // ONNX's scales are f32, which is all that a resize of free sizes has to go by.
-      const bool isCoarse = hasNamedSizes_ && anyNode(function.graph(), isResize);
-      std::optional<Oracle> coarse;
-      Oracle& judge = isCoarse ? coarse.emplace(function, DType::f32) : *oracle;
-      check("exported", [&] { expectNone(judge.mismatch(run(*imported, function, {.optimize = false}))); });
+      ofExport.emplace(function, Oracle::Subject::exported);
+      check("exported",
+            [&] { expectNone(ofExport->mismatch([&] { return run(*imported, function, {.optimize = false}); })); });
     }
-    if (oracle->wasLenient()) ++tally_["with an allowance for noise"];
+    if (oracle->wasLenient() || (ofExport && ofExport->wasLenient())) ++tally_["with an allowance for noise"];
   }
 
   /// Absent if ONNX has no form for one of the ops.
@@ -123,7 +118,6 @@ class Examination {
 
   RandomGraph graph_;
   int threads_;
-  bool hasNamedSizes_;
   Tally& tally_;
   Function gradient_;
 };

@@ -53,6 +53,15 @@ TEST_CASE("a tensor writes to borrowed memory only if that is not const", "[tens
   CHECK_THAT(copied, equalTo(f32({1, 2})));
 }
 
+TEST_CASE("a tensor that was moved from has no elements", "[tensor]") {
+  std::vector<Tensor> tensors = {f32({1, 2}), f32({3})};
+  const Tensor constructed = std::move(tensors[0]);
+  CHECK(tensors[0].bytes().empty());
+  tensors[0] = std::move(tensors[1]);
+  CHECK(tensors[1].values<float>().empty());
+  CHECK(constructed.size() + tensors[0].size() == 3);
+}
+
 TEST_CASE("a tensor keeps its owner alive and never writes to it", "[tensor]") {
   auto owner = std::make_shared<float>(3);
   const std::weak_ptr<float> watcher = owner;

@@ -43,6 +43,8 @@ void determinantRows(Table& t) {
       .hasGradients({f32({3, 3}, {-2, -2, 2, 1, 1, -1, 0, 0, 0})});
   t.add("two ranks short", matrixDeterminant, {f32({3, 3}, {0, 0, 0, 0, 0, 5, 0, 0, 0})})
       .hasGradients({Tensor::zeros(DType::f32, {3, 3})});
+  t.add("a NaN in one row", matrixDeterminant, {square2(kNan, 2, 3, 4)})
+      .hasGradients({square2(kNan, kNan, kNan, kNan)});
   t.add("a single zero", matrixDeterminant, {f32({1, 1}, {0})}).hasGradients({f32({1, 1}, {1})});
   t.add("no rows", matrixDeterminant, {random({2, 0, 0})}).gives(f32({1, 1}));
   t.add("a batch", matrixDeterminant, {random({"n", 4, 4})});

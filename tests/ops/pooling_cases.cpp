@@ -104,10 +104,8 @@ void errorRows(Table& t) {
   t.add("a kernel of three axes", maxBy({.kernel = {1, 1, 1}, .strides = {1}}), {x})
       .fails("the kernel [1,1,1] cannot be for 2 spatial axes");
   t.add("a kernel of 0", avgBy({.kernel = {0}, .strides = {1}}), {x}).fails("the kernel's size must be positive");
-  t.add("average of an empty axis", avgBy({.kernel = {3}, .strides = {2}, .padding = Padding::same}),
-        {withKnownSizes(random({1, 1, 0}))})
-      .gives(f32({1, 1, 0}, {}));
-  t.add("a padded empty axis", avgBy({.kernel = {3}, .pads = {1}}), {random({1, 1, 0})}).gives(f32({1, 1, 0}, {}));
+  t.add("an empty axis", avgBy({.kernel = {3}, .padding = Padding::same}), {random({1, 1, 0})})
+      .fails("the padded image has only 0");
   t.add("a kernel too large", avgBy({.kernel = {5}}), {x}).fails("the window spans 5");
   t.add("a huge kernel in the padding", maxBy({.kernel = {1 << 30}, .padding = Padding::same}), {x})
       .fails("the windows of one channel hold");

@@ -116,6 +116,8 @@ void commonRows(Table& t) {
     const auto one = [=](double value) { return tensorOf(dtype, {1}, {value}); };
     t.add("integers", columns, {tensorOf(dtype, {3, 1}, {3, 7, 2})}).gives({one(12), one(42), one(7), one(2)});
   }
+  const auto i16 = [](double value) { return tensorOf(DType::i16, {1}, {value}); };
+  t.add("no integers", columns, {random(DType::i16, {0, 1})}).gives({i16(0), i16(1), i16(-32768), i16(32767)});
 }
 
 void errorRows(Table& t) {

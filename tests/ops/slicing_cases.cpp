@@ -63,7 +63,11 @@ void concatRows(Table& t) {
 void splitRows(Table& t) {
   const Tensor five = f32({1, 2, 3, 4, 5});
   t.add("split", [](Var x) { return split(x, 3); }, {five}).gives({f32({1, 2}), f32({3, 4}), f32({5})});
-  t.add("one part of a split", [](Var x, Var sizes) { return splitV(x, sizes)[2]; },
+  t.add("one part of a split",
+        [](Var x, Var sizes) {
+          const auto parts = splitV(x, sizes);
+          return parts[parts.size() / 2];
+        },
         {five, withKnownSizes(i64({1, 0, 3, 1}))})
       .gives(f32({2, 3, 4}))
       .hasGradients(f32({7, 8, 9}), {f32({0, 7, 8, 9, 0})});

@@ -264,7 +264,8 @@ Variables standardized(N n) {
 
 Variables batchNorm(N n) {
   const auto axis = n.attr<int64_t>("axis");
-  if (axis != 1 && normalizeAxis(axis, n[0].rank()) != 1) return n.decomposed();
+  // ONNX's attributes are f32.
+  if (n.dtype() == DType::f64 || (axis != 1 && normalizeAxis(axis, n[0].rank()) != 1)) return n.decomposed();
   return {n.emit("BatchNormalization", n.args(),
                  {{"epsilon", n.attr<double>("epsilon")}, {"momentum", n.attr<double>("momentum")}})};
 }

@@ -139,6 +139,8 @@ void Exporter::exportNode(const Node& node) {
     const Site site(*this, node, mapped(node.inputs, [&](ValueId input) { return operand(input); }));
     results = folded(site);
     if (results.empty()) results = translated(site);
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error& error) {
     Refusal& refusal = refusals_[{node.op->name, error.what()}];
     if (refusal.count++ == 0) refusal.firstNode = graph_.describe(node);

@@ -215,7 +215,9 @@ SDVariable cofactors(N n) {
   const SDVariable size = sizeAt(n[0], -1);
   const SDVariable isReplacedRow = expandDims(eye(size, size, DType::boolean), {1, 3});
   const SDVariable units = expandDims(eye(size, size, n.dtype()), {1});
-  return linalg::matrixDeterminant(where(isReplacedRow, units, expandDims(n[0], {-4, -3})));
+  // A matrix that is not finite has only NaN, also where the replaced row would hide it.
+  const SDVariable zeroOrNan = sum(n[0] * 0, {-2, -1}, KeepDims::yes);
+  return linalg::matrixDeterminant(where(isReplacedRow, units, expandDims(n[0], {-4, -3}))) + zeroOrNan;
 }
 
 }  // namespace

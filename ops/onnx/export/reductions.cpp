@@ -44,6 +44,15 @@ Form keepingOrder(Form form) {
   };
 }
 
+/// ONNX has no extremes of i16. That of no elements is a bound of i32, which must become one of i16.
+Form alsoInI16(Form form) {
+  return [form = std::move(form)](N n) {
+    if (n.dtype() != DType::i16) return form(n);
+    const SDVariable wide = n.rebuilt(joined(Variables{castTo(n[0], DType::i32)}, partOf(n.args(), 1)))[0];
+    return Variables{castTo(minimum(maximum(wide, INT16_MIN), INT16_MAX), DType::i16)};
+  };
+}
+
 /// The axes that `sum_to` sums over, if that does not depend on the free sizes.
 std::optional<Sizes> knownSummedAxes(const Shape& from, const Shape& to) {
   Sizes axes;
@@ -159,11 +168,11 @@ void addLosses(Rows& rows) {
 }  // namespace
 
 void addReductions(Rows& rows) {
-  constexpr TypeSet kExtremes = kCompared + DType::boolean + DType::u64;
+  constexpr TypeSet kExtremes = kCompared + DType::boolean + DType::i16 + DType::u64;
   rows.add("sum", kCommon, reduction("ReduceSum"));
   rows.add("prod", kCommon, reduction("ReduceProd"));
-  rows.add("max", kExtremes, keepingOrder(reduction("ReduceMax")));
-  rows.add("min", kExtremes, keepingOrder(reduction("ReduceMin")));
+  rows.add("max", kExtremes, alsoInI16(keepingOrder(reduction("ReduceMax"))));
+  rows.add("min", kExtremes, alsoInI16(keepingOrder(reduction("ReduceMin"))));
   rows.add("mean", kNumbers, compositeReduction("ReduceMean"));
   rows.add("norm2", kFloats, compositeReduction("ReduceL2"));
   rows.add("log_sum_exp", kWideFloats, decomposed);

@@ -5,6 +5,7 @@
 #include <dodiff/image.h>
 #include <dodiff/linalg.h>
 #include <dodiff/matmul.h>
+#include <dodiff/norms.h>
 #include <dodiff/random.h>
 #include <dodiff/slicing.h>
 
@@ -115,6 +116,18 @@ TEST_CASE("ops without a standard form are refused together, and nothing is writ
   CHECK(readFile(path) == "earlier");
   CHECK(folder.fileNames() == NameList{"model.onnx"});
   CHECK_FAILS(SameDiff().save(path), "no outputs");
+}
+
+TEST_CASE("a batch norm in f64 keeps all digits of its epsilon", "[export]") {
+  SameDiff sd;
+  const Tensor one = Tensor::ones(DType::f64, {1, 1});
+  const SDVariable ones = sd.constant(one.reshape({1}));
+  const SDVariable x = sd.placeHolder("x", DType::f64, {1, 1});
+  nn::batchNorm(x, ones, ones * 0, ones * 0, ones * 0, {.epsilon = 0.01}).rename("y");
+  const ScratchFolder folder;
+  sd.save(folder / "model.onnx");
+  const Tensor y = SameDiff::load(folder / "model.onnx").outputSingle({{"x", one}}, "y");
+  CHECK(std::abs(y.item<double>() - 10) < 1e-14);
 }
 
 TEST_CASE("a user's op is exported as its decomposition", "[export]") {
