@@ -46,6 +46,20 @@ std::optional<Dim> divideByTerm(const Polynomial& dividend, const Product& facto
   return quotient.toDim();
 }
 
+/// `(n / b + c) / d` as `(n + b * c) / (b * d)`, so that the sizes behind many strides stay short.
+std::optional<Dim> divideOnce(const Dim& dividend, const Dim& divisor) {
+  const auto isStride = [](const Dim& dim) { return dim.isNumber() && dim.number() > 0 && dim.number() <= INT32_MAX; };
+  for (const auto& [product, coefficient] : Polynomial::of(dividend).terms) {
+    if (coefficient != 1 || product.size() != 1 || product[0].kind != Atom::Kind::quotient) continue;
+    const Atom& inner = product[0];
+    const Dim offset = dividend - Polynomial::toDim(inner);
+    if (!offset.isNumber() || offset.number() < INT32_MIN || offset.number() > INT32_MAX) continue;
+    if (isStride(inner.divisor) && isStride(divisor))
+      return (inner.dividend + (offset * inner.divisor)) / (inner.divisor * divisor);
+  }
+  return std::nullopt;
+}
+
 std::string parenthesized(const Dim& dim) {
   return dim.isNumber() || dim.name() ? dim.toString() : "(" + dim.toString() + ")";
 }
@@ -177,6 +191,7 @@ Dim operator/(const Dim& a, const Dim& b) {
     const auto& [factors, coefficient] = *divisor.terms.begin();
     if (std::optional<Dim> exact = divideByTerm(Polynomial::of(a), factors, coefficient)) return *exact;
   }
+  if (std::optional<Dim> joined = divideOnce(a, b)) return *joined;
   const std::string text = parenthesized(a) + "/" + parenthesized(b);
   if (hasUnknown(a) || hasUnknown(b) || text.size() > kMaxQuotientLength) return Dim::unknown();
   return Polynomial::toDim({.kind = Atom::Kind::quotient, .text = text, .dividend = a, .divisor = b});

@@ -23,6 +23,9 @@ TEST_CASE("size division rounds down and cancels what it can", "[dim]") {
   CHECK((n * 2 + 3) / 2 == n + 1);
   CHECK((n + 1) / 2 == (n + 1) / 2);
   CHECK(((n + 1) / 2 * 3).toString() == "3*((n+1)/2)");
+  CHECK(((((n + 1) / 2) + 1) / 2).toString() == "(n+3)/4");
+  CHECK(((n / 3) - 2) / 5 == (n - 6) / 15);
+  CHECK(((n / -2) / 2).toString() == "(n/-2)/2");
   CHECK_THROWS_AS(n / 0, Error);
 }
 

@@ -3,6 +3,7 @@
 #include <dodiff/control_flow.h>
 #include <dodiff/grad.h>
 #include <dodiff/image.h>
+#include <dodiff/limits.h>
 #include <dodiff/linalg.h>
 #include <dodiff/matmul.h>
 #include <dodiff/norms.h>
@@ -116,6 +117,14 @@ TEST_CASE("ops without a standard form are refused together, and nothing is writ
   CHECK(readFile(path) == "earlier");
   CHECK(folder.fileNames() == NameList{"model.onnx"});
   CHECK_FAILS(SameDiff().save(path), "no outputs");
+}
+
+TEST_CASE("a cancelled export is no refusal of an op", "[export]") {
+  SameDiff sd;
+  exp(sd.placeHolder("x", DType::f32, {2}));
+  const ScratchFolder folder;
+  const CancelScope scope(std::chrono::seconds(0));
+  CHECK_THROWS_AS(sd.save(folder / "model.onnx"), Cancelled);
 }
 
 TEST_CASE("a batch norm in f64 keeps all digits of its epsilon", "[export]") {
