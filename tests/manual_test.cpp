@@ -7,7 +7,6 @@
 
 #include <dodiff/dodiff.h>
 
-#include "graph/io/files.h"
 #include "ops/elementwise.h"
 #include "passes/rewrite.h"
 #include "tests/ops/onnx/text_model.h"

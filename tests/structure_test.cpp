@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "graph/io/files.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/process.h"

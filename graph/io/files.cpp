@@ -58,8 +58,6 @@ fs::path realPath(const fs::path& path) {
   return real;
 }
 
-std::string readFile(const fs::path& path) { return std::string(asText(MappedFile(path).bytes())); }
-
 MappedFile::MappedFile(const fs::path& path) {
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would wait for its writer.
   struct stat status{};

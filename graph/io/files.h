@@ -24,9 +24,6 @@ std::string extensionOf(const std::filesystem::path& path);
 /// The file that `path` leads to, through any symbolic links. It need not exist.
 std::filesystem::path realPath(const std::filesystem::path& path);
 
-/// A copy of a whole file.
-std::string readFile(const std::filesystem::path& path);
-
 inline std::string_view asText(std::span<const std::byte> bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }

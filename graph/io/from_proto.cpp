@@ -111,7 +111,7 @@ void checkFields(const proto::Node& message, const OpDef& op) {
 
 class Reader {
  public:
-  Reader(const OpRegistry& ops, const WeightsReader& weights) : ops_(&ops), weights_(&weights) {}
+  Reader(const OpRegistry& ops, WeightsReader& weights) : ops_(&ops), weights_(&weights) {}
 
   std::shared_ptr<Graph> readGraph(const proto::Graph& message) {
     auto graph = std::make_shared<Graph>();
@@ -185,13 +185,13 @@ class Reader {
   }
 
   const OpRegistry* ops_;
-  const WeightsReader* weights_;
+  WeightsReader* weights_;
   TypeReader types_;
 };
 
 }  // namespace
 
-Model fromProto(const proto::Model& message, const OpRegistry& ops, const WeightsReader& weights) {
+Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader weights) {
   Reader reader(ops, weights);
   Model model{.graph = reader.readGraph(message.graph()), .seed = message.seed()};
   withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });

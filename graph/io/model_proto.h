@@ -26,6 +26,6 @@ struct TensorStorage {
 proto::Model toProto(const Model& model, const TensorStorage& storage, WeightsWriter& weights);
 
 /// Checks each node as the builders do. An error names the node.
-Model fromProto(const proto::Model& message, const OpRegistry& ops, const WeightsReader& weights);
+Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader weights);
 
 }  // namespace dodiff

@@ -149,16 +149,7 @@ Tensor OnnxTensorReader::readExternal(const Message& message, DType dtype, const
   const size_t offset = externalNumber(message, "offset", 0);
   const size_t length = externalNumber(message, "length", byteCount(dtype, shape));
   return withContext([&] { return fmt::format("external data {:?}", location); },
-                     [&] {
-                       std::shared_ptr<const MappedFile>& file = mapped_[location];
-                       if (!file) file = std::make_shared<MappedFile>(locate(location));
-                       const std::span<const std::byte> bytes = file->bytes();
-                       if (offset > bytes.size() || length > bytes.size() - offset) {
-                         fail("{} bytes at offset {} are past the end of the file, which has {}; is it cut off?",
-                              length, offset, bytes.size());
-                       }
-                       return tensorFromBytes(dtype, shape, bytes.subspan(offset, length), file);
-                     });
+                     [&] { return sideFiles_.read(locate(location), dtype, shape, offset, length); });
 }
 
 /// A Hugging Face cache links the model and its data into one other folder, so that one is allowed too.

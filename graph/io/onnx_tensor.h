@@ -3,12 +3,10 @@
 // ONNX's TensorProto, which is also what a .pb file of one array holds.
 
 #include <filesystem>
-#include <map>
-#include <memory>
 
 #include <dodiff/tensor.h>
 
-#include "graph/io/files.h"
+#include "graph/io/side_files.h"
 
 namespace onnx {
 class SparseTensorProto;
@@ -36,7 +34,7 @@ class OnnxTensorReader {
   std::filesystem::path locate(const std::string& location) const;
 
   std::filesystem::path file_;
-  std::map<std::string, std::shared_ptr<const MappedFile>> mapped_;
+  SideFiles sideFiles_;
   uint64_t unpackedBytes_ = 0;
 };
 

@@ -62,22 +62,18 @@ void WeightsWriter::removeEarlierFiles() const {
   }
 }
 
-WeightsReader::WeightsReader(const fs::path& model, std::string fileName) : fileName_(std::move(fileName)) {
-  if (fileName_.empty()) return;
-  if (fs::path(fileName_).has_parent_path()) fail("its weights file {:?} must be in the model's folder", fileName_);
-  withContext([&] { return fmt::format("its weights file {:?}, which belongs in the same folder", fileName_); },
-              [&] { file_ = std::make_shared<MappedFile>(realPath(model).parent_path() / fileName_); });
+WeightsReader::WeightsReader(const fs::path& model, const std::string& fileName) {
+  if (fileName.empty()) return;
+  if (fs::path(fileName).has_parent_path()) fail("its weights file {:?} must be in the model's folder", fileName);
+  path_ = realPath(model).parent_path() / fileName;
+  withContext([&] { return fmt::format("its weights file {:?}, which belongs in the same folder", fileName); },
+              [&] { files_.open(path_); });
 }
 
-Tensor WeightsReader::read(DType dtype, const Sizes& shape, uint64_t offset) const {
-  if (!file_) fail("the tensor has an offset, but the model names no weights_file");
-  const std::span<const std::byte> all = file_->bytes();
-  const size_t length = byteCount(dtype, shape);
-  if (offset > all.size() || length > all.size() - offset) {
-    fail("the weights file {:?} is cut off: it has {} bytes, but the tensor takes {} from byte {} on", fileName_,
-         all.size(), length, offset);
-  }
-  return tensorFromBytes(dtype, shape, all.subspan(offset, length), file_);
+Tensor WeightsReader::read(DType dtype, const Sizes& shape, uint64_t offset) {
+  if (path_.empty()) fail("the tensor has an offset, but the model names no weights_file");
+  return withContext([&] { return fmt::format("the weights file {:?}", path_.filename().string()); },
+                     [&] { return files_.read(path_, dtype, shape, offset, byteCount(dtype, shape)); });
 }
 
 }  // namespace dodiff

@@ -2,13 +2,13 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include <dodiff/tensor.h>
 
 #include "graph/io/files.h"
+#include "graph/io/side_files.h"
 
 namespace dodiff {
 
@@ -39,13 +39,13 @@ class WeightsWriter {
 class WeightsReader {
  public:
   /// `fileName` is empty for a model without such a file.
-  WeightsReader(const std::filesystem::path& model, std::string fileName);
+  WeightsReader(const std::filesystem::path& model, const std::string& fileName);
 
-  Tensor read(DType dtype, const Sizes& shape, uint64_t offset) const;
+  Tensor read(DType dtype, const Sizes& shape, uint64_t offset);
 
  private:
-  std::string fileName_;
-  std::shared_ptr<const MappedFile> file_;
+  std::filesystem::path path_;
+  SideFiles files_;
 };
 
 }  // namespace dodiff

@@ -13,77 +13,79 @@
 #include "graph/structure.h"
 
 namespace dodiff {
-namespace {
 
-/// Finds derived buffers by their fingerprint, for as long as some plan holds them.
-class SharedBuffers {
- public:
-  std::shared_ptr<std::byte> find(size_t fingerprint) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = buffers_.find(fingerprint);
-    return found == buffers_.end() ? nullptr : found->second.lock();
-  }
-
-  void add(size_t fingerprint, const std::shared_ptr<std::byte>& buffer) {
-    const std::scoped_lock lock(mutex_);
-    buffers_[fingerprint] = buffer;
-    if (buffers_.size() < nextSweep_) return;
-    std::erase_if(buffers_, [](const auto& entry) { return entry.second.expired(); });
-    nextSweep_ = 2 * buffers_.size();
-  }
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<size_t, std::weak_ptr<std::byte>> buffers_;
-  size_t nextSweep_ = 0;
+/// How the contents of a buffer come about. All that come about in the same way have one derivation.
+struct Derivation {
+  /// Never used again, so that other derivations can refer to it.
+  uint64_t number = 0;
+  /// The contents, for as long as some plan holds them.
+  std::atomic<std::weak_ptr<std::byte>> result;
 };
 
-SharedBuffers& sharedBuffers() {
-  static SharedBuffers buffers;
-  return buffers;
+namespace {
+
+/// Texts are compared whole: two with the same hash are easily made, and would share their contents.
+std::shared_ptr<Derivation> derivationFor(const std::string& text) {
+  static std::mutex mutex;
+  static std::unordered_map<std::string, std::weak_ptr<Derivation>> derivations;
+  static uint64_t count = 0;
+  static size_t nextSweep = 0;
+
+  const std::scoped_lock lock(mutex);
+  std::weak_ptr<Derivation>& known = derivations[text];
+  if (std::shared_ptr<Derivation> derivation = known.lock()) return derivation;
+  auto derivation = std::make_shared<Derivation>();
+  derivation->number = ++count;
+  known = derivation;
+  if (derivations.size() >= nextSweep) {
+    std::erase_if(derivations, [](const auto& entry) { return entry.second.expired(); });
+    nextSweep = 2 * derivations.size();
+  }
+  return derivation;
 }
 
 std::string describe(const Array& array) {
   return fmt::format("{}{}{}{};", array.dtype, array.sizes(), array.layout.strides, array.layout.offset);
 }
 
-/// For each invariant buffer, a hash of how its contents come about.
-std::vector<size_t> fingerprintsOf(const Schedule& schedule) {
+std::string describe(const Buffer& stored) {
+  return stored.variable ? fmt::format("version {}", stored.variable->version()) : structureOf(stored.constant);
+}
+
+/// For each buffer that the prelude reads or writes.
+std::vector<std::shared_ptr<Derivation>> derivationsOf(const Schedule& schedule) {
   static std::atomic<uint64_t> unsignedSteps = 0;
-  const std::hash<std::string> hash;
-  std::vector<size_t> fingerprints;
-  for (const Buffer& buffer : schedule.buffers) {
-    if (buffer.kind == Buffer::Kind::constant) {
-      fingerprints.push_back(hash(structureOf(buffer.constant)));
-    } else {
-      fingerprints.push_back(buffer.variable ? hash(fmt::format("version {}", buffer.variable->version())) : 0);
-    }
-  }
+  std::vector<std::shared_ptr<Derivation>> derivations(schedule.buffers.size());
   for (const Step& step : schedule.prelude) {
-    std::string recipe = step.kernel.signature ? step.kernel.signature() : fmt::format("step {}", ++unsignedSteps);
-    for (const Array& input : step.inputs) recipe += fmt::format(" {} {}", fingerprints[input.buffer], describe(input));
-    for (const Array& output : step.outputs) fingerprints[output.buffer] = hash(recipe += describe(output));
+    std::string text = step.kernel.signature ? step.kernel.signature() : fmt::format("step {}", ++unsignedSteps);
+    for (const Array& input : step.inputs) {
+      if (!derivations[input.buffer])
+        derivations[input.buffer] = derivationFor(describe(schedule.buffers[input.buffer]));
+      text += fmt::format(" {} {}", derivations[input.buffer]->number, describe(input));
+    }
+    for (const Array& output : step.outputs) derivations[output.buffer] = derivationFor(text += describe(output));
   }
-  return fingerprints;
+  return derivations;
 }
 
 std::byte* addressOf(const Tensor& tensor) { return const_cast<std::byte*>(tensor.bytes().data()); }
 
 }  // namespace
 
-Invariants::Invariants(const Schedule& schedule) : derived_(schedule.buffers.size()) {
+Invariants::Invariants(const Schedule& schedule)
+    : derivations_(derivationsOf(schedule)), derived_(schedule.buffers.size()) {
   for (const Buffer& buffer : schedule.buffers) {
     addresses_.push_back(addressOf(buffer.variable ? buffer.variable->value() : buffer.constant));
     if (buffer.variable) versions_.emplace_back(buffer.variable.get(), buffer.variable->version());
   }
-  derive(schedule, fingerprintsOf(schedule));
+  derive(schedule);
 }
 
 bool Invariants::isCurrent() const {
   return std::ranges::all_of(versions_, [](const auto& seen) { return seen.first->version() == seen.second; });
 }
 
-void Invariants::derive(const Schedule& schedule, const std::vector<size_t>& fingerprints) {
+void Invariants::derive(const Schedule& schedule) {
   // The schedule's own steps count as readers that never finish.
   std::vector<size_t> readersLeft(derived_.size());
   const auto countReads = [&](const Step& step) {
@@ -96,7 +98,7 @@ void Invariants::derive(const Schedule& schedule, const std::vector<size_t>& fin
     bool isComplete = true;
     for (const Array& output : step.outputs) {
       if (readersLeft[output.buffer] == 0) continue;
-      derived_[output.buffer] = sharedBuffers().find(fingerprints[output.buffer]);
+      derived_[output.buffer] = derivations_[output.buffer]->result.load().lock();
       addresses_[output.buffer] = derived_[output.buffer].get();
       isComplete = isComplete && derived_[output.buffer];
     }
@@ -108,7 +110,7 @@ void Invariants::derive(const Schedule& schedule, const std::vector<size_t>& fin
   for (const Step* step : missing | std::views::reverse) {
     checkCancelled();
     run(schedule, *step);
-    for (const Array& output : step->outputs) sharedBuffers().add(fingerprints[output.buffer], derived_[output.buffer]);
+    for (const Array& output : step->outputs) derivations_[output.buffer]->result = derived_[output.buffer];
     for (const Array& input : step->inputs) {
       if (--readersLeft[input.buffer] == 0) derived_[input.buffer] = nullptr;
     }

@@ -7,6 +7,8 @@
 
 namespace dodiff {
 
+struct Derivation;
+
 /// The constants and variables of a schedule as they are at one time, and what its prelude derives from them, such as
 /// packed weights. All plans of the process that derive the same share its memory.
 class Invariants {
@@ -20,11 +22,12 @@ class Invariants {
   const std::vector<std::byte*>& addresses() const { return addresses_; }
 
  private:
-  void derive(const Schedule& schedule, const std::vector<size_t>& fingerprints);
+  void derive(const Schedule& schedule);
   void run(const Schedule& schedule, const Step& step);
 
   std::vector<std::pair<const StoredVariable*, uint64_t>> versions_;
   std::vector<std::byte*> addresses_;
+  std::vector<std::shared_ptr<Derivation>> derivations_;
   std::vector<std::shared_ptr<std::byte>> derived_;
 };
 

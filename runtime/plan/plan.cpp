@@ -99,7 +99,9 @@ void Plan::checkMemory() const {
     if (step.node != nullptr) return *step.node;
     return graph_.producer(graph_.outputs()[schedule_.buffers[step.outputs[0].buffer].position]);
   };
-  size_t total = arena_.bytes;
+  size_t preludeScratch = 0;
+  for (const Step& step : schedule_.prelude) preludeScratch = std::max(preludeScratch, step.kernel.scratchBytes);
+  size_t total = arena_.bytes + preludeScratch;
   const Step* largest = nullptr;
   size_t largestBytes = 0;
   for (const std::vector<Step>* steps : {&schedule_.prelude, &schedule_.steps}) {

@@ -11,6 +11,12 @@ namespace fs = std::filesystem;
 fs::path sourceFolder() { return DODIFF_SOURCE_DIR; }
 fs::path buildFolder() { return DODIFF_BINARY_DIR; }
 
+std::string readFile(const fs::path& path) {
+  std::string bytes(fs::file_size(path), '\0');
+  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+  return bytes;
+}
+
 ScratchFolder::ScratchFolder() {
   std::string name = fs::temp_directory_path() / "dodiff-test-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot create " + name);

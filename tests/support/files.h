@@ -12,6 +12,8 @@ std::filesystem::path sourceFolder();
 /// The root of the build tree, which holds bin/ and lib/.
 std::filesystem::path buildFolder();
 
+std::string readFile(const std::filesystem::path& path);
+
 /// A new, empty folder, which is removed with its contents at the end of the block.
 class ScratchFolder {
  public:

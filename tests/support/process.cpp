@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "graph/io/files.h"
+#include "graph/fail.h"
 #include "tests/support/files.h"
 
 namespace dodiff::test {

@@ -8,7 +8,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "graph/io/files.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 

@@ -1,4 +1,3 @@
-#include "graph/io/files.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"
 

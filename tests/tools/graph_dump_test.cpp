@@ -1,7 +1,6 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
 
-#include "graph/io/files.h"
 #include "tests/ops/onnx/text_model.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"

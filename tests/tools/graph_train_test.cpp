@@ -2,7 +2,6 @@
 
 #include <dodiff/array_io.h>
 
-#include "graph/io/files.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"

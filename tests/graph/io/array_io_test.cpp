@@ -3,7 +3,6 @@
 #include <dodiff/array_io.h>
 
 #include "graph/convert.h"
-#include "graph/io/files.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

@@ -3,7 +3,6 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "graph/convert.h"
-#include "graph/io/files.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/raw_tensor.h"
 #include "graph/print.h"

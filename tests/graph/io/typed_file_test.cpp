@@ -2,7 +2,6 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "graph/print.h"
 #include "ops/registry.h"

@@ -5,7 +5,6 @@
 #include <sys/resource.h>
 
 #include "graph/convert.h"
-#include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "graph/memory.h"
 #include "tests/support/files.h"
@@ -132,7 +131,7 @@ TEST_CASE("a weights file that is cut off, missing or elsewhere is named", "[io]
   saveModel(largeModel(1), folder / "m.json");
   const std::string weights = folder.fileNames().at(1);
   fs::resize_file(folder / weights, fs::file_size(folder / weights) - 1);
-  CHECK_FAILS(load(folder / "m.json"), weights + "\" is cut off");
+  CHECK_FAILS(load(folder / "m.json"), weights + "\": 4194304 bytes at offset 2048 are past the end");
   fs::remove(folder / weights);
   CHECK_FAILS(load(folder / "m.json"), weights + "\", which belongs in the same folder: cannot read the file");
   CHECK_FAILS(load(folder.write("a.txtpb", "format_version: 1 weights_file: '../w' graph {}")),

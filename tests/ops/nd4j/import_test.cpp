@@ -4,8 +4,10 @@
 
 #include <dodiff/samediff.h>
 
+#include "graph/io/files.h"
 #include "ops/nd4j/translators.h"
 #include "proto/samediff_graph_generated.h"
+#include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/records.h"
 

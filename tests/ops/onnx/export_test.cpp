@@ -10,7 +10,6 @@
 #include <dodiff/random.h>
 #include <dodiff/slicing.h>
 
-#include "graph/io/files.h"
 #include "ops/elementwise.h"
 #include "ops/onnx/export/exporter.h"
 #include "ops/onnx/export/model_file.h"

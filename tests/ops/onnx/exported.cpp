@@ -5,7 +5,7 @@
 #include <onnx/checker.h>
 #include <onnx/shape_inference/implementation.h>
 
-#include "graph/io/files.h"
+#include "graph/fail.h"
 #include "tests/support/files.h"
 
 namespace dodiff::test {

@@ -5,6 +5,7 @@
 #include "tests/ops/onnx/text_model.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -82,4 +83,22 @@ TEST_CASE("external data outside the model's folder or its file is refused", "[o
   CHECK_FAILS(load({{"location", "w.data"}, {"offset", "18446744073709551615"}}), "past the end");
   CHECK_FAILS(load({{"location", "w.data"}, {"offset", "-4"}}), "not a count");
   CHECK_FAILS(load({{"location", "w.data"}, {"length", "8"}}), "takes 12 bytes");
+}
+
+TEST_CASE("external tensors may overlap up to a limit, however they spell the file's name", "[onnx]") {
+  const ScratchFolder folder;
+  folder.write("w.data", weightBytes());
+  onnx::ModelProto model;
+  REQUIRE(model.ParseFromString(modelWith({{"location", "w.data"}})));
+  for (const std::string location : {"./w.data", "././w.data"}) {
+    onnx::TensorProto& twin = *model.mutable_graph()->add_initializer() = model.graph().initializer(0);
+    twin.set_name(location);
+    twin.mutable_external_data(0)->set_value(location);
+    model.mutable_graph()->add_output()->set_name(location);
+  }
+  const fs::path file = folder.write("model.onnx", model.SerializeAsString());
+  const ScopedLimits enough({.unpackedBytes = 24});
+  CHECK_THAT(weightsOf(file), equalTo(kWeights));
+  const ScopedLimits tooLittle({.unpackedBytes = 23});
+  CHECK_FAILS(weightsOf(file), "the tensors that overlap would take 24 bytes");
 }

@@ -5,7 +5,6 @@
 
 #include <fnmatch.h>
 
-#include "graph/io/files.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/process.h"

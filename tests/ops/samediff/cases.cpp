@@ -7,7 +7,6 @@
 
 #include <dodiff/dodiff.h>
 
-#include "graph/io/files.h"
 #include "tests/ops/case.h"
 #include "tests/support/files.h"
 

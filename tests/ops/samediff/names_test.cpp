@@ -9,7 +9,6 @@
 
 #include <dodiff/dodiff.h>
 
-#include "graph/io/files.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

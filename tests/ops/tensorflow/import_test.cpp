@@ -4,6 +4,7 @@
 #include <dodiff/samediff.h>
 
 #include "ops/tensorflow/translators.h"
+#include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/records.h"
 #include "tests/support/scoped_limits.h"
