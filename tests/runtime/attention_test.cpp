@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include <catch2/generators/catch_generators.hpp>
 
@@ -24,6 +25,12 @@ struct Model {
   }
   SDVariable random(const Sizes& sizes, DType dtype = DType::f32) {
     return input(randomTensor(dtype, sizes, feeds.size(), {-2, 2}));
+  }
+  /// Random multiples of 1/16, whose products and sums are exact in any order.
+  SDVariable coarse(const Sizes& sizes) {
+    Tensor tensor = randomTensor(DType::f32, sizes, feeds.size(), {-2, 2});
+    for (float& element : tensor.mutableValues<float>()) element = std::round(element * 16) / 16;
+    return input(tensor);
   }
   /// Random, but for these elements.
   SDVariable spoiled(const Sizes& sizes, const std::map<size_t, double>& elements) {
@@ -54,7 +61,7 @@ TEST_CASE_METHOD(Model, "tiled attention takes any sizes", "[runtime][attention]
   const auto [queries, keys, features, outputs] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
       {{8, 1, 1, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}}));
   CAPTURE(queries, keys, features, outputs);
-  const SDVariable scores = mmul(random({3, queries, features}) * 0.5, random({3, features, keys}) * 3);
+  const SDVariable scores = mmul(coarse({3, queries, features}) * 0.5, coarse({3, features, keys}) * 3);
   const SDVariable masked = where(random({queries, keys}, DType::boolean), scores / 7, -1e30) + random({3, 1, keys});
   const SDVariable biased = where(random({keys}, DType::boolean), -3, masked * random({queries, 1}));
   check(mmul(nn::softmax(biased + random({3, queries, keys})), random({keys, outputs})));
