@@ -23,7 +23,7 @@ add_test(NAME cases COMMAND dodiff-tests [cases])
 add_test(NAME unit COMMAND dodiff-tests ~[cases]~[.])
 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
-  add_executable(dodiff-fuzz fuzz/main.cpp fuzz/readers.cpp support/files.cpp)
+  add_executable(dodiff-fuzz fuzz/main.cpp fuzz/mutator.cpp fuzz/readers.cpp support/files.cpp)
   target_link_libraries(dodiff-fuzz PRIVATE dodiff_objects -fsanitize=fuzzer)
 endif()
 

@@ -1,7 +1,6 @@
 #include "tests/fuzz/random_graph.h"
 
 #include <array>
-#include <random>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
@@ -12,6 +11,7 @@
 #include "graph/fail.h"
 #include "graph/limits.h"
 #include "graph/walk.h"
+#include "tests/fuzz/dice.h"
 #include "tests/support/scoped_limits.h"
 #include "tests/support/size_values.h"
 
@@ -19,19 +19,6 @@ namespace dodiff::test {
 namespace {
 
 constexpr int64_t kMostElements = 100'000;
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
-
-  uint64_t bits() { return engine_(); }
-  size_t below(size_t count) { return bits() % count; }
-  bool percent(size_t chance) { return below(100) < chance; }
-  auto among(const auto& items) { return items[below(items.size())]; }
-
- private:
-  std::mt19937_64 engine_;
-};
 
 /// Half of all steps come from the families that fuse.
 const Case* drawRow(Dice& dice) {

@@ -3,7 +3,6 @@
 #include "tests/fuzz/readers.h"
 
 #include <map>
-#include <random>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -11,6 +10,8 @@
 #include <dodiff/shape.h>
 
 #include "graph/io/files.h"
+#include "tests/fuzz/dice.h"
+#include "tests/fuzz/mutator.h"
 #include "tests/ops/onnx/suite.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
@@ -59,9 +60,12 @@ class Seeds {
   void addRow(const Case& row, size_t number) {
     const Trial trial(row, smallInputs(row), number % 2 == 0 ? Declaration::nameForEachSize : Declaration::weights);
     for (const SDVariable& result : trial.function().outputs) identity(result);
-    const fs::path file = folder_ / std::array{"row.ddg", "row.txtpb", "row.ddg", "row.txtpb", "row.json"}[number % 5];
-    trial.sameDiff().save(file);
-    add("graph", file);
+    std::vector<fs::path> forms = {folder_ / "row.ddg"};
+    if (number % 3 == 0) forms.push_back(folder_ / (number % 9 == 0 ? "row.json" : "row.txtpb"));
+    for (const fs::path& file : forms) {
+      trial.sameDiff().save(file);
+      add("graph", file);
+    }
   }
 
   void addArrays() {
@@ -81,16 +85,22 @@ class Seeds {
 
 }  // namespace
 
-TEST_CASE("each reader takes or refuses files with a changed byte", "[fuzz]") {
+TEST_CASE("each reader takes or refuses files with a changed bit or field", "[fuzz]") {
   constexpr int kTrials = 400;
   const Seeds seeds(25);
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  Dice dice(0);
   for (const Reader& reader : Reader::all()) {
     const std::vector<std::string>& files = seeds.files.at(reader.name);
     int readCount = 0;
     for (int trial = 0; trial < kTrials; ++trial) {
       std::string bytes = files[trial % files.size()];
-      bytes[random() % bytes.size()] ^= static_cast<char>(1 << (random() % 8));
+      if (const auto changed = withChangedFields(reader.name, bytes, dice.among(files), dice.bits());
+          changed && dice.percent(50)) {
+        bytes = *changed;
+      } else {
+        const size_t bit = dice.below(8 * bytes.size());
+        bytes[bit / 8] ^= static_cast<char>(1 << (bit % 8));
+      }
       readCount += reader.tryOn(bytes) ? 1 : 0;
     }
     INFO(reader.name);
