@@ -56,6 +56,31 @@ bool givesNarrowFloats(const Graph& graph, const Node& node) {
       node.outputs, [&](ValueId id) { return isFloat(graph.type(id).dtype) && graph.type(id).dtype != DType::f64; });
 }
 
+/// Whether two neighbours within a run of `count` values are equal but for rounding. Each value has `parts` numbers.
+bool repeatsValue(const Tensor& sorted, int64_t count, int64_t parts) {
+  // A double eigenvalue splits by the root of the rounding error.
+  constexpr double kLeastGap = 1e-6;
+  const std::vector<double> numbers = toVector<double>(sorted);
+  const auto isClose = [](double a, double b) { return std::fabs(a - b) < kLeastGap * (1 + std::fabs(a)); };
+  for (int64_t i = 0; i < sorted.size(); i += parts) {
+    const double* value = &numbers[i];
+    if (i / parts % count > 0 && std::equal(value, value + parts, value - parts, isClose)) return true;
+  }
+  return false;
+}
+
+/// The manual promises no gradient for the vectors of equal eigenvalues or singular values.
+bool meetsEqualValues(const Function& function) {
+  bool meets = false;
+  function.evaluate([&](const Node& node, std::span<const Tensor> operands) {
+    std::vector<Tensor> results = evaluateNode(function.graph(), node, operands, evaluateRegion);
+    if (node.op->name == "eig") meets = meets || repeatsValue(results[0], operands[0].shape().back(), 2);
+    if (node.op->name == "svd") meets = meets || repeatsValue(results[1], results[1].shape().back(), 1);
+    return results;
+  });
+  return meets;
+}
+
 }  // namespace
 
 bool allFinite(const Tensor& tensor) {
@@ -65,6 +90,7 @@ bool allFinite(const Tensor& tensor) {
 bool isSmoothInF64(const Function& function, const Function& gradient) try {
   if (anyNode(function.graph(), givesNarrowFloats) || !std::ranges::all_of(gradient.evaluate(), allFinite))
     return false;
+  if (meetsEqualValues(function)) return false;
   const auto [step, tolerance] = precisionOf(function);
   const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
   for (size_t input = 0; input < function.inputs.size(); ++input) {

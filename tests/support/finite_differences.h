@@ -14,7 +14,8 @@ std::string finiteDifferenceMismatch(const Function& function, const Function& g
 /// Such differences say nothing where a value is NaN or infinite.
 bool allFinite(const Tensor& tensor);
 
-/// Whether such differences can be trusted there: all is in f64 and finite, and they show no kink, jump or sharp bend.
+/// Whether such differences can be trusted there: all is in f64 and finite, no factorization has equal values, and they
+/// show no kink, jump or sharp bend.
 bool isSmoothInF64(const Function& function, const Function& gradient);
 
 }  // namespace dodiff::test

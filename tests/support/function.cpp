@@ -8,7 +8,6 @@
 #include <dodiff/reduce.h>
 
 #include "graph/build.h"
-#include "graph/evaluate.h"
 #include "tests/support/tensors.h"
 
 namespace dodiff::test {
@@ -54,7 +53,7 @@ void collectDifferentiated(const Graph& graph, const ValueIds& inputs, const Val
 
 }  // namespace
 
-std::vector<Tensor> Function::evaluate() const {
+std::vector<Tensor> Function::evaluate(const NodeRunner& runner) const {
   const ValueIds ids = graph().idsOf(inputs);
   std::vector<Tensor> placeholders;
   for (const ValueId id : graph().inputs()) {
@@ -62,7 +61,7 @@ std::vector<Tensor> Function::evaluate() const {
     placeholders.push_back(position < ids.size() ? arguments[position] : Tensor());
   }
   graph().setOutputs(graph().idsOf(outputs));
-  return dodiff::evaluate(graph(), placeholders);
+  return dodiff::evaluate(graph(), placeholders, runner);
 }
 
 TensorMap Function::feeds() const {

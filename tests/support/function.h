@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "graph/evaluate.h"
 #include "graph/graph.h"
 
 namespace dodiff::test {
@@ -10,7 +11,7 @@ namespace dodiff::test {
 struct Function {
   Graph& graph() const { return Graph::of(outputs.at(0)); }
   /// Runs op by op. The graph's outputs become the function's.
-  std::vector<Tensor> evaluate() const;
+  std::vector<Tensor> evaluate(const NodeRunner& runner = {}) const;
   /// The arguments by name.
   TensorMap feeds() const;
 
