@@ -64,6 +64,25 @@ bool isResizeOfFreeSizes(const Graph& graph, const Node& node) {
   return !graph.type(node.inputs[0]).isConcrete() || std::any_of(node.inputs.begin() + 1, node.inputs.end(), isFed);
 }
 
+/// Whether `unique` meets many computed numbers that differ only by rounding. Each pair that merges moves all later
+/// results, so there are more outcomes than noisy runs.
+bool hasCloseCalls(const Graph& graph, const Node& node, std::span<const Tensor> operands) {
+  if (node.op->name != "unique_indices" || !isFloat(operands[0].dataType()) || graph.producer(node.inputs[0]).isLeaf())
+    return false;
+  std::vector<double> numbers = toVector<double>(operands[0]);
+  std::erase_if(numbers, [](double number) { return !std::isfinite(number); });
+  std::ranges::sort(numbers);
+  int pairs = 0;
+  for (size_t i = 1; i < numbers.size(); ++i) {
+    const double gap = numbers[i] - numbers[i - 1];
+    pairs += gap > 0 && gap < noiseOf(operands[0].dataType()) * std::fabs(numbers[i]) ? 1 : 0;
+  }
+  return pairs > kNoisyRuns;
+}
+
+/// These round nothing, and their gradients look for the element that equals the result.
+bool picksElement(const Node& node) { return node.op->name == "max" || node.op->name == "min"; }
+
 enum class Manner : uint8_t {
   gentle,  ///< Leaves zeros and copies as they are.
   harsh,
@@ -85,7 +104,8 @@ class NoisyRun {
       std::vector<Tensor> results = evaluateNode(graph, node, operands, inRegion);
       const bool isCoarse = subject_ == Oracle::Subject::exported && isResizeOfFreeSizes(graph, node);
       const bool isOpen = isLeftOpen(node, operands, results) || (isCoarse && !allFinite(operands[0]));
-      const bool isExact = node.op->view || (manner_ == Manner::gentle && node.op->traits.movesData);
+      const bool isExact =
+          node.op->view || picksElement(node) || (manner_ == Manner::gentle && node.op->traits.movesData);
       hasMetOpenOp_ = hasMetOpenOp_ || isOpen;
       for (Tensor& result : results) {
         const DType dtype = result.dataType();
@@ -125,7 +145,10 @@ class NoisyRun {
 
 void Oracle::measureSpreads() {
   Graph& graph = function_.graph();
-  graph.setOutputs(graph.idsOf(function_.outputs));
+  function_.evaluate([&](const Node& node, std::span<const Tensor> operands) {
+    isUndecided_ = isUndecided_ || hasCloseCalls(graph, node, operands);
+    return evaluateNode(graph, node, operands, evaluateRegion);
+  });
   TensorMap feeds = function_.feeds();
   std::vector<Tensor> inputs;
   for (const ValueId input : graph.inputs()) inputs.push_back(feeds[graph.name(input)]);

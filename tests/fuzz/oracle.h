@@ -37,7 +37,7 @@ class Oracle {
   /// For each element of each result, how far the noise has moved it.
   std::vector<std::vector<double>> spreads_;
   int failedRuns_ = 0;
-  /// The runs that failed were needed to tell the spreads.
+  /// The noisy runs cannot tell the spreads: those that were needed failed, or there are too many outcomes.
   bool isUndecided_ = false;
 };
 
