@@ -11,6 +11,7 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
+#include "graph/walk.h"
 #include "runtime/fused/kernel.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
@@ -31,6 +32,11 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
   std::vector<Tensor> results;
   for (const std::string& name : names) results.push_back(named.at(name));
   return results;
+}
+
+/// An exported graph has random numbers, and so keys, of its own.
+bool mixesKeys(const Graph& graph) {
+  return anyNode(graph, [](const Graph&, const Node& node) { return node.op->name == "mix_keys"; });
 }
 
 struct Interpreted {
@@ -95,8 +101,8 @@ class Examination {
       const std::vector<Tensor> results = run(loaded, function, {.optimize = false});
       if (!std::ranges::equal(results, run(graph_.sd, function, {.optimize = false}), identical)) fail("other bits");
     });
-    if (std::optional<SameDiff> imported =
-            withContext([] { return "exporting"; }, [&] { return reloaded("graph.onnx"); })) {
+    std::optional<SameDiff> imported = withContext([] { return "exporting"; }, [&] { return reloaded("graph.onnx"); });
+    if (imported && !mixesKeys(function.graph())) {
       ofExport.emplace(function, Oracle::Subject::exported);
       check("exported",
             [&] { expectNone(ofExport->mismatch([&] { return run(*imported, function, {.optimize = false}); })); });
