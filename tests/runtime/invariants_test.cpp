@@ -1,7 +1,6 @@
-#include <cstring>
+#include "runtime/plan/invariants.h"
 
-#include <dodiff/arithmetic.h>
-#include <dodiff/samediff.h>
+#include <cstring>
 
 #include "graph/structure.h"
 #include "tests/support/matchers.h"
@@ -23,6 +22,18 @@ void flipMixedWord(std::byte* place) {
   std::memcpy(place, &word, sizeof word);
 }
 
+/// Its prelude copies the constant to buffer 1, which a step reads.
+Schedule copying(const Tensor& constant) {
+  const size_t bytes = constant.bytes().size();
+  const Array source{0, constant.dataType(), Layout::rowMajor(constant.shape())};
+  const Array copy{1, source.dtype, source.layout};
+  const auto launch = [=](std::span<std::byte* const> at, std::byte*) { std::memcpy(at[1], at[0], bytes); };
+  return {.buffers = {{.kind = Buffer::Kind::constant, .bytes = bytes, .constant = constant},
+                      {.kind = Buffer::Kind::derived, .bytes = bytes}},
+          .prelude = {{{.instantiate = stateless(launch), .signature = [] { return "copy"; }}, {source}, {copy}}},
+          .steps = {{.inputs = {copy}}}};
+}
+
 }  // namespace
 
 TEST_CASE("constants with the same hash do not share what is derived from them", "[runtime]") {
@@ -32,10 +43,7 @@ TEST_CASE("constants with the same hash do not share what is derived from them",
   for (const size_t back : {16, 8}) flipMixedWord(&second.mutableBytes()[24 - afterLastWord - back]);
   REQUIRE(std::hash<std::string>()(structureOf(first)) == std::hash<std::string>()(structureOf(second)));
 
-  SameDiff sd;
-  const SDVariable zeros = sd.var("zeros", Tensor::zeros(DType::u8, {24}));
-  const Executable one = sd.compile({(zeros + sd.constant(first)).rename("one")});
-  const Executable other = sd.compile({(zeros + sd.constant(second)).rename("other")});
-  CHECK_THAT(one.run({}).at("one"), equalTo(first));
-  CHECK_THAT(other.run({}).at("other"), equalTo(second));
+  const Invariants held(copying(first));
+  CHECK(Invariants(copying(first)).addresses()[1] == held.addresses()[1]);
+  CHECK(std::memcmp(Invariants(copying(second)).addresses()[1], second.bytes().data(), 24) == 0);
 }
