@@ -31,9 +31,7 @@ const Case* drawRow(Dice& dice) {
 }
 
 /// Two runs would draw different numbers.
-bool drawsNumbers(const Graph& graph) {
-  return anyNode(graph, [](const Graph&, const Node& node) { return node.op->name == "random_uniform"; });
-}
+bool drawsNumbers(const Graph& graph) { return usesOp(graph, "random_uniform"); }
 
 struct Known {
   SDVariable variable;
@@ -227,6 +225,10 @@ RandomGraph::RandomGraph(const Recipe& recipe) {
       function.outputs.push_back(identity(result));
     }
   }
+}
+
+bool usesOp(const Graph& graph, std::string_view name) {
+  return anyNode(graph, [&](const Graph&, const Node& node) { return node.op->name == name; });
 }
 
 }  // namespace dodiff::test

@@ -3,6 +3,7 @@
 // Random graphs. Each step applies a row of the case table to values that are there already, so every op takes part.
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include <dodiff/samediff.h>
@@ -39,5 +40,8 @@ struct RandomGraph {
   /// False if a row says that finite differences do not apply to it.
   bool isSmooth = true;
 };
+
+/// Also within branches and loops.
+bool usesOp(const Graph& graph, std::string_view name);
 
 }  // namespace dodiff::test

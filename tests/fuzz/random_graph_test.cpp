@@ -11,7 +11,6 @@
 
 #include "graph/convert.h"
 #include "graph/fail.h"
-#include "graph/walk.h"
 #include "runtime/fused/kernel.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
@@ -35,9 +34,7 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
 }
 
 /// An exported graph has random numbers, and so keys, of its own.
-bool mixesKeys(const Graph& graph) {
-  return anyNode(graph, [](const Graph&, const Node& node) { return node.op->name == "mix_keys"; });
-}
+bool mixesKeys(const Graph& graph) { return usesOp(graph, "mix_keys"); }
 
 struct Interpreted {
   fused::Backend saved = fused::setBackendLimit(fused::Backend::tiles);

@@ -4,7 +4,6 @@
 #include <cfenv>
 #include <csignal>
 #include <cstdlib>
-#include <fstream>
 #include <locale>
 
 #include <catch2/catch_test_macros.hpp>
@@ -97,8 +96,7 @@ std::string printedBy(const std::function<void()>& action) {
   dup2(saved[0], STDOUT_FILENO);
   dup2(saved[1], STDERR_FILENO);
   for (const int descriptor : {file, saved[0], saved[1]}) close(descriptor);
-  std::ifstream printed(path);
-  return {std::istreambuf_iterator(printed), {}};
+  return dodiff::test::readFile(path);
 }
 
 struct DecimalComma : std::numpunct<char> {
