@@ -42,6 +42,19 @@ double factor(const Cosine& s, double i) {
   return std::lerp(s.finalFactor, 1, (1 + std::cos(std::numbers::pi * shareDone(i, s.length))) / 2);
 }
 
+double factor(const SameDiffPoly& s, double i) {
+  const double done = shareDone(i, s.length);
+  return done < 1 ? std::pow(1 + done, s.power) : 0;
+}
+
+double factor(const SameDiffCycle& s, double i) {
+  const double position = std::fmod(i, s.length);
+  const double moving = static_cast<double>(s.length) - static_cast<double>(s.annealingLength);
+  const double rise = std::floor(moving / 2);
+  if (position >= 2 * rise) return s.startFactor * std::pow(s.gamma, position - moving);
+  return std::lerp(1, s.startFactor, std::abs((position / rise) - 1));
+}
+
 double baseRate(const auto& updater) { return updater.learningRate; }
 double baseRate(const NoOp&) { return 1; }
 

@@ -23,7 +23,8 @@ constexpr std::array<std::string_view, std::variant_size_v<Updater>> kUpdaterNam
     "sgd",     "nesterovs", "adam",    "adamw",    "adamax",  "nadam",
     "amsgrad", "adabelief", "adagrad", "adadelta", "rmsprop", "noop"};
 constexpr std::array<std::string_view, std::variant_size_v<RateSchedule>> kScheduleNames = {
-    "fixed", "exponential", "inverse", "step", "sigmoid", "map", "cycle", "poly", "cosine"};
+    "fixed", "exponential", "inverse", "step",          "sigmoid",       "map",
+    "cycle", "poly",        "cosine",  "samediff-poly", "samediff-cycle"};
 constexpr std::array<std::string_view, 2> kUnitNames = {"step", "epoch"};
 constexpr std::array<std::string_view, 2> kTruthNames = {"false", "true"};
 
@@ -65,6 +66,7 @@ void addUpdaterFields(auto& u, Fields& fields) {
 template <class Curve>
 void addScheduleFields(Curve& s, Fields& fields) {
   const Range gammas = std::same_as<Curve, schedule::Sigmoid> ? Range{} : kFromZero;
+  const Range powers = std::same_as<Curve, schedule::SameDiffPoly> ? Range{} : kFromZero;
   if constexpr (requires { s.length; }) fields.push_back({"schedule.length", &s.length, kFromOne});
   if constexpr (requires { s.period; }) fields.push_back({"schedule.period", &s.period, kFromOne});
   if constexpr (requires { s.midpoint; }) fields.push_back({"schedule.midpoint", &s.midpoint, kFromZero});
@@ -73,7 +75,7 @@ void addScheduleFields(Curve& s, Fields& fields) {
   if constexpr (requires { s.startFactor; }) fields.push_back({"schedule.startFactor", &s.startFactor, kFromZero});
   if constexpr (requires { s.finalFactor; }) fields.push_back({"schedule.finalFactor", &s.finalFactor, kFromZero});
   if constexpr (requires { s.gamma; }) fields.push_back({"schedule.gamma", &s.gamma, gammas});
-  if constexpr (requires { s.power; }) fields.push_back({"schedule.power", &s.power, kFromZero});
+  if constexpr (requires { s.power; }) fields.push_back({"schedule.power", &s.power, powers});
   if constexpr (requires { s.factors; }) fields.push_back({"schedule.factors", &s.factors, kFromZero});
 }
 

@@ -61,11 +61,27 @@ struct Cosine {
   double finalFactor = 0;
 };
 
+/// SameDiff's `PolySchedule`: (1 + i / length)^power, and 0 from `length` on. It falls for a negative power.
+struct SameDiffPoly {
+  int64_t length = 0;
+  double power = -1;
+};
+
+/// SameDiff's `CycleSchedule`. It differs from `Cycle` if the time before the annealing is odd: the rise and the fall
+/// then take half of it each, rounded down, and the time that is left over has the factor `startFactor / gamma`.
+struct SameDiffCycle {
+  int64_t length = 0;
+  int64_t annealingLength = 0;
+  double startFactor = 0.1;
+  double gamma = 0.1;
+};
+
 }  // namespace schedule
 
 /// A `length` or `period` has no usable default, and must be set.
 using RateSchedule = std::variant<schedule::Fixed, schedule::Exponential, schedule::Inverse, schedule::Step,
-                                  schedule::Sigmoid, schedule::Map, schedule::Cycle, schedule::Poly, schedule::Cosine>;
+                                  schedule::Sigmoid, schedule::Map, schedule::Cycle, schedule::Poly, schedule::Cosine,
+                                  schedule::SameDiffPoly, schedule::SameDiffCycle>;
 
 enum class ScheduleUnit : uint8_t { step, epoch };
 

@@ -30,6 +30,9 @@ TEST_CASE("each schedule follows its formula", "[training]") {
   CHECK_THAT(factors(Cycle{6, 2, 0.2, 0.5}, {0, 1, 2, 3, 4, 5, 6, 8}),
              CloseTo(f64({0.2, 0.6, 1, 0.6, 0.2, 0.1, 0.2, 1})));
   CHECK_THAT(factors(Poly{4, 2}, {0, 2, 4, 9}), CloseTo(f64({1, 0.25, 0, 0})));
+  CHECK_THAT(factors(SameDiffPoly{4, 2}, {0, 2, 4, 9}), CloseTo(f64({1, 2.25, 0, 0})));
+  CHECK_THAT(factors(SameDiffCycle{7, 2, 0.2, 0.5}, {0, 1, 2, 3, 4, 5, 6, 7}),
+             CloseTo(f64({0.2, 0.6, 1, 0.6, 0.4, 0.2, 0.1, 0.2})));
   CHECK_THAT(factors(Cosine{6, 0.2}, {0, 2, 3, 6, 9}), CloseTo(f64({1, 0.8, 0.6, 0.2, 0.2})));
   CHECK(learningRateAt({Sgd{1}, Exponential{0.5}, ScheduleUnit::epoch, 20}, {.steps = 9, .epochs = 2}) == 0.125);
 }
@@ -75,13 +78,14 @@ TEST_CASE("the name of each kind of updater and schedule leads to its type", "[t
     names += kindOf({updater}, "updater");
   }
   using namespace schedule;
-  for (const RateSchedule& curve : std::vector<RateSchedule>{Cosine{}, Cycle{}, Exponential{}, Fixed{}, Inverse{},
-                                                             Map{}, Poly{}, Sigmoid{}, Step{}}) {
+  for (const RateSchedule& curve :
+       std::vector<RateSchedule>{Cosine{}, Cycle{}, Exponential{}, Fixed{}, Inverse{}, Map{}, Poly{}, SameDiffCycle{},
+                                 SameDiffPoly{}, Sigmoid{}, Step{}}) {
     names += kindOf({.schedule = curve}, "schedule");
   }
   CHECK(names ==
         "adabelief adadelta adagrad adam adamax adamw amsgrad nadam nesterovs noop rmsprop sgd "
-        "cosine cycle exponential fixed inverse map poly sigmoid step ");
+        "cosine cycle exponential fixed inverse map poly samediff-cycle samediff-poly sigmoid step ");
 }
 
 TEST_CASE_METHOD(ScratchFolder, "the configuration and what is frozen are saved with the graph", "[training]") {
