@@ -8,6 +8,7 @@
 #include "graph/walk.h"
 #include "runtime/samediff_impl.h"
 #include "runtime/training/fit.h"
+#include "runtime/training/running_statistics.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {

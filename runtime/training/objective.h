@@ -15,9 +15,6 @@ Graph lossGraph(const Model& model);
 /// The floating-point variables that are neither frozen nor a batch norm's running statistics.
 ValueIds trainableVariables(const Model& model);
 
-/// The constants that imported batch norms have for their running statistics.
-ValueIds importedStatistics(const Graph& graph);
-
 /// What one batch gives in training mode.
 struct Objective {
   /// Throws if the loss reaches no variable that can be trained.

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <map>
+
+#include "graph/model.h"
+#include "passes/call_context.h"
+
+namespace dodiff {
+
+/// The values that batch norms read as their mean or variance, also from within branches and loops.
+ValueIds runningStatistics(const Graph& graph);
+
+/// The constants that imported batch norms have for their running statistics.
+ValueIds importedStatistics(const Graph& graph);
+
+/// Lets the batch norms of `graph`, which is a part of the model, use the statistics of the batch, and move their
+/// running statistics toward these. Returns, for each variable of the model that changes, its new value in `graph`, in
+/// its `updateType`. The graph keeps its inputs and outputs, but their ids may change.
+std::map<ValueId, ValueId> trainBatchNorms(Graph& graph, const Model& model, Mode mode);
+
+}  // namespace dodiff
