@@ -26,6 +26,7 @@ find_package(protobuf CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
+find_path(DODIFF_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
@@ -65,6 +66,7 @@ target_precompile_headers(dodiff_objects PRIVATE ${common_headers})
 # Eigen compiles slowly, so one file alone can include it.
 set_source_files_properties(ops/linalg_kernels.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(graph/io/checksum.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_XXHASH_INCLUDE_DIR})
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)

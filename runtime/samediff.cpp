@@ -37,14 +37,15 @@ SameDiff::SameDiff(SameDiff&&) noexcept = default;
 SameDiff& SameDiff::operator=(SameDiff&&) noexcept = default;
 SameDiff::~SameDiff() = default;
 
-SameDiff SameDiff::load(const std::filesystem::path& path) {
+SameDiff SameDiff::load(const std::filesystem::path& path, const LoadOptions& options) {
   SameDiff sd;
-  sd.impl_->model = loadAnyModel(path);
+  sd.impl_->model = loadAnyModel(path, options);
   sd.setSeed(sd.impl_->model.seed);
   return sd;
 }
 
 void SameDiff::save(const std::filesystem::path& path) const {
+  withPath(path, [&] { checkExtension(FileKind::model, path); });
   if (extensionOf(path) == ".onnx") return exportOnnx(impl_->graph(), path);
   Model model = impl_->model;
   model.trainingState = nullptr;

@@ -15,7 +15,10 @@ class GraphConvert : public Tool {
     app.add_option("OUT", target_, "The file to write: .ddg, .txtpb, .json or .onnx")->required()->type_name("");
   }
 
-  void run() override { modelFlags_.load().save(target_); }
+  void run() override {
+    checkSavePath(target_);
+    modelFlags_.load().save(target_);
+  }
 
   ModelFlags modelFlags_;
   std::string target_;

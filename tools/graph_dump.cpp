@@ -79,11 +79,12 @@ class GraphDump : public Tool {
     if (options_.format == DumpFormat::text && takesColours) options_.format = DumpFormat::colouredText;
     options_.stage = options_.afterPass.empty() ? kStages.at(stage_) : DumpStage::optimized;
     options_.dims = parseCounts("--dim", dims_);
+    if (path_) checkSavePath(*path_, FileKind::text);
 
     std::string text = modelFlags_.load().dump(options_);
     if (format_ == "svg") text = svgOf(text);
     if (path_) {
-      writeText(*path_, text);
+      saveText(text, *path_);
     } else {
       std::cout << text;
     }

@@ -69,6 +69,8 @@ class GraphRun : public Tool {
   }
 
   void run() override {
+    if (savePath_) checkSavePath(*savePath_, FileKind::arrays);
+    if (runFlags_.tracePath) checkSavePath(*runFlags_.tracePath, FileKind::text);
     Timing timing;
     SameDiff model;
     timing.loadMs = millisecondsOf([&] { model = modelFlags_.load(outputs_); });

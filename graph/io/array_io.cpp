@@ -1,8 +1,3 @@
-#include <array>
-#include <vector>
-
-#include <fmt/ranges.h>
-
 #include <dodiff/array_io.h>
 
 #include "graph/io/files.h"
@@ -16,47 +11,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-template <class Contents>
-struct Format {
-  std::string_view extension;
-  Contents (*load)(const fs::path&);
-  void (*save)(const Contents&, const fs::path&);
-};
-
-constexpr std::array kSingleFormats = {Format<Tensor>{".npy", loadNpy, saveNpy},
-                                       Format<Tensor>{".pb", loadOnnxTensor, saveOnnxTensor}};
-constexpr std::array kNamedFormats = {Format<TensorMap>{".npz", loadNpz, saveNpz},
-                                      Format<TensorMap>{".safetensors", loadSafetensors, saveSafetensors}};
-
-template <class Formats>
-const Formats::value_type& formatOf(const fs::path& path, const Formats& formats, std::string_view contents) {
-  std::vector<std::string_view> extensions;
-  for (const auto& format : formats) {
-    if (format.extension == extensionOf(path)) return format;
-    extensions.push_back(format.extension);
-  }
-  fail("the name of a file with {} must end in {}", contents, fmt::join(extensions, " or "));
+/// Each kind has a format of NumPy's and one other. Throws if the extension is of neither.
+bool isNumPy(FileKind kind, const fs::path& path) {
+  checkExtension(kind, path);
+  return extensionOf(path) == ".npy" || extensionOf(path) == ".npz";
 }
-
-const Format<Tensor>& singleFormat(const fs::path& path) { return formatOf(path, kSingleFormats, "one array"); }
-const Format<TensorMap>& namedFormat(const fs::path& path) { return formatOf(path, kNamedFormats, "named arrays"); }
 
 }  // namespace
 
 Tensor loadArray(const fs::path& path) {
-  return withPath(path, [&] { return singleFormat(path).load(path); });
+  return withPath(path, [&] { return isNumPy(FileKind::array, path) ? loadNpy(path) : loadOnnxTensor(path); });
 }
 
 void saveArray(const Tensor& array, const fs::path& path) {
-  withPath(path, [&] { singleFormat(path).save(array, path); });
+  withPath(path, [&] { isNumPy(FileKind::array, path) ? saveNpy(array, path) : saveOnnxTensor(array, path); });
 }
 
-TensorMap loadArrays(const fs::path& path) {
-  return withPath(path, [&] { return namedFormat(path).load(path); });
+TensorMap loadArrays(const fs::path& path, const LoadOptions& options) {
+  return withPath(path,
+                  [&] { return isNumPy(FileKind::arrays, path) ? loadNpz(path) : loadSafetensors(path, options); });
 }
 
 void saveArrays(const TensorMap& arrays, const fs::path& path) {
-  withPath(path, [&] { namedFormat(path).save(arrays, path); });
+  withPath(path, [&] { isNumPy(FileKind::arrays, path) ? saveNpz(arrays, path) : saveSafetensors(arrays, path); });
 }
 
 }  // namespace dodiff

@@ -111,7 +111,7 @@ void checkFields(const proto::Node& message, const OpDef& op) {
 
 class Reader {
  public:
-  Reader(const OpRegistry& ops, WeightsReader& weights) : ops_(&ops), weights_(&weights) {}
+  Reader(const OpRegistry& ops, WeightsReader* weights) : ops_(&ops), weights_(weights) {}
 
   std::shared_ptr<Graph> readGraph(const proto::Graph& message) {
     auto graph = std::make_shared<Graph>();
@@ -180,8 +180,11 @@ class Reader {
     }
     if (!message.reals().empty()) return fromReals(type.dtype, type.sizes(), asSpan(message.reals()));
     if (!message.integers().empty()) return fromIntegers(type.dtype, type.sizes(), asSpan(message.integers()));
-    if (message.has_offset()) return weights_->read(type.dtype, type.sizes(), message.offset());
-    return tensorFromBytes(type.dtype, type.sizes(), std::as_bytes(std::span(message.data())));
+    if (!message.has_offset())
+      return tensorFromBytes(type.dtype, type.sizes(), std::as_bytes(std::span(message.data())));
+    if (weights_ == nullptr) fail("the tensor has an offset, but the model holds no weights and names no weights_file");
+    const auto checksum = message.has_checksum() ? std::optional(message.checksum()) : std::nullopt;
+    return weights_->read(type.dtype, type.sizes(), message.offset(), checksum);
   }
 
   const OpRegistry* ops_;
@@ -191,7 +194,7 @@ class Reader {
 
 }  // namespace
 
-Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader weights) {
+Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights) {
   Reader reader(ops, weights);
   Model model{.graph = reader.readGraph(message.graph()), .seed = message.seed()};
   withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });

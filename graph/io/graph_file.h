@@ -1,21 +1,20 @@
 #pragma once
 
+// A model in dodiff's own formats. Each error begins with the path.
+
 #include <filesystem>
+
+#include <dodiff/files.h>
 
 #include "graph/model.h"
 #include "graph/op_registry.h"
 
 namespace dodiff {
 
-/// Writes .ddg, .txtpb or .json, as the extension says, and a weights file beside it if the model is large.
-/// After an error or a crash, the model that was there before is still whole.
+/// Writes one file: .ddg, .txtpb or .json, as the extension says.
 void saveModel(const Model& model, const std::filesystem::path& path);
 
-/// Whether the extension, in lower case, is one of those three.
-bool isModelExtension(std::string_view extension);
-
-/// Reads what `saveModel` writes, or a person has typed. Tensors in a weights file are mapped, not copied.
-/// An error begins with the path.
-Model loadModel(const std::filesystem::path& path, const OpRegistry& ops);
+/// Reads what this or an earlier release has saved, or a person has typed. A .ddg file with a header may have any name.
+Model loadModel(const std::filesystem::path& path, const OpRegistry& ops, const LoadOptions& options = {});
 
 }  // namespace dodiff

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <fstream>
 #include <vector>
 
 #include <absl/strings/match.h>
@@ -13,7 +12,6 @@
 #include <google/protobuf/text_format.h>
 #include <utf8_validity.h>
 
-#include "graph/io/files.h"
 #include "graph/limits.h"
 
 namespace dodiff {
@@ -77,14 +75,16 @@ bool parseBinaryMessage(std::string_view bytes, protobuf::Message& message) {
   return parseFrom(whole, message);
 }
 
-bool parseMessage(const std::filesystem::path& path, protobuf::Message& message) {
+bool parseMessage(const InputFile& file, protobuf::Message& message) {
   constexpr int kBlockBytes = 1 << 17;
-  if (MappedFile(path).bytes().size() > INT_MAX) {
+  if (file.size() > INT_MAX) {
     fail("a protobuf file holds less than 2 GiB; larger weights belong in a file of their own, as external data");
   }
-  std::ifstream file(path, std::ios::binary);
-  protobuf::io::IstreamInputStream blocks(&file, kBlockBytes);
-  return parseFrom(blocks, message);
+  protobuf::io::FileInputStream blocks(file.descriptor(), kBlockBytes);
+  const bool isWellFormed = parseFrom(blocks, message);
+  if (blocks.GetErrno() != 0) failTo("read", blocks.GetErrno());
+  file.checkUnchanged();
+  return isWellFormed;
 }
 
 std::string_view plainText(std::string_view bytes) {

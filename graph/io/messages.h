@@ -2,9 +2,9 @@
 
 // Parsing protobuf. Each parser throws if messages nest far past `Limits::nesting`.
 
-#include <filesystem>
-
 #include <google/protobuf/message.h>
+
+#include "graph/io/input_file.h"
 
 namespace dodiff {
 
@@ -12,7 +12,7 @@ namespace dodiff {
 bool parseBinaryMessage(std::string_view bytes, google::protobuf::Message& message);
 
 /// Reads a file that holds one binary message, without ever holding all its bytes. Returns whether it is well-formed.
-bool parseMessage(const std::filesystem::path& path, google::protobuf::Message& message);
+bool parseMessage(const InputFile& file, google::protobuf::Message& message);
 
 /// Text as UTF-8 without a byte-order mark. Throws if it is in another encoding.
 std::string_view plainText(std::string_view bytes);

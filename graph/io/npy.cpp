@@ -11,7 +11,8 @@
 #include <absl/strings/strip.h>
 #include <fmt/ranges.h>
 
-#include "graph/io/files.h"
+#include "graph/io/atomic_file.h"
+#include "graph/io/input_file.h"
 #include "graph/io/raw_tensor.h"
 #include "graph/layout.h"
 #include "graph/memory.h"
@@ -168,14 +169,17 @@ Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> o
   return header.fortranOrder ? fromFortranOrder(tensor) : tensor;
 }
 
-// The tensor does not keep the mapping, because NumPy overwrites files in place.
-Tensor loadNpy(const std::filesystem::path& path) { return decodeNpy(MappedFile(path).bytes()); }
+Tensor loadNpy(const std::filesystem::path& path) {
+  const InputFile file(path);
+  const auto [bytes, owner] = file.read(0, file.size());
+  return decodeNpy(bytes, owner);
+}
 
 void saveNpy(const Tensor& tensor, const std::filesystem::path& path) {
   const NpyParts parts = encodeNpy(tensor);
   AtomicFile file(path);
-  file.append(parts.header);
-  file.append(asText(parts.tensor.bytes()));
+  file.write(parts.header);
+  file.write(asText(parts.tensor.bytes()));
   file.commit();
 }
 

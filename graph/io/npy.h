@@ -18,8 +18,8 @@ struct NpyParts {
 
 NpyParts encodeNpy(const Tensor& tensor);
 
-/// The result may share `bytes` if an `owner` keeps them alive.
-Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner = nullptr);
+/// The result may share `bytes`, which `owner` keeps alive.
+Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
 
 Tensor loadNpy(const std::filesystem::path& path);
 void saveNpy(const Tensor& tensor, const std::filesystem::path& path);

@@ -5,9 +5,12 @@
 #include <memory>
 
 #include <absl/strings/strip.h>
+#include <fcntl.h>
+#include <unistd.h>
 #include <zip.h>
 
-#include "graph/io/files.h"
+#include "graph/io/atomic_file.h"
+#include "graph/io/input_file.h"
 #include "graph/io/npy.h"
 #include "graph/limits.h"
 #include "graph/memory.h"
@@ -23,14 +26,14 @@ constexpr std::string_view kSuffix = ".npy";
 /// 1 January 1980 in the zip format's notation, which is also the date that NumPy writes.
 constexpr zip_uint16_t kFixedDate = (1 << 5) | 1;
 
-/// The bytes must outlive the archive.
-Archive openForReading(std::string_view bytes) {
-  if (bytes.empty()) fail("the file is empty");
-  if (!bytes.starts_with("PK")) fail("it is not a .npz file, which numpy.savez writes");
-  const Source source(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
-  Archive archive(zip_open_from_source(source.get(), ZIP_RDONLY, nullptr), zip_discard);
+Archive openForReading(const InputFile& file) {
+  if (file.size() == 0) fail("the file is empty");
+  if (!file.readStart().starts_with("PK")) fail("it is not a .npz file, which numpy.savez writes");
+  Descriptor duplicate(fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0));
+  if (!duplicate.isOpen()) failTo("read");
+  Archive archive(zip_fdopen(duplicate.number(), 0, nullptr), zip_discard);
   if (!archive) fail("the file is cut off or damaged: the zip archive's directory cannot be read");
-  zip_source_keep(source.get());  // The archive frees it too.
+  duplicate.release();  // libzip has closed it.
   return archive;
 }
 
@@ -65,11 +68,58 @@ void addMember(zip_t* archive, const std::string& name, const NpyParts& parts) {
   zip_file_set_dostime(archive, index, 0, kFixedDate, 0);
 }
 
+/// libzip's source for a new archive in a file that is open. Given a name, it would make a temporary file of its own.
+struct Sink {
+  static zip_int64_t handle(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    Sink& sink = *static_cast<Sink*>(self);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_WRITABLE;
+      case ZIP_SOURCE_STAT:
+        return sink.failWith(ZIP_ER_READ, ENOENT);  // There is no archive yet.
+      case ZIP_SOURCE_WRITE:
+        return sink.write({static_cast<const char*>(data), length});
+      case ZIP_SOURCE_SEEK_WRITE: {
+        const auto& seek = *static_cast<const zip_source_args_seek_t*>(data);
+        return lseek(sink.descriptor, seek.offset, seek.whence) < 0 ? sink.failWith(ZIP_ER_SEEK, errno) : 0;
+      }
+      case ZIP_SOURCE_TELL_WRITE:
+        return lseek(sink.descriptor, 0, SEEK_CUR);
+      case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&sink.error, data, length);
+      default:
+        return 0;
+    }
+  }
+
+  zip_int64_t write(std::string_view bytes) {
+    return writeAll(descriptor, bytes) ? std::ssize(bytes) : failWith(ZIP_ER_WRITE, errno);
+  }
+
+  zip_int64_t failWith(int zipError, int systemError) {
+    zip_error_set(&error, zipError, systemError);
+    return -1;
+  }
+
+  int descriptor;
+  zip_error_t error{};
+};
+
+/// The sink must outlive the archive.
+Archive openForWriting(Sink& sink) {
+  const Source source(zip_source_function_create(Sink::handle, &sink, nullptr), zip_source_free);
+  Archive archive(zip_open_from_source(source.get(), ZIP_CREATE, nullptr), zip_discard);
+  if (!archive) fail("cannot start a zip archive");
+  zip_source_keep(source.get());  // The archive frees it too.
+  zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
+  return archive;
+}
+
 }  // namespace
 
 TensorMap loadNpz(const std::filesystem::path& path) {
-  const MappedFile file(path);
-  const Archive archive = openForReading(asText(file.bytes()));
+  const InputFile file(path);
+  const Archive archive = openForReading(file);
   TensorMap arrays;
   uint64_t stored = 0;
   uint64_t unpacked = 0;
@@ -80,22 +130,22 @@ TensorMap loadNpz(const std::filesystem::path& path) {
     }
     if (isClutter(status.name)) continue;
     (status.comp_method == ZIP_CM_STORE ? stored : unpacked) += std::min<uint64_t>(status.size, INT64_MAX);
-    if (stored > file.bytes().size()) fail("the file is cut off or damaged: its arrays are larger than all of it");
+    if (stored > file.size()) fail("the file is cut off or damaged: its arrays are larger than all of it");
     checkLimit(&Limits::unpackedBytes, unpacked, "its compressed arrays would unpack to");
     const std::string_view name = absl::StripSuffix(status.name, kSuffix);
     Tensor array =
         withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readMember(archive.get(), status); });
     if (!arrays.emplace(name, std::move(array)).second) fail("it has two arrays named {:?}", name);
   }
+  file.checkUnchanged();
   return arrays;
 }
 
 void saveNpz(const TensorMap& arrays, const std::filesystem::path& path) {
   AtomicFile file(path);
   std::deque<NpyParts> members;
-  Archive archive(zip_open(file.draft().c_str(), ZIP_TRUNCATE, nullptr), zip_discard);
-  if (!archive) fail("cannot write the file");
-  zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1);
+  Sink sink{file.descriptor()};
+  Archive archive = openForWriting(sink);
   for (const auto& [name, array] : arrays) addMember(archive.get(), name, members.emplace_back(encodeNpy(array)));
   if (zip_close(archive.get()) != 0) fail("cannot write the file: {}", zip_strerror(archive.get()));
   std::ignore = archive.release();  // Closing has freed it.

@@ -149,7 +149,18 @@ Tensor OnnxTensorReader::readExternal(const Message& message, DType dtype, const
   const size_t offset = externalNumber(message, "offset", 0);
   const size_t length = externalNumber(message, "length", byteCount(dtype, shape));
   return withContext([&] { return fmt::format("external data {:?}", location); },
-                     [&] { return sideFiles_.read(locate(location), dtype, shape, offset, length); });
+                     [&] {
+                       const auto [bytes, owner] = dataReader_.read(open(location), offset, length);
+                       return tensorFromBytes(dtype, shape, bytes, owner);
+                     });
+}
+
+const InputFile& OnnxTensorReader::open(const std::string& location) {
+  if (!dataFile_ || location != dataLocation_) {
+    dataFile_.emplace(locate(location), options_);
+    dataLocation_ = location;
+  }
+  return *dataFile_;
 }
 
 /// A Hugging Face cache links the model and its data into one other folder, so that one is allowed too.
@@ -179,7 +190,7 @@ void writeTensor(const Tensor& tensor, Message& message) {
 
 Tensor loadOnnxTensor(const fs::path& path) {
   Message message;
-  if (!parseMessage(path, message) || !message.has_data_type()) {
+  if (!parseMessage(InputFile(path), message) || !message.has_data_type()) {
     fail("the file is cut off, damaged, or not an ONNX tensor");
   }
   return OnnxTensorReader(path).take(message);

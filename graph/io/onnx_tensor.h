@@ -3,10 +3,11 @@
 // ONNX's TensorProto, which is also what a .pb file of one array holds.
 
 #include <filesystem>
+#include <optional>
 
 #include <dodiff/tensor.h>
 
-#include "graph/io/side_files.h"
+#include "graph/io/input_file.h"
 
 namespace onnx {
 class SparseTensorProto;
@@ -19,10 +20,11 @@ namespace dodiff {
 DType fromOnnxType(int64_t number);
 int toOnnxType(DType dtype);
 
-/// Reads the tensors of one file. Those with external data share the memory of a mapped file.
+/// Reads the tensors of one file.
 class OnnxTensorReader {
  public:
-  explicit OnnxTensorReader(std::filesystem::path file) : file_(std::move(file)) {}
+  explicit OnnxTensorReader(std::filesystem::path file, const LoadOptions& options = {})
+      : file_(std::move(file)), options_(options) {}
 
   Tensor read(const onnx::TensorProto& message);
   Tensor read(const onnx::SparseTensorProto& message);
@@ -32,9 +34,14 @@ class OnnxTensorReader {
  private:
   Tensor readExternal(const onnx::TensorProto& message, DType dtype, const Sizes& shape);
   std::filesystem::path locate(const std::string& location) const;
+  const InputFile& open(const std::string& location);
 
   std::filesystem::path file_;
-  SideFiles sideFiles_;
+  LoadOptions options_;
+  /// Only the latest stays open, since a model may have a file for each of thousands of tensors.
+  std::optional<InputFile> dataFile_;
+  std::string dataLocation_;
+  BoundedReader dataReader_;
   uint64_t unpackedBytes_ = 0;
 };
 

@@ -7,7 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/fail.h"
-#include "graph/io/files.h"
+#include "graph/io/atomic_file.h"
+#include "graph/io/input_file.h"
 #include "graph/io/raw_tensor.h"
 #include "graph/memory.h"
 
@@ -31,23 +32,25 @@ Sizes integersIn(const json& entry, const char* key) {
   return list.get<Sizes>();
 }
 
-std::span<const std::byte> bytesOf(const json& entry, std::span<const std::byte> data) {
+/// The arrays' offsets count from `dataStart`.
+SharedBytes bytesOf(const json& entry, const InputFile& file, uint64_t dataStart) {
   const Sizes offsets = integersIn(entry, "data_offsets");
   if (offsets.size() != 2) fail("the header is damaged: it gives {} offsets, not 2", offsets.size());
   const int64_t begin = offsets[0];
   const int64_t end = offsets[1];
-  if (begin < 0 || begin > end || end > std::ssize(data)) {
+  if (begin < 0 || begin > end || std::cmp_greater(end, file.size() - dataStart)) {
     fail("the file is cut off or damaged: it lacks bytes {} to {}", begin, end);
   }
-  return data.subspan(begin, end - begin);
+  return file.read(dataStart + begin, end - begin);
 }
 
-Tensor readArray(const json& entry, std::span<const std::byte> data, const std::shared_ptr<const void>& owner) {
+Tensor readArray(const json& entry, const InputFile& file, uint64_t dataStart) {
   const auto typeName = entry.at("dtype").get<std::string>();
   const auto* type = std::ranges::find(kTypeNames, typeName);
   if (type == kTypeNames.end()) fail("the element type {:?} is not supported", typeName);
   const Sizes shape = integersIn(entry, "shape");
-  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), shape, bytesOf(entry, data), owner);
+  const auto [bytes, owner] = bytesOf(entry, file, dataStart);
+  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), shape, bytes, owner);
 }
 
 /// The widest elements come first, which aligns all arrays without gaps. The format allows none.
@@ -60,24 +63,24 @@ std::vector<const TensorMap::value_type*> inFileOrder(const TensorMap& arrays) {
 
 }  // namespace
 
-TensorMap loadSafetensors(const std::filesystem::path& path) try {
-  const auto file = std::make_shared<const MappedFile>(path);
+TensorMap loadSafetensors(const std::filesystem::path& path, const LoadOptions& options) try {
+  const InputFile file(path, options);
+  if (!file.isMapped()) checkFitsInMemory(file.size());
   uint64_t length = 0;
-  if (file->bytes().size() >= sizeof length) std::memcpy(&length, file->bytes().data(), sizeof length);
-  if (length == 0 || length > file->bytes().size() - sizeof length) fail("the file is cut off or not in safetensors");
-  const std::span<const std::byte> rest = file->bytes().subspan(sizeof length);
+  if (file.size() >= sizeof length) std::memcpy(&length, file.readString(0, sizeof length).data(), sizeof length);
+  if (length == 0 || length > file.size() - sizeof length) fail("the file is cut off or not in safetensors");
 
-  const json header = json::parse(asText(rest.first(length)));
-  const std::span<const std::byte> data = rest.subspan(length);
+  const json header = json::parse(file.readString(sizeof length, length));
+  const uint64_t dataStart = sizeof length + length;
   TensorMap arrays;
   size_t total = 0;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
     if (name == kMetadata) continue;
     arrays[name] =
-        withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readArray(entry, data, file); });
-    // Some arrays are copied, so a small file could otherwise fill the memory.
+        withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readArray(entry, file, dataStart); });
+    // A small file could otherwise fill the memory.
     total += arrays[name].bytes().size();
-    if (total > data.size()) fail("the file is damaged: its arrays overlap");
+    if (total > file.size() - dataStart) fail("the file is damaged: its arrays overlap");
   }
   return arrays;
 } catch (const json::exception& error) {
@@ -100,9 +103,9 @@ void saveSafetensors(const TensorMap& arrays, const std::filesystem::path& path)
   text.resize(alignUp(sizeof(uint64_t) + text.size()) - sizeof(uint64_t), ' ');
 
   AtomicFile file(path);
-  file.append(asText(Tensor::scalar<uint64_t>(text.size()).bytes()));
-  file.append(text);
-  for (const auto* array : order) file.append(asText(array->second.bytes()));
+  file.write(asText(Tensor::scalar<uint64_t>(text.size()).bytes()));
+  file.write(text);
+  for (const auto* array : order) file.write(asText(array->second.bytes()));
   file.commit();
 } catch (const json::exception& error) {
   fail("cannot write the header: {}", error.what());

@@ -4,12 +4,12 @@
 
 #include <filesystem>
 
+#include <dodiff/files.h>
 #include <dodiff/tensor.h>
 
 namespace dodiff {
 
-/// The arrays share the memory of the mapped file.
-TensorMap loadSafetensors(const std::filesystem::path& path);
+TensorMap loadSafetensors(const std::filesystem::path& path, const LoadOptions& options);
 void saveSafetensors(const TensorMap& arrays, const std::filesystem::path& path);
 
 }  // namespace dodiff

@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <variant>
 
+#include "graph/io/ddg_header.h"
 #include "graph/io/model_proto.h"
-#include "graph/io/number_lists.h"
 #include "graph/io/spelling.h"
 
 namespace dodiff {
 namespace {
 
-/// Sizes, axes and scalars always stay in the message, where people look for them.
-constexpr size_t kSmallTensorBytes = 1024;
 void set(proto::Attribute& message, bool value) { message.set_boolean(value); }
 void set(proto::Attribute& message, int64_t value) { message.set_integer(value); }
 void set(proto::Attribute& message, double value) { message.set_real(value); }
@@ -33,7 +31,6 @@ void writeHistory(const History& history, proto::TrainingState::History& message
   message.mutable_epoch_ends()->Assign(history.epochEnds.begin(), history.epochEnds.end());
 }
 
-/// Fills in graphs first and their tensors afterwards, once the total size is known.
 class Writer {
  public:
   void writeGraph(const Graph& graph, proto::Graph& message) {
@@ -62,20 +59,8 @@ class Writer {
     }
   }
 
-  void writeTensors(const TensorStorage& storage, WeightsWriter& weights) {
-    for (const auto& [tensor, message] : tensors_) {
-      message->set_type(types_.write(Type::of(tensor)));
-      if (tensorBytes_ > storage.inlineLimit && tensor.bytes().size() > kSmallTensorBytes) {
-        message->set_offset(weights.add(tensor));
-      } else if (const auto reals = storage.asNumbers ? toReals(tensor) : std::nullopt) {
-        message->mutable_reals()->Assign(reals->begin(), reals->end());
-      } else if (const auto integers = storage.asNumbers ? toIntegers(tensor) : std::nullopt) {
-        message->mutable_integers()->Assign(integers->begin(), integers->end());
-      } else {
-        message->set_data(asText(tensor.bytes()));
-      }
-    }
-  }
+  /// Call it last.
+  std::vector<TensorSlot> takeSlots() { return std::move(slots_); }
 
  private:
   void writeNode(const Graph& graph, const Node& node, proto::Node& message) {
@@ -98,7 +83,7 @@ class Writer {
 
   void writeLeaf(const Value& leaf, proto::Node& message) {
     if (leaf.constant || leaf.variable) {
-      defer(leaf.constant ? *leaf.constant : leaf.variable->value(), *message.mutable_tensor());
+      addSlot(leaf.constant ? *leaf.constant : leaf.variable->value(), *message.mutable_tensor());
     } else {
       message.set_type(types_.write(leaf.type));
     }
@@ -106,23 +91,21 @@ class Writer {
 
   void writeNamed(const std::string& name, const Tensor& tensor, proto::NamedTensor& message) {
     message.set_name(escape(name));
-    defer(tensor, *message.mutable_tensor());
+    addSlot(tensor, *message.mutable_tensor());
   }
 
-  void defer(const Tensor& tensor, proto::Tensor& message) {
-    tensors_.emplace_back(tensor, &message);
-    tensorBytes_ += tensor.bytes().size();
+  void addSlot(const Tensor& tensor, proto::Tensor& message) {
+    message.set_type(types_.write(Type::of(tensor)));
+    slots_.push_back({tensor, &message});
   }
 
   TypeWriter types_;
-  std::vector<std::pair<Tensor, proto::Tensor*>> tensors_;
-  size_t tensorBytes_ = 0;
+  std::vector<TensorSlot> slots_;
 };
 
 }  // namespace
 
-proto::Model toProto(const Model& model, const TensorStorage& storage, WeightsWriter& weights) {
-  proto::Model message;
+std::vector<TensorSlot> toProto(const Model& model, proto::Model& message) {
   message.set_format_version(kFormatVersion);
   message.set_seed(model.seed);
   writeNames(*model.graph, model.losses, *message.mutable_losses());
@@ -136,9 +119,7 @@ proto::Model toProto(const Model& model, const TensorStorage& storage, WeightsWr
   writer.writeGraph(*model.graph, *message.mutable_graph());
   if (model.trainingState)
     writer.writeTrainingState(*model.graph, *model.trainingState, *message.mutable_training_state());
-  writer.writeTensors(storage, weights);
-  message.set_weights_file(escape(weights.fileName()));
-  return message;
+  return writer.takeSlots();
 }
 
 }  // namespace dodiff

@@ -2,8 +2,9 @@
 
 #include <array>
 
-#include "graph/io/files.h"
+#include "graph/io/ddg_header.h"
 #include "graph/io/graph_file.h"
+#include "graph/io/input_file.h"
 #include "ops/custom_ops.h"
 #include "ops/nd4j/import.h"
 #include "ops/onnx/import.h"
@@ -62,22 +63,29 @@ void refuseImpostors(std::string_view bytes) {
   }
 }
 
+std::span<const std::byte> bytesOf(const std::string& contents) { return std::as_bytes(std::span(contents)); }
+
+/// Such a file begins with a small 32-bit offset. The table that proves it may lie anywhere.
+bool isSameDiff(const InputFile& file, std::string_view start) {
+  return start.size() > 4 && start.substr(2, 2) == "\0\0"sv && looksLikeSameDiff(bytesOf(file.readAll()));
+}
+
 enum class Format : uint8_t { own, onnx, tensorFlow, sameDiff };
 
 Format formatOf(const std::filesystem::path& path) {
   if (std::error_code ignored; exists(path / "saved_model.pb", ignored)) {
     fail("the folder is a SavedModel, which keeps its weights apart; {}", kHowToFreeze);
   }
-  const MappedFile file(path);
-  const std::string_view bytes = asText(file.bytes());
-  if (bytes.empty()) fail("the file is empty");
-  refuseImpostors(bytes);
-  if (looksLikeSameDiff(file.bytes())) return Format::sameDiff;
-  if (looksLikeTensorFlow(bytes)) return Format::tensorFlow;
-  const std::string extension = extensionOf(path);
-  if (isModelExtension(extension)) return Format::own;
+  const InputFile file(path);
+  const std::string start = file.readStart();
+  if (start.empty()) fail("the file is empty");
+  if (DdgHeader::isAtStartOf(start)) return Format::own;
+  refuseImpostors(start);
+  if (isSameDiff(file, start)) return Format::sameDiff;
+  if (looksLikeTensorFlow(start)) return Format::tensorFlow;
+  if (hasExtensionOf(FileKind::checkpoint, path)) return Format::own;
   // An ONNX model begins with its field 1, the version.
-  if (extension == ".onnx" || bytes.starts_with('\x08')) return Format::onnx;
+  if (extensionOf(path) == ".onnx" || start.starts_with('\x08')) return Format::onnx;
   fail(
       "the file is not in ONNX, not a TensorFlow graph and not a SameDiff model, and its name does not end in .ddg, "
       ".txtpb or .json");
@@ -85,12 +93,12 @@ Format formatOf(const std::filesystem::path& path) {
 
 }  // namespace
 
-Model loadAnyModel(const std::filesystem::path& path) {
+Model loadAnyModel(const std::filesystem::path& path, const LoadOptions& options) {
   const Format format = withPath(path, [&] { return formatOf(path); });
-  if (format == Format::own) return loadModel(path, registeredOps());
+  if (format == Format::own) return loadModel(path, registeredOps(), options);
   return withPath(path, [&] {
-    if (format == Format::sameDiff) return importSameDiff(MappedFile(path).bytes());
-    return format == Format::onnx ? importOnnx(path) : importTensorFlow(path);
+    if (format == Format::sameDiff) return importSameDiff(bytesOf(InputFile(path).readAll()));
+    return format == Format::onnx ? importOnnx(path, options) : importTensorFlow(path);
   });
 }
 

@@ -2,12 +2,14 @@
 
 #include <filesystem>
 
+#include <dodiff/files.h>
+
 #include "graph/model.h"
 
 namespace dodiff {
 
 /// Reads a model in any format that dodiff knows. A file of another kind is refused as what it is.
 /// An error begins with the path.
-Model loadAnyModel(const std::filesystem::path& path);
+Model loadAnyModel(const std::filesystem::path& path, const LoadOptions& options);
 
 }  // namespace dodiff

@@ -12,7 +12,8 @@ using namespace onnx_ops;
 
 onnx::ModelProto parse(const std::filesystem::path& path) {
   onnx::ModelProto message;
-  if (!parseMessage(path, message) || !message.has_graph()) fail("the file is cut off, damaged, or not an ONNX model");
+  if (!parseMessage(InputFile(path), message) || !message.has_graph())
+    fail("the file is cut off, damaged, or not an ONNX model");
   // Exporters write the op sets last. Only IR versions 1 and 2 had none.
   if (message.opset_import().empty() && message.ir_version() > 2) fail("the file is cut off: it names no opset");
   return message;
@@ -26,7 +27,7 @@ SDVariable addInput(const onnx::ValueInfoProto& input, Graph& graph) {
 
 }  // namespace
 
-Model importOnnx(const std::filesystem::path& path) {
+Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) {
   onnx::ModelProto message = parse(path);
   const Opsets opsets(message.opset_import(), {});
   const Functions functions(message);
@@ -34,7 +35,7 @@ Model importOnnx(const std::filesystem::path& path) {
 
   Model model;
   Graph& graph = *model.graph;
-  OnnxTensorReader tensors(path);
+  OnnxTensorReader tensors(path, options);
   Source source{graph, tensors, functions, importInitializers(message, tensors, graph)};
   Scope scope(source, opsets);
   scope.open(message.graph());

@@ -6,7 +6,6 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/strip.h>
 
-#include "graph/io/files.h"
 #include "graph/io/messages.h"
 #include "graph/limits.h"
 #include "ops/import/steps.h"
@@ -43,9 +42,9 @@ bool opensMessage(std::string_view bytes, std::string_view start, char first) {
 
 wire::Graph parse(const std::filesystem::path& path) {
   wire::Graph message;
-  if (const MappedFile file(path); isTextGraph(asText(file.bytes()))) {
-    parseTextMessage(asText(file.bytes()), message, UnknownFields::skip);
-  } else if (!parseMessage(path, message)) {
+  if (const InputFile file(path); isTextGraph(file.readStart())) {
+    parseTextMessage(file.readAll(), message, UnknownFields::skip);
+  } else if (!parseMessage(file, message)) {
     fail("the file is cut off, damaged, or not a TensorFlow graph");
   }
   if (message.node().empty()) fail("the graph has no nodes");

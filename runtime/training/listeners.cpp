@@ -8,7 +8,7 @@
 #include <dodiff/listeners.h>
 #include <dodiff/samediff.h>
 
-#include "graph/io/files.h"
+#include "graph/fail.h"
 
 namespace dodiff {
 namespace {
@@ -95,8 +95,7 @@ class Checkpoints {
       : path_(std::move(path)), options_(options) {}
 
   void start(const FitState&) {
-    // A folder that cannot be written shows at once, and not after hours. An earlier checkpoint stays.
-    withPath(path_, [&] { const AtomicFile trial(path_); });
+    checkSavePath(path_, FileKind::checkpoint);
     savedAt_ = Clock::now();
   }
 

@@ -11,6 +11,9 @@
 #include <google/protobuf/reflection.h>
 #include <onnx/onnx_pb.h>
 
+#include <dodiff/error.h>
+
+#include "graph/io/ddg_header.h"
 #include "proto/dodiff_model.pb.h"
 #include "proto/tensorflow_graph.pb.h"
 #include "tests/fuzz/dice.h"
@@ -185,13 +188,24 @@ class Mutator {
 
 }  // namespace
 
+FileParts partsOf(std::string_view bytes) try {
+  if (!DdgHeader::isAtStartOf(bytes)) return {bytes};
+  const DdgHeader header = DdgHeader::parse(bytes);
+  if (header.fileBytes() != bytes.size()) return {bytes};
+  return {bytes.substr(DdgHeader::kBytes, header.messageBytes), bytes.substr(header.weightsOffset())};
+} catch (const Error&) {
+  return {bytes};
+}
+
 std::optional<std::string> withChangedFields(std::string_view reader, std::string_view bytes, std::string_view donor,
                                              uint64_t seed) {
-  const std::unique_ptr<Message> message = parsed(reader, bytes);
-  const std::unique_ptr<Message> other = parsed(reader, donor);
+  const FileParts parts = partsOf(bytes);
+  const std::unique_ptr<Message> message = parsed(reader, parts.message);
+  const std::unique_ptr<Message> other = parsed(reader, partsOf(donor).message);
   if (!message || !other) return std::nullopt;
   Mutator(*other, seed).change(*message);
-  return message->SerializeAsString();
+  if (!parts.weights) return message->SerializeAsString();
+  return withDdgHeader(message->SerializeAsString(), parts.weights->size()).append(*parts.weights);
 }
 
 }  // namespace dodiff::test

@@ -42,6 +42,7 @@ class Seeds {
     for (const nlohmann::json& record : readRecords("tests/ops/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));
     }
+    addWeights();
     addArrays();
     for (const fs::path& file : fs::recursive_directory_iterator(sourceFolder() / "tests")) {
       const auto reader = std::ranges::find(Reader::all(), file.extension().string(), &Reader::extension);
@@ -66,6 +67,17 @@ class Seeds {
       trial.sameDiff().save(file);
       add("graph", file);
     }
+    // Without a header, as in format 1, no checksum stops a changed byte.
+    if (number % 3 == 1) add("graph", folder_.write("bare.ddg", partsOf(readFile(forms[0])).message));
+  }
+
+  /// Tensors that are large enough to lie outside the message.
+  void addWeights() {
+    SameDiff sd;
+    identity(sd.var("w", randomTensor(DType::f32, {3, 99}, 0)));
+    identity(sd.constant("mask", randomTensor(DType::boolean, {1025}, 1)));
+    sd.save(folder_ / "weights.ddg");
+    add("graph", folder_ / "weights.ddg");
   }
 
   void addArrays() {
@@ -107,6 +119,21 @@ TEST_CASE("each reader takes or refuses files with a changed bit or field", "[fu
     CHECK(readCount > 0);
     CHECK(readCount < kTrials);
   }
+}
+
+TEST_CASE("changed fields of a .ddg file get past its header", "[fuzz]") {
+  const ScratchFolder folder;
+  SameDiff sd;
+  identity(sd.var("w", randomTensor(DType::f32, {300}, 0)));
+  sd.save(folder / "m.ddg");
+  const std::string bytes = readFile(folder / "m.ddg");
+  int readCount = 0;
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    const std::string changed = withChangedFields("graph", bytes, bytes, seed).value();
+    CHECK(partsOf(changed).weights == partsOf(bytes).weights);
+    readCount += changed != bytes && Reader::named("graph").tryOn(changed) ? 1 : 0;
+  }
+  CHECK(readCount > 0);
 }
 
 TEST_CASE("write the seeds for fuzzing to corpus/ in the build folder", "[.write-seeds]") {

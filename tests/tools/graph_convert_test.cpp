@@ -30,6 +30,13 @@ TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was
   CHECK_THAT(complaint({"graph-convert", "model.txtpb", "model.xyz"}), ContainsSubstring("must end in .ddg"));
 }
 
+TEST_CASE_METHOD(Workbench, "the tools refuse an output path before they load the model", "[tools]") {
+  CHECK_THAT(complaint({"graph-convert", "absent.ddg", "m.xyz"}), ContainsSubstring("m.xyz: the name of a model"));
+  CHECK_THAT(complaint({"graph-run", "absent.ddg", "--save", "y.npy"}), ContainsSubstring("y.npy: the name of a file"));
+  CHECK_THAT(complaint({"graph-run", "absent.ddg", "--trace", "no/t.json"}), ContainsSubstring("no/t.json: cannot"));
+  CHECK_THAT(complaint({"graph-dump", "absent.ddg", "-o", "."}), ContainsSubstring(".: it is a folder"));
+}
+
 TEST_CASE_METHOD(Workbench, "a model that is exported with its gradients computes them", "[tools][export]") {
   output({"graph-convert", "model.txtpb", "plain.onnx"});
   output({"graph-convert", "plain.onnx", "slope.ONNX", "--grad", "loss", "--wrt", "b"});

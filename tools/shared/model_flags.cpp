@@ -34,6 +34,7 @@ NameList trainableVariables(const SameDiff& model) {
 
 void ModelFlags::declare(CLI::App& app) {
   app.add_option("MODEL", path_, "The model's file")->required()->type_name("");
+  addMmapFlag(app, loadOptions_);
   CLI::Option* grad =
       app.add_option("--grad", loss_, "Add the gradients of sum(NAME) as outputs named X-grad")->type_name("NAME");
   addRepeatable(app, "--wrt", wrt_, "Take the gradient for this variable or input, not for all variables")
@@ -42,7 +43,7 @@ void ModelFlags::declare(CLI::App& app) {
 }
 
 SameDiff ModelFlags::load(const NameList& chosenOutputs) const {
-  SameDiff model = SameDiff::load(path_);
+  SameDiff model = SameDiff::load(path_, loadOptions_);
   if (chosenOutputs.empty() && !loss_) return model;
   NameList outputs = chosenOutputs.empty() ? namesOf(model.outputs()) : chosenOutputs;
   if (loss_) {

@@ -10,7 +10,7 @@
 
 namespace dodiff::tools {
 
-/// MODEL, --grad and --wrt.
+/// MODEL, --mmap, --grad and --wrt.
 class ModelFlags {
  public:
   void declare(CLI::App& app);
@@ -23,6 +23,7 @@ class ModelFlags {
   std::vector<std::string> addGradients(const SameDiff& model, const std::string& loss) const;
 
   std::string path_;
+  LoadOptions loadOptions_;
   std::optional<std::string> loss_;
   std::vector<std::string> wrt_;
 };

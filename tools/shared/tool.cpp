@@ -1,10 +1,8 @@
 #include "tools/shared/tool.h"
 
 #include <charconv>
-#include <cstring>
 #include <exception>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 
 #include <fmt/format.h>
@@ -57,9 +55,10 @@ std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::v
   return counts;
 }
 
-void writeText(const std::string& path, const std::string& text) {
-  std::ofstream file(path);
-  if (!(file << text).flush()) throw Error(fmt::format("{}: cannot write the file: {}", path, std::strerror(errno)));
+void writeText(const std::string& path, const std::string& text) { saveText(text, path); }
+
+void addMmapFlag(CLI::App& app, LoadOptions& options) {
+  app.add_flag("--mmap", options.memoryMap, "Map the weights into memory, so that they may be larger than it");
 }
 
 int Tool::main(int argc, char** argv) {

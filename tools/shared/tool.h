@@ -6,6 +6,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <dodiff/files.h>
+
 namespace dodiff::tools {
 
 /// One command-line program.
@@ -26,6 +28,8 @@ class Tool {
 std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments);
 
 void writeText(const std::string& path, const std::string& text);
+
+void addMmapFlag(CLI::App& app, LoadOptions& options);
 
 /// Adds a flag that may be repeated, and takes one word each time so that it never swallows the model's path.
 template <class T>

@@ -7,6 +7,7 @@
 
 #include <filesystem>
 
+#include <dodiff/files.h>
 #include <dodiff/tensor.h>
 
 namespace dodiff {
@@ -16,8 +17,7 @@ DODIFF_API Tensor loadArray(const std::filesystem::path& path);
 DODIFF_API void saveArray(const Tensor& array, const std::filesystem::path& path);
 
 /// Named arrays, in a .npz or .safetensors file. The former may be compressed; saving does not compress.
-/// The latter is mapped, so it must not be written in place while its arrays live.
-DODIFF_API TensorMap loadArrays(const std::filesystem::path& path);
+DODIFF_API TensorMap loadArrays(const std::filesystem::path& path, const LoadOptions& options = {});
 DODIFF_API void saveArrays(const TensorMap& arrays, const std::filesystem::path& path);
 
 }  // namespace dodiff

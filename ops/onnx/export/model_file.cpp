@@ -5,11 +5,10 @@
 #include <onnx/onnx_pb.h>
 #include <utf8_validity.h>
 
-#include "graph/io/files.h"
 #include "graph/io/onnx_tensor.h"
 #include "graph/io/spelling.h"
-#include "graph/io/weights_file.h"
 #include "graph/names.h"
+#include "ops/onnx/export/weights_file.h"
 #include "ops/onnx/initializers.h"
 #include "ops/onnx/types.h"
 
@@ -18,8 +17,6 @@ namespace {
 
 /// The one that came with the opset.
 constexpr int kIrVersion = 9;
-/// Shape inference has to read sizes and axes, so such tensors stay in the model.
-constexpr size_t kSmallTensorBytes = 1024;
 /// More than it takes to say how long a tensor's bytes are.
 constexpr size_t kLengthBytes = 16;
 
@@ -164,22 +161,20 @@ void addExternalEntry(onnx::TensorProto& initializer, const std::string& key, co
   entry.set_value(value);
 }
 
-/// Puts the tensors of up to `inlineBytes` into their initializers, and the others into the weights file.
-void store(const std::vector<Tensor>& tensors, size_t inlineBytes, onnx::GraphProto& graph, WeightsWriter& weights) {
+/// Puts the small tensors into their initializers, and gives the large ones their places in the weights.
+WeightsWriter storeExternally(const std::vector<Tensor>& tensors, onnx::GraphProto& graph) {
+  WeightsWriter weights;
   for (int i = 0; const Tensor& tensor : tensors) {
     onnx::TensorProto& initializer = *graph.mutable_initializer(i++);
-    if (tensor.bytes().size() <= inlineBytes) {
-      writeTensor(tensor, initializer);
-    } else {
+    if (isLarge(tensor)) {
       initializer.set_data_location(onnx::TensorProto::EXTERNAL);
       addExternalEntry(initializer, "offset", std::to_string(weights.add(tensor)));
       addExternalEntry(initializer, "length", std::to_string(tensor.bytes().size()));
+    } else {
+      writeTensor(tensor, initializer);
     }
   }
-  // The file's name follows from all that it holds.
-  for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
-    if (initializer.has_data_location()) addExternalEntry(initializer, "location", weights.fileName());
-  }
+  return weights;
 }
 
 }  // namespace
@@ -191,11 +186,22 @@ void writeModel(OnnxModel model, const std::filesystem::path& path, size_t sizeL
   for (const Tensor& tensor : tensors) wholeSize += tensor.bytes().size() + kLengthBytes;
 
   AtomicFile file(path);
-  WeightsWriter weights(path);
-  store(tensors, wholeSize <= sizeLimit ? SIZE_MAX : kSmallTensorBytes, *message.mutable_graph(), weights);
+  onnx::GraphProto& graph = *message.mutable_graph();
+  std::optional<WeightsFile> weightsFile;
+  if (wholeSize <= sizeLimit) {
+    for (int i = 0; const Tensor& tensor : tensors) writeTensor(tensor, *graph.mutable_initializer(i++));
+  } else {
+    weightsFile.emplace(storeExternally(tensors, graph), path);
+    for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {
+      if (initializer.has_data_location()) addExternalEntry(initializer, "location", weightsFile->name());
+    }
+  }
   if (message.ByteSizeLong() > INT_MAX) fail("the graph takes more than 2 GiB even without its weights");
-  file.append(message.SerializeAsString());
-  weights.commitWith(file);
+  file.write(message.SerializeAsString());
+  // Neither file gets its name before both are on the disk, so a save that fails leaves no weights behind.
+  file.sync();
+  if (weightsFile) weightsFile->commit();
+  file.commit();
 }
 
 }  // namespace dodiff::onnx_export

@@ -13,6 +13,7 @@
 #include <dodiff/custom_op.h>
 #include <dodiff/error.h>
 #include <dodiff/evaluation.h>
+#include <dodiff/files.h>
 #include <dodiff/functions.h>
 #include <dodiff/generators.h>
 #include <dodiff/grad.h>

@@ -11,6 +11,7 @@
 #include <dodiff/dump.h>
 #include <dodiff/evaluation.h>
 #include <dodiff/executable.h>
+#include <dodiff/files.h>
 #include <dodiff/fit.h>
 #include <dodiff/init.h>
 #include <dodiff/sdvariable.h>
@@ -45,7 +46,8 @@ class DODIFF_API SameDiff {
   ~SameDiff();
 
   /// Reads dodiff's own files, ONNX, frozen TensorFlow graphs and SameDiff's FlatBuffers.
-  static SameDiff load(const std::filesystem::path& path);
+  /// The model does not depend on the file afterwards, unless the options ask for mapping.
+  static SameDiff load(const std::filesystem::path& path, const LoadOptions& options = {});
   /// As .ddg, .txtpb, .json or .onnx. It replaces the file in one step, so a failure leaves the earlier one whole.
   /// A .onnx file holds only what `outputs()` need outside training. That throws if an op has no standard form.
   void save(const std::filesystem::path& path) const;

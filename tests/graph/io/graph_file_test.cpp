@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "graph/convert.h"
+#include "graph/io/ddg_header.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/raw_tensor.h"
 #include "graph/print.h"
@@ -156,7 +157,7 @@ TEST_CASE("a later format version is refused by its number, whatever fields it h
   folder.write("a.txtpb", "novelty { a: 1 } format_version: 7 graph {}");
   folder.write("a.json", R"({"novelty": {"a": 1}, "format_version": 7, "graph": {}})");
   const auto file = folder / GENERATE("a.ddg", "a.txtpb", "a.json");
-  CHECK_FAILS(loadModel(file, sampleOps()), "format version 7, but this release of dodiff reads only up to version 1");
+  CHECK_FAILS(loadModel(file, sampleOps()), "format version 7, but this release of dodiff reads only up to version 2");
 }
 
 TEST_CASE("a path that holds no model is named with the cause", "[io]") {

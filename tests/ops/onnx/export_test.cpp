@@ -12,7 +12,6 @@
 
 #include "ops/elementwise.h"
 #include "ops/onnx/export/exporter.h"
-#include "ops/onnx/export/model_file.h"
 #include "ops/registry.h"
 #include "tests/ops/onnx/exported.h"
 #include "tests/ops/onnx/text_model.h"
@@ -215,22 +214,4 @@ TEST_CASE("exported draws differ from each other, and a gradient sees those of i
   CHECK_THAT(first.at("slope"), equalTo(first.at("branch")));
   CHECK_THAT(first.at("branch"), CloseTo(Tensor::full(DType::f32, {64}, 0.5), {.absolute = 0.5}));
   CHECK_THAT(run().at("branch"), !equalTo(first.at("branch")));
-}
-
-TEST_CASE("the weights of an export that is too large go into a file beside it", "[export]") {
-  SameDiff sd;
-  const SDVariable w = sd.var("w", randomTensor(DType::f32, {999}, 1));
-  const SDVariable y = (w + sd.var("v", randomTensor(DType::f32, {999}, 2))).rename("y");
-  const ScratchFolder folder;
-  const auto path = folder / "model.onnx";
-  for (const uint64_t seed : {3, 4}) {
-    w.setArray(randomTensor(DType::f32, {999}, seed));
-    onnx_export::writeModel(onnx_export::Exporter(Graph::of(w)).run(), path, 4000);
-    REQUIRE(folder.fileNames().size() == 2);
-    CHECK(readFile(path).size() < 1000);
-    expectValidOnnx(path);
-    CHECK_THAT(SameDiff::load(path).outputSingle({}, "y"), equalTo(sd.outputSingle({}, y)));
-  }
-  sd.save(path);
-  CHECK(folder.fileNames() == NameList{"model.onnx"});
 }

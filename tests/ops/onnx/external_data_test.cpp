@@ -6,6 +6,7 @@
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scoped_limits.h"
+#include "tests/support/scoped_resource_limit.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -31,7 +32,9 @@ std::string modelWith(const std::map<std::string, std::string>& entries) {
   return model.SerializeAsString();
 }
 
-Tensor weightsOf(const fs::path& model) { return SameDiff::load(model).getVariable("w").getArr(); }
+Tensor weightsOf(const fs::path& model, const LoadOptions& options = {}) {
+  return SameDiff::load(model, options).getVariable("w").getArr();
+}
 
 }  // namespace
 
@@ -44,10 +47,33 @@ TEST_CASE("external data is read at any offset, also beyond 2 GiB", "[onnx]") {
   }
 }
 
-TEST_CASE("external data is mapped, and a change to the variable leaves the file alone", "[onnx]") {
+TEST_CASE("a model does not depend on its external data once it is loaded", "[onnx]") {
+  const ScratchFolder folder;
+  folder.write("w.data", weightBytes());
+  const Tensor weights = weightsOf(folder.write("model.onnx", modelWith({{"location", "w.data"}})));
+  folder.write("w.data", "");
+  CHECK_THAT(weights, equalTo(kWeights));
+}
+
+TEST_CASE("a model may have more files of external data than a process can keep open", "[onnx]") {
+  constexpr int kFiles = 200;
+  const ScratchFolder folder;
+  onnx::ModelProto model;
+  REQUIRE(model.ParseFromString(modelWith({{"location", folder.write("w", weightBytes()).filename()}})));
+  for (int i = 0; i < kFiles; ++i) {
+    onnx::TensorProto& other = *model.mutable_graph()->add_initializer() = model.graph().initializer(0);
+    other.set_name(folder.write(std::to_string(i), weightBytes()).filename().string());
+    other.mutable_external_data(0)->set_value(other.name());
+    model.mutable_graph()->add_output()->set_name(other.name());
+  }
+  const ScopedResourceLimit limit(RLIMIT_NOFILE, kFiles / 2);
+  CHECK_THAT(weightsOf(folder.write("model.onnx", model.SerializeAsString())), equalTo(kWeights));
+}
+
+TEST_CASE("external data can be mapped, and a change to the variable leaves the file alone", "[onnx]") {
   const ScratchFolder folder;
   const fs::path data = folder.write("w.data", weightBytes());
-  Tensor weights = weightsOf(folder.write("model.onnx", modelWith({{"location", "w.data"}})));
+  Tensor weights = weightsOf(folder.write("model.onnx", modelWith({{"location", "w.data"}})), {.memoryMap = true});
   std::stringstream mappings;
   mappings << std::ifstream("/proc/self/maps").rdbuf();
   CHECK_THAT(mappings.str(), Catch::Matchers::ContainsSubstring(realPath(data).string()));

@@ -1,0 +1,39 @@
+#pragma once
+
+// What all loading and saving has in common. Each error begins with the path.
+//
+// A save replaces its file in one step, and returns once the new one is on the disk. After an error, a kill or a full
+// disk, the earlier file is whole. The new one has its permissions. Symbolic links are followed.
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include <dodiff/export.h>
+
+namespace dodiff {
+
+struct LoadOptions {
+  /// Maps the tensors of .ddg and .safetensors files and ONNX's external data into memory, and does not read them or
+  /// verify their checksums. Processes then share them, and they may be larger than the memory. While they live, their
+  /// file may be replaced, as by a save, but writing to it in place changes them or ends the process with SIGBUS.
+  bool memoryMap = false;
+};
+
+/// What a file holds, which decides the extensions that it may have.
+enum class FileKind : uint8_t {
+  model,       ///< For `SameDiff::save`.
+  checkpoint,  ///< For `SameDiff::saveCheckpoint`.
+  array,       ///< For `saveArray`.
+  arrays,      ///< For `saveArrays`.
+  text,        ///< For `saveText`.
+};
+
+/// Throws the error that a save would give for this path, such as for an unknown extension, a missing folder or a
+/// read-only file. It leaves the file as it is, so call it before long work.
+DODIFF_API void checkSavePath(const std::filesystem::path& path, FileKind kind = FileKind::model);
+
+/// Saves a drawing, a trace or any other text. Unlike other saves, it also takes a pipe or device, such as /dev/stdout.
+DODIFF_API void saveText(std::string_view text, const std::filesystem::path& path);
+
+}  // namespace dodiff
