@@ -74,7 +74,8 @@ target_link_libraries(dodiff PRIVATE dodiff_objects)
 target_include_directories(dodiff INTERFACE "$<BUILD_INTERFACE:${public_include_dirs}>")
 target_compile_features(dodiff PUBLIC cxx_std_20)
 set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
-target_link_options(dodiff PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed)
+# The library is never unloaded, since its threads outlive all calls.
+target_link_options(dodiff PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-z,nodelete)
 set_target_properties(dodiff PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 

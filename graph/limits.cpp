@@ -6,9 +6,9 @@
 #include <ranges>
 
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include "graph/fail.h"
+#include "graph/machine.h"
 #include "graph/type.h"
 
 namespace dodiff {
@@ -31,11 +31,6 @@ constexpr auto kFields = std::to_array<Field>({{&Limits::rank, "rank", "axes"},
 std::atomic_ref<int64_t> current(Limit which) {
   static constinit Limits limits;
   return std::atomic_ref(limits.*which);
-}
-
-int64_t physicalMemory() {
-  static const int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  return bytes;
 }
 
 CancelScope::Clock::time_point after(std::chrono::duration<double> timeout) {
@@ -68,7 +63,7 @@ void setLimits(const Limits& limits) {
 
 int64_t limit(Limit which) {
   const int64_t value = current(which).load(std::memory_order_relaxed);
-  return which == &Limits::memoryBytes && value == 0 ? physicalMemory() : value;
+  return which == &Limits::memoryBytes && value == 0 ? usableMemoryBytes() : value;
 }
 
 void checkLimit(Limit which, uint64_t count, std::string_view subject) {

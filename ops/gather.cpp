@@ -4,11 +4,11 @@
 #include <array>
 
 #include "graph/graph.h"
+#include "graph/parallel.h"
 #include "ops/elementwise.h"
 #include "ops/gather_addressing.h"
 #include "ops/named_choices.h"
 #include "ops/operands.h"
-#include "ops/parallel.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 
@@ -54,7 +54,7 @@ void gatherFrom(const Places& places, const EvalContext& c) {
   dispatchWidth(c.input().dataType(), [&]<class T>() {
     const auto* in = reinterpret_cast<const T*>(c.input().bytes().data());
     auto* out = reinterpret_cast<T*>(c.output().mutableBytes().data());
-    parallelFor(places.count, c.output().size(), [&](int64_t begin, int64_t end) {
+    parallelForRanges(places.count, c.output().size(), [&](int64_t begin, int64_t end) {
       forEachPlace(places, begin, end, [in, out, width = places.width](int64_t number, int64_t start) {
         if (width == 1) {
           out[number] = in[start];
@@ -74,7 +74,7 @@ void scatterWith(const Places& places, const EvalContext& c, const Combine& comb
   T* out = c.output().mutableValues<T>().data();
   const int64_t width = places.width;
   const int64_t copied = in == out ? 0 : c.output().size();
-  parallelFor(c.output().size() / width, copied + c.input(2).size(), [&](int64_t begin, int64_t end) {
+  parallelForRanges(c.output().size() / width, copied + c.input(2).size(), [&](int64_t begin, int64_t end) {
     const int64_t low = begin * width;
     const int64_t high = end * width;
     if (copied > 0) std::copy(in + low, in + high, out + low);

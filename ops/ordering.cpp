@@ -6,7 +6,7 @@
 #include <dodiff/indexing.h>
 #include <dodiff/ordering.h>
 
-#include "ops/parallel.h"
+#include "graph/parallel.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 
@@ -82,7 +82,7 @@ void selectTop(const Tensor& x, int64_t axis, Tensor& indices, Before before) {
   const Lines to(indices.shape(), axis);
   const T* in = x.values<T>().data();
   int64_t* out = indices.mutableValues<int64_t>().data();
-  parallelFor(from.count(), x.size() + (indices.size() * 16), [&](int64_t begin, int64_t end) {
+  parallelForRanges(from.count(), x.size() + (indices.size() * 16), [&](int64_t begin, int64_t end) {
     Selection<T, Before> selection(to.length, before);
     for (int64_t line = begin; line < end; ++line) {
       selection.select(in + from.startOf(line), from.length, from.inner, out + to.startOf(line));
@@ -174,8 +174,8 @@ void evalExtreme(const EvalContext& c) {
       }
       for (int64_t& steps : found) steps = first + (direction * steps);
     };
-    parallelFor(lines.count(), x.size(),
-                [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, searchBundle); });
+    parallelForRanges(lines.count(), x.size(),
+                      [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, searchBundle); });
   });
 }
 

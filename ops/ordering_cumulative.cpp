@@ -3,8 +3,8 @@
 
 #include <dodiff/ordering.h>
 
+#include "graph/parallel.h"
 #include "ops/ordering.h"
-#include "ops/parallel.h"
 #include "ops/positions.h"
 
 namespace dodiff {
@@ -43,8 +43,8 @@ void scanLines(const EvalContext& c, const T* terms, std::optional<T> nothing, c
       }
     }
   };
-  parallelFor(lines.count(), c.output().size(),
-              [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, scanBundle); });
+  parallelForRanges(lines.count(), c.output().size(),
+                    [&](int64_t begin, int64_t end) { lines.forEachBundle(begin, end, scanBundle); });
 }
 
 template <class Combine>

@@ -5,9 +5,9 @@
 #include <dodiff/indexing.h>
 #include <dodiff/slicing.h>
 
+#include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/named_choices.h"
-#include "ops/parallel.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 
@@ -146,7 +146,7 @@ void evalPad(const EvalContext& c) {
     const auto* in = reinterpret_cast<const T*>(c.input().bytes().data());
     const T value = *reinterpret_cast<const T*>(c.input(kPadValue).bytes().data());
     auto* out = reinterpret_cast<T*>(c.output().mutableBytes().data());
-    parallelFor(c.output().size() / padding.rowLength(), c.output().size(), [&](int64_t begin, int64_t end) {
+    parallelForRanges(c.output().size() / padding.rowLength(), c.output().size(), [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) padding.writeRow(row, in, value, out + (row * padding.rowLength()));
     });
   });

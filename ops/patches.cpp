@@ -4,11 +4,11 @@
 
 #include <dodiff/matmul.h>
 
+#include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/interpolation.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
-#include "ops/parallel.h"
 #include "ops/window.h"
 
 namespace dodiff {
@@ -50,7 +50,7 @@ void forEachPatchElement(const NodeContext& c, const Sizes& image, const Sizes& 
   const int64_t pixels = elementCount(spatialPart(image));
   const int64_t taps = elementCount(kernelPart(patches));
   const int64_t results = elementCount(listOf(window, &Slide::results));
-  parallelFor(image[0] * image[1], elementCount(patches), [&](int64_t begin, int64_t end) {
+  parallelForRanges(image[0] * image[1], elementCount(patches), [&](int64_t begin, int64_t end) {
     for (int64_t plane = begin; plane < end; ++plane) {
       for (const TapRun& run : runs) {
         const int64_t pixel = (plane * pixels) + run.firstPosition;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/operands.h"
-#include "ops/parallel.h"
 
 namespace dodiff {
 namespace {
@@ -245,7 +245,7 @@ template <class T>
 void Resampler::collect(const T* x, const int32_t* indices, const T* weights, T* result) const {
   check(indices);
   const Entries<T> table{indices, weights};
-  parallelFor(batch_ * outer_ * count_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t row, int64_t end) {
+  parallelForRanges(batch_ * outer_ * count_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t row, int64_t end) {
     while (row < end) {
       const int64_t line = row / count_;
       const int64_t first = row % count_;
@@ -270,7 +270,7 @@ template <class T>
 void Resampler::spread(const T* x, const int32_t* indices, const T* weights, T* result) const {
   check(indices);
   const Entries<T> table{indices, weights};
-  parallelFor(batch_ * outer_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t begin, int64_t end) {
+  parallelForRanges(batch_ * outer_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line) {
       T* target = result + (line * length_ * inner_);
       std::fill_n(target, length_ * inner_, 0);

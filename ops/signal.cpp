@@ -7,11 +7,11 @@
 #include <dodiff/slicing.h>
 
 #include "graph/infer.h"
+#include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/fourier.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
-#include "ops/parallel.h"
 #include "ops/positions.h"
 #include "ops/registry.h"
 
@@ -65,7 +65,7 @@ void transformLines(const EvalContext& c) {
   const std::span<T> y = c.output().mutableValues<T>();
 
   const int64_t lines = std::ssize(y) / (2 * count);
-  parallelFor(lines, lines * length * kStepsPerElement, [&](int64_t begin, int64_t end) {
+  parallelForRanges(lines, lines * length * kStepsPerElement, [&](int64_t begin, int64_t end) {
     FourierTransform transform(length);
     FourierTransform::Signal line;
     for (int64_t index = begin; index < end; ++index) {

@@ -6,9 +6,9 @@
 #include <dodiff/slicing.h>
 
 #include "graph/convert.h"
+#include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
-#include "ops/parallel.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -107,7 +107,7 @@ const OpDef kSlice{
 template <class T>
 void addElements(const T* in, T* out, std::vector<Layout> layouts) {
   coalesce(layouts);
-  parallelFor(layouts[0].sizes[0], elementCount(layouts[0].sizes), [&](int64_t begin, int64_t end) {
+  parallelForRanges(layouts[0].sizes[0], elementCount(layouts[0].sizes), [&](int64_t begin, int64_t end) {
     std::vector<Layout> part = layouts;
     for (Layout& layout : part) {
       layout.sizes[0] = end - begin;

@@ -6,16 +6,15 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include <omp.h>
-
 #include "graph/convert.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "graph/machine.h"
+#include "graph/parallel.h"
 #include "graph/walk.h"
 #include "passes/enclose_weights.h"
 #include "passes/pipeline.h"
 #include "runtime/kernels/lower.h"
-#include "runtime/kernels/threads.h"
 
 namespace dodiff {
 namespace {
@@ -70,7 +69,7 @@ Program::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t c
 
 Program::Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
     : graph_(std::make_shared<Graph>(std::move(graph))), options_(options), donations_(std::move(donations)) {
-  if (options_.threads == 0) options_.threads = omp_get_max_threads();
+  if (options_.threads == 0) options_.threads = defaultThreadCount();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
   options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
   std::vector<StageCut> cuts = {{false, graph_->inputs(), graph_->outputs()}};
@@ -85,7 +84,7 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
 }
 
 void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
-  const ThreadLimit limit(options_.threads);
+  const ScopedValue limit(threadLimit(), options_.threads);
   if (isOnePlan()) {
     runPlanned(stages_[0], inputs, outputs, profile);
     return;
@@ -127,7 +126,7 @@ std::vector<Program::Preview> Program::preview(std::span<const Type> inputs) con
 
 std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
   return std::make_unique<Plan>(optimize(*stage.graph, inputs, kernelTarget(options_)),
-                                Scheduler(options_.threads, std::bind_front(&Program::runRegion, this)),
+                                Scheduler(options_, std::bind_front(&Program::runRegion, this)),
                                 isOnePlan() ? donations_ : std::vector<Donation>{});
 }
 

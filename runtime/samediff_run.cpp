@@ -4,6 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/fail.h"
+#include "graph/thread_pool.h"
 #include "passes/differentiate.h"
 #include "runtime/executable_impl.h"
 #include "runtime/samediff_impl.h"
@@ -58,8 +59,6 @@ TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {
 }
 
 void SameDiff::setCompileOptions(const CompileOptions& options) {
-  // OpenMP ends the process if it cannot start a thread.
-  constexpr int kMaxThreads = 1024;
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("cannot run on {} threads; give at most {}, or 0 for the default", options.threads, kMaxThreads);
   impl_->options = options;

@@ -10,7 +10,7 @@
 #include "graph/copy.h"
 #include "graph/dispatch.h"
 #include "graph/evaluate.h"
-#include "runtime/kernels/threads.h"
+#include "graph/parallel.h"
 #include "runtime/plan/plan.h"
 #include "runtime/stages.h"
 
@@ -53,8 +53,8 @@ Graph exposingAll(Graph graph) {
 /// Follows one plannable graph through the compiler. Passes keep the names of values, which pairs them up.
 class Comparison {
  public:
-  Comparison(Graph graph, std::span<const Tensor> inputs, int threads, double tolerance)
-      : graph_(std::move(graph)), inputs_(inputs), threads_(threads), tolerance_(tolerance) {
+  Comparison(Graph graph, std::span<const Tensor> inputs, const CompileOptions& options, double tolerance)
+      : graph_(std::move(graph)), inputs_(inputs), options_(options), tolerance_(tolerance) {
     for (ValueId id = 0; id < graph_.valueCount(); ++id) graph_.names().choose(id, std::string(graph_.name(id)));
     const Graph all = exposingAll(graph_);
     const std::vector<Tensor> values = evaluate(all, inputs);
@@ -87,7 +87,7 @@ class Comparison {
   std::vector<Tensor> runPlan(const Graph& optimized) const {
     std::vector<Tensor> results(optimized.outputs().size());
     Arena arena;
-    Plan(optimized, Scheduler(threads_, evaluateRegion), {}).run(inputs_, results, arena, nullptr);
+    Plan(optimized, Scheduler(options_, evaluateRegion), {}).run(inputs_, results, arena, nullptr);
     return results;
   }
 
@@ -115,7 +115,7 @@ class Comparison {
 
   Graph graph_;
   std::span<const Tensor> inputs_;
-  int threads_;
+  CompileOptions options_;
   double tolerance_;
   std::unordered_map<std::string, Tensor> expected_;
 };
@@ -133,14 +133,14 @@ std::vector<InputFacts> factsOf(const Graph& graph, std::span<const Tensor> inpu
 
 std::optional<Finding> findDifference(const Graph& graph, std::span<const Tensor> inputs, const PassList& passes,
                                       const CompileOptions& options, double tolerance) {
-  const ThreadLimit limit(options.threads);
+  const ScopedValue limit(threadLimit(), options.threads);
   std::unordered_map<ValueId, Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
   for (const StageCut& cut : cutIntoStages(graph)) {
     std::vector<Tensor> operands;
     for (const ValueId input : cut.inputs) operands.push_back(values.at(input));
     const Graph stage = extract(graph, cut.inputs, cut.outputs);
-    const Comparison comparison(stage, operands, options.threads, tolerance);
+    const Comparison comparison(stage, operands, options, tolerance);
     if (cut.isPlannable) {
       const std::vector<InputFacts> facts = factsOf(stage, operands);
       if (std::optional<Finding> found = comparison.run(passes(facts))) return found;

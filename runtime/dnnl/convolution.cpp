@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/lists.h"
 #include "ops/convolution.h"
+#include "runtime/dnnl/convolution_parts.h"
 #include "runtime/dnnl/post_ops.h"
 #include "runtime/kernels/images.h"
 
@@ -15,10 +17,9 @@ using Tag = dnnl::memory::format_tag;
 constexpr auto kF32 = dnnl::memory::data_type::f32;
 constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
-/// A convolution in oneDNN's terms. While it exists, primitives are planned for its number of threads.
+/// A convolution in oneDNN's terms.
 struct Problem {
-  Problem(const LowerContext& c, Convolution convolution)
-      : sizes(std::move(convolution)), threads(threadsFor(sizes.flops(), c.scheduler())), limit(threads) {
+  explicit Problem(Convolution convolution) : sizes(std::move(convolution)) {
     for (const Slide& slide : sizes.window) {
       strides.push_back(slide.stride);
       gaps.push_back(slide.dilation - 1);
@@ -59,8 +60,6 @@ struct Problem {
   }
 
   Convolution sizes;
-  int threads;
-  ThreadLimit limit;
   Sizes strides;
   Sizes gaps;
   Sizes before;
@@ -74,55 +73,131 @@ bool suits(const Slide& slide) {
   return slide.before >= 0 && slide.after > -slide.stride && slide.stride <= std::max(slide.kernel, kMaxSparseStride);
 }
 
-/// Calls `lower(problem)`, unless the node does not suit oneDNN.
-Arrays withProblem(const LowerContext& c, const std::function<Arrays(const Problem&)>& lower) {
+/// Calls `lower(parts)` with the convolution cut for the threads, and then whole if that is declined.
+Arrays withParts(const LowerContext& c, const Epilogue& epilogue,
+                 const std::function<Arrays(const std::vector<ConvolutionPart>&)>& lower) {
   const Convolution sizes = Convolution::of(c.graph(), c.node());
   if (sizes.window.size() > 3 || sizes.flops() == 0 || !std::ranges::all_of(sizes.window, suits)) return {};
-  return unlessRefused([&] { return lower(Problem(c, sizes)); });
+  const int threads = threadsForFlops(sizes.flops(), c.scheduler().threads());
+  const Overlap overlap = c.node().is(kDeconv) ? Overlap::results : Overlap::image;
+  return planPrimitives([&] {
+    const Arrays results = lower(cutConvolution(sizes, threads, overlap));
+    // An epilogue that runs apart costs less than the loss of threads.
+    return results.empty() && epilogue.empty() ? lower(cutConvolution(sizes, 1, overlap)) : results;
+  });
 }
 
-/// Emits a primitive that turns operand 0 and the weights into an image.
-Arrays emitWithWeights(const LowerContext& c, const Problem& problem, const dnnl::primitive_desc_base& descriptor,
-                       std::vector<Argument> inputs, int from, int to) {
-  if (!isFast(descriptor)) return {};
-  Scheduler& scheduler = c.scheduler();
-  const Array weights = scheduler.rowMajor(c.operand(1));
-  inputs.push_back({from, channelsLast(scheduler, c.operand())});
-  inputs.push_back({DNNL_ARG_WEIGHTS, repack(scheduler, weights, problem.plainWeights(), descriptor.weights_desc(0))});
-  const Array result = scheduler.allocate(DType::f32, channelsLast(c.resultType().sizes()));
-  emit(scheduler, descriptor, problem.threads, problem.sizes.flops(), inputs, {{to, result}});
-  return {result};
+Array imageOf(const ConvolutionPart& part, const Array& whole) {
+  return sliced(sliced(whole, 0, part.batch), 2, part.imageRows);
+}
+
+/// For an array or an epilogue.
+auto resultsOf(const ConvolutionPart& part, const auto& whole) {
+  return sliced(sliced(whole, 0, part.batch), 2, part.resultRows);
+}
+
+template <class Primitive>
+Chunk backwardChunk(const ConvolutionPart& part) {
+  return {Problem(part.sizes).backward<Primitive>()};
+}
+
+bool areFast(const std::vector<Chunk>& chunks) { return std::ranges::all_of(chunks, isFast, &Chunk::descriptor); }
+
+Kernel withFlops(const LowerContext& c) { return {.flops = Convolution::of(c.graph(), c.node()).flops()}; }
+
+PackedCopies weightsOf(const LowerContext& c) {
+  return {c.scheduler(), c.scheduler().rowMajor(c.operand(1)),
+          Problem(Convolution::of(c.graph(), c.node())).plainWeights()};
+}
+
+/// Adds up the rows of a matrix, in their order.
+Array sumOfRows(Scheduler& scheduler, const Array& rows) {
+  const int64_t count = rows.sizes()[0];
+  const int64_t length = rows.sizes()[1];
+  if (count == 1) return rows;
+  const auto launch = [=](std::span<std::byte* const> operands, std::byte*) {
+    const auto* terms = reinterpret_cast<const float*>(operands[0]);
+    auto* sums = reinterpret_cast<float*>(operands[1]);
+    parallelForRanges(length, count * length, [&](int64_t begin, int64_t end) {
+      std::copy(terms + begin, terms + end, sums + begin);
+      for (int64_t row = 1; row < count; ++row) {
+#pragma omp simd
+        for (int64_t i = begin; i < end; ++i) sums[i] += terms[(row * length) + i];
+      }
+    });
+  };
+  Array sum = scheduler.allocate(DType::f32, Layout::rowMajor({length}));
+  scheduler.emit({.implementation = "sum of chunks", .instantiate = stateless(launch)}, {rows}, {sum});
+  return sum;
 }
 
 }  // namespace
 
 Arrays lowerConv(const LowerContext& c, const Epilogue& epilogue) {
-  return withProblem(c, [&](const Problem& problem) {
-    const PostOps post(epilogue, 1);
-    if (!post.isUsable) return Arrays{};
-    return emitWithWeights(c, problem, problem.forward(dnnl::prop_kind::forward_inference, post), post.arguments,
-                           DNNL_ARG_SRC, DNNL_ARG_DST);
+  return withParts(c, epilogue, [&](const std::vector<ConvolutionPart>& parts) {
+    std::vector<Chunk> chunks;
+    for (const ConvolutionPart& part : parts) {
+      const PostOps post(resultsOf(part, epilogue), 1);
+      if (!post.isUsable) return Arrays{};
+      chunks.push_back({Problem(part.sizes).forward(dnnl::prop_kind::forward_inference, post), post.arguments});
+    }
+    if (!areFast(chunks)) return Arrays{};
+
+    PackedCopies weights = weightsOf(c);
+    const Array image = channelsLast(c.scheduler(), c.operand());
+    const Array results = c.scheduler().allocate(DType::f32, channelsLast(c.resultType().sizes()));
+    for (size_t i = 0; i < parts.size(); ++i) {
+      chunks[i].inputs.push_back({DNNL_ARG_SRC, imageOf(parts[i], image)});
+      chunks[i].inputs.push_back({DNNL_ARG_WEIGHTS, weights.in(chunks[i].descriptor.weights_desc(0))});
+      chunks[i].output = {DNNL_ARG_DST, resultsOf(parts[i], results)};
+    }
+    emit(c.scheduler(), chunks, results, withFlops(c));
+    return Arrays{results};
   });
 }
 
 Arrays lowerDeconv(const LowerContext& c) {
-  return withProblem(c, [&](const Problem& problem) {
-    return emitWithWeights(c, problem, problem.backward<dnnl::convolution_backward_data>(), {}, DNNL_ARG_DIFF_DST,
-                           DNNL_ARG_DIFF_SRC);
+  return withParts(c, {}, [&](const std::vector<ConvolutionPart>& parts) {
+    std::vector<Chunk> chunks = mapped(parts, backwardChunk<dnnl::convolution_backward_data>);
+    if (!areFast(chunks)) return Arrays{};
+
+    PackedCopies weights = weightsOf(c);
+    const Array results = channelsLast(c.scheduler(), c.operand());
+    const Array image = c.scheduler().allocate(DType::f32, channelsLast(c.resultType().sizes()));
+    for (size_t i = 0; i < parts.size(); ++i) {
+      chunks[i].inputs = {{DNNL_ARG_DIFF_DST, resultsOf(parts[i], results)},
+                          {DNNL_ARG_WEIGHTS, weights.in(chunks[i].descriptor.weights_desc(0))}};
+      chunks[i].output = {DNNL_ARG_DIFF_SRC, imageOf(parts[i], image)};
+    }
+    emit(c.scheduler(), chunks, image, withFlops(c));
+    return Arrays{image};
   });
 }
 
+// Each chunk sums over its own part of the batch, in a packed form. These sums are unpacked and then added.
 Arrays lowerConvWeights(const LowerContext& c) {
-  return withProblem(c, [&](const Problem& problem) {
-    const auto descriptor = problem.backward<dnnl::convolution_backward_weights>();
-    if (!isFast(descriptor)) return Arrays{};
+  return withParts(c, {}, [&](const std::vector<ConvolutionPart>& parts) {
+    std::vector<Chunk> chunks = mapped(parts, backwardChunk<dnnl::convolution_backward_weights>);
+    if (!areFast(chunks)) return Arrays{};
+
     Scheduler& scheduler = c.scheduler();
-    const std::vector<Argument> inputs = {{DNNL_ARG_SRC, channelsLast(scheduler, c.operand(0))},
-                                          {DNNL_ARG_DIFF_DST, channelsLast(scheduler, c.operand(1))}};
-    const Array packed = allocateFor(scheduler, descriptor.diff_weights_desc());
-    emit(scheduler, descriptor, problem.threads, problem.sizes.flops(), inputs, {{DNNL_ARG_DIFF_WEIGHTS, packed}});
-    const Array plain = repack(scheduler, packed, descriptor.diff_weights_desc(), problem.plainWeights());
-    return Arrays{plain.with(Layout::rowMajor(c.resultType().sizes()))};
+    const Array image = channelsLast(scheduler, c.operand(0));
+    const Array results = channelsLast(scheduler, c.operand(1));
+    const Descriptor plainForm = Problem(parts[0].sizes).plainWeights();
+    const auto forms = mapped(chunks, [](const Chunk& chunk) { return chunk.descriptor.diff_weights_desc(0); });
+    const int64_t count = std::ssize(parts);
+    const Array packed =
+        scheduler.allocate(DType::f32, Layout::rowMajor({count, std::ranges::max(mapped(forms, floatsOf))}));
+    const Array plain = scheduler.allocate(DType::f32, Layout::rowMajor({count, floatsOf(plainForm)}));
+    std::vector<Chunk> unpacking;
+    for (int64_t i = 0; i < count; ++i) {
+      chunks[i].inputs = {{DNNL_ARG_SRC, imageOf(parts[i], image)}, {DNNL_ARG_DIFF_DST, resultsOf(parts[i], results)}};
+      chunks[i].output = {DNNL_ARG_DIFF_WEIGHTS, sliced(packed, 0, {i, i + 1})};
+      unpacking.push_back(reorder(chunks[i].output.array, forms[i], sliced(plain, 0, {i, i + 1}), plainForm));
+    }
+    emit(scheduler, chunks, packed, withFlops(c));
+    emit(scheduler, unpacking, plain);
+    return Arrays{sumOfRows(scheduler, plain).with(Layout::rowMajor(c.resultType().sizes()))};
   });
 }
 

@@ -58,30 +58,46 @@ Product stacked(const Product& product) {
   return fits ? flat : product;
 }
 
-std::optional<Array> emitProduct(Scheduler& scheduler, const Product& product) {
-  const PostOps post(product.epilogue, product.sizes.size() - 1);
-  const dnnl::memory::desc a = describe(product.a.layout);
-  const dnnl::memory::desc b = describe(product.b.layout);
-  if (!post.isUsable || !a || !b) return std::nullopt;
+/// The axis of the result to cut into that many chunks: the outermost that is long enough, or else the longest.
+size_t axisToCut(const Sizes& sizes, int chunks) {
+  const std::span outer = std::span(sizes).first(sizes.size() - 1);
+  return std::ranges::max_element(outer, {}, [&](int64_t size) { return std::min<int64_t>(size, chunks); }) -
+         outer.begin();
+}
+
+std::optional<Array> emitProduct(Scheduler& scheduler, const Product& product, int threads, double flops) {
+  const size_t axis = axisToCut(product.sizes, threads);
+  const bool cutsBatch = axis + 2 < product.sizes.size();
+  const int64_t count = std::min<int64_t>(threads, product.sizes[axis]);
+  const auto rangeOf = [&](int64_t chunk) { return share(product.sizes[axis], chunk, count); };
   const bool packs = scheduler.isInvariant(product.b) && !scheduler.isInvariant(product.a) && product.sizes.size() == 2;
-  const dnnl::memory::desc weights =
-      packs ? dnnl::memory::desc(b.get_dims(), b.get_data_type(), dnnl::memory::format_tag::any) : b;
-  const Layout layout = Layout::rowMajor(product.sizes);
+  const Array unplaced{.layout = Layout::rowMajor(product.sizes)};
 
-  const double flops =
-      2.0 * static_cast<double>(elementCount(product.sizes)) * static_cast<double>(product.a.sizes().back());
-  const int threads = threadsFor(flops, scheduler);
-  const ThreadLimit limit(threads);
-  const dnnl::matmul::primitive_desc descriptor(engine(), a, weights,
-                                                post.bias ? describe(post.bias->layout) : dnnl::memory::desc(),
-                                                describe(layout), post.attributes, /*allow_empty=*/true);
-  if (!isFast(descriptor)) return std::nullopt;
+  std::vector<Chunk> chunks;
+  for (int64_t i = 0; i < count; ++i) {
+    const Array a = sliced(product.a, axis, rangeOf(i));
+    const Array b = cutsBatch ? sliced(product.b, axis, rangeOf(i)) : product.b;
+    const Array part = sliced(unplaced, axis, rangeOf(i));
+    const PostOps post(sliced(product.epilogue, axis, rangeOf(i)), product.sizes.size() - 1);
+    const dnnl::memory::desc left = describe(a.layout);
+    dnnl::memory::desc right = describe(b.layout);
+    if (!post.isUsable || !left || !right) return std::nullopt;
+    if (packs) right = {right.get_dims(), right.get_data_type(), dnnl::memory::format_tag::any};
+    const dnnl::matmul::primitive_desc descriptor(engine(), left, right,
+                                                  post.bias ? describe(post.bias->layout) : dnnl::memory::desc(),
+                                                  describe(part.layout), post.attributes, /*allow_empty=*/true);
+    if (!isFast(descriptor)) return std::nullopt;
+    chunks.push_back({descriptor, post.arguments, {DNNL_ARG_DST, part}});
+    chunks.back().inputs.insert(chunks.back().inputs.end(), {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}});
+  }
 
-  std::vector<Argument> inputs = post.arguments;
-  inputs.push_back({DNNL_ARG_SRC, product.a});
-  inputs.push_back({DNNL_ARG_WEIGHTS, packs ? repack(scheduler, product.b, b, descriptor.weights_desc()) : product.b});
-  const Array result = scheduler.allocate(DType::f32, layout);
-  emit(scheduler, descriptor, threads, flops, inputs, {{DNNL_ARG_DST, result}});
+  PackedCopies weights(scheduler, product.b, describe(product.b.layout));
+  const Array result = scheduler.allocate(DType::f32, unplaced.layout);
+  for (Chunk& chunk : chunks) {
+    if (packs) chunk.inputs.back().array = weights.in(chunk.descriptor.weights_desc(0));
+    chunk.output.array.buffer = result.buffer;
+  }
+  emit(scheduler, chunks, result, {.flops = flops});
   return result;
 }
 
@@ -91,8 +107,11 @@ Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue) {
   // oneDNN leaves the result of an empty sum unwritten.
   if (c.operand().sizes().back() == 0) return {};
   const Sizes sizes = c.resultType().sizes();
-  const auto attempt = [&](const Array& a, const Array& b) {
-    return emitProduct(c.scheduler(), stacked({withBatchOf(a, sizes), withBatchOf(b, sizes), sizes, epilogue}));
+  const double flops = 2.0 * static_cast<double>(elementCount(sizes)) * static_cast<double>(c.operand().sizes().back());
+  const int threads = threadsForFlops(flops, c.scheduler().threads());
+  const auto attempt = [&](const Array& a, const Array& b, int chunks) {
+    return emitProduct(c.scheduler(), stacked({withBatchOf(a, sizes), withBatchOf(b, sizes), sizes, epilogue}), chunks,
+                       flops);
   };
   const auto dense = [&](size_t i) { return c.scheduler().rowMajor(c.operand(i)); };
   const auto readable = [&](size_t i) {
@@ -100,9 +119,10 @@ Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue) {
     return isReadable(layout) && !repeatsMatrices(layout) ? c.operand(i) : dense(i);
   };
 
-  return unlessRefused([&] {
-    std::optional<Array> result = attempt(readable(0), readable(1));
-    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1));
+  return planPrimitives([&] {
+    std::optional<Array> result = attempt(readable(0), readable(1), threads);
+    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1), threads);
+    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1), 1);
     return result ? Arrays{result->with(Layout::rowMajor(sizes))} : Arrays{};
   });
 }

@@ -47,4 +47,11 @@ PostOps::PostOps(const Epilogue& epilogue, size_t biasAxis) {
   attributes.set_post_ops(chain);
 }
 
+Epilogue sliced(Epilogue epilogue, size_t axis, Interval range) {
+  for (PostOp& post : epilogue) {
+    if (post.operand) post.operand = sliced(*post.operand, axis, range);
+  }
+  return epilogue;
+}
+
 }  // namespace dodiff::onednn

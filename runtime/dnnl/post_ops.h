@@ -18,4 +18,7 @@ struct PostOps {
   bool isUsable = true;
 };
 
+/// The epilogue of a range of the result along one axis.
+Epilogue sliced(Epilogue epilogue, size_t axis, Interval range);
+
 }  // namespace dodiff::onednn

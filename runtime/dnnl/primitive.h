@@ -1,6 +1,7 @@
 #pragma once
 
-// What all kernels on oneDNN share.
+// What all kernels on oneDNN share. Each primitive is planned and run for one thread, on a chunk of the work, so that
+// oneDNN never starts a team of OpenMP's. It would give wrong results on a team smaller than the one it planned for.
 
 #include <vector>
 
@@ -22,8 +23,12 @@ dnnl::primitive_attr baseAttributes();
 /// False if oneDNN has only its reference code for the primitive, or none.
 bool isFast(const dnnl::primitive_desc_base& descriptor);
 
-/// What `lower` returns, or nothing if oneDNN throws. Its errors say no more than that it cannot run the case.
-Arrays unlessRefused(const std::function<Arrays()>& lower);
+/// All planning of primitives happens within `lower`. Returns its result, or nothing if oneDNN throws, whose errors say
+/// no more than that it cannot run the case.
+Arrays planPrimitives(const std::function<Arrays()>& lower);
+
+/// The view of a range along one axis.
+Array sliced(Array array, size_t axis, Interval range);
 
 /// An operand of a primitive, such as DNNL_ARG_SRC, and the array that it is.
 struct Argument {
@@ -31,15 +36,36 @@ struct Argument {
   Array array;
 };
 
-/// Emits the step that runs a primitive, which was planned for that many threads.
-void emit(Scheduler& scheduler, const dnnl::primitive_desc_base& descriptor, int threads, double flops,
-          const std::vector<Argument>& inputs, const std::vector<Argument>& outputs);
+/// A primitive that computes part of a result.
+struct Chunk {
+  dnnl::primitive_desc_base descriptor;
+  std::vector<Argument> inputs;
+  /// A view of the result.
+  Argument output;
+};
 
-/// Memory in a form that a primitive asked for.
-Array allocateFor(Scheduler& scheduler, const dnnl::memory::desc& form);
+/// Emits the step that runs the chunks, which together write `result`. `kernel` may have its flops and signature set.
+void emit(Scheduler& scheduler, const std::vector<Chunk>& chunks, const Array& result, Kernel kernel = {});
 
-/// A copy of `array`, which `from` describes, in the form `to` that a primitive asked for. Only that primitive can read
-/// it.
-Array repack(Scheduler& scheduler, const Array& array, const dnnl::memory::desc& from, const dnnl::memory::desc& to);
+/// How many floats an array takes in a form that a primitive asked for.
+int64_t floatsOf(const dnnl::memory::desc& form);
+
+/// The chunk that copies `source`, which `from` describes, to `target` in the form `to`.
+Chunk reorder(const Array& source, const dnnl::memory::desc& from, const Array& target, const dnnl::memory::desc& to);
+
+/// Copies of an array in the forms that primitives ask for. Only those primitives can read them.
+class PackedCopies {
+ public:
+  PackedCopies(Scheduler& scheduler, Array array, dnnl::memory::desc form)
+      : scheduler_(&scheduler), copies_{{std::move(form), std::move(array)}} {}
+
+  /// Emits the copy, unless it exists.
+  Array in(const dnnl::memory::desc& form);
+
+ private:
+  Scheduler* scheduler_;
+  /// The first is the array itself.
+  std::vector<std::pair<dnnl::memory::desc, Array>> copies_;
+};
 
 }  // namespace dodiff::onednn

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/parallel.h"
 #include "runtime/fused/sweep.h"
 #include "runtime/fused/translate.h"
 
@@ -27,7 +28,7 @@ std::string Loop::implementation() const { return describe(sweep_->backend(), sw
 
 void Loop::run(Operands operands, std::byte* scratch) const {
   const Blocking& blocking = sweep_->blocking();
-  forEachPart(blocking.parts, [&](int part) {
+  parallelFor(blocking.parts, [&](int part) {
     std::byte* own = scratch + (part * sweep_->scratchBytes());
     sweep_->beginPart(own);
     sweep_->runBlocks(blocking.firstBlock(part), blocking.firstBlock(part + 1), operands, own);

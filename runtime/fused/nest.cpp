@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "graph/memory.h"
+#include "graph/parallel.h"
 #include "ops/known_ops.h"
 #include "runtime/fused/sweep.h"
 #include "runtime/fused/translate.h"
@@ -147,7 +148,7 @@ class Nest::Impl {
   }
 
   void run(Operands operands, std::byte* scratch) const {
-    forEachPart(parts_, [&](int part) { runPart(part, operands, scratch + (part * partBytes_)); });
+    parallelFor(parts_, [&](int part) { runPart(part, operands, scratch + (part * partBytes_)); });
     for (const Stage& stage : stages_) {
       stage.sweep.mergeParts(bind(stage, 0, operands, scratch), scratch + stage.scratch, parts_, partBytes_);
     }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/memory.h"
+#include "graph/parallel.h"
 #include "runtime/fused/staging.h"
 
 namespace dodiff::fused {
@@ -115,7 +116,7 @@ void Sweep::mergeParts(Operands operands, std::byte* scratch, int parts, size_t 
     const int64_t count = reduction.totalCount();
     if (count == 0 || steps_[i].unit != 0) continue;
     const int shares = count < kLeastTotalsForThreads ? 1 : parts;
-    forEachPart(shares, [&, i = i, &reduction = reduction](int share) {
+    parallelFor(shares, [&, i = i, &reduction = reduction](int share) {
       reduction.merge(scratch + offsets_.streams[i], parts, partStride, count * share / shares,
                       count * (share + 1) / shares, operands[i]);
     });

@@ -93,12 +93,4 @@ class Sweep {
   Offsets offsets_;
 };
 
-/// Calls `action` for each part, on as many threads as OpenMP grants.
-template <class Action>
-void forEachPart(int parts, const Action& action) {
-  if (parts == 1) return action(0);
-#pragma omp parallel for num_threads(parts) schedule(static)
-  for (int part = 0; part < parts; ++part) action(part);
-}
-
 }  // namespace dodiff::fused

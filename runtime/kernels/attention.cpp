@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "graph/denormals.h"
 #include "graph/memory.h"
 #include "graph/structure.h"
 #include "runtime/kernels/attention_tiles.h"
@@ -34,7 +35,7 @@ class AttentionKernel {
         arrays_(std::move(arrays)),
         extents_{rowsOf(kKeys), arrays_[kKeys].sizes().back(), arrays_[kValues].sizes().back()},
         heads_(elementCount(arrays_.back().sizes()) / (rowsOf(kQueries) * extents_.outputs)),
-        threads_(threadsFor(flops(), scheduler)) {}
+        threads_(threadsForFlops(flops(), scheduler.threads())) {}
 
   double flops() const {
     const double scores = static_cast<double>(heads_ * rowsOf(kQueries)) * static_cast<double>(extents_.keys);
@@ -43,10 +44,9 @@ class AttentionKernel {
   size_t scratchBytes() const { return threads_ * threadBytes(); }
 
   void operator()(std::span<std::byte* const> operands, std::byte* scratch) const {
-#pragma omp parallel for num_threads(threads_) if (threads_ > 1) schedule(static)
-    for (int part = 0; part < threads_; ++part) {
-      runPart(part, operands, reinterpret_cast<float*>(scratch + (part * threadBytes())));
-    }
+    const FlushDenormals flush;
+    parallelFor(threads_,
+                [&](int part) { runPart(part, operands, reinterpret_cast<float*>(scratch + (part * threadBytes()))); });
   }
 
  private:

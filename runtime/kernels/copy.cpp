@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/dispatch.h"
+#include "runtime/kernels/threads.h"
 
 namespace dodiff {
 namespace {
@@ -50,12 +51,10 @@ class TiledCopy {
 
   template <class T>
   void run(const T* source, T* target) const {
-    if (threads_ == 1) {
-      for (int64_t tile = 0; tile < tiles_; ++tile) copyTile(tile, source, target + start_);
-      return;
-    }
-#pragma omp parallel for num_threads(threads_) schedule(static)
-    for (int64_t tile = 0; tile < tiles_; ++tile) copyTile(tile, source, target + start_);
+    parallelFor(threads_, [&](int chunk) {
+      const Interval mine = share(tiles_, chunk, threads_);
+      for (int64_t tile = mine.begin; tile < mine.end; ++tile) copyTile(tile, source, target + start_);
+    });
   }
 
  private:

@@ -10,9 +10,12 @@ namespace dodiff {
 bool isPostOp(const Graph& graph, const Node& node, ValueId running) {
   if (node.is(kRelu)) return true;
   if (node.inputs[0] != running && !node.op->traits.commutative) return false;
-  if (!isClamp(node)) return node.is(kAdd) || node.is(kSub) || node.is(kMul) || node.is(kDiv);
-  const std::optional<Tensor>& bound = graph.value(node.inputs[node.inputs[0] == running ? 1 : 0]).constant;
-  return bound && bound->size() == 1 && !std::isnan(bound->item<double>());
+  if (node.is(kAdd) || node.is(kSub) || node.is(kMul)) return true;
+  const std::optional<Tensor>& other =
+      graph.value(node.inputs.back() == running ? node.inputs[0] : node.inputs.back()).constant;
+  if (!other || other->size() != 1) return false;
+  // Kernels flush denormals, so such a divisor would make NaN of 0.
+  return node.is(kDiv) ? std::isnormal(other->item<float>()) : isClamp(node) && !std::isnan(other->item<double>());
 }
 
 bool isClamp(const Node& node) { return node.is(kRelu) || node.is(kMaximum) || node.is(kMinimum); }

@@ -15,7 +15,8 @@ struct PostOp {
 };
 using Epilogue = std::vector<PostOp>;
 
-/// Whether `node` is arithmetic on the result so far, `running`, or a ReLU or a constant bound of it.
+/// Whether `node` adds to, subtracts from or multiplies the result so far, `running`; divides or bounds it by a
+/// constant; or is its ReLU.
 bool isPostOp(const Graph& graph, const Node& node, ValueId running);
 
 /// Whether it is a ReLU or a bound.

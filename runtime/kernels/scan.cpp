@@ -6,8 +6,8 @@
 #include "graph/limits.h"
 #include "graph/lists.h"
 #include "graph/memory.h"
+#include "graph/parallel.h"
 #include "ops/control_flow/ops.h"
-#include "ops/parallel.h"
 #include "passes/row_bands.h"
 #include "passes/scans.h"
 #include "passes/simplify.h"
@@ -123,13 +123,11 @@ Launch launchOf(const std::shared_ptr<const Rounds>& rounds) {
   while (std::ssize(bands) < rounds->bands) bands.emplace_back(rounds, std::ssize(bands));
   const auto work = static_cast<int64_t>(std::min(rounds->work * static_cast<double>(rounds->count), 1e18));
   return [bands = std::move(bands), work](std::span<std::byte* const> pointers, std::byte* scratch) mutable {
-    parallelFor(std::ssize(bands), work, [&](int64_t begin, int64_t end) {
+    parallelForRanges(std::ssize(bands), work, [&](int64_t begin, int64_t end) {
       for (int64_t band = begin; band < end; ++band) bands[static_cast<size_t>(band)](pointers, scratch);
     });
   };
 }
-
-Target strictTarget() { return kernelTarget({.strictNan = true}); }
 
 /// Adds nothing to the enclosing plan until it is run.
 class ScanLowering {
@@ -140,7 +138,7 @@ class ScanLowering {
     rounds_->count = c.constant(0)->item<int64_t>();
     rounds_->bands = bands;
     const auto facts = mapped(body.inputs(), [&](ValueId id) { return InputFacts{body.type(id)}; });
-    rounds_->body = optimize(body, facts, strictTarget());
+    rounds_->body = optimize(body, facts, kernelTarget({}));
     scheduleBody(threads);
     measureWork();
   }
@@ -170,7 +168,9 @@ class ScanLowering {
   /// To the body's scheduler, captured values are constants whose memory is found later.
   void scheduleBody(int threads) {
     const Graph& body = rounds_->body;
-    Scheduler inner(threads, c_.scheduler().regionRunner());
+    CompileOptions options = c_.scheduler().options();
+    options.threads = threads;
+    Scheduler inner(options, c_.scheduler().regionRunner());
     Arrays parameters;
     for (size_t i = 0; i < body.inputs().size(); ++i) {
       const Array& operand = c_.operand(i + 1);
@@ -297,7 +297,7 @@ int64_t bandCount(int64_t batch, int threads) {
 
 Arrays lowerScan(const LowerContext& c) {
   const int threads = c.scheduler().threads();
-  Graph body = specialize(*c.region(0), stepFacts(c.graph(), c.node()), strictTarget().hasKernel);
+  Graph body = specialize(*c.region(0), stepFacts(c.graph(), c.node()), kernelTarget({}).hasKernel);
   simplify(body);
   const size_t changing = BodyParts(c.node()).firstCapture();
   const Sizes first = changing > 0 ? body.type(body.inputs()[0]).sizes() : Sizes{};

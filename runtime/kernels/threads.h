@@ -1,36 +1,28 @@
 #pragma once
 
+// How kernels cut their work into chunks for threads.
+
 #include <algorithm>
 
-#include <omp.h>
-
-#include "runtime/plan/scheduler.h"
+#include "graph/parallel.h"
+#include "ops/window.h"
 
 namespace dodiff {
 
-/// The plain implementations take their number of threads from OpenMP, and so does oneDNN, both when it plans a
-/// primitive and when it runs one. This sets that number for the calling thread until the end of the block.
-class ThreadLimit {
- public:
-  explicit ThreadLimit(int threads) : saved_(omp_get_max_threads()), changed_(threads != saved_) {
-    if (changed_) omp_set_num_threads(threads);
-  }
-  ThreadLimit(const ThreadLimit&) = delete;
-  ThreadLimit& operator=(const ThreadLimit&) = delete;
-  ~ThreadLimit() {
-    if (changed_) omp_set_num_threads(saved_);
-  }
+constexpr int64_t divideUp(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
 
- private:
-  int saved_;
-  bool changed_;
-};
+/// One of `parts` ranges that cover [0, count) as evenly as they can if they start at multiples of `unit`.
+constexpr Interval share(int64_t count, int64_t part, int64_t parts, int64_t unit = 1) {
+  if (parts == 1) return {0, count};
+  const int64_t units = divideUp(count, unit);
+  return {std::min(units * part / parts * unit, count), std::min(units * (part + 1) / parts * unit, count)};
+}
 
 /// How many threads that many floating-point operations are worth.
-inline int threadsFor(double flops, const Scheduler& scheduler) {
-  // Starting a thread costs about as much as this many operations.
+inline int threadsForFlops(double flops, int most) {
+  // Handing work to a thread costs about as much as this many operations.
   constexpr double kFlopsPerThread = 2e5;
-  return static_cast<int>(std::clamp<double>(flops / kFlopsPerThread, 1, scheduler.threads()));
+  return static_cast<int>(std::clamp<double>(flops / kFlopsPerThread, 1, most));
 }
 
 }  // namespace dodiff

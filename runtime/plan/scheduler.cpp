@@ -56,7 +56,7 @@ Array Scheduler::inLayout(const Array& array, const Layout& layout) {
     if (source == array.layout && copy.layout == layout) return copy;
   }
   Array result = allocate(array.dtype, layout);
-  emit(copyKernel(array.dtype, {{array.layout, layout}}, threads_), {array}, {result});
+  emit(copyKernel(array.dtype, {{array.layout, layout}}, threads()), {array}, {result});
   copies_.emplace(array.buffer, std::pair(array.layout, result));
   return result;
 }
@@ -64,7 +64,7 @@ Array Scheduler::inLayout(const Array& array, const Layout& layout) {
 /// A copy that each run makes, even of an invariant array.
 Array Scheduler::copy(const Array& array, const Layout& layout) {
   Array result = allocate(array.dtype, layout);
-  schedule_.steps.push_back({copyKernel(array.dtype, {{array.layout, layout}}, threads_), {array}, {result}});
+  schedule_.steps.push_back({copyKernel(array.dtype, {{array.layout, layout}}, threads()), {array}, {result}});
   return result;
 }
 

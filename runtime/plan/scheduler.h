@@ -3,6 +3,8 @@
 #include <map>
 #include <span>
 
+#include <dodiff/executable.h>
+
 #include "runtime/plan/schedule.h"
 
 namespace dodiff {
@@ -16,11 +18,13 @@ struct Donation {
 /// Collects the buffers and steps of a plan.
 class Scheduler {
  public:
-  Scheduler(int threads, EvalContext::RegionRunner regionRunner)
-      : threads_(threads), regionRunner_(std::move(regionRunner)) {}
+  /// The options give the number of threads, and not 0 for the default.
+  Scheduler(const CompileOptions& options, EvalContext::RegionRunner regionRunner)
+      : options_(options), regionRunner_(std::move(regionRunner)) {}
 
+  const CompileOptions& options() const { return options_; }
   /// The most that a kernel may use.
-  int threads() const { return threads_; }
+  int threads() const { return options_.threads; }
   const EvalContext::RegionRunner& regionRunner() const { return regionRunner_; }
 
   Array input(size_t index, const Type& type);
@@ -50,7 +54,7 @@ class Scheduler {
   Array copy(const Array& array, const Layout& layout);
   bool isWholeTemporary(const Array& array) const;
 
-  int threads_;
+  CompileOptions options_;
   EvalContext::RegionRunner regionRunner_;
   Schedule schedule_;
   /// For a buffer, the arrays in it that were copied, with their copies.

@@ -1,5 +1,6 @@
 #include "runtime/simd/convolution.h"
 
+#include "graph/denormals.h"
 #include "runtime/kernels/images.h"
 #include "runtime/simd/direct.h"
 #include "runtime/simd/sliding.h"
@@ -36,10 +37,12 @@ Array mirrored(Array weights, int64_t groups) {
   return weights;
 }
 
+std::string_view nameOf(Winograd method) { return method == Winograd::smallTiles ? "winograd 2x2" : "winograd 4x4"; }
+
 /// A convolution whose results are wanted.
 struct Job {
   Kernel direct(Arrays& inputs) const;
-  Kernel winograd(Arrays& inputs) const;
+  Kernel winograd(Winograd method, Arrays& inputs) const;
   Kernel depthwise(Arrays& inputs) const;
 
   Scheduler* scheduler;
@@ -60,9 +63,9 @@ Kernel Job::direct(Arrays& inputs) const {
           .scratchBytes = convolution.scratchBytes()};
 }
 
-Kernel Job::winograd(Arrays& inputs) const {
+Kernel Job::winograd(Winograd method, Arrays& inputs) const {
   inputs[0] = channelsLast(*scheduler, inputs[0]);
-  WinogradResults fast(sizes, inputs[1].layout, scheduler->threads());
+  WinogradResults fast(method, sizes, inputs[1].layout, scheduler->threads());
   const DirectResults safe(sizes, inputs[0].layout, inputs[1].layout, scheduler->threads());
   inputs.push_back(fast.prepare(*scheduler, inputs[1]));
   const auto launch = [fast, safe, finish = finish](Operands at, std::byte* scratch) {
@@ -70,7 +73,7 @@ Kernel Job::winograd(Arrays& inputs) const {
     if (fast.run(floats(at[0]), floats(at[2]), floats(at.back()), posts.list(), scratch)) return;
     safe.run(floats(at[0]), floats(at[1]), floats(at.back()), posts.list(), scratch);
   };
-  return {.implementation = implementationName("winograd", fast.threads()),
+  return {.implementation = implementationName(nameOf(method), fast.threads()),
           .instantiate = stateless(launch),
           .scratchBytes = std::max(fast.scratchBytes(), safe.scratchBytes())};
 }
@@ -80,6 +83,7 @@ Kernel Job::depthwise(Arrays& inputs) const {
   const Slider slider(sizes.batch, sizes.groups, sizes.window, scheduler->threads());
   const auto launch = [slider, finish = finish](Operands at, std::byte*) {
     const Posts posts = finish.bind(at);
+    const FlushDenormals flush;
     slider.forEachSweep([&](const Sweep& sweep) {
       convolveChannels(sweep, floats(at[0]), floats(at[1]), posts.list(), floats(at.back()));
     });
@@ -87,8 +91,11 @@ Kernel Job::depthwise(Arrays& inputs) const {
   return {.implementation = implementationName("depthwise", slider.threads()), .instantiate = stateless(launch)};
 }
 
-bool usesWinograd(const NodeContext& c, const Convolution& sizes) {
-  return !c.attr<bool>("exact") && suitsWinograd(sizes);
+std::optional<Winograd> winogradFor(const LowerContext& c, const Convolution& sizes) {
+  if (c.attr<bool>("exact")) return std::nullopt;
+  if (c.scheduler().options().largeWinogradTiles && suitsWinograd(Winograd::largeTiles, sizes))
+    return Winograd::largeTiles;
+  return suitsWinograd(Winograd::smallTiles, sizes) ? std::optional(Winograd::smallTiles) : std::nullopt;
 }
 
 }  // namespace
@@ -111,9 +118,10 @@ Arrays lowerConvolution(const LowerContext& c, const Epilogue& epilogue) {
   }
   const Layout layout = channelsLast(c.resultType().sizes());
   const Job job{&c.scheduler(), sizes, Finish(c.scheduler(), epilogue, layout, 1)};
-  Kernel kernel = isDepthwise(sizes)       ? job.depthwise(inputs)
-                  : usesWinograd(c, sizes) ? job.winograd(inputs)
-                                           : job.direct(inputs);
+  const std::optional<Winograd> method = winogradFor(c, sizes);
+  Kernel kernel = isDepthwise(sizes) ? job.depthwise(inputs)
+                  : method           ? job.winograd(*method, inputs)
+                                     : job.direct(inputs);
   kernel.flops = sizes.flops();
   const Array result = c.scheduler().allocate(DType::f32, layout);
   c.scheduler().emit(std::move(kernel), job.finish.after(inputs), {result});
@@ -124,7 +132,7 @@ Arrays lowerConvWeights(const LowerContext& c) {
   Scheduler& scheduler = c.scheduler();
   const Convolution sizes = Convolution::of(c.graph(), c.node());
   std::optional<WinogradWeights> fast;
-  if (usesWinograd(c, sizes)) fast.emplace(sizes, scheduler.threads());
+  if (winogradFor(c, sizes) == Winograd::largeTiles) fast.emplace(sizes, scheduler.threads());
   const Array image = fast ? channelsLast(scheduler, c.operand(0)) : c.operand(0);
   const Array results = channelsLast(scheduler, c.operand(1));
   const DirectWeights direct(sizes, image.layout, results.layout, scheduler.threads());
@@ -133,7 +141,7 @@ Arrays lowerConvWeights(const LowerContext& c) {
     direct.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
   };
   const Array weights = scheduler.allocate(c.resultType());
-  scheduler.emit({.implementation = fast ? implementationName("winograd", fast->threads())
+  scheduler.emit({.implementation = fast ? implementationName(nameOf(Winograd::largeTiles), fast->threads())
                                          : implementationName("tiles", direct.threads()),
                   .instantiate = stateless(launch),
                   .scratchBytes = std::max(fast ? fast->scratchBytes() : 0, direct.scratchBytes()),

@@ -58,8 +58,8 @@ Matrices Windows::matrixOf(const Layout& weights) const {
 
 const float* Windows::in(const float* image, std::byte* scratch) const {
   if (!copy_) return image + start_;
-  onThreads(threads_, [&](int thread) {
-    const Interval mine = share(static_cast<int64_t>(bytes_), thread, threads_, kAlignment);
+  parallelFor(threads_, [&](int chunk) {
+    const Interval mine = share(static_cast<int64_t>(bytes_), chunk, threads_, kAlignment);
     std::memset(scratch + mine.begin, 0, mine.size());
   });
   launchCopy(copy_, image, floats(scratch));

@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "graph/denormals.h"
+
 namespace dodiff::simd {
 namespace {
 
@@ -102,8 +104,8 @@ void Multiplier::packAll(const float* b, float* packed) const {
   const Matrices& places = product_.b;
   Sizes starts(depth());
   places.rows.list(0, depth(), 0, starts.data());
-  onThreads(grid_.threads, [&](int thread) {
-    const Interval mine = share(columns(), thread, grid_.threads, panel_);
+  parallelFor(grid_.threads, [&](int chunk) {
+    const Interval mine = share(columns(), chunk, grid_.threads, panel_);
     for (int64_t first = 0; first < depth(); first += blockDepth_) {
       const std::span block = std::span(starts).subspan(first, std::min(blockDepth_, depth() - first));
       packPanels(b + places.columns[mine.begin], block, mine.size(), places.columns.step(),
@@ -121,13 +123,11 @@ std::span<const float> Multiplier::packedBlock(const float* packed, int64_t firs
 
 void Multiplier::run(const float* a, const float* b, float* result, std::span<const Post> posts,
                      std::byte* scratch) const {
-  onThreads(grid_.threads, [&](int thread) {
-    const Interval parts = share(product_.a.batch.count() * grid_.parts(), thread, grid_.threads);
-    for (int64_t part = parts.begin; part < parts.end; ++part) {
-      const Call call{a, b, result, posts, scratch + (thread * bytesPerThread_), part / grid_.parts()};
-      forEachBlock(grid_.rowsOf(part, rows()), kMaxPartRows, kTileRows,
-                   [&](Interval some) { multiplyPart(call, some, grid_.columnsOf(part, columns(), panel_)); });
-    }
+  const FlushDenormals flush;
+  parallelFor(product_.a.batch.count() * grid_.parts(), grid_.threads, [&](int64_t part, int thread) {
+    const Call call{a, b, result, posts, scratch + (thread * bytesPerThread_), part / grid_.parts()};
+    forEachBlock(grid_.rowsOf(part, rows()), kMaxPartRows, kTileRows,
+                 [&](Interval some) { multiplyPart(call, some, grid_.columnsOf(part, columns(), panel_)); });
   });
 }
 

@@ -17,20 +17,20 @@ class Slider {
 
   /// For an action that writes the sweep's results.
   void forEachSweep(const auto& action) const {
-    onThreads(grid_.threads, [&](int thread) {
+    parallelFor(grid_.threads, [&](int chunk) {
       const int64_t perImage = std::ssize(stretches_);
-      const Interval mine = grid_.rowsOf(thread, batch_ * perImage);
-      const Interval channels = grid_.columnsOf(thread, channels_, panelWidth());
+      const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
+      const Interval channels = grid_.columnsOf(chunk, channels_, panelWidth());
       for (int64_t i = mine.begin; i < mine.end; ++i) action(sweepOf(i / perImage, stretches_[i % perImage], channels));
     });
   }
 
   /// For an action that adds to the sweep's windows in `totals`, which start from zero.
   void accumulate(float* totals, const auto& action) const {
-    onThreads(grid_.threads, [&](int thread) {
-      // Windows overlap, so a thread takes whole images, or some of their channels.
+    parallelFor(grid_.threads, [&](int chunk) {
+      // Windows overlap, so a chunk has whole images, or some of their channels.
       const int64_t slices = divideUp(grid_.threads, batch_);
-      const Interval mine = share(batch_ * slices, thread, grid_.threads);
+      const Interval mine = share(batch_ * slices, chunk, grid_.threads);
       for (int64_t i = mine.begin; i < mine.end; ++i) {
         const Interval channels = share(channels_, i % slices, slices, kFloatsPerLine);
         clear(totals, i / slices, channels);

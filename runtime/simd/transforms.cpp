@@ -13,63 +13,91 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::simd::HWY_NAMESPACE {
 namespace {
 
-// Along one axis, the points are 0, ±p, ±q and infinity. These two round less than the customary 1 and 2.
-constexpr float kP = 0.625F;
-constexpr float kQ = 1.5F;
-constexpr float kP2 = kP * kP;
-constexpr float kQ2 = kQ * kQ;
-// The denominators of Lagrange's polynomials for 0, ±p and ±q.
-constexpr float kAtZero = 1 / (kP2 * kQ2);
-constexpr float kAtP = 1 / (2 * kP2 * (kP2 - kQ2));
-constexpr float kAtQ = 1 / (2 * kQ2 * (kQ2 - kP2));
-
 HWY_INLINE Vector mulAdd(float factor, Vector x, Vector y) { return hn::MulAdd(splat(factor), x, y); }
 
-HWY_INLINE Vectors<6> lineOfImage(const Vectors<6>& d) {
-  const Vector evenP = mulAdd(-kQ2, d[2], d[4]);
-  const Vector oddP = mulAdd(-kQ2, d[1], d[3]);
-  const Vector evenQ = mulAdd(-kP2, d[2], d[4]);
-  const Vector oddQ = mulAdd(-kP2, d[1], d[3]);
-  return {mulAdd(-kP2, mulAdd(-kQ2, d[0], d[2]), evenP),
-          mulAdd(kP, oddP, evenP),
-          mulAdd(-kP, oddP, evenP),
-          mulAdd(kQ, oddQ, evenQ),
-          mulAdd(-kQ, oddQ, evenQ),
-          mulAdd(-kP2, oddP, mulAdd(-kQ2, d[3], d[5]))};
-}
+/// F(2, 3) along one axis, at the points 0, ±1 and infinity.
+struct SmallTiles {
+  static constexpr int kStep = 2;
 
-HWY_INLINE Vectors<6> lineOfFilter(const Vectors<3>& g) {
-  const Vector evenP = splat(kAtP) * mulAdd(kP2, g[2], g[0]);
-  const Vector evenQ = splat(kAtQ) * mulAdd(kQ2, g[2], g[0]);
-  return {splat(kAtZero) * g[0],          mulAdd(kAtP * kP, g[1], evenP),  mulAdd(-kAtP * kP, g[1], evenP),
-          mulAdd(kAtQ * kQ, g[1], evenQ), mulAdd(-kAtQ * kQ, g[1], evenQ), g[2]};
-}
+  static HWY_INLINE Vectors<4> lineOfImage(const Vectors<4>& d) {
+    return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]};
+  }
 
-HWY_INLINE Vectors<6> lineOfResults(const Vectors<4>& y) {
-  const Vector evenP = mulAdd(kP2, y[2], y[0]);
-  const Vector oddP = mulAdd(kP2, y[3], y[1]);
-  const Vector evenQ = mulAdd(kQ2, y[2], y[0]);
-  const Vector oddQ = mulAdd(kQ2, y[3], y[1]);
-  return {y[0], mulAdd(kP, oddP, evenP), mulAdd(-kP, oddP, evenP), mulAdd(kQ, oddQ, evenQ), mulAdd(-kQ, oddQ, evenQ),
-          y[3]};
-}
+  static HWY_INLINE Vectors<4> lineOfFilter(const Vectors<3>& g) {
+    const Vector even = splat(0.5F) * (g[0] + g[2]);
+    return {g[0], mulAdd(0.5F, g[1], even), mulAdd(-0.5F, g[1], even), g[2]};
+  }
 
-/// The transpose of `lineOfResults`.
-HWY_INLINE Vectors<4> resultsOfLine(const Vectors<6>& m) {
-  const Vector evenP = m[1] + m[2];
-  const Vector oddP = m[1] - m[2];
-  const Vector evenQ = m[3] + m[4];
-  const Vector oddQ = m[3] - m[4];
-  return {m[0] + evenP + evenQ, mulAdd(kP, oddP, splat(kQ) * oddQ), mulAdd(kP2, evenP, splat(kQ2) * evenQ),
-          mulAdd(kP * kP2, oddP, mulAdd(kQ * kQ2, oddQ, m[5]))};
-}
+  static HWY_INLINE Vectors<2> resultsOfLine(const Vectors<4>& m) {
+    return {m[0] + (m[1] + m[2]), (m[1] - m[2]) + m[3]};
+  }
+};
 
-/// The transpose of `lineOfFilter`.
-HWY_INLINE Vectors<3> filterOfLine(const Vectors<6>& m) {
-  const Vector evenP = splat(kAtP) * (m[1] + m[2]);
-  const Vector evenQ = splat(kAtQ) * (m[3] + m[4]);
-  return {mulAdd(kAtZero, m[0], evenP + evenQ), mulAdd(kAtP * kP, m[1] - m[2], splat(kAtQ * kQ) * (m[3] - m[4])),
-          mulAdd(kP2, evenP, mulAdd(kQ2, evenQ, m[5]))};
+/// F(4, 3) along one axis, at the points 0, ±p, ±q and infinity.
+struct LargeTiles {
+  static constexpr int kStep = 4;
+
+  // These two round less than the customary 1 and 2.
+  static constexpr float kP = 0.625F;
+  static constexpr float kQ = 1.5F;
+  static constexpr float kP2 = kP * kP;
+  static constexpr float kQ2 = kQ * kQ;
+  // The denominators of Lagrange's polynomials for 0, ±p and ±q.
+  static constexpr float kAtZero = 1 / (kP2 * kQ2);
+  static constexpr float kAtP = 1 / (2 * kP2 * (kP2 - kQ2));
+  static constexpr float kAtQ = 1 / (2 * kQ2 * (kQ2 - kP2));
+
+  static HWY_INLINE Vectors<6> lineOfImage(const Vectors<6>& d) {
+    const Vector evenP = mulAdd(-kQ2, d[2], d[4]);
+    const Vector oddP = mulAdd(-kQ2, d[1], d[3]);
+    const Vector evenQ = mulAdd(-kP2, d[2], d[4]);
+    const Vector oddQ = mulAdd(-kP2, d[1], d[3]);
+    return {mulAdd(-kP2, mulAdd(-kQ2, d[0], d[2]), evenP),
+            mulAdd(kP, oddP, evenP),
+            mulAdd(-kP, oddP, evenP),
+            mulAdd(kQ, oddQ, evenQ),
+            mulAdd(-kQ, oddQ, evenQ),
+            mulAdd(-kP2, oddP, mulAdd(-kQ2, d[3], d[5]))};
+  }
+
+  static HWY_INLINE Vectors<6> lineOfFilter(const Vectors<3>& g) {
+    const Vector evenP = splat(kAtP) * mulAdd(kP2, g[2], g[0]);
+    const Vector evenQ = splat(kAtQ) * mulAdd(kQ2, g[2], g[0]);
+    return {splat(kAtZero) * g[0],          mulAdd(kAtP * kP, g[1], evenP),  mulAdd(-kAtP * kP, g[1], evenP),
+            mulAdd(kAtQ * kQ, g[1], evenQ), mulAdd(-kAtQ * kQ, g[1], evenQ), g[2]};
+  }
+
+  static HWY_INLINE Vectors<6> lineOfResults(const Vectors<4>& y) {
+    const Vector evenP = mulAdd(kP2, y[2], y[0]);
+    const Vector oddP = mulAdd(kP2, y[3], y[1]);
+    const Vector evenQ = mulAdd(kQ2, y[2], y[0]);
+    const Vector oddQ = mulAdd(kQ2, y[3], y[1]);
+    return {y[0], mulAdd(kP, oddP, evenP), mulAdd(-kP, oddP, evenP), mulAdd(kQ, oddQ, evenQ), mulAdd(-kQ, oddQ, evenQ),
+            y[3]};
+  }
+
+  /// The transpose of `lineOfResults`.
+  static HWY_INLINE Vectors<4> resultsOfLine(const Vectors<6>& m) {
+    const Vector evenP = m[1] + m[2];
+    const Vector oddP = m[1] - m[2];
+    const Vector evenQ = m[3] + m[4];
+    const Vector oddQ = m[3] - m[4];
+    return {m[0] + evenP + evenQ, mulAdd(kP, oddP, splat(kQ) * oddQ), mulAdd(kP2, evenP, splat(kQ2) * evenQ),
+            mulAdd(kP * kP2, oddP, mulAdd(kQ * kQ2, oddQ, m[5]))};
+  }
+
+  /// The transpose of `lineOfFilter`.
+  static HWY_INLINE Vectors<3> filterOfLine(const Vectors<6>& m) {
+    const Vector evenP = splat(kAtP) * (m[1] + m[2]);
+    const Vector evenQ = splat(kAtQ) * (m[3] + m[4]);
+    return {mulAdd(kAtZero, m[0], evenP + evenQ), mulAdd(kAtP * kP, m[1] - m[2], splat(kAtQ * kQ) * (m[3] - m[4])),
+            mulAdd(kP2, evenP, mulAdd(kQ2, evenQ, m[5]))};
+  }
+};
+
+/// Calls `action` with the struct that has the method's formulas.
+HWY_INLINE auto withTiles(Winograd method, const auto& action) {
+  return method == Winograd::smallTiles ? action(SmallTiles{}) : action(LargeTiles{});
 }
 
 /// Applies `line` to the columns of a square and then to its rows. Calls `write(row, its vectors)`.
@@ -89,10 +117,10 @@ HWY_INLINE float* placeOf(const AtPoints& points, int64_t row, uint64_t column) 
   return points.data + (row * points.rowStride) + (column / kPanelWidth * points.panelStride) + (column % kPanelWidth);
 }
 
-template <int side, Vectors<6> (*line)(const Vectors<side>&)>
+template <int side, int points, Vectors<points> (*line)(const Vectors<side>&)>
 HWY_INLINE void toPoints(const auto& read, float* to, int64_t pointStride) {
-  transformSquare<side, 6, line>(read, [&](int, const Vectors<6>& values) DODIFF_INLINE {
-    unrolled<6>([&](int i) DODIFF_INLINE {
+  transformSquare<side, points, line>(read, [&](int, const Vectors<points>& values) DODIFF_INLINE {
+    unrolled<points>([&](int i) DODIFF_INLINE {
       Whole::store(values[i], to);
       to += pointStride;
     });
@@ -100,14 +128,14 @@ HWY_INLINE void toPoints(const auto& read, float* to, int64_t pointStride) {
 }
 
 /// Returns a vector that is not finite if one of the values is not.
-template <int side, Vectors<side> (*line)(const Vectors<6>&)>
+template <int points, int side, Vectors<side> (*line)(const Vectors<points>&)>
 HWY_INLINE Vector fromPoints(const float* from, int64_t pointStride, const auto& write) {
   Vector total = hn::Zero(kFloats);
-  transformSquare<6, side, line>([&](int point) DODIFF_INLINE { return from + (point * pointStride); },
-                                 [&](int row, const Vectors<side>& values) DODIFF_INLINE {
-                                   unrolled<side>([&](int i) DODIFF_INLINE { total += values[i]; });
-                                   write(row, values);
-                                 });
+  transformSquare<points, side, line>([&](int point) DODIFF_INLINE { return from + (point * pointStride); },
+                                      [&](int row, const Vectors<side>& values) DODIFF_INLINE {
+                                        unrolled<side>([&](int i) DODIFF_INLINE { total += values[i]; });
+                                        write(row, values);
+                                      });
   return total;
 }
 
@@ -117,8 +145,8 @@ HWY_INLINE bool isFinite(Vector x) { return hn::AllTrue(kFloats, hn::IsFinite(x)
 template <int side>
 std::array<int64_t, size_t{side} * side> placesOf(const Patches& patches, int64_t patch) {
   const int64_t image = patch / patches.across / patches.down;
-  const int64_t top = (patch / patches.across % patches.down * kPatchStep) - patches.top;
-  const int64_t left = (patch % patches.across * kPatchStep) - patches.left;
+  const int64_t top = (patch / patches.across % patches.down * patchStep(patches.method)) - patches.top;
+  const int64_t left = (patch % patches.across * patchStep(patches.method)) - patches.left;
   std::array<int64_t, size_t{side} * side> places;
   for (int64_t i = 0, y = top; y < top + side; ++y) {
     const bool isInside = y >= 0 && y < patches.height;
@@ -130,7 +158,7 @@ std::array<int64_t, size_t{side} * side> placesOf(const Patches& patches, int64_
   return places;
 }
 
-template <int side, Vectors<6> (*line)(const Vectors<side>&)>
+template <int side, int points, Vectors<points> (*line)(const Vectors<side>&)>
 void patchesToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
   for (int64_t row = 0; row < some.size(); ++row) {
     std::array<const float*, size_t{side} * side> sources;
@@ -138,50 +166,89 @@ void patchesToPoints(const Patches& patches, const float* image, Interval some, 
       sources[i++] = place < 0 ? patches.zeros.data() : image + place + channels.begin;
     }
     for (int64_t column = 0; column < channels.size(); column += kLanes) {
-      toPoints<side, line>([&](int i) DODIFF_INLINE { return sources[i] + column; }, placeOf(to, row, column),
-                           to.pointStride);
+      toPoints<side, points, line>([&](int i) DODIFF_INLINE { return sources[i] + column; }, placeOf(to, row, column),
+                                   to.pointStride);
     }
   }
 }
 
 void imageToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
-  patchesToPoints<6, lineOfImage>(patches, image, some, channels, to);
+  withTiles(patches.method, [&]<class Tiles>(Tiles) HWY_ATTR {
+    patchesToPoints<Tiles::kStep + 2, Tiles::kStep + 2, Tiles::lineOfImage>(patches, image, some, channels, to);
+  });
 }
 
 void resultsToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
-  patchesToPoints<4, lineOfResults>(patches, image, some, channels, to);
+  patchesToPoints<4, 6, LargeTiles::lineOfResults>(patches, image, some, channels, to);
 }
 
-void filtersToPoints(const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
-  for (int64_t row = 0; row < rows; ++row, panel += kFilterTaps * kPanelWidth) {
-    for (int64_t column = 0; column < columns; column += kLanes) {
-      toPoints<3, lineOfFilter>([&](int tap) DODIFF_INLINE { return panel + (tap * kPanelWidth) + column; },
-                                placeOf(to, row, column), to.pointStride);
+/// For each lane, whether a 3x3 kernel is as people design them: masked, shifting, smoothing. The transforms mix its
+/// taps, so a tap of 0 would let its input leak, and a tiny tap among others of its sign could end up with the wrong
+/// one.
+HWY_INLINE hn::Mask<Floats> needsExactTaps(const float* taps) {
+  // Well above the rounding errors of the transforms.
+  constexpr float kTinyShare = 0x1p-18F;
+  Vector lowest = Whole::load(taps);
+  Vector highest = lowest;
+  Vector smallest = hn::Abs(lowest);
+  unrolled<kFilterTaps, 1>([&](int tap) DODIFF_INLINE {
+    const Vector weight = Whole::load(taps + (tap * kPanelWidth));
+    lowest = hn::Min(lowest, weight);
+    highest = hn::Max(highest, weight);
+    smallest = hn::Min(smallest, hn::Abs(weight));
+  });
+  const Vector zero = hn::Zero(kFloats);
+  const Vector tiny = splat(kTinyShare) * hn::Max(highest, hn::Neg(lowest));
+  const auto hasOneSign = hn::Or(hn::Ge(lowest, zero), hn::Le(highest, zero));
+  return hn::And(hn::Lt(smallest, tiny), hn::Or(hasOneSign, hn::Eq(smallest, zero)));
+}
+
+bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
+  return withTiles(method, [&]<class Tiles>(Tiles) HWY_ATTR {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        const float* taps = panel + (row * kFilterTaps * kPanelWidth) + column;
+        if (std::is_same_v<Tiles, SmallTiles> && !hn::AllFalse(kFloats, needsExactTaps(taps))) return false;
+        toPoints<3, Tiles::kStep + 2, Tiles::lineOfFilter>([&](int tap)
+                                                               DODIFF_INLINE { return taps + (tap * kPanelWidth); },
+                                                           placeOf(to, row, column), to.pointStride);
+      }
     }
-  }
+    return true;
+  });
 }
 
 /// For a row of a patch that reaches beyond the image.
-HWY_NOINLINE void finishInside(const Vectors<4>& values, std::span<const Post> posts, float* results,
-                               const int64_t* places, int64_t channel) {
-  for (int i = 0; i < 4 && places[i] >= 0; ++i) Tile<1, 1>{{values[i]}}.finish(posts, results, places + i, channel);
+HWY_NOINLINE void finishInside(const Vector* values, std::span<const Post> posts, float* results, const int64_t* places,
+                               int64_t channel) {
+  for (int i = 0; places[i] >= 0; ++i) Tile<1, 1>{{values[i]}}.finish(posts, results, places + i, channel);
+}
+
+template <class Tiles>
+bool patchesFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
+                       std::span<const Post> posts, float* results) {
+  constexpr int kSide = Tiles::kStep;
+  Vector total = hn::Zero(kFloats);
+  for (int64_t row = 0; row < some.size(); ++row) {
+    const std::array places = placesOf<kSide>(patches, some.begin + row);
+    for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
+      const auto write = [&](int64_t line, const Vectors<kSide>& values) DODIFF_INLINE {
+        const int64_t* starts = &places[kSide * line];
+        if (starts[kSide - 1] < 0) return finishInside(Vectors<kSide>(values).data(), posts, results, starts, channel);
+        Tile<kSide, 1>{values}.finish(posts, results, starts, channel);
+      };
+      total += fromPoints<kSide + 2, kSide, Tiles::resultsOfLine>(placeOf(from, row, channel - channels.begin),
+                                                                  from.pointStride, write);
+    }
+  }
+  return isFinite(total);
 }
 
 bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
                        std::span<const Post> posts, float* results) {
-  Vector total = hn::Zero(kFloats);
-  for (int64_t row = 0; row < some.size(); ++row) {
-    const std::array places = placesOf<4>(patches, some.begin + row);
-    for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
-      const auto write = [&](int64_t line, const Vectors<4>& values) DODIFF_INLINE {
-        const int64_t* starts = &places[4 * line];
-        if (starts[3] < 0) return finishInside(Vectors<4>(values), posts, results, starts, channel);
-        Tile<4, 1>{values}.finish(posts, results, starts, channel);
-      };
-      total += fromPoints<4, resultsOfLine>(placeOf(from, row, channel - channels.begin), from.pointStride, write);
-    }
-  }
-  return isFinite(total);
+  return withTiles(patches.method, [&]<class Tiles>(Tiles) HWY_ATTR {
+    return patchesFromPoints<Tiles>(from, patches, some, channels, posts, results);
+  });
 }
 
 /// Turns a vector for each tap into the taps of each lane. All but a last, single tap go through squares.
@@ -212,7 +279,7 @@ bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, floa
       const auto write = [&](int64_t line, const Vectors<3>& values) DODIFF_INLINE {
         unrolled<3>([&](int i) DODIFF_INLINE { Whole::store(values[i], &taps[(3 * line + i) * kLanes]); });
       };
-      total += fromPoints<3, filterOfLine>(placeOf(from, row, column), from.pointStride, write);
+      total += fromPoints<6, 3, LargeTiles::filterOfLine>(placeOf(from, row, column), from.pointStride, write);
       interleaveTaps(taps.data(), filters + (row * rowStride) + (column * kFilterTaps));
     }
   }
@@ -241,8 +308,8 @@ void resultsToPoints(const Patches& patches, const float* results, Interval some
   HWY_DYNAMIC_DISPATCH(resultsToPoints)(patches, results, some, channels, to);
 }
 
-void filtersToPoints(const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
-  HWY_DYNAMIC_DISPATCH(filtersToPoints)(panel, rows, columns, to);
+bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
+  return HWY_DYNAMIC_DISPATCH(filtersToPoints)(method, panel, rows, columns, to);
 }
 
 bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,

@@ -2,11 +2,13 @@
 
 #include <atomic>
 
+#include "graph/denormals.h"
+
 namespace dodiff::simd {
 namespace {
 
-/// How many floats the patches that a thread transforms at a time should have at each point.
-constexpr int64_t kFloatsPerPoint = 1536;
+/// How many floats the patches that a thread transforms at a time should have, at all points.
+constexpr int64_t kBlockFloats = 54 << 10;
 constexpr int64_t kLeastPatches = 36;
 /// The filters are transformed for this many channels at a time.
 constexpr int64_t kChannelsAtOnce = 32;
@@ -14,22 +16,25 @@ constexpr int64_t kChannelsAtOnce = 32;
 constexpr int64_t kSumSide = 64;
 constexpr int64_t kSumPatches = 32;
 
-int64_t patchesAlong(const Slide& slide) { return divideUp(slide.results, kPatchStep); }
+constexpr Winograd kLarge = Winograd::largeTiles;
 
-int64_t patchCountOf(const Convolution& sizes) {
-  return sizes.batch * patchesAlong(sizes.window[0]) * patchesAlong(sizes.window[1]);
+int64_t patchesAlong(Winograd method, const Slide& slide) { return divideUp(slide.results, patchStep(method)); }
+
+int64_t patchCountOf(Winograd method, const Convolution& sizes) {
+  return sizes.batch * patchesAlong(method, sizes.window[0]) * patchesAlong(method, sizes.window[1]);
 }
 
-Patches imagePatches(const Convolution& sizes) {
+Patches imagePatches(Winograd method, const Convolution& sizes) {
   const Slide& y = sizes.window[0];
   const Slide& x = sizes.window[1];
-  return {y.image, x.image, sizes.channels, patchesAlong(y), patchesAlong(x), y.before, x.before};
+  return {method,   y.image, x.image, sizes.channels, patchesAlong(method, y), patchesAlong(method, x),
+          y.before, x.before};
 }
 
-Patches resultPatches(const Convolution& sizes) {
+Patches resultPatches(Winograd method, const Convolution& sizes) {
   const Slide& y = sizes.window[0];
   const Slide& x = sizes.window[1];
-  return {y.results, x.results, sizes.filters, patchesAlong(y), patchesAlong(x)};
+  return {method, y.results, x.results, sizes.filters, patchesAlong(method, y), patchesAlong(method, x)};
 }
 
 /// An odd number of cache lines between the points keeps them out of each other's sets of the cache.
@@ -48,28 +53,31 @@ AtPoints placed(AtPoints points, float* data) {
 
 }  // namespace
 
-bool suitsWinograd(const Convolution& sizes) {
+bool suitsWinograd(Winograd method, const Convolution& sizes) {
   const auto isPlain = [](const Slide& slide) { return slide.kernel == 3 && slide.stride == 1 && slide.dilation == 1; };
   if (sizes.groups > 1 || sizes.window.size() != 2 || !std::ranges::all_of(sizes.window, isPlain) ||
       sizes.channels % laneCount() != 0 || sizes.filters % laneCount() != 0) {
     return false;
   }
   // In multiplications. The larger filters cost about as much to fetch or to make as six more patches do to multiply.
-  constexpr double kOfTransform = 320;
+  constexpr double kOfTransformedPoint = 9;
   constexpr double kWorthwhileShare = 0.75;
-  const auto patches = static_cast<double>(patchCountOf(sizes));
-  const double products = (patches + 6) * static_cast<double>(kPoints * sizes.channels * sizes.filters);
-  const double transforms = patches * kOfTransform * static_cast<double>(sizes.channels + sizes.filters);
+  const auto patches = static_cast<double>(patchCountOf(method, sizes));
+  const auto points = static_cast<double>(pointCount(method));
+  const double products = (patches + 6) * points * static_cast<double>(sizes.channels * sizes.filters);
+  const double transforms =
+      patches * points * kOfTransformedPoint * static_cast<double>(sizes.channels + sizes.filters);
   return products + transforms < kWorthwhileShare * sizes.flops() / 2;
 }
 
-WinogradResults::WinogradResults(const Convolution& sizes, const Layout& weights, int maxThreads)
-    : image_(imagePatches(sizes)),
-      results_(resultPatches(sizes)),
-      patchCount_(patchCountOf(sizes)),
+WinogradResults::WinogradResults(Winograd method, const Convolution& sizes, const Layout& weights, int maxThreads)
+    : points_(pointCount(method)),
+      image_(imagePatches(method, sizes)),
+      results_(resultPatches(method, sizes)),
+      patchCount_(patchCountOf(method, sizes)),
       weights_(Matrices::of(weights, 0, 1).transposed()),
-      grid_(Grid::best(1, patchCount_, kPoints * sizes.channels, sizes.filters, maxThreads)),
-      blockPatches_(std::min(roundUp(std::max(kFloatsPerPoint / sizes.channels, kLeastPatches), kTileRows),
+      grid_(Grid::best(1, patchCount_, points_ * sizes.channels, sizes.filters, maxThreads)),
+      blockPatches_(std::min(roundUp(std::max(kBlockFloats / points_ / sizes.channels, kLeastPatches), kTileRows),
                              roundUp(divideUp(patchCount_, grid_.down), kTileRows))),
       imagePoints_{nullptr, pointStrideFor(blockPatches_ * sizes.channels), sizes.channels, panel_},
       filterPoints_{nullptr, pointStrideFor(sizes.channels * panel_), panel_, 0},
@@ -79,48 +87,49 @@ WinogradResults::WinogradResults(const Convolution& sizes, const Layout& weights
       resultRows_(multiplesOf(panel_, blockPatches_)),
       tapRows_(kChannelsAtOnce * kFilterTaps, bytesPerThread_),
       taps_(kChannelsAtOnce * kFilterTaps * panel_, bytesPerThread_),
-      imageRoom_(kPoints * imagePoints_.pointStride, bytesPerThread_),
-      resultRoom_(kPoints * resultPoints_.pointStride, bytesPerThread_),
+      imageRoom_(points_ * imagePoints_.pointStride, bytesPerThread_),
+      resultRoom_(points_ * resultPoints_.pointStride, bytesPerThread_),
       filterRoom_(panelFloats(), bytesPerThread_) {}
 
 Array WinogradResults::prepare(Scheduler& scheduler, const Array& weights) {
   if (!scheduler.isInvariant(weights) && patchCount_ <= blockPatches_) return weights;
-  const int64_t filters = results_.channels;
-  const auto launch = [self = *this, filters](std::span<std::byte* const> operands, std::byte* scratch) {
-    onThreads(self.threads(), [&](int thread) {
-      const Interval mine = share(filters, thread, self.threads(), self.panel_);
-      for (int64_t first = mine.begin; first < mine.end; first += self.panel_) {
-        self.transformPanel(floats(operands[0]), {first, std::min(first + self.panel_, mine.end)},
-                            floats(operands[1]) + (first / self.panel_ * self.panelFloats()),
-                            scratch + (thread * self.imageRoom_.start));
-      }
+  // Behind the panels stands a number for each: 1 if it was transformed, or else 0.
+  const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte* scratch) {
+    float* points = floats(operands[1]);
+    parallelFor(self.panelCount(), self.threads(), [&](int64_t panel, int thread) {
+      const Interval filters{panel * self.panel_, std::min((panel + 1) * self.panel_, self.results_.channels)};
+      const bool isDone = self.transformPanel(floats(operands[0]), filters, points + (panel * self.panelFloats()),
+                                              scratch + (thread * self.imageRoom_.start));
+      points[(self.panelCount() * self.panelFloats()) + panel] = isDone ? 1 : 0;
     });
   };
-  Array points = scheduler.allocate(DType::f32, Layout::rowMajor({divideUp(filters, panel_), panelFloats()}));
+  Array points = scheduler.allocate(DType::f32, Layout::rowMajor({panelCount() * (panelFloats() + 1)}));
   scheduler.emit({.implementation = implementationName("winograd filters", threads()),
                   .instantiate = stateless(launch),
                   .scratchBytes = threads() * imageRoom_.start,
-                  .signature = [] { return "winograd filters"; }},
+                  .signature = [count = points_] { return "winograd filters at " + std::to_string(count); }},
                  {weights}, {points});
   isPrepared_ = true;
   bytesPerThread_ = filterRoom_.start;
   return points;
 }
 
-void WinogradResults::transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const {
+bool WinogradResults::transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const {
+  bool isDone = true;
   forEachBlock({0, image_.channels}, kChannelsAtOnce, 1, [&](Interval channels) {
     const std::span rows(tapRows_.in(scratch), channels.size() * kFilterTaps);
     weights_.rows.list(channels.begin * kFilterTaps, std::ssize(rows), weights_.columns[filters.begin], rows.data());
     packPanels(weights, rows, filters.size(), weights_.columns.step(), taps_.in(scratch));
-    filtersToPoints(taps_.in(scratch), channels.size(), filters.size(),
-                    placed(filterPoints_, to + (channels.begin * panel_)));
+    isDone &= filtersToPoints(image_.method, taps_.in(scratch), channels.size(), filters.size(),
+                              placed(filterPoints_, to + (channels.begin * panel_)));
   });
+  return isDone;
 }
 
 void WinogradResults::multiplyPanel(int64_t patches, int64_t filters, const float* panel,
                                     std::span<const float> nextPanel, std::byte* scratch) const {
   const int64_t stride = filterPoints_.pointStride;
-  for (int64_t point = 0; point < kPoints; ++point, panel += stride) {
+  for (int64_t point = 0; point < points_; ++point, panel += stride) {
     const float* image = imageRoom_.in(scratch) + (point * imagePoints_.pointStride);
     multiply({.rows = patches,
               .depth = image_.channels,
@@ -129,38 +138,48 @@ void WinogradResults::multiplyPanel(int64_t patches, int64_t filters, const floa
               .b = {panel, panel_, 0},
               .result = resultRoom_.in(scratch) + (point * resultPoints_.pointStride),
               .resultRows = resultRows_.data(),
-              .upcoming = point + 1 < kPoints ? std::span(panel + stride, stride) : nextPanel});
+              .upcoming = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
   }
 }
 
 bool WinogradResults::run(const float* image, const float* filters, float* results, std::span<const Post> posts,
                           std::byte* scratch) const {
-  std::atomic<bool> isFinite = true;
-  onThreads(threads(), [&](int thread) {
-    std::byte* own = scratch + (thread * bytesPerThread_);
-    const Interval mine = grid_.columnsOf(thread, results_.channels, panel_);
-    forEachBlock(grid_.rowsOf(thread, patchCount_), blockPatches_, kTileRows, [&](Interval patches) {
-      imageToPoints(image_, image, patches, {0, image_.channels}, placed(imagePoints_, imageRoom_.in(own)));
-      for (int64_t first = mine.begin; first < mine.end; first += panel_) {
-        const Interval some{first, std::min(first + panel_, mine.end)};
-        const float* panel = isPrepared_ ? filters + (first / panel_ * panelFloats()) : filterRoom_.in(own);
-        if (!isPrepared_) transformPanel(filters, some, filterRoom_.in(own), own);
-        const size_t ahead = isPrepared_ && some.end < mine.end ? filterPoints_.pointStride : 0;
-        multiplyPanel(patches.size(), some.size(), panel, {panel + panelFloats(), ahead}, own);
-        if (!resultsFromPoints(placed(resultPoints_, resultRoom_.in(own)), results_, patches, some, posts, results)) {
-          isFinite = false;
-        }
-      }
-    });
+  if (isPrepared_ && std::ranges::count(std::span(filters + (panelCount() * panelFloats()), panelCount()), 0) > 0)
+    return false;
+  const FlushDenormals flush;
+  std::atomic<bool> isDone = true;
+  parallelFor(threads(), [&](int chunk) {
+    if (!runChunk(chunk, image, filters, results, posts, scratch + (chunk * bytesPerThread_))) isDone = false;
   });
-  return isFinite;
+  return isDone;
+}
+
+bool WinogradResults::runChunk(int chunk, const float* image, const float* filters, float* results,
+                               std::span<const Post> posts, std::byte* scratch) const {
+  const Interval mine = grid_.columnsOf(chunk, results_.channels, panel_);
+  bool isDone = true;
+  forEachBlock(grid_.rowsOf(chunk, patchCount_), blockPatches_, kTileRows, [&](Interval patches) {
+    if (isDone)
+      imageToPoints(image_, image, patches, {0, image_.channels}, placed(imagePoints_, imageRoom_.in(scratch)));
+    for (int64_t first = mine.begin; isDone && first < mine.end; first += panel_) {
+      const Interval some{first, std::min(first + panel_, mine.end)};
+      const float* panel = isPrepared_ ? filters + (first / panel_ * panelFloats()) : filterRoom_.in(scratch);
+      isDone = isPrepared_ || transformPanel(filters, some, filterRoom_.in(scratch), scratch);
+      if (!isDone) return;
+      const size_t ahead = isPrepared_ && some.end < mine.end ? filterPoints_.pointStride : 0;
+      multiplyPanel(patches.size(), some.size(), panel, {panel + panelFloats(), ahead}, scratch);
+      isDone =
+          resultsFromPoints(placed(resultPoints_, resultRoom_.in(scratch)), results_, patches, some, posts, results);
+    }
+  });
+  return isDone;
 }
 
 WinogradWeights::WinogradWeights(const Convolution& sizes, int maxThreads)
-    : image_(imagePatches(sizes)),
-      results_(resultPatches(sizes)),
-      patchCount_(patchCountOf(sizes)),
-      grid_(Grid::best(1, sizes.filters, kPoints * patchCount_, sizes.channels, maxThreads)) {
+    : image_(imagePatches(kLarge, sizes)),
+      results_(resultPatches(kLarge, sizes)),
+      patchCount_(patchCountOf(kLarge, sizes)),
+      grid_(Grid::best(1, sizes.filters, pointCount(kLarge) * patchCount_, sizes.channels, maxThreads)) {
   const int64_t patches = std::min(patchCount_, kSumPatches);
   patchPoints_ = {nullptr, pointStrideFor(2 * patches * kSumSide), panel_, patches * panel_};
   sumPoints_ = {nullptr, pointStrideFor(kSumSide * kSumSide), kSumSide, panel_};
@@ -168,8 +187,8 @@ WinogradWeights::WinogradWeights(const Convolution& sizes, int maxThreads)
   Offsets({{kSumSide / panel_, panel_}, {patchPoints_.panelStride, 1}}, 0, 2).list(0, kSumSide, 0, filterRows_.data());
   patchColumns_ = multiplesOf(panel_, patches);
   sumRows_ = multiplesOf(kSumSide, kSumSide);
-  patchRoom_ = {kPoints * patchPoints_.pointStride, bytesPerThread_};
-  sumRoom_ = {kPoints * sumPoints_.pointStride, bytesPerThread_};
+  patchRoom_ = {pointCount(kLarge) * patchPoints_.pointStride, bytesPerThread_};
+  sumRoom_ = {pointCount(kLarge) * sumPoints_.pointStride, bytesPerThread_};
 }
 
 void WinogradWeights::sumBlock(const float* image, const float* results, Interval filters, Interval channels,
@@ -183,7 +202,7 @@ void WinogradWeights::sumBlock(const float* image, const float* results, Interva
   forEachBlock({0, patchCount_}, kSumPatches, 1, [&](Interval patches) {
     imageToPoints(image_, image, patches, channels, placed(patchPoints_, room));
     resultsToPoints(results_, results, patches, filters, placed(patchPoints_, room + imageFloats));
-    for (int64_t point = 0; point < kPoints; ++point) {
+    for (int64_t point = 0; point < pointCount(kLarge); ++point) {
       const float* start = room + (point * stride);
       multiply({.rows = filters.size(),
                 .depth = patches.size(),
@@ -193,7 +212,7 @@ void WinogradWeights::sumBlock(const float* image, const float* results, Interva
                 .result = sumRoom_.in(scratch) + (point * sumPoints_.pointStride),
                 .resultRows = sumRows_.data(),
                 .continues = patches.begin > 0,
-                .upcoming = {start + stride, point + 1 < kPoints ? bothFloats : 0}});
+                .upcoming = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
     }
   });
 }
@@ -202,10 +221,11 @@ bool WinogradWeights::run(const float* image, const float* results, float* weigh
   std::atomic<bool> isFinite = true;
   const int64_t lanes = laneCount();
   const int64_t filterFloats = image_.channels * kFilterTaps;
-  onThreads(threads(), [&](int thread) {
-    std::byte* own = scratch + (thread * bytesPerThread_);
-    forEachBlock(grid_.rowsOf(thread, results_.channels, lanes), kSumSide, lanes, [&](Interval filters) {
-      forEachBlock(grid_.columnsOf(thread, image_.channels, panel_), kSumSide, panel_, [&](Interval channels) {
+  const FlushDenormals flush;
+  parallelFor(threads(), [&](int chunk) {
+    std::byte* own = scratch + (chunk * bytesPerThread_);
+    forEachBlock(grid_.rowsOf(chunk, results_.channels, lanes), kSumSide, lanes, [&](Interval filters) {
+      forEachBlock(grid_.columnsOf(chunk, image_.channels, panel_), kSumSide, panel_, [&](Interval channels) {
         sumBlock(image, results, filters, channels, own);
         float* first = weights + (filters.begin * filterFloats) + (channels.begin * kFilterTaps);
         if (!filtersFromPoints(placed(sumPoints_, sumRoom_.in(own)), filters.size(), channels.size(), first,

@@ -1,7 +1,7 @@
 #pragma once
 
-// Convolutions by 3x3 filters with a quarter of the multiplications. Images have their channels last.
-// Each `run` returns false if it met a value that is not finite. The result must then be computed directly.
+// Convolutions by 3x3 filters with fewer multiplications. Images have their channels last. Each `run` returns false if
+// it met a value that is not finite, or filters that need exact taps. The result must then be computed directly.
 
 #include "ops/convolution.h"
 #include "runtime/simd/product.h"
@@ -10,11 +10,11 @@
 namespace dodiff::simd {
 
 /// Whether the method applies, and saves more than its transforms cost.
-bool suitsWinograd(const Convolution& sizes);
+bool suitsWinograd(Winograd method, const Convolution& sizes);
 
 class WinogradResults {
  public:
-  WinogradResults(const Convolution& sizes, const Layout& weights, int maxThreads);
+  WinogradResults(Winograd method, const Convolution& sizes, const Layout& weights, int maxThreads);
 
   /// Emits a step that transforms the weights, unless each run would use the outcome only once. Returns what `run`
   /// then takes as the filters.
@@ -26,11 +26,15 @@ class WinogradResults {
            std::byte* scratch) const;
 
  private:
-  void transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const;
+  bool transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const;
   void multiplyPanel(int64_t patches, int64_t filters, const float* panel, std::span<const float> nextPanel,
                      std::byte* scratch) const;
-  int64_t panelFloats() const { return kPoints * filterPoints_.pointStride; }
+  bool runChunk(int chunk, const float* image, const float* filters, float* results, std::span<const Post> posts,
+                std::byte* scratch) const;
+  int64_t panelFloats() const { return points_ * filterPoints_.pointStride; }
+  int64_t panelCount() const { return divideUp(results_.channels, panel_); }
 
+  int64_t points_;
   Patches image_;
   Patches results_;
   int64_t patchCount_;
@@ -55,6 +59,7 @@ class WinogradResults {
   Room<float> filterRoom_;
 };
 
+/// With large tiles only. Even with small ones, a tap's gradient would be computed from the inputs of its neighbours.
 class WinogradWeights {
  public:
   WinogradWeights(const Convolution& sizes, int maxThreads);

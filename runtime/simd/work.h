@@ -9,21 +9,13 @@
 #include <string>
 
 #include "graph/memory.h"
-#include "ops/window.h"
+#include "runtime/kernels/threads.h"
 
 namespace dodiff::simd {
 
 inline constexpr int64_t kFloatsPerLine = kAlignment / sizeof(float);
 
-constexpr int64_t divideUp(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
 constexpr int64_t roundUp(int64_t count, int64_t unit) { return divideUp(count, unit) * unit; }
-
-/// One of `parts` stretches that cover [0, count) as evenly as they can if they start at multiples of `unit`.
-constexpr Interval share(int64_t count, int64_t part, int64_t parts, int64_t unit = 1) {
-  if (parts == 1) return {0, count};
-  const int64_t units = divideUp(count, unit);
-  return {std::min(units * part / parts * unit, count), std::min(units * (part + 1) / parts * unit, count)};
-}
 
 /// The size of equal blocks that cover `count`. It is a multiple of `unit`, as is its limit `most`.
 constexpr int64_t evenBlock(int64_t count, int64_t most, int64_t unit) {
@@ -42,16 +34,6 @@ void forEachBlock(Interval whole, int64_t most, int64_t unit, const auto& action
 inline int threadsFor(double instructions, int most) {
   constexpr double kInstructionsPerThread = 4e4;
   return static_cast<int>(std::clamp<double>(instructions / kInstructionsPerThread, 1, most));
-}
-
-/// Calls `action(thread)` for each number below `threads`, at once if OpenMP has that many.
-void onThreads(int threads, const auto& action) {
-  if (threads == 1) {
-    action(0);
-    return;
-  }
-#pragma omp parallel for num_threads(threads) schedule(static)
-  for (int thread = 0; thread < threads; ++thread) action(thread);
 }
 
 /// An array in a thread's scratch memory.

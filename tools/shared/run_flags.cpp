@@ -10,7 +10,7 @@
 namespace dodiff::tools {
 namespace {
 
-/// OpenMP ends the process if it cannot start a thread.
+/// As `CompileOptions::threads` allows.
 constexpr int kMaxThreads = 1024;
 
 std::string checkDuration(const std::string& text) {
@@ -30,11 +30,12 @@ std::vector<double> timeRepeatedly(const std::function<void()>& action, double s
 }  // namespace
 
 void RunFlags::declare(CLI::App& app) {
-  app.add_option("--threads", options.threads, "Use at most N threads; the default is one for each core")
+  app.add_option("--threads", options.threads, "Use at most N threads; the default is one for each usable core")
       ->check(CLI::Range(1, kMaxThreads).description(""))
       ->type_name("N");
   app.add_option("--seed", seed, "Replace the model's random seed")->type_name("N");
   app.add_flag_callback("--no-optimize", [this] { options.optimize = false; }, "Run op by op");
+  app.add_flag("--large-winograd-tiles", options.largeWinogradTiles, "Run 3x3 convolutions faster and less exactly");
   app.add_option("--bench", benchSeconds, "Repeat for this long, and report the median time")
       ->check(checkDuration)
       ->type_name("SECONDS");

@@ -12,14 +12,18 @@
 namespace dodiff {
 
 struct CompileOptions {
-  /// The most threads that one run uses, up to 1024. 0 takes OpenMP's default.
+  /// The most threads that one run uses, up to 1024. 0 takes OMP_NUM_THREADS, or else one for each core that CPU
+  /// affinity and a container's quota allow. Results have the same bits however many of them turn out to be free.
   int threads = 0;
   /// Without it, each op runs by itself in its plain implementation.
   bool optimize = true;
-  /// A graph without gradients may fuse ReLU and clip in a way that turns NaN into a number. This forbids it.
-  bool strictNan = false;
+  /// Without it, a graph that has no gradients may fuse ReLU and clip in a way that turns NaN into a number.
+  bool strictNan = true;
   /// How many plans are kept. Each new set of input sizes needs one.
   size_t planCacheSize = 64;
+  /// Lets 3x3 convolutions and their gradients use Winograd's F(4x4, 3x3). It is faster, but rounding errors then
+  /// follow the largest input in a 6x6 tile, and not in an output's own window.
+  bool largeWinogradTiles = false;
 };
 
 /// What one kernel cost in a run.
