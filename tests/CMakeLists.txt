@@ -27,6 +27,13 @@ if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   target_link_libraries(dodiff-fuzz PRIVATE dodiff_objects -fsanitize=fuzzer)
 endif()
 
+# ThreadSanitizer needs only the tests that use threads.
+if(CMAKE_CXX_FLAGS MATCHES fsanitize=thread)
+  add_executable(dodiff-thread-tests graph/parallel_test.cpp runtime/threads_test.cpp runtime/network.cpp support/tensors.cpp)
+  target_link_libraries(dodiff-thread-tests PRIVATE dodiff_objects Catch2::Catch2WithMain)
+  target_precompile_headers(dodiff-thread-tests PRIVATE ${common_headers})
+endif()
+
 # A program that loads the shared library as a user's does, beside ONNX Runtime.
 find_package(onnxruntime CONFIG REQUIRED)
 add_executable(dodiff-host-tests host/host_test.cpp support/files.cpp)

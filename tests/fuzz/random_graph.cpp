@@ -33,6 +33,8 @@ const Case* drawRow(Dice& dice) {
 /// Two runs would draw different numbers.
 bool drawsNumbers(const Graph& graph) { return usesOp(graph, "random_uniform"); }
 
+bool takesAll(Domain domain) { return domain.low == Domain().low && domain.high == Domain().high; }
+
 struct Known {
   SDVariable variable;
   Tensor value;
@@ -68,6 +70,8 @@ class StepMaker {
 
   int64_t drawSize() {
     static constexpr std::array<int64_t, 14> kSizes = {1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 16, 17, 33, 67};
+    static constexpr std::array<int64_t, 5> kLargeSizes = {32, 64, 130, 256, 600};
+    if (recipe_.hasLargeSizes && dice_.percent(50)) return dice_.among(kLargeSizes);
     return dice_.percent(2) ? 0 : dice_.among(kSizes);
   }
 
@@ -120,8 +124,21 @@ class StepMaker {
   /// Without this, most graphs would be NaN throughout.
   SDVariable withinDomain(const SDVariable& x, const Input& input) {
     const auto [low, high] = input.domain;
-    const bool takesAll = low == Domain().low && high == Domain().high;
-    return takesAll || !isFloat(x.dataType()) || dice_.percent(20) ? x : low + (high - low) * nn::sigmoid(x);
+    return takesAll(input.domain) || !isFloat(x.dataType()) || dice_.percent(20) ? x
+                                                                                 : low + (high - low) * nn::sigmoid(x);
+  }
+
+  void addSpecialValues(std::vector<double>& numbers) {
+    for (size_t count = 1 + dice_.below(3); count > 0; --count) {
+      numbers[dice_.below(numbers.size())] = dice_.among(std::array{kNan, kInf, -kInf, 0.0, -0.0, 1.0});
+    }
+  }
+
+  void addFlatRun(std::vector<double>& numbers, Domain domain) {
+    const size_t start = dice_.below(numbers.size());
+    const double level = takesAll(domain) && dice_.percent(60) ? 0 : numbers[start];
+    std::fill_n(&numbers[start], 1 + dice_.below(numbers.size() - start), level);
+    if (takesAll(domain) && dice_.percent(40)) numbers[dice_.below(numbers.size())] *= 1000;
   }
 
   Tensor drawValue(const Input& input, const Sizes& sizes) {
@@ -129,11 +146,10 @@ class StepMaker {
                            (!isFloat(input.dtype) || input.kind == Input::Kind::constant || dice_.percent(30));
     if (isLiteral) return input.literal->castTo(typeOf(input));
     Tensor value = randomTensor(typeOf(input), sizes, dice_.bits(), input.domain);
-    if (!recipe_.hasSpecialValues || !isFloat(input.dtype) || value.size() == 0 || dice_.percent(50)) return value;
+    if (!isFloat(input.dtype) || value.size() == 0) return value;
     std::vector<double> numbers = toVector<double>(value);
-    for (size_t count = 1 + dice_.below(3); count > 0; --count) {
-      numbers[dice_.below(numbers.size())] = dice_.among(std::array{kNan, kInf, -kInf, 0.0, -0.0, 1.0});
-    }
+    if (recipe_.hasFlatRuns && dice_.percent(50)) addFlatRun(numbers, input.domain);
+    if (recipe_.hasSpecialValues && dice_.percent(50)) addSpecialValues(numbers);
     return tensorOf(value.dataType(), sizes, numbers);
   }
 
@@ -196,7 +212,9 @@ Recipe::Recipe(uint64_t seed) {
   floatType = dice.among(std::array{f32, f32, f32, f32, f32, f32, f64, f64, f64, f16, bf16});
   hasSpecialValues = dice.percent(20);
   hasNamedSizes = dice.percent(30);
-  threads = 1 + static_cast<int>(dice.below(2));
+  hasFlatRuns = dice.percent(20);
+  hasLargeSizes = dice.percent(15);
+  threads = 1 + static_cast<int>(dice.below(4));
   for (size_t count = 2 + dice.below(9); count > 0; --count) steps.push_back({drawRow(dice), dice.bits()});
 }
 

@@ -26,6 +26,10 @@ struct Recipe {
   DType floatType;
   /// Whether inputs may hold NaN, infinities and zeros of either sign.
   bool hasSpecialValues;
+  /// Whether inputs may hold a run of zeros, or of one other value, and an outlier.
+  bool hasFlatRuns;
+  /// Whether some sizes are large enough for threads and for the tuned kernels.
+  bool hasLargeSizes;
   bool hasNamedSizes;
   int threads;
   std::vector<Step> steps;

@@ -15,6 +15,7 @@
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
 #include "tests/support/finite_differences.h"
+#include "tests/support/threads.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -87,8 +88,15 @@ class Examination {
     std::optional<Oracle> oracle;
     std::optional<Oracle> ofExport;
     check("op by op", [&] { oracle.emplace(function, Oracle::Subject::own); });
-    const CompileOptions optimized{.threads = threads_, .strictNan = true};
+    const CompileOptions optimized{.threads = threads_};
     check("optimized", [&] { expectNone(oracle->mismatch([&] { return run(graph_.sd, function, optimized); })); });
+    if (threads_ > 1 && !oracle->wasLenient()) {
+      check("on one thread", [&] {
+        std::vector<Tensor> alone;
+        onOneThread([&] { alone = run(graph_.sd, function, optimized); });
+        if (!std::ranges::equal(alone, run(graph_.sd, function, optimized), identical)) fail("other bits");
+      });
+    }
     check("interpreted", [&] {
       const Interpreted interpreted;
       expectNone(oracle->mismatch([&] { return run(graph_.sd, function, optimized); }));

@@ -4,6 +4,7 @@
 #include <cfenv>
 #include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <locale>
 
 #include <catch2/catch_test_macros.hpp>
@@ -11,6 +12,8 @@
 #include <core/session/onnxruntime_cxx_api.h>
 #include <fcntl.h>
 #include <omp.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <dodiff/dodiff.h>
@@ -99,6 +102,39 @@ std::string printedBy(const std::function<void()>& action) {
   return dodiff::test::readFile(path);
 }
 
+/// Gradients of a narrow product and of a grouped convolution, which run on oneDNN, and their values on two threads.
+struct OnOneDnn : Model {
+  OnOneDnn() {
+    const SDVariable image = cnn::conv2d(sd.getVariable("x"), weights({24, 1, 3, 3}), {}, {.groups = 3});
+    outputs = gradients(mean(square(mmul(reshape(image, {-1, 256}), weights({256, 2})))), {sd.getVariable("x")});
+    expected = run(2);
+  }
+
+  Tensor run(int threads) {
+    sd.setCompileOptions({.threads = threads});
+    return sd.outputSingle(feeds, outputs[0]);
+  }
+
+  std::vector<SDVariable> outputs;
+  Tensor expected;
+};
+
+/// Whether a forked child finds that it holds.
+bool holdsInChild(const std::function<bool()>& condition) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit([&]() noexcept { return condition() ? 0 : 1; }());
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
+}
+
+bool haveSameBits(const Tensor& a, const Tensor& b) { return std::ranges::equal(a.bytes(), b.bytes()); }
+
+ptrdiff_t threadCount() { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); }
+
 struct DecimalComma : std::numpunct<char> {
   char do_decimal_point() const override { return ','; }
   char do_thousands_sep() const override { return '.'; }
@@ -133,6 +169,30 @@ TEST_CASE_METHOD(Model, "the host's locale changes no file and no text") {
   abroad.exercise(ScratchFolder());
   std::locale::global(saved);
   CHECK(abroad.results == results);
+}
+
+TEST_CASE_METHOD(OnOneDnn, "a call from the host's parallel region gives the same bits") {
+  Tensor result;
+#pragma omp parallel num_threads(2)
+#pragma omp single
+  result = run(2);
+  CHECK(haveSameBits(result, expected));
+}
+
+TEST_CASE_METHOD(OnOneDnn, "a forked child starts a worker of its own, and no other thread") {
+  CHECK(holdsInChild([&] { return haveSameBits(run(2), expected) && threadCount() == 2; }));
+}
+
+TEST_CASE_METHOD(OnOneDnn, "threads that cannot start are not missed") {
+  const Tensor onMany = run(16);
+  CHECK(holdsInChild([&] {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlim_t bytes = (pages * sysconf(_SC_PAGESIZE)) + (24 << 20);
+    const rlimit addressSpace{bytes, bytes};
+    setrlimit(RLIMIT_AS, &addressSpace);
+    return haveSameBits(sd.outputSingle(feeds, outputs[0]), onMany) && threadCount() < 16;
+  }));
 }
 
 TEST_CASE_METHOD(Model, "a warm run allocates nothing") {

@@ -77,7 +77,6 @@ std::vector<Tensor> retyped(const Case& row, std::vector<Tensor> values, DType d
 }
 
 Trial::Trial(const Case& row, const std::vector<Tensor>& values, Declaration declaration) {
-  sameDiff_.setCompileOptions({.strictNan = true});
   Variables inputs;
   for (size_t i = 0; i < values.size(); ++i) {
     inputs.push_back(declare(row.inputs[i], values[i], fmt::format("x{}", i), declaration));

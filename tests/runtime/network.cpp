@@ -38,12 +38,13 @@ std::vector<SDVariable> Network::withGradients(const SDVariable& result, const s
   return outputs;
 }
 
-void Network::check(const std::vector<SDVariable>& outputs) {
+void Network::check(const std::vector<SDVariable>& outputs, CompileOptions options) {
   constexpr double kShareOfLargest = 1e-5;
   sd.setCompileOptions({.optimize = false});
   const TensorMap expected = sd.output(feeds, outputs);
   for (const int threads : {1, 2, 3}) {
-    sd.setCompileOptions({.threads = threads, .strictNan = true});
+    options.threads = threads;
+    sd.setCompileOptions(options);
     for (const auto& [name, actual] : sd.output(feeds, outputs)) {
       CAPTURE(threads, name);
       CHECK_THAT(actual, CloseTo(expected.at(name), {.absolute = kShareOfLargest * largestFinite(expected.at(name))}));

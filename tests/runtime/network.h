@@ -17,7 +17,7 @@ struct Network {
   std::vector<SDVariable> withGradients(const SDVariable& result, const std::vector<SDVariable>& operands);
 
   /// Checks that plans for one, two and three threads give what the plain implementations do, up to rounding.
-  void check(const std::vector<SDVariable>& outputs);
+  void check(const std::vector<SDVariable>& outputs, CompileOptions options = {});
   /// The first word of each kernel's implementation, such as "winograd copy oneDNN".
   std::string kernels(const std::vector<SDVariable>& outputs, const CompileOptions& options = {});
 

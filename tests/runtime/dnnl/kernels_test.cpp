@@ -26,14 +26,14 @@ TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels i
   checkConv({1, 8, 6, 7, 8}, {16, 4, 3, 3, 3}, {.strides = {2}, .groups = 2});
 }
 
-TEST_CASE_METHOD(Network, "oneDNN applies a bias, a residual and bounds, unless NaN must survive", "[dnnl]") {
+TEST_CASE_METHOD(Network, "oneDNN applies a bias, a residual, and bounds only if NaN may be lost", "[dnnl]") {
   const auto channelsFirst = [&] { return permute(input({1, 8, 8, 32}), {0, 3, 1, 2}); };
   const SDVariable y = cnn::conv(channelsFirst(), weights({32, 16, 3, 3}), weights({32}), {.pads = {1}, .groups = 2});
   const SDVariable out = permute(clipByValue(nn::relu(y * weights({32, 1, 1}) + channelsFirst()), -1, 6), {0, 2, 3, 1});
   check({out});
   const Tensor withLoop = sd.outputSingle(feeds, out);
-  CHECK(kernels({out}, {.strictNan = true}) == "oneDNN loop");
-  CHECK(kernels({out}) == "oneDNN");
+  CHECK(kernels({out}) == "oneDNN loop");
+  CHECK(kernels({out}, {.strictNan = false}) == "oneDNN");
   CHECK_THAT(sd.outputSingle(feeds, out), CloseTo(withLoop));
 }
 
@@ -41,6 +41,21 @@ TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[dnnl]") {
   const SDVariable out = mmul(input({300, 200}), weights({200, 1})) + weights({1});
   check({out});
   CHECK(kernels({out}) == "oneDNN");
+}
+
+TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[dnnl]") {
+  for (const cnn::ConvConfig& config : std::vector<cnn::ConvConfig>{{.pads = {1}, .groups = 2},
+                                                                    {.strides = {2}, .pads = {2, 1, 0, 1}, .groups = 2},
+                                                                    {.strides = {4}, .groups = 2}}) {
+    const SDVariable x = input({1, 32, 46, 40});
+    const SDVariable w = input({32, 16, 3, 3});
+    const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w, weights({32}), config), {x, w});
+    check(outputs);
+    for (const KernelProfile& kernel : sd.compile(outputs).profile(feeds, 1)) {
+      if (kernel.flops > 0)
+        CHECK_THAT(kernel.implementation, ContainsSubstring("oneDNN") && ContainsSubstring("3 threads"));
+    }
+  }
 }
 
 TEST_CASE_METHOD(Network, "a stride far beyond the image costs neither time nor memory", "[dnnl]") {

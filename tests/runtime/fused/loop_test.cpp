@@ -2,8 +2,6 @@
 #include <array>
 #include <numeric>
 
-#include <omp.h>
-
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
 #include <dodiff/logic.h>
@@ -12,6 +10,7 @@
 #include "graph/memory.h"
 #include "graph/random.h"
 #include "tests/runtime/fused/body.h"
+#include "tests/support/threads.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -222,7 +221,7 @@ TEST_CASE("Long sums in loops do not lose their small terms", "[fused]") {
   }
 }
 
-TEST_CASE("Only large loops use threads, and a smaller team gives the same bits", "[fused]") {
+TEST_CASE("Only large loops use threads, and fewer of them give the same bits", "[fused]") {
   const auto sumOf = [](Body& body, int64_t size) {
     body.setOutputs({sum(exp(body.input(randomTensor(DType::f32, {size}, 1))))});
     return body.loop({.threads = 4, .backend = fused::Backend::tiles});
@@ -234,9 +233,7 @@ TEST_CASE("Only large loops use threads, and a smaller team gives the same bits"
   const fused::Loop loop = sumOf(large, 100'000);
   CHECK(loop.implementation() == "tiles, 4 threads");
   const Tensor expected = large.run(loop)[0];
-  const int levels = omp_get_max_active_levels();
-  omp_set_max_active_levels(0);
-  const Tensor alone = large.run(loop)[0];
-  omp_set_max_active_levels(levels);
+  Tensor alone;
+  onOneThread([&] { alone = large.run(loop)[0]; });
   CHECK_THAT(alone, equalTo(expected));
 }

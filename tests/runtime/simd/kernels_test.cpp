@@ -6,6 +6,7 @@
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/cnn.h>
+#include <dodiff/functions.h>
 #include <dodiff/matmul.h>
 #include <dodiff/norms.h>
 #include <dodiff/shape.h>
@@ -28,12 +29,13 @@ struct OnEachTarget : Network {
   ~OnEachTarget() { hwy::SetSupportedTargetsForTest(0); }
 
   /// With fed weights and their gradients, and with stored ones.
-  void checkConv(const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config) {
+  void checkConv(const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config,
+                 const CompileOptions& options = {}) {
     CAPTURE(image, filters);
     const SDVariable x = input(image);
     const SDVariable w = input(filters);
-    check(withGradients(cnn::conv(x, w, {}, config), {x, w}));
-    check({nn::relu(cnn::conv(x, weights(filters), weights({filters[0]}), config))});
+    check(withGradients(cnn::conv(x, w, {}, config), {x, w}), options);
+    check({nn::relu(cnn::conv(x, weights(filters), weights({filters[0]}), config))}, options);
   }
 };
 
@@ -75,7 +77,7 @@ TEST_CASE_METHOD(OnEachTarget, "a product applies its epilogue, and keeps NaN", 
   const SDVariable y = (mmul(x, weights({530, 37})) * 0.25 + weights({37}) - input({9, 37})) / 3;
   const SDVariable out = nn::relu(clipByValue(y, -1, 0.5));
   check({out});
-  CHECK(kernels({out}, {.strictNan = true}) == "tiles");
+  CHECK(kernels({out}) == "tiles");
   check({mmul(x, weights({530, 37})) + transpose(input({37, 9})), mmul(x, weights({530, 37})) * input({9, 1})});
 }
 
@@ -92,8 +94,10 @@ TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[simd]") {
 }
 
 TEST_CASE_METHOD(OnEachTarget, "Winograd's convolutions are right", "[simd]") {
-  checkConv({3, 32, 23, 26}, {48, 32, 3, 3}, {.pads = {1}});
-  checkConv({1, 80, 14, 14}, {80, 80, 3, 3}, {.pads = {0, 3, 1, -1}});
+  for (const bool isLarge : {false, true}) {
+    checkConv({3, 32, 23, 26}, {48, 32, 3, 3}, {.pads = {1}}, {.largeWinogradTiles = isLarge});
+    checkConv({1, 80, 14, 14}, {80, 80, 3, 3}, {.pads = {0, 3, 1, -1}}, {.largeWinogradTiles = isLarge});
+  }
 }
 
 TEST_CASE_METHOD(OnEachTarget, "Winograd's method neither spreads NaN nor loses infinities", "[simd]") {
@@ -101,9 +105,25 @@ TEST_CASE_METHOD(OnEachTarget, "Winograd's method neither spreads NaN nor loses 
   const SDVariable x = input(withElement(withElement(image, 100, kInf), 1000, kNan));
   const SDVariable w = weights({32, 32, 3, 3});
   const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w), {w});
-  CHECK_THAT(kernels(outputs), ContainsSubstring("winograd") && !ContainsSubstring("tiles"));
+  CHECK_THAT(kernels(outputs), ContainsSubstring("winograd"));
   check(outputs);
+  CHECK_THAT(kernels(outputs, {.largeWinogradTiles = true}),
+             ContainsSubstring("winograd") && !ContainsSubstring("tiles"));
+  check(outputs, {.largeWinogradTiles = true});
   CHECK(kernels({cnn::conv(x, w, {}, {.exact = true})}) == "tiles copy");
+}
+
+TEST_CASE_METHOD(OnEachTarget, "squares under weights of one sign have a square root", "[simd]") {
+  // Single pixels, so that many windows meet them with one tap alone.
+  Tensor image = Tensor::zeros(DType::f32, {1, 32, 24, 24});
+  for (size_t i = 0; i < 20; ++i) image = withElement(image, i * 907, 0.37 * static_cast<double>(i));
+  const SDVariable x = input(image);
+  const SDVariable w = weights({32, 32, 3, 3});
+  for (const SDVariable& positive : {abs(w), nn::relu(w), exp(w * 20)}) {
+    const SDVariable norms = sqrt(cnn::conv(x * x, positive, {}, {.pads = {1}}));
+    CHECK_THAT(kernels({norms}), ContainsSubstring("winograd"));
+    CHECK(std::ranges::all_of(sd.outputSingle(feeds, norms).values<float>(), [](float norm) { return norm >= 0; }));
+  }
 }
 
 TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[simd]") {
