@@ -19,6 +19,10 @@ ForeignNode::ForeignNode(Graph& graph, int64_t version, Variables inputs, std::v
       attributes_(std::move(attributes)),
       readInputs_(inputs_.size()) {}
 
+ForeignNode ForeignNode::withInputs(Variables inputs) const {
+  return {*graph_, version_, std::move(inputs), wanted_, attributes_};
+}
+
 const Variables& ForeignNode::inputs() const {
   readInputs_.assign(inputs_.size(), true);
   return inputs_;
@@ -36,12 +40,23 @@ SDVariable ForeignNode::inputOrAttribute(size_t index, std::string_view name) co
   return constant(toTensor(attr<Sizes>(name)));
 }
 
+bool ForeignNode::hasSubgraph() const {
+  return std::ranges::any_of(attributes_,
+                             [](const auto& entry) { return std::holds_alternative<Subgraph>(entry.second); });
+}
+
 std::string ForeignNode::text(std::string_view name, const std::string& fallback) const {
   return has(name) ? attr<std::string>(name) : fallback;
 }
 
 Sizes ForeignNode::integers(std::string_view name, const Sizes& fallback) const {
   return has(name) ? attr<Sizes>(name) : fallback;
+}
+
+void ForeignNode::ignore(std::string_view name) const { readAttributes_.emplace(name); }
+
+void ForeignNode::ignoreInput(size_t index) const {
+  if (index < readInputs_.size()) readInputs_[index] = true;
 }
 
 void ForeignNode::checkAllWasRead(const std::function<bool(std::string_view)>& changesNothing) const {

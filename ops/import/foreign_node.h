@@ -32,11 +32,15 @@ class ForeignNode {
  public:
   ForeignNode(Graph& graph, int64_t version, Variables inputs, std::vector<bool> wanted, ForeignAttributes attributes);
 
+  /// The same node on other inputs. What is read from the copy does not count as read here.
+  ForeignNode withInputs(Variables inputs) const;
+
   /// The version of the op set that the file uses.
   int64_t version() const { return version_; }
 
-  /// One that was left out is an empty handle.
+  /// One that was left out is an empty handle. They all count as read.
   const Variables& inputs() const;
+  size_t inputCount() const { return inputs_.size(); }
   bool hasInput(size_t index) const { return index < inputs_.size() && inputs_[index]; }
   /// Throws if it was left out.
   const SDVariable& operator[](size_t index) const;
@@ -50,6 +54,7 @@ class ForeignNode {
   bool wants(size_t output) const { return output < wanted_.size() && wanted_[output]; }
 
   bool has(std::string_view name) const { return attributes_.contains(name); }
+  bool hasSubgraph() const;
   /// T is one of the kinds of `ForeignAttribute`. Throws if the attribute is missing or of another kind.
   template <class T>
   const T& attr(std::string_view name) const {
@@ -70,6 +75,9 @@ class ForeignNode {
     return choices.begin()[indexAmong(name, names)].second;
   }
 
+  /// Lets an attribute or an input count as read, if the node has it. Only for one that changes no result.
+  void ignore(std::string_view name) const;
+  void ignoreInput(size_t index) const;
   /// Throws if no translator has asked for some input, or for an attribute other than those that change nothing.
   void checkAllWasRead(const std::function<bool(std::string_view)>& changesNothing) const;
 
@@ -77,6 +85,8 @@ class ForeignNode {
   SDVariable constant(const Tensor& tensor) const;
 
  private:
+  friend class Translator;
+
   const ForeignAttribute& find(std::string_view name) const;
   [[noreturn]] static void refuseKind(std::string_view name);
   size_t indexAmong(std::string_view name, const Strings& choices) const;
@@ -87,7 +97,7 @@ class ForeignNode {
   std::vector<bool> wanted_;
   ForeignAttributes attributes_;
   mutable std::vector<bool> readInputs_;
-  mutable std::set<std::string_view> readAttributes_;
+  mutable std::set<std::string, std::less<>> readAttributes_;
 };
 
 }  // namespace dodiff

@@ -19,7 +19,8 @@ class Translator {
   template <std::invocable<const ForeignNode&> Function>
   Translator(Function function) : translate_([function](const ForeignNode& n) { return Variables{function(n)}; }) {}
 
-  Variables operator()(const ForeignNode& node) const { return translate_(node); }
+  /// An op on f16 or bf16 rounds once, at its end. The ops in a node's subgraph each round by themselves.
+  Variables operator()(const ForeignNode& node) const;
 
  private:
   std::function<Variables(const ForeignNode&)> translate_;
