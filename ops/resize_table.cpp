@@ -24,7 +24,7 @@ constexpr NamedChoices<PixelMapping, 7> kMappings{
 double withinRegion(const ResizedAxis& a, double pixel) {
   const double last = a.from - 1.0;
   if (a.to == 1) return (a.start + a.end) * last / 2;
-  return (a.start * last) + (pixel * (a.end - a.start) * last / (a.extent - 1));
+  return (a.start * last) + (pixel * (a.end - a.start) * last / (a.to - 1.0));
 }
 
 Tensor noIndices(int64_t taps, int64_t count) { return Tensor::full(DType::i32, {taps, count}, Taps::kNone); }
@@ -84,7 +84,7 @@ double ResizeMethod::positionOf(const ResizedAxis& axis, int64_t pixel) const {
     case PixelMapping::pytorchHalfPixel:
       return axis.to == 1 ? 0 : scaled(0.5) - 0.5;
     case PixelMapping::alignCorners:
-      return axis.to == 1 ? 0 : pixel * (axis.from - 1.0) / (axis.extent - 1);
+      return axis.to == 1 ? 0 : pixel * (axis.from - 1.0) / (axis.to - 1.0);
     case PixelMapping::asymmetric:
       return scaled(0);
     case PixelMapping::centres:

@@ -19,7 +19,7 @@ enum class Coordinates : uint8_t {
   halfPixel,           ///< (i + 0.5) / scale - 0.5: the outer edges meet.
   halfPixelSymmetric,  ///< The same, but centred if the new size had to be rounded.
   pytorchHalfPixel,    ///< `halfPixel`, but 0 for a new size of 1.
-  alignCorners,        ///< i * (size - 1) / (size * scale - 1): the centres of the outer pixels meet.
+  alignCorners,        ///< i * (size - 1) / (new size - 1): the centres of the outer pixels meet.
   asymmetric,          ///< i / scale.
 };
 
