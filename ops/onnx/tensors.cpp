@@ -5,6 +5,7 @@
 #include "graph/convert.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
+#include "ops/onnx/slice_bounds.h"
 #include "ops/onnx/translators.h"
 
 namespace dodiff::onnx_ops {
@@ -50,8 +51,10 @@ SDVariable flatten(N n) {
 
 SDVariable slice(N n) {
   const SDVariable begin = required(n, 1, "starts");
-  const SDVariable strides = n.hasInput(4) ? n[4] : onesLike(begin);
-  return stridedSlice(n[0], begin, required(n, 2, "ends"), strides, axesOrAll(n.inputOrAttribute(3, "axes")));
+  const SliceBounds bounds{begin, required(n, 2, "ends"), n.hasInput(4) ? n[4] : onesLike(begin),
+                           n.inputOrAttribute(3, "axes")};
+  return stridedSlice(n[0], n.hasInput(4) ? importedBegin(n[0], bounds) : begin, bounds.end, bounds.strides,
+                      axesOrAll(bounds.axes));
 }
 
 SDVariable reshapeNode(N n) {
@@ -95,7 +98,7 @@ void addTensors(Translators& table) {
   // An optional that holds a tensor is that tensor.
   table.add("Optional", "identity", identity);
   table.add("OptionalGetElement", "identity", identity);
-  table.add("OptionalHasElement", "", [](N n) { return n.constant(Tensor::scalar(n.hasInput(0))); });
+  table.add("OptionalHasElement", "", [](N n) { return n.constant(Tensor::scalar(static_cast<bool>(n.optional(0)))); });
 }
 
 }  // namespace dodiff::onnx_ops

@@ -5,6 +5,7 @@
 #include <dodiff/matmul.h>
 
 #include "ops/onnx/export/rows.h"
+#include "ops/onnx/slice_bounds.h"
 
 namespace dodiff::onnx_export {
 namespace {
@@ -90,7 +91,10 @@ SDVariable slicedAxes(N n, size_t first) {
   return n.inputCount() > first + 3 ? asList(n[first + 3]) : iota(size(n[first]));
 }
 
-SDVariable sliced(N n) { return n.emit("Slice", {n[0], asList(n[1]), asList(n[2]), slicedAxes(n, 1), asList(n[3])}); }
+SDVariable sliced(N n) {
+  const onnx_ops::SliceBounds bounds{asList(n[1]), asList(n[2]), asList(n[3]), slicedAxes(n, 1)};
+  return n.emit("Slice", {n[0], bounds.begin, onnx_ops::exportedEnd(n[0], bounds), bounds.axes, bounds.strides});
+}
 
 SDVariable unslicedWithStrides(N n) {
   const SDVariable zeros = fill(asList(n[1]), n.dtype(), 0);

@@ -48,3 +48,15 @@ TEST_CASE("free sizes keep their names through Gather, Range, Split, Pad and Til
   CHECK(model.getVariable("padded").getShape() == Shape{"past", Dim("length") + 3});
   CHECK(model.getVariable("tiled").getShape() == Shape{area, area});
 }
+
+TEST_CASE("a backward Slice from before the first element starts at that element", "[onnx]") {
+  const auto from = [](const std::string& start, const std::string& inputs) {
+    return resultOf("b = Constant<value_ints = [" + start + "]>()  e = Constant<value_ints = [-9]>() " +
+                        "a = Constant<value_ints = [-1]>()  s = Constant<value_ints = [-1]>()  y = Slice" + inputs,
+                    13);
+  };
+  CHECK_THAT(from("-3", "(x, b, e, a, s)"), equalTo(f32({2, 1}, {1, 3})));
+  CHECK_THAT(from("-9223372036854775807", "(x, b, e, , s)"), equalTo(f32({1, 2}, {1, 4})));
+  CHECK_THAT(from("-2", "(x, b, e, a, s)"), equalTo(f32({2, 1}, {1, 3})));
+  CHECK_THAT(from("7", "(x, b, e, a, s)"), equalTo(f32({2, 2}, {4, 1, 2, 3})));
+}
