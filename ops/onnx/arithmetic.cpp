@@ -16,7 +16,9 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// Below opset 7, the attribute `axis` says where in the first operand's shape the second's begins.
 SDVariable secondOperand(const ForeignNode& n) {
-  if (n.version() >= 7 || !n.flag("broadcast") || !n.has("axis")) return n[1];
+  const bool broadcasts = n.flag("broadcast");
+  if (!broadcasts) n.ignore("axis");
+  if (n.version() >= 7 || !broadcasts || !n.has("axis")) return n[1];
   const size_t rank = n[0].getShape().size();
   const size_t end = normalizeAxis(n.attr<int64_t>("axis"), rank) + n[1].getShape().size();
   if (end > rank) fail("{} does not fit into {} from axis {} on", typeOf(n[1]), typeOf(n[0]), n.attr<int64_t>("axis"));
@@ -31,7 +33,7 @@ Translator broadcasting(Binary op) {
 
 SDVariable folded(const ForeignNode& n, Binary op) {
   SDVariable result = n[0];
-  for (size_t i = 1; i < n.inputs().size(); ++i) result = op(result, n[i]);
+  for (size_t i = 1; i < n.inputCount(); ++i) result = op(result, n[i]);
   return result;
 }
 
@@ -77,7 +79,8 @@ SDVariable gemm(const ForeignNode& n) {
     return n.real(name, 1) == 1 ? x : x * n.real(name, 1);
   };
   const SDVariable product = scaled(mmul(factor(0, "transA"), factor(1, "transB")), "alpha");
-  return n.hasInput(2) && n.real("beta", 1) != 0 ? product + scaled(n[2], "beta") : product;
+  const SDVariable term = n.optional(2);
+  return n.real("beta", 1) != 0 && term ? product + scaled(term, "beta") : product;
 }
 
 void addOperators(Translators& table) {
@@ -91,7 +94,7 @@ void addOperators(Translators& table) {
   table.add("Max", "maximum", [](const ForeignNode& n) { return folded(n, maximum); });
   table.add("Min", "minimum", [](const ForeignNode& n) { return folded(n, minimum); });
   table.add("Sum", "add", [](const ForeignNode& n) { return folded(n, add); });
-  table.add("Mean", "add", [](const ForeignNode& n) { return folded(n, add) / n.inputs().size(); });
+  table.add("Mean", "add", [](const ForeignNode& n) { return folded(n, add) / n.inputCount(); });
   table.add("Clip", "clip", clip);
   table.add("Reciprocal", "div", reciprocal);
   table.add("MatMul", "mmul", [](const ForeignNode& n) { return mmul(n[0], n[1]); });

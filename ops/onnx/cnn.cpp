@@ -25,7 +25,8 @@ Padding paddingOf(const ForeignNode& n) {
 
 /// Converters leave stale pads beside `auto_pad`, which overrules them.
 Sizes padsOf(const ForeignNode& n) {
-  return paddingOf(n) != Padding::given || n.text("auto_pad", "") == "VALID" ? Sizes{} : n.integers("pads");
+  const Sizes pads = n.integers("pads");
+  return paddingOf(n) != Padding::given || n.text("auto_pad", "") == "VALID" ? Sizes{} : pads;
 }
 
 cnn::PoolConfig poolConfigOf(const ForeignNode& n) {
@@ -93,25 +94,27 @@ SDVariable inColumnMajorOrder(SDVariable indices, const SDVariable& x, int64_t a
 
 Variables maxPool(const ForeignNode& n) {
   const cnn::PoolConfig config = poolConfigOf(n);
+  const bool isColumnMajor = n.flag("storage_order");
   if (!n.wants(1)) return {cnn::maxPooling(pooledImage(n), config)};
   const auto [values, indices] = cnn::maxPoolWithArgmax(pooledImage(n), config);
-  return {values, n.flag("storage_order") ? inColumnMajorOrder(indices, n[0], std::ssize(config.kernel)) : indices};
+  return {values, isColumnMajor ? inColumnMajorOrder(indices, n[0], std::ssize(config.kernel)) : indices};
 }
 
-/// As in the standard's reference, the indices count in the least image, which is then padded to `output_shape`.
+/// The indices count in the result, as in PyTorch and ONNX Runtime. By default that is the least image that fits.
 SDVariable maxUnpool(const ForeignNode& n) {
-  const cnn::PoolConfig config = poolConfigOf(n);
-  const size_t axes = config.kernel.size();
-  const WindowRule rule(windowAttributes(config.strides, config.pads, Padding::given, {}), axes + 2);
-  const SDVariable ofOneResult = toVariable(rule.imageSizes(Shape(axes, 1), toShape(config.kernel)), n[0]);
-  const SDVariable strides = toVariable(forEachAxis("strides", config.strides, axes, 1), n[0]);
-  const SDVariable spatial = (sizesOf(pooledImage(n), 2) - 1) * strides + ofOneResult;
-  const SDVariable least = concat({sizesOf(n[0], 0, 2), spatial}, 0);
-  const SDVariable image = cnn::maxUnpooling({n[0], n[1]}, least);
-  return n.hasInput(2) ? nn::pad(image, Sizes(axes + 2, 0), n[2] - least) : image;
+  const auto& kernel = n.attr<Sizes>("kernel_shape");
+  const size_t axes = kernel.size();
+  const Sizes strides = forEachAxis("strides", n.integers("strides"), axes, 1);
+  const WindowRule rule(windowAttributes(strides, n.integers("pads"), Padding::given, {}), axes + 2);
+  if (n.hasInput(2)) return cnn::maxUnpooling({pooledImage(n), n[1]}, n[2]);
+  const SDVariable ofOneResult = toVariable(rule.imageSizes(Shape(axes, 1), toShape(kernel)), n[0]);
+  const SDVariable spatial = (sizesOf(pooledImage(n), 2) - 1) * toVariable(strides, n[0]) + ofOneResult;
+  return cnn::maxUnpooling({n[0], n[1]}, concat({sizesOf(n[0], 0, 2), spatial}, 0));
 }
 
-double orderOf(const ForeignNode& n) { return static_cast<double>(n.integer("p", 2)); }
+double orderOf(const ForeignNode& n) {
+  return n.version() < 2 ? n.real("p", 2) : static_cast<double>(n.integer("p", 2));
+}
 
 SDVariable globalLpPool(const ForeignNode& n) {
   const auto totalOf = [](const SDVariable& terms) { return sum(terms, axesFrom(terms, 2), KeepDims::yes); };

@@ -23,12 +23,6 @@ void refuseFlags(const ForeignNode& n, std::initializer_list<std::string_view> n
   }
 }
 
-void refuseInputsFrom(const ForeignNode& n, size_t first) {
-  for (size_t i = first; i < n.inputs().size(); ++i) {
-    if (n.hasInput(i)) fail("its input {} is not supported; optimize the model without it", i);
-  }
-}
-
 SDVariable fusedMatMul(const ForeignNode& n) {
   const auto factor = [&](SDVariable x, std::string_view batchFlag, std::string_view flag) {
     if (n.flag(batchFlag) && x.rank() > 2) {
@@ -44,13 +38,13 @@ SDVariable fusedMatMul(const ForeignNode& n) {
 
 Variables fusedGemm(const ForeignNode& n) {
   const Variables product = (*translators().find("Gemm"))(n);
-  if (!n.has("activation")) return product;
-  const Translator* activation = translators().find(n.attr<std::string>("activation"));
-  if (activation == nullptr) fail("its activation {:?} is not supported", n.attr<std::string>("activation"));
   ForeignAttributes attributes;
   for (const std::string name : {"alpha", "beta", "gamma"}) {
     if (n.has("activation_" + name)) attributes[name] = n.attr<double>("activation_" + name);
   }
+  if (!n.has("activation")) return product;
+  const Translator* activation = translators().find(n.attr<std::string>("activation"));
+  if (activation == nullptr) fail("its activation {:?} is not supported", n.attr<std::string>("activation"));
   constexpr int64_t kOpset = 13;
   return (*activation)({n.graph(), kOpset, product, {true}, attributes});
 }
@@ -98,9 +92,9 @@ SDVariable attendWithPadding(const ForeignNode& n, const Heads& heads, const SDV
   options.bias = bias;
   options.causal = n.flag("unidirectional");
   if (past) options.queryOffset = sizeAt(past, -2);
+  const double penalty = n.real("mask_filter_value", -10000);
   if (mask) {
-    const SDVariable penalty = scalarLike(heads.queries, n.real("mask_filter_value", -10000));
-    options.bias = plusOptional(where(visibleKeys(mask, heads.keys), 0, penalty), bias);
+    options.bias = plusOptional(where(visibleKeys(mask, heads.keys), 0, scalarLike(heads.queries, penalty)), bias);
   }
   return mergeHeads(attentionSteps(heads.queries, heads.keys, heads.values, options).output);
 }
@@ -108,6 +102,9 @@ SDVariable attendWithPadding(const ForeignNode& n, const Heads& heads, const SDV
 /// Projects its input with the three matrices side by side. Its past has the keys and values stacked.
 Variables packedAttention(const ForeignNode& n) {
   refuseFlags(n, {"do_rotary", "past_present_share_buffer"});
+  // These two serve only those flags.
+  n.ignore("rotary_embedding_dim");
+  n.ignoreInput(6);
   const SDVariable packed = nn::linear(n[0], n[1], n.optional(2));
   const Variables parts =
       n.has("qkv_hidden_sizes") ? splitV(packed, n.integers("qkv_hidden_sizes"), -1) : split(packed, 3, -1);
@@ -121,7 +118,6 @@ Variables packedAttention(const ForeignNode& n) {
 }
 
 Variables multiHeadAttention(const ForeignNode& n) {
-  refuseInputsFrom(n, 8);
   const auto headsOf = [&](int64_t input) {
     // Keys and values that come with their heads split have their bias already.
     const SDVariable& x = n[input];
@@ -152,7 +148,7 @@ SDVariable cached(const SDVariable& past, const SDVariable& x, const SDVariable&
 
 Variables groupQueryAttention(const ForeignNode& n) {
   refuseFlags(n, {"kv_cache_bit_width"});
-  refuseInputsFrom(n, 11);
+  for (const std::string_view name : {"k_quant_type", "v_quant_type"}) n.choice<bool>(name, {{"NONE", false}});
   if (n.integer("smooth_softmax", 0) == 1) refuseFlags(n, {"smooth_softmax"});
   Heads heads = groupedHeads(n);
   const SDVariable steps = sizeAt(heads.queries, 2);
@@ -165,6 +161,9 @@ Variables groupQueryAttention(const ForeignNode& n) {
     for (SDVariable* x : {&heads.queries, &heads.keys}) {
       *x = rotateHeads(*x, gather(n[7], positions), gather(n[8], positions), rotaryPairs(n, "rotary_interleaved"));
     }
+  } else {
+    n.ignore("rotary_interleaved");
+    for (const size_t input : {7, 8, 9}) n.ignoreInput(input);
   }
   const SDVariable length = reshape(castTo(n[6], DType::i64), {1});
   const SDVariable keys = cached(n.optional(3), heads.keys, places, length);

@@ -21,7 +21,7 @@ Variables buildBody(const ForeignNode& n, const Variables& arguments, size_t lea
 }
 
 Variables branch(const ForeignNode& n) {
-  const auto named = [&](std::string_view name) { return [&n, name] { return n.attr<Subgraph>(name).build({}); }; };
+  const auto named = [&](std::string_view name) { return [&body = n.attr<Subgraph>(name)] { return body.build({}); }; };
   return ifCond(n[0], named("then_branch"), named("else_branch"));
 }
 

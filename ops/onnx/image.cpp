@@ -52,9 +52,14 @@ SDVariable upsample(const ForeignNode& n) {
 SDVariable resize(const ForeignNode& n) {
   if (n.version() < 11) return upsample(n);
   if (!isGiven(n, 2) && !isGiven(n, 3)) fail("it needs scales or sizes");
+  if (isGiven(n, 2) && isGiven(n, 3) && typeOf(n[2]).isConcrete()) fail("it has both scales and sizes");
   const std::string coordinates = n.text("coordinate_transformation_mode", "half_pixel");
   Variables operands = {n[0], resizeTarget(n, isGiven(n, 3) ? n[3] : n[2])};
-  if (coordinates == "tf_crop_and_resize") operands.push_back(n[1]);
+  if (coordinates == "tf_crop_and_resize") {
+    operands.push_back(n[1]);
+  } else {
+    n.ignoreInput(1);
+  }
   return resizeAnyType(operands, {{"axes", n.integers("axes")},
                                   {"interpolation", n.text("mode", "nearest")},
                                   {"coordinates", coordinates},
@@ -98,12 +103,13 @@ SDVariable deformConv(const ForeignNode& n) {
 }
 
 SDVariable roiAlign(const ForeignNode& n) {
-  const bool halfPixel =
-      n.choice<bool>("coordinate_transformation_mode", {{"half_pixel", true}, {"output_half_pixel", false}});
+  // The attribute came with opset 16, and its default is not what the op did before.
+  constexpr std::string_view kCoordinates = "coordinate_transformation_mode";
+  const bool halfPixel = (n.version() >= 16 || n.has(kCoordinates)) &&
+                         n.choice<bool>(kCoordinates, {{"half_pixel", true}, {"output_half_pixel", false}});
   const auto pool = n.choice<decltype(&roiAlignMax)>("mode", {{"avg", image::roiAlign}, {"max", roiAlignMax}});
   return pool(n[0], n[1], n[2], n.integer("output_height", 1), n.integer("output_width", 1),
-              {n.real("spatial_scale", 1), std::max<int64_t>(n.integer("sampling_ratio", 0), 0),
-               halfPixel && n.version() >= 16});
+              {n.real("spatial_scale", 1), std::max<int64_t>(n.integer("sampling_ratio", 0), 0), halfPixel});
 }
 
 SDVariable nonMaxSuppression(const ForeignNode& n) {

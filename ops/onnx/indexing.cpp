@@ -56,8 +56,11 @@ SDVariable padRow(const ForeignNode& n) {
   using enum PadMode;
   PadOptions options{
       n.choice<PadMode>("mode", {{"constant", constant}, {"reflect", reflect}, {"edge", edge}, {"wrap", wrap}})};
-  if (n.has("value")) options.value = castTo(n.constant(Tensor::scalar(n.real("value", 0))), n[0].dataType());
-  if (n.hasInput(2)) options.value = scalar(n[2]);
+  if (n.hasInput(2)) {
+    options.value = scalar(n[2]);
+  } else if (n.has("value")) {
+    options.value = castTo(n.constant(Tensor::scalar(n.attr<double>("value"))), n[0].dataType());
+  }
   if (n.hasInput(3)) options.axes = n[3];
   const SDVariable pads = n.has("pads") ? n.inputOrAttribute(1, "pads") : n[1];
   const Variables ends = split(pads, 2);
@@ -67,10 +70,10 @@ SDVariable padRow(const ForeignNode& n) {
 Variables splitRow(const ForeignNode& n) {
   const auto count = static_cast<int64_t>(n.outputCount());
   const int64_t axis = n.integer("axis", 0);
-  if (const SDVariable sizes = n.inputOrAttribute(1, "split")) return splitV(n[0], reshape(sizes, {count}), axis);
   if (n.integer("num_outputs", count) != count) {
     fail("its num_outputs is {}, but it has {} outputs", n.integer("num_outputs", count), count);
   }
+  if (const SDVariable sizes = n.inputOrAttribute(1, "split")) return splitV(n[0], reshape(sizes, {count}), axis);
   return split(n[0], count, axis);
 }
 

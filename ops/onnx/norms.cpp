@@ -16,24 +16,25 @@ double epsilonOf(const ForeignNode& n) { return n.real("epsilon", 1e-5); }
 Axes trailingAxesOf(const ForeignNode& n) { return axesFrom(n[0], n.integer("axis", -1)); }
 DType stashTypeOf(const ForeignNode& n) { return typeIn(n, "stash_type", DType::f32); }
 
-/// Input 0 in a type that also holds the others: the parameters of halves may be wider.
-SDVariable promotedImage(const ForeignNode& n) {
+/// Input 0 in a type that also holds the `parameters` that follow it: those of halves may be wider.
+SDVariable promotedImage(const ForeignNode& n, size_t parameters) {
   DType dtype = n[0].dataType();
-  for (const SDVariable& input : n.inputs()) {
-    if (input && input.dataType() != dtype) dtype = std::max({dtype, input.dataType(), DType::f32});
+  for (size_t i = 1; i <= parameters; ++i) {
+    if (n[i].dataType() != dtype) dtype = std::max({dtype, n[i].dataType(), DType::f32});
   }
   return castTo(n[0], dtype);
 }
 
 bool isTraining(const ForeignNode& n) {
   if (n.version() >= 14) return n.flag("training_mode");
+  if (n.has("is_test")) return !n.flag("is_test");
   return n.wants(1) || n.wants(2) || n.wants(3) || n.wants(4);
 }
 
 Variables batchNormalization(const ForeignNode& n) {
   // Old files can give each position statistics of its own, which makes it a channel.
   const bool isSpatial = n.flag("spatial", true);
-  const SDVariable wide = promotedImage(n);
+  const SDVariable wide = promotedImage(n, 4);
   const SDVariable x = isSpatial ? wide : reshape(wide, concat({sizesOf(wide, 0, 1), toVariable({-1}, wide)}, 0));
   const auto parameter = [&](size_t i) { return castTo(isSpatial ? n[i] : reshape(n[i], {-1}), x.dataType()); };
   const auto like = [&](size_t i, const SDVariable& result) {
@@ -65,7 +66,7 @@ Variables layerNormalization(const ForeignNode& n) {
 
 /// The result has the scale's type. ONNX Runtime's form of the op can also give the factor.
 Variables rmsNormalization(const ForeignNode& n) {
-  const SDVariable x = promotedImage(n);
+  const SDVariable x = promotedImage(n, 1);
   const SDVariable y = nn::rmsNorm(x, castTo(n[1], x.dataType()), trailingAxesOf(n), epsilonOf(n));
   Variables results = {castTo(y, n[1].dataType())};
   if (n.wants(1)) {
@@ -83,10 +84,14 @@ SDVariable groupNormalization(const ForeignNode& n) {
   return reshape(nn::layerNorm(grouped, forEachGroup(1), forEachGroup(2), {2, 3}, epsilonOf(n)), shape(n[0]));
 }
 
+/// Before opset 9 it had two flags in place of `axes`.
 SDVariable meanVarianceNormalization(const ForeignNode& n) {
   constexpr double kAddedToDeviation = 1e-9;
-  const nn::Normalized slices = normalized(n[0], {}, {}, n.integers("axes", {0, 2, 3}), 0);
-  return castTo((widened(n[0]) - slices.mean) / (sqrt(slices.variance) + kAddedToDeviation), n[0].dataType());
+  const Sizes axes = n.integers("axes", n.flag("across_channels") ? Sizes{0, 1, 2, 3} : Sizes{0, 2, 3});
+  const nn::Normalized slices = normalized(n[0], {}, {}, axes, 0);
+  const SDVariable centred = widened(n[0]) - slices.mean;
+  const bool divides = n.flag("normalize_variance", true);
+  return castTo(divides ? centred / (sqrt(slices.variance) + kAddedToDeviation) : centred, n[0].dataType());
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ SDVariable perRow(const SDVariable& parameter) {
   return parameter.hasRank() && parameter.rank() == 1 ? expandDims(parameter, {1}) : parameter;
 }
 
-/// One of its right operand.
+/// One of its right operand or of its result. A vector has an item for each column.
 SDVariable perColumn(const SDVariable& parameter) {
   return parameter && isSingle(parameter) ? reshape(parameter, {}) : parameter;
 }
@@ -103,9 +103,10 @@ SDVariable floatProduct(const SDVariable& sums, const SDVariable& scale, DType d
   return plusOptional(castTo(castTo(sums, scale.dataType()) * scale, dtype), bias);
 }
 
+/// It stands for a product with both scales, in either order. So each broadcasts against the result.
 SDVariable matMulIntegerToFloat(const ForeignNode& n) {
   const SDVariable sums = integerProduct(n[0], n.optional(4), n[1], n.optional(5));
-  return floatProduct(sums, productScale(n[2], n[3]), n[2].dataType(), n.optional(6));
+  return floatProduct(sums, widened(perColumn(n[2])) * widened(perColumn(n[3])), n[2].dataType(), n.optional(6));
 }
 
 SDVariable dynamicQuantizeMatMul(const ForeignNode& n) {
@@ -133,7 +134,7 @@ SDVariable qLinearGlobalAveragePool(const ForeignNode& n) {
 /// The result's scale and zero point come first.
 SDVariable qLinearConcat(const ForeignNode& n) {
   Variables parts;
-  for (size_t input = 2; input < n.inputs().size(); input += 3) parts.push_back(realInput(n, input));
+  for (size_t input = 2; input < n.inputCount(); input += 3) parts.push_back(realInput(n, input));
   return quantized(concat(parts, n.attr<int64_t>("axis")) / reshape(n[0], {}), perColumn(n[1]), n[1].dataType());
 }
 

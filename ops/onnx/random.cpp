@@ -1,5 +1,3 @@
-// The graph's seed fixes all draws, so the attribute `seed` plays no part.
-
 #include "ops/random.h"
 
 #include <dodiff/random.h>
@@ -22,7 +20,7 @@ SDVariable uniform(N n) { return random::uniform(sizes(n), n.real("low", 0), n.r
 SDVariable normal(N n) { return random::normal(sizes(n), n.real("mean", 0), n.real("scale", 1), drawnType(n)); }
 
 Variables dropout(N n) {
-  const bool wasTraining = n.version() < 7 && !n.flag("is_test");
+  const bool wasTraining = !n.flag("is_test", n.version() >= 7);
   const SDVariable mode = n.hasInput(2) ? reshape(n[2], Sizes{}) : n.constant(Tensor::scalar(wasTraining));
   const SDVariable rate = n.hasInput(1) ? reshape(n[1], Sizes{}) : n.constant(Tensor::scalar(n.real("ratio", 0.5)));
   const SDVariable isOn = importedMode(mode);

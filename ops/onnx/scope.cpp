@@ -1,12 +1,16 @@
 #include "ops/onnx/scope.h"
 
+#include <algorithm>
 #include <set>
 
 #include <dodiff/shape.h>
 
 #include "graph/fail.h"
 #include "graph/limits.h"
+#include "graph/lists.h"
 #include "ops/custom_ops.h"
+#include "ops/half_precision.h"
+#include "ops/onnx/attributes.h"
 #include "ops/onnx/translators.h"
 #include "ops/onnx/types.h"
 
@@ -25,6 +29,24 @@ std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrFiel
 SDVariable withRank(const SDVariable& x, int64_t rank) { return reshape(x, reshape(shape(x), {rank})); }
 
 std::vector<Binding> bindingsOf(const Variables& variables) { return {variables.begin(), variables.end()}; }
+
+/// Throws if `translate` leaves an input or an attribute unread that might matter.
+template <class Translate>
+auto translatedWhole(const std::string& op, const ForeignNode& node, const Translate& translate) {
+  auto results = translate(node);
+  node.checkAllWasRead([&](std::string_view attribute) { return changesNothing(op, attribute); });
+  return results;
+}
+
+/// The attributes that a function declares, or that its nodes refer to.
+std::set<std::string_view> parametersOf(const onnx::FunctionProto& function) {
+  std::set<std::string_view> names(function.attribute().begin(), function.attribute().end());
+  for (const onnx::AttributeProto& fallback : function.attribute_proto()) names.insert(fallback.name());
+  forEachNode(function.node(), [&](const onnx::NodeProto& node) {
+    for (const onnx::AttributeProto& attribute : node.attribute()) names.insert(attribute.ref_attr_name());
+  });
+  return names;
+}
 
 }  // namespace
 
@@ -90,6 +112,7 @@ Variables Scope::tensors(const onnx::NodeProto& node, int first) const {
 Scope::Arguments Scope::argumentsOf(const onnx::NodeProto& node) const {
   Arguments arguments;
   for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (arguments.contains(attribute.name())) fail("it has the attribute {:?} twice", attribute.name());
     if (attribute.ref_attr_name().empty()) {
       arguments[attribute.name()] = {&attribute, this};
     } else if (call_ != nullptr && call_->attributes.contains(attribute.ref_attr_name())) {
@@ -176,31 +199,55 @@ void Scope::import(const onnx::NodeProto& node) {
 }
 
 std::vector<Binding> Scope::translate(const onnx::NodeProto& node) const {
-  if (const onnx::FunctionProto* function = source_.functions.local(node)) return expand(node, *function);
+  if (const onnx::FunctionProto* function = source_.functions.local(node)) return expandLocal(node, *function);
   const std::string name = opName(node);
-  if (const OpDef* custom = findCustomOp(name))
-    return bindingsOf(applyCustomOp(*custom, foreignNode(node, tensors(node))));
+  if (const OpDef* custom = findCustomOp(name)) {
+    const auto apply = [&](const ForeignNode& n) { return applyCustomOp(*custom, n); };
+    return bindingsOf(translatedWhole(name, foreignNode(node, tensors(node)), apply));
+  }
   if (const Translator* translator = translators().find(name)) {
-    return bindingsOf((*translator)(foreignNode(node, tensors(node))));
+    return bindingsOf(translatedWhole(name, foreignNode(node, tensors(node)), *translator));
   }
   if (const SequenceOp op = findSequenceOp(name)) return {applySequenceOp(node, op)};
   if (!Functions::isStandard(node, opsets_)) fail("the op is not supported");
-  return expandStandard(node);
+  return bindingsOf(expandStandard(node));
 }
 
 Binding Scope::applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const {
   const auto* items = node.input_size() > 0 ? std::get_if<Variables>(&find(node.input(0))) : nullptr;
-  return items != nullptr ? op(*items, foreignNode(node, tensors(node, 1))) : op({}, foreignNode(node, tensors(node)));
+  return translatedWhole(opName(node), foreignNode(node, tensors(node, items != nullptr ? 1 : 0)),
+                         [&](const ForeignNode& n) { return op(items != nullptr ? *items : Variables{}, n); });
 }
 
-std::vector<Binding> Scope::expandStandard(const onnx::NodeProto& node) const {
+/// A function of the model is a part of its graph, in which each op rounds by itself.
+std::vector<Binding> Scope::expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
+  const std::set<std::string_view> parameters = parametersOf(function);
+  for (const auto& [name, argument] : argumentsOf(node)) {
+    if (!parameters.contains(name) && !changesNothing(opName(node), name)) {
+      fail("the function has no attribute {:?}", name);
+    }
+  }
+  return expand(node, function, mapped(node.input(), [&](const std::string& name) { return find(name); }));
+}
+
+/// A function of the standard is one op, which rounds once unless it calls a graph of the model.
+Variables Scope::expandStandard(const onnx::NodeProto& node) const {
   onnx::NodeProto resolved = node;
   resolved.clear_attribute();
   for (const auto& [name, argument] : argumentsOf(node)) (*resolved.add_attribute() = *argument.value).set_name(name);
-  return expand(node, Functions::standard(resolved, opsets_, tensors(node)));
+  const Formula body = [&](const Variables& inputs) {
+    return mapped(expand(node, Functions::standard(resolved, opsets_, inputs), bindingsOf(inputs)),
+                  [](const Binding& result) {
+                    if (!std::holds_alternative<SDVariable>(result)) fail("its result is a sequence");
+                    return std::get<SDVariable>(result);
+                  });
+  };
+  const bool hasSubgraph = std::ranges::any_of(resolved.attribute(), &onnx::AttributeProto::has_g);
+  return hasSubgraph ? body(tensors(node)) : allRoundedOnce(tensors(node), body);
 }
 
-std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
+std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function,
+                                   const std::vector<Binding>& inputs) const {
   const Expansion::Level level(source_.expansion, function.node_size());
   for (const Call* outer = call_; outer != nullptr; outer = outer->caller) {
     if (outer->function == &function) fail("the function calls itself");
@@ -215,7 +262,7 @@ std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::Func
     call.attributes.emplace(fallback.name(), Argument{&fallback, &body});
   }
   for (int i = 0; i < function.input_size(); ++i) {
-    body.bind(function.input(i), i < node.input_size() ? find(node.input(i)) : Binding());
+    body.bind(function.input(i), i < node.input_size() ? inputs[i] : Binding());
   }
   for (const onnx::NodeProto* inner : inDependencyOrder(function.node())) body.import(*inner);
   std::vector<Binding> results;

@@ -59,8 +59,10 @@ class Scope {
   void import(const onnx::NodeProto& node);
   std::vector<Binding> translate(const onnx::NodeProto& node) const;
   Binding applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const;
-  std::vector<Binding> expandStandard(const onnx::NodeProto& node) const;
-  std::vector<Binding> expand(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
+  std::vector<Binding> expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
+  Variables expandStandard(const onnx::NodeProto& node) const;
+  std::vector<Binding> expand(const onnx::NodeProto& node, const onnx::FunctionProto& function,
+                              const std::vector<Binding>& inputs) const;
 
   Source& source_;
   Opsets opsets_;

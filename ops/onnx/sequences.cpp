@@ -46,11 +46,12 @@ Variables pieceSizes(const ForeignNode& n, int64_t axis) {
 
 Binding splitToSequence(Variables items, const ForeignNode& n) {
   const int64_t axis = n.integer("axis", 0);
+  const bool keepsAxis = n.flag("keepdims", true) || n.hasInput(1);
   SDVariable begin = toVariable({0}, n[0]);
   for (const SDVariable& length : pieceSizes(n, axis)) {
     const SDVariable end = begin + length;
     const SDVariable piece = stridedSlice(n[0], std::exchange(begin, end), end, {1}, {axis});
-    items.push_back(n.hasInput(1) || n.flag("keepdims", true) ? piece : squeeze(piece, {axis}));
+    items.push_back(keepsAxis ? piece : squeeze(piece, {axis}));
   }
   return items;
 }

@@ -56,3 +56,23 @@ TEST_CASE("norms of older opsets keep their meaning", "[onnx]") {
                       f32({1, 2, 1}, {0, 6}), 18),
              CloseTo(f32({1, 2, 1}, {-2, 4})));
 }
+
+TEST_CASE("MaxUnpool counts its indices in an output_shape that is given", "[onnx]") {
+  const std::string pool = "(float[1,2,n] x) => (float[] y) { p, i = MaxPool<kernel_shape = [2], strides = [2]>(x) ";
+  const std::string unpool = "s = Shape(x)  y = MaxUnpool<kernel_shape = [2], strides = [2]>";
+  CHECK_THAT(resultOf(pool + unpool + "(p, i, s) }", f32({1, 2, 3}, {2, 1, 0, 3, 4, 0})),
+             equalTo(f32({1, 2, 3}, {2, 0, 0, 0, 4, 0})));
+  CHECK_THAT(resultOf(pool + unpool + "(p, i) }", f32({1, 2, 2}, {2, 1, 3, 4})), equalTo(f32({1, 2, 2}, {2, 0, 0, 4})));
+}
+
+TEST_CASE("Resize spreads its pixels over the size that a scale gives once it is rounded", "[onnx]") {
+  const auto with = [](const std::string& coordinates, const std::string& scale) {
+    return resultOf("(float[n] x) => (float[] y) <float[2] r = {0.25, 0.75}, float[1] s = {" + scale +
+                        R"(}> { y = Resize<mode = "linear", coordinate_transformation_mode = ")" + coordinates +
+                        R"(">(x, r, s) })",
+                    f32({0, 10, 20, 30, 40}));
+  };
+  CHECK_THAT(with("align_corners", "0.5"), equalTo(f32({0, 40})));
+  CHECK_THAT(with("align_corners", "1.9"), CloseTo(f32({0, 5, 10, 15, 20, 25, 30, 35, 40})));
+  CHECK_THAT(with("tf_crop_and_resize", "0.7"), CloseTo(f32({10, 20, 30})));
+}

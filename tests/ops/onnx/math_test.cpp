@@ -21,11 +21,7 @@ Tensor resultOf(const std::string& node, const std::vector<Tensor>& inputs, int 
     declared += (feeds.empty() ? "" : ", ") + types.at(input.dataType()) + sizes + (sizes.empty() ? " " : "] ") + name;
     feeds[name] = input;
   }
-  onnx::ModelProto model = onnxModel("(" + declared + ") => (y) { y = " + node + " }", opset);
-  onnx::OperatorSetIdProto& contrib = *model.add_opset_import();
-  contrib.set_domain("com.microsoft");
-  contrib.set_version(1);
-  return imported(model).outputSingle(feeds, "y");
+  return imported("(" + declared + ") => (y) { y = " + node + " }", opset).outputSingle(feeds, "y");
 }
 
 Tensor square() { return f32({2, 2}, {1, 2, 3, 4}); }
@@ -105,4 +101,17 @@ TEST_CASE("settings of ONNX Runtime's ops that are not supported are refused", "
               "\"do_rotary\" is not supported");
   CHECK_FAILS(resultOf("com.microsoft.FusedGemm<activation = \"Guess\">(a, a)", {square()}),
               "\"Guess\" is not supported");
+}
+
+TEST_CASE("either scale of MatMulIntegerToFloat may have an item for each column", "[onnx][onnx-math]") {
+  const auto with = [](const std::string& scales) {
+    const SameDiff model = imported(
+        "(uint8[2,2] a) => (y) <int8[2,2] w = {1, 2, 3, 4}, float two = {2}, float[2] columns = {1, 10}, "
+        "float[2,1] rows = {1, 10}> { y = com.microsoft.MatMulIntegerToFloat(a, w, " +
+        scales + ") }");
+    return model.outputSingle({{"a", Tensor::ones(DType::u8, {2, 2})}}, "y");
+  };
+  CHECK_THAT(with("columns, two"), equalTo(f32({2, 2}, {8, 120, 8, 120})));
+  CHECK_THAT(with("two, columns"), equalTo(f32({2, 2}, {8, 120, 8, 120})));
+  CHECK_THAT(with("rows, columns"), equalTo(f32({2, 2}, {4, 60, 40, 600})));
 }

@@ -10,7 +10,8 @@
 namespace dodiff::test {
 
 onnx::ModelProto onnxModel(const std::string& text, int opset) {
-  const std::string whole = fmt::format(R"(<ir_version: 10, opset_import: ["": {}, "local": 1]> g {})", opset, text);
+  const std::string whole =
+      fmt::format(R"(<ir_version: 10, opset_import: ["": {}, "com.microsoft": 1, "local": 1]> g {})", opset, text);
   onnx::ModelProto model;
   const auto status = onnx::OnnxParser::Parse(model, whole.c_str());
   if (!status.IsOK()) throw std::invalid_argument(status.ErrorMessage());

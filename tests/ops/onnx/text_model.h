@@ -10,7 +10,7 @@
 
 namespace dodiff::test {
 
-/// `text` is a graph without its name, and any functions. They may use the domain "local".
+/// `text` is a graph without its name, and any functions. They may use the domains "local" and "com.microsoft".
 onnx::ModelProto onnxModel(const std::string& text, int opset = 22);
 
 /// Through a file.
