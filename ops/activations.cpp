@@ -4,6 +4,7 @@
 #include <dodiff/activations.h>
 
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/known_ops.h"
 #include "ops/registry.h"
 
@@ -93,34 +94,52 @@ SDVariable nn::logSoftmax(const SDVariable& x, int64_t axis) { return applyOp(kL
 SDVariable nn::softplus(const SDVariable& x) { return applyOp(kSoftplus, {x}); }
 SDVariable nn::gelu(const SDVariable& x) { return applyOp(kGelu, {x}); }
 
-SDVariable nn::leakyRelu(const SDVariable& x, double slope) { return prelu(x, scalarLike(x, slope)); }
+SDVariable nn::leakyRelu(const SDVariable& x, double slope) {
+  return roundedOnce({x}, [&](auto& x) { return prelu(x, scalarLike(x, slope)); });
+}
 SDVariable nn::prelu(const SDVariable& x, const SDVariable& slopes) { return where(x > 0, x, x * slopes); }
-SDVariable nn::thresholdedRelu(const SDVariable& x, double threshold) { return where(x <= threshold, 0, x); }
+SDVariable nn::thresholdedRelu(const SDVariable& x, double threshold) {
+  return roundedOnce({x}, [&](auto& x) { return where(x <= threshold, 0, x); });
+}
 SDVariable nn::selu(const SDVariable& x, double alpha, double scale) {
-  return scale * where(x > 0, x, alpha * expm1(x));
+  return roundedOnce({x}, [&](auto& x) { return scale * where(x > 0, x, alpha * expm1(x)); });
 }
 SDVariable nn::logSigmoid(const SDVariable& x) { return -softplus(-x); }
-SDVariable nn::swish(const SDVariable& x, double beta) { return x * sigmoid(beta == 1 ? x : x * beta); }
-SDVariable nn::mish(const SDVariable& x) { return x * tanh(softplus(x)); }
-SDVariable nn::softsign(const SDVariable& x) { return where(isInf(x), sign(x), x / (abs(x) + 1)); }
+SDVariable nn::swish(const SDVariable& x, double beta) {
+  return roundedOnce({x}, [&](auto& x) { return x * sigmoid(beta == 1 ? x : x * beta); });
+}
+SDVariable nn::mish(const SDVariable& x) {
+  return roundedOnce({x}, [](auto& x) { return x * tanh(softplus(x)); });
+}
+SDVariable nn::softsign(const SDVariable& x) {
+  return roundedOnce({x}, [](auto& x) { return where(isInf(x), sign(x), x / (abs(x) + 1)); });
+}
 
 SDVariable nn::celu(const SDVariable& x, double alpha) {
-  if (alpha == 0) fail("celu of {:?}: alpha must not be 0", x.name());
-  return where(x > 0, x, alpha * expm1(x / alpha));
+  return roundedOnce({x}, [&](auto& x) {
+    if (alpha == 0) fail("celu of {:?}: alpha must not be 0", x.name());
+    return where(x > 0, x, alpha * expm1(x / alpha));
+  });
 }
 
 SDVariable nn::hardSigmoid(const SDVariable& x, double slope, double offset) {
-  const SDVariable line = x * slope + offset;
-  return where(line <= 0, 0, where(line >= 1, 1, line));
+  return roundedOnce({x}, [&](auto& x) {
+    const SDVariable line = x * slope + offset;
+    return where(line <= 0, 0, where(line >= 1, 1, line));
+  });
 }
 
-SDVariable nn::hardSwish(const SDVariable& x) { return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) * (1 / 6.0))); }
+SDVariable nn::hardSwish(const SDVariable& x) {
+  return roundedOnce({x}, [](auto& x) { return where(x <= -3, 0, where(x >= 3, x, x * (x + 3) * (1 / 6.0))); });
+}
 
 SDVariable nn::tanhGelu(const SDVariable& x) {
-  // (1 + tanh(u)) / 2 is sigmoid(2u). That is 0 or 1 beyond the bounds, where the cube might overflow.
-  constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const SDVariable bounded = clipByValue(x, -30, 30);
-  return x * sigmoid(bounded * (square(bounded) * (kSlope * 0.044715) + kSlope));
+  return roundedOnce({x}, [](auto& x) {
+    // (1 + tanh(u)) / 2 is sigmoid(2u). That is 0 or 1 beyond the bounds, where the cube might overflow.
+    constexpr double kSlope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+    const SDVariable bounded = clipByValue(x, -30, 30);
+    return x * sigmoid(bounded * (square(bounded) * (kSlope * 0.044715) + kSlope));
+  });
 }
 
 void registerActivations(OpRegistry& registry) {

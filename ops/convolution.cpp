@@ -6,6 +6,7 @@
 #include "graph/graph.h"
 #include "graph/limits.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/operands.h"
 #include "ops/registry.h"
 
@@ -217,6 +218,13 @@ SDVariable withBias(const SDVariable& image, const SDVariable& bias) {
   return image + reshape(bias, column);
 }
 
+SDVariable convolved(const OpDef& op, const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
+                     const cnn::ConvConfig& config) {
+  return roundedOnce({x, weights, bias}, [&](auto& x, auto& weights, auto& bias) {
+    return withBias(applyOp(op, {x, weights}, attributesOf(config)), bias);
+  });
+}
+
 }  // namespace
 
 const OpDef kConv = bilinear({
@@ -262,7 +270,7 @@ double Convolution::flops() const {
 }
 
 SDVariable cnn::conv(const SDVariable& x, const SDVariable& weights, const SDVariable& bias, const ConvConfig& config) {
-  return withBias(applyOp(kConv, {x, weights}, attributesOf(config)), bias);
+  return convolved(kConv, x, weights, bias, config);
 }
 
 SDVariable cnn::deconv(const SDVariable& x, const SDVariable& weights, const SDVariable& bias, const ConvConfig& config,
@@ -275,7 +283,7 @@ SDVariable cnn::deconv(const SDVariable& x, const SDVariable& weights, const SDV
     extended.pads = forEachSide(config.pads, axes);
     for (size_t i = 0; i < axes; ++i) extended.pads[axes + i] -= extra[i];
   }
-  return withBias(applyOp(kDeconv, {x, weights}, attributesOf(extended)), bias);
+  return convolved(kDeconv, x, weights, bias, extended);
 }
 
 SDVariable cnn::conv1d(const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
@@ -314,7 +322,10 @@ SDVariable cnn::depthWiseConv2d(const SDVariable& x, const SDVariable& weights, 
 
 SDVariable cnn::separableConv2d(const SDVariable& x, const SDVariable& depthWeights, const SDVariable& pointWeights,
                                 const SDVariable& bias, const ConvConfig& config) {
-  return conv(depthWiseConv2d(x, depthWeights, {}, config), pointWeights, bias);
+  return roundedOnce({x, depthWeights, pointWeights, bias},
+                     [&](auto& x, auto& depthWeights, auto& pointWeights, auto& bias) {
+                       return conv(depthWiseConv2d(x, depthWeights, {}, config), pointWeights, bias);
+                     });
 }
 
 void registerConvolution(OpRegistry& registry) { registry.add({&kConv, &kDeconv, &kConvWeights}); }

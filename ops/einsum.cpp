@@ -7,6 +7,7 @@
 
 #include "graph/lists.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/merge_axes.h"
 
 namespace dodiff {
@@ -194,8 +195,9 @@ SDVariable contractAxes(const SDVariable& a, const SDVariable& b, const Sizes& a
 SDVariable einsum(std::string_view equation, const std::vector<SDVariable>& operands) {
   std::string compact(equation);
   std::erase(compact, ' ');
+  const Formula formula = [&](const Variables& factors) { return Variables{evaluateEquation(compact, factors)}; };
   return withContext([&] { return fmt::format("einsum {:?}", equation); },
-                     [&] { return evaluateEquation(compact, operands); });
+                     [&] { return allRoundedOnce(operands, formula)[0]; });
 }
 
 SDVariable tensorMmul(const SDVariable& a, const SDVariable& b, const Sizes& axesOfA, const Sizes& axesOfB) {

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -132,7 +133,9 @@ SDVariable cosh(const SDVariable& x) { return applyOp(kCosh, {x}); }
 SDVariable asinh(const SDVariable& x) { return applyOp(kAsinh, {x}); }
 SDVariable acosh(const SDVariable& x) { return applyOp(kAcosh, {x}); }
 SDVariable atan2(const Operand& y, const Operand& x) { return applyBinary(kAtan2, y, x); }
-SDVariable rsqrt(const SDVariable& x) { return 1 / sqrt(x); }
+SDVariable rsqrt(const SDVariable& x) {
+  return roundedOnce({x}, [](auto& x) { return 1 / sqrt(x); });
+}
 
 void registerFunctions(OpRegistry& registry) {
   registry.add({&kSqrt, &kExp, &kExpm1, &kLog, &kLog1p, &kSin, &kCos, &kTan, &kAtan, &kTanh, &kAtanh, &kErf});

@@ -8,6 +8,7 @@
 
 #include "graph/convert.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/linalg_parts.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
@@ -155,10 +156,12 @@ SDVariable tri(const Operand& rows, const Operand& columns, DType dtype, int64_t
 }
 
 SDVariable cross(const SDVariable& a, const SDVariable& b) {
-  const auto turned = [](const SDVariable& x, const Sizes& order) {
-    return gather(reshape(x, joinSizes({sizesOf(x, 0, -1), 3})), constantBeside(x, toTensor(order)), -1);
-  };
-  return (turned(a, {1, 2, 0}) * turned(b, {2, 0, 1})) - (turned(a, {2, 0, 1}) * turned(b, {1, 2, 0}));
+  return roundedOnce({a, b}, [](auto& a, auto& b) {
+    const auto turned = [](const SDVariable& x, const Sizes& order) {
+      return gather(reshape(x, joinSizes({sizesOf(x, 0, -1), 3})), constantBeside(x, toTensor(order)), -1);
+    };
+    return (turned(a, {1, 2, 0}) * turned(b, {2, 0, 1})) - (turned(a, {2, 0, 1}) * turned(b, {1, 2, 0}));
+  });
 }
 
 SDVariable matrixDeterminant(const SDVariable& x) { return applyOp(kDeterminant, {x}); }
@@ -179,7 +182,7 @@ SDVariable triangularSolve(const SDVariable& a, const SDVariable& b, Triangle tr
 
 SDVariable lstsq(const SDVariable& a, const SDVariable& b, double l2) {
   if (!(l2 >= 0)) fail("lstsq: the weight of the penalty must not be negative, but is {}", l2);
-  if (l2 == 0) return mmul(pinv(a), b);
+  if (l2 == 0) return roundedOnce({a, b}, [](auto& a, auto& b) { return mmul(pinv(a), b); });
   // The normal equations square the condition number, so they are formed in f64.
   const SDVariable wide = castTo(a, DType::f64);
   const SDVariable gram = mmul(matrixTranspose(wide), wide);

@@ -7,6 +7,7 @@
 #include <dodiff/loss.h>
 
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/operands.h"
 #include "ops/sizes.h"
 
@@ -22,9 +23,14 @@ void expectPair(std::string_view name, const SDVariable& labels, const SDVariabl
   }
 }
 
-SDVariable errors(std::string_view name, const SDVariable& labels, const SDVariable& predictions) {
+/// Weights and combines the terms that a formula makes of the labels and the predictions.
+SDVariable lossOfPairs(std::string_view name, const SDVariable& labels, const SDVariable& predictions,
+                       const SDVariable& weights, LossReduce reduce,
+                       const std::function<SDVariable(const SDVariable&, const SDVariable&)>& terms) {
   expectPair(name, labels, predictions);
-  return predictions - labels;
+  return roundedOnce({labels, predictions, weights}, [&](auto& labels, auto& predictions, auto& weights) {
+    return loss::weighted(terms(labels, predictions), weights, reduce);
+  });
 }
 
 SDVariable weightOfEach(const SDVariable& terms, const SDVariable& weights) {
@@ -47,99 +53,116 @@ SDVariable smoothed(const SDVariable& labels, double share, const Operand& targe
   return share == 0 ? labels : labels * (1 - share) + scalarLike(labels, target) * share;
 }
 
+SDVariable poissonTerms(const SDVariable& counts, const SDVariable& logRates) {
+  return exp(logRates) - counts * logRates;
+}
+
+/// The mean squared difference of two of an example's errors is twice their unbiased variance.
+SDVariable pairwiseTerms(const SDVariable& labels, const SDVariable& predictions) {
+  const SDVariable error = predictions - labels;
+  const Sizes axes = axisRange(1, error.rank());
+  const SDVariable count = castTo(productOf(sizesOf(error, 1), std::ssize(axes)), error.dataType());
+  return 2 * squaredNorm(error - mean(error, axes, KeepDims::yes), axes, KeepDims::yes) / maximum(count - 1, 1);
+}
+
 }  // namespace
 
 SDVariable loss::weighted(const SDVariable& terms, const SDVariable& weights, LossReduce reduce) {
-  const SDVariable factors = weights ? weightOfEach(terms, weights) : SDVariable();
-  SDVariable products = weights ? terms * factors : terms;
-  if (reduce == LossReduce::none) return products;
-  if (reduce == LossReduce::sum) return sum(products);
-  if (!weights) return reduce == LossReduce::mean ? mean(terms) : where(size(terms) == 0, 0, mean(terms));
+  return roundedOnce({terms, weights}, [&](auto& terms, auto& weights) {
+    const SDVariable factors = weights ? weightOfEach(terms, weights) : SDVariable();
+    SDVariable products = weights ? terms * factors : terms;
+    if (reduce == LossReduce::none) return products;
+    if (reduce == LossReduce::sum) return sum(products);
+    if (!weights) return reduce == LossReduce::mean ? mean(terms) : where(size(terms) == 0, 0, mean(terms));
 
-  const DType wide = countingType(terms.dataType());
-  const SDVariable total = sum(castTo(products, wide));
-  const SDVariable count = sum(castTo(reduce == LossReduce::meanByNonzeroWeightCount ? factors != 0 : factors, wide));
-  return castTo(reduce == LossReduce::mean ? total / count : where(count == 0, 0, total / count), terms.dataType());
+    const DType wide = countingType(terms.dataType());
+    const SDVariable total = sum(castTo(products, wide));
+    const SDVariable count = sum(castTo(reduce == LossReduce::meanByNonzeroWeightCount ? factors != 0 : factors, wide));
+    return castTo(reduce == LossReduce::mean ? total / count : where(count == 0, 0, total / count), terms.dataType());
+  });
 }
 
 SDVariable loss::absoluteDifference(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                                     LossReduce reduce) {
-  return weighted(abs(errors("absoluteDifference", labels, predictions)), weights, reduce);
+  return lossOfPairs("absoluteDifference", labels, predictions, weights, reduce,
+                     [](auto& y, auto& p) { return abs(p - y); });
 }
 
 SDVariable loss::meanSquaredError(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                                   LossReduce reduce) {
-  return weighted(square(errors("meanSquaredError", labels, predictions)), weights, reduce);
+  return lossOfPairs("meanSquaredError", labels, predictions, weights, reduce,
+                     [](auto& y, auto& p) { return square(p - y); });
 }
 
 SDVariable loss::huberLoss(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                            LossReduce reduce, double delta) {
   if (!(delta > 0)) fail("huberLoss: delta must be positive, but is {}", delta);
-  const SDVariable error = errors("huberLoss", labels, predictions);
-  return weighted(where(abs(error) <= delta, square(error) / 2, delta * (abs(error) - delta / 2)), weights, reduce);
+  return lossOfPairs("huberLoss", labels, predictions, weights, reduce, [&](auto& y, auto& p) {
+    const SDVariable error = p - y;
+    return where(abs(error) <= delta, square(error) / 2, delta * (abs(error) - delta / 2));
+  });
 }
 
 SDVariable loss::hingeLoss(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                            LossReduce reduce) {
-  expectPair("hingeLoss", labels, predictions);
-  return weighted(nn::relu(1 - (2 * labels - 1) * predictions), weights, reduce);
+  return lossOfPairs("hingeLoss", labels, predictions, weights, reduce,
+                     [](auto& y, auto& p) { return nn::relu(1 - (2 * y - 1) * p); });
 }
 
 SDVariable loss::logLoss(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                          LossReduce reduce, double epsilon) {
-  expectPair("logLoss", labels, predictions);
-  const SDVariable terms = -timesLog(labels, predictions + epsilon) - timesLog(1 - labels, 1 - predictions + epsilon);
-  return weighted(terms, weights, reduce);
+  return lossOfPairs("logLoss", labels, predictions, weights, reduce,
+                     [&](auto& y, auto& p) { return -timesLog(y, p + epsilon) - timesLog(1 - y, 1 - p + epsilon); });
 }
 
 SDVariable loss::sigmoidCrossEntropy(const SDVariable& labels, const SDVariable& logits, const SDVariable& weights,
                                      LossReduce reduce, double labelSmoothing) {
-  expectPair("sigmoidCrossEntropy", labels, logits);
-  const SDVariable targets = smoothed(labels, labelSmoothing, 0.5);
-  return weighted(targets * nn::softplus(-logits) + (1 - targets) * nn::softplus(logits), weights, reduce);
+  return lossOfPairs("sigmoidCrossEntropy", labels, logits, weights, reduce, [&](auto& y, auto& z) {
+    const SDVariable targets = smoothed(y, labelSmoothing, 0.5);
+    return targets * nn::softplus(-z) + (1 - targets) * nn::softplus(z);
+  });
 }
 
 SDVariable loss::softmaxCrossEntropy(const SDVariable& labels, const SDVariable& logits, const SDVariable& weights,
                                      LossReduce reduce, double labelSmoothing) {
-  expectPair("softmaxCrossEntropy", labels, logits);
-  const SDVariable targets = smoothed(labels, labelSmoothing, 1 / castTo(sizeAt(labels, -1), labels.dataType()));
   const bool keepsClasses = weights && weights.hasRank() && logits.hasRank() && weights.rank() == logits.rank();
-  return weighted(softmaxCrossEntropy(targets, logits, LossReduce::none),
-                  keepsClasses ? squeeze(weights, {-1}) : weights, reduce);
+  const SDVariable perExample = keepsClasses ? squeeze(weights, {-1}) : weights;
+  return lossOfPairs("softmaxCrossEntropy", labels, logits, perExample, reduce, [&](auto& y, auto& z) {
+    const SDVariable targets = smoothed(y, labelSmoothing, 1 / castTo(sizeAt(y, -1), y.dataType()));
+    return softmaxCrossEntropy(targets, z, LossReduce::none);
+  });
 }
 
 SDVariable loss::logPoisson(const SDVariable& counts, const SDVariable& logRates, const SDVariable& weights,
                             LossReduce reduce) {
-  expectPair("logPoisson", counts, logRates);
-  return weighted(exp(logRates) - counts * logRates, weights, reduce);
+  return lossOfPairs("logPoisson", counts, logRates, weights, reduce, poissonTerms);
 }
 
 SDVariable loss::logPoissonFull(const SDVariable& counts, const SDVariable& logRates, const SDVariable& weights,
                                 LossReduce reduce) {
-  const SDVariable terms = logPoisson(counts, logRates, {}, LossReduce::none);
-  const SDVariable stirling = counts * log(counts) - counts + log(2 * std::numbers::pi * counts) / 2;
-  return weighted(terms + where(counts > 1, stirling, 0), weights, reduce);
+  return lossOfPairs("logPoissonFull", counts, logRates, weights, reduce, [](auto& k, auto& z) {
+    const SDVariable stirling = k * log(k) - k + log(2 * std::numbers::pi * k) / 2;
+    return poissonTerms(k, z) + where(k > 1, stirling, 0);
+  });
 }
 
 SDVariable loss::cosineDistance(const SDVariable& labels, const SDVariable& predictions, const SDVariable& weights,
                                 LossReduce reduce, int64_t axis) {
-  expectPair("cosineDistance", labels, predictions);
-  return weighted(1 - sum(labels * predictions, {axis}, KeepDims::yes), weights, reduce);
+  return lossOfPairs("cosineDistance", labels, predictions, weights, reduce,
+                     [&](auto& y, auto& p) { return 1 - sum(y * p, {axis}, KeepDims::yes); });
 }
 
 SDVariable loss::meanPairwiseSquaredError(const SDVariable& labels, const SDVariable& predictions,
                                           const SDVariable& weights, LossReduce reduce) {
-  const SDVariable error = errors("meanPairwiseSquaredError", labels, predictions);
-  if (error.rank() < 2) fail("meanPairwiseSquaredError: needs [examples, elements...], but got {}", typeOf(error));
-  const Sizes axes = axisRange(1, error.rank());
-  // The mean squared difference of two elements is twice their unbiased variance.
-  const SDVariable count = castTo(productOf(sizesOf(error, 1), std::ssize(axes)), error.dataType());
-  const SDVariable spread = squaredNorm(error - mean(error, axes, KeepDims::yes), axes, KeepDims::yes);
+  const int64_t rank = (labels.hasRank() ? labels : predictions).rank();
+  if (rank < 2) fail("meanPairwiseSquaredError: needs [examples, elements...], but got {}", typeOf(labels));
   const bool isVector = weights && weights.hasRank() && weights.rank() == 1;
-  return weighted(2 * spread / maximum(count - 1, 1), isVector ? beforeOnes(weights, std::ssize(axes)) : weights,
-                  reduce);
+  return lossOfPairs("meanPairwiseSquaredError", labels, predictions,
+                     isVector ? beforeOnes(weights, rank - 1) : weights, reduce, pairwiseTerms);
 }
 
-SDVariable loss::l2Loss(const SDVariable& x) { return squaredNorm(x) / 2; }
+SDVariable loss::l2Loss(const SDVariable& x) {
+  return roundedOnce({x}, [](auto& x) { return squaredNorm(x) / 2; });
+}
 
 }  // namespace dodiff

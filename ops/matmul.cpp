@@ -5,6 +5,7 @@
 
 #include "graph/convert.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/known_ops.h"
 #include "ops/merge_axes.h"
 #include "ops/registry.h"
@@ -147,7 +148,9 @@ SDVariable matrixTranspose(const SDVariable& x) {
 }
 
 SDVariable nn::linear(const SDVariable& x, const SDVariable& weights, const SDVariable& bias) {
-  return bias ? mmul(x, weights) + bias : mmul(x, weights);
+  return roundedOnce({x, weights, bias}, [](auto& x, auto& weights, auto& bias) {
+    return bias ? mmul(x, weights) + bias : mmul(x, weights);
+  });
 }
 
 void registerMatmul(OpRegistry& registry) { registry.add({&kMmul, &kMatrixTranspose}); }

@@ -2,6 +2,7 @@
 
 #include "graph/lists.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
@@ -49,8 +50,10 @@ SDVariable nn::biasAdd(const SDVariable& x, const SDVariable& bias, int64_t axis
 }
 
 SDVariable nn::softmaxDerivative(const SDVariable& x, const SDVariable& incoming, int64_t axis) {
-  const SDVariable shares = softmax(x, axis);
-  return shares * (incoming - sum(incoming * shares, {axis}, KeepDims::yes));
+  return roundedOnce({x, incoming}, [&](auto& x, auto& incoming) {
+    const SDVariable shares = softmax(x, axis);
+    return shares * (incoming - sum(incoming * shares, {axis}, KeepDims::yes));
+  });
 }
 
 }  // namespace dodiff

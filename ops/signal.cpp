@@ -10,6 +10,7 @@
 #include "graph/parallel.h"
 #include "ops/family.h"
 #include "ops/fourier.h"
+#include "ops/half_precision.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
@@ -149,10 +150,12 @@ SDVariable rfft(const SDVariable& x, const FftOptions& options) {
 }
 
 SDVariable irfft(const SDVariable& x, const FftOptions& options) {
-  const SDVariable axis = integerBeside(x, options.axis);
-  const SDVariable length = options.length ? transformLength(x, options) : 2 * (signalSize(x, axis) - 1);
-  const SDVariable signal = ifft(x * multiplicities(x, axis, length), {.axis = axis, .length = length});
-  return component(signal, 0);
+  return roundedOnce({x}, [&](auto& x) {
+    const SDVariable axis = integerBeside(x, options.axis);
+    const SDVariable length = options.length ? transformLength(x, options) : 2 * (signalSize(x, axis) - 1);
+    const SDVariable signal = ifft(x * multiplicities(x, axis, length), {.axis = axis, .length = length});
+    return component(signal, 0);
+  });
 }
 
 SDVariable frames(const SDVariable& x, const Operand& length, const Operand& step, int64_t axis) {
@@ -166,8 +169,10 @@ SDVariable frames(const SDVariable& x, const Operand& length, const Operand& ste
 }
 
 SDVariable stft(const SDVariable& x, const SDVariable& window, const Operand& step) {
-  expectShape("stft: the window", window, {Dim::unknown()}, "a vector");
-  return rfft(frames(x, size(window), step) * window);
+  return roundedOnce({x, window}, [&](auto& x, auto& window) {
+    expectShape("stft: the window", window, {Dim::unknown()}, "a vector");
+    return rfft(frames(x, size(window), step) * window);
+  });
 }
 
 SDVariable cosineWindow(const SDVariable& size, const std::vector<double>& a, const WindowOptions& options) {
