@@ -55,6 +55,15 @@ void keepAspect(ResizedAxes& axes, Aspect aspect) {
   }
 }
 
+/// A scale just above 1 may add no pixel. Where both PyTorch and ONNX Runtime then copy the axis, so does this.
+void dropIdleScales(ResizedAxes& axes, const ResizeMethod& method) {
+  const auto keepsSize = [](const ResizedAxis& axis) { return axis.from == axis.to; };
+  const bool copies = method.copiesKeptAxes() || (method.copiesKeptImage() && std::ranges::all_of(axes, keepsSize));
+  for (ResizedAxis& axis : axes) {
+    if (copies && keepsSize(axis)) axis.extent = static_cast<double>(axis.from);
+  }
+}
+
 ResizedAxes resizedAxes(const NodeContext& c, const Sizes& from, const Tensor& target) {
   const std::vector<double> values = toVector<double>(target);
   ResizedAxes axes;
@@ -70,6 +79,7 @@ ResizedAxes resizedAxes(const NodeContext& c, const Sizes& from, const Tensor& t
     if (axis.from == 0 && axis.to > 0) fail("axis {} has no pixels to make {} from", index, axis.to);
   }
   if (!isFloat(target.dataType())) keepAspect(axes, kAspects.of(c));
+  dropIdleScales(axes, ResizeMethod(c));
   return axes;
 }
 

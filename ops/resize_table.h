@@ -56,6 +56,9 @@ class ResizeMethod {
   static Attributes attributesOf(const image::ResizeOptions& options);
 
   bool crops() const { return mapping_ == PixelMapping::region; }
+  /// Whether a scale has no effect along an axis that keeps its size; and whether it has none if all axes do.
+  bool copiesKeptAxes() const { return antialias_; }
+  bool copiesKeptImage() const { return interpolation_ != image::Interpolation::cubic; }
   /// For each new pixel, whether it lies within the source. Only one of a cropped region may not.
   Tensor inside(const ResizedAxis& axis) const;
   ResizeTable tableOf(const ResizedAxis& axis) const;

@@ -75,4 +75,5 @@ TEST_CASE("Resize spreads its pixels over the size that a scale gives once it is
   CHECK_THAT(with("align_corners", "0.5"), equalTo(f32({0, 40})));
   CHECK_THAT(with("align_corners", "1.9"), CloseTo(f32({0, 5, 10, 15, 20, 25, 30, 35, 40})));
   CHECK_THAT(with("tf_crop_and_resize", "0.7"), CloseTo(f32({10, 20, 30})));
+  CHECK_THAT(with("half_pixel", "1.1"), equalTo(f32({0, 10, 20, 30, 40})));
 }

@@ -27,7 +27,7 @@ const std::set<std::string> kWithoutStandardForm = {
 };
 
 /// Why some nodes of the other ops are refused.
-const std::vector<std::string> kLimits = {"cannot reach the bits of a float", "cannot keep the aspect ratio"};
+const std::vector<std::string> kLimits = {"cannot reach the bits of a float"};
 
 bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
   return anyNode(extractWithFeeds(graph, graph.outputs()),
@@ -123,11 +123,7 @@ void expectSameAfterImport(const Example& example, const fs::path& path) {
     if (mapped(results, Type::of) != mapped(example.results, Type::of)) fail("the results have other types");
     return;
   }
-  std::vector<Tensor> arguments = mapped(feeds, [](const auto& feed) { return feed.second; });
-  // The weights of ONNX's Resize are in f32.
-  const auto resizes = [](const std::string& op) { return op == "resize" || op == "unresize"; };
-  if (needsOp(example.graph(), resizes)) arguments.push_back(Tensor::scalar(0.0F));
-  expectAgreement(results, example.results, arguments);
+  expectAgreement(results, example.results, mapped(feeds, [](const auto& feed) { return feed.second; }));
 }
 
 }  // namespace
