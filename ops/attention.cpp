@@ -66,6 +66,12 @@ SDVariable totalBias(const SDVariable& queries, const SDVariable& keys, const nn
   return broadcastTo(visible ? where(visible, bias, kHidden) : bias, {1, 1});
 }
 
+/// Whether the options can hide all keys from a query. Causality alone leaves it the first one.
+bool mayHideAllKeys(const nn::AttentionOptions& options) {
+  const auto* offset = std::get_if<int64_t>(&options.queryOffset.content());
+  return options.mask || options.bias || options.leftWindow || offset == nullptr || *offset < 0;
+}
+
 SDVariable scaleOf(const SDVariable& queries, const nn::AttentionOptions& options) {
   return options.scale ? scalarLike(queries, *options.scale) : rsqrt(castTo(sizeAt(queries, -1), queries.dataType()));
 }
@@ -76,16 +82,16 @@ AttentionSteps attend(const SDVariable& queries, const SDVariable& keys, const S
   AttentionSteps steps;
   steps.scaled = mmul(heads.split(queries), matrixTranspose(heads.split(keys))) * scaleOf(queries, options);
   steps.capped = options.softcap > 0 ? tanh(steps.scaled / options.softcap) * options.softcap : steps.scaled;
-  if (const SDVariable given = totalBias(queries, keys, options)) {
-    const SDVariable bias = heads.split(given);
-    // A softmax of hidden keys alone would put NaN into the gradients. So such a query sees all, and is dropped later.
+  const SDVariable given = totalBias(queries, keys, options);
+  const SDVariable bias = given ? heads.split(given) : given;
+  steps.biased = bias ? steps.capped + bias : steps.capped;
+  if (bias && mayHideAllKeys(options)) {
+    // A softmax of hidden keys alone would be NaN. So such a query sees all, and is dropped later.
     const SDVariable isBlind = max(bias, {-1}, KeepDims::yes) == kHidden;
     const SDVariable weights = nn::softmax(steps.capped + where(isBlind, 0, bias));
-    steps.biased = steps.capped + bias;
     steps.weights = where(isBlind, 0, weights);
     steps.output = where(isBlind, 0, mmul(weights, heads.split(values)));
   } else {
-    steps.biased = steps.capped;
     steps.weights = nn::softmax(steps.biased);
     steps.output = mmul(steps.weights, heads.split(values));
   }

@@ -175,7 +175,10 @@ SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVaria
   const Attributes attributes = {{"ignored", options.ignoreIndex ? Sizes{*options.ignoreIndex} : Sizes{}}};
   const SDVariable losses = applyOp(op, {x, labels}, attributes);
   if (!options.classWeights && !options.ignoreIndex) return loss::weighted(losses, {}, reduce);
-  return loss::weighted(losses, exampleWeights(classNumbers(labels, x, attributes), x, options.classWeights), reduce);
+  const SDVariable numbers = classNumbers(labels, x, attributes);
+  // The loss of an ignored example is 0 already. The mask keeps its NaN out of the gradients of the layers before.
+  const SDVariable counted = options.ignoreIndex ? where(isCounted(numbers), losses, 0) : losses;
+  return loss::weighted(counted, exampleWeights(numbers, x, options.classWeights), reduce);
 }
 
 }  // namespace

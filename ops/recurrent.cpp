@@ -46,16 +46,20 @@ void checkShapes(const SDVariable& x, const Weights& weights, int64_t gates) {
 Result unrolled(const SDVariable& x, const Weights& weights, const Options& options, const Variables& initial,
                 const Cell& cell) {
   // This also tells the rank of an x that has none.
-  const SDVariable steps = permute(x, options.batchFirst ? Sizes{1, 0, 2} : Sizes{0, 1, 2});
+  SDVariable steps = permute(x, options.batchFirst ? Sizes{1, 0, 2} : Sizes{0, 1, 2});
   const SDVariable stateShape = concat({sizesOf(steps, 1, 2), sizesOf(weights.recurrent, 0, 1)}, 0);
   const auto firstState = [&](const SDVariable& given) {
     return broadcastTo(given ? given : scalarLike(x, 0), stateShape);
   };
-  Variables sequences = {plus(mmul(steps, weights.input), plus(weights.bias, weights.recurrentBias))};
+  SDVariable isFilled;
   if (options.lengths) {
     const SDVariable lengths = reshape(castTo(options.lengths, DType::i64), sizesOf(steps, 1, 2));
-    sequences.push_back(expandDims(range(sizeAt(steps, 0)), {1, 2}) < expandDims(lengths, {1}));
+    isFilled = expandDims(range(sizeAt(steps, 0)), {1, 2}) < expandDims(lengths, {1});
+    // The padding may hold anything, and no mask leaves the scan to keep it from the gradient of the input weights.
+    steps = where(isFilled, steps, 0);
   }
+  Variables sequences = {plus(mmul(steps, weights.input), plus(weights.bias, weights.recurrentBias))};
+  if (isFilled) sequences.push_back(isFilled);
 
   const ScanBody body = [&](const Variables& states, const Variables& items) {
     Variables next = cell(states, items[0]);

@@ -13,7 +13,7 @@
 #include "graph/draft.h"
 #include "graph/fail.h"
 #include "graph/gradient_flow.h"
-#include "passes/masked_gradient.h"
+#include "passes/backpropagate.h"
 
 namespace dodiff {
 namespace {

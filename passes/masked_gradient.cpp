@@ -7,70 +7,43 @@
 #include "graph/build.h"
 #include "graph/graph.h"
 #include "ops/known_ops.h"
+#include "passes/rewrite.h"
 
 namespace dodiff {
 namespace {
 
 bool isSame(const SDVariable& a, const SDVariable& b) { return Graph::of(a).idOf(a) == Graph::of(a).idOf(b); }
 
-/// Ones within the mask and zeros outside, in the gradient's type and shape.
-SDVariable indicator(const MaskedGradient& gradient) {
-  return broadcastTo(castTo(gradient.mask, gradient.value.dataType()), shape(gradient.value));
-}
-
-std::vector<MaskedGradient> withMask(const Variables& gradients, const SDVariable& mask) {
-  std::vector<MaskedGradient> masked;
-  for (const SDVariable& gradient : gradients) masked.push_back({gradient, mask});
-  return masked;
+bool isNegationOf(const SDVariable& a, const SDVariable& b) {
+  const std::optional<BuildContext> negation = producedBy(a, kNot);
+  return negation && isSame(negation->arg(), b);
 }
 
 }  // namespace
 
-SDVariable MaskedGradient::applied() const { return value && mask ? where(mask, value, 0) : value; }
+SDVariable MaskedGradient::applied() const { return value && mask && !isApplied ? where(mask, value, 0) : value; }
 
-MaskedGradient MaskedGradient::within(const SDVariable& condition) const {
-  return {value, mask ? mask & condition : condition};
-}
+SDVariable MaskedGradient::indicator() const { return broadcastTo(castTo(mask, value.dataType()), shape(value)); }
 
 MaskedGradient MaskedGradient::summedTo(const SDVariable& operand) const {
   if (operand.hasRank() && typeOf(value) == typeOf(operand)) return *this;
   const SDVariable sizes = shape(operand);
-  return {sumTo(applied(), sizes), mask ? sumTo(indicator(*this), sizes) > 0 : SDVariable()};
+  return {.value = sumTo(applied(), sizes),
+          .mask = mask ? sumTo(indicator(), sizes) > 0 : SDVariable(),
+          .mayDropRows = mayDropRows,
+          .isApplied = true};
 }
 
 MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b) {
   if (!a || !b) return a ? a : b;
-  const bool bothMasked = a.mask && b.mask;
-  if (bothMasked && isSame(a.mask, b.mask)) return {a.value + b.value, a.mask};
-  return {a.applied() + b.applied(), bothMasked ? a.mask | b.mask : SDVariable()};
-}
-
-std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass) {
-  const auto byRule = [&](Variables gradients) {
-    return node.op->doDiff({node, operands, results, std::move(gradients), pass});
-  };
-  const MaskedGradient& first = incoming[0];
-  const Traits& traits = node.op->traits;
-  if (node.is(kWhere)) return {{}, first.within(operands[0]), first.within(logicalNot(operands[0]))};
-  if (traits.elementwise) return withMask(byRule({first.value}), first.mask);
-  if (traits.reduction && first.mask) {
-    const bool keptAxes = operands.size() == 1 || node.attributes.get<bool>("keepDims");
-    return withMask(byRule({first.value}),
-                    keptAxes ? first.mask : expandDims(broadcastTo(first.mask, shape(results[0])), operands[1]));
+  if (!a.mask || !b.mask || isNegationOf(a.mask, b.mask) || isNegationOf(b.mask, a.mask)) {
+    return {a.applied() + b.applied()};
   }
-
-  Variables applied;
-  for (const MaskedGradient& gradient : incoming) applied.push_back(gradient.applied());
-  std::vector<MaskedGradient> outgoing = withMask(byRule(applied), {});
-  if (traits.movesData && incoming.size() == 1 && first.mask) {
-    // The rule sends the mask to wherever it sends the gradient.
-    const Variables reached = byRule({indicator(first)});
-    for (size_t i = 0; i < outgoing.size(); ++i) {
-      if (reached[i]) outgoing[i].mask = reached[i] > 0;
-    }
-  }
-  return outgoing;
+  if (isSame(a.mask, b.mask)) return {a.value + b.value, a.mask, a.mayDropRows, a.isApplied && b.isApplied};
+  return {.value = a.applied() + b.applied(),
+          .mask = a.mask | b.mask,
+          .mayDropRows = a.mayDropRows && b.mayDropRows,
+          .isApplied = true};
 }
 
 }  // namespace dodiff

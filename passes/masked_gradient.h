@@ -12,20 +12,21 @@ struct MaskedGradient {
   explicit operator bool() const { return static_cast<bool>(value); }
   /// The true gradient.
   SDVariable applied() const;
-  /// The part of it where `condition` holds.
-  MaskedGradient within(const SDVariable& condition) const;
+  /// Ones within the mask and zeros outside, in the value's type and shape.
+  SDVariable indicator() const;
   /// Sums over the axes along which `operand` was broadcast, and narrows the mask with it.
   MaskedGradient summedTo(const SDVariable& operand) const;
 
   SDVariable value;
   /// A bool that broadcasts to the value's shape. Empty for everywhere.
   SDVariable mask;
+  /// Whether the mask may be one of padding, which drops whole rows. Only such a mask is worth a matmul's search for
+  /// those rows; that of an activation or a dropout drops scattered elements.
+  bool mayDropRows = false;
+  /// Whether the value is 0 outside the mask already.
+  bool isApplied = false;
 };
 
 MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b);
-
-/// The gradient for each operand of a node, by its `doDiff`, given those of its results.
-std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass);
 
 }  // namespace dodiff
