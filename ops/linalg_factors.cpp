@@ -65,7 +65,9 @@ Variables qrGradient(const GradContext& c) {
 SDVariable vectorsTerm(const SDVariable& u, const SDVariable& du, const SDVariable& s) {
   const SDVariable row = expandDims(s, {-2});
   const SDVariable within = mmul(t(u), du);
-  const SDVariable turning = (within - t(within)) * reciprocalOrZero(square(row) - square(t(row))) * row;
+  // s[j] / (s[j]² - s[i]²) in partial fractions. The second stays for equal values, where it turns u against v.
+  const SDVariable overGaps = (reciprocalOrZero(row - t(row)) + reciprocalOrZero(row + t(row))) * 0.5;
+  const SDVariable turning = (within - t(within)) * overGaps;
   return mmul(u, turning) + ((du - mmul(u, within)) * reciprocalOrZero(row));
 }
 

@@ -167,8 +167,11 @@ SDVariable importedMode(const SDVariable& inFile) { return applyOp(kTrainingMode
 SDVariable random::uniform(const SDVariable& sizes, const Operand& low, const Operand& high, DType dtype) {
   const SDVariable unit = draw(sizes, dtype);
   const SDVariable from = parameter(low, unit);
-  const SDVariable values = from + (unit * (parameter(high, unit) - from));
-  return castTo(isInteger(dtype) ? floor(values) : values, dtype);
+  const SDVariable to = parameter(high, unit);
+  const auto rounded = [&](const SDVariable& x) { return isInteger(dtype) ? floor(x) : castTo(x, dtype); };
+  const SDVariable values = rounded(from + (unit * (to - from)));
+  // A draw that rounding takes up to the bound wraps around.
+  return castTo(where(values == castTo(to, values.dataType()), rounded(from), values), dtype);
 }
 
 SDVariable random::normal(const SDVariable& sizes, const Operand& mean, const Operand& standardDeviation, DType dtype) {
@@ -233,7 +236,7 @@ SDVariable random::multinomial(const SDVariable& logits, int64_t count) {
 }
 
 Dropped dropoutIf(const SDVariable& isOn, const SDVariable& x, const SDVariable& rate) {
-  const SDVariable kept = random::uniform(shape(x)) >= castTo(rate, DType::f32);
+  const SDVariable kept = draw(shape(x), DType::f32) >= castTo(rate, DType::f32);
   const SDVariable scaled = x * castTo(1 / (1 - rate), x.dataType());
   return {where(isOn, where(kept, scaled, 0), x), kept};
 }

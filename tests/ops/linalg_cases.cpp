@@ -124,6 +124,13 @@ void factorRows(Table& t) {
   t.add("equal singular values", [](Var x) { return svd(x).s; }, {square2(2, 0, 0, 2)})
       .hasGradients({square2(1, 0, 0, 1)})
       .atKink();
+  const auto nearestRotation = [](Var x) {
+    const Svd parts = svd(x);
+    return mmul(parts.u, matrixTranspose(parts.v));
+  };
+  t.add("the polar factor for equal singular values", nearestRotation, {square2(2, 0, 0, 2)})
+      .hasGradients(square2(0, 4, 0, 0), {square2(0, 1, -1, 0)})
+      .atKink();
   t.add("svd of an infinity", [](Var x) { return svd(x).s; }, {square2(kInf, 0, 0, 1)}).gives(f32({kNan, kNan}));
 }
 

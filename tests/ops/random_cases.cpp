@@ -13,7 +13,7 @@ namespace dodiff::test {
 void randomCases(Table& t) {
   const auto isInRange = [](Var x) {
     const SDVariable drawn = random::uniform(shape(x), 2, 3, x.dataType());
-    return (drawn >= 2) & (drawn <= 3);
+    return (drawn >= 2) & (drawn < 3);
   };
   const auto comparesKeys = [](Var a, Var b) {
     return Variables{mixKeys(a, b) == mixKeys(a, b), mixKeys(a, b) == mixKeys(b, a), mixKeys(a, a) == mixKeys(a, b)};
@@ -21,6 +21,9 @@ void randomCases(Table& t) {
   t.add("mixKeys", comparesKeys, {i64({}, {0}), i64({}, {1})}).gives({bools({}, {1}), bools({}, {0}), bools({}, {0})});
   t.add("mixKeys", mixKeys, {i64({0, 1}), i64({}, {1})}).fails("an integer scalar");
   t.add("uniform", isInRange, {f32({0, 0, 0})}).gives(bools({1, 1, 1}));
+  t.add("uniform stays below its bound in a coarse type",
+        [](Var x) { return all(random::uniform(shape(x), 2, 3, DType::bf16) < 3); }, {Tensor::zeros(DType::i8, {4096})})
+      .gives(bools({}, {1}));
   t.add("normal without spread", [](Var x) { return random::normal(shape(x), x, 0, x.dataType()); }, {f32({1, -2})})
       .gives(f32({1, -2}))
       .hasGradients({f32({1, 1})});

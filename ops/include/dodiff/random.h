@@ -10,7 +10,7 @@ namespace dodiff {
 /// `sizes` is an integer vector of the graph, such as `shape(x)`. Parameters that are variables broadcast to it.
 namespace random {
 
-/// From `low` up to, but not including, `high`; rounding may reach it. Integers are rounded down.
+/// From `low` up to, but not including, `high`. Integers are rounded down.
 DODIFF_API SDVariable uniform(const SDVariable& sizes, const Operand& low = 0, const Operand& high = 1,
                               DType dtype = DType::f32);
 DODIFF_API SDVariable normal(const SDVariable& sizes, const Operand& mean = 0, const Operand& standardDeviation = 1,
