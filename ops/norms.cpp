@@ -1,10 +1,12 @@
 #include "ops/norms.h"
 
 #include <cmath>
+#include <limits>
 
 #include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
+#include "ops/control_flow/ops.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/operands.h"
@@ -17,7 +19,16 @@ SDVariable inverseDeviation(const NodeContext& c, const SDVariable& variance) {
   return rsqrt(variance + c.attr<double>("epsilon"));
 }
 
-SDVariable sliceMeans(const BuildContext& c, const SDVariable& x) { return mean(x, axesOf(c), KeepDims::yes); }
+/// The number of x's elements for each of `reduced`.
+SDVariable sliceLength(const SDVariable& x, const SDVariable& reduced) {
+  return castTo(size(x) / maximum(size(reduced), 1), x.dataType());
+}
+
+/// Cheaper than `mean`, which is also exact for equal values.
+SDVariable sliceMeans(const BuildContext& c, const SDVariable& x) {
+  const SDVariable totals = sum(x, axesOf(c), KeepDims::yes);
+  return totals / sliceLength(x, totals);
+}
 
 Shapes standardizeShapes(const InferContext& c) {
   Shape statistics(c.rank(), 1);
@@ -35,15 +46,32 @@ Variables standardizeGradient(const GradContext& c) {
   const SDVariable& y = c.out(0);
   SDVariable total;
   const auto add = [&](const SDVariable& term) { total = total ? total + term : term; };
-  const auto shared = [&](const SDVariable& g) {
-    return broadcastTo(g / castTo(size(x) / maximum(size(g), 1), x.dataType()), shape(x));
-  };
+  const auto shared = [&](const SDVariable& g) { return broadcastTo(g / sliceLength(x, g), shape(x)); };
   if (const SDVariable& g = c.grad(0)) {
     add((g - sliceMeans(c, g) - y * sliceMeans(c, g * y)) * inverseDeviation(c, c.out(2)));
   }
   if (c.grad(1)) add(shared(c.grad(1)));
   if (c.grad(2)) add(shared(c.grad(2)) * 2 * (x - c.out(1)));
   return {total};
+}
+
+/// The corrected two-pass algorithm: the pass that sums the squared offsets from a rounded mean also sums the offsets,
+/// which tell its error. So equal elements give exactly 0, and a large mean costs no accuracy.
+Variables decomposeStandardize(const BuildContext& c) {
+  const SDVariable& x = c.arg();
+  const SDVariable estimate = sliceMeans(c, x);
+  const SDVariable offsets = x - estimate;
+  const SDVariable error = sliceMeans(c, offsets);
+  const SDVariable meanSquare = sliceMeans(c, square(offsets));
+
+  const double precision =
+      x.dataType() == DType::f64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  const SDVariable isFlat = meanSquare <= square(error) * (1 + 16 * precision);
+  const SDVariable variance = where(isFlat, 0, meanSquare - square(error));
+  const SDVariable center = estimate + error;
+  // The digits of the mean that `center` has no room for.
+  const SDVariable rest = where(isFlat, 0, error - (center - estimate));
+  return {(x - center - rest) * inverseDeviation(c, variance), center, variance};
 }
 
 /// (x, axes) gives x with the mean 0 and the variance 1 in each slice, and the mean and variance that it had.
@@ -55,13 +83,7 @@ const OpDef kStandardize{
     .inferTypes = [](const InferContext& c) { return DTypes(3, checkOperands(c, Kinds::floating)); },
     .inferShapes = standardizeShapes,
     .doDiff = standardizeGradient,
-    .decompose =
-        [](const BuildContext& c) {
-          const SDVariable center = sliceMeans(c, c.arg());
-          const SDVariable deviations = c.arg() - center;
-          const SDVariable variance = sliceMeans(c, square(deviations));
-          return Variables{deviations * inverseDeviation(c, variance), center, variance};
-        },
+    .decompose = decomposeStandardize,
 };
 
 /// A vector, made to broadcast along one axis of x.
@@ -187,9 +209,11 @@ SDVariable nn::instanceNorm(const SDVariable& x, const SDVariable& scale, const 
 }
 
 SDVariable nn::lpNormalize(const SDVariable& x, double p, const Axes& axes) {
-  const SDVariable wide = widened(x);
-  const SDVariable norm = lpNormBy(wide, p, [&](const SDVariable& terms) { return sum(terms, axes, KeepDims::yes); });
-  return castTo(wide * where(norm == 0, 0, 1 / norm), x.dataType());
+  // The result is the same at any scale. At this one, the powers neither overflow nor vanish.
+  const SDVariable peak = applyOp(kStopGradient, {max(abs(widened(x)), axes, KeepDims::yes)});
+  const SDVariable unit = widened(x) / where(isFinite(peak) & (peak > 0), peak, 1);
+  const SDVariable norm = lpNormBy(unit, p, [&](const SDVariable& terms) { return sum(terms, axes, KeepDims::yes); });
+  return castTo(unit * where(norm == 0, 0, 1 / norm), x.dataType());
 }
 
 SDVariable nn::batchNorm(const SDVariable& x, const SDVariable& scale, const SDVariable& bias, const SDVariable& mean,

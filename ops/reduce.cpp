@@ -3,6 +3,7 @@
 #include "graph/convert.h"
 #include "ops/elementwise.h"
 #include "ops/known_ops.h"
+#include "ops/operands.h"
 #include "ops/registry.h"
 
 namespace dodiff {
@@ -95,16 +96,17 @@ SDVariable extremeGradient(const GradContext& c) {
   return where(isExtreme, castTo(castTo(lined(c, c.grad()), wide) / ties, x.dataType()), 0);
 }
 
-/// The product of the other elements. The zeros are kept apart, so that nothing is divided by them.
+/// The product of the other elements. The zeros are kept apart, so that nothing is divided by them. The product of
+/// all is taken in f64, since it may leave the type's range where that of the others does not.
 SDVariable prodGradient(const GradContext& c) {
   const SDVariable& x = c.arg();
   const SDVariable isZero = x == 0;
   const auto overOthers = [&](const SDVariable& v) { return sum(v, axesOf(c), KeepDims::yes) - v; };
-  const SDVariable nonzeros = where(isZero, 1, x);
+  const SDVariable nonzeros = castTo(where(isZero, 1, x), DType::f64);
   const SDVariable otherZeros = overOthers(castTo(isZero, countingType(x.dataType())));
   // A lone other zero stays a factor, which makes second derivatives right.
   const SDVariable zeroFactor = where(otherZeros == 0, 1, where(otherZeros == 1, overOthers(where(isZero, x, 0)), 0));
-  return lined(c, c.grad()) * zeroFactor * (prod(nonzeros, axesOf(c), KeepDims::yes) / nonzeros);
+  return lined(c, c.grad()) * zeroFactor * castTo(prod(nonzeros, axesOf(c), KeepDims::yes) / nonzeros, x.dataType());
 }
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -115,20 +117,49 @@ const OpDef kProd = reduction<Kinds::numeric>("prod", 1, std::multiplies{}, prod
 const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
 const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);
 
-const OpDef kMean = composite(
-    alongAxes("mean", Kinds::numeric,
-              [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
-    [](const BuildContext& c) {
-      return dividedByCount(sum(castTo(c.arg(), countingType(c.arg().dataType())), axesOf(c), keepDimsOf(c)), c.arg());
-    });
+/// Sums the quotients and the remainders apart, since the sum of the elements may overflow.
+SDVariable meanOfWideIntegers(const BuildContext& c) {
+  const auto total = [&](const SDVariable& terms) { return sum(terms, axesOf(c), keepDimsOf(c)); };
+  const SDVariable& x = c.arg();
+  const SDVariable count = countOf(total(x), x);
+  const SDVariable remainders = total(fmod(x, count));
+  const SDVariable whole = total(x / count) + remainders / count;
+  const SDVariable rest = fmod(remainders, count);
+  return where(sign(whole) * sign(rest) < 0, whole - sign(whole), whole);
+}
 
-const OpDef kNorm2 =
-    composite(alongAxes("norm2", Kinds::floating,
-                        [](const GradContext& c) {
-                          const SDVariable norm = lined(c, c.out());
-                          return lined(c, c.grad()) * where(norm == 0, 0, c.arg() / norm);
-                        }),
-              [](const BuildContext& c) { return sqrt(sum(square(c.arg()), axesOf(c), keepDimsOf(c))); });
+SDVariable decomposeMean(const BuildContext& c) {
+  const SDVariable& x = c.arg();
+  if (x.dataType() == DType::i64 || x.dataType() == DType::u64) return meanOfWideIntegers(c);
+  const SDVariable quotient = dividedByCount(sum(castTo(x, countingType(x.dataType())), axesOf(c), keepDimsOf(c)), x);
+  if (!isFloat(x.dataType())) return quotient;
+  // A sum of equal values rounds, and a norm would blow that error up. The extremes take no pass of their own.
+  const SDVariable largest = max(x, axesOf(c), keepDimsOf(c));
+  return where(min(x, axesOf(c), keepDimsOf(c)) == largest, largest, quotient);
+}
+
+const OpDef kMean =
+    composite(alongAxes("mean", Kinds::numeric,
+                        [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
+              decomposeMean);
+
+/// A slice whose squares would overflow or vanish is scaled by a power of two, which rounds nothing.
+SDVariable decomposeNorm2(const BuildContext& c) {
+  const SDVariable x = widened(c.arg());
+  const double bound = x.dataType() == DType::f64 ? 0x1p400 : 0x1p40;
+  const double step = x.dataType() == DType::f64 ? 0x1p600 : 0x1p88;
+  const SDVariable peak = max(abs(x), axesOf(c), KeepDims::yes);
+  const SDVariable scale = where(peak > bound, 1 / step, where(peak < 1 / bound, step, scalarLike(x, 1)));
+  const SDVariable norm = sqrt(sum(square(x * scale), axesOf(c), keepDimsOf(c)));
+  return castTo(norm / reshape(scale, shape(norm)), c.arg().dataType());
+}
+
+const OpDef kNorm2 = composite(alongAxes("norm2", Kinds::floating,
+                                         [](const GradContext& c) {
+                                           const SDVariable norm = lined(c, c.out());
+                                           return lined(c, c.grad()) * where(norm == 0, 0, c.arg() / norm);
+                                         }),
+                               decomposeNorm2);
 
 /// exp(x - peak), which is 1 also where both are the same infinity.
 SDVariable relativeExp(const SDVariable& x, const SDVariable& peak) {
@@ -151,8 +182,9 @@ const OpDef kLogSumExp =
 /// The distances from the mean, in a type that can sum their squares.
 SDVariable deviations(const SDVariable& x, const Axes& axes) {
   if (!isFloat(x.dataType())) fail("a variance needs floating-point elements, but {:?} is {}", x.name(), typeOf(x));
-  const SDVariable wide = castTo(x, countingType(x.dataType()));
-  return wide - mean(wide, axes, KeepDims::yes);
+  const auto centered = [&](const SDVariable& values) { return values - mean(values, axes, KeepDims::yes); };
+  // The second mean is what rounding took from the first.
+  return centered(centered(widened(x)));
 }
 
 SDVariable degreesOfFreedom(const SDVariable& reduced, const SDVariable& x, double correction) {

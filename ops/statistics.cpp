@@ -164,9 +164,11 @@ SDVariable dot(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepD
 SDVariable cosineSimilarity(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
   // The product checks the operands. Each is broadcast first, so that the axes mean the same in both.
   const SDVariable sizes = shape(a * b);
-  const SDVariable x = broadcastTo(widened(a), sizes);
-  const SDVariable y = broadcastTo(widened(b), sizes);
-  return castTo(dot(x, y, axes, keep) / (norm2(x, axes, keep) * norm2(y, axes, keep)), a.dataType());
+  const auto direction = [&](const SDVariable& operand) {
+    const SDVariable x = broadcastTo(widened(operand), sizes);
+    return x / norm2(x, axes, KeepDims::yes);
+  };
+  return castTo(dot(direction(a), direction(b), axes, keep), a.dataType());
 }
 
 SDVariable cosineDistance(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {

@@ -88,10 +88,13 @@ SDVariable groupNormalization(const ForeignNode& n) {
 SDVariable meanVarianceNormalization(const ForeignNode& n) {
   constexpr double kAddedToDeviation = 1e-9;
   const Sizes axes = n.integers("axes", n.flag("across_channels") ? Sizes{0, 1, 2, 3} : Sizes{0, 2, 3});
-  const nn::Normalized slices = normalized(n[0], {}, {}, axes, 0);
-  const SDVariable centred = widened(n[0]) - slices.mean;
-  const bool divides = n.flag("normalize_variance", true);
-  return castTo(divides ? centred / (sqrt(slices.variance) + kAddedToDeviation) : centred, n[0].dataType());
+  constexpr double kEpsilon = kAddedToDeviation * kAddedToDeviation;
+  const SDVariable x = widened(n[0]);
+  const auto [standardized, center, variance] = normalized(x, {}, {}, axes, kEpsilon);
+  if (!n.flag("normalize_variance", true)) return castTo(x - center, n[0].dataType());
+  // The two divisors agree for equal elements, where the root alone has no gradient.
+  const SDVariable ratio = where(variance == 0, 1, sqrt(variance + kEpsilon) / (sqrt(variance) + kAddedToDeviation));
+  return castTo(standardized * ratio, n[0].dataType());
 }
 
 }  // namespace

@@ -39,6 +39,11 @@ void knownRows(Table& t) {
       .gives(f32({2, 2}, {0.6, -0.8, 0, 0}))
       .hasGradients({f32({2, 2}, {0.224, 0.168, 0, 0})})
       .atKink();
+  t.add("whose squares overflow or vanish", [](Var x) { return nn::lpNormalize(x); },
+        {f32({2, 2}, {3e30, -4e30, 3e-30, 4e-30})})
+      .gives(f32({2, 2}, {0.6, -0.8, 0.6, 0.8}))
+      .atKink()
+      .onlyInF32();
   t.add("by the 1-norm", [](Var x) { return nn::lpNormalize(x, 1); }, {f32({1, -3})}).gives(f32({0.25, -0.75}));
   t.add("batchNorm", givenStatistics, {f32({2, 1, 1}, {3, 7}), f32({4}), f32({10}), f32({1}), f32({3})})
       .gives(f32({2, 1, 1}, {14, 22}))

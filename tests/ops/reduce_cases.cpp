@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include <dodiff/arithmetic.h>
 #include <dodiff/reduce.h>
 #include <dodiff/shape.h>
 
@@ -36,6 +37,12 @@ void sumRows(Table& t) {
       .hasGradients(f32({3, 6}), {f32({2, 3}, {1, 1, 1, 2, 2, 2})});
   t.add("mean of integers", over(mean, {1}), {tensorOf(DType::i8, {2, 2}, {100, 101, -1, -2})})
       .gives(tensorOf(DType::i8, {2}, {100, -1}));
+  constexpr int64_t kLarge = INT64_MAX - 7;
+  t.add("mean of integers whose sum overflows", over(mean, {1}),
+        {i64({4, 3}, {kLarge, kLarge + 1, kLarge + 4, -kLarge, -kLarge, 1 - kLarge, 6, 0, -1, -6, 0, 1})})
+      .gives(i64({kLarge + 1, 1 - kLarge, 1, -1}));
+  t.add("mean of special values", over(mean, {1}), {f32({4, 2}, {kInf, 1, -kInf, -kInf, kInf, -kInf, kNan, kNan})})
+      .gives(f32({kInf, -kInf, kNan, kNan}));
   t.add("mean of large halves", over(mean), {Tensor::full(DType::f16, {4}, 60000)})
       .gives(tensorOf(DType::f16, {}, {60000}));
 
@@ -50,6 +57,10 @@ void prodRows(Table& t) {
   t.add("prod with zeros", over(prod, {1}), {f32({3, 3}, {2, 0, 3, 0, 0, 5, 0, 0, 0})})
       .gives(f32({0, 0, 0}))
       .hasGradients({f32({3, 3}, {0, 6, 0, 0, 0, 0, 0, 0, 0})});
+  t.add("prod that overflows", over(prod), {f32({0x1p80, 0x1p90})})
+      .gives(f32({}, {kInf}))
+      .hasGradients({f32({0x1p90, 0x1p80})})
+      .onlyInF32();
   t.add("prod", over(prod, {0}), {random({3, "n"}, {0.5, 1.5})});
   t.add("prod", over(prod, {-1}, KeepDims::yes), {random({"n", 4})});
 }
@@ -75,6 +86,16 @@ void normRows(Table& t) {
       .gives(f32({0, 2}))
       .hasGradients({f32({2, 2}, {0, 0, 0, 1})})
       .atKink();
+  const auto timesScale = [](Var x, Var scale) { return norm2(x, {1}) * scale; };
+  t.add("norm2 whose squares overflow or vanish", timesScale,
+        {f32({2, 2}, {3e30, 4e30, 3e-30, -4e-30}), constant(f32({1e-30, 1e30}))})
+      .gives(f32({5, 5}))
+      .atKink()
+      .onlyInF32();
+  t.add("the same in f64", timesScale, {f64({2, 2}, {3e200, 4e200, 3e-200, -4e-200}), constant(f64({1e-200, 1e200}))})
+      .gives(f64({5, 5}))
+      .atKink();
+  t.add("norm2 of special values", over(norm2, {1}), {f32({2, 2}, {-kInf, 1, kNan, 1})}).gives(f32({kInf, kNan}));
   t.add("norm2 of large halves", over(norm2), {tensorOf(DType::f16, {2}, {3000, 4000})})
       .gives(tensorOf(DType::f16, {}, {5000}));
 

@@ -43,6 +43,11 @@ void statisticsCases(Table& t) {
   t.add("each row against one", [](Var a, Var b) { return cosineSimilarity(a, b, {1}); },
         {f32({3, 2}, {3, 4, 0, -2, 0, 0}), f32({0, 2})})
       .gives(f32({0.8, -1, kNan}));
+  t.add("a cosine whose products overflow", [](Var a, Var b) { return cosineSimilarity(a, b); },
+        {f32({3e30, 4e30}), f32({0, 2e30})})
+      .gives(f32({}, {0.8}))
+      .atKink()
+      .onlyInF32();
   t.add("a distance of bytes", [](Var a, Var b) { return manhattanDistance(a, b); },
         {tensorOf(DType::u8, {2}, {1, 5}), tensorOf(DType::u8, {2}, {3, 4})})
       .gives(tensorOf(DType::u8, {}, {3}));

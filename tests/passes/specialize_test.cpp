@@ -42,6 +42,13 @@ TEST_CASE_METHOD(Specializing, "arithmetic on sizes folds", "[passes]") {
   CHECK(opsOf(specialized({x / castTo(size(x), DType::f32)})) == "div");
 }
 
+TEST_CASE_METHOD(Specializing, "the mean of a loss is a plain sum, unless its terms are read again", "[passes]") {
+  const SDVariable terms = square(x);
+  CHECK(opsOf(specialized({mean(terms), shape(terms)})) == "square sum div");
+  CHECK(countOf(specialized({terms - mean(terms)}), "max") == 1);
+  CHECK(countOf(specialized({x - mean(reshape(x, {-1}))}), "max") == 1);
+}
+
 TEST_CASE_METHOD(Specializing, "an input that is read as sizes is folded in, and no other", "[passes]") {
   const SDVariable half = input(i64({1, 6}));
   const SDVariable offset = input(i64({1, 6}));

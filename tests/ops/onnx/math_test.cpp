@@ -1,5 +1,7 @@
 // What the standard's test suite leaves out of the rows for arithmetic, reductions, activations and attention.
 
+#include <dodiff/grad.h>
+
 #include "tests/ops/onnx/text_model.h"
 #include "tests/support/matchers.h"
 
@@ -114,4 +116,12 @@ TEST_CASE("either scale of MatMulIntegerToFloat may have an item for each column
   CHECK_THAT(with("columns, two"), equalTo(f32({2, 2}, {8, 120, 8, 120})));
   CHECK_THAT(with("two, columns"), equalTo(f32({2, 2}, {8, 120, 8, 120})));
   CHECK_THAT(with("rows, columns"), equalTo(f32({2, 2}, {4, 60, 40, 600})));
+}
+
+TEST_CASE("MeanVarianceNormalization of equal values is 0, and has a gradient", "[onnx]") {
+  SameDiff sd = imported("(float[1,7] x) => (y) { y = MeanVarianceNormalization<axes = [1]>(x) }");
+  const TensorMap feeds = {{"x", Tensor::full(DType::f32, {1, 7}, 3.3)}};
+  const Tensor zeros = Tensor::zeros(DType::f32, {1, 7});
+  CHECK_THAT(sd.outputSingle(feeds, "y"), equalTo(zeros));
+  CHECK_THAT(sd.outputSingle(feeds, grad(sd.getVariable("y"), sd.getVariable("x"))), equalTo(zeros));
 }

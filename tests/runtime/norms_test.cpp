@@ -1,0 +1,85 @@
+#include <cmath>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/functions.h>
+#include <dodiff/grad.h>
+#include <dodiff/logic.h>
+#include <dodiff/norms.h>
+#include <dodiff/reduce.h>
+#include <dodiff/statistics.h>
+
+#include "tests/runtime/network.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+
+namespace {
+
+/// A layer norm as exporters spell it out.
+SDVariable spelledOut(const SDVariable& x, double epsilon) {
+  const SDVariable deviations = x - mean(x, {-1}, KeepDims::yes);
+  return deviations / sqrt(mean(pow(deviations, 2), {-1}, KeepDims::yes) + epsilon);
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(Network, "equal values have themselves as their mean, and normalize to 0", "[norms]") {
+  const bool optimize = GENERATE(true, false);
+  const DType dtype = GENERATE(DType::f32, DType::f64);
+  const int64_t length = GENERATE(7, 771, 9001);
+  const double value = GENERATE(3.3, -7.7e5, 1.1e30);
+  CAPTURE(optimize, dtype, length, value);
+  sd.setCompileOptions({.optimize = optimize});
+  const SDVariable x = input(Tensor::full(dtype, {3, 2, length}, value));
+  constexpr double kEpsilon = 1e-12;
+  const nn::Normalized batch = nn::batchNormTraining(x, {}, {}, {.epsilon = kEpsilon});
+  const Moments columns = moments(x, {0});
+  const std::vector<SDVariable> zeros = {nn::layerNorm(x, {}, {}, {-1}, kEpsilon),
+                                         nn::layerNorm(x, {}, {}, {0}, kEpsilon),
+                                         nn::groupNorm(x, {}, {}, 1, kEpsilon),
+                                         nn::instanceNorm(x, {}, {}, kEpsilon),
+                                         spelledOut(x, kEpsilon),
+                                         standardize(x, {-1}),
+                                         batch.output,
+                                         batch.mean - value,
+                                         batch.variance,
+                                         columns.mean - value,
+                                         columns.variance,
+                                         mean(x) - value,
+                                         grad(standardDeviation(x, {-1}), x)};
+  for (const auto& [name, result] : sd.output(feeds, zeros)) {
+    CAPTURE(name);
+    CHECK_THAT(result, equalTo(Tensor::full(dtype, result.shape(), 0)));
+  }
+}
+
+TEST_CASE_METHOD(Network, "a flat row of a norm passes on its centered gradient", "[norms]") {
+  sd.setCompileOptions({.optimize = GENERATE(true, false)});
+  const SDVariable x = input(Tensor::full(DType::f32, {1, 7}, 3.3));
+  const SDVariable incoming = input(f32({1, 2, 3, 4, 5, 6, 7}));
+  const Tensor expected = f32({1, 7}, {-3e6, -2e6, -1e6, 0, 1e6, 2e6, 3e6});
+  for (const SDVariable& y : {nn::layerNorm(x, {}, {}, {-1}, 1e-12), spelledOut(x, 1e-12)}) {
+    CHECK_THAT(sd.outputSingle(feeds, grad(y * incoming, x)), CloseTo(expected, {.absolute = 1}));
+  }
+}
+
+TEST_CASE_METHOD(Network, "a large mean costs a norm and a variance no accuracy", "[norms]") {
+  sd.setCompileOptions({.optimize = GENERATE(true, false)});
+  const Sizes sizes = {4, GENERATE(5, 768, 20000)};
+  const SDVariable x = input(randomTensor(DType::f32, sizes, 1, {1e6, 1e6 + 2}));
+  const SDVariable incoming = input(sizes);
+  const auto resultsIn = [&](DType dtype) {
+    const SDVariable values = castTo(x, dtype);
+    const SDVariable y = nn::layerNorm(values, {}, {});
+    return std::vector{y, grad(y * castTo(incoming, dtype), values), variance(values, {1})};
+  };
+  const std::vector<SDVariable> actual = resultsIn(DType::f32);
+  const std::vector<SDVariable> expected = resultsIn(DType::f64);
+  for (size_t i = 0; i < actual.size(); ++i) {
+    CHECK_THAT(sd.outputSingle(feeds, actual[i]),
+               CloseTo(sd.outputSingle(feeds, expected[i]).castTo(DType::f32), {.absolute = 1e-5}));
+  }
+}
