@@ -35,10 +35,32 @@ const OpDef kRequire{
         },
 };
 
+const OpDef kAssert{
+    .name = "assert",
+    .traits = {.zeroGradient = true},
+    .operands = {Role::data},
+    .attributes = {{"message", std::string()}},
+    .inferTypes = sameType(Kinds::boolean),
+    .inferShapes =
+        [](const InferContext& c) {
+          if (c.rank() != 0) fail("needs one bool");
+          return sameShape(c);
+        },
+    .eval =
+        [](const EvalContext& c) {
+          if (!c.input().item<bool>()) fail("{}", c.attr<std::string>("message"));
+          c.output().mutableValues<bool>()[0] = true;
+        },
+};
+
 }  // namespace
 
 SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule) {
   return applyOp(kRequire, {values, hold}, {{"rule", rule}});
+}
+
+SDVariable assertAll(const SDVariable& hold, const std::string& message) {
+  return applyOp(kAssert, {all(hold)}, {{"message", message}});
 }
 
 SDVariable asIndices(std::string_view what, const SDVariable& x) {
@@ -46,6 +68,11 @@ SDVariable asIndices(std::string_view what, const SDVariable& x) {
   return castTo(x, DType::i64);
 }
 
-void registerRequire(OpRegistry& registry) { registry.add({&kRequire}); }
+SDVariable asNonNegative(std::string_view what, const SDVariable& x) {
+  const SDVariable values = asIndices(what, x);
+  return require(values, values >= 0, fmt::format("{} cannot be negative", what));
+}
+
+void registerRequire(OpRegistry& registry) { registry.add({&kRequire, &kAssert}); }
 
 }  // namespace dodiff

@@ -1,6 +1,6 @@
 #pragma once
 
-// Checks on the values of indices and counts, for builders that would otherwise give a wrong result for bad ones.
+// Checks on values, such as indices and counts, for builders that would otherwise give a wrong result for bad ones.
 
 #include <string>
 #include <string_view>
@@ -13,7 +13,12 @@ namespace dodiff {
 /// the same shape, all do. The check runs only if the result is used.
 SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule);
 
+/// A token: a bool scalar that is true. Computing it throws the message unless all the bools `hold` are true too.
+SDVariable assertAll(const SDVariable& hold, const std::string& message);
+
 /// x as i64. Throws "`what` must be integers" if it holds none.
 SDVariable asIndices(std::string_view what, const SDVariable& x);
+/// The same, for integers that do not count from the end. Running throws if one is negative.
+SDVariable asNonNegative(std::string_view what, const SDVariable& x);
 
 }  // namespace dodiff

@@ -154,14 +154,4 @@ SDVariable selectRows(const SDVariable& condition, const SDVariable& a, const SD
 
 SDVariable divideOrZero(const SDVariable& a, const SDVariable& b) { return where(b == 0, 0, a / b); }
 
-SDVariable resized(const SDVariable& x, const IntList& sizes, image::Interpolation interpolation, PixelPlaces places) {
-  using enum image::Coordinates;
-  if (places.alignCorners && places.halfPixel) fail("it cannot both align the corners and centre the pixels");
-  const image::Coordinates coordinates = places.alignCorners ? alignCorners : places.halfPixel ? halfPixel : asymmetric;
-  if (interpolation == image::Interpolation::cubic) return image::resizeBiCubic(x, sizes, coordinates);
-  const image::Rounding rounding = coordinates == asymmetric ? image::Rounding::down : image::Rounding::halfUp;
-  return image::imageResize(x, sizes,
-                            {.interpolation = interpolation, .coordinates = coordinates, .rounding = rounding});
-}
-
 }  // namespace dodiff::idioms

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include <dodiff/cnn.h>
-#include <dodiff/image.h>
+#include <dodiff/slicing.h>
 
 #include "ops/import/foreign_node.h"
 
@@ -56,12 +56,5 @@ SDVariable padSymmetrically(const SDVariable& x, const SDVariable& pairs);
 SDVariable selectRows(const SDVariable& condition, const SDVariable& a, const SDVariable& b);
 /// 0 where b is.
 SDVariable divideOrZero(const SDVariable& a, const SDVariable& b);
-
-struct PixelPlaces {
-  bool alignCorners;
-  bool halfPixel;
-};
-/// For channels last.
-SDVariable resized(const SDVariable& x, const IntList& sizes, image::Interpolation interpolation, PixelPlaces places);
 
 }  // namespace dodiff::idioms

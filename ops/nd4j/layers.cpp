@@ -1,5 +1,7 @@
 // Convolutions, pooling, norms, recurrent layers, attention and losses.
 
+#include <numbers>
+
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 #include <dodiff/matmul.h>
@@ -10,6 +12,7 @@
 
 #include "ops/family.h"
 #include "ops/import/idioms.h"
+#include "ops/import/resize.h"
 #include "ops/known_ops.h"
 #include "ops/modes.h"
 #include "ops/nd4j/translators.h"
@@ -118,7 +121,9 @@ Translator moveBlocks(SDVariable (*builder)(V, int64_t, BlockOrder)) {
 }
 
 Translator resizing(image::Interpolation interpolation) {
-  return [=](N n) { return resized(n[0], listOf(n, 1), interpolation, {bArg(n, 0, false), bArg(n, 1, false)}); };
+  return [=](N n) {
+    return resized(promotedInput(n, 0), listOf(n, 1), interpolation, {bArg(n, 0, false), bArg(n, 1, false)});
+  };
 }
 
 SDVariable batchNorm(N n) {
@@ -284,17 +289,44 @@ Translator weightedWithNumber(SDVariable (*builder)(V, V, V, LossReduce, double)
   return [=](N n) { return builder(labelsOf(n), n[0], weightsOf(n), reductionOf(n), tArg(n, 0)); };
 }
 
+/// Twice the mean over all pairs of an example's elements. Above rank 2, SameDiff still counts only those along axis 1.
+SDVariable pairwiseError(V labels, V predictions, V weights, LossReduce reduce) {
+  const SDVariable errors = predictions - labels;
+  if (errors.rank() < 2) return zerosLike(loss::weighted(errors, weights, reduce));
+  const Sizes axes = axisRange(1, errors.rank());
+  const SDVariable count = castTo(sizeAt(errors, 1), errors.dataType());
+  const SDVariable all = castTo(productOf(sizesOf(errors, 1), std::ssize(axes)), errors.dataType());
+  // count * sum(e²) - sum(e)², without its cancellation.
+  const SDVariable centre = mean(errors, axes, KeepDims::yes);
+  const SDVariable spread =
+      count * squaredNorm(errors - centre, axes, KeepDims::yes) + all * (count - all) * square(centre);
+  return loss::weighted(4 * spread / (count * (count - 1)), weights, reduce);
+}
+
+/// It adds Stirling's term for every count, also for those up to 1.
+SDVariable fullPoisson(V counts, V logRates, V weights, LossReduce reduce) {
+  const SDVariable stirling = counts * log(counts) - counts + log(2 * std::numbers::pi * counts) / 2;
+  return loss::weighted(loss::logPoisson(counts, logRates, {}, LossReduce::none) + stirling, weights, reduce);
+}
+
+/// It divides the smoothing by the size of axis 1, although the classes lie along the last one.
+SDVariable smoothedCrossEntropy(V labels, V logits, V weights, LossReduce reduce, double smoothing) {
+  const SDVariable targets =
+      smoothing == 0 ? labels : labels * (1 - smoothing) + smoothing / castTo(sizeAt(labels, 1), labels.dataType());
+  return loss::softmaxCrossEntropy(targets, logits, weights, reduce);
+}
+
 void addLosses(Translators& table) {
   table.add("absolute_difference_loss", "", weighted(loss::absoluteDifference));
   table.add("mean_sqerr_loss", "", weighted(loss::meanSquaredError));
-  table.add("mean_pairwssqerr_loss", "", weighted(loss::meanPairwiseSquaredError));
+  table.add("mean_pairwssqerr_loss", "", weighted(pairwiseError));
   table.add("hinge_loss", "", weighted(loss::hingeLoss));
   table.add("huber_loss", "", weightedWithNumber(loss::huberLoss));
   table.add("log_loss", "", weightedWithNumber(loss::logLoss));
   table.add("sigm_cross_entropy_loss", "", weightedWithNumber(loss::sigmoidCrossEntropy));
-  table.add("softmax_cross_entropy_loss", "", weightedWithNumber(loss::softmaxCrossEntropy));
+  table.add("softmax_cross_entropy_loss", "", weightedWithNumber(smoothedCrossEntropy));
   table.add("log_poisson_loss", "",
-            [](N n) { return weighted(iArg(n, 1, 0) != 0 ? loss::logPoissonFull : loss::logPoisson)(n); });
+            [](N n) { return weighted(iArg(n, 1, 0) != 0 ? fullPoisson : loss::logPoisson)(n); });
   table.add("cosine_distance_loss", "",
             [](N n) { return loss::cosineDistance(labelsOf(n), n[0], weightsOf(n), reductionOf(n), iArg(n, 1)); });
   table.add("softmax_cross_entropy_loss_with_logits", "", [](N n) {

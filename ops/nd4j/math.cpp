@@ -1,5 +1,7 @@
 // Elementwise ops, reductions and products.
 
+#include <numbers>
+
 #include <dodiff/activations.h>
 #include <dodiff/matmul.h>
 #include <dodiff/ordering.h>
@@ -28,7 +30,7 @@ Translator binary(SDVariable (*builder)(const Operand&, const Operand&)) { retur
 
 /// For functions that turn integers into floats.
 Translator real(SDVariable (*builder)(V)) {
-  return [builder](N n) { return builder(castTo(n[0], resultType(n))); };
+  return [builder](N n) { return builder(promotedInput(n, 0)); };
 }
 
 Translator logical(SDVariable (*builder)(const Operand&, const Operand&)) {
@@ -38,6 +40,24 @@ Translator logical(SDVariable (*builder)(const Operand&, const Operand&)) {
 SDVariable reluFrom(V x, V cutoff) {
   const Tensor* known = knownValue(cutoff);
   return known != nullptr && known->item<double>() == 0 ? nn::relu(x) : maximum(x, cutoff);
+}
+
+/// The quotient is rounded to its type first. So integers are truncated, and 1 // 0.1 is 10.
+SDVariable flooredQuotient(N n) {
+  const SDVariable quotient = castTo(promotedInput(n, 0) / promotedInput(n, 1), resultType(n));
+  return isFloat(quotient.dataType()) ? floor(quotient) : quotient;
+}
+
+SDVariable restOfFlooredQuotient(N n) {
+  const SDVariable a = promotedInput(n, 0);
+  return a - castTo(flooredQuotient(n), a.dataType()) * promotedInput(n, 1);
+}
+
+/// Unlike the published formula, it cubes the factor along with x.
+SDVariable preciseGelu(V x) {
+  const SDVariable inner = std::sqrt(2 / std::numbers::pi) * (x + cube(0.044715 * x));
+  // The sigmoid is (1 + tanh(inner)) / 2, without its cancellation.
+  return x * nn::sigmoid(2 * inner);
 }
 
 void addArithmetic(Translators& table) {
@@ -56,8 +76,7 @@ void addArithmetic(Translators& table) {
       {"pow", pow, {"Pow", "pow", "pow_pairwise"}},
       {"maximum", maximum, {"maximum", "max_scalar", "max_pairwise"}},
       {"minimum", minimum, {"minimum", "scalar_min", "min_pairwise"}},
-      {"", floorMod, {"floormod", "mod"}},
-      {"", floorDiv, {"floordiv"}},
+      {"", floorMod, {"floormod"}},
       {"", squaredDifference, {"squaredsubtract"}},
       {"", fmod, {"fmod", "fmod_scalar"}},
       {"atan2", atan2, {"tf_atan2"}},
@@ -71,6 +90,8 @@ void addArithmetic(Translators& table) {
   for (const auto& [op, builder, names] : rows) {
     for (const std::string& name : names) table.add(name, op, binary(builder));
   }
+  table.add("floordiv", "", flooredQuotient);
+  table.add("mod", "", restOfFlooredQuotient);
   table.add("divide_no_nan", "", promoting(idioms::divideOrZero));
   table.add("mergeadd", "add", [](N n) { return mergeAdd(n.inputs()); });
   table.add("mergeavg", "", [](N n) { return mergeAvg(n.inputs()); });
@@ -122,7 +143,7 @@ void addActivations(Translators& table) {
   table.add("elu", "", [](N n) { return nn::elu(n[0], tArg(n, 0, 1)); });
   table.add("selu", "", [](N n) { return nn::selu(n[0]); });
   table.add("gelu", "", [](N n) { return nn::swish(n[0], kSigmoidGeluSlope); });
-  table.add("precise_gelu", "", nn::tanhGelu);
+  table.add("precise_gelu", "", preciseGelu);
   table.add("sigmoid", "sigmoid", nn::sigmoid);
   table.add("logsigmoid", "", nn::logSigmoid);
   table.add("hard_sigmoid", "", [](N n) { return nn::hardSigmoid(n[0]); });
@@ -164,12 +185,16 @@ Translator reducing(Reduction reduction) {
 }
 
 Translator averaging(Reduction reduction) {
-  return [reduction](N n) { return reduction(castTo(n[0], resultType(n)), reducedAxes(n, 1), keepDimsOf(n)); };
+  return [reduction](N n) { return reduction(promotedInput(n, 0), reducedAxes(n, 1), keepDimsOf(n)); };
 }
 
 Translator spreading(SDVariable (*spread)(V, const Axes&, KeepDims, double)) {
-  return
-      [spread](N n) { return spread(n[0], reducedAxes(n, 1), keepDimsOf(n), n.flag("biasCorrected", true) ? 1 : 0); };
+  return [spread](N n) {
+    const SDVariable x = promotedInput(n, 0);
+    const SDVariable result = spread(x, reducedAxes(n, 1), keepDimsOf(n), n.flag("biasCorrected", true) ? 1 : 0);
+    // Single elements have no spread, also with the correction.
+    return where(size(x) <= size(result), 0, result);
+  };
 }
 
 Translator comparing(SDVariable (*comparison)(V, V, const Axes&, KeepDims)) {

@@ -11,6 +11,7 @@
 #include "ops/import/idioms.h"
 #include "ops/nd4j/translators.h"
 #include "ops/operands.h"
+#include "ops/require.h"
 
 namespace dodiff::nd4j {
 namespace {
@@ -82,12 +83,13 @@ SDVariable gathered(N n) {
   const int64_t axis = n.hasInput(2) ? fixedInteger(n[2]) : iArg(n, 0, 0);
   // One index among the arguments is a scalar.
   const bool isScalar = !n.hasInput(1) && iArgs(n, 1).size() == 1;
-  return gather(n[0], isScalar ? n.constant(Tensor::scalar(iArg(n, 1))) : listOf(n, 1, 1), axis);
+  const SDVariable indices = isScalar ? n.constant(Tensor::scalar(iArg(n, 1))) : listOf(n, 1, 1);
+  return gather(n[0], asNonNegative("the indices", indices), axis);
 }
 
 SDVariable embedding(N n) {
   iArg(n, 0, 0);  // How the rows are spread over several tables, of which there is only one here.
-  return gather(n[0], n[1], 0);
+  return gather(n[0], asNonNegative("the indices", n[1]), 0);
 }
 
 SDVariable padded(N n) {
@@ -119,11 +121,12 @@ SDVariable oneHots(N n) {
 }
 
 Variables largest(N n) {
-  // Java gives (sorted, k), and the native op takes (k). The values are sorted either way.
-  bArg(n, 0, true);
+  // Java gives (sorted, k), and the native op takes (k). Only the bool argument keeps the values from being sorted.
   const Sizes arguments = iArgs(n);
   const Sorted found = topK(n[0], n.hasInput(1) ? Operand(n[1]) : iArg(n, arguments.size() == 2 ? 1 : 0, 1));
-  return {found.values, found.indices};
+  if (bArg(n, 0, true)) return {found.values, found.indices};
+  const SDVariable indices = sort(found.indices).values;
+  return {gatherElements(n[0], indices, -1), indices};
 }
 
 }  // namespace
@@ -158,7 +161,7 @@ void addTensors(Translators& table) {
   table.add("reverse", "slice", [](N n) { return reverse(n[0], listOf(n, 1)); });
   table.add("reverse_sequence", "", [](N n) { return reverseSequence(n[0], n[1], iArg(n, 0), iArg(n, 1, 0)); });
   table.add("gather", "gather", gathered);
-  table.add("gather_nd", "gather_nd", [](N n) { return gatherNd(n[0], n[1]); });
+  table.add("gather_nd", "gather_nd", [](N n) { return gatherNd(n[0], asNonNegative("the indices", n[1])); });
   table.add("embedding_lookup", "gather", embedding);
   table.add("pad", "pad", padded);
   table.add("top_k", "", largest);

@@ -63,10 +63,11 @@ const Counterpart& scheduleKind(const Json& schedule) {
       {"InverseSchedule", {"inverse", {{"gamma", "gamma"}, {"power", "power"}}}},
       {"StepSchedule", {"step", {{"decayRate", "gamma"}, {"step", "period"}}}},
       {"SigmoidSchedule", {"sigmoid", {{"gamma", "gamma"}, {"stepSize", "midpoint"}}}},
-      {"PolySchedule", {"poly", {{"power", "power"}, {"maxIter", "length"}}}},
+      {"PolySchedule", {"samediff-poly", {{"power", "power"}, {"maxIter", "length"}}}},
       {"MapSchedule", {"map"}},
       {"CycleSchedule",
-       {"cycle", {{"cycleLength", "length"}, {"annealingLength", "annealingLength"}, {"annealingDecay", "gamma"}}}},
+       {"samediff-cycle",
+        {{"cycleLength", "length"}, {"annealingLength", "annealingLength"}, {"annealingDecay", "gamma"}}}},
   };
   return counterpartOf(schedule, known);
 }
@@ -83,12 +84,12 @@ void addKind(Settings& settings, const std::string& part, const Counterpart& cou
 }
 
 /// SameDiff's schedules give the rate itself, and dodiff's a factor on it. Returns the rate for the factor 1.
-double addSchedule(Settings& settings, const Json& schedule) {
+double addCurve(Settings& settings, const Json& schedule) {
   const Counterpart& counterpart = scheduleKind(schedule);
   addKind(settings, "schedule", counterpart, schedule);
   if (counterpart.kind == "fixed") return schedule.at("value");
   settings.emplace_back("scheduleUnit", schedule.at("scheduleType") == "EPOCH" ? "epoch" : "step");
-  if (counterpart.kind == "cycle") {
+  if (counterpart.kind == "samediff-cycle") {
     const double highest = schedule.at("maxLearningRate");
     addNumber(settings, "schedule.startFactor", schedule.at("initialLearningRate").get<double>() / highest);
     return highest;
@@ -103,6 +104,13 @@ double addSchedule(Settings& settings, const Json& schedule) {
   return highest;
 }
 
+/// The same for a curve that may lie inside a warm-up.
+double addSchedule(Settings& settings, const Json& schedule) {
+  if (classOf(schedule) != "RampSchedule") return addCurve(settings, schedule);
+  addNumber(settings, "warmUpSteps", std::max(schedule.at("numIter").get<double>(), 0.0));
+  return addCurve(settings, schedule.at("baseSchedule"));
+}
+
 void addUpdater(Settings& settings, const Json& updater) {
   const Counterpart& counterpart = updaterKind(updater);
   for (const auto& [field, value] : updater.items()) {
@@ -112,6 +120,8 @@ void addUpdater(Settings& settings, const Json& updater) {
     }
   }
   addKind(settings, "updater", counterpart, updater);
+  // SameDiff's AdaMax guards its division with this number, and not with its epsilon.
+  if (counterpart.kind == "adamax") addNumber(settings, "updater.epsilon", 1e-32);
   if (has(updater, "learningRateSchedule")) {
     addNumber(settings, "updater.learningRate", addSchedule(settings, updater["learningRateSchedule"]));
   } else if (has(updater, "learningRate")) {

@@ -1,6 +1,10 @@
 #include "ops/nd4j/translators.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
+
+#include <dodiff/logic.h>
 
 #include "graph/convert.h"
 #include "ops/import/idioms.h"
@@ -57,5 +61,7 @@ Axes axesIn(N n, size_t input, Sizes otherwise) {
 }
 
 DType resultType(N n) { return parseDType(n.attr<std::string>(kResultType)); }
+
+SDVariable promotedInput(N n, size_t input) { return castTo(n[input], std::max(n[input].dataType(), resultType(n))); }
 
 }  // namespace dodiff::nd4j

@@ -35,6 +35,8 @@ SDVariable listOf(N n, size_t input, size_t first = 0);
 /// The same as axes. None, and Java's largest integer, stand for all.
 Axes axesIn(N n, size_t input, Sizes otherwise);
 DType resultType(N n);
+/// That input, in the result's type if that is the wider one.
+SDVariable promotedInput(N n, size_t input);
 
 // One for each file.
 void addMath(Translators& table);

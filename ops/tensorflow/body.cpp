@@ -6,6 +6,7 @@
 #include <absl/strings/str_split.h>
 
 #include "graph/fail.h"
+#include "graph/lists.h"
 #include "ops/import/steps.h"
 
 namespace dodiff::tensorflow {
@@ -41,18 +42,15 @@ Body::Body(const wire::Graph& graph) {
   for (const wire::Node& node : graph.node()) declare(node.name(), node);
   connect();
   std::vector<bool> isAwaited(size());
-  const auto noteControlInputs = [&](const wire::Node& node) {
-    for (const std::string_view input : node.input()) {
-      if (!input.starts_with('^')) continue;
-      isAwaited[withContext([&] { return describe(node); }, [&] { return stepNamed(input.substr(1)); })] = true;
-    }
+  const auto noteControlInputs = [&](size_t step) {
+    for (const size_t awaited : awaitedBy(step)) isAwaited[awaited] = true;
   };
-  for (const wire::Node& node : graph.node()) {
-    if (hasResults(node)) noteControlInputs(node);
+  for (size_t step = 0; step < size(); ++step) {
+    if (hasResults(node(step))) noteControlInputs(step);
   }
   // A group of nodes that nothing waits for in turn does not make them less of a result.
   for (size_t step = size(); step-- > 0;) {
-    if (!hasResults(node(step)) && isAwaited[step]) noteControlInputs(node(step));
+    if (!hasResults(node(step)) && isAwaited[step]) noteControlInputs(step);
   }
   for (size_t step = 0; step < size(); ++step) {
     const bool isLeftOver = resultsRead(step) == 0 && !isAwaited[step] && hasResults(node(step));
@@ -111,25 +109,95 @@ void Body::connect() {
   }
 }
 
-std::vector<size_t> Body::neededFor(const Edges& edges, const std::function<bool(size_t)>& isGiven) const {
-  std::vector<size_t> roots;
-  for (const Edge& edge : edges) roots.push_back(edge.step);
-  return dependencyOrder(size(), roots, [&](size_t step) {
-    std::vector<Dependency> dependencies;
-    if (isGiven && isGiven(step)) return dependencies;
-    for (const Edge& input : inputs(step)) dependencies.push_back({input.step, node(input.step).name()});
-    return dependencies;
+bool Body::isMessage(size_t step, size_t input) const {
+  if (node(step).op() == "Assert") return input > 0;
+  // Calls and branches list the types of their last inputs, which go to their functions.
+  const wire::Attribute* passed = findAttribute(node(step), "Tin");
+  if (passed == nullptr) return false;
+  const auto& types = passed->list().type();
+  const int64_t place = static_cast<int64_t>(input) + types.size() - std::ssize(inputs(step));
+  return place >= 0 && types[static_cast<int>(place)] == wire::DT_STRING;
+}
+
+std::vector<size_t> Body::awaitedBy(size_t step) const {
+  std::vector<size_t> awaited;
+  for (const std::string_view input : node(step).input()) {
+    if (!input.starts_with('^')) continue;
+    awaited.push_back(withContext([&] { return describe(node(step)); }, [&] { return stepNamed(input.substr(1)); }));
+  }
+  return awaited;
+}
+
+std::vector<size_t> Body::producersFor(size_t step) const {
+  std::vector<size_t> producers;
+  for (size_t i = 0; i < inputs(step).size(); ++i) {
+    if (!isMessage(step, i)) producers.push_back(inputs(step)[i].step);
+  }
+  return producers;
+}
+
+std::vector<size_t> Body::inOrder(const Edges& edges,
+                                  const std::function<std::vector<size_t>(size_t)>& stepsBefore) const {
+  return dependencyOrder(size(), mapped(edges, [](const Edge& edge) { return edge.step; }), [&](size_t step) {
+    return mapped(stepsBefore(step), [&](size_t before) { return Dependency{before, node(before).name()}; });
   });
+}
+
+std::vector<size_t> Body::neededFor(const Edges& edges, const std::function<bool(size_t)>& isGiven) const {
+  return inOrder(edges,
+                 [&](size_t step) { return isGiven && isGiven(step) ? std::vector<size_t>() : producersFor(step); });
+}
+
+std::vector<size_t> Body::upstreamOf(const Edges& edges) const {
+  return inOrder(edges, [&](size_t step) { return joined(producersFor(step), awaitedBy(step)); });
 }
 
 Library::Library(const wire::Library& library) {
   for (const wire::Function& function : library.function()) messages_[function.signature().name()] = &function;
+  std::map<std::string_view, std::vector<std::string_view>> callers;
+  std::vector<std::string_view> found;
+  for (const auto& [name, function] : messages_) {
+    for (const wire::Node& node : function->node_def()) {
+      if (isCheck(node)) found.push_back(name);
+      for (const std::string_view callee : functionsOf(node)) callers[callee].push_back(name);
+    }
+  }
+  while (!found.empty()) {
+    const std::string_view name = found.back();
+    found.pop_back();
+    if (functionsWithChecks_.insert(name).second) found.insert(found.end(), callers[name].begin(), callers[name].end());
+  }
 }
 
-const Body& Library::at(const std::string& name) {
+const Body& Library::at(std::string_view name) {
   if (!has(name)) fail("the file has no function {:?}", name);
-  return withContext([&] { return fmt::format("function {:?}", name); },
-                     [&]() -> const Body& { return bodies_.try_emplace(name, *messages_[name]).first->second; });
+  return withContext(
+      [&] { return fmt::format("function {:?}", name); },
+      [&]() -> const Body& { return bodies_.try_emplace(std::string(name), *messages_[name]).first->second; });
+}
+
+bool Library::isCheck(const wire::Node& node) const {
+  if (node.op() == "Assert" || node.op() == "CheckNumerics" || node.op() == "CheckNumericsV2") return true;
+  return std::ranges::any_of(functionsOf(node),
+                             [&](std::string_view name) { return functionsWithChecks_.contains(name); });
+}
+
+Edges Library::checksIn(const Body& function) const {
+  Edges checks;
+  for (size_t step = function.parameterCount(); step < function.size(); ++step) {
+    if (isCheck(function.node(step))) checks.push_back({step});
+  }
+  return checks;
+}
+
+std::vector<std::string_view> Library::functionsOf(const wire::Node& node) const {
+  std::vector<std::string_view> names;
+  if (has(node.op())) names.emplace_back(node.op());
+  for (const wire::NamedAttribute& attribute : node.attr()) {
+    if (attribute.value().has_func() && !attribute.key().starts_with('_'))
+      names.emplace_back(attribute.value().func().name());
+  }
+  return names;
 }
 
 }  // namespace dodiff::tensorflow

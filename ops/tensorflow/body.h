@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -18,8 +19,7 @@ struct Edge {
 };
 using Edges = std::vector<Edge>;
 
-/// How the nodes of a graph or function are connected. Its steps are its parameters and then its nodes. Control inputs
-/// are left out: no supported op has an effect beside its results.
+/// How the nodes of a graph or function are connected. Its steps are its parameters and then its nodes.
 class Body {
  public:
   // These throw if a name is undefined or taken twice, or there is a cycle.
@@ -33,6 +33,10 @@ class Body {
   /// An empty message for a parameter.
   const wire::Node& node(size_t step) const { return *steps_[step].node; }
   const Edges& inputs(size_t step) const { return steps_[step].inputs; }
+  /// Whether that input is only there to be printed by an Assert. The step does not need it.
+  bool isMessage(size_t step, size_t input) const;
+  /// The steps that its control inputs name. Throws if one is undefined.
+  std::vector<size_t> awaitedBy(size_t step) const;
   /// How many of its results it takes to reach the last one that is read.
   size_t resultsRead(size_t step) const { return steps_[step].resultsRead; }
 
@@ -43,6 +47,8 @@ class Body {
 
   /// In an order in which they can run. The walk leaves out what lies behind steps for which `isGiven` holds.
   std::vector<size_t> neededFor(const Edges& edges, const std::function<bool(size_t)>& isGiven = {}) const;
+  /// The same order, with the steps that those only wait for, and all that comes before these.
+  std::vector<size_t> upstreamOf(const Edges& edges) const;
 
  private:
   struct Step {
@@ -56,6 +62,8 @@ class Body {
   size_t stepNamed(std::string_view name) const;
   Edge read(std::string_view input);
   void connect();
+  std::vector<size_t> producersFor(size_t step) const;
+  std::vector<size_t> inOrder(const Edges& edges, const std::function<std::vector<size_t>(size_t)>& stepsBefore) const;
 
   std::vector<Step> steps_;
   std::unordered_map<std::string_view, size_t> numbers_;
@@ -70,10 +78,18 @@ class Library {
 
   bool has(std::string_view name) const { return messages_.contains(name); }
   /// Throws if there is no such function, or it is malformed.
-  const Body& at(const std::string& name);
+  const Body& at(std::string_view name);
+
+  /// Whether it is an Assert or a CheckNumerics, or runs a function that holds one at any depth.
+  bool isCheck(const wire::Node& node) const;
+  /// A function runs all of these, whether or not its results need them.
+  Edges checksIn(const Body& function) const;
+  /// The names of the functions that the node runs.
+  std::vector<std::string_view> functionsOf(const wire::Node& node) const;
 
  private:
   std::unordered_map<std::string_view, const wire::Function*> messages_;
+  std::set<std::string_view> functionsWithChecks_;
   std::map<std::string, Body> bodies_;
 };
 

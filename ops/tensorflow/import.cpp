@@ -8,6 +8,7 @@
 
 #include "graph/io/messages.h"
 #include "graph/limits.h"
+#include "graph/lists.h"
 #include "ops/import/steps.h"
 #include "ops/tensorflow/scope.h"
 #include "ops/tensorflow/translators.h"
@@ -87,10 +88,10 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
   UnsupportedOps unsupported;
   std::set<std::string_view> seen;
   std::vector<std::pair<const Body*, std::vector<size_t>>> pending = {{&main, needed}};
-  const auto visit = [&](const std::string& name) {
+  const auto visit = [&](std::string_view name) {
     if (!seen.insert(name).second) return;
     const Body& function = library.at(name);
-    pending.emplace_back(&function, function.neededFor(function.results()));
+    pending.emplace_back(&function, function.neededFor(joined(function.results(), library.checksIn(function))));
   };
   while (!pending.empty()) {
     const auto [body, steps] = std::move(pending.back());
@@ -98,14 +99,10 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
     for (const size_t step : steps) {
       const wire::Node& node = body->node(step);
       if (step < body->parameterCount() || (body == &main && isPlaceholder(node))) continue;
-      if (library.has(node.op())) {
-        visit(node.op());
-      } else if (translators().find(node.op()) == nullptr && !isWhile(node)) {
+      if (!library.has(node.op()) && translators().find(node.op()) == nullptr && !isWhile(node)) {
         unsupported.add(node.op(), node.name());
       }
-      for (const wire::NamedAttribute& attribute : node.attr()) {
-        if (attribute.value().has_func() && !attribute.key().starts_with('_')) visit(attribute.value().func().name());
-      }
+      std::ranges::for_each(library.functionsOf(node), visit);
     }
   }
   unsupported.check([&] { return overviewOf(main, needed); });
@@ -148,6 +145,14 @@ Type placeholderType(const wire::Node& node, const wire::Graph& file) {
   return {dtype, withFreeSizes(sizesIn(shape->shape()))};
 }
 
+/// The values of the main graph keep their names.
+Variables namedAfter(const wire::Node& node, Variables results) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i] = named(results[i], i == 0 ? node.name() : fmt::format("{}:{}", node.name(), i));
+  }
+  return results;
+}
+
 /// The placeholders and the weights, which no branch or loop can declare.
 void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<size_t>& needed, Source& source,
                 Scope& scope) {
@@ -158,13 +163,38 @@ void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<siz
     checkCancelled();
     const wire::Node& node = body.node(step);
     const auto bindLeaf = [&] {
-      if (isPlaceholder(node)) scope.bind(step, {graph.handle(graph.addPlaceholder(placeholderType(node, file)))});
-      if (node.op() != "Const" || isFilling(node)) return;
-      const Tensor value = source.tensors.read(attributeOf(node, "value").tensor());
-      const bool isWeight = canBeWeight(value) && !statistics.contains(step);
-      scope.bind(step, {addStored(graph, value, isWeight ? VariableType::variable : VariableType::constant)});
+      const auto bind = [&](const SDVariable& leaf) { scope.bind(step, namedAfter(node, {leaf})); };
+      if (isPlaceholder(node)) bind(graph.handle(graph.addPlaceholder(placeholderType(node, file))));
+      if (node.op() != "Const") return;
+      const wire::Tensor& message = attributeOf(node, "value").tensor();
+      const bool isFixed = !isFloat(elementType(message.dtype())) || statistics.contains(step);
+      if (isFixed && isFilling(node)) return;
+      const Tensor value = source.tensors.unpack(message);
+      bind(addStored(graph, value, !isFixed && canBeWeight(value) ? VariableType::variable : VariableType::constant));
     };
     if (isNeeded.contains(step)) withContext([&] { return describe(node); }, bindLeaf);
+  }
+}
+
+/// The results, and the checks that TensorFlow runs before them.
+Edges rootsOf(const Body& body, const Library& library) {
+  Edges roots = body.results();
+  for (const size_t step : body.upstreamOf(body.results())) {
+    if (library.isCheck(body.node(step))) roots.push_back({step});
+  }
+  return roots;
+}
+
+/// Translates the steps that are needed and are no leaves.
+void bindOps(const Body& body, const std::vector<size_t>& needed, Scope& scope) {
+  const std::set<size_t> isNeeded(needed.begin(), needed.end());
+  Guards guards(body);
+  for (const size_t step : body.upstreamOf(body.results())) {
+    if (isNeeded.contains(step) && !scope.isBound(step)) {
+      scope.bind(step, namedAfter(body.node(step), guards.apply(step, scope.translate(step))));
+    } else {
+      guards.apply(step, {});
+    }
   }
 }
 
@@ -189,14 +219,14 @@ Model importTensorFlow(const std::filesystem::path& path) {
   const wire::Graph file = parse(path);
   checkIsFrozen(file);
   const Body body(file);
-  const std::vector<size_t> needed = body.neededFor(body.results());
   Model model;
   Source source{*model.graph, Library(file.library())};
+  const std::vector<size_t> needed = body.neededFor(rootsOf(body, source.library));
   checkOpsAreSupported(body, needed, source.library);
 
   Scope scope(source, body);
   bindLeaves(file, body, needed, source, scope);
-  scope.compute(body.results());
+  bindOps(body, needed, scope);
   Variables outputs;
   for (const Edge& result : body.results()) {
     const wire::Node& node = body.node(result.step);

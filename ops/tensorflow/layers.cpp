@@ -13,8 +13,10 @@
 #include "ops/convolution.h"
 #include "ops/family.h"
 #include "ops/import/idioms.h"
+#include "ops/import/resize.h"
 #include "ops/known_ops.h"
 #include "ops/operands.h"
+#include "ops/require.h"
 #include "ops/tensorflow/translators.h"
 
 namespace dodiff::tensorflow {
@@ -146,7 +148,7 @@ SDVariable padSpace(V x, V pairs, const Sizes& blocks) {
 
 SDVariable spaceToBatch(N n) {
   const Sizes blocks = fixedIntegers(n[1]);
-  return onImage(padSpace(n[0], n[2], blocks), blocks.size() + 2, Channels::last,
+  return onImage(padSpace(n[0], asNonNegative("the paddings", n[2]), blocks), blocks.size() + 2, Channels::last,
                  [&](V x) { return cnn::spaceToBatch(x, blocks); });
 }
 
@@ -154,7 +156,7 @@ SDVariable batchToSpace(N n) {
   const Sizes blocks = fixedIntegers(n[1]);
   const SDVariable whole =
       onImage(n[0], blocks.size() + 2, Channels::last, [&](V x) { return cnn::batchToSpace(x, blocks); });
-  return padSpace(whole, -n[2], blocks);
+  return padSpace(whole, -asNonNegative("the crops", n[2]), blocks);
 }
 
 /// The losses and, if it is read, their gradient.
@@ -190,9 +192,9 @@ void addLayers(Translators& table) {
     return localResponse(n[0], n.integer("depth_radius", 5), n.real("bias", 1), n.real("alpha", 1),
                          n.real("beta", 0.5));
   });
-  table.add("ResizeNearestNeighbor", "resize", resizing(image::Interpolation::nearest));
-  table.add("ResizeBilinear", "resize", resizing(image::Interpolation::linear));
-  table.add("ResizeBicubic", "resize", resizing(image::Interpolation::cubic));
+  table.add("ResizeNearestNeighbor", "gather", resizing(image::Interpolation::nearest));
+  table.add("ResizeBilinear", "resample", resizing(image::Interpolation::linear));
+  table.add("ResizeBicubic", "resample", resizing(image::Interpolation::cubic));
   table.add("DepthToSpace", "", movingBlocks(cnn::depthToSpace));
   table.add("SpaceToDepth", "", movingBlocks(cnn::spaceToDepth));
   table.add("SpaceToBatchND", "", spaceToBatch);

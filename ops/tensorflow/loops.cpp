@@ -22,11 +22,11 @@ class Loop {
  public:
   Loop(Source& source, const Body& condition, const Body& body, Variables initial)
       : source_(source), condition_(condition), body_(body), initial_(std::move(initial)) {
-    const size_t count = initial_.size();
-    if (body.parameterCount() != count || body.results().size() != count || condition.parameterCount() != count ||
+    if (initial_.size() != count() || body.results().size() != count() || condition.parameterCount() != count() ||
         condition.results().size() != 1) {
-      fail("its body and condition do not fit its {} inputs", count);
+      fail("its body and condition do not fit its {} inputs", initial_.size());
     }
+    if (hasChecks()) initial_.push_back(addStored(source.graph, Tensor::scalar(true), VariableType::constant));
   }
 
   Variables build() {
@@ -37,10 +37,13 @@ class Loop {
     if (states.empty()) fail("none of its values ever changes");
     giveListsTheirShapes(states);
     const auto holds = [&](const Variables& values) {
-      return truthOf(call(source_, condition_, with(states, values))[0]);
+      Scope scope = scopeOf(condition_, with(states, values));
+      const SDVariable truth = truthOf(scope.compute(condition_.results())[0]);
+      return guarded(truth, scope.check());
     };
     const auto step = [&](const Variables& values) {
-      return Scope(source_, body_, with(states, values)).compute(pick(body_.results(), states));
+      Scope scope = scopeOf(body_, with(states, values));
+      return nextStates(scope, states, values);
     };
     return with(states, whileLoop(pick(initial_, states), holds, step));
   }
@@ -58,16 +61,37 @@ class Loop {
     return all;
   }
 
+  /// The number of TensorFlow's values. In a loop with checks, their token follows them, as one more state.
+  size_t count() const { return body_.parameterCount(); }
+  bool hasChecks() const { return !checksIn(condition_).empty() || !checksIn(body_).empty(); }
+  Edges checksIn(const Body& function) const { return source_.library.checksIn(function); }
+
+  Scope scopeOf(const Body& function, const Variables& values) const {
+    return {source_, function, partOf(values, 0, count())};
+  }
+
+  /// The body's results for those places. The token has none.
+  Edges updatesOf(Places places) const {
+    std::erase(places, count());
+    return pick(body_.results(), places);
+  }
+
+  Variables nextStates(Scope& scope, const Places& states, const Variables& values) const {
+    Variables next = scope.compute(updatesOf(states));
+    if (hasChecks()) next.push_back(values.back() & scope.check());
+    return next;
+  }
+
   /// The step that gives the value at that place for the next round.
   size_t update(size_t place) const { return body_.sourceOf(body_.results()[place]).step; }
-  bool isInvariant(size_t place) const { return place < initial_.size() && update(place) == place; }
+  bool isInvariant(size_t place) const { return place < count() && update(place) == place; }
 
   static bool is(const Body& body, size_t step, std::string_view op, size_t inputs) {
     return body.node(step).op() == op && body.inputs(step).size() == inputs;
   }
 
   bool isCounter(size_t place) const {
-    if (place >= initial_.size() || !isInteger(initial_[place].dataType())) return false;
+    if (place >= count() || !isInteger(initial_[place].dataType())) return false;
     const size_t sum = update(place);
     if (!is(body_, sum, "AddV2", 2) && !is(body_, sum, "Add", 2)) return false;
     if (body_.producer(sum, 0) != place || !is(body_, body_.producer(sum, 1), "Const", 0)) return false;
@@ -86,6 +110,7 @@ class Loop {
 
   /// If all that the condition asks is that counters are below limits that stay: each counter, and then its limit.
   std::optional<Edges> countedComparisons() const {
+    if (!checksIn(condition_).empty()) return std::nullopt;
     Edges operands;
     std::set<size_t> seen;
     for (Edges pending = condition_.results(); !pending.empty();) {
@@ -105,7 +130,7 @@ class Loop {
   }
 
   SDVariable stepCount(const Edges& comparisons) const {
-    const Variables operands = Scope(source_, condition_, initial_).compute(comparisons);
+    const Variables operands = scopeOf(condition_, initial_).compute(comparisons);
     const auto number = [&](size_t i) { return reshape(castTo(asSizes(operands[i]), DType::i64), Sizes{}); };
     SDVariable steps = number(1) - number(0);
     for (size_t i = 2; i < operands.size(); i += 2) steps = minimum(steps, number(i + 1) - number(i));
@@ -114,7 +139,7 @@ class Loop {
 
   /// The steps that read, at a counter, a list which stays as it is.
   Places sequenceReads() const {
-    Places reads = body_.neededFor(body_.results());
+    Places reads = body_.neededFor(joined(body_.results(), checksIn(body_)));
     std::erase_if(reads, [&](size_t step) {
       if (!is(body_, step, "TensorListGetItem", 3)) return true;
       const size_t list = body_.producer(step, 0);
@@ -123,30 +148,30 @@ class Loop {
     return reads;
   }
 
-  /// What one round computes: the next states, and the items for those lists.
-  Edges roundFor(const Places& written) const {
-    return joined(pick(body_.results(), statesBeside(written)),
-                  mapped(written, [&](size_t place) { return body_.inputs(update(place))[2]; }));
+  /// The items that one round writes to those lists.
+  Edges itemsFor(const Places& written) const {
+    return mapped(written, [&](size_t place) { return body_.inputs(update(place))[2]; });
   }
 
   /// The lists that are written at a counter, and never read.
   Places writtenLists() const {
     Places lists;
-    for (size_t place = 0; place < initial_.size(); ++place) {
+    for (size_t place = 0; place < count(); ++place) {
       const size_t write = update(place);
       if (!is(body_, write, "TensorListSetItem", 3) || body_.producer(write, 0) != place) continue;
       const wire::Attribute* grows = findAttribute(body_.node(write), "resize_if_index_out_of_bounds");
       if (isCounter(body_.producer(write, 1)) && (grows == nullptr || !grows->b())) lists.push_back(place);
     }
     const auto isWritten = [&](size_t step) { return std::ranges::binary_search(lists, step); };
-    return std::ranges::any_of(body_.neededFor(roundFor(lists)), isWritten) ? Places{} : lists;
+    const Edges computed = joined(updatesOf(statesBeside(lists)), itemsFor(lists), checksIn(body_));
+    return std::ranges::any_of(body_.neededFor(computed), isWritten) ? Places{} : lists;
   }
 
   /// A state has to begin with the shape that it keeps. Only the sizes of this extra round are used, so it never runs.
   void giveListsTheirShapes(Places lists) {
     std::erase_if(lists, [&](size_t place) { return !isUnwrittenList(initial_[place]); });
     if (lists.empty()) return;
-    const Variables filled = Scope(source_, body_, initial_).compute(pick(body_.results(), lists));
+    const Variables filled = scopeOf(body_, initial_).compute(updatesOf(lists));
     initial_ = with(lists, mapped(filled, zerosLike));
   }
 
@@ -156,16 +181,14 @@ class Loop {
     const Places written = writtenLists();
     const Places states = statesBeside(written);
     giveListsTheirShapes(states);
-    const auto firstIndex = [&](size_t access) { return castTo(initial_[body_.producer(access, 1)], DType::i64); };
+    const auto firstIndex = [&](size_t access) { return asListIndex(initial_[body_.producer(access, 1)]); };
     const Variables sequences = mapped(reads, [&](size_t read) {
       return dynamicSlice(initial_[body_.producer(read, 0)], firstIndex(read), steps, 0);
     });
-    const Edges computed = roundFor(written);
     const ScanBody round = [&](const Variables& values, const Variables& items) {
-      Scope scope(source_, body_, with(states, values));
+      Scope scope = scopeOf(body_, with(states, values));
       for (size_t i = 0; i < reads.size(); ++i) scope.bind(reads[i], {items[i]});
-      const Variables results = scope.compute(computed);
-      return ScanResult{partOf(results, 0, states.size()), partOf(results, states.size())};
+      return ScanResult{nextStates(scope, states, values), scope.compute(itemsFor(written))};
     };
     if (sizesVary(pick(initial_, states), sequences, round)) return std::nullopt;
 

@@ -1,5 +1,7 @@
 // Elementwise ops, reductions and products.
 
+#include <cmath>
+
 #include <dodiff/activations.h>
 #include <dodiff/bitwise.h>
 #include <dodiff/linalg.h>
@@ -18,6 +20,14 @@ namespace {
 
 using namespace idioms;
 using V = const SDVariable&;
+
+SDVariable converted(N n) {
+  if (n.flag("Truncate")) fail("casts that cut off bits in place of rounding are not supported");
+  const DType dtype = typeIn(n, "DstT", n[0].dataType());
+  // Floats reach narrow integers by way of i32, so they wrap around and do not saturate.
+  const bool wraps = isFloat(n[0].dataType()) && isInteger(dtype) && byteSize(dtype) < byteSize(DType::i32);
+  return castTo(wraps ? castTo(n[0], DType::i32) : asSizes(n[0]), dtype);
+}
 
 void addFunctions(Translators& table) {
   table.add("Abs", "abs", abs);
@@ -55,10 +65,7 @@ void addFunctions(Translators& table) {
   table.add("IsFinite", "", isFinite);
   table.add("LogicalNot", "not", logicalNot);
   table.add("Invert", "bit_xor", bitwise::bitNot);
-  table.add("Cast", "cast", [](N n) {
-    if (n.flag("Truncate")) fail("casts that cut off bits in place of rounding are not supported");
-    return castTo(asSizes(n[0]), typeIn(n, "DstT", n[0].dataType()));
-  });
+  table.add("Cast", "cast", converted);
 }
 
 void addActivations(Translators& table) {
@@ -74,6 +81,12 @@ void addActivations(Translators& table) {
   table.add("LogSoftmax", "log_softmax", [](N n) { return nn::logSoftmax(n[0]); });
 }
 
+/// The quotient of floats is rounded to their type first, also if they are halves. So 1 // 0.1 is 10.
+SDVariable flooredQuotient(N n) {
+  if (!isFloat(n[0].dataType())) return floorDiv(n[0], n[1]);
+  return floor(castTo(n[0] / n[1], typeIn(n, "T", n[0].dataType())));
+}
+
 void addArithmetic(Translators& table) {
   table.add("Add", "add", add);
   table.add("AddV2", "add", add);
@@ -84,7 +97,7 @@ void addArithmetic(Translators& table) {
   table.add("Div", "div", div);
   table.add("RealDiv", "div", div);
   table.add("DivNoNan", "", [](N n) { return divideOrZero(n[0], n[1]); });
-  table.add("FloorDiv", "", floorDiv);
+  table.add("FloorDiv", "", flooredQuotient);
   table.add("FloorMod", "", floorMod);
   table.add("Mod", "fmod", fmod);
   table.add("TruncateMod", "fmod", fmod);
@@ -94,7 +107,8 @@ void addArithmetic(Translators& table) {
   table.add("SquaredDifference", "", squaredDifference);
   table.add("Atan2", "atan2", atan2);
   table.add("Xlogy", "", [](N n) { return where(n[0] == 0, 0, n[0] * log(n[1])); });
-  table.add("ClipByValue", "clip", [](N n) { return clipByValue(n[0], n[1], n[2]); });
+  // Of two bounds that cross, the lower one holds.
+  table.add("ClipByValue", "clip", [](N n) { return clipByValue(n[0], n[1], where(n[2] < n[1], n[1], n[2])); });
   table.add("Equal", "eq", eq);
   table.add("NotEqual", "neq", neq);
   table.add("Less", "lt", lt);
@@ -116,9 +130,11 @@ Translator reducing(SDVariable (*reduction)(V, const Axes&, KeepDims)) {
   };
 }
 
-Translator searching(SDVariable (*search)(V, int64_t, KeepDims, Tie)) {
-  return [search](N n) {
-    return castTo(search(n[0], fixedInteger(n[1]), KeepDims::no, Tie::first), typeIn(n, "output_type", DType::i64));
+/// NaN is passed over, as if it were the `worst` number.
+Translator searching(SDVariable (*search)(V, int64_t, KeepDims, Tie), double worst) {
+  return [=](N n) {
+    const SDVariable x = isFloat(n[0].dataType()) ? where(isNaN(n[0]), worst, n[0]) : n[0];
+    return castTo(search(x, fixedInteger(n[1]), KeepDims::no, Tie::first), typeIn(n, "output_type", DType::i64));
   };
 }
 
@@ -127,7 +143,7 @@ Translator accumulating(SDVariable (*accumulate)(V, const Operand&, const Cumula
 }
 
 Variables largest(N n) {
-  n.flag("sorted");  // They are either way.
+  n.ignore("sorted");  // They are either way.
   const Sorted found = topK(n[0], n[1]);
   return {found.values, castTo(found.indices, typeIn(n, "index_type", DType::i32))};
 }
@@ -140,8 +156,8 @@ void addReductions(Translators& table) {
   table.add("Min", "min", reducing(min));
   table.add("All", "", reducing(all));
   table.add("Any", "", reducing(any));
-  table.add("ArgMax", "argmax", searching(argmax));
-  table.add("ArgMin", "argmin", searching(argmin));
+  table.add("ArgMax", "argmax", searching(argmax, -HUGE_VAL));
+  table.add("ArgMin", "argmin", searching(argmin, HUGE_VAL));
   table.add("Cumsum", "cumsum", accumulating(cumsum));
   table.add("Cumprod", "cumprod", accumulating(cumprod));
   table.add("TopKV2", "top_indices", largest);

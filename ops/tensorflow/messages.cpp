@@ -34,6 +34,11 @@ bool isMostlyRepeated(const wire::Tensor& message) {
   return message.tensor_content().empty() && std::cmp_greater(count, message.ByteSizeLong() + kMostRepeats);
 }
 
+[[noreturn]] void failToFit(const wire::Tensor& message) {
+  fail("it lists {} elements for the shape {}", listedElements(message).size(),
+       toString(sizesIn(message.tensor_shape())));
+}
+
 }  // namespace
 
 std::string describe(const wire::Node& node) { return fmt::format("{} {:?}", node.op(), node.name()); }
@@ -93,6 +98,11 @@ bool isFilling(const wire::Node& node) {
 }
 
 Tensor TensorReader::read(const wire::Tensor& message) {
+  if (isMostlyRepeated(message)) failToFit(message);
+  return unpack(message);
+}
+
+Tensor TensorReader::unpack(const wire::Tensor& message) {
   const DType dtype = elementType(message.dtype());
   const Sizes sizes = sizesIn(message.tensor_shape());
   const int64_t count = checkedElementCount(sizes);
@@ -101,9 +111,7 @@ Tensor TensorReader::read(const wire::Tensor& message) {
   }
   const Tensor listed = listedElements(message);
   if (listed.size() == count) return listed.reshape(sizes);
-  if (listed.size() > count || isMostlyRepeated(message)) {
-    fail("it lists {} elements for the shape {}", listed.size(), toString(sizes));
-  }
+  if (listed.size() > count) failToFit(message);
 
   unpackedBytes_ += byteCount(dtype, sizes);
   checkLimit(&Limits::unpackedBytes, unpackedBytes_, "the file's constants would unpack to");

@@ -27,7 +27,7 @@ Sizes sizesIn(const wire::Shape& shape);
 
 /// The elements that the message lists one by one, as a vector. The last one, or else 0, stands for all further ones.
 Tensor listedElements(const wire::Tensor& message);
-/// Whether it is a Const that repeats an element so often that it is computed when the graph runs, and never stored.
+/// Whether it is a Const that repeats an element so often that it is worth storing only as a weight.
 bool isFilling(const wire::Node& node);
 
 /// Reads the tensors of one file.
@@ -35,6 +35,8 @@ class TensorReader {
  public:
   /// Throws for that of a filling.
   Tensor read(const wire::Tensor& message);
+  /// Also takes that of a filling.
+  Tensor unpack(const wire::Tensor& message);
 
  private:
   /// What repeating the last element of a list has added.

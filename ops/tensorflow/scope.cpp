@@ -6,6 +6,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/limits.h"
+#include "graph/lists.h"
 #include "ops/family.h"
 #include "ops/tensorflow/loops.h"
 #include "ops/tensorflow/translators.h"
@@ -16,10 +17,11 @@ namespace {
 /// Whether an attribute changes no result: it repeats what the operands tell, or is about speed, checks or devices.
 bool isHint(const wire::Node& node, std::string_view name) {
   static const std::set<std::string_view> hints = {
-      "N",       "config",       "config_proto",     "executor_type",
-      "grad_a",  "grad_b",       "grad_x",           "grad_y",
-      "seed",    "seed2",        "use_cudnn_on_gpu", "validate_indices",
-      "message", "num_elements", "output_shapes",    "incompatible_shape_error"};
+      "N",        "config",       "config_proto",     "executor_type",
+      "grad_a",   "grad_b",       "grad_x",           "grad_y",
+      "seed",     "seed2",        "use_cudnn_on_gpu", "validate_indices",
+      "message",  "num_elements", "output_shapes",    "incompatible_shape_error",
+      "summarize"};
   const wire::Attribute& attribute = attributeOf(node, name);
   return hints.contains(name) || attribute.has_type() || attribute.has_shape() || !attribute.list().type().empty() ||
          (attribute.has_list() && attribute.list().ByteSizeLong() == 0);
@@ -52,6 +54,14 @@ SDVariable addFilling(Source& source, const wire::Tensor& message) {
   return reshape(concat({start, broadcastTo(last, {elementCount(sizes) - listed.size()})}, 0), sizes);
 }
 
+/// The results of a function that the node runs and then, if the node is a check, a token.
+Variables call(Source& source, const wire::Node& node, const Body& function, const Variables& arguments) {
+  Scope scope(source, function, arguments);
+  Variables results = scope.compute(function.results());
+  if (source.library.isCheck(node)) results.push_back(scope.check());
+  return results;
+}
+
 }  // namespace
 
 Scope::Scope(Source& source, const Body& body) : source_(source), body_(body), results_(body.size()) {}
@@ -67,41 +77,52 @@ Scope::Scope(Source& source, const Body& function, const Variables& arguments)
   for (size_t i = 0; i < arguments.size(); ++i) bind(i, {arguments[i]});
 }
 
-void Scope::bind(size_t step, Variables results) {
-  const std::string& name = body_.node(step).name();
-  for (size_t i = 0; i < results.size() && !isCall(); ++i) {
-    results[i] = named(results[i], i == 0 ? name : fmt::format("{}:{}", name, i));
-  }
-  results_[step] = std::move(results);
+Outcome Scope::translate(size_t step) const {
+  checkCancelled();
+  const wire::Node& node = body_.node(step);
+  // A function's nodes all stand for its call.
+  const ScopedValue origin(source_.graph.origin, isCall() ? source_.graph.origin : Origin{node.name()});
+  Variables results = withContext([&] { return describe(node); }, [&] { return resultsFor(step); });
+  if (!source_.library.isCheck(node)) return {results};
+  return {partOf(results, 0, results.size() - 1), results.back()};
 }
 
 Variables Scope::compute(const Edges& edges) {
-  const auto isKnown = [&](size_t step) { return results_[step].has_value(); };
-  for (const size_t step : body_.neededFor(edges, isKnown)) {
-    if (isKnown(step)) continue;
-    checkCancelled();
-    const wire::Node& node = body_.node(step);
-    // A function's nodes all stand for its call.
-    const ScopedValue origin(source_.graph.origin, isCall() ? source_.graph.origin : Origin{node.name()});
-    withContext([&] { return describe(node); },
-                [&] {
-                  Variables inputs;
-                  for (const Edge& input : body_.inputs(step)) inputs.push_back(valueOf(input));
-                  bind(step, translate(step, std::move(inputs)));
-                });
+  computeSteps(edges);
+  return mapped(edges, [&](const Edge& edge) { return valueOf(edge); });
+}
+
+SDVariable Scope::check() {
+  computeSteps(source_.library.checksIn(body_));
+  const SDVariable token = joinTokens(tokens_);
+  return token ? token : addStored(source_.graph, Tensor::scalar(true), VariableType::constant);
+}
+
+void Scope::computeSteps(const Edges& edges) {
+  for (const size_t step : body_.neededFor(edges, [&](size_t needed) { return isBound(needed); })) {
+    if (isBound(step)) continue;
+    Outcome outcome = translate(step);
+    bind(step, std::move(outcome.results));
+    if (outcome.token) tokens_.push_back(outcome.token);
   }
-  Variables values;
-  for (const Edge& edge : edges) values.push_back(valueOf(edge));
-  return values;
 }
 
 SDVariable Scope::valueOf(const Edge& edge) const {
   const Variables& results = resultsOf(edge.step);
   if (edge.output >= results.size()) fail("{} has no result {}", describe(body_.node(edge.step)), edge.output);
+  if (!results[edge.output]) fail("strings are not supported");
   return results[edge.output];
 }
 
-ForeignAttribute Scope::read(const wire::Attribute& attribute) const {
+Variables Scope::inputsOf(size_t step) const {
+  Variables inputs;
+  for (const Edge& input : body_.inputs(step)) {
+    inputs.push_back(body_.isMessage(step, inputs.size()) ? SDVariable() : valueOf(input));
+  }
+  return inputs;
+}
+
+ForeignAttribute Scope::read(const wire::Node& node, const wire::Attribute& attribute) const {
   const wire::Attribute::List& list = attribute.list();
   switch (attribute.kind_case()) {
     case wire::Attribute::kS:
@@ -119,8 +140,8 @@ ForeignAttribute Scope::read(const wire::Attribute& attribute) const {
     case wire::Attribute::kTensor:
       return source_.expansion.counted(source_.tensors.read(attribute.tensor()));
     case wire::Attribute::kFunc:
-      return Subgraph{.build = [&source = source_, &function = source_.library.at(attribute.func().name())](
-                                   const Variables& arguments) { return call(source, function, arguments); }};
+      return Subgraph{.build = [&source = source_, &node, &function = source_.library.at(attribute.func().name())](
+                                   const Variables& arguments) { return call(source, node, function, arguments); }};
     case wire::Attribute::kList:
       if (!list.s().empty()) return Strings(list.s().begin(), list.s().end());
       if (!list.f().empty()) return std::vector<double>(list.f().begin(), list.f().end());
@@ -130,35 +151,39 @@ ForeignAttribute Scope::read(const wire::Attribute& attribute) const {
   }
 }
 
-Variables Scope::translate(size_t step, Variables inputs) const {
+ForeignAttributes Scope::attributesOf(size_t step) const {
   const wire::Node& node = body_.node(step);
+  ForeignAttributes attributes;
+  for (const wire::NamedAttribute& attribute : node.attr()) {
+    // A shape of unknown rank says nothing.
+    if (attribute.key().starts_with('_') || attribute.value().shape().unknown_rank()) continue;
+    attributes[attribute.key()] = withContext([&] { return fmt::format("attribute {:?}", attribute.key()); },
+                                              [&] { return read(node, attribute.value()); });
+  }
+  if (node.op() == "Assert") attributes["message"] = messageOfAssert(body_, step);
+  return attributes;
+}
+
+Variables Scope::resultsFor(size_t step) const {
+  const wire::Node& node = body_.node(step);
+  Variables inputs = inputsOf(step);
   const auto function = [&](std::string_view name) -> auto& {
     return source_.library.at(attributeOf(node, name).func().name());
   };
-  if (source_.library.has(node.op())) return call(source_, source_.library.at(node.op()), inputs);
+  if (source_.library.has(node.op())) return call(source_, node, source_.library.at(node.op()), inputs);
   if (isWhile(node)) return importWhile(source_, function("cond"), function("body"), std::move(inputs));
   if (isFilling(node)) return {addFilling(source_, attributeOf(node, "value").tensor())};
   const Translator* translator = translators().find(node.op());
   if (translator == nullptr) fail("the op is not supported");
 
-  ForeignAttributes attributes;
-  for (const wire::NamedAttribute& attribute : node.attr()) {
-    if (attribute.key().starts_with('_')) continue;
-    attributes[attribute.key()] = withContext([&] { return fmt::format("attribute {:?}", attribute.key()); },
-                                              [&] { return read(attribute.value()); });
-  }
   constexpr size_t kMostOptionalResults = 8;
   const std::vector wanted(std::clamp<size_t>(body_.resultsRead(step), 1, kMostOptionalResults), true);
   const bool isWidened = widenSizes(node, inputs);
-  const ForeignNode foreign(source_.graph, 0, std::move(inputs), wanted, std::move(attributes));
+  const ForeignNode foreign(source_.graph, 0, std::move(inputs), wanted, attributesOf(step));
   Variables results = (*translator)(foreign);
   foreign.checkAllWasRead([&](std::string_view name) { return isHint(node, name); });
   for (SDVariable& result : results) result = isWidened ? castTo(result, DType::i32) : result;
   return results;
-}
-
-Variables call(Source& source, const Body& function, const Variables& arguments) {
-  return Scope(source, function, arguments).compute(function.results());
 }
 
 }  // namespace dodiff::tensorflow

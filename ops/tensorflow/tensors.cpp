@@ -10,6 +10,8 @@
 #include "ops/control_flow/ops.h"
 #include "ops/family.h"
 #include "ops/import/idioms.h"
+#include "ops/operands.h"
+#include "ops/require.h"
 #include "ops/tensorflow/translators.h"
 
 namespace dodiff::tensorflow {
@@ -54,34 +56,53 @@ SDVariable gathered(N n) {
   const int64_t axis = n.hasInput(2) ? fixedInteger(n[2]) : 0;
   const int64_t given = n.integer("batch_dims", 0);
   const int64_t batchDims = given < 0 ? given + n[1].rank() : given;
-  if (batchDims == 0) return gather(n[0], n[1], axis);
+  const SDVariable indices = asNonNegative("the indices", n[1]);
+  if (batchDims == 0) return gather(n[0], indices, axis);
   if (std::cmp_not_equal(normalizeAxis(axis, n[0].getShape().size()), batchDims)) {
     fail("with batch_dims, only the axis that follows them is supported");
   }
-  return gatherNd(n[0], expandDims(n[1], {-1}), batchDims);
+  return gatherNd(n[0], expandDims(indices, {-1}), batchDims);
 }
 
-/// An index that is out of range always throws here.
-void refuseIgnoringBadIndices(N n) {
-  n.choice<bool>("bad_indices_policy", {{"", true}, {"DEFAULT", true}, {"ERROR", true}});
+bool ignoresBadIndices(N n) {
+  return n.choice<bool>("bad_indices_policy", {{"", false}, {"DEFAULT", false}, {"ERROR", false}, {"IGNORE", true}});
+}
+
+/// For each vector along the last axis of `indices`, whether it points into x.
+SDVariable pointsInto(V x, V indices) {
+  const SDVariable places = asIndices("the indices", indices);
+  const SDVariable sizes = gather(shape(x), range(sizeAt(places, -1)));
+  return all((places >= 0) & (places < sizes), {-1});
+}
+
+SDVariable gatheredSlices(N n) {
+  if (!ignoresBadIndices(n)) return gatherNd(n[0], asNonNegative("the indices", n[1]));
+  const SDVariable isGood = pointsInto(n[0], n[1]);
+  const SDVariable slices = gatherNd(n[0], where(expandDims(isGood, {-1}), n[1], 0));
+  return where(beforeOnes(isGood, slices.rank() - isGood.rank()), slices, 0);
+}
+
+SDVariable scattered(N n, V x, V indices, V updates, ScatterMode mode) {
+  if (!ignoresBadIndices(n)) return scatterNd(x, asNonNegative("the indices", indices), updates, mode);
+  const SDVariable isGood = pointsInto(x, indices);
+  return scatterNd(x, booleanMask(indices, isGood), booleanMask(updates, isGood), mode);
 }
 
 Translator scattering(ScatterMode mode) {
-  return [mode](N n) {
-    refuseIgnoringBadIndices(n);
-    return scatterNd(n[0], n[1], n[2], mode);
-  };
+  return [mode](N n) { return scattered(n, n[0], n[1], n[2], mode); };
 }
+
+SDVariable paddingsOf(N n) { return asNonNegative("the paddings", n[1]); }
 
 SDVariable mirrored(N n) {
   const bool repeatsEdge = n.choice<bool>("mode", {{"REFLECT", false}, {"SYMMETRIC", true}});
-  return repeatsEdge ? padSymmetrically(n[0], n[1]) : padByPairs(n[0], n[1], {.mode = PadMode::reflect});
+  return repeatsEdge ? padSymmetrically(n[0], n[1]) : padByPairs(n[0], paddingsOf(n), {.mode = PadMode::reflect});
 }
 
 SDVariable oneHots(N n) { return where(oneHot(n[0], n[1], n.integer("axis", -1), DType::boolean), n[2], n[3]); }
 
 void addShapes(Translators& table) {
-  for (const char* name : {"Identity", "Snapshot", "CheckNumerics", "EnsureShape", "PlaceholderWithDefault"}) {
+  for (const char* name : {"Identity", "Snapshot", "PlaceholderWithDefault"}) {
     table.add(name, "identity", identity);
   }
   table.add("IdentityN", "identity", [](N n) { return n.inputs(); });
@@ -112,10 +133,12 @@ void addSlices(Translators& table) {
   table.add("Slice", "slice", [](N n) { return slice(n[0], asSizes(n[1]), asSizes(n[2])); });
   table.add("StridedSlice", "slice", sliceWithMasks);
   table.add("ReverseV2", "slice", [](N n) { return reverse(n[0], n[1]); });
-  table.add("ReverseSequence", "",
-            [](N n) { return reverseSequence(n[0], n[1], n.attr<int64_t>("seq_dim"), n.integer("batch_dim", 0)); });
-  table.add("Pad", "pad", [](N n) { return padByPairs(n[0], n[1], {}); });
-  table.add("PadV2", "pad", [](N n) { return padByPairs(n[0], n[1], {.value = n[2]}); });
+  table.add("ReverseSequence", "", [](N n) {
+    return reverseSequence(n[0], asNonNegative("the lengths", n[1]), n.attr<int64_t>("seq_dim"),
+                           n.integer("batch_dim", 0));
+  });
+  table.add("Pad", "pad", [](N n) { return padByPairs(n[0], paddingsOf(n), {}); });
+  table.add("PadV2", "pad", [](N n) { return padByPairs(n[0], paddingsOf(n), {.value = n[2]}); });
   table.add("MirrorPad", "", mirrored);
 }
 
@@ -126,13 +149,9 @@ void addTensors(Translators& table) {
   addSlices(table);
   table.add("Gather", "gather", gathered);
   table.add("GatherV2", "gather", gathered);
-  table.add("GatherNd", "gather_nd", [](N n) {
-    refuseIgnoringBadIndices(n);
-    return gatherNd(n[0], n[1]);
-  });
+  table.add("GatherNd", "gather_nd", gatheredSlices);
   table.add("ScatterNd", "scatter_nd", [](N n) {
-    refuseIgnoringBadIndices(n);
-    return scatterNd(broadcastTo(scalarLike(n[1], 0), asSizes(n[2])), n[0], n[1], ScatterMode::add);
+    return scattered(n, broadcastTo(scalarLike(n[1], 0), asSizes(n[2])), n[0], n[1], ScatterMode::add);
   });
   table.add("TensorScatterUpdate", "scatter_nd", scattering(ScatterMode::replace));
   table.add("TensorScatterAdd", "scatter_nd", scattering(ScatterMode::add));

@@ -1,4 +1,4 @@
-// The table, with the rows for calls, branches and lists.
+// The table, with the rows for calls, branches, checks and lists.
 
 #include "ops/tensorflow/translators.h"
 
@@ -13,6 +13,8 @@
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/operands.h"
+#include "ops/require.h"
+#include "ops/tensorflow/checks.h"
 #include "ops/tensorflow/messages.h"
 
 namespace dodiff::tensorflow {
@@ -46,7 +48,7 @@ SDVariable readableList(N n, size_t itemSizes) {
 
 SDVariable setItem(N n) {
   if (n.flag("resize_if_index_out_of_bounds")) fail("lists that grow are not supported");
-  return withItems(n[0], expandDims(n[1], {0}), expandDims(n[2], {0}));
+  return withItems(n[0], expandDims(asListIndex(n[1]), {0}), expandDims(n[2], {0}));
 }
 
 void addControlFlow(Translators& table) {
@@ -56,13 +58,35 @@ void addControlFlow(Translators& table) {
   }
   table.add("TensorListReserve", "", reserve);
   table.add("TensorListFromTensor", "", [](N n) {
-    n.optional(1);  // The shape of the items, which the tensor tells.
+    n.ignoreInput(1);  // The shape of the items, which the tensor tells.
     return n[0];
   });
   table.add("TensorListStack", "", [](N n) { return readableList(n, 1); });
-  table.add("TensorListGetItem", "gather", [](N n) { return gather(readableList(n, 2), n[1]); });
+  table.add("TensorListGetItem", "gather", [](N n) { return gather(readableList(n, 2), asListIndex(n[1])); });
   table.add("TensorListSetItem", "scatter", setItem);
   table.add("TensorListLength", "shape", [](N n) { return castTo(sizeAt(n[0], 0), DType::i32); });
+}
+
+Variables finiteValues(N n) {
+  return {n[0], assertAll(isFinite(n[0]), fmt::format("it found NaN or an infinity: {:?}", n.text("message", "")))};
+}
+
+SDVariable withEnsuredShape(N n) {
+  if (!n.has("shape")) return n[0];
+  const auto& sizes = n.attr<Sizes>("shape");
+  SDVariable fits = size(shape(n[0])) == std::ssize(sizes);
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    if (sizes[axis] >= 0) fits = fits & (sizeAt(n[0], axis) == sizes[axis]);
+  }
+  return guarded(n[0], assertAll(fits, fmt::format("its input must have the shape {}", toString(sizes))));
+}
+
+void addChecks(Translators& table) {
+  table.add("Assert", "assert", [](N n) {
+    return assertAll(n[0], fmt::format("the assertion failed: {:?}", n.attr<std::string>("message")));
+  });
+  for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) table.add(name, "assert", finiteValues);
+  table.add("EnsureShape", "assert", withEnsuredShape);
 }
 
 }  // namespace
@@ -74,6 +98,7 @@ const Translators& translators() {
     addTensors(table);
     addLayers(table);
     addControlFlow(table);
+    addChecks(table);
     return table;
   }();
   return all;
@@ -96,6 +121,8 @@ SDVariable truthOf(const SDVariable& condition) {
 }
 
 bool isUnwrittenList(const SDVariable& list) { return list.hasRank() && list.rank() == 2 && list.getShape()[1] == 0; }
+
+SDVariable asListIndex(const SDVariable& index) { return asNonNegative("the index of an item", index); }
 
 SDVariable withItems(const SDVariable& list, const SDVariable& indices, const SDVariable& items) {
   const SDVariable old = isUnwrittenList(list) ? zeroItems(sizeAt(list, 0), sizesOf(items, 1), items.dataType()) : list;

@@ -4,7 +4,8 @@
 
 namespace dodiff::tensorflow {
 
-/// All ops but Placeholder and While, which the importer handles itself.
+/// All ops but Placeholder and While, which the importer handles itself. The row of a check gives its token after its
+/// results.
 const Translators& translators();
 
 using N = const ForeignNode&;
@@ -18,6 +19,8 @@ SDVariable truthOf(const SDVariable& condition);
 
 // A TensorList is one tensor, with its items along axis 0. While their shape is not known, they are empty vectors.
 bool isUnwrittenList(const SDVariable& list);
+/// As i64. Running throws if it is negative.
+SDVariable asListIndex(const SDVariable& index);
 /// The list with the items along axis 0 of `items` at `indices`.
 SDVariable withItems(const SDVariable& list, const SDVariable& indices, const SDVariable& items);
 

@@ -5,6 +5,7 @@
 #include <dodiff/segments.h>
 #include <dodiff/shorthands.h>
 
+#include "ops/require.h"
 #include "tests/ops/case.h"
 
 namespace dodiff::test {
@@ -72,6 +73,9 @@ void arrangeRows(Table& t) {
       .gives(f32({2, 2}, {-1, 7, 7, -1}));
   t.add("too few coordinates", dense, {i64({1, 1}, {0}), f32({}, {7})}).fails("[count, rank]");
   t.add("a permutation keeps its type", invertPermutation, {i32({2, 0, 1})}).gives(i32({1, 2, 0}));
+  const auto asserting = [](Var x) { return assertAll(x > 0, "all must be positive"); };
+  t.add("an assertion that holds", asserting, {f32({1, 2})}).gives(Tensor::scalar(true));
+  t.add("an assertion that fails", asserting, {f32({1, -2})}).failsToRun("all must be positive");
   t.add("no permutation", invertPermutation, {i32({0, 2, 2})}).failsToRun("each of 0, 1, ... once");
   const auto lacking = [](Var x, Var others) { return listDiff(x, others).values; };
   t.add("listDiff of floats", lacking, {f32({3, 1, 3, 2}), constant(f32({1, 9}))})

@@ -68,7 +68,7 @@ def elementwise():
         "round": lambda x: x.sign() * (x.abs() + 0.5).floor(),
         "oneminus": lambda x: 1 - x,
         "gelu": lambda x: x * torch.sigmoid(1.702 * x),
-        "precise_gelu": lambda x: functional.gelu(x, approximate="tanh"),
+        "precise_gelu": lambda x: x / 2 * (1 + ((2 / np.pi) ** 0.5 * (x + (0.044715 * x) ** 3)).tanh()),
         "hard_sigmoid": lambda x: (0.2 * x + 0.5).clamp(0, 1),
         "rectified_tanh": lambda x: x.tanh().relu(),
         "rational_tanh": rational_tanh,
@@ -126,6 +126,12 @@ def elementwise():
             case(name, [floats(-3.5, 2, 7), floats(2, 2, -3)], formula)
         if scalar:
             case(scalar, [floats(-3.5, 2, 7)], lambda x, formula=formula: formula(x, floats(2)), scalar=2)
+    whole = [ints(7, -7, 7, -7), ints(2, 2, -3, -3)]
+    case("floordiv", whole, lambda *_: ints(3, -3, -2, 2))
+    case("mod", whole, lambda *_: ints(1, -1, 1, -1))
+    case("floormod", whole, torch.remainder)
+    case("floordiv", [floats(1), floats(0.1)], lambda *_: floats(10))
+    case("mod", [floats(1), floats(0.1)], lambda *_: floats(0))
     case("add", [ints(1, 2), floats(0.5, 1)], torch.add)
     case("divide_no_nan", [floats(1, 2), floats(0, 4)], lambda *_: floats(0, 0.5))
     truths = [ints(1, 1, 0, 0).bool(), ints(1, 0, 1, 0).bool()]
@@ -159,6 +165,8 @@ def reductions_and_products():
     case("reduce_sum", [reals(2, 3), ints(0)], lambda x, _: x.sum(0), b=[0, 1])
     case("var", [reals(2, 3)], lambda x: x.var(1, correction=0), dimensions=[1], properties={"biasCorrected": 0})
     case("std", [reals(2, 3)], lambda x: x.std(1, keepdim=True), dimensions=[1], properties={"keepDims": 1})
+    for name in ["var", "std"]:
+        case(name, [reals(2, 1)], lambda _: floats(0, 0), dimensions=[1], properties={"biasCorrected": 1})
     case("reduce_logsumexp", [reals(2, 3)], lambda x: x.logsumexp(0, True), i=[0], t=[1])
     case("moments", [reals(2, 3)], lambda x: [x.mean(1), x.var(1, correction=0)], i=[1])
     for name, formula in {
@@ -174,6 +182,7 @@ def reductions_and_products():
     case("cumsum", [reals(2, 3)], lambda x: x.cumsum(1) - x, i=[1, 0, 1])
     case("cumprod", [reals(2, 3)], lambda x: x.flatten().flip(0).cumprod(0).flip(0).reshape(2, 3), i=[0, 1])
     case("top_k", [reals(2, 4)], lambda x: [x.topk(2)[0], x.topk(2)[1].int()], i=[1, 2])
+    case("top_k", [floats(5, 1, 9, 7)], lambda _: [floats(5, 9, 7), ints(0, 2, 3)], i=[3], b=[0])
     case("mmul", [reals(3, 2), reals(3, 4)], lambda a, b: a.T @ b, i=[1, 0, 0])
     case("matmul", [reals(2, 3), reals(4, 3)], lambda a, b: 2 * (a @ b.T).T, i=[0, 1, 1], t=[2, 0])
     case(
@@ -292,6 +301,7 @@ def images():
     for name, mode, flags in [("resize_bilinear", "bilinear", [0, 1]), ("resize_nearest_neighbor", "nearest", [0, 0])]:
         resize = lambda x, m=mode: last(functional.interpolate(first(x), (3, 2), mode=m))  # noqa: E731
         case(name, [reals(1, 2, 3, 1)], resize, i=[3, 2], b=flags)
+    case("resize_bilinear", [ints(0, 1).reshape(1, 1, 2, 1)], lambda _: floats([[[0], [0.5], [1], [1]]]), i=[1, 4])
     case(
         "lrn",
         [reals(1, 1, 2, 4)],
@@ -399,16 +409,28 @@ def losses():
     for mode in range(4):
         loss("mean_sqerr_loss", lambda p, y: (p - y) ** 2, mode)
     loss("absolute_difference_loss", lambda p, y: (p - y).abs())
-    loss("mean_pairwssqerr_loss", lambda p, y: (p - y).diff() ** 2)
+    loss("mean_pairwssqerr_loss", lambda p, y: 2 * (p - y).diff() ** 2)
     loss("hinge_loss", lambda p, y: (1 - (2 * y - 1) * p).relu())
     loss("huber_loss", lambda p, y: functional.huber_loss(p, y, "none", 0.25), t=[0.25])
     loss("log_loss", lambda p, y: -y * (p + 0.1).log() - (1 - y) * (1.1 - p).log(), t=[0.1])
     loss("log_poisson_loss", lambda p, y: p.exp() - y * p)
+    stirling = lambda y: y * y.log() - y + (2 * np.pi * y).log() / 2  # noqa: E731
+    full = lambda p, w, y: w * (p.exp() - y * p + stirling(y))  # noqa: E731
+    case("log_poisson_loss", [floats(0.2, 0.7, 1), floats(1, 1, 2), floats(0.5, 1, 3)], full, i=[0, 1])
     loss("cosine_distance_loss", lambda p, y: 1 - (p * y).sum(1, True), more=[1])
     sigmoid = functional.binary_cross_entropy_with_logits
     loss("sigm_cross_entropy_loss", lambda p, y: sigmoid(p, 0.8 * y + 0.1, reduction="none"), t=[0.2])
     softmax = lambda p, y, **more: functional.cross_entropy(p, y, reduction="none", **more)  # noqa: E731
     loss("softmax_cross_entropy_loss", lambda p, y: softmax(p, y, label_smoothing=0.2)[:, None], t=[0.2])
+
+    # Above rank 2, these two still take the size of axis 1 for their count.
+    def pairs(p, _, y):
+        return (2 * ((p - y) ** 2).sum((1, 2)) - (p - y).sum((1, 2)) ** 2).sum() * 2
+
+    operands = [reals(2, 2, 3), torch.tensor(1.0), torch.eye(3)[ints([0, 2], [1, 1])]]
+    case("mean_pairwssqerr_loss", operands, pairs, i=[1])
+    smoothed = lambda p, _, y: -((0.8 * y + 0.1) * p.log_softmax(2)).sum(2)  # noqa: E731
+    case("softmax_cross_entropy_loss", operands, smoothed, i=[0], t=[0.2])
     case("softmax_cross_entropy_loss_with_logits", [predictions, labels], softmax, i=[1])
     case(
         "sparse_softmax_cross_entropy_loss_with_logits", [torch.tensor([1, 0]), predictions], lambda y, p: softmax(p, y)

@@ -3,6 +3,7 @@
 import inspect
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from google.protobuf import text_format
 from records import TESTS, described, write_records
@@ -13,10 +14,13 @@ op = tf.raw_ops
 CASES = {}
 
 
-def case(label, build, *inputs, reference=None):
-    """`reference` gives the results of a graph that TensorFlow cannot run on a CPU."""
+def case(label, build, *inputs, reference=None, stops=None):
+    """`reference` gives the results of a graph that TensorFlow cannot run on a CPU.
+
+    `stops` is a part of dodiff's message, and then other inputs, for which TensorFlow fails.
+    """
     assert label not in CASES
-    CASES[label] = (build, [np.asarray(value) for value in inputs], reference)
+    CASES[label] = (build, [np.asarray(value) for value in inputs], reference, stops)
 
 
 def reals(*shape, low=-2.0, high=2.0):
@@ -66,6 +70,8 @@ def elementwise():
         raw(name, [True, True, False, False], [True, False, True, False])
     raw("LogicalNot", [True, False])
     raw("Invert", ints(0, -5))
+    raw("FloorDiv", floats(1, -1, 6), floats(0.1, 0.1, 0.2), label="of a quotient that rounds up")
+    raw("FloorDiv", np.float16([3]), np.float16([0.3]), label="of halves")
     raw("Pow", large, floats(-2, 0.5))
     raw("DivNoNan", floats(1, 2), floats(0, 4))
     case("MulNoNan", lambda x, y: op.MulNoNan(x=1 / x, y=y), floats(0, 2), floats(0, 4))
@@ -74,10 +80,11 @@ def elementwise():
     raw("Softmax", reals(2, 3))
     raw("LogSoftmax", reals(2, 3))
     raw("ClipByValue", signed, clip_value_min=-1.0, clip_value_max=2.0)
+    raw("ClipByValue", signed, clip_value_min=2.0, clip_value_max=-1.0, label="with crossed bounds")
     raw("Cast", signed, DstT=tf.int32)
+    raw("Cast", floats(-1.5, 255.5, 300), DstT=tf.uint8, label="that wraps around")
     raw("Select", [True, False], reals(2, 2), floats([5, 6], [7, 8]))
     raw("SelectV2", [True, False], reals(2, 2), floats([5, 6], [7, 8]))
-    raw("CheckNumerics", signed, message="hello")
     raw("EnsureShape", signed, shape=[None])
     raw("PlaceholderWithDefault", signed, shape=[None])
     case("AddN", lambda x, y: op.AddN(inputs=[x, y, x]), small, small * 2)
@@ -93,6 +100,8 @@ def reductions_and_products():
     raw("Any", [[True, False], [False, False]], axis=1)
     raw("ArgMax", reals(2, 3), dimension=1)
     raw("ArgMin", reals(2, 3), dimension=0, output_type=tf.int32)
+    for name in ["ArgMax", "ArgMin"]:
+        case(f"{name} past NaN", lambda x, name=name: getattr(op, name)(input=tf.sqrt(x), dimension=0), floats(4, -1, 9, 1))
     raw("Cumsum", reals(2, 3), axis=1, exclusive=True)
     raw("Cumprod", reals(2, 3), axis=-1, reverse=True)
     raw("TopKV2", reals(2, 4), k=2)
@@ -234,16 +243,19 @@ def layers():
     raw("LRN", reals(1, 1, 2, 4), depth_radius=1, bias=2.0, alpha=0.5, beta=0.75)
     for places in ["", "align_corners", "half_pixel_centers"]:
         flags = {places: True} if places else {}
-        for name in ["ResizeNearestNeighbor", "ResizeBilinear"]:
+        for name in ["ResizeNearestNeighbor", "ResizeBilinear", "ResizeBicubic"]:
             raw(name, reals(1, 3, 4, 1), size=[5, 3], label=places, **flags)
-        # TensorFlow looks the weights up in a table, which is exact for multiples of 1/1024.
-        raw(
-            "ResizeBicubic",
-            reals(1, 2, 3, 1),
-            size=[3, 5] if places == "align_corners" else [4, 6],
-            label=places,
-            **flags,
-        )
+            raw(name, reals(1, 1, 2, 1), size=[2, 1], label=f"of single pixels {places}", **flags)
+
+        # For these sizes, the rounding of the scale to f32 picks another pixel than exact arithmetic does.
+        old, new = {"": (26, 22), "align_corners": (14, 23), "half_pixel_centers": (26, 11)}[places]
+        column = np.arange(old, dtype=np.int32).reshape(1, old, 1, 1)
+        raw("ResizeNearestNeighbor", column, size=[new, 1], label=f"with a rounded scale {places}", **flags)
+
+        def far_end(x, flags=flags):
+            return op.ResizeBilinear(images=tf.tile(x, [1, 1, 2000, 1]), size=[1, 3001], **flags)[:, :, -4:]
+
+        case(f"ResizeBilinear at the end of a long row {places}", far_end, floats([[[0], [1]]]))
     raw("SpaceToBatchND", reals(2, 3, 2, 1), block_shape=[2, 2], paddings=[[1, 0], [0, 2]])
     raw("BatchToSpaceND", reals(4, 2, 2), block_shape=[2], crops=[[0, 1]])
     labels = floats([0.5, 0.5, 0], [0, 0, 1])
@@ -307,6 +319,87 @@ def control_flow():
     case("a loop whose state grows", doubling, floats(1, 2))
 
 
+def checks():
+    def positive(x):
+        return tf.debugging.assert_positive(x, message="not positive")
+
+    def after(check, build):
+        def run(x):
+            with tf.control_dependencies([check(x)]):
+                return build(x)
+
+        return run
+
+    def positive_only(label, build):
+        case(label, build, floats(1, 2), stops=("not positive", floats(1, -2)))
+
+    @tf.function
+    def unawaited(x):
+        positive(x)
+        return x + 1
+
+    def listed(x):
+        def step(i, sums):
+            positive(items.read(i))
+            return i + 1, sums.write(i, items.read(i) * 2)
+
+        items = tf.TensorArray(tf.float32, tf.size(x)).unstack(x)
+        return tf.while_loop(lambda i, _: i < tf.size(x), step, (0, tf.TensorArray(tf.float32, tf.size(x))))[1].stack()
+
+    def in_condition(x):
+        return tf.while_loop(lambda i: after(lambda _: positive(x[i]), lambda _: i < 1)(x), lambda i: [i + 1], [0])
+
+    def with_text(x):
+        return tf.Assert(tf.reduce_all(x > 0), [tf.constant("not positive"), tf.strings.format("{}", x), x])
+
+    positive_only("an assertion", after(positive, tf.identity))
+    positive_only("an assertion before a constant", after(positive, lambda _: tf.identity(3.0)))
+    positive_only("an assertion before sizes", after(positive, lambda x: tf.transpose(tf.ones([tf.size(x), 1]))))
+    positive_only("an assertion before a shape", lambda x: tf.shape(after(positive, tf.identity)(x)))
+    positive_only("an assertion in a group", after(lambda x: tf.group(positive(x), tf.no_op()), tf.identity))
+    positive_only("an assertion before a print", after(after(positive, tf.print), tf.identity))
+    positive_only("an assertion in a nested function", tf.function(lambda x: -unawaited(x)))
+    positive_only("an assertion in a loop over a list", tf.function(listed))
+    positive_only("an assertion in a loop's condition", in_condition)
+    case("an assertion with computed text", after(with_text, tf.identity), floats(1), stops=("failed", floats(-1)))
+    case("an assertion that nothing waits for", lambda x: [positive(x), -x][1], floats(-1))
+    branch = tf.function(lambda x: tf.cond(x[0] > 0, lambda: unawaited(x), lambda: -x))
+    case("an assertion in a branch", branch, floats(-1, -2), stops=("not positive", floats(1, -2)))
+    for name in ["CheckNumerics", "CheckNumericsV2"]:
+        finite = lambda x, name=name: getattr(op, name)(tensor=1 / x, message="hello")  # noqa: E731
+        case(name, finite, floats(1, 2), stops=("hello", floats(1, 0)))
+    case("CheckNumerics as a control input", after(finite, tf.identity), floats(1), stops=("hello", floats(0)))
+    case("EnsureShape of a free size", lambda x: tf.ensure_shape(x, [2]), floats(1, 2), stops=("shape", floats(1)))
+
+
+def bad_indices():
+    table = floats([1, 2], [3, 4], [5, 6])
+    rows = table[:2]
+    vectors = {
+        "GatherNd": lambda i, **policy: op.GatherNd(params=table, indices=i, **policy),
+        "ScatterNd": lambda i, **policy: op.ScatterNd(indices=i, updates=rows, shape=[3, 2], **policy),
+    }
+    for name, build in vectors.items():
+        for bad in [-1, 3]:
+            ignoring = lambda i, build=build: build(i, bad_indices_policy="IGNORE")  # noqa: E731
+            case(f"{name} that ignores {bad}", ignoring, ints([bad], [1]))
+    for name, build in {
+        **vectors,
+        "GatherV2": lambda i: tf.gather(table, i),
+        "GatherV2 in a batch": lambda i: tf.gather(rows, i, batch_dims=1),
+        "TensorScatterUpdate": lambda i: tf.tensor_scatter_nd_update(table, i, rows),
+        "TensorScatterAdd": lambda i: tf.tensor_scatter_nd_add(table, i, rows),
+        "ReverseSequence": lambda i: tf.reverse_sequence(rows, i[:, 0], 1),
+        "Pad": lambda i: tf.pad(table[0], tf.transpose(i)),
+        "TensorListSetItem": lambda i: tf.TensorArray(tf.float32, 2).write(i[0, 0], table[0]).stack(),
+        "TensorListGetItem": lambda i: tf.TensorArray(tf.float32, 3).unstack(table).read(i[0, 0]),
+    }.items():
+        case(f"{name} with a negative index", build, ints([0], [1]), stops=("cannot be negative", ints([-1], [1])))
+    case("GatherV2 past the end", lambda i: tf.gather(table, i), ints(2), stops=("out of range", ints(3)))
+    labelled = lambda i: op.SparseSoftmaxCrossEntropyWithLogits(features=rows, labels=i)[0]  # noqa: E731
+    case("a negative label", labelled, ints(0, 1), stops=("out of range", ints(0, -1)))
+
+
 def traced(build, inputs):
     """The first axis of each placeholder is free."""
     with tf.Graph().as_default() as graph:
@@ -327,7 +420,14 @@ def without_notes(graph):
     return graph
 
 
-def record(label, build, inputs, reference):
+def stop_of(graph, placeholders, results, message, *inputs):
+    feeds = dict(zip(placeholders, inputs, strict=True))
+    with tf.compat.v1.Session(graph=graph) as session, pytest.raises(tf.errors.InvalidArgumentError):
+        session.run(results, feeds)
+    return {"message": message, "feeds": {x.op.name: described(value) for x, value in feeds.items()}}
+
+
+def record(label, build, inputs, reference, stops):
     graph, feeds, results = traced(build, inputs)
     runnable, runnable_feeds, runnable_results = traced(reference or build, inputs)
     with tf.compat.v1.Session(graph=runnable) as session:
@@ -336,6 +436,7 @@ def record(label, build, inputs, reference):
         "label": label,
         "feeds": {placeholder.op.name: described(value) for placeholder, value in feeds.items()},
         "results": {y.name.removesuffix(":0"): described(value) for y, value in zip(results, values, strict=True)},
+        **({"stop": stop_of(graph, feeds, results, *stops)} if stops else {}),
         "graph": text_format.MessageToString(
             without_notes(graph.as_graph_def()), as_one_line=True, use_short_repeated_primitives=True
         ).replace('"', "'"),
@@ -357,7 +458,7 @@ def tiny_model():
 
 
 if __name__ == "__main__":
-    for add_cases in [elementwise, reductions_and_products, tensors, layers, control_flow]:
+    for add_cases in [elementwise, reductions_and_products, tensors, layers, control_flow, checks, bad_indices]:
         add_cases()
     write_records(FOLDER / "graphs.jsonl", [record(label, *parts) for label, parts in CASES.items()])
     tf.io.write_graph(frozen(tiny_model()), str(FOLDER), "keras.pb", as_text=False)

@@ -66,9 +66,16 @@ SDVariable rangeLength(N n) {
   return where(((n[2] > 0) & (n[1] > n[0])) | ((n[2] < 0) & (n[1] < n[0])), count, 0);
 }
 
+/// ONNX has no assertion, but a runtime stops at an index that is out of range.
+SDVariable assertion(N n) {
+  const SDVariable index = castTo(logicalNot(n[0]), DType::i64);
+  return n.emit("Gather", {expandDims(n[0], {0}), index});
+}
+
 void addShapes(Rows& rows) {
   rows.add("identity", kAllTypes, firstOperand);
   rows.add("require", kAllTypes, firstOperand);
+  rows.add("assert", DType::boolean, assertion);
   rows.add("stop_gradient", kAllTypes, firstOperand);
   rows.add("custom_gradient", kAllTypes, firstOperand);
   rows.add("reshape", kAllTypes, unlessSameShape(reshaped));

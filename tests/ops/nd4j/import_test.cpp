@@ -197,6 +197,15 @@ TEST_CASE("SameDiff's dropout drops in every run, and only the inverted one resc
   }
 }
 
+TEST_CASE("SameDiff's indices do not count from the end", "[nd4j]") {
+  for (const char* op : {"gather", "gather_nd", "embedding_lookup"}) {
+    FlatFile file;
+    const int table = file.leaf("table", flat::Kind_Variable, f32({4, 5}));
+    file.op("y", {{"op", op}}, {table, file.leaf("at", flat::Kind_Placeholder, i32({1, 1}, {0}))});
+    CHECK_FAILS(loaded(file.finish()).outputSingle({{"at", i32({1, 1}, {-1})}}, "y"), "cannot be negative, but got -1");
+  }
+}
+
 TEST_CASE("training goes on where SameDiff stopped", "[nd4j]") {
   FlatFile file = weightedSum();
   file.updaterState("w", {{"M", f32({1, 2}, {1, -1})}, {"V", f32({4, 4})}});
@@ -239,6 +248,13 @@ TEST_CASE("each of SameDiff's updaters finds its state under dodiff's names", "[
   }
 }
 
+TEST_CASE("SameDiff's AdaMax takes a whole step for a gradient below its epsilon", "[nd4j]") {
+  const std::string updater = R"(AdaMax", "learningRate": 0.5, "beta1": 0.9, "beta2": 0.9, "epsilon": 1e-8)";
+  SameDiff sd = loaded(weightedSum().finish(withUpdater(updater)));
+  sd.fitBatch({{"x", f32({1, 2}, {1e-10, 0})}});
+  CHECK_THAT(sd.getVariable("w").getArr(), CloseTo(f32({0.5, 2})));
+}
+
 TEST_CASE("SameDiff's schedules give the same rates", "[nd4j]") {
   const auto rateAt = [](int64_t epoch, const std::string& schedule) {
     const std::string updater =
@@ -251,7 +267,14 @@ TEST_CASE("SameDiff's schedules give the same rates", "[nd4j]") {
   CHECK(rateAt(2, R"(InverseSchedule", "initialValue": 8, "gamma": 0.5, "power": 3)") == 1);
   CHECK(rateAt(7, R"(StepSchedule", "initialValue": 8, "decayRate": 0.5, "step": 3.0)") == 2);
   CHECK(rateAt(4, R"(SigmoidSchedule", "initialValue": 8, "gamma": 0.5, "stepSize": 4)") == 4);
-  CHECK(rateAt(2, R"(PolySchedule", "initialValue": 8, "power": 2, "maxIter": 4)") == 2);
+  CHECK(rateAt(2, R"(PolySchedule", "initialValue": 8, "power": 2, "maxIter": 4)") == 18);
+  CHECK(rateAt(2, R"(PolySchedule", "initialValue": 9, "power": -1, "maxIter": 4)") == 6);
+  CHECK(rateAt(4, R"(PolySchedule", "initialValue": 8, "power": 2, "maxIter": 4)") == 0);
+  CHECK(rateAt(0, R"(RampSchedule", "numIter": 4, "baseSchedule": {"@class": "a.FixedSchedule", "value": 8})") == 2);
+  const std::string oddCycle = R"(CycleSchedule", "initialLearningRate": 1, "maxLearningRate": 4, "cycleLength": 7,
+                                  "annealingLength": 2, "annealingDecay": 0.5)";
+  for (int64_t epoch = 0; const double rate : {1.0, 2.5, 4.0, 2.5, 2.0, 1.0, 0.5, 1.0})
+    CHECK(rateAt(epoch++, oddCycle) == rate);
   CHECK(rateAt(11, R"(MapSchedule", "values": {"0": 4, "10": 1, "2": 8})") == 1);
   CHECK(rateAt(1, R"(CycleSchedule", "initialLearningRate": 1, "maxLearningRate": 4, "cycleLength": 5,
                      "annealingLength": 1, "annealingDecay": 0.1)") == 2.5);

@@ -28,9 +28,10 @@ std::string attr(const std::string& key, const std::string& value) {
   return fmt::format(" attr {{ key: '{}' value {{ {} }} }}", key, value);
 }
 
-std::string constant(const std::string& name, int64_t length, const std::string& elements) {
+std::string constant(const std::string& name, int64_t length, const std::string& elements,
+                     const std::string& type = "DT_FLOAT") {
   const std::string shape = length < 0 ? "" : fmt::format("tensor_shape {{ dim {{ size: {} }} }}", length);
-  return node(name, "Const", attr("value", "tensor { dtype: DT_FLOAT " + shape + elements + " }"));
+  return node(name, "Const", attr("value", "tensor { dtype: " + type + " " + shape + elements + " }"));
 }
 
 const std::string kInput = node("x", "Placeholder", attr("dtype", "type: DT_FLOAT"));
@@ -40,6 +41,14 @@ std::string function(const std::string& name, const std::string& op) {
   return fmt::format(R"(function {{ signature {{ name: '{}' input_arg {{ name: 'a' }} output_arg {{ name: 'b' }} }}
                         node_def {{ name: 'n' op: '{}' input: 'a' }} ret {{ key: 'b' value: 'n:y:0' }} }})",
                      name, op);
+}
+
+std::vector<nlohmann::json> recordedGraphs() { return readRecords("tests/ops/tensorflow/data/graphs.jsonl"); }
+
+TensorMap feedsIn(const nlohmann::json& record) {
+  TensorMap feeds;
+  for (const auto& [name, value] : record["feeds"].items()) feeds[name] = recordedTensor(value);
+  return feeds;
 }
 
 std::filesystem::path kerasFile() { return sourceFolder() / "tests/ops/tensorflow/data/keras.pb"; }
@@ -52,24 +61,52 @@ std::vector<std::string> namesOf(const std::vector<SDVariable>& values) {
 
 }  // namespace
 
-TEST_CASE("each mapped op gives what TensorFlow does", "[tensorflow]") {
+TEST_CASE("each mapped op gives what TensorFlow does, and stops where it does", "[tensorflow]") {
   std::string graphs;
-  for (const nlohmann::json& record : readRecords("tests/ops/tensorflow/data/graphs.jsonl")) {
+  for (const nlohmann::json& record : recordedGraphs()) {
     INFO(record["label"]);
     const std::string graph = record["graph"];
     graphs += graph;
-    TensorMap feeds;
-    for (const auto& [name, value] : record["feeds"].items()) feeds[name] = recordedTensor(value);
     for (const auto& [name, expected] : record["results"].items()) {
       Tensor actual;
-      CHECK_NOTHROW(actual = loaded(graph).outputSingle(feeds, name));
+      CHECK_NOTHROW(actual = loaded(graph).outputSingle(feedsIn(record), name));
       CHECK_THAT(actual, CloseTo(recordedTensor(expected)));
+      if (!record.contains("stop")) continue;
+      CHECK_FAILS(loaded(graph).outputSingle(feedsIn(record["stop"]), name),
+                  record["stop"]["message"].get<std::string>());
     }
   }
   for (const auto& [name, row] : tensorflow::translators().rows()) {
     CAPTURE(name);
     CHECK(graphs.find("op: '" + name + "'") != std::string::npos);
   }
+}
+
+TEST_CASE("an export to ONNX keeps TensorFlow's pixels and its assertions", "[tensorflow]") {
+  const ScratchFolder folder;
+  for (const nlohmann::json& record : recordedGraphs()) {
+    const std::string label = record["label"];
+    if (!label.starts_with("Resize") && !label.starts_with("an assertion")) continue;
+    INFO(label);
+    loaded(record["graph"]).save(folder / "model.onnx");
+    const SameDiff exported = SameDiff::load(folder / "model.onnx");
+    for (const auto& [name, expected] : record["results"].items()) {
+      CHECK_THAT(exported.outputSingle(feedsIn(record), name), CloseTo(recordedTensor(expected)));
+      if (record.contains("stop")) CHECK_FAILS(exported.outputSingle(feedsIn(record["stop"]), name), "out of range");
+    }
+  }
+}
+
+TEST_CASE("a value that waits for an assertion has its gradient, and stops training", "[tensorflow]") {
+  SameDiff sd = loaded(kInput + constant("w", 1, "float_val: 3") + node("holds", "Less", "input: ['x', 'w']") +
+                       node("check", "Assert", "input: 'holds'") + node("y", "Mul", "input: ['x', 'w', '^check']") +
+                       node("z", "Neg", "input: 'y'"));
+  CHECK_FAILS(sd.outputSingle({{"x", f32({4})}}, "y"), R"(assert "check": the assertion failed)");
+  sd.setLossVariables({sum(sd.getVariable("y"))});
+  sd.setTrainingConfig({.updater = Sgd{1}});
+  CHECK_FAILS(sd.fitBatch({{"x", f32({4})}}), "the assertion failed");
+  sd.fitBatch({{"x", f32({2})}});
+  CHECK_THAT(sd.getVariable("w").getArr(), equalTo(f32({1})));
 }
 
 TEST_CASE("a text graph is recognized under any name, with comments and unknown fields", "[tensorflow]") {
@@ -159,15 +196,29 @@ TEST_CASE("a TensorFlow graph keeps to the limits", "[tensorflow]") {
   CHECK_FAILS(loaded(constant("w", 300, "float_val: 1")), "unpackedBytes");
 }
 
-TEST_CASE("a Const that repeats an element very often is not stored", "[tensorflow]") {
-  const ScopedLimits limits({.unpackedBytes = 0});
+TEST_CASE("a large uniform weight is trained", "[tensorflow]") {
   constexpr int64_t kLength = 100'000;
   const std::map<std::string, double> sums = {
       {"", 0}, {"float_val: 2", 2 * kLength}, {"float_val: [9, 1]", kLength + 8}};
   for (const auto& [elements, total] : sums) {
-    CHECK(loaded(constant("w", int64_t{1} << 35, elements)).getVariable("w").getShape() == Shape{int64_t{1} << 35});
-    const SameDiff sd = loaded(constant("w", kLength, elements));
-    CHECK_THAT(sd.outputSingle({}, sum(sd.getVariable("w"))), equalTo(f32({}, {total})));
+    SameDiff sd = loaded(kInput + constant("w", kLength, elements) + node("y", "Mul", "input: ['x', 'w']"));
+    sd.setLossVariables({sum(sd.getVariable("y"))});
+    sd.setTrainingConfig({.updater = Sgd{1}});
+    CHECK(sd.fitBatch({{"x", f32({1})}}) == total);
+    CHECK(sd.fitBatch({{"x", f32({1})}}) == total - kLength);
+  }
+  CHECK_FAILS(loaded(constant("w", int64_t{1} << 35, "float_val: 2")), "unpackedBytes");
+}
+
+TEST_CASE("a Const that is no weight and repeats an element very often is not stored", "[tensorflow]") {
+  const ScopedLimits limits({.unpackedBytes = 0});
+  constexpr int64_t kLength = 100'000;
+  const std::map<std::string, int64_t> sums = {{"", 0}, {"int_val: 2", 2 * kLength}, {"int_val: [9, 1]", kLength + 8}};
+  for (const auto& [elements, total] : sums) {
+    const Shape huge = {int64_t{1} << 35};
+    CHECK(loaded(constant("w", huge[0].number(), elements, "DT_INT32")).getVariable("w").getShape() == huge);
+    const SameDiff sd = loaded(constant("w", kLength, elements, "DT_INT32"));
+    CHECK_THAT(sd.outputSingle({}, sum(sd.getVariable("w"))), equalTo(i32({}, {total})));
   }
   const std::string stray = attr("value", "tensor { dtype: DT_FLOAT tensor_shape { dim { size: 2000000000 } } }");
   CHECK_FAILS(loaded(kInput + node("y", "Neg", "input: 'x'" + stray)), "lists 0 elements");
