@@ -57,7 +57,7 @@ proto::Model parseModel(std::string_view bytes, Parser parse) {
     throw;
   }
   checkFormatVersion(message.format_version());
-  if (!message.has_graph()) fail("the file is cut off or not a dodiff model: it has no graph");
+  if (!message.has_graph()) fail("the file is cut off, damaged, or not a dodiff model: it has no graph");
   return message;
 }
 

@@ -7,8 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "graph/io/raw_tensor.h"
 #include "graph/limits.h"
-#include "graph/memory.h"
+#include "graph/machine.h"
 
 namespace dodiff {
 namespace {
@@ -49,12 +50,15 @@ void InputFile::checkRange(uint64_t offset, uint64_t length) const {
   }
 }
 
-SharedBytes InputFile::read(uint64_t offset, uint64_t length) const {
+Tensor InputFile::readTensor(DType dtype, const Sizes& shape, uint64_t offset) const {
+  const size_t length = byteCount(dtype, shape);
   checkRange(offset, length);
-  if (isMapped()) return {{static_cast<const std::byte*>(mapping_.get()) + offset, length}, mapping_};
-  const std::shared_ptr<std::byte> memory = allocate(length);
-  readInto({memory.get(), length}, offset);
-  return {{memory.get(), length}, memory};
+  if (isMapped()) {
+    return tensorFromBytes(dtype, shape, {static_cast<const std::byte*>(mapping_.get()) + offset, length}, mapping_);
+  }
+  Tensor tensor = Tensor::uninitialized(storedType(dtype), shape);
+  readInto(tensor.mutableBytes(), offset);
+  return tensor.castTo(dtype);
 }
 
 std::string InputFile::readString(uint64_t offset, uint64_t length) const {
@@ -88,14 +92,16 @@ void InputFile::readInto(std::span<std::byte> bytes, uint64_t offset) const {
 }
 
 void checkFitsInMemory(uint64_t bytes) {
-  const int64_t memory = limit(&Limits::memoryBytes);
-  if (getLimits().memoryBytes == 0 && std::cmp_greater(bytes, memory)) {
+  // A limit may allow for swap space. A low one is meant for single tensors.
+  const int64_t memory = std::max(usableMemoryBytes(), limit(&Limits::memoryBytes));
+  if (std::cmp_greater(bytes, memory)) {
     fail("the tensors take {} bytes, but the memory holds {}; map them with LoadOptions::memoryMap, or pass --mmap",
          bytes, memory);
   }
 }
 
-SharedBytes BoundedReader::read(const InputFile& file, uint64_t offset, uint64_t length) {
+Tensor BoundedReader::read(const InputFile& file, DType dtype, const Sizes& shape, uint64_t offset) {
+  const size_t length = byteCount(dtype, shape);
   file.checkRange(offset, length);
   if (files_.insert(file.identity()).second) fileBytes_ += file.size();
   readBytes_ += length;
@@ -103,7 +109,7 @@ SharedBytes BoundedReader::read(const InputFile& file, uint64_t offset, uint64_t
     checkLimit(&Limits::unpackedBytes, readBytes_ - fileBytes_, "the tensors that overlap would take");
   }
   if (!file.isMapped()) checkFitsInMemory(readBytes_);
-  return file.read(offset, length);
+  return file.readTensor(dtype, shape, offset);
 }
 
 }  // namespace dodiff

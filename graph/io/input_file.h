@@ -9,15 +9,11 @@
 #include <string>
 #include <utility>
 
+#include <dodiff/tensor.h>
+
 #include "graph/io/files.h"
 
 namespace dodiff {
-
-/// Bytes, and what keeps them alive.
-struct SharedBytes {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
-};
 
 /// A regular file that is open for reading. It may be replaced or removed meanwhile. If it is written in place, the
 /// next read throws. What has been read does not depend on the file, unless the options ask for mapping.
@@ -32,8 +28,8 @@ class InputFile {
 
   /// Throws if the file ends before these bytes do.
   void checkRange(uint64_t offset, uint64_t length) const;
-  /// Memory for a tensor, within `Limits::memoryBytes`, or a part of the mapping.
-  SharedBytes read(uint64_t offset, uint64_t length) const;
+  /// Straight into the tensor's own memory, or as a part of the mapping. Any byte other than 0 is a true bool.
+  Tensor readTensor(DType dtype, const Sizes& shape, uint64_t offset) const;
   std::string readString(uint64_t offset, uint64_t length) const;
   std::string readAll() const { return readString(0, size_); }
   /// Enough of the first bytes to tell the format.
@@ -54,14 +50,14 @@ class InputFile {
   std::shared_ptr<const void> mapping_;
 };
 
-/// Throws if tensors of that many bytes are more than the machine can hold, unless the user has set the memory limit.
+/// Throws if tensors of that many bytes are more than the machine or the container can hold.
 void checkFitsInMemory(uint64_t bytes);
 
-/// Reads the bytes of one model's tensors from its files, and keeps their total within the limits.
+/// Reads one model's tensors from its files, and keeps their total within the limits.
 class BoundedReader {
  public:
   /// Tensors may overlap, but what they take beyond the size of the files counts towards `Limits::unpackedBytes`.
-  SharedBytes read(const InputFile& file, uint64_t offset, uint64_t length);
+  Tensor read(const InputFile& file, DType dtype, const Sizes& shape, uint64_t offset);
 
  private:
   std::set<std::pair<uint64_t, uint64_t>> files_;

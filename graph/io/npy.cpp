@@ -48,6 +48,8 @@ struct Header {
   bool bigEndian = false;
   bool fortranOrder = false;
   Sizes shape;
+  /// Where the elements begin.
+  size_t length = 0;
 };
 
 /// Removes the first `count` bytes of the header and returns them.
@@ -119,6 +121,20 @@ Header parseHeader(std::string_view dictionary) {
   return header;
 }
 
+/// Reads the header at the start of a file, and checks that the rest is as long as it says.
+Header readHeader(std::string_view start, uint64_t fileBytes) {
+  std::string_view rest = start;
+  Header header = parseHeader(takeDictionary(rest));
+  header.length = start.size() - rest.size();
+  const uint64_t present = fileBytes - header.length;
+  if (const size_t needed = byteCount(header.dtype, header.shape); present < needed) {
+    fail("the file is cut off: {} takes {} bytes, but only {} are there", Type{header.dtype, toShape(header.shape)},
+         needed, present);
+  }
+  checkByteCount(header.dtype, header.shape, present);
+  return header;
+}
+
 void swapBytes(Tensor& tensor) {
   const size_t width = byteSize(tensor.dataType());
   for (std::span<std::byte> rest = tensor.mutableBytes(); !rest.empty(); rest = rest.subspan(width)) {
@@ -133,6 +149,11 @@ Tensor fromFortranOrder(const Tensor& stored) {
   copyElements(stored.dataType(), stored.bytes().data(), Layout::packed(stored.shape(), outermostFirst),
                tensor.mutableBytes().data(), Layout::rowMajor(stored.shape()));
   return tensor;
+}
+
+Tensor inNativeOrder(const Header& header, Tensor stored) {
+  if (header.bigEndian) swapBytes(stored);
+  return header.fortranOrder ? fromFortranOrder(stored) : stored;
 }
 
 std::string printHeader(const Tensor& tensor) {
@@ -158,21 +179,15 @@ NpyParts encodeNpy(const Tensor& tensor) {
 }
 
 Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
-  std::string_view rest = asText(bytes);
-  const Header header = parseHeader(takeDictionary(rest));
-  if (const size_t needed = byteCount(header.dtype, header.shape); rest.size() < needed) {
-    fail("the file is cut off: {} takes {} bytes, but only {} are there", Type{header.dtype, toShape(header.shape)},
-         needed, rest.size());
-  }
-  Tensor tensor = tensorFromBytes(header.dtype, header.shape, bytes.last(rest.size()), std::move(owner));
-  if (header.bigEndian) swapBytes(tensor);
-  return header.fortranOrder ? fromFortranOrder(tensor) : tensor;
+  const Header header = readHeader(asText(bytes), bytes.size());
+  return inNativeOrder(header,
+                       tensorFromBytes(header.dtype, header.shape, bytes.subspan(header.length), std::move(owner)));
 }
 
 Tensor loadNpy(const std::filesystem::path& path) {
   const InputFile file(path);
-  const auto [bytes, owner] = file.read(0, file.size());
-  return decodeNpy(bytes, owner);
+  const Header header = readHeader(file.readStart(), file.size());
+  return inNativeOrder(header, file.readTensor(header.dtype, header.shape, header.length));
 }
 
 void saveNpy(const Tensor& tensor, const std::filesystem::path& path) {

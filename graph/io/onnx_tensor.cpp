@@ -147,12 +147,9 @@ Tensor OnnxTensorReader::take(Message& message) {
 Tensor OnnxTensorReader::readExternal(const Message& message, DType dtype, const Sizes& shape) {
   const std::string location = externalEntry(message, "location").value_or("");
   const size_t offset = externalNumber(message, "offset", 0);
-  const size_t length = externalNumber(message, "length", byteCount(dtype, shape));
+  checkByteCount(dtype, shape, externalNumber(message, "length", byteCount(dtype, shape)));
   return withContext([&] { return fmt::format("external data {:?}", location); },
-                     [&] {
-                       const auto [bytes, owner] = dataReader_.read(open(location), offset, length);
-                       return tensorFromBytes(dtype, shape, bytes, owner);
-                     });
+                     [&] { return dataReader_.read(open(location), dtype, shape, offset); });
 }
 
 const InputFile& OnnxTensorReader::open(const std::string& location) {

@@ -15,11 +15,15 @@ size_t byteCount(DType dtype, const Sizes& shape) {
   return bytes;
 }
 
+void checkByteCount(DType dtype, const Sizes& shape, size_t bytes) {
+  if (const size_t needed = byteCount(dtype, shape); bytes != needed) {
+    fail("{} takes {} bytes, but there are {}", Type{dtype, toShape(shape)}, needed, bytes);
+  }
+}
+
 Tensor tensorFromBytes(DType dtype, const Sizes& shape, std::span<const std::byte> bytes,
                        std::shared_ptr<const void> owner) {
-  if (const size_t needed = byteCount(dtype, shape); bytes.size() != needed) {
-    fail("{} takes {} bytes, but there are {}", Type{dtype, toShape(shape)}, needed, bytes.size());
-  }
+  checkByteCount(dtype, shape, bytes.size());
   if (dtype == DType::boolean) return Tensor::borrowBytes(DType::u8, shape, bytes).castTo(dtype);
   const bool isAligned = reinterpret_cast<uintptr_t>(bytes.data()) % byteSize(dtype) == 0;
   if (owner && isAligned) return Tensor::borrowBytes(dtype, shape, bytes, std::move(owner));

@@ -32,8 +32,17 @@ Sizes integersIn(const json& entry, const char* key) {
   return list.get<Sizes>();
 }
 
-/// The arrays' offsets count from `dataStart`.
-SharedBytes bytesOf(const json& entry, const InputFile& file, uint64_t dataStart) {
+DType typeIn(const json& entry) {
+  const auto name = entry.at("dtype").get<std::string>();
+  const auto* type = std::ranges::find(kTypeNames, name);
+  if (type == kTypeNames.end()) fail("the element type {:?} is not supported", name);
+  return static_cast<DType>(type - kTypeNames.begin());
+}
+
+/// The entry's offsets count from `dataStart`.
+Tensor readArray(const json& entry, const InputFile& file, uint64_t dataStart) {
+  const DType dtype = typeIn(entry);
+  const Sizes shape = integersIn(entry, "shape");
   const Sizes offsets = integersIn(entry, "data_offsets");
   if (offsets.size() != 2) fail("the header is damaged: it gives {} offsets, not 2", offsets.size());
   const int64_t begin = offsets[0];
@@ -41,16 +50,8 @@ SharedBytes bytesOf(const json& entry, const InputFile& file, uint64_t dataStart
   if (begin < 0 || begin > end || std::cmp_greater(end, file.size() - dataStart)) {
     fail("the file is cut off or damaged: it lacks bytes {} to {}", begin, end);
   }
-  return file.read(dataStart + begin, end - begin);
-}
-
-Tensor readArray(const json& entry, const InputFile& file, uint64_t dataStart) {
-  const auto typeName = entry.at("dtype").get<std::string>();
-  const auto* type = std::ranges::find(kTypeNames, typeName);
-  if (type == kTypeNames.end()) fail("the element type {:?} is not supported", typeName);
-  const Sizes shape = integersIn(entry, "shape");
-  const auto [bytes, owner] = bytesOf(entry, file, dataStart);
-  return tensorFromBytes(static_cast<DType>(type - kTypeNames.begin()), shape, bytes, owner);
+  checkByteCount(dtype, shape, end - begin);
+  return file.readTensor(dtype, shape, dataStart + begin);
 }
 
 /// The widest elements come first, which aligns all arrays without gaps. The format allows none.

@@ -43,11 +43,11 @@ WeightsReader::WeightsReader(InputFile file, uint64_t start) : file_(std::move(f
 
 Tensor WeightsReader::read(DType dtype, const Sizes& shape, uint64_t offset, std::optional<uint64_t> checksum) {
   const uint64_t position = start_ + std::min(offset, UINT64_MAX - start_);
-  const auto [bytes, owner] = reader_.read(file_, position, byteCount(dtype, shape));
-  if (checksum && !file_.isMapped() && checksumOf(asText(bytes)) != *checksum) {
+  const Tensor stored = reader_.read(file_, storedType(dtype), shape, position);
+  if (checksum && !file_.isMapped() && checksumOf(asText(stored.bytes())) != *checksum) {
     fail("the file is damaged: the tensor's checksum is wrong");
   }
-  return tensorFromBytes(dtype, shape, bytes, owner);
+  return stored.castTo(dtype);
 }
 
 }  // namespace dodiff

@@ -338,5 +338,5 @@ TEST_CASE_METHOD(ScratchFolder, "a file that is being read may be replaced, but 
   fs::last_write_time(path() / "a", fs::last_write_time(path() / "a") - std::chrono::seconds(9));
   const InputFile overwritten(path() / "a");
   write("a", GENERATE("", "equal", "much longer"));
-  CHECK_FAILS(overwritten.read(0, 5), "the file was overwritten while it was being read");
+  CHECK_FAILS(overwritten.readAll(), "the file was overwritten while it was being read");
 }

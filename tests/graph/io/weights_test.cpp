@@ -102,6 +102,15 @@ TEST_CASE("a model that is too large for a text form is pointed to .ddg", "[io]"
   CHECK(folder.fileNames().empty());
 }
 
+TEST_CASE("loaded weights are trained in place, without a second copy", "[io]") {
+  const ScratchFolder folder;
+  saveModel(modelOf(1), folder / "m.ddg");
+  const Model loaded = load(folder / "m.ddg");
+  StoredVariable& variable = *loaded.graph->value(2).variable;
+  const std::byte* before = variable.value().bytes().data();
+  CHECK(variable.beginWrite().data() == before);
+}
+
 TEST_CASE("mapped weights are aligned, shared with their file, and never written", "[io]") {
   const ScratchFolder folder;
   saveModel(modelOf(1), folder / "m.ddg");
@@ -136,8 +145,9 @@ TEST_CASE("a changed bit of a .ddg file is noticed, unless it is padding", "[io]
   for (size_t i = 0; i < whole.size(); ++i) {
     std::string bytes = whole;
     bytes[i] ^= static_cast<char>(1 << (i % 8));
+    std::ofstream(folder / "m.ddg", std::ios::in | std::ios::binary) << bytes;
     try {
-      const Model loaded = load(folder.write("m.ddg", bytes));
+      const Model loaded = load(folder / "m.ddg");
       CHECK(haveEqualTensors(loaded, model));
       ++unnoticed;
     } catch (const Error& error) {
