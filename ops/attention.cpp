@@ -8,6 +8,7 @@
 #include <dodiff/slicing.h>
 
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/merge_axes.h"
 
 // Attention has no op of its own: plans recognize the products and the softmax, as they do in imported models.
@@ -152,31 +153,38 @@ SDVariable nn::multiHeadAttention(const SDVariable& queries, const SDVariable& k
 SDVariable nn::multiHeadDotProductAttention(const SDVariable& queries, const SDVariable& keys, const SDVariable& values,
                                             const AttentionWeights& weights, const AttentionOptions& options) {
   const auto projected = [](const SDVariable& x, const SDVariable& by) { return einsum("blf,hpf->bhlp", {x, by}); };
-  return withContext(
-      [] { return "multiHeadDotProductAttention"; },
-      [&] {
-        const SDVariable heads = dotProductAttention(projected(queries, weights.queries), projected(keys, weights.keys),
-                                                     projected(values, weights.values), options);
-        const SDVariable sizes = concat({sizesOf(queries, 0, 2), sizesOf(heads, 1, 2) * sizesOf(heads, 3)}, 0);
-        return mmul(reshape(permute(heads, {0, 2, 1, 3}), sizes), weights.output);
-      });
+  const auto formula = [&](auto& queries, auto& keys, auto& values, auto& toQueries, auto& toKeys, auto& toValues,
+                           auto& toOutput) {
+    const SDVariable heads = dotProductAttention(projected(queries, toQueries), projected(keys, toKeys),
+                                                 projected(values, toValues), options);
+    const SDVariable sizes = concat({sizesOf(queries, 0, 2), sizesOf(heads, 1, 2) * sizesOf(heads, 3)}, 0);
+    return mmul(reshape(permute(heads, {0, 2, 1, 3}), sizes), toOutput);
+  };
+  return withContext([] { return "multiHeadDotProductAttention"; },
+                     [&] {
+                       return roundedOnce(
+                           {queries, keys, values, weights.queries, weights.keys, weights.values, weights.output},
+                           formula);
+                     });
 }
 
 SDVariable nn::rotaryEmbedding(const SDVariable& x, const SDVariable& cosines, const SDVariable& sines,
                                RotaryPairs pairs) {
-  const bool isInterleaved = pairs == RotaryPairs::interleaved;
-  const SDVariable count = sizesOf(cosines, -1);
-  const SDVariable sizes = concat({sizesOf(x, 0, -1), count}, 0);
-  const auto members = [&](int64_t which) {
-    return reshape(isInterleaved ? stridedSlice(x, {which}, count * 2, {2}, {-1})
-                                 : stridedSlice(x, count * which, count * (which + 1), {1}, {-1}),
-                   sizes);
-  };
-  const SDVariable a = members(0);
-  const SDVariable b = members(1);
-  const SDVariable turned = stack({a * cosines - b * sines, a * sines + b * cosines}, isInterleaved ? -1 : -2);
-  const SDVariable rest = stridedSlice(x, count * 2, {INT64_MAX}, {1}, {-1});
-  return reshape(concat({mergeAxes(turned, turned.rank() - 2, turned.rank()), rest}, -1), shape(x));
+  return roundedOnce({x, cosines, sines}, [&](auto& x, auto& cosines, auto& sines) {
+    const bool isInterleaved = pairs == RotaryPairs::interleaved;
+    const SDVariable count = sizesOf(cosines, -1);
+    const SDVariable sizes = concat({sizesOf(x, 0, -1), count}, 0);
+    const auto members = [&](int64_t which) {
+      return reshape(isInterleaved ? stridedSlice(x, {which}, count * 2, {2}, {-1})
+                                   : stridedSlice(x, count * which, count * (which + 1), {1}, {-1}),
+                     sizes);
+    };
+    const SDVariable a = members(0);
+    const SDVariable b = members(1);
+    const SDVariable turned = stack({a * cosines - b * sines, a * sines + b * cosines}, isInterleaved ? -1 : -2);
+    const SDVariable rest = stridedSlice(x, count * 2, {INT64_MAX}, {1}, {-1});
+    return reshape(concat({mergeAxes(turned, turned.rank() - 2, turned.rank()), rest}, -1), shape(x));
+  });
 }
 
 }  // namespace dodiff

@@ -6,6 +6,7 @@
 #include <dodiff/loss.h>
 
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/registry.h"
 #include "ops/sizes.h"
 
@@ -169,8 +170,8 @@ SDVariable exampleWeights(const SDVariable& numbers, const SDVariable& x, const 
   return sum(where(labelMask(numbers, x), reshape(classWeights, sizesOf(x, -1)), 0), {-1});
 }
 
-SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVariable& labels, LossReduce reduce,
-                        const LabelOptions& options) {
+SDVariable reducedLoss(const OpDef& op, const SDVariable& scores, const SDVariable& labels, LossReduce reduce,
+                       const LabelOptions& options) {
   const SDVariable x = withContext([&] { return op.name; }, [&] { return classesLast(scores, options.axis); });
   const Attributes attributes = {{"ignored", options.ignoreIndex ? Sizes{*options.ignoreIndex} : Sizes{}}};
   const SDVariable losses = applyOp(op, {x, labels}, attributes);
@@ -181,10 +182,19 @@ SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVaria
   return loss::weighted(counted, exampleWeights(numbers, x, options.classWeights), reduce);
 }
 
+SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVariable& labels, LossReduce reduce,
+                        const LabelOptions& options) {
+  return roundedOnce({scores, options.classWeights}, [&](auto& scores, auto& classWeights) {
+    return reducedLoss(op, scores, labels, reduce, {options.axis, classWeights, options.ignoreIndex});
+  });
+}
+
 }  // namespace
 
 SDVariable loss::softmaxCrossEntropy(const SDVariable& labels, const SDVariable& logits, LossReduce reduce) {
-  return weighted(applyOp(kCrossEntropy, {logits, labels}), {}, reduce);
+  return roundedOnce({labels, logits}, [&](auto& labels, auto& logits) {
+    return weighted(applyOp(kCrossEntropy, {logits, labels}), {}, reduce);
+  });
 }
 
 SDVariable loss::sparseSoftmaxCrossEntropy(const SDVariable& logits, const SDVariable& labels, LossReduce reduce,

@@ -15,6 +15,7 @@
 #include "graph/graph.h"
 #include "graph/random.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/modes.h"
 #include "ops/registry.h"
 
@@ -246,7 +247,8 @@ SDVariable nn::dropout(const SDVariable& x, const DropoutOptions& options) {
     fail("the rate of dropout must be from 0 to 1, not {}", options.rate);
   if (!isFloat(x.dataType())) fail("dropout needs floating-point elements, but {:?} is {}", x.name(), typeOf(x));
   const SDVariable isOn = options.always ? constantBeside(x, Tensor::scalar(true)) : isTraining(x);
-  return dropoutIf(isOn, x, constantBeside(x, Tensor::scalar(options.rate))).values;
+  const SDVariable rate = constantBeside(x, Tensor::scalar(options.rate));
+  return roundedOnce({x}, [&](auto& x) { return dropoutIf(isOn, x, rate).values; });
 }
 
 void registerRandom(OpRegistry& registry) { registry.add({&kRandomKey, &kMixKeys, &kUniform, &kTrainingMode}); }

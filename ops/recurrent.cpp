@@ -9,6 +9,7 @@
 
 #include "graph/lists.h"
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/operands.h"
 
 namespace dodiff::rnn {
@@ -78,13 +79,33 @@ auto named(std::string_view name, const Build& build) {
   return withContext([&] { return name; }, build);
 }
 
-/// Checks the shapes, and names the layer in errors.
-Result layer(std::string_view name, const SDVariable& x, const Weights& weights, int64_t gates,
-             const std::function<Result()>& build) {
-  return named(name, [&] {
+/// Builds a layer from x, its weights and options, and its cell's own operands.
+using Layer = std::function<Result(const SDVariable&, const Weights&, const Options&, const Variables&)>;
+
+/// Checks the shapes, names the layer in errors, and rounds halves only at its end.
+Result layer(std::string_view name, const SDVariable& x, const Weights& weights, const Options& options, int64_t gates,
+             const Variables& ofCell, const Layer& build) {
+  const Variables common = {
+      x, weights.input, weights.recurrent, weights.bias, weights.recurrentBias, options.initialHidden};
+  const Variables results = named(name, [&] {
     checkShapes(x, weights, gates);
-    return build();
+    return allRoundedOnce(joined(common, ofCell), [&](const Variables& given) {
+      Options withState = options;
+      withState.initialHidden = given[5];
+      const Result result =
+          build(given[0], {given[1], given[2], given[3], given[4]}, withState, partOf(given, common.size()));
+      return Variables{result.sequence, result.hidden, result.cell};
+    });
   });
+  return {results[0], results[1], results[2]};
+}
+
+/// An activation of the user's may hold values of its own. So it gets the type of x, also if the layer computes in f32.
+Activation inTypeOf(const SDVariable& x, const Activation& activation) {
+  if (!activation) return {};
+  return [dtype = x.dataType(), activation](const SDVariable& sums) {
+    return castTo(activation(castTo(sums, dtype)), sums.dataType());
+  };
 }
 
 Result gruResettingAfter(const SDVariable& x, const Weights& weights, const Options& options, const GruOptions& gru) {
@@ -143,9 +164,15 @@ Cell lstmStep(const SDVariable& recurrent, const Options& options, const LstmOpt
   };
 }
 
-Result lstm(const SDVariable& x, const Weights& weights, const Options& options, const LstmOptions& lstm) {
-  return unrolled(x, weights, options, {options.initialHidden, lstm.initialCell},
-                  lstmStep(weights.recurrent, options, lstm));
+Result lstm(std::string_view name, const SDVariable& x, const Weights& weights, const Options& options,
+            LstmOptions cell) {
+  for (Activation* activation : {&cell.gate, &cell.candidate, &cell.output}) *activation = inTypeOf(x, *activation);
+  const Layer build = [&](auto& x, auto& weights, auto& options, auto& ofCell) {
+    cell.peepholes = ofCell[1];
+    return unrolled(x, weights, options, {options.initialHidden, ofCell[0]},
+                    lstmStep(weights.recurrent, options, cell));
+  };
+  return layer(name, x, weights, options, 4, {cell.initialCell, cell.peepholes}, build);
 }
 
 Weights weightsOf(const LstmBlock& block) {
@@ -178,69 +205,90 @@ State sruStep(const SDVariable& x, const SDVariable& cell, const Variables& gate
   return {x + gates[2] * (tanh(c) - x), c};
 }
 
+/// The hidden state of each step, and the last hidden and cell states.
+Variables sruSteps(const SDVariable& x, const SDVariable& initialCell, const SruWeights& weights) {
+  const SDVariable zeros = broadcastTo(scalarLike(x, 0), sizesOf(x, 1));
+  const ScanBody body = [](const Variables& states, const Variables& items) {
+    const auto [hidden, cell] = sruStep(items[0], states[1], partOf(items, 1));
+    return ScanResult{{hidden, cell}, {hidden}};
+  };
+  const Variables initial = {zeros, initialCell ? broadcastTo(initialCell, shape(zeros)) : zeros};
+  const auto [states, outputs] = scan(initial, joined(Variables{x}, sruGates(x, weights)), body);
+  return joined(outputs, states);
+}
+
 }  // namespace
 
 Result simpleRnn(const SDVariable& x, const Weights& weights, const Options& options, const Activation& activation) {
-  const Cell cell = [&](const Variables& states, const SDVariable& projected) {
-    return Variables{activated(clipped(mmul(states[0], weights.recurrent) + projected, options), activation, tanh)};
-  };
-  return layer("simpleRnn", x, weights, 1,
-               [&] { return unrolled(x, weights, options, {options.initialHidden}, cell); });
+  const Activation given = inTypeOf(x, activation);
+  return layer("simpleRnn", x, weights, options, 1, {}, [&](auto& x, auto& weights, auto& options, auto& /*ofCell*/) {
+    const Cell cell = [&](const Variables& states, const SDVariable& projected) {
+      return Variables{activated(clipped(mmul(states[0], weights.recurrent) + projected, options), given, tanh)};
+    };
+    return unrolled(x, weights, options, {options.initialHidden}, cell);
+  });
 }
 
 Result gru(const SDVariable& x, const Weights& weights, const Options& options, const GruOptions& cell) {
-  return layer("gru", x, weights, 3,
-               [&] { return (cell.resetAfter ? gruResettingAfter : gruResettingBefore)(x, weights, options, cell); });
+  const GruOptions given{cell.resetAfter, inTypeOf(x, cell.gate), inTypeOf(x, cell.candidate)};
+  return layer("gru", x, weights, options, 3, {}, [&](auto& x, auto& weights, auto& options, auto& /*ofCell*/) {
+    return (cell.resetAfter ? gruResettingAfter : gruResettingBefore)(x, weights, options, given);
+  });
 }
 
 Result lstmLayer(const SDVariable& x, const Weights& weights, const Options& options, const LstmOptions& cell) {
-  return layer("lstmLayer", x, weights, 4, [&] { return lstm(x, weights, options, cell); });
+  return lstm("lstmLayer", x, weights, options, cell);
 }
 
 Result lstmblock(const SDVariable& x, const LstmBlock& block, const Options& options, const SDVariable& initialCell) {
   const Weights weights = named("lstmblock", [&] { return weightsOf(block); });
-  return layer("lstmblock", x, weights, 4, [&] { return lstm(x, weights, options, optionsOf(block, initialCell)); });
+  return lstm("lstmblock", x, weights, options, optionsOf(block, initialCell));
 }
 
 State lstmCell(const SDVariable& x, const SDVariable& cell, const SDVariable& hidden, const LstmBlock& block) {
+  const Formula step = [&](const Variables& given) {
+    const LstmBlock own{given[3], given[4], given[5], block.forgetBias, block.cellClip};
+    const Weights weights = weightsOf(own);
+    return lstmStep(weights.recurrent, {}, optionsOf(own, {}))({given[1], given[2]},
+                                                               nn::linear(given[0], weights.input, weights.bias));
+  };
   return named("lstmCell", [&] {
     expectShape("x", x, unknownShape(2), "[batch, inputs]");
-    const Weights weights = weightsOf(block);
-    const Variables next = lstmStep(weights.recurrent, {}, optionsOf(block, cell))(
-        {hidden, cell}, nn::linear(x, weights.input, weights.bias));
+    const Variables next = allRoundedOnce({x, hidden, cell, block.weights, block.bias, block.peepholes}, step);
     return State{next[0], next[1]};
   });
 }
 
 SDVariable gruCell(const SDVariable& x, const SDVariable& hidden, const GruWeights& weights) {
+  const auto step = [](auto& x, auto& hidden, auto& toGates, auto& gateBias, auto& toCandidate, auto& candidateBias) {
+    const Variables gates = split(nn::sigmoid(nn::linear(concat({x, hidden}, 1), toGates, gateBias)), 2, 1);
+    const SDVariable candidate = tanh(nn::linear(concat({x, gates[0] * hidden}, 1), toCandidate, candidateBias));
+    return candidate + gates[1] * (hidden - candidate);
+  };
   return named("gruCell", [&] {
     expectShape("x", x, unknownShape(2), "[batch, inputs]");
-    const Variables gates =
-        split(nn::sigmoid(nn::linear(concat({x, hidden}, 1), weights.gates, weights.gateBias)), 2, 1);
-    const SDVariable candidate =
-        tanh(nn::linear(concat({x, gates[0] * hidden}, 1), weights.candidate, weights.candidateBias));
-    return candidate + gates[1] * (hidden - candidate);
+    return roundedOnce({x, hidden, weights.gates, weights.gateBias, weights.candidate, weights.candidateBias}, step);
   });
 }
 
 State sruCell(const SDVariable& x, const SDVariable& cell, const SruWeights& weights) {
+  const Formula step = [](const Variables& given) {
+    const auto [hidden, next] = sruStep(given[0], given[1], sruGates(given[0], {given[2], given[3]}));
+    return Variables{hidden, next};
+  };
   return named("sruCell", [&] {
     expectShape("x", x, unknownShape(2), "[batch, inputs]");
-    return sruStep(x, cell, sruGates(x, weights));
+    const Variables next = allRoundedOnce({x, cell, weights.weights, weights.bias}, step);
+    return State{next[0], next[1]};
   });
 }
 
 Result sru(const SDVariable& x, const SDVariable& initialCell, const SruWeights& weights) {
+  const Formula steps = [](const Variables& given) { return sruSteps(given[0], given[1], {given[2], given[3]}); };
   return named("sru", [&] {
     expectShape("x", x, unknownShape(3), "[steps, batch, inputs]");
-    const SDVariable zeros = broadcastTo(scalarLike(x, 0), sizesOf(x, 1));
-    const ScanBody body = [](const Variables& states, const Variables& items) {
-      const auto [hidden, cell] = sruStep(items[0], states[1], partOf(items, 1));
-      return ScanResult{{hidden, cell}, {hidden}};
-    };
-    const Variables initial = {zeros, initialCell ? broadcastTo(initialCell, shape(zeros)) : zeros};
-    const auto [states, outputs] = scan(initial, joined(Variables{x}, sruGates(x, weights)), body);
-    return Result{outputs[0], states[0], states[1]};
+    const Variables results = allRoundedOnce({x, initialCell, weights.weights, weights.bias}, steps);
+    return Result{results[0], results[1], results[2]};
   });
 }
 

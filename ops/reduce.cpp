@@ -2,6 +2,7 @@
 
 #include "graph/convert.h"
 #include "ops/elementwise.h"
+#include "ops/half_precision.h"
 #include "ops/known_ops.h"
 #include "ops/operands.h"
 #include "ops/registry.h"
@@ -235,7 +236,9 @@ SDVariable norm2(const SDVariable& x, const Axes& axes, KeepDims keep) { return 
 SDVariable sumTo(const SDVariable& x, const SDVariable& sizes) { return applyOp(kSumTo, {x, sizes}); }
 SDVariable logSumExp(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kLogSumExp, x, axes, keep); }
 SDVariable norm1(const SDVariable& x, const Axes& axes, KeepDims keep) { return sum(abs(x), axes, keep); }
-SDVariable squaredNorm(const SDVariable& x, const Axes& axes, KeepDims keep) { return sum(square(x), axes, keep); }
+SDVariable squaredNorm(const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return roundedOnce({x}, [&](auto& x) { return sum(square(x), axes, keep); });
+}
 SDVariable normMax(const SDVariable& x, const Axes& axes, KeepDims keep) { return maximum(max(abs(x), axes, keep), 0); }
 SDVariable any(const SDVariable& x, const Axes& axes, KeepDims keep) {
   return max(castTo(x, DType::boolean), axes, keep);
@@ -255,8 +258,13 @@ SDVariable standardDeviation(const SDVariable& x, const Axes& axes, KeepDims kee
 }
 
 SDVariable clipByNorm(const SDVariable& x, const Operand& limit, const Axes& axes) {
-  const SDVariable norm = norm2(x, axes, KeepDims::yes);
-  return x * where(norm <= limit, 1, limit / norm);
+  // A limit that is a number stays as it is, also where the type of x cannot hold it.
+  const auto* variable = std::get_if<SDVariable>(&limit.content());
+  return roundedOnce({x, variable != nullptr ? *variable : SDVariable()}, [&](auto& x, auto& given) {
+    const Operand bound = given ? Operand(given) : limit;
+    const SDVariable norm = norm2(x, axes, KeepDims::yes);
+    return x * where(norm <= bound, 1, bound / norm);
+  });
 }
 
 void registerReductions(OpRegistry& registry) {

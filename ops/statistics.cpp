@@ -6,6 +6,7 @@
 #include <dodiff/statistics.h>
 
 #include "ops/family.h"
+#include "ops/half_precision.h"
 #include "ops/norms.h"
 #include "ops/operands.h"
 #include "ops/positions.h"
@@ -144,21 +145,23 @@ SDVariable standardize(const SDVariable& x, const Axes& axes) {
 SDVariable clipByAvgNorm(const SDVariable& x, const Operand& limit, const Axes& axes) {
   const SDVariable wide = widened(x);
   const SDVariable count = sum(onesLike(wide), axes, KeepDims::yes);
-  return castTo(clipByNorm(wide, widened(scalarLike(x, limit)) * count, axes), x.dataType());
+  return castTo(clipByNorm(wide, widened(scalarLike(wide, limit)) * count, axes), x.dataType());
 }
 
 SDVariable entropy(const SDVariable& x, const Axes& axes, KeepDims keep) {
-  return sum(where(x == 0, 0, -x * log(x)), axes, keep);
+  return roundedOnce({x}, [&](auto& x) { return sum(where(x == 0, 0, -x * log(x)), axes, keep); });
 }
 
 SDVariable shannonEntropy(const SDVariable& x, const Axes& axes, KeepDims keep) {
-  return entropy(x, axes, keep) * std::numbers::log2e;
+  return roundedOnce({x}, [&](auto& x) { return entropy(x, axes, keep) * std::numbers::log2e; });
 }
 
-SDVariable logEntropy(const SDVariable& x, const Axes& axes, KeepDims keep) { return log(entropy(x, axes, keep)); }
+SDVariable logEntropy(const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return roundedOnce({x}, [&](auto& x) { return log(entropy(x, axes, keep)); });
+}
 
 SDVariable dot(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
-  return sum(a * b, axes, keep);
+  return roundedOnce({a, b}, [&](auto& a, auto& b) { return sum(a * b, axes, keep); });
 }
 
 SDVariable cosineSimilarity(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
@@ -172,16 +175,18 @@ SDVariable cosineSimilarity(const SDVariable& a, const SDVariable& b, const Axes
 }
 
 SDVariable cosineDistance(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
-  return 1 - cosineSimilarity(a, b, axes, keep);
+  return roundedOnce({a, b}, [&](auto& a, auto& b) { return 1 - cosineSimilarity(a, b, axes, keep); });
 }
 
 SDVariable euclideanDistance(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
-  return norm2(a - b, axes, keep);
+  return roundedOnce({a, b}, [&](auto& a, auto& b) { return norm2(a - b, axes, keep); });
 }
 
 SDVariable manhattanDistance(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {
-  // Unsigned differences would wrap.
-  return sum(isFloat(a.dataType()) ? abs(a - b) : maximum(a, b) - minimum(a, b), axes, keep);
+  return roundedOnce({a, b}, [&](auto& a, auto& b) {
+    // Unsigned differences would wrap.
+    return sum(isFloat(a.dataType()) ? abs(a - b) : maximum(a, b) - minimum(a, b), axes, keep);
+  });
 }
 
 SDVariable hammingDistance(const SDVariable& a, const SDVariable& b, const Axes& axes, KeepDims keep) {

@@ -10,6 +10,8 @@
 #include "graph/build.h"
 #include "graph/graph.h"
 #include "graph/lists.h"
+#include "ops/custom_ops.h"
+#include "ops/half_precision.h"
 #include "ops/known_ops.h"
 #include "ops/slices.h"
 
@@ -74,10 +76,18 @@ class Step {
   }
 
  private:
-  Variables byRule(Variables gradients, const Variables& operands) const {
-    return node_.op->doDiff({node_, operands, results_, std::move(gradients), pass_});
+  Variables byRule(const Variables& gradients, const Variables& operands) const {
+    const Formula rule = [&](const Variables& given) {
+      const size_t firstGradient = operands.size() + results_.size();
+      return node_.op->doDiff({node_, partOf(given, 0, operands.size()), partOf(given, operands.size(), firstGradient),
+                               partOf(given, firstGradient), pass_});
+    };
+    // The rules of regions and of the user's own ops may hold halves of their own.
+    const bool isSelfContained = node_.regions.empty() && findCustomOp(node_.op->name) == nullptr;
+    const Variables all = joined(operands, results_, gradients);
+    return isSelfContained ? allRoundedOnce(all, rule) : rule(all);
   }
-  Variables byRule(Variables gradients) const { return byRule(std::move(gradients), operands_); }
+  Variables byRule(const Variables& gradients) const { return byRule(gradients, operands_); }
 
   Variables appliedIncoming() const { return mapped(incoming_, std::mem_fn(&MaskedGradient::applied)); }
 

@@ -71,6 +71,33 @@ const std::vector<Builder> kBuilders = {
     {"logPoissonFull", kTwo, [](Operands x) { return loss::logPoissonFull(x[0], x[1], {}, LossReduce::none); }, {1, 9}},
     {"meanPairwiseSquaredError", kTwo, [](Operands x) { return loss::meanPairwiseSquaredError(x[0], x[1]); }, kLarge},
     {"weighted", kTwo, [](Operands x) { return loss::weighted(x[0], x[1], LossReduce::mean); }, {300, 400}},
+    {"softmaxCrossEntropy", kTwo, [](Operands x) { return loss::softmaxCrossEntropy(x[0], x[1], LossReduce::sum); }},
+    {"sparseSoftmaxCrossEntropy",
+     {kMatrix, {6}},
+     [](Operands x) {
+       return loss::sparseSoftmaxCrossEntropy(x[0], argmin(x[0], 1), LossReduce::none, {.classWeights = x[1]});
+     }},
+    {"squaredNorm", kOne, [](Operands x) { return squaredNorm(x[0], {1}); }},
+    {"clipByNorm", kOne, [](Operands x) { return clipByNorm(x[0], 1e5); }, {30000, 60000}},
+    {"dot", kTwo, [](Operands x) { return dot(x[0], x[1], {1}); }, {-300, 300}},
+    {"cosineDistance", kTwo, [](Operands x) { return cosineDistance(x[0], x[1], {1}); }, {2, 3}},
+    {"euclideanDistance", kTwo, [](Operands x) { return euclideanDistance(x[0], x[1], {1}); }},
+    {"shannonEntropy", kOne, [](Operands x) { return shannonEntropy(x[0], {1}); }, kShares},
+    {"rotaryEmbedding", {kMatrix, {8, 3}, {8, 3}}, [](Operands x) { return nn::rotaryEmbedding(x[0], x[1], x[2]); }},
+    {"multiHeadDotProductAttention",
+     {{1, 4, 3}, {1, 5, 3}, {1, 5, 3}, {2, 2, 3}, {2, 2, 3}, {2, 2, 3}, {4, 3}},
+     [](Operands x) { return nn::multiHeadDotProductAttention(x[0], x[1], x[2], {x[3], x[4], x[5], x[6]}); }},
+    {"gru",
+     {{4, 2, 3}, {3, 6}, {2, 6}, {2, 2}},
+     [](Operands x) { return rnn::gru(x[0], {x[1], x[2]}, {.initialHidden = x[3]}).sequence; }},
+    {"lstmLayer",
+     {{4, 2, 3}, {3, 8}, {2, 8}, {6}},
+     [](Operands x) { return rnn::lstmLayer(x[0], {x[1], x[2]}, {}, {.peepholes = x[3]}).cell; }},
+    {"lstmCell",
+     {{2, 3}, {2, 2}, {2, 2}, {5, 8}},
+     [](Operands x) { return rnn::lstmCell(x[0], x[1], x[2], {x[3]}).hidden; }},
+    {"gruCell", {{2, 3}, {2, 2}, {5, 4}, {5, 2}}, [](Operands x) { return rnn::gruCell(x[0], x[1], {x[2], x[3]}); }},
+    {"sru", {{4, 2, 3}, {3, 9}, {6}}, [](Operands x) { return rnn::sru(x[0], {}, {x[1], x[2]}).sequence; }},
     {"l2Loss", {{2}}, [](Operands x) { return loss::l2Loss(x[0]); }, {200, 250}},
 };
 
@@ -91,4 +118,22 @@ TEST_CASE("a builder that rounds only once stays on halves", "[ops][halves]") {
   SameDiff sd;
   nn::linear(sd.placeHolder("x", DType::f16, {2, 2}), sd.var("w", DType::f16, {2, 2}), {});
   CHECK(sd.variables(VariableType::array).size() == 1);
+}
+
+TEST_CASE("an activation of a layer on halves may hold halves of its own", "[ops][halves]") {
+  SameDiff sd;
+  const auto matrix = [&](const std::string& name, double x) {
+    return sd.var(name, Tensor::full(DType::f16, {1, 1}, x));
+  };
+  const SDVariable slope = matrix("slope", 0.5);
+  const rnn::Result result = rnn::simpleRnn(expandDims(matrix("x", -3), {0}), {matrix("w", 2), matrix("r", 1)}, {},
+                                            [&](const SDVariable& sums) { return nn::prelu(sums, slope); });
+  CHECK_THAT(sd.outputSingle({}, result.hidden), equalTo(Tensor::full(DType::f16, {1, 1}, -3)));
+}
+
+TEST_CASE("the gradient of one op on halves does not overflow between its steps", "[ops][halves]") {
+  SameDiff sd;
+  const SDVariable x = sd.var("x", Tensor::full(DType::f16, {1}, 512));
+  // The slope is 4096 / (x² + 1).
+  CHECK_THAT(sd.calculateGradients({}, atan(x) * 4096, {x}).at("x"), equalTo(Tensor::full(DType::f16, {1}, 1.0 / 64)));
 }

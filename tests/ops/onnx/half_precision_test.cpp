@@ -78,3 +78,10 @@ TEST_CASE("each op on halves rounds by itself, also in a branch", "[onnx]") {
 TEST_CASE("an op on halves still refuses operands of mixed types", "[onnx]") {
   CHECK_FAILS(imported("(float16[2] a, float[2] b) => (y) { y = Mean(a, a, b) }"), "cannot mix f16[2] and f32[2]");
 }
+
+TEST_CASE("halves that give only their shape and type leave a draw below its bound", "[onnx]") {
+  const SameDiff model = imported(
+      "(float16[64] x) => (y) { r = RandomUniformLike<low = 1024.0, high = 1025.0>(x)  y = ReduceMax<keepdims = 0>(r) "
+      "}");
+  CHECK_THAT(model.outputSingle({{"x", Tensor::zeros(DType::f16, {64})}}, "y"), equalTo(f16({}, {1024})));
+}

@@ -232,3 +232,10 @@ TEST_CASE("absurd settings of TensorFlow's ops are refused", "[tensorflow]") {
                      node("y", "MirrorPad", "input: ['w', 'pairs']" + attr("mode", "s: 'SYMMETRIC'"))),
               "cannot be negative");
 }
+
+TEST_CASE("a TensorFlow op on halves rounds once", "[tensorflow]") {
+  const SameDiff model = loaded(node("x", "Placeholder", attr("dtype", "type: DT_HALF")) +
+                                node("m", "Neg", "input: 'x'") + node("y", "AddN", "input: ['x', 'x', 'm']"));
+  const Tensor x = Tensor::full(DType::f16, {1}, 40960);
+  CHECK_THAT(model.outputSingle({{"x", x}}, "y"), equalTo(x));
+}
