@@ -18,4 +18,6 @@ bool isLossOfRows(const Node& node) {
 
 bool isSplit(const Node& node) { return node.op->name == "split"; }
 
+bool isNonzero(const Node& node) { return node.op->name == "nonzero"; }
+
 }  // namespace dodiff

@@ -1,6 +1,6 @@
 #pragma once
 
-// The ops that treat each slice of their operands apart from the others, without being elementwise or a reduction.
+// The ops that the masks of gradients pass, beyond those whose traits tell how.
 
 #include <optional>
 
@@ -18,5 +18,8 @@ bool isLossOfRows(const Node& node);
 
 /// Whether the op cuts each slice along its attribute `axis` into parts.
 bool isSplit(const Node& node);
+
+/// Whether the op turns a mask into the indices at which it holds.
+bool isNonzero(const Node& node);
 
 }  // namespace dodiff

@@ -20,14 +20,20 @@ namespace {
 
 using Gradients = std::vector<MaskedGradient>;
 
-/// Whether arithmetic on floats made the value, which rules out a mask that was only converted and rearranged.
-bool isComputed(const Graph& graph, ValueId value) {
-  const Node& node = graph.producer(value);
-  if (node.isLeaf() || !isFloat(graph.type(value).dtype)) return false;
-  return (!node.op->view && !node.is(kCast)) || isComputed(graph, node.inputs[0]);
+/// The node that made the value's elements, before they were converted or rearranged.
+const Node& sourceOf(const Graph& graph, ValueId value) {
+  const Node* node = &graph.producer(value);
+  while (node->op->view || node->is(kCast)) node = &graph.producer(node->inputs[0]);
+  return *node;
 }
 
-/// Whether the condition of a `where` compares each element of a computed value with a finite bound, as those of
+/// Whether it gathers the elements at which a mask holds, as `x[mask]` does.
+bool gathersByMask(const Graph& graph, const Node& node) {
+  return node.op->traits.movesData && node.inputs.size() == 2 && node.op->role(1) == Role::selector &&
+         isNonzero(sourceOf(graph, node.inputs[1]));
+}
+
+/// Whether the condition of a `where` compares each element of a computed float with a finite bound, as those of
 /// activations and of dropout do. A test for NaN or infinity is no threshold.
 bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   const Graph& graph = Graph::of(condition);
@@ -36,7 +42,8 @@ bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   if (graph.type(test.inputs[0]).shape != typeOf(result).shape) return false;
   const std::optional<Tensor>& bound = graph.value(test.inputs[1]).constant;
   const bool isInfinite = bound && bound->size() == 1 && std::isinf(bound->item<double>());
-  return !isInfinite && isComputed(graph, test.inputs[0]);
+  const Node& source = sourceOf(graph, test.inputs[0]);
+  return !isInfinite && !source.isLeaf() && isFloat(graph.type(source.outputs[0]).dtype);
 }
 
 /// Whether the mask is known to be the same all along an axis, which counts from the end.
@@ -184,7 +191,13 @@ class Step {
 
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
                                           const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass) {
-  return Step(node, operands, results, incoming, pass).run();
+  Gradients arriving = incoming;
+  if (gathersByMask(Graph::of(results[0]), node)) {
+    // A mask that holds everywhere becomes, on its way through the gather, that of the elements that were picked.
+    if (!arriving[0].mask) arriving[0].mask = constantBeside(results[0], Tensor::scalar(true));
+    arriving[0].mayDropRows = true;
+  }
+  return Step(node, operands, results, arriving, pass).run();
 }
 
 }  // namespace dodiff

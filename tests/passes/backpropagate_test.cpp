@@ -9,6 +9,7 @@
 #include <dodiff/control_flow.h>
 #include <dodiff/functions.h>
 #include <dodiff/grad.h>
+#include <dodiff/indexing.h>
 #include <dodiff/logic.h>
 #include <dodiff/loss.h>
 #include <dodiff/matmul.h>
@@ -111,6 +112,11 @@ TEST_CASE_METHOD(Padded, "queries that see no key add no NaN to the gradients of
     return nn::dotProductAttention(filled(x, value), keys, values, {.mask = isReal});
   };
   checkIgnores(kNan, built, {x, keys, values});
+}
+
+TEST_CASE_METHOD(Padded, "rows that indexing by a mask leaves out add no NaN", "[passes]") {
+  const auto rows = [&](double value) { return nn::softmax(mmul(filled(x, value), w)); };
+  checkIgnores(kNan, [&](double value) { return booleanMask(rows(value), squeeze(isReal, {2})); }, {x, w});
 }
 
 TEST_CASE_METHOD(Padded, "an example with an ignored label adds no NaN", "[passes]") {
