@@ -13,7 +13,7 @@
 #include "ops/custom_ops.h"
 #include "ops/half_precision.h"
 #include "ops/known_ops.h"
-#include "ops/slices.h"
+#include "ops/mask_kinds.h"
 
 namespace dodiff {
 namespace {

@@ -10,7 +10,7 @@
 #include "graph/dispatch.h"
 #include "graph/evaluate.h"
 #include "ops/control_flow/ops.h"
-#include "passes/loss_means.h"
+#include "passes/plain_means.h"
 #include "passes/rewrite.h"
 #include "passes/scans.h"
 
@@ -120,7 +120,7 @@ Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const N
   const std::array<Rule, 5> rules = {foldKnownResults, foldShapes, widenHalves, decompose, enterScan};
 
   Graph result = withInputs(graph, inputs);
-  simplifyLossMeans(result);
+  usePlainMeans(result);
   do {
     decides = decidesShapes(result);
   } while (rewrite(result, rules));

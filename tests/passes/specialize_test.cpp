@@ -3,6 +3,7 @@
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
+#include <dodiff/grad.h>
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 #include <dodiff/shape.h>
@@ -42,9 +43,13 @@ TEST_CASE_METHOD(Specializing, "arithmetic on sizes folds", "[passes]") {
   CHECK(opsOf(specialized({x / castTo(size(x), DType::f32)})) == "div");
 }
 
-TEST_CASE_METHOD(Specializing, "the mean of a loss is a plain sum, unless its terms are read again", "[passes]") {
+TEST_CASE_METHOD(Specializing, "a mean is a plain sum where nothing cancels against it", "[passes]") {
   const SDVariable terms = square(x);
   CHECK(opsOf(specialized({mean(terms), shape(terms)})) == "square sum div");
+  CHECK(opsOf(specialized({mean(terms, {1}) + 1e-5})) == "square sum div add");
+  CHECK(countOf(specialized({mean(terms, {1}) - square(mean(x, {1}))}), "max") == 2);
+  const SDVariable loss = mean(exp(x));
+  CHECK(countOf(specialized({loss, grad(loss, x)}), "max") == 0);
   CHECK(countOf(specialized({terms - mean(terms)}), "max") == 1);
   CHECK(countOf(specialized({x - mean(reshape(x, {-1}))}), "max") == 1);
 }

@@ -1,4 +1,4 @@
-#include "ops/slices.h"
+#include "ops/mask_kinds.h"
 
 #include "graph/graph.h"
 #include "ops/sizes.h"
