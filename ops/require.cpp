@@ -55,12 +55,30 @@ const OpDef kAssert{
 
 }  // namespace
 
+const OpDef kGuard{
+    .name = "guard",
+    .traits = {.elementwise = true, .handlesHalves = true},
+    .operands = {Role::data, Role::selector},
+    .inferTypes =
+        [](const InferContext& c) {
+          if (c.type(1) != Type{DType::boolean, Shape{}}) fail("needs one bool as its token");
+          return DTypes{c.dtype()};
+        },
+    .inferShapes = sameShape,
+    .doDiff = [](const GradContext& c) { return Variables{guarded(c.grad(), c.arg(1))}; },
+    .decompose = [](const BuildContext& c) { return Variables{where(c.arg(1), c.arg(), 0)}; },
+};
+
 SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule) {
   return applyOp(kRequire, {values, hold}, {{"rule", rule}});
 }
 
 SDVariable assertAll(const SDVariable& hold, const std::string& message) {
   return applyOp(kAssert, {all(hold)}, {{"message", message}});
+}
+
+SDVariable guarded(const SDVariable& x, const SDVariable& token) {
+  return token && knownValue(token) == nullptr ? applyOp(kGuard, {x, token}) : x;
 }
 
 SDVariable asIndices(std::string_view what, const SDVariable& x) {
@@ -73,6 +91,6 @@ SDVariable asNonNegative(std::string_view what, const SDVariable& x) {
   return require(values, values >= 0, fmt::format("{} cannot be negative", what));
 }
 
-void registerRequire(OpRegistry& registry) { registry.add({&kRequire, &kAssert}); }
+void registerRequire(OpRegistry& registry) { registry.add({&kRequire, &kAssert, &kGuard}); }
 
 }  // namespace dodiff

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include <dodiff/sdvariable.h>
+#include "graph/op_def.h"
 
 namespace dodiff {
 
@@ -15,6 +15,11 @@ SDVariable require(const SDVariable& values, const SDVariable& hold, const std::
 
 /// A token: a bool scalar that is true. Computing it throws the message unless all the bools `hold` are true too.
 SDVariable assertAll(const SDVariable& hold, const std::string& message);
+
+/// x, but only once the token has been computed, as is its gradient. Without a token, or with a known one, x itself.
+SDVariable guarded(const SDVariable& x, const SDVariable& token);
+/// The op of `guarded`.
+extern const OpDef kGuard;
 
 /// x as i64. Throws "`what` must be integers" if it holds none.
 SDVariable asIndices(std::string_view what, const SDVariable& x);

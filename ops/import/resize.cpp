@@ -14,6 +14,9 @@ namespace {
 using V = const SDVariable&;
 using image::Interpolation;
 
+constexpr int64_t kHeight = -3;
+constexpr int64_t kWidth = -2;
+
 /// How one axis changes its length. Both lengths are i64 scalars.
 struct Stretch {
   /// Where each new pixel lies among the old ones, in f32. With `halfPixel`, old pixel i reaches from i to i + 1.
@@ -71,13 +74,17 @@ Taps filterTaps(const Stretch& stretch, Interpolation interpolation, DType dtype
 SDVariable resized(V x, V sizes, Interpolation interpolation, PixelPlaces places) {
   if (places.alignCorners && places.halfPixel) fail("it cannot both align the corners and centre the pixels");
   expectShape("the sizes", sizes, {2}, "a height and a width");
+  const auto stretchOf = [&](int64_t axis) {
+    return Stretch{sizeAt(x, axis), component(asIndices("the sizes", sizes), axis - kHeight), places};
+  };
+  // The width is the slower axis to resize, so its turn is when there are fewest rows.
+  const Tensor* gainsRows = knownValue(stretchOf(kHeight).to > sizeAt(x, kHeight));
   SDVariable result = x;
-  for (const int64_t i : {0, 1}) {
-    const int64_t axis = i - 3;
-    const Stretch stretch{sizeAt(x, axis), component(asIndices("the sizes", sizes), i), places};
+  for (const int64_t axis :
+       gainsRows != nullptr && gainsRows->item<bool>() ? Sizes{kWidth, kHeight} : Sizes{kHeight, kWidth}) {
     result = interpolation == Interpolation::nearest
-                 ? gather(result, nearestPixels(stretch), axis)
-                 : resample(result, axis, filterTaps(stretch, interpolation, x.dataType()));
+                 ? gather(result, nearestPixels(stretchOf(axis)), axis)
+                 : resample(result, axis, filterTaps(stretchOf(axis), interpolation, x.dataType()));
   }
   return result;
 }

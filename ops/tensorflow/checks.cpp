@@ -4,6 +4,7 @@
 
 #include "graph/graph.h"
 #include "ops/family.h"
+#include "ops/require.h"
 #include "ops/tensorflow/translators.h"
 
 namespace dodiff::tensorflow {
@@ -25,10 +26,6 @@ SDVariable joinTokens(const Variables& tokens) {
     joint = joint ? joint & token : token;
   }
   return joint;
-}
-
-SDVariable guarded(const SDVariable& x, const SDVariable& token) {
-  return token && knownValue(token) == nullptr ? where(token, x, 0) : x;
 }
 
 std::string messageOfAssert(const Body& body, size_t step) {

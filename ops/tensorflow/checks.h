@@ -2,7 +2,8 @@
 
 // A check is a node that is there to stop a run: an Assert, a CheckNumerics, or a call, branch or loop that holds one.
 // TensorFlow runs it because of a control input, or because its function is called. A graph here computes only what
-// its outputs need. So each check gives a token (see `assertAll`), and the values that come after it depend on that.
+// its outputs need. So each check gives a token (see `assertAll`), and the values that come after it are `guarded` by
+// it.
 
 #include "graph/op_def.h"
 #include "ops/tensorflow/body.h"
@@ -18,8 +19,6 @@ struct Outcome {
 
 /// One token for all of these. Empty handles are left out, as are checks that are known to pass, so it may be empty.
 SDVariable joinTokens(const Variables& tokens);
-/// x, computed only once the check has passed. The token may be empty.
-SDVariable guarded(const SDVariable& x, const SDVariable& token);
 
 /// The texts that the file holds among the data of an Assert.
 std::string messageOfAssert(const Body& body, size_t step);

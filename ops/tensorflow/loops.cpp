@@ -10,6 +10,7 @@
 #include "graph/draft.h"
 #include "ops/control_flow/loop.h"
 #include "ops/family.h"
+#include "ops/require.h"
 #include "ops/tensorflow/translators.h"
 
 namespace dodiff::tensorflow {

@@ -14,7 +14,6 @@
 #include "ops/known_ops.h"
 #include "ops/operands.h"
 #include "ops/require.h"
-#include "ops/tensorflow/checks.h"
 #include "ops/tensorflow/messages.h"
 
 namespace dodiff::tensorflow {

@@ -73,9 +73,6 @@ void arrangeRows(Table& t) {
       .gives(f32({2, 2}, {-1, 7, 7, -1}));
   t.add("too few coordinates", dense, {i64({1, 1}, {0}), f32({}, {7})}).fails("[count, rank]");
   t.add("a permutation keeps its type", invertPermutation, {i32({2, 0, 1})}).gives(i32({1, 2, 0}));
-  const auto asserting = [](Var x) { return assertAll(x > 0, "all must be positive"); };
-  t.add("an assertion that holds", asserting, {f32({1, 2})}).gives(Tensor::scalar(true));
-  t.add("an assertion that fails", asserting, {f32({1, -2})}).failsToRun("all must be positive");
   t.add("no permutation", invertPermutation, {i32({0, 2, 2})}).failsToRun("each of 0, 1, ... once");
   const auto lacking = [](Var x, Var others) { return listDiff(x, others).values; };
   t.add("listDiff of floats", lacking, {f32({3, 1, 3, 2}), constant(f32({1, 9}))})
@@ -134,10 +131,17 @@ void shorthandRows(Table& t) {
   t.add("a matrix too few", [](Var x) { return batchMmul({x, x}, {x}); }, {grid()}).fails("needs pairs");
 }
 
+void assertionRows(Table& t) {
+  const auto positive = [](Var x) { return guarded(x, assertAll(x > 0, "all must be positive")); };
+  t.add("an assertion that holds", positive, {f32({1, 2})}).gives(f32({1, 2}));
+  t.add("an assertion that fails", positive, {f32({1, -2})}).failsToRun("all must be positive");
+}
+
 }  // namespace
 
 void arrangeCases(Table& t) {
   indexRows(t);
+  assertionRows(t);
   arrangeRows(t);
   segmentRows(t);
   shorthandRows(t);

@@ -101,7 +101,11 @@ def reductions_and_products():
     raw("ArgMax", reals(2, 3), dimension=1)
     raw("ArgMin", reals(2, 3), dimension=0, output_type=tf.int32)
     for name in ["ArgMax", "ArgMin"]:
-        case(f"{name} past NaN", lambda x, name=name: getattr(op, name)(input=tf.sqrt(x), dimension=0), floats(4, -1, 9, 1))
+        case(
+            f"{name} past NaN",
+            lambda x, name=name: getattr(op, name)(input=tf.sqrt(x), dimension=0),
+            floats(4, -1, 9, 1),
+        )
     raw("Cumsum", reals(2, 3), axis=1, exclusive=True)
     raw("Cumprod", reals(2, 3), axis=-1, reverse=True)
     raw("TopKV2", reals(2, 4), k=2)
