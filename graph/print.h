@@ -46,6 +46,9 @@ struct Overview {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<std::string> losses;
+  /// The variables that several nodes read, and the aliases to which an importer gave values of their own.
+  std::vector<std::string> shared;
+  std::vector<std::string> separated;
   int64_t variables = 0;
   int64_t parameters = 0;
   int64_t bytes = 0;

@@ -5,6 +5,7 @@
 
 #include "graph/print.h"
 #include "graph/print_parts.h"
+#include "graph/sharing.h"
 #include "graph/walk.h"
 
 namespace dodiff {
@@ -78,6 +79,12 @@ Overview::Overview(const Model& model)
     parameters += tensor.size();
     bytes += std::ssize(tensor.bytes());
   }
+  for (const auto& [variable, readers] : sharedVariables(*model.graph)) {
+    shared.push_back(fmt::format("{} by {} nodes", printName(*model.graph, variable), readers));
+  }
+  for (const auto& [alias, source] : separatedAliases(*model.graph)) {
+    separated.push_back(fmt::format("{} from {}", printName(*model.graph, alias), printName(*model.graph, source)));
+  }
 }
 
 std::vector<std::string> Overview::lines() const {
@@ -90,6 +97,8 @@ std::vector<std::string> Overview::lines() const {
   addWrapped(lines, "Outputs", outputs);
   addWrapped(lines, "Losses", losses);
   if (variables > 0) addWrapped(lines, "Parameters", {weights});
+  addWrapped(lines, "Shared", shared);
+  addWrapped(lines, "Separated", separated);
   addWrapped(lines, "Ops", counts);
   return lines;
 }

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include "graph/fail.h"
-#include "graph/infer.h"
+#include "graph/lists.h"
 #include "graph/walk.h"
-#include "ops/control_flow/trace.h"
+#include "passes/ties.h"
 #include "runtime/samediff_impl.h"
 
 namespace dodiff {
@@ -22,31 +24,24 @@ void forget(ValueId variable, Model& model) {
   model.trainingState->bestValues.erase(variable);
 }
 
-/// Throws if a branch or a loop may hold a copy of a value that has changed, and so would not follow.
-void refuseStaleCopies(const Graph& before, const Graph& after) {
-  std::optional<ValueId> changed;
-  for (const Node& node : before.nodes()) {
-    if (changed && !node.regions.empty()) {
-      fail(
-          "cannot change {:?}: small integer and bool constants are built into the branches and loops after them, "
-          "such as {}; declare it as a variable",
-          before.name(*changed), before.describe(node));
-    }
-    for (const ValueId id : node.outputs) {
-      if (!changed && isCopiedIn(before.value(id)) && !knowsTheSame(before.value(id), after.value(id))) changed = id;
-    }
-  }
-}
-
 }  // namespace
 
 void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
   if (leaves.empty()) return;
   // What was inferred from a new constant may be an error, which then leaves all as it was.
   Graph changed = graph();
-  changed.setLeaves(leaves);
-  refuseStaleCopies(graph(), changed);
+  const auto place = [&] {
+    return fmt::format(
+        "cannot change {}",
+        fmt::join(mapped(leaves, [&](const auto& leaf) { return fmt::format("{:?}", graph().name(leaf.first)); }),
+                  ", "));
+  };
+  withContext(place, [&] { changed.setLeaves(leaves); });
   graph() = std::move(changed);
+  forgetCompiled();
+}
+
+void SameDiff::Impl::forgetCompiled() {
   compiled.clear();
   trainer.invalidate();
 }
@@ -66,6 +61,18 @@ void SameDiff::convertToConstants(const VariableList& variables) {
     leaves[id] = asConstant(impl_->graph().handle(id).getArr());
   impl_->setLeaves(leaves);
   for (const auto& [id, value] : leaves) forget(id, impl_->model);
+}
+
+void SameDiff::tieVariables(const VariableList& variables) {
+  if (impl_->isFitting) fail("a listener cannot call tieVariables");
+  tie(impl_->model, impl_->graph().resolve(variables));
+  impl_->forgetCompiled();
+}
+
+void SameDiff::untieVariable(const VariableRef& variable) {
+  if (impl_->isFitting) fail("a listener cannot call untieVariable");
+  untie(impl_->model, impl_->graph().resolve(variable));
+  impl_->forgetCompiled();
 }
 
 Tensor SameDiff::getArrForVarName(const std::string& name) const { return getVariable(name).getArr(); }

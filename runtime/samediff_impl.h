@@ -31,6 +31,8 @@ struct SameDiff::Impl {
   TensorMap run(const Request& request, const TensorMap& feeds);
   /// As `Graph::setLeaves`, for all that is compiled from now on.
   void setLeaves(const std::map<ValueId, Value>& leaves);
+  /// After a change to the graph.
+  void forgetCompiled();
 
   Model model;
   CompileOptions options;

@@ -77,7 +77,7 @@ SDVariable addStored(Graph& graph, const Tensor& tensor, VariableType kind) {
 
 SDVariable named(SDVariable variable, const std::string& name) {
   Graph& graph = Graph::of(variable);
-  if (graph.names().isChosen(graph.idOf(variable))) variable = identity(variable);
+  if (graph.names().isChosen(graph.idOf(variable)) && variable.name() != name) variable = identity(variable);
   return variable.rename(name);
 }
 

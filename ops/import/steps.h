@@ -68,7 +68,7 @@ bool canBeWeight(const Tensor& tensor);
 /// `kind` is `variable` or `constant`.
 SDVariable addStored(Graph& graph, const Tensor& tensor, VariableType kind);
 
-/// The name of a value is its own, so one that has a name already is passed through `identity`.
+/// The name of a value is its own, so one that has another name already is passed through `identity`.
 SDVariable named(SDVariable variable, const std::string& name);
 
 /// For sizes of which -1 stands for any.

@@ -6,10 +6,21 @@
 
 #include "graph/fail.h"
 #include "ops/import/steps.h"
+#include "ops/onnx/aliases.h"
 #include "ops/onnx/graph_walk.h"
 
 namespace dodiff::onnx_ops {
 namespace {
+
+/// Whether the node is a batch norm in training mode, whose statistics change.
+bool movesStatistics(const onnx::NodeProto& node) {
+  const auto saysSo = [](const onnx::AttributeProto& attribute) {
+    return attribute.name() == "training_mode" ? attribute.i() != 0
+                                               : attribute.name() == "is_test" && attribute.i() == 0;
+  };
+  const auto outputs = std::ranges::count_if(node.output(), [](const std::string& name) { return !name.empty(); });
+  return node.op_type() == "BatchNormalization" && (outputs > 1 || std::ranges::any_of(node.attribute(), saysSo));
+}
 
 /// Whether a floating-point input is a setting of its op, and no weight.
 bool isSetting(const onnx::NodeProto& node, int input) {
@@ -27,10 +38,10 @@ bool isSetting(const onnx::NodeProto& node, int input) {
       {"NonMaxSuppression", {3, 4}},
   };
   const auto found = settings.find(node.op_type());
-  return found != settings.end() && found->second.contains(input);
+  return found != settings.end() && found->second.contains(input) && !movesStatistics(node);
 }
 
-/// The names that are read as settings and as nothing else. Exporters pass equal initializers through Identity.
+/// The names that are read as settings and as nothing else. They may be read through Identity.
 std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
   std::unordered_map<std::string_view, std::string_view> sources;
   std::set<std::string_view> settings;
@@ -49,10 +60,22 @@ std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
   return settings;
 }
 
+/// The names that the model's own graph defines, and keeps.
+std::set<std::string> namesIn(const onnx::GraphProto& graph) {
+  std::set<std::string> names;
+  for (const onnx::ValueInfoProto& input : graph.input()) names.insert(input.name());
+  for (const onnx::NodeProto& node : graph.node()) names.insert(node.output().begin(), node.output().end());
+  return names;
+}
+
 class Importer {
  public:
   Importer(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph)
-      : reader_(reader), graph_(graph), settings_(settingsOf(model.graph())) {
+      : reader_(reader),
+        graph_(graph),
+        aliases_(takeAliases(*model.mutable_graph())),
+        settings_(settingsOf(model.graph())),
+        reserved_(namesIn(model.graph())) {
     visit(*model.mutable_graph());
     for (onnx::FunctionProto& function : *model.mutable_functions()) visit(*function.mutable_node());
   }
@@ -73,13 +96,31 @@ class Importer {
       const std::string& name = message.name();
       const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
       const VariableType kind = isWeight(message, tensor) ? VariableType::variable : VariableType::constant;
-      found[&owner].emplace_back(name, addStored(graph_, tensor, kind));
+      define(owner, name, leaves_[&message] = addStored(graph_, tensor, kind));
     };
     for (onnx::TensorProto& dense : *owner.mutable_initializer()) add(dense, [&] { return reader_.take(dense); });
     for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
       add(sparse.values(), [&] { return reader_.read(sparse); });
     }
+    for (const Alias& alias : aliases_[&owner]) define(owner, alias.name, addAlias(alias));
     visit(*owner.mutable_node());
+  }
+
+  /// It shares the initializer's memory until either is written.
+  SDVariable addAlias(const Alias& alias) {
+    const SDVariable source = leaves_.at(alias.initializer);
+    const ScopedValue origin(graph_.origin, Origin{source.name()});
+    const Tensor tensor = source.getArr();
+    if (!canBeWeight(tensor) || settings_.contains(alias.name)) return graph_.handle(graph_.addConstant(tensor));
+    // With the same version, plans pack both only once.
+    const std::shared_ptr<StoredVariable>& stored = graph_.value(graph_.idOf(source)).variable;
+    return graph_.handle(graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : cellOf(tensor)));
+  }
+
+  /// The leaf takes the name if no other value of the model will.
+  void define(const onnx::GraphProto& owner, const std::string& name, const SDVariable& leaf) {
+    found[&owner].emplace_back(name, leaf);
+    if (!name.empty() && reserved_.insert(name).second) leaf.rename(name);
   }
 
   bool isWeight(const onnx::TensorProto& message, const Tensor& tensor) const {
@@ -90,7 +131,10 @@ class Importer {
 
   OnnxTensorReader& reader_;
   Graph& graph_;
+  Aliases aliases_;
   std::set<std::string_view> settings_;
+  std::set<std::string> reserved_;
+  std::map<const onnx::TensorProto*, SDVariable> leaves_;
 };
 
 }  // namespace

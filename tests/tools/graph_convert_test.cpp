@@ -20,6 +20,19 @@ TEST_CASE_METHOD(Workbench, "a model that is saved with its gradients computes t
         "\"loss\": f32[] 5\n\"w-grad\": f32[2,2] 2 0 2 8\n\"b-grad\": f32[2] 2 4\n");
 }
 
+TEST_CASE_METHOD(Workbench, "variables are tied and untied on the way", "[tools][ties]") {
+  write("two.txtpb", R"(format_version: 1 graph {
+    nodes { op: 'variable' outputs: 'a' tensor { type: 'f32[]' reals: 1 } }
+    nodes { op: 'variable' outputs: 'b' tensor { type: 'f32[]' reals: 5 } }
+    nodes { op: 'neg' inputs: 'b' outputs: 'n' }
+    nodes { op: 'mul' inputs: ['a', 'n'] outputs: 'y' } })");
+  output({"graph-convert", "two.txtpb", "one.ddg", "--tie", "b,a"});
+  CHECK(output({"graph-run", "one.ddg", "--grad", "y"}) == "\"y\": f32[] -25\n\"b-grad\": f32[] -10\n");
+  CHECK(output({"graph-run", "one.ddg", "--untie", "b", "--grad", "y"}) ==
+        "\"y\": f32[] -25\n\"b-grad\": f32[] -5\n\"a-grad\": f32[] -5\n");
+  CHECK_THAT(complaint({"graph-convert", "two.txtpb", "one.ddg", "--tie", "a,c"}), ContainsSubstring("\"c\""));
+}
+
 TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was", "[tools]") {
   write("plain.txtpb", "format_version: 1 graph { nodes { op: 'placeholder' outputs: 'x' type: 'f32[]' } }");
   write("kept.ddg", "earlier");

@@ -40,10 +40,12 @@ void ModelFlags::declare(CLI::App& app) {
   addRepeatable(app, "--wrt", wrt_, "Take the gradient for this variable or input, not for all variables")
       ->type_name("X")
       ->needs(grad);
+  tieFlags_.declare(app);
 }
 
 SameDiff ModelFlags::load(const NameList& chosenOutputs) const {
   SameDiff model = SameDiff::load(path_, loadOptions_);
+  tieFlags_.applyTo(model);
   if (chosenOutputs.empty() && !loss_) return model;
   NameList outputs = chosenOutputs.empty() ? namesOf(model.outputs()) : chosenOutputs;
   if (loss_) {

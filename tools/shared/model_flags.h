@@ -6,11 +6,12 @@
 
 #include <dodiff/samediff.h>
 
+#include "tools/shared/tie_flags.h"
 #include "tools/shared/tool.h"
 
 namespace dodiff::tools {
 
-/// MODEL, --mmap, --grad and --wrt.
+/// MODEL, --mmap, --grad, --wrt, --tie and --untie.
 class ModelFlags {
  public:
   void declare(CLI::App& app);
@@ -24,6 +25,7 @@ class ModelFlags {
 
   std::string path_;
   LoadOptions loadOptions_;
+  TieFlags tieFlags_;
   std::optional<std::string> loss_;
   std::vector<std::string> wrt_;
 };

@@ -80,10 +80,17 @@ class DODIFF_API SameDiff {
   void convertToVariables(const VariableList& constants);
   /// Fixes variables at their values, and forgets their updater state. To pause their training, use `freeze`.
   void convertToConstants(const VariableList& variables);
+  /// Makes one weight of several variables of one type. The first keeps its value, and the others become names for it.
+  /// This and `untieVariable` build the graph anew: earlier handles throw, so get values by their names again.
+  void tieVariables(const VariableList& variables);
+  /// Gives each node that shares a variable a copy of its own: the first keeps "w", and the others get "w_1" and so on.
+  /// Names that were tied to it become variables again. For such a name, only that one does.
+  void untieVariable(const VariableRef& variable);
   /// An independent copy, with the variables' values and the state of training.
   SameDiff dup() const;
 
-  /// A table of the values, with their types and the number of parameters.
+  /// A table of the values, with their types and the number of parameters. It also lists the variables that several
+  /// nodes share, and those that were one in an imported file.
   std::string summary() const;
   std::string dump(const DumpOptions& options = {}) const;
 

@@ -1,0 +1,219 @@
+#include "passes/ties.h"
+
+#include <algorithm>
+
+#include <dodiff/shape.h>
+
+#include "graph/copy.h"
+#include "graph/fail.h"
+#include "graph/lists.h"
+#include "graph/sharing.h"
+#include "ops/control_flow/ops.h"
+
+namespace dodiff {
+namespace {
+
+/// The leaf that the value is, or is another name for.
+ValueId leafOf(const Graph& graph, ValueId value) {
+  const ValueId leaf = behindIdentities(graph, value);
+  if (!graph.producer(leaf).isLeaf() || graph.producer(leaf).is(kPlaceholder)) {
+    fail("{:?} is neither a variable nor a constant", graph.name(value));
+  }
+  return leaf;
+}
+
+/// A model's next graph, while it is copied from the present one.
+class Revision {
+ public:
+  explicit Revision(const Model& model) : old(*model.graph), copier(old, *graph), model_(model) {}
+
+  /// A leaf with the value of an old one, whose memory it shares until either is written.
+  ValueId addCopyOf(ValueId leaf, const std::string& name) {
+    const Value& value = old.value(leaf);
+    const ValueId copy = value.variable ? graph->addVariable(std::make_shared<StoredVariable>(*value.variable))
+                                        : graph->addConstant(*value.constant);
+    graph->names().choose(copy, name);
+    if (model_.frozen.contains(leaf)) frozenCopies_.insert(copy);
+    return copy;
+  }
+
+  /// The model with the new graph, once all old values are bound. Training forgets those that are no variables now.
+  Model finish() {
+    const auto moved = [&]<class T>(const std::map<ValueId, T>& byVariable) {
+      std::map<ValueId, T> result;
+      for (const auto& [variable, item] : byVariable) {
+        if (graph->value(copyOf(variable)).variable) result[copyOf(variable)] = item;
+      }
+      return result;
+    };
+    graph->setOutputs(copier(old.outputs()));
+    Model next = model_;
+    next.graph = graph;
+    next.losses = copier(model_.losses);
+    next.frozen = frozenCopies_;
+    for (const ValueId variable : model_.frozen) {
+      if (graph->value(copyOf(variable)).variable) next.frozen.insert(copyOf(variable));
+    }
+    if (next.trainingState) {
+      TrainingState& state = *(next.trainingState = std::make_shared<TrainingState>(*model_.trainingState));
+      state.updaterStates = moved(state.updaterStates);
+      state.bestValues = moved(state.bestValues);
+    }
+    return next;
+  }
+
+  ValueId copyOf(ValueId value) const { return copier({&value, 1})[0]; }
+
+  const Graph& old;
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  GraphCopier copier;
+
+ private:
+  const Model& model_;
+  std::set<ValueId> frozenCopies_;
+};
+
+/// The model with a leaf of its own in the place of each of these other names for one.
+Model withOwnLeaves(const Model& model, const std::set<ValueId>& aliases) {
+  Revision revision(model);
+  const Graph& old = revision.old;
+  for (const Node& node : old.nodes()) {
+    if (const ValueId value = node.outputs[0]; aliases.contains(value)) {
+      revision.copier.bind(value, revision.addCopyOf(behindIdentities(old, value), old.name(value)));
+    } else {
+      revision.copier.copy(node);
+    }
+  }
+  return revision.finish();
+}
+
+/// Copies nodes so that each reader of a shared weight gets a weight of its own.
+struct Dealer {
+  void copy(const Node& node, const Place& outer) const {
+    const Place place = outer.of(source, node);
+    Node changed = node;
+    ValueIds operands = copier(node.inputs);
+    size_t firstCapture = operands.size();
+    if (node.op->traits.controlFlow) firstCapture = 1 + (node.is(kIf) ? 0 : BodyParts(node).firstCapture());
+    for (size_t i = 0; i < firstCapture; ++i) {
+      if (!shared.contains(node.inputs[i]) || node.op->role(i) == Role::sizesOnly) continue;
+      const size_t reader = readers.try_emplace(place, readers.size()).first->second;
+      if (reader > 0 && !copies.empty()) operands[i] = copies.at(reader - 1);
+    }
+    if (std::ranges::any_of(std::span(node.inputs).subspan(firstCapture),
+                            [&](ValueId id) { return shared.contains(id); })) {
+      for (size_t i = 0; Region& region : changed.regions)
+        region = copyRegion(node, *region, firstCapture, place.region(i++));
+      operands = joined(operands, copies);
+    }
+    copier.bind(node.outputs, target.addCopy(source, changed, operands).outputs);
+  }
+
+  /// The region with a further parameter for each copy.
+  Region copyRegion(const Node& node, const Graph& region, size_t firstCapture, const Place& place) const {
+    const auto result = std::make_shared<Graph>();
+    GraphCopier innerCopier(region, *result);
+    Dealer inner{region, *result, innerCopier, readers};
+    for (size_t i = 1; const ValueId parameter : region.inputs()) {
+      innerCopier.copy(region.producer(parameter));
+      if (i >= firstCapture && shared.contains(node.inputs[i])) inner.shared.insert(parameter);
+      ++i;
+    }
+    inner.copies = mapped(copies, [&](ValueId id) { return result->addParameter({.type = target.type(id)}); });
+    for (const Node& innerNode : region.nodes()) {
+      if (!innerNode.is(kPlaceholder)) inner.copy(innerNode, place);
+    }
+    result->setOutputs(innerCopier(region.outputs()));
+    return result;
+  }
+
+  const Graph& source;
+  Graph& target;
+  GraphCopier& copier;
+  /// The number of each reader that has been met. The first keeps the weight.
+  std::map<Place, size_t>& readers;
+  /// What stands for the weight in the source.
+  std::set<ValueId> shared = {};
+  /// The weights of the other readers, in the target. Without them, the readers are only counted.
+  ValueIds copies = {};
+};
+
+/// `readers` holds those that are known, for whom there will be copies, and gets all others.
+Model dealtOut(const Model& model, ValueId leaf, std::map<Place, size_t>& readers) {
+  Revision revision(model);
+  Names names = revision.old.names();
+  Dealer dealer{revision.old, *revision.graph, revision.copier, readers, {leaf}};
+  for (const Node& node : revision.old.nodes()) {
+    dealer.copy(node, {});
+    while (node.outputs[0] == leaf && dealer.copies.size() + 1 < readers.size()) {
+      const std::string name = names.unused(names.of(leaf));
+      names.append(name);
+      dealer.copies.push_back(revision.addCopyOf(leaf, name));
+    }
+  }
+  return revision.finish();
+}
+
+Model withLeafForEachReader(const Model& model, ValueId leaf) {
+  std::map<Place, size_t> readers;
+  dealtOut(model, leaf, readers);
+  return dealtOut(model, leaf, readers);
+}
+
+/// They hold the sum over all readers, which could not be taken apart.
+void refuseGradients(const Graph& graph, ValueId leaf) {
+  const auto isWeight = [&](ValueId input) { return behindIdentities(graph, input) == leaf; };
+  for (const Node& node : graph.nodes()) {
+    if (!node.origin.gradient || std::ranges::none_of(node.inputs, isWeight)) continue;
+    fail("cannot untie {:?}: {} reads it; untie first, and add the gradients then", graph.name(leaf),
+         graph.describe(node));
+  }
+}
+
+}  // namespace
+
+void tie(Model& model, const ValueIds& weights) {
+  if (weights.size() < 2) fail("it takes at least two variables to tie, but there are {}", weights.size());
+  Revision revision(model);
+  const Graph& old = revision.old;
+  const ValueId kept = leafOf(old, weights[0]);
+  std::set<ValueId> replaced;
+  for (const ValueId weight : weights) {
+    if (const ValueId leaf = leafOf(old, weight); leaf != kept) replaced.insert(leaf);
+    if (old.type(weight) == old.type(kept)) continue;
+    fail("cannot tie {:?}, which is {}, to {:?}, which is {}", old.name(weight), old.type(weight), old.name(kept),
+         old.type(kept));
+  }
+  Graph& graph = *revision.graph;
+  for (const Node& node : old.nodes()) {
+    if (const ValueId value = node.outputs[0]; replaced.contains(value)) {
+      const SDVariable source = graph.handle(revision.copier.copyUpTo({&kept, 1})[0]);
+      revision.copier.bind(value, graph.idOf(identity(source).rename(old.name(value))));
+    } else {
+      revision.copier.copyUpTo(node.outputs);
+    }
+  }
+  model = revision.finish();
+}
+
+void untie(Model& model, ValueId weight) {
+  const Graph& graph = *model.graph;
+  const ValueId leaf = leafOf(graph, weight);
+  refuseGradients(graph, leaf);
+  if (weight != leaf) {
+    model = withOwnLeaves(model, {weight});
+    return;
+  }
+  std::set<ValueId> aliases;
+  std::vector<std::string> names;
+  for (ValueId value = leaf; value < graph.valueCount(); ++value) {
+    if (behindIdentities(graph, value) != leaf) continue;
+    names.push_back(graph.name(value));
+    if (value != leaf) aliases.insert(value);
+  }
+  Model next = withOwnLeaves(model, aliases);
+  for (const std::string& name : names) next = withLeafForEachReader(next, next.graph->names().find(name).value());
+  model = std::move(next);
+}
+
+}  // namespace dodiff
