@@ -6,6 +6,7 @@
 #include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
+#include "ops/batch_norm.h"
 #include "ops/control_flow/ops.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
@@ -231,6 +232,6 @@ nn::Normalized nn::batchNormTraining(const SDVariable& x, const SDVariable& scal
   return {batch.output, asVector(batch.mean), asVector(batch.variance)};
 }
 
-void registerNorms(OpRegistry& registry) { registry.add({&kStandardize, &kBatchNorm}); }
+void registerNorms(OpRegistry& registry) { registry.add({&kStandardize, &kBatchNorm, &kTrainingBatchNorm}); }
 
 }  // namespace dodiff

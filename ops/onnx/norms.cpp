@@ -4,6 +4,7 @@
 
 #include <dodiff/slicing.h>
 
+#include "ops/batch_norm.h"
 #include "ops/family.h"
 #include "ops/known_ops.h"
 #include "ops/onnx/translators.h"
@@ -46,12 +47,13 @@ Variables batchNormalization(const ForeignNode& n) {
                             {{"epsilon", config.epsilon}, {"momentum", config.momentum}, {"imported", true}}))};
   }
 
-  const nn::Normalized batch = nn::batchNormTraining(x, parameter(1), parameter(2), config);
-  const auto updated = [&](size_t i, const SDVariable& current) {
-    return like(i, parameter(i) * config.momentum + current * (1 - config.momentum));
-  };
-  Variables results = {like(0, batch.output), updated(3, batch.mean), updated(4, batch.variance), like(3, batch.mean),
-                       like(4, batch.variance)};
+  const Variables trained = applyAll(kTrainingBatchNorm, {x, parameter(1), parameter(2), parameter(3), parameter(4)},
+                                     {{"epsilon", config.epsilon}, {"momentum", config.momentum}});
+  Variables results = {like(0, trained[0]), like(3, trained[1]), like(4, trained[2])};
+  if (n.outputCount() > results.size()) {
+    const nn::Normalized batch = nn::batchNormTraining(x, {}, {}, config);
+    results.insert(results.end(), {like(3, batch.mean), like(4, batch.variance)});
+  }
   results.resize(std::min(results.size(), n.outputCount()));
   return results;
 }

@@ -122,6 +122,9 @@ std::set<size_t> statisticsOf(const Body& body, const std::vector<size_t>& neede
   for (const size_t step : needed) {
     const size_t count = body.inputs(step).size();
     if (is(step, "FusedBatchNorm") && count == 5) {
+      // In training mode, which is the default, the statistics change.
+      const wire::Attribute* isTraining = findAttribute(body.node(step), "is_training");
+      if (isTraining == nullptr || isTraining->b()) continue;
       mark(body.producer(step, 3));
       mark(body.producer(step, 4));
     } else if (is(step, "Rsqrt") && count == 1) {

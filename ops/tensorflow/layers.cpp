@@ -10,6 +10,7 @@
 #include <dodiff/shorthands.h>
 
 #include "graph/lists.h"
+#include "ops/batch_norm.h"
 #include "ops/convolution.h"
 #include "ops/family.h"
 #include "ops/import/idioms.h"
@@ -115,10 +116,11 @@ Variables batchNorm(N n) {
   const double share = n.real("exponential_avg_factor", 1);
   Variables results = {SDVariable(), n[3], n[4]};
   if (n.flag("is_training", true)) {
-    const nn::Normalized batch = nn::batchNormTraining(x, n[1], n[2], config);
-    const SDVariable count = castTo(size(x) / size(n[1]), x.dataType());
-    const auto updated = [&](V old, V current) { return share == 1 ? current : old * (1 - share) + current * share; };
-    results = {batch.output, updated(n[3], batch.mean), updated(n[4], batch.variance * count / maximum(count - 1, 1))};
+    // Without running statistics, the operands are empty and the results are the batch's own.
+    const auto running = [&](size_t i) { return typeOf(n[i]).shape == Shape{0} ? zerosLike(n[1]) : n[i]; };
+    results =
+        applyAll(kTrainingBatchNorm, {x, n[1], n[2], running(3), running(4)},
+                 {{"epsilon", config.epsilon}, {"momentum", 1 - share}, {"axis", config.axis}, {"unbiased", true}});
   } else {
     results[0] = applyOp(kBatchNorm, {x, n[1], n[2], n[3], n[4]},
                          {{"epsilon", config.epsilon}, {"axis", config.axis}, {"imported", true}});

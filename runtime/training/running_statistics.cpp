@@ -2,147 +2,275 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
-#include <dodiff/arithmetic.h>
 #include <dodiff/logic.h>
-#include <dodiff/norms.h>
 
+#include "graph/build.h"
+#include "graph/copy.h"
 #include "graph/fail.h"
 #include "graph/lists.h"
+#include "graph/sharing.h"
 #include "graph/walk.h"
+#include "ops/batch_norm.h"
+#include "ops/control_flow/ops.h"
 #include "ops/known_ops.h"
-#include "passes/rewrite.h"
-#include "runtime/training/objective.h"
+#include "ops/operands.h"
 
 namespace dodiff {
 namespace {
 
-/// The positions of the mean and the variance among a batch norm's operands.
-constexpr std::array<size_t, 2> kStatistics = {3, 4};
+constexpr std::array kStatistics = {kRunningMean, kRunningVariance};
 
-/// A variable's identity, which holds across copies of a graph.
-using Stored = const StoredVariable*;
+/// Importers put such nodes between a statistic and its layer.
+bool passesOn(const Node& node) { return isIdentity(node) || node.is(kCast) || node.is(kReshape); }
 
-ValueId beforeCast(const Graph& graph, ValueId value) {
-  return graph.producer(value).is(kCast) ? graph.producer(value).inputs[0] : value;
+std::optional<ValueId> leafBehind(const Graph& graph, ValueId value) {
+  while (passesOn(graph.producer(value))) value = graph.producer(value).inputs[0];
+  return graph.producer(value).isLeaf() ? std::optional(value) : std::nullopt;
 }
 
-/// The values that batch norms read as their mean or variance, also from within branches and loops.
-ValueIds statisticsOf(const Graph& graph, bool onlyImported) {
-  ValueIds values;
-  for (const Node& node : graph.nodes()) {
-    if (node.is(kBatchNorm) && (!onlyImported || node.attributes.get<bool>("imported"))) {
-      for (const size_t i : kStatistics) values.push_back(beforeCast(graph, node.inputs[i]));
-    }
-    if (!node.op->traits.controlFlow) continue;
-    for (const Region& region : node.regions) {
-      const ValueIds inner = statisticsOf(*region, onlyImported);
-      // The parameters stand for the last operands.
-      auto operand = node.inputs.rbegin();
-      for (auto parameter = region->inputs().rbegin(); parameter != region->inputs().rend(); ++parameter, ++operand) {
-        if (std::ranges::count(inner, *parameter) > 0) values.push_back(beforeCast(graph, *operand));
+/// A node of a graph, or of a region at any depth in it.
+struct Reader {
+  bool isBatchNorm() const { return node->is(kBatchNorm) || node->is(kTrainingBatchNorm); }
+
+  const Node* node;
+  /// For each operand, the leaf of that graph for which it stands, if any.
+  std::vector<std::optional<ValueId>> leaves;
+};
+
+/// The node itself or, for a branch or a loop, the nodes inside.
+std::vector<Reader> readersIn(const Graph& graph, const Node& node) {
+  if (node.isLeaf() || passesOn(node)) return {};
+  const auto operands = mapped(node.inputs, [&](ValueId input) { return leafBehind(graph, input); });
+  if (!node.op->traits.controlFlow) return {{&node, operands}};
+  std::vector<Reader> readers;
+  for (const Region& region : node.regions) {
+    std::map<std::optional<ValueId>, std::optional<ValueId>> outside;
+    for (size_t i = 1; const ValueId parameter : region->inputs()) outside[parameter] = operands[i++];
+    for (const Node& inner : region->nodes()) {
+      for (const Reader& reader : readersIn(*region, inner)) {
+        readers.push_back({reader.node, mapped(reader.leaves, [&](const auto& leaf) { return outside[leaf]; })});
       }
     }
   }
-  return values;
+  return readers;
 }
 
-/// The variables of a graph, by their identity.
-std::map<Stored, ValueId> variablesOf(const Graph& graph) {
-  std::map<Stored, ValueId> variables;
-  for (const ValueId leaf : leaves(graph, kVariable)) variables[graph.value(leaf).variable.get()] = leaf;
+std::vector<Reader> readersIn(const Graph& graph) {
+  std::vector<Reader> readers;
+  for (const Node& node : graph.nodes()) std::ranges::move(readersIn(graph, node), std::back_inserter(readers));
+  return readers;
+}
+
+/// The leaves that are the running statistics of the chosen batch norms, each once.
+ValueIds statisticsOf(const std::vector<Reader>& readers, const std::function<bool(const Reader&)>& isChosen) {
+  std::set<ValueId> statistics;
+  for (const Reader& reader : readers) {
+    if (!reader.isBatchNorm() || !isChosen(reader)) continue;
+    for (const size_t i : kStatistics) {
+      if (reader.leaves[i]) statistics.insert(*reader.leaves[i]);
+    }
+  }
+  return {statistics.begin(), statistics.end()};
+}
+
+bool waitsForSwitch(const Reader& layer) {
+  return layer.node->is(kBatchNorm) && layer.node->attributes.get<bool>("imported");
+}
+
+/// Copies a graph with its batch norms in training mode, and follows their statistics from one layer to the next.
+/// Branches and loops get further operands and results, through which the statistics pass in and out.
+class TrainingCopy {
+ public:
+  TrainingCopy(const Graph& source, Graph& target, Mode mode)
+      : copier(source, target), source_(source), target_(target), mode_(mode) {}
+
+  bool trains(const Reader& reader) const {
+    const auto canMove = [&](size_t i) { return reader.leaves[i] && variables.contains(*reader.leaves[i]); };
+    return reader.isBatchNorm() && (mode_ == Mode::trainingAlsoImported || !waitsForSwitch(reader)) &&
+           std::ranges::all_of(kStatistics, canMove);
+  }
+
+  ValueIds movedBy(const std::vector<Reader>& readers) const {
+    return statisticsOf(readers, std::bind_front(&TrainingCopy::trains, this));
+  }
+
+  /// Copies all but the leaves that are bound.
+  void run() {
+    for (const Node& node : source_.nodes()) {
+      const ScopedValue origin(target_.origin, source_.originOf(node));
+      const ValueIds moved = movedBy(readersIn(source_, node));
+      if (moved.empty()) {
+        copier.copyUpTo(node.outputs);
+      } else {
+        const Variables results = node.regions.empty() ? copyLayer(node) : copyControlFlow(node, moved);
+        copier.bind(node.outputs, target_.idsOf(results));
+      }
+    }
+  }
+
+  GraphCopier copier;
+  /// For each leaf of the source that may be moved, the variable of the model for which it stands.
+  std::map<ValueId, ValueId> variables;
+  /// For each variable of the model that is moved, its value so far.
+  std::map<ValueId, SDVariable> latest;
+
+ private:
+  /// The variables that pass through a branch or a loop.
+  struct Passage {
+    /// Those that each step takes over from the one before.
+    ValueIds carried;
+    /// Those that a scan reads as sequences, so that each step has a slice of its own.
+    ValueIds sliced;
+    /// Where the carried ones go among the parameters, and both kinds among the results.
+    size_t states = 0;
+    /// Where the sliced ones go among the parameters.
+    size_t firstCapture = 0;
+  };
+
+  std::optional<ValueId> variableBehind(ValueId value) const {
+    const std::optional<ValueId> leaf = leafBehind(source_, value);
+    return leaf && variables.contains(*leaf) ? std::optional(variables.at(*leaf)) : std::nullopt;
+  }
+
+  Variables copyLayer(const Node& node) {
+    const BuildContext layer(node, target_.handles(copier(node.inputs)));
+    const nn::Normalized batch = normalizedByBatch(layer);
+    Variables results = {batch.output};
+    for (const auto& [i, goal] : {std::pair(kRunningMean, batch.mean), std::pair(kRunningVariance, batch.variance)}) {
+      SDVariable& running = latest.at(*variableBehind(node.inputs[i]));
+      running = movedToward(running, goal, layer);
+      if (node.is(kTrainingBatchNorm)) results.push_back(movedToward(layer.arg(i), goal, layer));
+    }
+    return results;
+  }
+
+  Passage passageThrough(const Node& node, const ValueIds& moved) const {
+    Passage passage;
+    if (!node.is(kIf)) passage = {.states = BodyParts(node).states, .firstCapture = BodyParts(node).firstCapture()};
+    const ValueIds sequences = partOf(node.inputs, 1 + passage.states, 1 + passage.firstCapture);
+    for (const ValueId leaf : moved) {
+      const ValueId variable = variables.at(leaf);
+      const bool isSliced = std::ranges::any_of(sequences, [&](ValueId id) { return variableBehind(id) == variable; });
+      ValueIds& list = isSliced ? passage.sliced : passage.carried;
+      if (std::ranges::count(list, variable) == 0) list.push_back(variable);
+    }
+    return passage;
+  }
+
+  Variables latestOf(const ValueIds& list) const {
+    return mapped(list, [&](ValueId variable) { return latest.at(variable); });
+  }
+
+  Variables copyControlFlow(const Node& node, const ValueIds& moved) {
+    const Passage passage = passageThrough(node, moved);
+    const auto& [carried, sliced, states, firstCapture] = passage;
+    const Variables given = target_.handles(copier(node.inputs));
+    const Variables operands =
+        joined(partOf(given, 0, 1 + states), latestOf(carried), partOf(given, 1 + states, 1 + firstCapture),
+               latestOf(sliced), partOf(given, 1 + firstCapture));
+    Attributes attributes = node.attributes;
+    if (!node.is(kIf)) attributes.set("states", static_cast<int64_t>(states + carried.size()));
+    if (node.is(kScan)) attributes.set("sequences", static_cast<int64_t>(firstCapture - states + sliced.size()));
+    const Variables results =
+        applyAll(*node.op, operands, attributes,
+                 mapped(node.regions, [&](const Region& region) { return copyRegion(node, *region, passage); }));
+    size_t next = states;
+    for (const ValueId variable : joined(carried, sliced)) latest[variable] = results[next++];
+    return joined(partOf(results, 0, states), partOf(results, next));
+  }
+
+  Region copyRegion(const Node& node, const Graph& region, const Passage& passage) const {
+    const auto copy = std::make_shared<Graph>();
+    TrainingCopy inner(region, *copy, mode_);
+    const auto keepParameters = [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) {
+        inner.copier.copy(region.producer(region.inputs()[i]));
+        if (const auto variable = variableBehind(node.inputs[i + 1])) inner.variables[region.inputs()[i]] = *variable;
+      }
+    };
+    const auto addParameters = [&](const ValueIds& list, size_t droppedAxes) {
+      for (const ValueId variable : list) {
+        const SDVariable& whole = latest.at(variable);
+        const Type type{whole.dataType(), partOf(whole.getShape(), droppedAxes)};
+        inner.latest[variable] = copy->handle(copy->addParameter({.type = type}));
+      }
+    };
+    keepParameters(0, passage.states);
+    addParameters(passage.carried, 0);
+    keepParameters(passage.states, passage.firstCapture);
+    addParameters(passage.sliced, 1);
+    keepParameters(passage.firstCapture, region.inputs().size());
+    inner.run();
+    const ValueIds results = inner.copier(region.outputs());
+    const ValueIds statistics = copy->idsOf(inner.latestOf(joined(passage.carried, passage.sliced)));
+    copy->setOutputs(joined(partOf(results, 0, passage.states), statistics, partOf(results, passage.states)));
+    return copy;
+  }
+
+  const Graph& source_;
+  Graph& target_;
+  Mode mode_;
+};
+
+/// A variable cannot be both a statistic and a weight, nor both a mean and a variance.
+void checkOtherReaders(const Graph& graph, const TrainingCopy& copy, const std::vector<Reader>& readers) {
+  const ValueIds moved = copy.movedBy(readers);
+  for (const Reader& reader : readers) {
+    const bool takesStatistics = copy.trains(reader) && reader.leaves[kRunningMean] != reader.leaves[kRunningVariance];
+    for (size_t i = 0; i < reader.leaves.size(); ++i) {
+      const bool isAllowed = (takesStatistics && i >= kRunningMean) || reader.node->op->role(i) == Role::sizesOnly;
+      if (isAllowed || !reader.leaves[i] || !std::ranges::binary_search(moved, *reader.leaves[i])) continue;
+      fail("{:?} is a batch norm's running statistic, but something else reads it too; untie or freeze it",
+           graph.name(*reader.leaves[i]));
+    }
+  }
+}
+
+/// For each variable of a part of the model that is not frozen, its id in the model.
+std::map<ValueId, ValueId> unfrozenVariables(const Graph& part, const Model& model) {
+  std::map<const StoredVariable*, ValueId> inPart;
+  for (const ValueId id : leaves(part, kVariable)) inPart[part.value(id).variable.get()] = id;
+  std::map<ValueId, ValueId> variables;
+  for (const ValueId id : leaves(*model.graph, kVariable)) {
+    const auto found = inPart.find(model.graph->value(id).variable.get());
+    if (found != inPart.end() && !model.frozen.contains(id)) variables[found->second] = id;
+  }
   return variables;
 }
 
-/// Lets batch norms use the statistics of the batch, and moves their running statistics toward these.
-class BatchNormTraining {
- public:
-  BatchNormTraining(const Model& model, Mode mode) : mode_(mode) {
-    for (const auto& [stored, id] : variablesOf(*model.graph)) {
-      if (!model.frozen.contains(id)) unfrozen_[stored] = id;
-    }
-  }
-
-  /// Returns, for each variable of the model that changes, its new value in the graph.
-  std::map<ValueId, ValueId> applyTo(Graph& graph) {
-    if (std::ranges::none_of(graph.nodes(), [&](const Node& node) { return trains(graph, node); })) return {};
-    checkOtherReaders(graph);
-    const size_t kept = graph.outputs().size();
-    const Rule rule = [&](const Site& site) { return trains(site.graph(), site.node()) ? replace(site) : Variables{}; };
-    rewrite(graph, {&rule, 1});
-    std::map<ValueId, ValueId> newValues;
-    for (const auto& [variable, place] : places_) newValues[variable] = graph.outputs()[place];
-    graph.setOutputs(partOf(graph.outputs(), 0, kept));
-    return newValues;
-  }
-
- private:
-  static Stored statistic(const Graph& graph, const Node& node, size_t operand) {
-    return graph.value(beforeCast(graph, node.inputs[operand])).variable.get();
-  }
-
-  bool trains(const Graph& graph, const Node& node) const {
-    return node.is(kBatchNorm) && (mode_ == Mode::trainingAlsoImported || !node.attributes.get<bool>("imported")) &&
-           std::ranges::all_of(kStatistics, [&](size_t i) { return unfrozen_.contains(statistic(graph, node, i)); });
-  }
-
-  /// Exporters merge tensors with equal values, such as the variances of layers that were never trained.
-  void checkOtherReaders(const Graph& graph) const {
-    const std::vector<size_t> uses = useCounts(graph);
-    std::map<ValueId, size_t> usesAsStatistic;
-    for (const Node& node : graph.nodes()) {
-      if (!trains(graph, node)) continue;
-      for (const size_t i : kStatistics) ++usesAsStatistic[beforeCast(graph, node.inputs[i])];
-    }
-    for (const auto& [variable, count] : usesAsStatistic) {
-      if (uses[variable] <= count) continue;
-      fail("{:?} is a batch norm's running statistic, but something else reads it too; freeze it",
-           graph.name(variable));
-    }
-  }
-
-  Variables replace(const Site& site) {
-    const nn::BatchNormConfig config{.epsilon = site.attr<double>("epsilon"),
-                                     .momentum = site.attr<double>("momentum"),
-                                     .axis = site.attr<int64_t>("axis")};
-    const nn::Normalized batch = nn::batchNormTraining(site.arg(0), site.arg(1), site.arg(2), config);
-    moveToward(site, kStatistics[0], batch.mean);
-    moveToward(site, kStatistics[1], batch.variance);
-    return {batch.output};
-  }
-
-  /// A layer that is applied twice moves its statistics twice.
-  void moveToward(const Site& site, size_t operand, const SDVariable& target) {
-    Graph& graph = site.graph();
-    const ValueId variable = unfrozen_.at(statistic(site.graph(), site.node(), operand));
-    ValueIds outputs = graph.outputs();
-    const auto [place, isNew] = places_.try_emplace(variable, outputs.size());
-    if (isNew) outputs.push_back(beforeCast(graph, graph.idOf(site.arg(operand))));
-    ValueId& latest = outputs[place->second];
-    const DType wide = updateType(graph.type(latest).dtype);
-    const auto momentum = site.attr<double>("momentum");
-    latest = graph.idOf(castTo(graph.handle(latest), wide) * momentum + castTo(target, wide) * (1 - momentum));
-    graph.setOutputs(outputs);
-  }
-
-  Mode mode_;
-  std::map<Stored, ValueId> unfrozen_;
-  /// While the graph is rewritten, the new values are outputs behind the loss, at these places.
-  std::map<ValueId, size_t> places_;
-};
-
 }  // namespace
 
-ValueIds runningStatistics(const Graph& graph) { return statisticsOf(graph, false); }
+ValueIds runningStatistics(const Graph& graph) {
+  return statisticsOf(readersIn(graph), [](const Reader&) { return true; });
+}
 
 ValueIds importedStatistics(const Graph& graph) {
-  ValueIds constants = statisticsOf(graph, true);
+  const auto isImported = [](const Reader& layer) { return waitsForSwitch(layer) || !layer.node->is(kBatchNorm); };
+  ValueIds constants = statisticsOf(readersIn(graph), isImported);
   std::erase_if(constants, [&](ValueId id) { return !graph.producer(id).is(kConstant); });
   return constants;
 }
 
 std::map<ValueId, ValueId> trainBatchNorms(Graph& graph, const Model& model, Mode mode) {
-  return BatchNormTraining(model, mode).applyTo(graph);
+  Graph training;
+  TrainingCopy copy(graph, training, mode);
+  copy.variables = unfrozenVariables(graph, model);
+  const std::vector<Reader> readers = readersIn(graph);
+  const ValueIds moved = copy.movedBy(readers);
+  if (moved.empty()) return {};
+  checkOtherReaders(graph, copy, readers);
+
+  for (const ValueId leaf : moved) {
+    copy.latest[copy.variables.at(leaf)] = widened(training.handle(copy.copier.copyUpTo({&leaf, 1})[0]));
+  }
+  copy.run();
+  training.setOutputs(copy.copier(graph.outputs()));
+  std::map<ValueId, ValueId> newValues;
+  for (const auto& [variable, value] : copy.latest) newValues[variable] = training.idOf(value);
+  graph = std::move(training);
+  return newValues;
 }
 
 }  // namespace dodiff

@@ -1,6 +1,8 @@
 #include <dodiff/cnn.h>
 #include <dodiff/norms.h>
 
+#include "graph/build.h"
+#include "ops/batch_norm.h"
 #include "tests/ops/case.h"
 
 namespace dodiff::test {
@@ -75,6 +77,21 @@ void randomRows(Table& t) {
   t.add("batchNormTraining", withStatistics, {random({2, "c", "n"}), channels, channels});
 }
 
+void trainingModeRows(Table& t) {
+  const auto layer = [](int64_t axis, bool unbiased) {
+    return Builder(Builder::OnList([=](const Variables& operands) {
+      return applyAll(kTrainingBatchNorm, operands,
+                      {{"epsilon", 7.0}, {"momentum", 0.75}, {"axis", axis}, {"unbiased", unbiased}});
+    }));
+  };
+  const std::vector<Input> known = {f32({2, 1}, {1, 7}), f32({4}), f32({1}), f32({8}), f32({1})};
+  t.add("in training mode", layer(1, false), known).gives({f32({2, 1}, {-2, 4}), f32({7}), f32({3})});
+  t.add("toward the unbiased variance", layer(1, true), known).gives({f32({2, 1}, {-2, 4}), f32({7}), f32({5.25})});
+  const Input channels = random({"c"});
+  t.add("in training mode along the last axis", layer(-1, true),
+        {random({2, "n", "c"}), channels, channels, channels, channels});
+}
+
 void errorRows(Table& t) {
   const Input two = random({2});
   t.add("an axis out of range", [](Var x) { return nn::layerNorm(x, {}, {}, {1}); }, {two}).fails("axis 1");
@@ -93,6 +110,7 @@ void errorRows(Table& t) {
 void normsCases(Table& t) {
   knownRows(t);
   randomRows(t);
+  trainingModeRows(t);
   errorRows(t);
 }
 

@@ -270,6 +270,25 @@ Variables batchNorm(N n) {
                  {{"epsilon", n.attr<double>("epsilon")}, {"momentum", n.attr<double>("momentum")}})};
 }
 
+/// ONNX has the channels along axis 1, and moves toward the biased variance.
+Variables trainingBatchNorm(N n) {
+  const auto withChannelsSwapped = [&](const SDVariable& x) {
+    const auto axis = n.attr<int64_t>("axis");
+    if (axis == 1) return x;
+    Sizes order = axisRange(0, n[0].rank());
+    std::swap(order.at(1), order[normalizeAxis(axis, order.size())]);
+    return permute(x, order);
+  };
+  if (n[0].hasRank() && n[0].rank() < 2) return n.decomposed();
+  const SDVariable x = withChannelsSwapped(n[0]);
+  Variables results = n.emit(
+      {typeOf(x), typeOf(n[3]), typeOf(n[4])}, "BatchNormalization", {x, n[1], n[2], n[3], n[4]},
+      {{"epsilon", n.attr<double>("epsilon")}, {"momentum", n.attr<double>("momentum")}, {"training_mode", true}});
+  results[0] = withChannelsSwapped(results[0]);
+  if (n.attr<bool>("unbiased")) results[2] = n.decomposed()[2];
+  return results;
+}
+
 /// How many of the last axes a `standardize` node works along. 0 if it has others, or they are not known.
 int64_t trailingAxisCount(const BuildContext& c) {
   if (!c.arg().hasRank()) return 0;
@@ -310,6 +329,7 @@ void addCnn(Rows& rows) {
   addPooling(rows);
   rows.add("standardize", kWideFloats, standardized);
   rows.add("batch_norm", kFloats, batchNorm);
+  rows.add("training_batch_norm", kFloats, trainingBatchNorm);
 }
 
 }  // namespace dodiff::onnx_export
