@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
+#include "graph/settable.h"
 
 namespace dodiff {
 
@@ -16,8 +17,11 @@ class Draft {
   ValueId first() const { return first_; }
 
   /// Keeps these values and what they need, and returns new handles to them. All else is taken back now.
+  /// What the draft has fixed of the earlier values stays fixed.
   Variables keep(const Variables& values) {
+    const std::map<ValueId, std::string> fixed = sourcesOfFixedValues(*graph_, first_);
     const ValueIds kept = graph_->rollBack(first_, graph_->idsOf(values));
+    for (const auto& [value, reason] : fixed) fixValue(graph_->handle(value), reason);
     first_ = static_cast<ValueId>(graph_->valueCount());
     return graph_->handles(kept);
   }

@@ -132,6 +132,22 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
   }
 }
 
+/// A branch on a known condition gives all that is known about the results of the region that it takes.
+std::vector<Value> inferTakenBranch(const Graph& graph, const Node& node) {
+  if (node.op->inferTypes(InferContext(graph, node)).empty()) fail("it has no results");
+  Graph scratch;
+  Variables operands;
+  for (const ValueId input : node.inputs) operands.push_back(scratch.handle(scratch.addParameter(graph.value(input))));
+  std::vector<Value> results;
+  for (const ValueId id : scratch.idsOf(node.op->decompose({node, operands}))) {
+    const Value& result = scratch.value(id);
+    results.push_back({.type = result.type,
+                       .constant = isSmall(result) ? result.constant : std::nullopt,
+                       .elements = result.elements});
+  }
+  return results;
+}
+
 }  // namespace
 
 void checkShape(const Type& type) {
@@ -148,6 +164,9 @@ void checkShape(const Type& type) {
 
 std::vector<Value> inferResults(const Graph& graph, const Node& node) {
   checkArity(node);
+  if (node.op->traits.controlFlow && node.op->decompose && graph.value(node.inputs[0]).constant) {
+    return inferTakenBranch(graph, node);
+  }
   std::vector<Value> results = inferTypesOrExplain(InferContext(graph, node));
   if (!node.regions.empty() || node.op->traits.dynamicShape || !std::ranges::all_of(results, isSmall)) return results;
   try {

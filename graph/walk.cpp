@@ -4,6 +4,8 @@
 #include <queue>
 #include <set>
 
+#include "graph/settable.h"
+
 namespace dodiff {
 
 std::vector<bool> reachedNodes(const Graph& graph, std::span<const ValueId> roots) {
@@ -85,7 +87,15 @@ ValueIds leaves(const Graph& graph, const OpDef& kind) {
 
 ValueIds defaultOutputs(const Graph& graph) {
   if (!graph.outputs().empty()) return graph.outputs();
-  const std::vector<size_t> uses = useCounts(graph);
+  std::vector<size_t> uses = useCounts(graph);
+  for (const Node& node : graph.nodes()) {
+    // To ask for sizes that are known, or to fix a value, is not to read it.
+    const bool givesKnownSizes =
+        !node.isLeaf() && node.op->role(0) == Role::sizesOnly && graph.value(node.outputs[0]).constant;
+    if (!givesKnownSizes && !node.is(kFixed)) continue;
+    --uses[node.inputs[0]];
+    ++uses[node.outputs[0]];
+  }
   ValueIds unread;
   for (ValueId id = 0; id < uses.size(); ++id) {
     // The builders of branches and loops pass on those of their results that are meant to be seen.

@@ -5,6 +5,7 @@
 #include "graph/convert.h"
 #include "graph/graph.h"
 #include "graph/polynomial.h"
+#include "graph/settable.h"
 #include "ops/family.h"
 #include "ops/registry.h"
 
@@ -95,11 +96,8 @@ SDVariable computedSize(const Dim& dim, const SDVariable& x) {
 }  // namespace
 
 SDVariable sizesOf(const SDVariable& x, int64_t begin, int64_t end) {
-  if (x.hasRank()) {
-    if (const std::optional<Sizes> known = toSizes(sublist(x.getShape(), begin, end))) {
-      return constantBeside(x, toTensor(*known));
-    }
-  }
+  const std::optional<Sizes> known = x.hasRank() ? toSizes(sublist(x.getShape(), begin, end)) : std::nullopt;
+  if (known && (known->empty() || !sizesMayChange(x))) return constantBeside(x, toTensor(*known));
   return applyOp(kShape, {x}, {{"begin", begin}, {"end", end}});
 }
 
@@ -112,8 +110,8 @@ SDVariable sizeAt(const SDVariable& x, int64_t axis) {
 }
 
 SDVariable size(const SDVariable& x) {
-  if (typeOf(x).isConcrete()) return constantBeside(x, Tensor::scalar(elementCount(typeOf(x).sizes())));
-  return applyOp(kSize, {x});
+  if (!typeOf(x).isConcrete() || sizesMayChange(x)) return applyOp(kSize, {x});
+  return constantBeside(x, Tensor::scalar(elementCount(typeOf(x).sizes())));
 }
 
 SDVariable toVariable(const IntList& list, const SDVariable& x) {

@@ -10,8 +10,10 @@
 namespace dodiff {
 namespace {
 
+/// Integers count too, as they may be sizes and axes.
 bool isWeight(const Value& value) {
-  return value.variable || (value.constant && value.constant->size() > kMaxInferredElements);
+  if (!value.constant) return value.variable != nullptr;
+  return !isFloat(value.type.dtype) || value.constant->size() > kMaxInferredElements;
 }
 
 /// `weights` has, for each parameter, what takes its place, or null.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/copy.h"
 #include "graph/fail.h"
 #include "graph/io/graph_file.h"
 #include "graph/walk.h"
+#include "passes/settle.h"
 #include "runtime/samediff_impl.h"
 #include "runtime/training/fit.h"
 #include "runtime/training/running_statistics.h"
@@ -127,7 +127,7 @@ void SameDiff::saveCheckpoint(const std::filesystem::path& path) const {
 void SameDiff::evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
                         const std::vector<std::reference_wrapper<Metric>>& metrics) const {
   const ValueIds output = {impl_->graph().resolve(predictions)};
-  const Feeds feeds(extractWithFeeds(impl_->graph(), output), {});
+  const Feeds feeds(settledPart(impl_->graph(), output), {});
   const Executable executable = impl_->compile({output});
   std::vector<std::string> names = feeds.names();
   names.push_back(labels);

@@ -46,6 +46,27 @@ std::vector<bool> reachedResults(const GradContext& c, const Graph& body, size_t
   return isReached;
 }
 
+Value factsIn(const Value& value) {
+  return {.type = value.type, .constant = value.constant, .elements = value.elements};
+}
+
+/// A copy under the same ids that knows what follows from the arguments, as gradient rules need ranks and axes.
+/// A branch that does not fit them is never taken, and stays as it is.
+std::shared_ptr<Graph> informedBy(const Graph& region, std::span<const Value> arguments) {
+  if (!tryReplay(region, arguments)) return std::make_shared<Graph>(region);
+  const auto informed = std::make_shared<Graph>();
+  GraphCopier copier(region, *informed);
+  for (const Node& node : region.nodes()) {
+    if (node.is(kPlaceholder)) {
+      copier.bind(node.outputs[0], informed->addParameter(arguments[informed->inputs().size()]));
+    } else {
+      copier.copy(node);
+    }
+  }
+  informed->setOutputs(region.outputs());
+  return informed;
+}
+
 }  // namespace
 
 BodyParts::BodyParts(const Node& node)
@@ -97,13 +118,15 @@ Types typesOf(const Graph& graph, const ValueIds& values) {
 
 Types typesOf(const Variables& values) { return mapped(values, typeOf); }
 
+Value factsOf(const SDVariable& x) { return factsIn(Graph::of(x).value(Graph::of(x).idOf(x))); }
+
 std::vector<Value> argumentsOf(const InferContext& c) {
   std::vector<Value> arguments;
-  for (size_t i = 1; i < c.inputCount(); ++i) {
-    arguments.push_back({.type = c.type(i), .constant = c.value(i).constant, .elements = c.value(i).elements});
-  }
+  for (size_t i = 1; i < c.inputCount(); ++i) arguments.push_back(factsIn(c.value(i)));
   return arguments;
 }
+
+std::vector<Value> argumentsOf(const BuildContext& c) { return mapped(partOf(c.args(), 1), factsOf); }
 
 std::vector<Value> argumentsOf(const EvalContext& c) {
   return mapped(c.inputs().subspan(1), [](const Tensor& t) { return Value{.type = Type::of(t), .constant = t}; });
@@ -154,8 +177,8 @@ Tensor stacked(std::span<const Tensor> rows) {
   return whole;
 }
 
-Backward::Backward(const GradContext& c, const Graph& region, size_t stateCount)
-    : graph(std::make_shared<Graph>(region)), gradients(region.inputs().size()) {
+Backward::Backward(const GradContext& c, const Graph& region, std::span<const Value> arguments, size_t stateCount)
+    : graph(informedBy(region, arguments)), gradients(region.inputs().size()) {
   const ValueSet active = activeInBody(c, region, stateCount);
   const std::vector<bool> isReached = reachedResults(c, region, stateCount, active);
   ValueIds results;
@@ -163,7 +186,7 @@ Backward::Backward(const GradContext& c, const Graph& region, size_t stateCount)
     if (!isReached[i]) continue;
     results.push_back(region.outputs()[i]);
     (i < stateCount ? states : outputs).push_back(i);
-    (i < stateCount ? stateGrads : outputGrads).push_back(graph->addParameter({.type = region.type(results.back())}));
+    (i < stateCount ? stateGrads : outputGrads).push_back(graph->addParameter({.type = graph->type(results.back())}));
   }
 
   std::vector<size_t> wanted = states;

@@ -27,8 +27,12 @@ void checkStateTypes(const Types& states, const Types& results);
 Types typesOf(const Graph& graph, const ValueIds& values);
 Types typesOf(const Variables& values);
 
+/// All that inference knows about the value.
+Value factsOf(const SDVariable& x);
+
 /// What is known about the operands after the first.
 std::vector<Value> argumentsOf(const InferContext& c);
+std::vector<Value> argumentsOf(const BuildContext& c);
 std::vector<Value> argumentsOf(const EvalContext& c);
 
 /// The types of a region's results for these arguments, by its nodes' shape rules. Throws if one does.
@@ -58,8 +62,8 @@ Tensor stacked(std::span<const Tensor> rows);
 
 /// A copy of a region that goes on to differentiate it, for the node of a `GradContext`.
 struct Backward {
-  /// The first `stateCount` results of the region come back as its first parameters.
-  Backward(const GradContext& c, const Graph& region, size_t stateCount);
+  /// `arguments` hold in each run of the region. Its first `stateCount` results come back as its first parameters.
+  Backward(const GradContext& c, const Graph& region, std::span<const Value> arguments, size_t stateCount);
 
   std::shared_ptr<Graph> graph;
   /// The states that a gradient passes from step to step, and the other results at which one arrives.

@@ -6,6 +6,7 @@
 
 #include "graph/copy.h"
 #include "graph/draft.h"
+#include "graph/settable.h"
 #include "ops/control_flow/body.h"
 #include "ops/family.h"
 
@@ -34,14 +35,11 @@ std::optional<Shape> eitherShape(const Type& a, const Type& b) {
   return shape;
 }
 
+/// Inference follows a known condition by itself.
 Shapes branchShapes(const InferContext& c) {
-  const Tensor* condition = c.constant(0);
   const std::vector<Value> arguments = argumentsOf(c);
-  const std::optional<Types> other = condition != nullptr ? std::nullopt : tryReplay(*c.region(1), arguments);
-  if (!other) {
-    const Types taken = replay(*c.region(condition != nullptr ? branchFor(*condition) : 0), arguments);
-    return mapped(taken, [](const Type& type) { return type.shape; });
-  }
+  const std::optional<Types> other = tryReplay(*c.region(1), arguments);
+  if (!other) return mapped(replay(*c.region(0), arguments), [](const Type& type) { return type.shape; });
   const Types first = tryReplay(*c.region(0), arguments).value_or(*other);
   Shapes shapes;
   for (size_t i = 0; i < first.size(); ++i) shapes.push_back(eitherShape(first[i], (*other)[i]));
@@ -50,7 +48,8 @@ Shapes branchShapes(const InferContext& c) {
 
 /// The branch is computed again and then differentiated. A plan that holds both merges the two copies.
 Variables branchGradients(const GradContext& c) {
-  const std::array backward = {Backward(c, *c.region(0), 0), Backward(c, *c.region(1), 0)};
+  const std::vector<Value> arguments = argumentsOf(c);
+  const std::array backward = {Backward(c, *c.region(0), arguments, 0), Backward(c, *c.region(1), arguments, 0)};
   std::vector<size_t> reached;
   for (size_t i = 0; i + 1 < c.inputCount(); ++i) {
     if (backward[0].gradients[i] || backward[1].gradients[i]) reached.push_back(i);
@@ -93,6 +92,32 @@ Variables applyBranches(const SDVariable& condition, const std::array<Closure, 2
   return mapped(applyAll(kIf, joined(Variables{condition}, graph.handles(captures)), {}, regions), identity);
 }
 
+using Branch = std::function<Variables()>;
+
+Closure traced(Graph& graph, const Branch& branch) {
+  return trace(graph, {}, [&](const Variables&) { return branch(); });
+}
+
+/// The branch that is not taken need not fit. If it is left out, the condition is fixed.
+Variables applyKnownBranch(const SDVariable& condition, const Branch& ifTrue, const Branch& ifFalse) {
+  Graph& graph = Graph::of(condition);
+  const bool isTrue = holds(*knownValue(condition));
+  const Closure taken = traced(graph, isTrue ? ifTrue : ifFalse);
+  std::string reason = "it chose a branch, and ifCond builds the other one only for a constant that has a name";
+  try {
+    if (valueMayChange(condition)) {
+      const Closure other = traced(graph, isTrue ? ifFalse : ifTrue);
+      return applyBranches(condition, {isTrue ? taken : other, isTrue ? other : taken});
+    }
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    reason = fmt::format("it chose a branch, and the other one does not fit: {}", error.what());
+  }
+  fixValue(condition, reason);
+  return mapped(taken(graph, {}), identity);
+}
+
 }  // namespace
 
 const OpDef kIf{
@@ -112,16 +137,11 @@ Variables ifCond(const SDVariable& condition, const std::function<Variables()>& 
                  const std::function<Variables()>& ifFalse) {
   Graph& graph = Graph::of(condition);
   Draft draft(graph);
-  const auto traced = [&](const std::function<Variables()>& branch) {
-    return trace(graph, {}, [&](const Variables&) { return branch(); });
+  const auto build = [&] {
+    if (knownValue(condition) != nullptr) return applyKnownBranch(condition, ifTrue, ifFalse);
+    return applyBranches(condition, {traced(graph, ifTrue), traced(graph, ifFalse)});
   };
-  return draft.keep(withContext([] { return "ifCond"; },
-                                [&] {
-                                  if (const Tensor* known = knownValue(condition)) {
-                                    return mapped(traced(holds(*known) ? ifTrue : ifFalse)(graph, {}), identity);
-                                  }
-                                  return applyBranches(condition, {traced(ifTrue), traced(ifFalse)});
-                                }));
+  return draft.keep(withContext([] { return "ifCond"; }, build));
 }
 
 SDVariable ifCond(const SDVariable& condition, const std::function<SDVariable()>& ifTrue,

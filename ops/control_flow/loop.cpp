@@ -36,14 +36,16 @@ std::optional<Shape> seenFromOutside(const Type& type) {
 }
 
 Shapes loopShapes(const InferContext& c) {
-  const Graph& body = *c.region(0);
+  const size_t states = BodyParts(c.node()).states;
+  const auto [arguments, results] = inferSteps(*c.region(0), states, argumentsOf(c));
   Shapes shapes;
-  for (size_t i = 0; i < BodyParts(c.node()).states; ++i) {
-    shapes.push_back(c.attr<bool>("sizesVary") ? seenFromOutside(body.type(body.inputs()[i])) : c.type(i + 1).shape);
+  for (size_t i = 0; i < states; ++i) {
+    const Type& state = arguments[i].type;
+    shapes.push_back(state == c.type(i + 1) ? state.shape : seenFromOutside(state));
   }
   const Dim steps = Dim::unknown();
-  for (const ValueId output : partOf(body.outputs(), shapes.size(), body.outputs().size() - 1)) {
-    const std::optional<Shape> row = seenFromOutside(body.type(output));
+  for (const Type& output : partOf(results, states, results.size() - 1)) {
+    const std::optional<Shape> row = seenFromOutside(output);
     shapes.push_back(row ? joined(Shape{steps}, *row) : row);
   }
   shapes.emplace_back(Shape{});
@@ -116,6 +118,19 @@ const OpDef kLoop{
     .eval = evalLoop,
 };
 
+StepFacts inferSteps(const Graph& body, size_t states, std::vector<Value> operands) {
+  const Types first = mapped(partOf(operands, 0, states), [](const Value& state) { return state.type; });
+  for (size_t i = 0; i < states; ++i) operands[i] = {.type = first[i]};
+  while (true) {
+    const std::optional<Types> results = tryReplay(body, operands);
+    // A body that does not fit is an error only once it runs.
+    if (!results) return {std::move(operands), typesOf(body, body.outputs())};
+    bool forgot = false;
+    for (size_t i = 0; i < states; ++i) forgot = forgetChanges(operands[i].type, (*results)[i], first[i]) || forgot;
+    if (!forgot) return {std::move(operands), *results};
+  }
+}
+
 TracedLoop traceLoop(Graph& graph, const Variables& initial, const LoopBody& body) {
   const Traced step = [&](const Variables& states) {
     const LoopStep next = body(states);
@@ -127,7 +142,8 @@ TracedLoop traceLoop(Graph& graph, const Variables& initial, const LoopBody& bod
   const Types first = typesOf(initial);
   for (Types states = first;;) {
     Closure closure = trace(graph, states, step);
-    const Types next = typesOf(*closure.region, closure.region->outputs());
+    const auto parameters = mapped(states, [](const Type& type) { return Value{.type = type}; });
+    const Types next = replay(*closure.region, joined(parameters, mapped(closure.captures, factsOf)));
     checkStateTypes(states, next);
     bool forgot = false;
     for (size_t i = 0; i < states.size(); ++i) forgot = forgetChanges(states[i], next[i], first[i]) || forgot;

@@ -14,6 +14,15 @@ struct LoopStep {
 };
 using LoopBody = std::function<LoopStep(const Variables& states)>;
 
+/// What holds in every step of a loop.
+struct StepFacts {
+  std::vector<Value> arguments;
+  Types results;
+};
+
+/// From the first states and the captured values. It forgets the sizes that a step may change.
+StepFacts inferSteps(const Graph& body, size_t states, std::vector<Value> operands);
+
 struct TracedLoop {
   Closure body;
   /// False only if each state provably keeps its shape.

@@ -46,7 +46,10 @@ SDVariable unpadded(const SDVariable& row, const SDVariable& sizes) {
 class VaryingLoopGradient {
  public:
   explicit VaryingLoopGradient(const GradContext& c)
-      : c_(c), body_(*c.region(0)), stateCount_(BodyParts(c.node()).states), backward_(c, body_, stateCount_) {
+      : c_(c),
+        body_(*c.region(0)),
+        stateCount_(BodyParts(c.node()).states),
+        backward_(c, body_, inferSteps(body_, stateCount_, argumentsOf(c)).arguments, stateCount_) {
     for (size_t i = stateCount_; i < body_.inputs().size(); ++i) {
       if (backward_.gradients[i]) summed_.push_back(i);
     }
@@ -79,7 +82,7 @@ class VaryingLoopGradient {
 
   SDVariable stateBefore(const SDVariable& step, size_t state) const {
     const auto row = [&](size_t list) { return gather(records_[(list * stateCount_) + state], step); };
-    const bool keepsRank = body_.type(body_.inputs()[state]).shape.has_value();
+    const bool keepsRank = backward_.graph->type(body_.inputs()[state]).shape.has_value();
     return unpadded(row(2), keepsRank ? row(1) : unpadded(row(1), row(0)));
   }
 

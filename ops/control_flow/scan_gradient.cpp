@@ -53,7 +53,11 @@ SDVariable allRows(const SDVariable& matrices) {
 class ScanGradient {
  public:
   explicit ScanGradient(const GradContext& c)
-      : c_(c), parts_(c.node()), body_(*c.region(0)), backward_(c, body_, parts_.states), step_(*backward_.graph) {
+      : c_(c),
+        parts_(c.node()),
+        body_(*c.region(0)),
+        backward_(c, body_, stepArguments(parts_, argumentsOf(c)), parts_.states),
+        step_(*backward_.graph) {
     findChanges();
     for (size_t i = parts_.firstCapture(); i < body_.inputs().size(); ++i) {
       if (backward_.gradients[i]) splitTotal(i);

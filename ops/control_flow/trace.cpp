@@ -4,7 +4,6 @@
 #include "graph/copy.h"
 #include "graph/draft.h"
 #include "graph/fail.h"
-#include "graph/infer.h"
 #include "graph/lists.h"
 #include "graph/walk.h"
 #include "ops/random.h"
@@ -42,10 +41,6 @@ void releaseNames(Graph& graph, ValueId first) {
 
 }  // namespace
 
-bool isCopiedIn(const Value& value) {
-  return value.constant && !isFloat(value.type.dtype) && value.constant->size() <= kMaxInferredElements;
-}
-
 Variables Closure::operator()(Graph& graph, const Variables& arguments) const {
   const auto first = static_cast<ValueId>(graph.valueCount());
   Variables results = inlineRegion(graph, *region, joined(arguments, captures));
@@ -61,13 +56,6 @@ Region regionOf(const Graph& graph, const ValueIds& parameters, const ValueIds& 
     if (graph.names().isChosen(id)) region->names().choose(parameter, graph.name(id));
     copier.bind(id, parameter);
   }
-  const ValueIds known = reachedInputs(graph, results, [&](ValueId id) {
-    return isCopiedIn(graph.value(id)) || std::ranges::count(parameters, id) > 0;
-  });
-  for (const ValueId id : known) {
-    const std::optional<Tensor>& constant = graph.value(id).constant;
-    if (constant && isCopiedIn(graph.value(id))) copier.bind(id, region->addConstant(*constant));
-  }
   region->setOutputs(copier.copyUpTo(results));
   return region;
 }
@@ -81,9 +69,8 @@ Closure trace(Graph& graph, const Types& parameters, const Traced& function,
   refuseDeclarations(graph, first + static_cast<ValueId>(arguments.size()));
 
   const std::vector<bool> hoisted = hoistedValues(graph, first, isHoisted);
-  ValueIds captures = reachedInputs(
-      graph, results, [&](ValueId id) { return id < first || hoisted[id - first] || isCopiedIn(graph.value(id)); });
-  std::erase_if(captures, [&](ValueId id) { return isCopiedIn(graph.value(id)); });
+  const ValueIds captures =
+      reachedInputs(graph, results, [&](ValueId id) { return id < first || hoisted[id - first]; });
   Region region = regionOf(graph, joined(arguments, captures), results);
   releaseNames(graph, first);
   std::vector<size_t> keys;

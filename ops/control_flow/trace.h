@@ -21,10 +21,6 @@ struct Closure {
   std::vector<size_t> keys;
 };
 
-/// Whether a region that uses the value holds a copy of it, and no operand.
-/// Sizes and axes stay known inside. Floats are operands even if they are constant, so that gradients reach them.
-bool isCopiedIn(const Value& value);
-
 /// Calls `function` on new values of these types, and moves what it adds to the graph into a region. Nodes for which
 /// `isHoisted` holds stay outside if they need no parameter. Throws if the function declares a variable or placeholder.
 Closure trace(Graph& graph, const Types& parameters, const Traced& function,
@@ -34,7 +30,8 @@ Closure trace(Graph& graph, const Types& parameters, const Traced& function,
 /// Returns their first values.
 Variables carryKeys(Closure& body, size_t states);
 
-/// A region that takes `parameters`, which are all the placeholders that `results` need.
+/// A region that takes `parameters`, which are all the placeholders that `results` need. It knows none of their values,
+/// so that it still holds when a constant outside changes.
 Region regionOf(const Graph& graph, const ValueIds& parameters, const ValueIds& results);
 
 }  // namespace dodiff

@@ -7,6 +7,7 @@
 
 #include "graph/convert.h"
 #include "graph/lists.h"
+#include "graph/settable.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 #include "ops/sizes.h"
@@ -44,6 +45,7 @@ Sizes fixedIntegers(const SDVariable& list) {
   if (known == nullptr || !isInteger(known->dataType())) {
     fail("its input {:?} must hold integers that are the same in every run", list.name());
   }
+  if (valueMayChange(list)) fixValue(list, "an imported op takes its axes or sizes from it");
   return toVector<int64_t>(*known);
 }
 
@@ -121,7 +123,8 @@ SDVariable concatWithAxisLast(const ForeignNode& n) {
 
 Variables splitWithRest(const SDVariable& x, const SDVariable& sizes, int64_t axis) {
   const SDVariable given = castTo(sizes, DType::i64);
-  const bool isComplete = knownValue(given) != nullptr && std::ranges::count(fixedIntegers(given), -1) == 0;
+  const Tensor* known = knownValue(given);
+  const bool isComplete = known != nullptr && std::ranges::count(toVector<int64_t>(*known), -1) == 0;
   return splitV(x, isComplete ? given : where(given == -1, sizeAt(x, axis) - sum(given) - 1, given), axis);
 }
 

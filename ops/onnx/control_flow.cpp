@@ -2,7 +2,9 @@
 
 #include <dodiff/slicing.h>
 
+#include "graph/copy.h"
 #include "graph/draft.h"
+#include "graph/walk.h"
 #include "ops/control_flow/loop.h"
 #include "ops/family.h"
 #include "ops/onnx/translators.h"
@@ -25,7 +27,26 @@ Variables branch(const ForeignNode& n) {
   return ifCond(n[0], named("then_branch"), named("else_branch"));
 }
 
-bool isKnownToHold(const Value& condition) { return condition.constant && holds(*condition.constant); }
+bool isKnownToHold(const SDVariable& condition) {
+  return knownValue(condition) != nullptr && holds(*knownValue(condition));
+}
+
+/// Whether the loop goes on, if that is the same after each step and the states keep their shapes. Else an empty
+/// handle.
+SDVariable steadyCondition(const Variables& initial, const LoopBody& step) {
+  Graph& graph = Graph::of(initial[0]);
+  Draft draft(graph);
+  const auto [body, sizesVary] = traceLoop(graph, initial, step);
+  const Graph& region = *body.region;
+  const ValueIds states = partOf(region.inputs(), 0, initial.size());
+  const ValueIds condition = {region.outputs().back()};
+  const auto isState = [&](ValueId id) { return std::ranges::count(states, id) > 0; };
+  if (sizesVary || !reachedInputs(region, condition, isState).empty()) return {};
+  GraphCopier copier(region, graph);
+  copier.bind(partOf(region.inputs(), initial.size()), graph.idsOf(body.captures));
+  const SDVariable goesOn = graph.handle(copier.copyUpTo(condition)[0]);
+  return isKnownToHold(goesOn) ? draft.keep({goesOn})[0] : SDVariable();
+}
 
 /// A loop that only counts, and whose states keep their shapes, is a scan, which plans run faster.
 Variables countedLoop(const ForeignNode& n) {
@@ -39,13 +60,6 @@ Variables countedLoop(const ForeignNode& n) {
     return LoopStep{joined(Variables{states[0] + 1}, partOf(results, 1, states.size())), partOf(results, states.size()),
                     reshape(results[0], {})};
   };
-  const auto onlyCounts = [&] {
-    Graph& graph = n.graph();
-    if (!n.hasInput(0) || !isKnownToHold(graph.value(graph.idOf(begins)))) return false;
-    const Draft draft(graph);
-    const auto [body, sizesVary] = traceLoop(graph, initial, step);
-    return !sizesVary && isKnownToHold(body.region->value(body.region->outputs().back()));
-  };
   const ScanBody countedStep = [&](const Variables& states, const Variables& /*items*/) {
     const LoopStep next = step(states);
     return ScanResult{next.states, next.outputs};
@@ -55,8 +69,15 @@ Variables countedLoop(const ForeignNode& n) {
     next.goesOn = next.goesOn & (next.states[0] < limit);
     return next;
   };
-  const ScanResult result = onlyCounts() ? scan(initial, {}, countedStep, {.steps = maximum(limit, 0)})
-                                         : loop(begins & (limit > 0), initial, limitedStep);
+  const SDVariable goesOn = n.hasInput(0) && isKnownToHold(begins) ? steadyCondition(initial, step) : SDVariable();
+  const auto stepCount = [&] {
+    // Both conditions hold for now, but may be constants that the user changes.
+    const SDVariable count = maximum(limit, 0);
+    return ifCond(
+        begins & goesOn, [&] { return count; }, [&] { return minimum(count, castTo(begins, count.dataType())); });
+  };
+  const ScanResult result = goesOn ? scan(initial, {}, countedStep, {.steps = stepCount()})
+                                   : loop(begins & (limit > 0), initial, limitedStep);
   return joined(partOf(result.states, 1), result.outputs);
 }
 

@@ -3,6 +3,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/limits.h"
+#include "graph/settable.h"
 #include "ops/family.h"
 
 namespace dodiff::onnx_ops {
@@ -11,6 +12,7 @@ namespace {
 int64_t knownInteger(const SDVariable& value, std::string_view purpose) {
   const Tensor* known = knownValue(value);
   if (known == nullptr) fail("{} must not depend on the inputs: sequences are unrolled on import", purpose);
+  if (valueMayChange(value)) fixValue(value, "sequences are unrolled on import");
   return known->item<int64_t>();
 }
 

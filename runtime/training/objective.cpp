@@ -11,6 +11,7 @@
 #include "graph/fail.h"
 #include "graph/walk.h"
 #include "passes/differentiate.h"
+#include "passes/settle.h"
 #include "runtime/training/running_statistics.h"
 
 namespace dodiff {
@@ -33,7 +34,7 @@ Graph lossGraph(const Model& model) {
   if (model.losses.empty() && losses.size() != 1) {
     fail("cannot tell the loss among the graph's {} outputs; name it with setLossVariables", losses.size());
   }
-  Graph graph = extractWithFeeds(*model.graph, losses);
+  Graph graph = settledPart(*model.graph, losses);
   SDVariable total;
   for (const SDVariable& loss : graph.handles(graph.outputs())) {
     if (!isFloat(loss.dataType()))

@@ -10,6 +10,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/build.h"
+#include "graph/settable.h"
 #include "ops/control_flow/body.h"
 #include "tests/ops/case.h"
 
@@ -25,6 +26,13 @@ Vars all(const ScanResult& result) { return joined(result.states, result.outputs
 
 void branchRows(Table& t) {
   const auto rootOrSquare = [](Var c, Var x) { return ifCond(c, [&] { return sqrt(x); }, [&] { return x * x; }); };
+  const auto fixedAt = [](double value) {
+    return [value](Var x, Var n) {
+      return x * castTo(applyOp(kFixed, {n}, {{"values", std::vector{value}}}), x.dataType());
+    };
+  };
+  t.add("a fixed value", fixedAt(3), {f32({2}), constant(i64({3}))}).gives(f32({6}));
+  t.add("a fixed value that has changed", fixedAt(4), {f32({2}), constant(i64({3}))}).fails("built for one value");
   t.add("the first branch", rootOrSquare, {kTrue, f32({4, 9})}).gives(f32({2, 3})).hasGradients({f32({0.25, 1.0 / 6})});
   t.add("a NaN that is not taken", rootOrSquare, {kFalse, f32({-4, 0})})
       .gives(f32({16, 0}))

@@ -74,18 +74,6 @@ TEST_CASE("an edit reaches the bodies of loops", "[edit]") {
   CHECK(sd.calculateGradients({}, last, {factor}).at("factor").item<double>() == 8);
 }
 
-TEST_CASE("a constant that is built into a loop is not changed halfway", "[edit]") {
-  SameDiff sd;
-  const SDVariable stride = sd.constant("stride", i64({}, {2}));
-  const ScanBody body = [&](const std::vector<SDVariable>& states, const std::vector<SDVariable>& /*items*/) {
-    return ScanResult{{states[0] + stride}, {}};
-  };
-  const SDVariable last = scan({stride}, {}, body, {.steps = sd.constant(i64({}, {2}))}).states[0];
-  CHECK_FAILS(sd.setArrayForVariable(stride, i64({}, {3})), "cannot change \"stride\"");
-  CHECK_FAILS(sd.convertToVariables({stride}), "declare it as a variable");
-  CHECK(sd.outputSingle({}, last).item<int64_t>() == 6);
-}
-
 TEST_CASE_METHOD(Product, "conversion decides what is trained, and is saved", "[edit]") {
   sd.setTrainingConfig({.updater = Nesterovs{.learningRate = 1, .momentum = 0}});
   sd.fitBatch(feeds);

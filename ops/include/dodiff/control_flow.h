@@ -14,7 +14,8 @@ namespace dodiff {
 
 /// The results of `ifTrue` where the bool `condition`, of one element, holds, and else those of `ifFalse`. Only that
 /// branch runs, and only its sizes have to fit. The two give equal element types, in any shapes.
-/// If the condition is a constant, the other function is not called.
+/// A condition that follows from a named constant follows it when that is set or fed. For any other known condition
+/// the other function need not be called. If it is not, or if it throws an `Error`, the condition can no longer change.
 DODIFF_API std::vector<SDVariable> ifCond(const SDVariable& condition,
                                           const std::function<std::vector<SDVariable>()>& ifTrue,
                                           const std::function<std::vector<SDVariable>()>& ifFalse);

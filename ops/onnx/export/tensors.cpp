@@ -74,6 +74,7 @@ SDVariable assertion(N n) {
 
 void addShapes(Rows& rows) {
   rows.add("identity", kAllTypes, firstOperand);
+  rows.add("fixed", kAllTypes, firstOperand);
   rows.add("require", kAllTypes, firstOperand);
   rows.add("assert", DType::boolean, assertion);
   rows.add("guard", kAllTypes, decomposed);

@@ -1,0 +1,98 @@
+#include "graph/settable.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/build.h"
+#include "graph/convert.h"
+#include "graph/copy.h"
+#include "graph/fail.h"
+#include "graph/walk.h"
+
+namespace dodiff {
+namespace {
+
+enum class Aspect : uint8_t { sizes, elements };
+
+/// What the sizes or the elements of a node's results take from an operand.
+Aspect aspectOf(const Node& node, size_t input, Aspect ofResults) {
+  const Role role = node.op->role(input);
+  if (role == Role::shape || node.op->traits.controlFlow) return Aspect::elements;
+  return role == Role::sizesOnly ? Aspect::sizes : ofResults;
+}
+
+/// To say yes only costs an op that plans fold. So the search gives up early, and building a graph stays linear.
+bool mayChange(const SDVariable& x, Aspect asked) {
+  constexpr size_t kMostVisits = 128;
+  const Graph& graph = Graph::of(x);
+  std::vector pending = {std::pair(graph.idOf(x), asked)};
+  std::set<std::pair<ValueId, Aspect>> visited;
+  while (!pending.empty() && visited.size() < kMostVisits) {
+    const auto [value, aspect] = pending.back();
+    pending.pop_back();
+    if (!visited.emplace(value, aspect).second) continue;
+    const Node& node = graph.producer(value);
+    const bool isNamed = graph.names().isChosen(value);
+    // A placeholder without a name is the parameter of a body, and may stand for anything.
+    if (isNamed ? aspect == Aspect::elements && graph.value(value).constant : node.is(kPlaceholder)) return true;
+    for (size_t i = 0; i < node.inputs.size(); ++i) pending.emplace_back(node.inputs[i], aspectOf(node, i, aspect));
+  }
+  return !pending.empty();
+}
+
+DTypes checkUnchanged(const InferContext& c) {
+  const auto& values = c.attr<std::vector<double>>("values");
+  if (c.constant(0) == nullptr || toVector<double>(*c.constant(0)) != values) {
+    fail("the graph was built for one value of this {}: {}", c.type(), c.attr<std::string>("reason"));
+  }
+  return {c.dtype()};
+}
+
+}  // namespace
+
+const OpDef kFixed{
+    .name = "fixed",
+    .traits = {.movesData = true, .zeroGradient = true},
+    .operands = {Role::data},
+    .attributes = {{"values", std::vector<double>()}, {"reason", std::string()}},
+    .inferTypes = checkUnchanged,
+    .inferShapes = [](const InferContext& c) { return Shapes{c.shape()}; },
+    .view = [](const InferContext&, const Layout& layout, const Sizes&) { return layout; },
+};
+
+bool valueMayChange(const SDVariable& x) { return mayChange(x, Aspect::elements); }
+
+bool sizesMayChange(const SDVariable& x) {
+  return !Graph::of(x).weak_from_this().expired() && mayChange(x, Aspect::sizes);
+}
+
+void fixValue(const SDVariable& x, const std::string& reason) {
+  applyOp(kFixed, {x}, {{"values", toVector<double>(*knownValue(x))}, {"reason", reason}});
+}
+
+std::map<ValueId, std::string> sourcesOfFixedValues(const Graph& graph, ValueId first) {
+  std::map<ValueId, std::string> sources;
+  for (ValueId id = first; id < graph.valueCount(); ++id) {
+    const Node& node = graph.producer(id);
+    if (!node.is(kFixed)) continue;
+    for (const ValueId source : reachedInputs(graph, node.inputs, [&](ValueId value) { return value < first; })) {
+      if (graph.value(source).constant) sources.emplace(source, node.attributes.get<std::string>("reason"));
+    }
+  }
+  return sources;
+}
+
+void checkFeedable(const Graph& graph, std::span<const ValueId> fed) {
+  ValueIds fixed;
+  for (const Node& node : graph.nodes()) {
+    if (node.is(kFixed)) fixed.push_back(node.outputs[0]);
+  }
+  for (const ValueId value : fed) {
+    if (fixed.empty() || graph.producer(value).is(kPlaceholder)) continue;
+    // The copy infers them anew.
+    withContext([&] { return fmt::format("cannot feed {:?}", graph.name(value)); },
+                [&] { return extractWithFeeds(graph, fixed, {&value, 1}); });
+  }
+}
+
+}  // namespace dodiff
