@@ -42,7 +42,8 @@ SDVariable emitResize(N n, const Resizing& to) {
   if (isFloat(to.target.dataType())) {
     inputs.push_back(castTo(to.target, DType::f32));
   } else {
-    inputs.insert(inputs.end(), {SDVariable(), asList(to.target)});
+    // ONNX's shape inference takes a list of free length for an empty one.
+    inputs.insert(inputs.end(), {SDVariable(), reshape(asList(to.target), {std::ssize(to.axes)})});
     attributes.set("keep_aspect_ratio_policy", n.attr<std::string>("aspect"));
   }
   return n.emit({{x.dataType(), unknownShape(x.rank())}}, "Resize", inputs, attributes)[0];
