@@ -262,8 +262,12 @@ SDVariable clipByNorm(const SDVariable& x, const Operand& limit, const Axes& axe
   const auto* variable = std::get_if<SDVariable>(&limit.content());
   return roundedOnce({x, variable != nullptr ? *variable : SDVariable()}, [&](auto& x, auto& given) {
     const Operand bound = given ? Operand(given) : limit;
-    const SDVariable norm = norm2(x, axes, KeepDims::yes);
-    return x * where(norm <= bound, 1, bound / norm);
+    // In units of the largest element, since the norm or `bound / norm` may be out of the type's range.
+    const SDVariable peak = normMax(x, axes, KeepDims::yes);
+    const SDVariable unit = where(isFinite(peak) & (peak > 0), peak, 1);
+    const SDVariable scaled = x / unit;
+    const SDVariable norm = norm2(scaled, axes, KeepDims::yes);
+    return where(norm * unit <= bound, x, scaled * (bound / norm));
   });
 }
 

@@ -110,6 +110,9 @@ void normRows(Table& t) {
       .gives(f32({3, 4}))
       .hasGradients(f32({1, 2}), {f32({1, 2})})
       .atKink();
+  t.add("clipByNorm past the range of the norm", clip(1, {0}), {f32({2.4e38, 3.2e38})})
+      .gives(f32({0.6, 0.8}))
+      .onlyInF32();
   t.add("clipByNorm of NaN", clip(1, {0}), {f32({kNan, 4})}).gives(f32({kNan, kNan}));
   t.add("clipByNorm", clip(1, {0, 2}), {random({"n", "m", "k"})});
   t.add("clipByNorm to a fed limit", [](Var x, Var limit) { return clipByNorm(x, limit, {-1}); },
