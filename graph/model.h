@@ -16,6 +16,8 @@ namespace dodiff {
 
 /// What the updater keeps for one variable.
 struct UpdaterState {
+  /// The kind of updater that made it, such as "adam". Empty stands for that of the training settings.
+  std::string kind;
   int64_t updates = 0;
   std::map<std::string, std::shared_ptr<StoredVariable>> tensors;
 };

@@ -139,6 +139,7 @@ class Reader {
     }
     for (const proto::TrainingState::Updater& updater : message.updaters()) {
       UpdaterState& kept = state.updaterStates[resolveVariable(graph, updater.variable())];
+      kept.kind = unescape(updater.kind());
       kept.updates = checkedCount(updater.updates());
       for (const proto::NamedTensor& named : updater.tensors()) {
         kept.tensors[unescape(named.name())] = cellOf(readTensor(named.tensor()));

@@ -54,6 +54,7 @@ class Writer {
     for (const auto& [variable, kept] : state.updaterStates) {
       proto::TrainingState::Updater& updater = *message.add_updaters();
       updater.set_variable(escape(graph.name(variable)));
+      updater.set_kind(escape(kept.kind));
       updater.set_updates(kept.updates);
       for (const auto& [name, tensor] : kept.tensors) writeNamed(name, tensor->value(), *updater.add_tensors());
     }

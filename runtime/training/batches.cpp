@@ -1,6 +1,7 @@
 #include "runtime/training/batches.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <ranges>
 #include <set>
@@ -97,6 +98,31 @@ TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen) {
   return batch;
 }
 
+std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen) {
+  std::vector<std::string> findings;
+  for (size_t i = 0; i < feeds.names().size(); ++i) {
+    const std::string& name = feeds.names()[i];
+    const DType dtype = feeds.types()[i].dtype;
+    const Tensor given = chosen.empty() ? arrays.at(name) : examplesOf(arrays.at(name), chosen);
+    const Tensor fed = given.castTo(dtype).castTo(DType::f64);
+    const std::span<const double> values = fed.values<double>();
+    // An infinity may be meant, as in a mask.
+    auto found = std::ranges::find_if(values, [](double x) { return std::isnan(x); });
+    if (found == values.end()) found = std::ranges::find_if(values, [](double x) { return std::isinf(x); });
+    if (found == values.end()) continue;
+
+    const size_t position = found - values.begin();
+    const double held = given.castTo(DType::f64).values<double>()[position];
+    std::string value = std::isnan(held) ? "NaN" : fmt::to_string(held);
+    if (std::isfinite(held)) value += fmt::format(", which is too large for {},", dtype);
+    const size_t row = given.rank() > 0 ? position / (values.size() / given.shape()[0]) : 0;
+    const std::string example =
+        given.rank() > 0 ? fmt::format("example {}", chosen.empty() ? row : chosen[row]) : "the data";
+    findings.push_back(fmt::format("{} holds {} in the array {:?}", example, value, name));
+  }
+  return fmt::format("{}", fmt::join(findings, ", and "));
+}
+
 Batch selected(const TensorMap& arrays, const std::vector<std::string>& names) {
   Batch batch{.examples = 1};
   const std::string* first = nullptr;
@@ -155,10 +181,22 @@ std::optional<Batch> Batches::next(TrainingProgress& position) {
   const int64_t count = std::min(batching_.batchSize, *epochLength() - position.examplesInEpoch);
   if (count <= 0) return std::nullopt;
   arrange(position.epochs);
-  const std::span<const size_t> chosen = shareOf(std::span(order_).subspan(position.examplesInEpoch, count));
+  const std::span<const size_t> numbers = std::span(order_).subspan(position.examplesInEpoch, count);
+  const std::span<const size_t> chosen = shareOf(numbers);
   ++position.batchesInEpoch;
   position.examplesInEpoch += count;
-  return Batch{examplesOf(arrays_, chosen), std::ssize(chosen)};
+  return Batch{examplesOf(arrays_, chosen), std::ssize(chosen), numbers};
+}
+
+void Batches::retain(Batch& batch) const {
+  if (source_ == nullptr) return;
+  for (Tensor& array : batch.arrays | std::views::values) array = retained(array);
+}
+
+std::string Batches::findNonFinite(const Feeds& feeds, const Batch& batch, int64_t index) const {
+  if (source_ == nullptr) return dodiff::findNonFinite(feeds, arrays_, batch.numbers);
+  const std::string found = dodiff::findNonFinite(feeds, batch.arrays);
+  return found.empty() ? "" : fmt::format("in batch {}, {}", index, found);
 }
 
 void Batches::check(const Feeds& feeds) const {

@@ -21,6 +21,10 @@ std::vector<size_t> firstExamples(int64_t count);
 Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen);
 TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen);
 
+/// For a message: where these arrays first hold a NaN or an infinity, as their placeholders' types have it, such as
+/// `example 7 holds NaN in the array "x"`. Empty if they do not. With `chosen`, it looks only at those examples.
+std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen = {});
+
 struct Batching {
   int64_t batchSize = 1;
   bool shuffle = false;
@@ -34,6 +38,8 @@ struct Batching {
 struct Batch {
   TensorMap arrays;
   int64_t examples = 0;
+  /// For data in arrays: the numbers of the batch's examples, over all ranks. They last for the epoch.
+  std::span<const size_t> numbers{};
 };
 
 /// A data set, batch by batch.
@@ -44,8 +50,13 @@ class Batches {
 
   /// The batch at this position in an epoch, which it moves on. Nothing at the end of the epoch.
   std::optional<Batch> next(TrainingProgress& position);
+  /// Lets the batch outlast the next one, for which a source may use the same memory.
+  void retain(Batch& batch) const;
   /// The examples that an epoch takes, over all ranks. Absent for a source.
   std::optional<int64_t> epochLength() const;
+
+  /// As the function above, for the batch with this index in its epoch.
+  std::string findNonFinite(const Feeds& feeds, const Batch& batch, int64_t index) const;
 
   /// Throws unless every batch of the arrays will fit the placeholders.
   void check(const Feeds& feeds) const;

@@ -11,7 +11,13 @@ namespace dodiff {
 /// A tensor that lasts from step to step: a weight, the updater's state, a fed number or a result.
 using Cell = std::shared_ptr<StoredVariable>;
 
+/// A cell for one f32 or f64, which starts at 0.
+Cell numberCell(DType dtype);
+void setNumber(StoredVariable& cell, double number);
+double numberIn(const StoredVariable& cell);
+
 /// A graph that assigns to some of its variables. All its reads see the values from before the run.
+/// Copies share the graph, but not their further assignments.
 class Assignments {
  public:
   explicit Assignments(Graph graph = {});
@@ -48,14 +54,18 @@ class Procedure {
  private:
   struct Operand {
     Cell cell;
+    /// Its positions in the program, if that reads and writes it.
+    std::optional<size_t> input;
     std::optional<size_t> output;
+    /// Where its views point.
+    const std::byte* memory = nullptr;
   };
 
   void refreshViews();
 
   std::vector<Operand> operands_;
   std::unique_ptr<Program> program_;
-  /// The feeds, and then a view of each operand's memory. The views are kept, since making one allocates.
+  /// The feeds, and then a view of each cell that is read. The views are kept, since making one allocates.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
 };

@@ -221,6 +221,8 @@ TrainingConfig storedConfig(const TrainingSettings& settings) {
                      });
 }
 
+std::string kindOf(const Updater& updater) { return toSettings({.updater = updater})[0].second; }
+
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b) {
   return compiledSettings(a) == compiledSettings(b);
 }

@@ -12,6 +12,9 @@ void checkConfig(const TrainingConfig& config);
 /// The configuration that a model stores. Throws if it is wrong.
 TrainingConfig storedConfig(const TrainingSettings& settings);
 
+/// As the setting "updater" spells it, such as "adam".
+std::string kindOf(const Updater& updater);
+
 /// Whether one compiled step serves both. They may differ in their learning rates and their batches.
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b);
 

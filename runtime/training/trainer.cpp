@@ -1,9 +1,14 @@
 #include "runtime/training/trainer.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <ranges>
 
+#include <absl/cleanup/cleanup.h>
+
+#include "graph/copy.h"
 #include "graph/fail.h"
+#include "graph/lists.h"
 #include "graph/random.h"
 #include "runtime/training/settings.h"
 
@@ -31,8 +36,9 @@ const TrainingConfig& Trainer::config() {
 void Trainer::setConfig(const TrainingConfig& config) {
   checkConfig(config);
   if (!config_ || !compileAlike(*config_, config)) invalidate();
-  if (!state().updaterStates.empty() && this->config().updater.index() != config.updater.index())
-    state().updaterStates.clear();
+  for (UpdaterState& kept : state().updaterStates | std::views::values) {
+    if (kept.kind.empty()) kept.kind = kindOf(this->config().updater);
+  }
   config_ = config;
   model_.trainingSettings = toSettings(config);
 }
@@ -48,16 +54,37 @@ const Objective& Trainer::objective() {
   return *objective;
 }
 
-template <class Step>
-Step& Trainer::built(std::optional<Step>& step) {
+Update& Trainer::update() {
   state();
-  return step ? *step : step.emplace(model_, config(), objective(), options_);
+  std::optional<Update>& update = compiled().update;
+  return update ? *update : update.emplace(model_, config(), objective(), options_);
 }
 
-ValueIds Trainer::changedVariables() {
-  ValueIds variables = objective().trained;
-  variables.insert(variables.end(), objective().statistics.begin(), objective().statistics.end());
-  return variables;
+Procedure& Trainer::whole() {
+  Compiled& kept = compiled();
+  if (kept.whole) return *kept.whole;
+  Assignments assignments(objective().graph);
+  for (const Cell& variable : changedCells()) assignments.read(variable);
+  const Variables results = assignments.results();
+  kept.wholeLoss = numberCell(results[0].dataType());
+  for (size_t i = 0; const Cell& cell : joined(std::vector{kept.wholeLoss}, update().inputs()))
+    assignments.assign(cell, results[i++]);
+  return kept.whole.emplace(assignments, options_);
+}
+
+SplitBatch& Trainer::split() {
+  std::optional<SplitBatch>& split = compiled().split;
+  if (split) return *split;
+  const Graph& graph = objective().graph;
+  const ValueIds forward =
+      joined(partOf(graph.outputs(), 0, 1), partOf(graph.outputs(), 1 + objective().trained.size()));
+  return split.emplace(extract(graph, graph.inputs(), forward), changedCells(), update().inputs(), options_);
+}
+
+ValueIds Trainer::changedVariables() { return joined(objective().trained, objective().statistics); }
+
+std::vector<Cell> Trainer::changedCells() {
+  return mapped(changedVariables(), [&](ValueId variable) { return model_.graph->value(variable).variable; });
 }
 
 std::vector<Tensor> Trainer::inputsFor(const TensorMap& batch, int64_t part) {
@@ -77,85 +104,127 @@ auto Trainer::asStep(const Action& action) {
 }
 
 double Trainer::step(const TensorMap& batch) {
-  WholeStep& step = built(compiled().whole);
-  const double loss = asStep([&] { return step.run(inputsFor(batch, 0), learningRate()); });
-  ++state().progress.steps;
-  return loss;
+  return wholeStep(batch, [&] { return findNonFinite(feeds(), batch); });
 }
 
 Trainer::Report Trainer::step(Batches& batches, Team& team) {
   if (config().accumulation > 1 || team.rankCount() > 1) return asStep([&] { return splitStep(batches, team); });
-  TrainingProgress position = state().progress;
+  TrainingProgress& progress = state().progress;
+  TrainingProgress position = progress;
   const std::optional<Batch> batch = asStep([&] { return batches.next(position); });
   if (!batch) return {.endsEpoch = true};
-  const Report report{batch->examples > 0 ? step(batch->arrays) : 0, batch->examples};
-  state().progress.batchesInEpoch = position.batchesInEpoch;
-  state().progress.examplesInEpoch += report.examples;
+  const auto findCause = [&] { return batches.findNonFinite(feeds(), *batch, progress.batchesInEpoch); };
+  const Report report{batch->examples > 0 ? wholeStep(batch->arrays, std::ref(findCause)) : 0, batch->examples};
+  progress.batchesInEpoch = position.batchesInEpoch;
+  progress.examplesInEpoch += report.examples;
   return report;
+}
+
+double Trainer::wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause) {
+  Procedure& gradients = whole();
+  return asStep([&] {
+    gradients.run(inputsFor(batch, 0), nullptr);
+    const double loss = numberIn(*compiled_->wholeLoss);
+    finishStep(loss, findCause);
+    return loss;
+  });
 }
 
 Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
   TrainingProgress& progress = state().progress;
+  std::vector<Batch> parts;
+  std::vector<std::vector<Tensor>> inputs;
   // The examples, and then for each batch the number of ranks that got it.
   std::vector<double> counts(1 + config().accumulation);
-  const auto sumOwnShares = [&] {
-    SplitStep& step = built(compiled().split);
-    step.begin();
-    TrainingProgress position = progress;
-    for (int64_t part = 0; part < config().accumulation; ++part) {
-      const std::optional<Batch> batch = batches.next(position);
+  const auto takeOwnShares = [&] {
+    split();
+    for (TrainingProgress position = progress; std::ssize(parts) < config().accumulation;) {
+      if (!parts.empty()) batches.retain(parts.back());
+      std::optional<Batch> batch = batches.next(position);
       if (!batch) break;
-      const auto weight = static_cast<double>(batch->examples);
-      if (weight > 0) step.add(inputsFor(batch->arrays, (part * team.rankCount()) + team.rank()), weight);
-      counts[0] += weight;
-      counts[1 + part] = 1;
+      counts[0] += static_cast<double>(batch->examples);
+      counts[1 + parts.size()] = 1;
+      parts.push_back(std::move(*batch));
+    }
+    for (const Batch& part : parts) {
+      const int64_t number = (std::ssize(inputs) * team.rankCount()) + team.rank();
+      inputs.push_back(part.examples > 0 ? inputsFor(part.arrays, number) : std::vector<Tensor>());
     }
   };
-  team.together(sumOwnShares, counts);
+  team.together(takeOwnShares, counts);
 
+  const auto visitParts = [&](const SplitBatch::Visitor& visit) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      if (parts[i].examples > 0) visit(inputs[i], static_cast<double>(parts[i].examples) / counts[0]);
+    }
+  };
+  const auto findCause = [&] {
+    std::string cause;
+    for (int64_t i = 0; i < std::ssize(parts) && cause.empty(); ++i)
+      cause = batches.findNonFinite(feeds(), parts[i], progress.batchesInEpoch + i);
+    return cause;
+  };
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
-    SplitStep& step = *compiled().split;
-    team.sum(step.sums());
-    report.loss = step.finish(counts[0], learningRate());
-    ++progress.steps;
+    report.loss = split().run(visitParts, team).value();
+    finishStep(report.loss, findCause);
   }
   progress.batchesInEpoch += std::count_if(counts.begin() + 1, counts.end(), [](double ranks) { return ranks > 0; });
   progress.examplesInEpoch += report.examples;
   return report;
 }
 
+void Trainer::finishStep(double loss, const std::function<std::string()>& findCause) {
+  const auto refuse = [&](const std::string& fault) {
+    const std::string cause = findCause();
+    fail("{}, so the step has changed nothing; {}", fault,
+         cause.empty() ? "check the data, or lower the learning rate" : cause);
+  };
+  if (!std::isfinite(loss)) refuse(std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
+  Update& change = update();
+  if (const std::optional<std::string> culprit = change.run(learningRate())) refuse(*culprit + " is not finite");
+  change.count();
+  ++state().progress.steps;
+}
+
 Profile Trainer::profile(const TensorMap& batch, int repeats) {
-  return built(compiled().whole).profile(inputsFor(batch, 0), learningRate(), repeats);
+  const std::vector<Cell> cells = update().cells();
+  const std::vector<Tensor> saved = mapped(cells, [](const Cell& cell) { return cell->value(); });
+  const absl::Cleanup restore = [&] {
+    for (size_t i = 0; i < cells.size(); ++i) cells[i]->set(saved[i]);
+  };
+  const std::vector<Tensor> inputs = inputsFor(batch, 0);
+  return medianProfile(repeats, [&](Profile* records) {
+    whole().run(inputs, records);
+    update().run(learningRate(), records);
+  });
+}
+
+Graph Trainer::inferenceLoss() const {
+  Graph graph = lossGraph(model_);
+  bindMode(graph, Mode::inference);
+  return graph;
 }
 
 double Trainer::lossOf(const TensorMap& batch) {
   std::optional<Program>& program = compiled().loss;
-  if (!program) {
-    Graph graph = lossGraph(model_);
-    bindMode(graph, Mode::inference);
-    CompileOptions options = options_;
-    options.strictNan = true;
-    program.emplace(std::move(graph), options);
-  }
+  if (!program) program.emplace(inferenceLoss(), options_);
   Tensor loss;
   program->run(conformed(feeds(), batch), {&loss, 1});
   return loss.item<double>();
 }
 
 double Trainer::lossOf(Batches& batches, Team& team) {
-  std::array<double, 2> totals = {};
-  auto& [losses, examples] = totals;
-  const auto sumOwnShares = [&] {
+  std::optional<SplitBatch>& split = compiled().splitLoss;
+  if (!split) split.emplace(inferenceLoss(), std::span<const Cell>(), std::span<const Cell>(), options_);
+  const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
-      if (batch->examples == 0) continue;
-      losses += lossOf(batch->arrays) * static_cast<double>(batch->examples);
-      examples += static_cast<double>(batch->examples);
+      if (batch->examples > 0) visit(conformed(feeds(), batch->arrays), static_cast<double>(batch->examples));
     }
   };
-  team.together(sumOwnShares, totals);
-  if (examples == 0) fail("the batch source has no examples");
-  return losses / examples;
+  const std::optional<double> loss = split->run(visitParts, team);
+  if (!loss) fail("the batch source has no examples");
+  return *loss;
 }
 
 }  // namespace dodiff

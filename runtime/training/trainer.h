@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "runtime/training/batches.h"
-#include "runtime/training/step.h"
-#include "runtime/training/team.h"
+#include "runtime/training/split_batch.h"
+#include "runtime/training/update.h"
 
 namespace dodiff {
 
@@ -28,7 +28,7 @@ class Trainer {
   TrainingState& state();
   /// Throws if the model's stored settings are wrong.
   const TrainingConfig& config();
-  /// Keeps the updater's state unless its kind changes, and the compiled step if it still serves.
+  /// Keeps the compiled step if it still serves.
   void setConfig(const TrainingConfig& config);
   /// To be called when the loss, the frozen variables or the options change, or the state is replaced.
   void invalidate() { compiled_ = nullptr; }
@@ -38,6 +38,7 @@ class Trainer {
   /// The variables that a step changes.
   ValueIds changedVariables();
 
+  // A step that throws changes nothing.
   /// One update from one batch, which is part of no epoch. Returns the loss from before it.
   double step(const TensorMap& batch);
   /// One update from the next batches of the epoch.
@@ -46,7 +47,7 @@ class Trainer {
 
   /// In inference mode.
   double lossOf(const TensorMap& batch);
-  /// The mean over the batches of all ranks, weighted by their numbers of examples.
+  /// The same for the batches of all ranks, taken as one.
   double lossOf(Batches& batches, Team& team);
 
   /// Where the last call of `fit` that returned has ended. A checkpoint of a call before that is not for a later one.
@@ -61,21 +62,32 @@ class Trainer {
     Feeds feeds;
     ValueIds placeholders;
     std::optional<Objective> objective;
-    std::optional<WholeStep> whole;
-    std::optional<SplitStep> split;
+    std::optional<Update> update;
+    /// Either fills the update's inputs: from one batch, whose loss goes into `wholeLoss`, or from parts.
+    std::optional<Procedure> whole;
+    Cell wholeLoss;
+    std::optional<SplitBatch> split;
+    /// The same two for the loss in inference mode.
     std::optional<Program> loss;
+    std::optional<SplitBatch> splitLoss;
   };
 
   Compiled& compiled();
   const Objective& objective();
-  template <class Step>
-  Step& built(std::optional<Step>& step);
+  Update& update();
+  Procedure& whole();
+  SplitBatch& split();
+  std::vector<Cell> changedCells();
+  Graph inferenceLoss() const;
   /// The objective's inputs. Each `part` of a step has draws of its own.
   std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
   double learningRate() { return learningRateAt(config(), state().progress); }
   template <class Action>
   auto asStep(const Action& action);
+  double wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause);
   Report splitStep(Batches& batches, Team& team);
+  /// Applies the gradients, or throws if anything is not finite. `findCause` then looks for that in the data.
+  void finishStep(double loss, const std::function<std::string()>& findCause);
 
   Model& model_;
   const CompileOptions& options_;

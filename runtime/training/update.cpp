@@ -8,30 +8,15 @@
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 
-#include "graph/build.h"
+#include "graph/denormals.h"
 #include "graph/fail.h"
+#include "graph/limits.h"
+#include "graph/lists.h"
+#include "runtime/training/clipping.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {
 namespace {
-
-Variables clipped(Variables gradients, const TrainingConfig& config) {
-  for (SDVariable& g : gradients) {
-    // The product keeps an infinite gradient from passing as the limit.
-    if (config.clipValue > 0) g = minimum(maximum(g, -config.clipValue), config.clipValue) + g * 0;
-    if (config.clipNorm > 0) g = clipByNorm(g, config.clipNorm);
-  }
-  if (config.clipGlobalNorm == 0) return gradients;
-
-  SDVariable squares;
-  for (const SDVariable& g : gradients) {
-    const SDVariable part = castTo(sum(square(g)), gradients[0].dataType());
-    squares = squares ? squares + part : part;
-  }
-  const SDVariable factor = minimum(config.clipGlobalNorm / sqrt(squares), 1);
-  for (SDVariable& g : gradients) g *= castTo(factor, g.dataType());
-  return gradients;
-}
 
 /// The share of a weight that one step takes off, as a function of the learning rate. Empty for none.
 UpdaterContext::Coefficient decayOf(const TrainingConfig& config) {
@@ -43,128 +28,156 @@ UpdaterContext::Coefficient decayOf(const TrainingConfig& config) {
   return [=](double rate, double) { return (perRate * rate) + fixed; };
 }
 
+/// What an updater of this kind goes on from. It has no use for the state of another kind.
+UpdaterState stateFor(const std::string& kind, ValueId variable, const std::map<ValueId, UpdaterState>& states) {
+  const auto kept = states.find(variable);
+  const bool fits = kept != states.end() && (kept->second.kind.empty() || kept->second.kind == kind);
+  UpdaterState state = fits ? kept->second : UpdaterState{};
+  state.kind = kind;
+  return state;
+}
+
 }  // namespace
 
-class Update::VariableUpdate : public UpdaterContext {
+/// Builds the formulas, variable by variable.
+class Update::Builder : public UpdaterContext {
  public:
-  VariableUpdate(Update& update, Assignments& assignments, const Model& model, ValueId variable)
-      : update_(update),
-        assignments_(assignments),
-        name_(model.graph->name(variable)),
-        weight_(model.graph->value(variable).variable),
-        state_(model.trainingState->updaterStates[variable]),
-        wide_(updateType(weight_->value().dataType())) {
-    update.states_.push_back(&state_);
-  }
+  Builder(Update& update, const Model& model, const TrainingConfig& config)
+      : update_(update), graph_(*model.graph), config_(config) {}
 
-  void build(const TrainingConfig& config, const SDVariable& gradient) {
-    const SDVariable stored = assignments_.read(weight_);
-    const ScopedValue origin(Graph::of(stored).origin, Origin{name_});
-    const SDVariable w = castTo(stored, wide_);
-    const bool isRegularized =
-        std::ranges::none_of(config.unregularized, [&](const std::string& pattern) { return matches(pattern, name_); });
-
-    SDVariable g = gradient;
-    if (isRegularized && config.l1 > 0) g += sign(w) * config.l1;
-    if (isRegularized && config.l2 > 0) g += w * config.l2;
-    SDVariable change = changeBy(config.updater, g, *this);
-    if (const Coefficient decay = decayOf(config); isRegularized && decay) change += fed(decay) * w;
-
-    update_.assign(assignments_, weight_, subtract(w, change));
-    update_.watch(assignments_, change, fmt::format("the gradient or the update of {:?}", name_));
+  GuardedProcedure build(const Objective& objective, const CompileOptions& options) {
+    std::vector<Gradient> gradients;
+    for (size_t i = 0; i < objective.trained.size(); ++i)
+      gradients.push_back({formulas_.read(update_.inputs_[i]), formulas_.read(update_.peaks_[i])});
+    clip(gradients, config_);
+    operands_ = mapped(gradients, [](const Gradient& gradient) { return gradient.values; });
+    for (const ValueId statistic : objective.statistics) {
+      variable_ = statistic;
+      operands_.push_back(formulas_.read(update_.inputs_[operands_.size()]));
+      change(stored(), castTo(operands_.back(), dataType()), "the new value of");
+    }
+    for (size_t i = 0; i < gradients.size(); ++i) {
+      variable_ = objective.trained[i];
+      descend(gradients[i].values);
+    }
+    return {formulas_, operands_, changes_, options};
   }
 
   SDVariable fed(Coefficient coefficient) override {
-    update_.fed_.push_back({cellOf(Tensor::zeros(wide_, {})), std::move(coefficient), &state_});
-    return assignments_.read(update_.fed_.back().cell);
+    update_.fed_.push_back({numberCell(updateType(dataType())), std::move(coefficient), &state()});
+    return operands_.emplace_back(formulas_.read(update_.fed_.back().cell));
   }
 
-  SDVariable advance(const std::string& name, double initial,
+  SDVariable advance(const std::string& part, double initial,
                      const std::function<SDVariable(const SDVariable&)>& next) override {
-    const Sizes& sizes = weight_->value().shape();
-    Cell& cell = state_.tensors[name];
-    if (!cell) cell = cellOf(Tensor::full(wide_, sizes, initial));
-    if (const Type needed{wide_, toShape(sizes)}; Type::of(cell->value()) != needed) {
-      fail("the updater's {:?} for {:?} is {}, but must be {}", name, name_, Type::of(cell->value()), needed);
-    }
-    const SDVariable value = next(assignments_.read(cell));
-    update_.assign(assignments_, cell, value);
+    const Type needed{updateType(dataType()), graph_.type(variable_).shape};
+    Cell& cell = state().tensors[part];
+    if (!cell) cell = cellOf(Tensor::full(needed.dtype, needed.sizes(), initial));
+    if (Type::of(cell->value()) != needed)
+      fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), Type::of(cell->value()), needed);
+    const SDVariable value = next(formulas_.read(cell));
+    change(cell, value, "the update of");
     return value;
   }
 
  private:
+  const std::string& name() const { return graph_.name(variable_); }
+  const Cell& stored() const { return graph_.value(variable_).variable; }
+  DType dataType() const { return graph_.type(variable_).dtype; }
+  UpdaterState& state() const { return update_.states_.at(variable_); }
+
+  void change(const Cell& cell, const SDVariable& value, std::string_view role) {
+    changes_.push_back({cell, value});
+    update_.changeNames_.push_back(fmt::format("{} {:?}", role, name()));
+  }
+
+  void descend(SDVariable g) {
+    const ScopedValue origin(Graph::of(g).origin, Origin{name()});
+    const SDVariable w = castTo(formulas_.read(stored()), g.dataType());
+    const bool isRegularized = std::ranges::none_of(
+        config_.unregularized, [&](const std::string& pattern) { return matches(pattern, name()); });
+
+    if (isRegularized && config_.l1 > 0) g += sign(w) * config_.l1;
+    if (isRegularized && config_.l2 > 0) g += w * config_.l2;
+    SDVariable step = changeBy(config_.updater, g, *this);
+    if (const Coefficient decay = decayOf(config_); isRegularized && decay) step += fed(decay) * w;
+    change(stored(), subtract(w, step), "the update of");
+  }
+
   /// What rounding to a half loses is carried over to the next step, so that small changes add up.
-  SDVariable subtract(const SDVariable& w, const SDVariable& change) {
-    const DType dtype = weight_->value().dataType();
-    if (dtype == wide_) return w - change;
+  SDVariable subtract(const SDVariable& w, const SDVariable& step) {
+    if (dataType() == w.dataType()) return w - step;
     SDVariable rounded;
     advance("remainder", 0, [&](const SDVariable& remainder) {
-      const SDVariable exact = w + (remainder - change);
-      rounded = castTo(exact, dtype);
-      return exact - castTo(rounded, wide_);
+      const SDVariable exact = w + (remainder - step);
+      rounded = castTo(exact, dataType());
+      // An infinite weight, as in a mask, has no remainder.
+      return where(isInf(exact), 0, exact - castTo(rounded, w.dataType()));
     });
     return rounded;
   }
 
   Update& update_;
-  Assignments& assignments_;
-  std::string name_;
-  Cell weight_;
-  UpdaterState& state_;
-  DType wide_;
+  const Graph& graph_;
+  const TrainingConfig& config_;
+  Assignments formulas_;
+  Variables operands_;
+  std::vector<GuardedProcedure::Change> changes_;
+  /// The one whose formulas are being built.
+  ValueId variable_ = 0;
 };
 
 Update::Update(const Model& model, const TrainingConfig& config, const Objective& objective,
-               std::span<const SDVariable> results, Assignments& assignments) {
-  const Variables gradients = clipped({results.begin(), results.begin() + std::ssize(objective.trained)}, config);
-  for (size_t i = 0; i < gradients.size(); ++i) {
-    VariableUpdate(*this, assignments, model, objective.trained[i]).build(config, gradients[i]);
+               const CompileOptions& options)
+    : modelStates_(model.trainingState->updaterStates) {
+  const std::string kind = kindOf(config.updater);
+  Assignments measuring;
+  for (const ValueId variable : objective.trained) {
+    addInput(model, variable, "the gradient of", measuring);
+    states_[variable] = stateFor(kind, variable, modelStates_);
   }
-  for (size_t i = gradients.size(); const ValueId variable : objective.statistics) {
-    const Value& statistic = model.graph->value(variable);
-    const SDVariable& value = results[i++];
-    assign(assignments, statistic.variable, castTo(value, statistic.type.dtype));
-    watch(assignments, value, fmt::format("the new value of {:?}", model.graph->name(variable)));
+  for (const ValueId variable : objective.statistics) addInput(model, variable, "the new value of", measuring);
+  measure_.emplace(measuring, options);
+  apply_.emplace(Builder(*this, model, config).build(objective, options));
+}
+
+void Update::addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring) {
+  const Type& type = model.graph->type(variable);
+  inputs_.push_back(cellOf(Tensor::zeros(updateType(type.dtype), type.sizes())));
+  inputNames_.push_back(fmt::format("{} {:?}", role, model.graph->name(variable)));
+  peaks_.push_back(numberCell(updateType(type.dtype)));
+  if (inputs_.back()->value().size() > 0) measuring.assign(peaks_.back(), max(abs(measuring.read(inputs_.back()))));
+}
+
+std::optional<std::string> Update::run(double learningRate, Profile* profile) {
+  const ScopedValue<const CancelScope*> uncancelled(cancelScope(), nullptr);
+  const FlushDenormals flushed;
+  measure_->run({}, profile);
+  ranges_.clear();
+  for (const Cell& cell : peaks_) {
+    const double peak = numberIn(*cell);
+    if (!std::isfinite(peak)) return inputNames_[ranges_.size()];
+    ranges_.push_back({-peak, peak});
   }
-}
-
-void Update::assign(Assignments& assignments, const Cell& cell, const SDVariable& value) {
-  assignments.assign(cell, value);
-  cells_.push_back(cell);
-}
-
-void Update::watch(Assignments& assignments, const SDVariable& value, std::string subject) {
-  probes_.push_back({cellOf(Tensor::zeros(value.dataType(), {})), std::move(subject)});
-  assignments.assign(probes_.back().cell, sum(value * 0));
-}
-
-void Update::prepare(double learningRate) {
   for (const auto& [cell, coefficient, state] : fed_) {
     setNumber(*cell, coefficient(learningRate, static_cast<double>(state->updates + 1)));
+    ranges_.push_back({numberIn(*cell), numberIn(*cell)});
   }
+  const std::optional<size_t> fault = apply_->run(ranges_, profile);
+  return fault ? std::optional(changeNames_[*fault]) : std::nullopt;
 }
 
-void Update::finish(double loss) {
-  constexpr std::string_view kAdvice = "check the data, or lower the learning rate";
-  if (!std::isfinite(loss)) fail("the loss is {}; {}", std::isnan(loss) ? "NaN" : "infinite", kAdvice);
-  for (const auto& [cell, subject] : probes_) {
-    if (numberIn(*cell) != 0) fail("{} is not finite; {}", subject, kAdvice);
+void Update::count() {
+  for (auto& [variable, state] : states_) {
+    UpdaterState& kept = modelStates_[variable];
+    if (!hasCounted_) kept = state;
+    kept.updates = ++state.updates;
   }
-  for (UpdaterState* state : states_) ++state->updates;
+  hasCounted_ = true;
 }
 
-void setNumber(StoredVariable& cell, double number) {
-  std::byte* memory = cell.beginWrite().data();
-  if (cell.value().dataType() == DType::f64) {
-    *reinterpret_cast<double*>(memory) = number;
-  } else {
-    *reinterpret_cast<float*>(memory) = static_cast<float>(number);
-  }
-}
-
-double numberIn(const StoredVariable& cell) {
-  const Tensor& value = cell.value();
-  return value.dataType() == DType::f64 ? value.values<double>()[0] : value.values<float>()[0];
+std::vector<Cell> Update::cells() const {
+  return mapped(apply_->changes(), [](const GuardedProcedure::Change& change) { return change.cell; });
 }
 
 }  // namespace dodiff

@@ -2,55 +2,55 @@
 
 #include <dodiff/training.h>
 
+#include "runtime/training/guarded_procedure.h"
 #include "runtime/training/objective.h"
-#include "runtime/training/procedure.h"
 #include "runtime/training/updaters.h"
 
 namespace dodiff {
 
 /// The part of a step that turns gradients into new values: clipping, regularization and the updater.
-///
-/// It tests for values that are not finite in the update's own loop, so that needs no pass over memory. Holding the
-/// update back in that case would: all gradients would have to be tested first.
 class Update {
  public:
-  /// Adds the assignments, given the objective's outputs after the loss. The model has a training state, which gains
-  /// the updater's tensors that it lacks, and has to outlive the update.
-  Update(const Model& model, const TrainingConfig& config, const Objective& objective,
-         std::span<const SDVariable> results, Assignments& assignments);
+  /// The model has a training state, and has to outlive the update.
+  Update(const Model& model, const TrainingConfig& config, const Objective& objective, const CompileOptions& options);
 
-  /// Call before each run.
-  void prepare(double learningRate);
-  /// Call after each run. Throws if anything was not finite.
-  void finish(double loss);
+  /// To be filled before each run: a cell for each of the objective's outputs after the loss.
+  const std::vector<Cell>& inputs() const { return inputs_; }
+
+  /// Changes all variables and their updater states, or none of them. In that case it returns what is not finite, such
+  /// as `the gradient of "w"`. It cannot be cancelled, since other ranks go on whatever this one is asked.
+  std::optional<std::string> run(double learningRate, Profile* profile = nullptr);
+  /// Call it after a run that counts. Until the first one, the model keeps the updater states that it had.
+  void count();
 
   /// All that a run changes.
-  const std::vector<Cell>& cells() const { return cells_; }
+  std::vector<Cell> cells() const;
 
  private:
-  class VariableUpdate;
+  class Builder;
   struct Fed {
     Cell cell;
     UpdaterContext::Coefficient coefficient;
     const UpdaterState* state;
   };
-  /// A scalar that is 0 if all went well, and NaN otherwise.
-  struct Probe {
-    Cell cell;
-    std::string subject;
-  };
 
-  void assign(Assignments& assignments, const Cell& cell, const SDVariable& value);
-  void watch(Assignments& assignments, const SDVariable& value, std::string subject);
+  void addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring);
 
-  std::vector<Cell> cells_;
+  std::vector<Cell> inputs_;
+  /// Finds the largest absolute value of each input.
+  std::optional<Procedure> measure_;
+  std::vector<Cell> peaks_;
   std::vector<Fed> fed_;
-  std::vector<Probe> probes_;
-  std::vector<UpdaterState*> states_;
-};
+  /// Of the inputs, and then of what is fed.
+  std::vector<Range> ranges_;
+  std::optional<GuardedProcedure> apply_;
+  /// For messages.
+  std::vector<std::string> inputNames_;
+  std::vector<std::string> changeNames_;
 
-/// For a cell that holds one f32 or f64.
-void setNumber(StoredVariable& cell, double number);
-double numberIn(const StoredVariable& cell);
+  std::map<ValueId, UpdaterState> states_;
+  std::map<ValueId, UpdaterState>& modelStates_;
+  bool hasCounted_ = false;
+};
 
 }  // namespace dodiff

@@ -113,8 +113,8 @@ class DODIFF_API SameDiff {
   void addLossVariable(const VariableRef& loss);
   /// Those that were set.
   std::vector<SDVariable> getLossVariables() const;
-  /// Training goes on with the new settings, and keeps the updater's state unless the updater is of another kind.
-  /// Throws if a setting is out of range.
+  /// Training goes on with the new settings. A variable keeps its updater state until an updater of another kind
+  /// makes a step on it. Throws if a setting is out of range.
   void setTrainingConfig(const TrainingConfig& config);
   /// The defaults, until one is set or loaded.
   TrainingConfig getTrainingConfig() const;
@@ -129,8 +129,8 @@ class DODIFF_API SameDiff {
   /// Trains the trainable variables that the loss reaches. A further call goes on where this one ended.
   ///
   /// Arrays that are missing, differ in length, do not fit or have a label out of range throw before anything changes.
-  /// A loss or gradient that is not finite throws and names the step. That step has spoiled the variables by then, but
-  /// no listener hears of it, so the last checkpoint stays.
+  /// A step whose loss, gradient or new value is not finite changes nothing. It throws, and names the example if the
+  /// data holds a NaN or an infinity. A further call begins with that step.
   History fit(const DataSet& data, const FitOptions& options);
   History fit(const DataSet& data, int64_t epochs = 1);
   /// One step on one batch, whatever the configuration says about batches. Returns the loss from before the update.

@@ -28,7 +28,7 @@ struct TrainingConfig {
   bool shuffle = true;
   /// For data in arrays: whether an epoch leaves out a last batch that is not full.
   bool skipShortBatch = false;
-  /// The batches in one step. Their gradients are averaged, weighted by their numbers of examples.
+  /// The batches in one step, whose loss and gradients are those of one batch with all their examples.
   int64_t accumulation = 1;
 
   // Limits, in the order in which they apply. 0 stands for none.

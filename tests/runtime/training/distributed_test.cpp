@@ -6,6 +6,7 @@
 #include <thread>
 
 #include <dodiff/arithmetic.h>
+#include <dodiff/functions.h>
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
 
@@ -111,6 +112,26 @@ TEST_CASE("ranks match one process on the same batches, also where one has no sh
   }
 }
 
+TEST_CASE("ranks match one process for a masked mean beside a sum and a penalty", "[training]") {
+  const auto rank = [] {
+    SameDiff sd;
+    const SDVariable w = sd.var("w", f64({}, {2}));
+    const SDVariable errors = square(sd.placeHolder("x", DType::f64, {"batch"}) - w);
+    const SDVariable mask = sd.placeHolder("mask", DType::f64, {"batch"});
+    sd.setLossVariables({sum(errors * mask) / sum(mask), errors, square(w)});
+    sd.setTrainingConfig({.updater = Sgd{0.01}, .shuffle = false});
+    const TensorMap data = {{"x", f64({1, 2, 4, 8, 16})}, {"mask", f64({0, 0, 1, 0, 3})}};
+    return Rank{std::move(sd), data, {.epochs = 2, .validation = data}};
+  };
+  Rank alone = rank();
+  const History expected = alone.model.fit(alone.data, alone.options);
+  std::array ranks = {rank(), rank()};
+  fitTogether(ranks);
+  CHECK_THAT(f64(ranks[0].history.stepLosses), CloseTo(f64(expected.stepLosses)));
+  CHECK_THAT(f64({}, {ranks[0].history.validationLosses.at(0)}), CloseTo(f64({}, {expected.stepLosses[1]})));
+  checkSame(weightsOf(ranks[0].model), weightsOf(alone.model), {1e-12, 0});
+}
+
 TEST_CASE("gradients of any size and type arrive whole", "[training]") {
   const Tensor slope = randomTensor(DType::f32, {1100000}, 1);
   const auto rank = [&] {
@@ -175,7 +196,10 @@ TEST_CASE("what ends one rank ends all", "[training]") {
     data.at("x").mutableValues<float>()[0] = kNan;
     ranks[0].data = ranks[1].data = data;
     fitTogether(ranks);
-    CHECK_THAT(ranks[0].error, ContainsSubstring("the loss is NaN"));
+    CHECK_THAT(ranks[0].error, ContainsSubstring("the loss is NaN") && ContainsSubstring("example 0 holds NaN"));
     CHECK(ranks[1].error == ranks[0].error);
+    Rank alone = learner();
+    alone.model.fit(alone.data, {.steps = ranks[0].model.getTrainingProgress().steps});
+    for (const Rank& rank : ranks) checkSame(weightsOf(rank.model), weightsOf(alone.model), {1e-4, 1e-5});
   }
 }

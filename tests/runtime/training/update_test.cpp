@@ -9,6 +9,7 @@
 #include <dodiff/reduce.h>
 
 #include "tests/runtime/training/models.h"
+#include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -56,16 +57,16 @@ void checkTrajectory(const TrainingConfig& config, Formula formula) {
   }
 }
 
-/// Variables whose gradients are [3, -4] and [12], after one step of SGD at rate 1 from 0.
-Tensor afterClipping(TrainingConfig config) {
+/// Variables whose gradients are [3, -4] and [12] times `scale`, after one step of SGD at rate 1 from 0.
+Tensor afterClipping(TrainingConfig config, double scale = 1, DType dtype = DType::f32) {
   SameDiff sd;
-  const SDVariable a = sd.var("a", f32({0, 0}));
-  const SDVariable b = sd.var("b", f32({}, {0}));
-  sd.setLossVariables({a * sd.constant(f32({3, -4})), b * 12});
+  const SDVariable a = sd.var("a", dtype, {2});
+  const SDVariable b = sd.var("b", dtype, {});
+  sd.setLossVariables({a * sd.constant(tensorOf(dtype, {2}, {3 * scale, -4 * scale})), b * (12 * scale)});
   config.updater = Sgd{1};
   sd.setTrainingConfig(config);
   sd.fit({});
-  const Tensor first = a.getArr();
+  const Tensor first = a.getArr().castTo(DType::f32);
   return f32({first.values<float>()[0], first.values<float>()[1], b.getArr().item<double>()});
 }
 
@@ -143,6 +144,18 @@ TEST_CASE("gradients are clipped by value, by norm, or by their joint norm", "[t
   CHECK_THAT(afterClipping({.clipGlobalNorm = 14}), CloseTo(f32({-3, 4, -12})));
 }
 
+TEST_CASE("clipping takes a norm whose square, or which itself, is out of range", "[training]") {
+  for (const auto& [dtype, scale] : {std::pair{DType::f32, 1e19}, {DType::f32, 2.8e37}, {DType::f64, 1.4e307}}) {
+    CHECK_THAT(afterClipping({.clipNorm = 1}, scale, dtype), CloseTo(f32({-0.6, 0.8, -1})));
+    CHECK_THAT(afterClipping({.clipGlobalNorm = 13e-9}, scale, dtype), CloseTo(f32({-3e-9, 4e-9, -12e-9}), {1e-6, 0}));
+  }
+  CHECK_THAT(afterClipping({.clipGlobalNorm = 13e-31}, 1e-30), CloseTo(f32({-3e-31, 4e-31, -12e-31}), {1e-6, 0}));
+  CHECK_THAT(afterClipping({.clipGlobalNorm = 1}, 1e-30), equalTo(f32({-3e-30, 4e-30, -12e-30})));
+  CHECK_THAT(afterClipping({.clipNorm = 1, .clipGlobalNorm = 1}, 0), equalTo(f32({0, 0, 0})));
+  CHECK_THAT(afterClipping({.clipValue = 2, .clipNorm = 8, .clipGlobalNorm = std::sqrt(3)}, 1e30),
+             CloseTo(f32({-1, 1, -1})));
+}
+
 TEST_CASE("changes that are too small for a half add up", "[training]") {
   SameDiff sd;
   const SDVariable w = sd.var("w", tensorOf(DType::bf16, {1}, {1}));
@@ -164,33 +177,47 @@ TEST_CASE("a variable that is unfrozen late starts its own count of updates", "[
   CHECK_THAT(late.getArr(), CloseTo(f64({}, {-0.5})));
 }
 
-TEST_CASE("what is not finite stops the run at its step", "[training]") {
-  const auto train = [](const TrainingConfig& config, double last) {
+TEST_CASE("a variable keeps its updater state while it is frozen under another kind of updater", "[training]") {
+  const auto twoBowls = [] {
     SameDiff sd;
-    sd.setLossVariables({sqrt(sd.var("w", f32({1}, {1})) + sd.placeHolder("x", DType::f32, {"batch"}))});
-    sd.setTrainingConfig(withSettings(config, {{"updater.learningRate", "0"}}));
-    sd.fit({{"x", f32({1}, {3})}}, 2);
-    sd.fit({{"x", f32({1}, {last})}});
+    sd.setLossVariables({square(sd.var("a", f64({}, {1}))), square(sd.var("b", f64({}, {1})))});
+    return sd;
   };
-  for (const TrainingConfig& config : {TrainingConfig{Sgd{}},
-                                       {Adam{}},
-                                       {AdaMax{}},
-                                       {AdaDelta{}},
-                                       {.accumulation = 2},
-                                       {.clipValue = 1},
-                                       {.clipNorm = 1},
-                                       {.clipGlobalNorm = 1}}) {
-    CHECK_FAILS(train(config, -2), "step 3: the loss is NaN");
-    CHECK_FAILS(train(config, -1), R"(step 3: the gradient or the update of "w" is not finite)");
+  const auto trainOnly = [](SameDiff& sd, const std::string& name, const Updater& updater) {
+    sd.setTrainingConfig({updater});
+    sd.freeze({"*"});
+    sd.unfreeze({name});
+    sd.fit({}, 2);
+  };
+  const ScratchFolder folder;
+  SameDiff inTurns = twoBowls();
+  for (int turn = 0; turn < 2; ++turn) {
+    trainOnly(inTurns, "a", Adam{0.1});
+    trainOnly(inTurns, "b", RmsProp{});
+    inTurns.saveCheckpoint(folder.path() / "run.ddg");
+    inTurns = SameDiff::load(folder.path() / "run.ddg");
   }
-  SameDiff steep = bowl({Sgd{1e38}}, DType::f32);
-  CHECK_FAILS(steep.fitBatch({{"x", f32({1, 2}, {90, 90})}}), "step 1: the gradient or the update");
+  SameDiff inRows = twoBowls();
+  for (int turn = 0; turn < 2; ++turn) trainOnly(inRows, "a", Adam{0.1});
+  for (int turn = 0; turn < 2; ++turn) trainOnly(inRows, "b", RmsProp{});
+  checkSame(weightsOf(inTurns), weightsOf(inRows));
+
+  // Both kinds have a "v", but it does not pass from one to the other.
+  inRows.resetTraining();
+  for (SameDiff* sd : {&inTurns, &inRows}) trainOnly(*sd, "a", RmsProp{});
+  checkSame(weightsOf(inTurns), weightsOf(inRows));
 }
 
-TEST_CASE("weights that stand for minus infinity, as in a mask, are no fault", "[training]") {
+TEST_CASE("the updater's state flushes denormals, and nothing else does", "[training]") {
   SameDiff sd;
-  sd.setLossVariables({exp(sd.var("mask", f32({0, -3e38, -3e38, -kInf})))});
-  sd.setTrainingConfig({Sgd{1}});
-  sd.fit({});
-  CHECK_THAT(sd.getVariable("mask").getArr(), CloseTo(f32({-1, -3e38, -3e38, -kInf})));
+  const SDVariable w = sd.var("w", f32({1}, {0}));
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"batch"});
+  sd.setLossVariables({(w + 0.5) * x});
+  // A velocity of 1e-40 would still move the weight.
+  sd.setTrainingConfig({Nesterovs{1e-20}});
+  sd.fitBatch({{"x", f32({1}, {1e-20})}});
+  CHECK_THAT(w.getArr(), equalTo(f32({1}, {0})));
+  CHECK(sd.fitBatch({{"x", f32({1}, {0x1p-130})}}) == 0x1p-131);
+  const volatile float least = std::numeric_limits<float>::min();
+  CHECK(least / 2 > 0);
 }

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace dodiff {
+
+/// What becomes of a value when its batch is cut into parts.
+struct Dependence {
+  enum class Kind : uint8_t {
+    none,        ///< It is the same for each part.
+    wholeBatch,  ///< It follows from sums over the batch, which the parts can add up.
+    perPart,     ///< It combines the examples in another way, so each part has a value of its own.
+    perExample,  ///< Each part has its slice of it.
+  };
+
+  Kind kind = Kind::none;
+  /// The axis of the examples, if there is one and the graph tells which.
+  std::optional<size_t> axis;
+  /// For `perPart`: whether the parts' values add up to that of the batch, though they are of no known size.
+  bool addsUp = false;
+};
+
+/// Follows the examples through a graph, from axis 0 of its placeholders.
+class BatchDependence {
+ public:
+  explicit BatchDependence(const Graph& graph);
+
+  const Dependence& of(ValueId value) const { return dependences_[value]; }
+  /// Whether the placeholders demand this many examples.
+  bool isFixedBatchSize(double size) const;
+
+ private:
+  Dependence follow(const Node& node, ValueId result) const;
+  Dependence ofSizes(const Node& node) const;
+  Dependence ofBroadcast(const Type& result) const;
+  Dependence located(const Node& node, const Type& result) const;
+  std::optional<size_t> movedAxis(const Node& node, ValueId operand, const Type& result) const;
+  bool combinesExamples(const Node& node) const;
+
+  /// Whether the size is a multiple of a symbolic batch size, and so has to be that of the examples' axis.
+  bool growsWithBatch(const Dim& size) const;
+  bool mayHoldExamples(const Dim& size) const;
+
+  const Graph& graph_;
+  /// The sizes of the placeholders' first axes.
+  std::vector<Dim> batchSizes_;
+  std::vector<Dependence> dependences_;
+};
+
+}  // namespace dodiff
