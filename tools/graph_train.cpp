@@ -9,6 +9,7 @@
 
 #include <dodiff/array_io.h>
 #include <dodiff/error.h>
+#include <dodiff/files.h>
 #include <dodiff/listeners.h>
 
 #include "tools/shared/loss_flags.h"
@@ -28,8 +29,14 @@ Listener stopOnSignal() {
   action.sa_handler = [](int) { interrupted = 1; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);  // Unless under nohup.
+  // A log that nobody reads any more, or a file that is too large, is an error like any other.
+  for (const int signal : {SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
   const Listener::Hook check = [](FitState& fit) { fit.stop = fit.stop || interrupted != 0; };
-  return {.fitStarted = check, .stepDone = check, .epochDone = check};
+  const Listener::Hook end = [](FitState& fit) {
+    if (interrupted != 0) throw Error(fmt::format("interrupted after step {}", fit.model.getTrainingProgress().steps));
+  };
+  return {.fitStarted = check, .stepDone = check, .epochDone = check, .fitDone = end};
 }
 
 /// Appends the time before each step's end, in milliseconds.
@@ -66,10 +73,8 @@ std::string jsonOf(const std::vector<double>& numbers) {
   return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
-/// So that a mistyped path shows before the training, and not after it.
-void checkFolderOf(const std::optional<fs::path>& file) {
-  if (!file || fs::is_directory(fs::absolute(*file).parent_path())) return;
-  throw Error(fmt::format("{}: there is no such folder", file->parent_path().string()));
+bool isSameFile(const fs::path& a, const fs::path& b) {
+  return fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
 }
 
 class GraphTrain : public Tool {
@@ -85,6 +90,7 @@ class GraphTrain : public Tool {
     app.add_option("--data", dataPath_, "A .npz file with an array for each placeholder")->type_name("FILE");
     app.add_option("--validation", validationPath_, "The same, for a loss after each epoch and scores at the end")
         ->type_name("FILE");
+    addMmapFlag(app, loadOptions_);
     lossFlags_.declare(app);
     trainingFlags_.declare(app);
     app.add_option("--patience", patience_, "Stop after N epochs without a better loss, and keep the best weights")
@@ -110,13 +116,14 @@ class GraphTrain : public Tool {
   void run() override {
     const std::shared_ptr<Communicator> ranks = isDistributed_ ? allRanks() : nullptr;
     isFirstRank_ = !ranks || ranks->rank() == 0;
+    if (isFirstRank_) checkOutputs();
     load(ranks ? ranks->rankCount() : 1);
     const bool onlyMeasures = runFlags_.benchSeconds && !trainingFlags_.steps && !trainingFlags_.epochs;
     if (!onlyMeasures) train(ranks);
     if (!isFirstRank_) return;
 
-    if (savePath_) save();
-    if (plotPath_) writeText(*plotPath_, lossCurveSvg(history_));
+    if (savePath_) withoutTimeout([&] { save(); });
+    if (plotPath_) saveText(lossCurveSvg(history_), *plotPath_);
     const LossFlags::Scores scores = validation_ ? lossFlags_.score(model_, *validation_) : LossFlags::Scores{};
     figures_.insert(scores.figures.begin(), scores.figures.end());
     if (runFlags_.benchSeconds) benchmark();
@@ -129,11 +136,26 @@ class GraphTrain : public Tool {
     runFlags_.showProfile([&] { return model_.profileTraining(sample()); });
   }
 
+  /// So that a mistyped path shows before the training, and not after it.
+  void checkOutputs() const {
+    if (savePath_) checkSavePath(*savePath_, FileKind::model);
+    if (checkpointPath_) checkSavePath(*checkpointPath_, FileKind::checkpoint);
+    if (plotPath_ && plotPath_->has_extension() && plotPath_->extension() != ".svg")
+      throw Error(fmt::format("{}: the plot is drawn as SVG, so its extension must be .svg", plotPath_->string()));
+    for (const std::optional<fs::path>& text : {plotPath_, std::optional<fs::path>(runFlags_.tracePath)}) {
+      if (!text) continue;
+      checkSavePath(*text, FileKind::text);
+      for (const auto& other : {std::optional(modelPath_), dataPath_, validationPath_, savePath_, checkpointPath_}) {
+        if (other && isSameFile(*text, *other))
+          throw Error(fmt::format("{}: a plot or trace would replace this model or data", text->string()));
+      }
+    }
+  }
+
   void load(int rankCount) {
-    if (isFirstRank_) std::ranges::for_each(std::array{savePath_, plotPath_}, checkFolderOf);
-    figures_["load_ms"] = millisecondsOf([&] { model_ = SameDiff::load(modelPath_); });
-    if (dataPath_) data_ = loadArrays(*dataPath_);
-    if (validationPath_) validation_ = loadArrays(*validationPath_);
+    figures_["load_ms"] = millisecondsOf([&] { model_ = SameDiff::load(modelPath_, loadOptions_); });
+    if (dataPath_) data_ = loadArrays(*dataPath_, loadOptions_);
+    if (validationPath_) validation_ = loadArrays(*validationPath_, loadOptions_);
     runFlags_.applyTo(model_);
     lossFlags_.applyTo(model_, data_);
     trainingFlags_.applyTo(model_, data_, rankCount);
@@ -150,7 +172,7 @@ class GraphTrain : public Tool {
     FitOptions options{.epochs = trainingFlags_.epochs, .steps = trainingFlags_.steps, .communicator = ranks};
     if (validation_) options.validation = *validation_;
     if (resumes_) options.resumeFrom = checkpoint();
-    options.listeners = {stopwatch(times), stopOnSignal()};
+    options.listeners = {stopwatch(times)};
     if (!runFlags_.json) {
       options.listeners.push_back(
           listeners::progress(std::cout, isatty(STDOUT_FILENO) != 0 ? ProgressStyle::bar : ProgressStyle::lines));
@@ -158,28 +180,54 @@ class GraphTrain : public Tool {
     if (patience_) options.listeners.push_back(listeners::earlyStopping({.patience = *patience_}));
     if (checkpointPath_)
       options.listeners.push_back(listeners::checkpoints(*checkpointPath_, {.everySteps = checkpointSteps_}));
-    options.listeners.push_back({.fitDone = [this](FitState& fit) { endIfInterrupted(fit); }});
-    history_ = model_.fit(data_, options);
+    options.listeners.push_back(stopOnSignal());
+    try {
+      history_ = model_.fit(data_, options);
+    } catch (const std::exception& error) {
+      if (!isFirstRank_ || (times.empty() && interrupted == 0)) throw;
+      withoutTimeout([&] { throw Error(fmt::format("{}; {}", error.what(), saveUnfinished())); });
+    }
 
     if (times.empty()) return;
     figures_["compile_ms"] = times[0];
     figures_["step_ms"] = medianOf(std::move(times));
   }
 
-  void endIfInterrupted(const FitState& fit) const {
-    if (interrupted == 0) return;
-    if (fit.rank == 0 && !checkpointPath_) model_.saveCheckpoint(checkpoint());
-    throw Error(fmt::format("interrupted after step {}; the same command with --resume goes on from {}",
-                            model_.getTrainingProgress().steps, checkpoint().string()));
+  /// Says where the run is now. After an error it also writes the model, but over no earlier file: it may have
+  /// diverged.
+  std::string saveUnfinished() const {
+    const fs::path file = rescue();
+    std::string message = file == checkpoint()
+                              ? fmt::format("the same command with --resume goes on from {}", file.string())
+                              : fmt::format("a checkpoint is in {}", file.string());
+    if (interrupted != 0 || !savePath_ || fs::exists(*savePath_)) return message;
+    try {
+      model_.save(*savePath_);
+      return fmt::format("the model after step {} is in {}, and {}", model_.getTrainingProgress().steps,
+                         savePath_->string(), message);
+    } catch (const Error&) {
+      return message;
+    }
   }
 
-  /// The training is not lost if the model cannot be written in that format.
+  /// The training is not lost if the model cannot be written there, or in that format.
   void save() const {
     try {
       model_.save(*savePath_);
-    } catch (const Error& error) {
-      if (!checkpointPath_) model_.saveCheckpoint(checkpoint());
-      throw Error(fmt::format("{}; the trained model is in {}", error.what(), checkpoint().string()));
+    } catch (const std::exception& error) {
+      throw Error(fmt::format("{}; the trained model is in {}", error.what(), rescue().string()));
+    }
+  }
+
+  /// Writes a checkpoint, and returns its path. If the usual folder is full or gone, it takes the temporary one.
+  fs::path rescue() const {
+    try {
+      model_.saveCheckpoint(checkpoint());
+      return checkpoint();
+    } catch (const Error&) {
+      const fs::path spare = fs::temp_directory_path() / fmt::format("graph-train-{}.checkpoint.ddg", getpid());
+      model_.saveCheckpoint(spare);
+      return spare;
     }
   }
 
@@ -221,6 +269,7 @@ class GraphTrain : public Tool {
   std::optional<int64_t> patience_;
   bool resumes_ = false;
   bool isDistributed_ = false;
+  LoadOptions loadOptions_;
   LossFlags lossFlags_;
   TrainingFlags trainingFlags_;
   RunFlags runFlags_;

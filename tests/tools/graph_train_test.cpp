@@ -1,6 +1,12 @@
 #include <nlohmann/json.hpp>
 
+#include <dodiff/activations.h>
+#include <dodiff/arithmetic.h>
 #include <dodiff/array_io.h>
+#include <dodiff/logic.h>
+#include <dodiff/matmul.h>
+#include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
@@ -114,6 +120,90 @@ TEST_CASE_METHOD(Training, "graph-train attaches a loss, validates and plots", "
   CHECK_THAT(firstLoss("cross-entropy"), CloseTo(f32({}, {6.0000061})));
 }
 
+TEST_CASE_METHOD(Training, "an attached cross-entropy takes the logits behind a softmax or sigmoid", "[tools]") {
+  using Ending = std::function<SDVariable(const SDVariable&)>;
+  const auto losses = [&](const std::string& kind, int64_t classes, const Tensor& labels, const Ending& ending) {
+    SameDiff sd;
+    const SDVariable w = sd.var("w", randomTensor(DType::f32, {4, classes}, 1, {-40, 40}));
+    sd.setOutputs({ending(mmul(sd.placeHolder("x", DType::f32, {"batch", 4}), w))});
+    sd.save(path() / "ending.ddg");
+    saveArrays({{"x", examples(6).at("x")}, {"label", labels}}, path() / "six.npz");
+    return f32(report({"ending.ddg", "--data", "six.npz", "--validation", "six.npz", "--steps", "3", "--lr", "1",
+                       "--attach-loss", kind})["losses"]
+                   .get<std::vector<double>>());
+  };
+  const Tensor classes = i64({0, 1, 2, 2, 1, 0});
+  const Tensor expected = losses("cross-entropy", 3, classes, identity);
+  for (const Ending& ending :
+       std::vector<Ending>{[](const SDVariable& z) { return nn::softmax(z); },
+                           [](const SDVariable& z) { return identity(castTo(nn::logSoftmax(z), DType::f16)); },
+                           [](const SDVariable& z) { return reshape(nn::softmax(expandDims(z, {2}), 1), {-1, 3}); },
+                           [](const SDVariable& z) { return expandDims(nn::softmax(z), {2, 3}); }, nn::sigmoid}) {
+    CHECK_THAT(losses("cross-entropy", 3, classes, ending), CloseTo(expected));
+  }
+
+  const Tensor truths = i64({0, 1, 1, 0, 1, 0});
+  const Tensor binary = losses("binary-cross-entropy", 1, truths, identity);
+  for (const std::string kind : {"binary-cross-entropy", "cross-entropy"})
+    CHECK_THAT(losses(kind, 1, truths, [](const SDVariable& z) { return squeeze(nn::sigmoid(z), {1}); }),
+               CloseTo(binary));
+  const auto secondOfTwo = [](const SDVariable& z) {
+    return stridedSlice(nn::softmax(concat({z * 0, z}, 1)), {0, 1}, {INT64_MAX, 2}, {1, 1});
+  };
+  CHECK_THAT(losses("binary-cross-entropy", 1, truths, secondOfTwo), CloseTo(binary));
+}
+
+TEST_CASE_METHOD(Training, "graph-train checks its output paths before the first step", "[tools]") {
+  // A step would print its epoch's loss, which `complaint` allows for no command.
+  const Words net = {"graph-train", "net.ddg", "--data", "train.npz"};
+  for (const Words& flags : std::vector<Words>{{"--save", "absent/out.ddg"},
+                                               {"--save", "out.xyz"},
+                                               {"--checkpoint", "out.onnx"},
+                                               {"--plot", "absent/loss.svg"},
+                                               {"--plot", "loss.png"},
+                                               {"--trace", "absent/trace.json"},
+                                               {"--trace", "out.json", "--save", "./out.json"}}) {
+    CHECK_THAT(complaint(net + flags), ContainsSubstring(flags[1]));
+  }
+}
+
+TEST_CASE_METHOD(Training, "graph-train saves what it has when a run fails", "[tools]") {
+  const Words command = {"graph-train", "net.ddg", "--json", "--no-shuffle", "--save", "out.ddg"};
+  SECTION("at a NaN in the data") {
+    TensorMap data = examples(100);
+    data.at("x").mutableValues<float>()[4 * 42] = kNan;
+    saveArrays(data, path() / "bad.npz");
+    CHECK_THAT(complaint(command + Words{"--data", "bad.npz"}),
+               ContainsSubstring("example 42 holds NaN") && ContainsSubstring("after step 5 is in out.ddg"));
+    const TensorMap rescued = weightsIn("out.ddg");
+    output(command + Words{"--data", "train.npz", "--steps", "5"});
+    checkSame(rescued, weightsIn("out.ddg"));
+
+    output(command + Words{"--data", "train.npz", "--resume"});
+    const TensorMap resumed = weightsIn("out.ddg");
+    output(command + Words{"--data", "train.npz"});
+    checkSame(resumed, weightsIn("out.ddg"));
+    // A finished model is not replaced by an unfinished one.
+    complaint(command + Words{"--data", "bad.npz"});
+    checkSame(resumed, weightsIn("out.ddg"));
+  }
+  SECTION("at the timeout") {
+    CHECK_THAT(complaint(command + Words{"--data", "train.npz", "--steps", "2000000000", "--timeout", "2"}),
+               ContainsSubstring("--resume goes on from out.checkpoint.ddg"));
+    checkSame(weightsIn("out.ddg"), weightsIn("out.checkpoint.ddg"));
+  }
+  SECTION("since its folder is gone") {
+    std::filesystem::create_directory(path() / "runs");
+    const Words saving = {"env",       "TMPDIR=.", tool,         "net.ddg",      "--data",
+                          "train.npz", "--epochs", "2000000000", "--checkpoint", "runs/run.ddg"};
+    const Outcome outcome = disturbed(saving, "runs/run.ddg", "mv runs moved");
+    CHECK(outcome.status == 1);
+    const size_t name = outcome.err.rfind("graph-train-");
+    REQUIRE(name != std::string::npos);
+    CHECK(SameDiff::load(path() / linesOf(outcome.err.substr(name))[0]).getTrainingProgress().steps > 13);
+  }
+}
+
 TEST_CASE_METHOD(Training, "graph-train times and profiles a step", "[tools]") {
   const nlohmann::json timed = report(quadratic + Words{"--bench", "0.01"});
   CHECK(timed["median_ms"] > 0);
@@ -126,10 +216,7 @@ TEST_CASE_METHOD(Training, "graph-train names what is wrong", "[tools]") {
   CHECK_THAT(complaint({"graph-train", "net.ddg", "--data", "batch.npz"}), ContainsSubstring(R"(no array "label")"));
   CHECK_THAT(complaint(net + Words{"--updater", "adan"}), ContainsSubstring(R"("adan" is none of)"));
   CHECK_THAT(complaint(net + Words{"--wrt", "x"}), ContainsSubstring(R"("x" is neither)"));
-  CHECK_THAT(complaint(net + Words{"--save", "absent/out.ddg"}), ContainsSubstring("no such folder"));
   CHECK_THAT(complaint(net + Words{"--updater", "sgd", "--lr", "1e39"}), ContainsSubstring("step 1: "));
-  CHECK_THAT(complaint(net + Words{"--json", "--save", "out.xyz"}), ContainsSubstring("is in out.checkpoint.ddg"));
-  CHECK(SameDiff::load(path() / "out.checkpoint.ddg").getTrainingProgress().steps == 13);
   complaint(net + Words{"--steps", "1", "--epochs", "1"}, 2);
   complaint(net + Words{"--lr", "fast"}, 2);
   complaint(net + Words{"--set", "l2"}, 2);

@@ -1,6 +1,7 @@
 #include "tools/shared/loss_flags.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 
 #include <fmt/ranges.h>
@@ -16,24 +17,27 @@
 namespace dodiff::tools {
 namespace {
 
-struct StandardLoss {
-  /// The labels have the output's shape and type.
-  SDVariable (*of)(const SDVariable& labels, const SDVariable& output);
-  /// Null for regression.
-  SDVariable (*probabilities)(const SDVariable& output) = nullptr;
-};
-
 using Value = const SDVariable&;
-constexpr std::string_view kCrossEntropy = "cross-entropy";
-const std::map<std::string, StandardLoss> kLosses = {
-    {std::string(kCrossEntropy),
-     {[](Value y, Value logits) { return loss::softmaxCrossEntropy(y, logits); },
-      [](Value logits) { return nn::softmax(logits); }}},
-    {"binary-cross-entropy",
-     {[](Value y, Value logits) { return mean(nn::softplus(logits) - logits * y); }, nn::sigmoid}},
-    {"mean-squared-error", {[](Value y, Value output) { return mean(square(output - y)); }}},
-    {"mean-absolute-error", {[](Value y, Value output) { return mean(abs(output - y)); }}},
-};
+
+const std::string kCrossEntropy = "cross-entropy";
+const std::string kBinaryCrossEntropy = "binary-cross-entropy";
+/// Each gives the loss's terms from the errors.
+const std::map<std::string, SDVariable (*)(Value)> kRegressionLosses = {{"mean-squared-error", square},
+                                                                        {"mean-absolute-error", abs}};
+
+SDVariable classesLast(Value x, int64_t axis) {
+  if (axis == -1) return x;
+  std::vector<int64_t> order(x.getShape().size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto classes = axis < 0 ? order.end() + axis : order.begin() + axis;
+  std::rotate(classes, classes + 1, order.end());
+  return permute(x, order);
+}
+
+/// Whether each example has a single score, which then stands for class 1 of two.
+bool hasOneScore(const loss::Logits& logits) {
+  return logits.values.rank() <= 1 || classesLast(logits.values, logits.axis).getShape().back() == 1;
+}
 
 /// The model's placeholder of that name, or else a new one for batches of the array.
 SDVariable placeholderFor(SameDiff& model, const std::string& name, const Tensor& array, DType dtype) {
@@ -80,9 +84,11 @@ LossFlags::Scores regressionScores(const SameDiff& model, const TensorMap& data,
 }  // namespace
 
 void LossFlags::declare(CLI::App& app) {
+  std::vector<std::string> kinds = {kCrossEntropy, kBinaryCrossEntropy};
+  std::ranges::copy(kRegressionLosses | std::views::keys, std::back_inserter(kinds));
   CLI::Option* loss = app.add_option("--loss", name_, "Minimize the sum of this value")->type_name("NAME");
-  app.add_option("--attach-loss", kind_, "Add a loss between the output and the labels; the entropies take logits")
-      ->transform(CLI::IsMember(kLosses, CLI::ignore_case))
+  app.add_option("--attach-loss", kind_, "Add a loss between the output and the labels")
+      ->transform(CLI::IsMember(kinds, CLI::ignore_case))
       ->type_name("KIND")
       ->excludes(loss);
   app.add_option("--output", output_, "The predictions, for --attach-loss and for scores on the validation data")
@@ -105,20 +111,38 @@ const Tensor& LossFlags::labelsIn(const TensorMap& data) const {
                           data | std::views::keys));
 }
 
-SDVariable LossFlags::attachLoss(SameDiff& model, const TensorMap& data) const {
-  model.setOutputs(model.outputs());  // Undeclared outputs are what nothing reads, which the loss would change.
-  const SDVariable output = predictions(model);
-  const Tensor& array = labelsIn(data);
-  const bool isColumn = array.rank() > 1 && array.shape().back() == 1;
-  if (*kind_ == kCrossEntropy && (array.rank() < output.rank() || isColumn)) {
-    const SDVariable classes = placeholderFor(model, labels_, array, DType::i64);
-    return loss::sparseSoftmaxCrossEntropy(output, array.rank() < output.rank() ? classes : squeeze(classes, {-1}));
-  }
-  const SDVariable labels = placeholderFor(model, labels_, array, output.dataType());
-  return kLosses.at(*kind_).of(reshape(castTo(labels, output.dataType()), shape(output)), output);
+SDVariable LossFlags::labelsLike(Value values, SameDiff& model, const TensorMap& data) const {
+  const SDVariable labels = placeholderFor(model, labels_, labelsIn(data), values.dataType());
+  return reshape(castTo(labels, values.dataType()), shape(values));
 }
 
-void LossFlags::applyTo(SameDiff& model, const TensorMap& data) const {
+SDVariable LossFlags::attachLoss(SameDiff& model, const TensorMap& data) {
+  model.setOutputs(model.outputs());  // Undeclared outputs are what nothing reads, which the loss would change.
+  const SDVariable output = predictions(model);
+  if (kRegressionLosses.contains(*kind_))
+    return mean(kRegressionLosses.at(*kind_)(output - labelsLike(output, model, data)));
+
+  if (*kind_ == kCrossEntropy) {
+    const loss::Logits logits = loss::logitsOf(output);
+    if (!hasOneScore(logits)) return crossEntropy(logits, model, data);
+  }
+  const SDVariable odds = loss::logOddsOf(output);
+  probabilities_ = nn::sigmoid(odds);
+  return mean(nn::softplus(odds) - odds * labelsLike(odds, model, data));
+}
+
+SDVariable LossFlags::crossEntropy(const loss::Logits& logits, SameDiff& model, const TensorMap& data) {
+  const SDVariable scores = classesLast(logits.values, logits.axis);
+  probabilities_ = nn::softmax(scores);
+  const Tensor& array = labelsIn(data);
+  const int64_t axis = logits.axis < 0 ? logits.axis + scores.rank() : logits.axis;
+  if (array.rank() == scores.rank() && array.shape()[axis] != 1)
+    return loss::softmaxCrossEntropy(classesLast(labelsLike(logits.values, model, data), axis), scores);
+  const SDVariable classes = placeholderFor(model, labels_, array, DType::i64);
+  return loss::sparseSoftmaxCrossEntropy(scores, reshape(classes, shape(sum(scores, {-1}))));
+}
+
+void LossFlags::applyTo(SameDiff& model, const TensorMap& data) {
   if (output_) predictions(model);  // So that a mistyped name shows before the training.
   if (name_) model.setLossVariables({*name_});
   if (kind_) model.setLossVariables({attachLoss(model, data)});
@@ -126,13 +150,10 @@ void LossFlags::applyTo(SameDiff& model, const TensorMap& data) const {
 }
 
 LossFlags::Scores LossFlags::score(const SameDiff& model, const TensorMap& data) const {
+  if (probabilities_) return classificationScores(model, data, probabilities_, labels_);
   if (!kind_ && !output_) return {};
-  const SDVariable output = predictions(model);
-  if (!kind_)
-    return (isFloat(labelsIn(data).dataType()) ? regressionScores : classificationScores)(model, data, output, labels_);
-  const auto probabilities = kLosses.at(*kind_).probabilities;
-  return probabilities != nullptr ? classificationScores(model, data, probabilities(output), labels_)
-                                  : regressionScores(model, data, output, labels_);
+  const bool isRegression = kind_ || isFloat(labelsIn(data).dataType());
+  return (isRegression ? regressionScores : classificationScores)(model, data, predictions(model), labels_);
 }
 
 }  // namespace dodiff::tools

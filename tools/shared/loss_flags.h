@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <dodiff/loss.h>
 #include <dodiff/samediff.h>
 
 #include "tools/shared/tool.h"
@@ -20,19 +21,25 @@ class LossFlags {
 
   void declare(CLI::App& app);
   /// Sets the model's loss, if the flags name or attach one. Its outputs stay as they are.
-  void applyTo(SameDiff& model, const TensorMap& data) const;
+  void applyTo(SameDiff& model, const TensorMap& data);
   /// Compares the predictions with the labels. Empty if the flags do not tell what the predictions are.
   Scores score(const SameDiff& model, const TensorMap& data) const;
 
  private:
   SDVariable predictions(const SameDiff& model) const;
   const Tensor& labelsIn(const TensorMap& data) const;
-  SDVariable attachLoss(SameDiff& model, const TensorMap& data) const;
+  /// The labels, in the shape and type of `values`.
+  SDVariable labelsLike(const SDVariable& values, SameDiff& model, const TensorMap& data) const;
+  SDVariable attachLoss(SameDiff& model, const TensorMap& data);
+  /// The labels are class numbers, or a distribution for each example.
+  SDVariable crossEntropy(const loss::Logits& logits, SameDiff& model, const TensorMap& data);
 
   std::optional<std::string> name_;
   std::optional<std::string> kind_;
   std::optional<std::string> output_;
   std::string labels_ = "label";
+  /// What the scores are of, if a cross-entropy is attached.
+  SDVariable probabilities_;
 };
 
 }  // namespace dodiff::tools

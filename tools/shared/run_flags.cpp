@@ -53,7 +53,7 @@ void RunFlags::showProfile(const std::function<std::vector<KernelProfile>()>& me
   if (!profile && !tracePath) return;
   const std::vector<KernelProfile> kernels = measure();
   if (profile) (json ? std::cerr : std::cout) << toString(kernels);
-  if (tracePath) writeText(*tracePath, toTrace(kernels));
+  if (tracePath) saveText(toTrace(kernels), *tracePath);
 }
 
 // `getrusage` would count what the process that started this one held.

@@ -55,10 +55,18 @@ std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::v
   return counts;
 }
 
-void writeText(const std::string& path, const std::string& text) { saveText(text, path); }
-
 void addMmapFlag(CLI::App& app, LoadOptions& options) {
   app.add_flag("--mmap", options.memoryMap, "Map the weights into memory, so that they may be larger than it");
+}
+
+void Tool::startTimeout() {
+  if (seconds_) timeout_.emplace(std::chrono::duration<double>(*seconds_) - (CancelScope::Clock::now() - start_));
+}
+
+void Tool::withoutTimeout(const std::function<void()>& action) {
+  timeout_.reset();
+  action();
+  startTimeout();
 }
 
 int Tool::main(int argc, char** argv) {
@@ -68,15 +76,13 @@ int Tool::main(int argc, char** argv) {
   try {
     declare(app);
     std::vector<std::string> limits;
-    std::optional<double> seconds;
     addRepeatable(app, "--limit", limits, "Change one of the limits on sizes")->type_name("NAME=N");
-    app.add_option("--timeout", seconds, "Fail once this time has passed")
+    app.add_option("--timeout", seconds_, "Fail once this time has passed")
         ->check(CLI::PositiveNumber.description(""))
         ->type_name("SECONDS");
     app.parse(argc, argv);
     changeLimits(limits);
-    std::optional<CancelScope> deadline;
-    if (seconds) deadline.emplace(std::chrono::duration<double>(*seconds));
+    startTimeout();
     run();
     if (!std::cout.flush()) throw Error("cannot write to standard output");
     return 0;

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <CLI/CLI.hpp>
 
 #include <dodiff/files.h>
+#include <dodiff/limits.h>
 
 namespace dodiff::tools {
 
@@ -18,16 +21,23 @@ class Tool {
   /// Returns the exit status: 0, 1 after an error, or 2 after wrong usage. Either fault gets one message on stderr.
   int main(int argc, char** argv);
 
+ protected:
+  /// Lets the action finish even if --timeout has passed.
+  void withoutTimeout(const std::function<void()>& action);
+
  private:
   /// Describes the program and binds its flags to members.
   virtual void declare(CLI::App& app) = 0;
   virtual void run() = 0;
+  void startTimeout();
+
+  CancelScope::Clock::time_point start_ = CancelScope::Clock::now();
+  std::optional<double> seconds_;
+  std::optional<CancelScope> timeout_;
 };
 
 /// Reads each argument of `flag` as NAME=COUNT. Anything else is wrong usage.
 std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments);
-
-void writeText(const std::string& path, const std::string& text);
 
 void addMmapFlag(CLI::App& app, LoadOptions& options);
 

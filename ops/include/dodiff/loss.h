@@ -101,5 +101,19 @@ DODIFF_API SDVariable ctcLoss(const SDVariable& labels, const SDVariable& logits
 /// Half the sum of the squares.
 DODIFF_API SDVariable l2Loss(const SDVariable& x);
 
+// These two give what a cross-entropy takes in place of a model's output, in its shape. They go back to before the
+// softmax, log-softmax or sigmoid that the output ends in, also behind casts, reshapes, permutes and slices. Any other
+// output is taken to be logits already.
+
+struct Logits {
+  SDVariable values;
+  /// The axis of the classes.
+  int64_t axis = -1;
+};
+/// For a softmax cross-entropy.
+DODIFF_API Logits logitsOf(const SDVariable& output);
+/// For a sigmoid cross-entropy: log(p / (1 - p)) for each probability p, exact even where p rounds to 1.
+DODIFF_API SDVariable logOddsOf(const SDVariable& output);
+
 }  // namespace loss
 }  // namespace dodiff
