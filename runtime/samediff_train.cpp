@@ -32,14 +32,6 @@ ValueIds variablesMatching(const Graph& graph, const VariableList& patterns) {
   return found;
 }
 
-/// The number of examples that the placeholders demand, if they do.
-std::optional<int64_t> fixedBatchSize(const Feeds& feeds) {
-  for (const Type& type : feeds.types()) {
-    if (type.shape && !type.shape->empty() && type.shape->front().isNumber()) return type.shape->front().number();
-  }
-  return std::nullopt;
-}
-
 /// A batch that is too short for the placeholders is filled up with copies, whose predictions are dropped.
 Tensor predict(const Executable& executable, const Feeds& feeds, const Batch& batch) {
   Tensor predictions;

@@ -106,6 +106,7 @@ Dependence BatchDependence::ofSizes(const Node& node) const {
   if (kind != Kind::perExample) return {};
   const Value& sizes = graph_.value(node.outputs[0]);
   if (sizes.type.shape == Shape{}) return {Kind::wholeBatch};
+  if (sizes.constant) return {};
   if (!axis || sizes.elements.empty()) return {Kind::perPart};
   const Dim& examples = graph_.type(node.inputs[0]).shape->at(*axis);
   return {!examples.isNumber() && std::ranges::count(sizes.elements, examples) > 0 ? Kind::wholeBatch : Kind::none};

@@ -68,6 +68,13 @@ std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays) {
   return inputs;
 }
 
+std::optional<int64_t> fixedBatchSize(const Feeds& feeds) {
+  for (const Type& type : feeds.types()) {
+    if (type.shape && !type.shape->empty() && type.shape->front().isNumber()) return type.shape->front().number();
+  }
+  return std::nullopt;
+}
+
 std::vector<size_t> firstExamples(int64_t count) {
   checkLimit(&Limits::elements, count, "the list of examples has");
   checkLimit(&Limits::memoryBytes, count * sizeof(size_t), "the list of examples would take");
@@ -148,6 +155,16 @@ Batches::Batches(const DataSet& data, std::vector<std::string> names, const Batc
   if (order_.empty()) fail("the arrays have no examples");
   if (epochLength() == 0)
     fail("the arrays have {} examples, which is no full batch of {}", order_.size(), batching.batchSize);
+}
+
+std::vector<Type> Batches::typesFor(const Feeds& feeds) const {
+  std::vector<Type> types = feeds.types();
+  if (source_ != nullptr || fixedBatchSize(feeds)) return types;
+  for (size_t i = 0; i < types.size(); ++i) {
+    Shape& shape = types[i].shape.emplace(toShape(arrays_.at(feeds.names()[i]).shape()));
+    if (!shape.empty()) shape[0] = "examples";
+  }
+  return types;
 }
 
 std::optional<int64_t> Batches::epochLength() const {

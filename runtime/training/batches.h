@@ -14,6 +14,9 @@ namespace dodiff {
 /// Throws if one is missing, has a value that the type cannot hold, or does not fit.
 std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays);
 
+/// The number of examples that the placeholders demand, if they do.
+std::optional<int64_t> fixedBatchSize(const Feeds& feeds);
+
 /// The numbers from 0 up to `count`. Throws if they would take more memory than the limit allows.
 std::vector<size_t> firstExamples(int64_t count);
 
@@ -52,6 +55,8 @@ class Batches {
   std::optional<Batch> next(TrainingProgress& position);
   /// Lets the batch outlast the next one, for which a source may use the same memory.
   void retain(Batch& batch) const;
+  /// The types of the batches, as these placeholders take them. Arrays settle all sizes but a free number of examples.
+  std::vector<Type> typesFor(const Feeds& feeds) const;
   /// The examples that an epoch takes, over all ranks. Absent for a source.
   std::optional<int64_t> epochLength() const;
 

@@ -13,6 +13,19 @@
 #include "runtime/training/settings.h"
 
 namespace dodiff {
+namespace {
+
+/// The part of the graph that computes `outputs`, with these types for its first placeholders.
+Graph withTypes(const Graph& graph, std::span<const Type> types, std::span<const ValueId> outputs) {
+  Graph part;
+  GraphCopier copier(graph, part);
+  for (size_t i = 0; i < graph.inputs().size(); ++i)
+    copier.bindPlaceholder(graph.inputs()[i], i < types.size() ? types[i] : graph.type(graph.inputs()[i]));
+  part.setOutputs(copier.copyUpTo(outputs));
+  return part;
+}
+
+}  // namespace
 
 Trainer::Compiled::Compiled(const Model& model) : valueCount(model.graph->valueCount()), feeds(lossGraph(model), {}) {
   placeholders = model.graph->resolve(feeds.names());
@@ -72,13 +85,23 @@ Procedure& Trainer::whole() {
   return kept.whole.emplace(assignments, options_);
 }
 
-SplitBatch& Trainer::split() {
-  std::optional<SplitBatch>& split = compiled().split;
-  if (split) return *split;
+SplitBatch& Trainer::split(const Batches& batches) {
+  std::optional<Split>& split = compiled().split;
+  const std::vector<Type> types = batches.typesFor(feeds());
+  if (split && split->types == types) return split->batch;
   const Graph& graph = objective().graph;
   const ValueIds forward =
       joined(partOf(graph.outputs(), 0, 1), partOf(graph.outputs(), 1 + objective().trained.size()));
-  return split.emplace(extract(graph, graph.inputs(), forward), changedCells(), update().inputs(), options_);
+  return split.emplace(types, SplitBatch(withTypes(graph, types, forward), changedCells(), update().inputs(), options_))
+      .batch;
+}
+
+SplitBatch& Trainer::splitLoss(const Batches& batches) {
+  std::optional<Split>& split = compiled().splitLoss;
+  const std::vector<Type> types = batches.typesFor(feeds());
+  if (split && split->types == types) return split->batch;
+  const Graph graph = inferenceLoss();
+  return split.emplace(types, SplitBatch(withTypes(graph, types, graph.outputs()), {}, {}, options_)).batch;
 }
 
 ValueIds Trainer::changedVariables() { return joined(objective().trained, objective().statistics); }
@@ -137,7 +160,7 @@ Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
   // The examples, and then for each batch the number of ranks that got it.
   std::vector<double> counts(1 + config().accumulation);
   const auto takeOwnShares = [&] {
-    split();
+    split(batches);
     for (TrainingProgress position = progress; std::ssize(parts) < config().accumulation;) {
       if (!parts.empty()) batches.retain(parts.back());
       std::optional<Batch> batch = batches.next(position);
@@ -166,7 +189,7 @@ Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
   };
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
-    report.loss = split().run(visitParts, team).value();
+    report.loss = compiled_->split->batch.run(visitParts, team).value();
     finishStep(report.loss, findCause);
   }
   progress.batchesInEpoch += std::count_if(counts.begin() + 1, counts.end(), [](double ranks) { return ranks > 0; });
@@ -215,14 +238,12 @@ double Trainer::lossOf(const TensorMap& batch) {
 }
 
 double Trainer::lossOf(Batches& batches, Team& team) {
-  std::optional<SplitBatch>& split = compiled().splitLoss;
-  if (!split) split.emplace(inferenceLoss(), std::span<const Cell>(), std::span<const Cell>(), options_);
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
       if (batch->examples > 0) visit(conformed(feeds(), batch->arrays), static_cast<double>(batch->examples));
     }
   };
-  const std::optional<double> loss = split->run(visitParts, team);
+  const std::optional<double> loss = splitLoss(batches).run(visitParts, team);
   if (!loss) fail("the batch source has no examples");
   return *loss;
 }

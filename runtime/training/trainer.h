@@ -54,6 +54,11 @@ class Trainer {
   int64_t stepsOfFinishedCalls = 0;
 
  private:
+  /// A `SplitBatch`, and the types of the batches that it is for.
+  struct Split {
+    std::vector<Type> types;
+    SplitBatch batch;
+  };
   struct Compiled {
     explicit Compiled(const Model& model);
     bool isFor(const Graph& graph) const;
@@ -66,17 +71,18 @@ class Trainer {
     /// Either fills the update's inputs: from one batch, whose loss goes into `wholeLoss`, or from parts.
     std::optional<Procedure> whole;
     Cell wholeLoss;
-    std::optional<SplitBatch> split;
+    std::optional<Split> split;
     /// The same two for the loss in inference mode.
     std::optional<Program> loss;
-    std::optional<SplitBatch> splitLoss;
+    std::optional<Split> splitLoss;
   };
 
   Compiled& compiled();
   const Objective& objective();
   Update& update();
   Procedure& whole();
-  SplitBatch& split();
+  SplitBatch& split(const Batches& batches);
+  SplitBatch& splitLoss(const Batches& batches);
   std::vector<Cell> changedCells();
   Graph inferenceLoss() const;
   /// The objective's inputs. Each `part` of a step has draws of its own.

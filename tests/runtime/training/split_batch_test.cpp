@@ -132,6 +132,7 @@ TEST_CASE("parts equal one batch for losses that are written by hand", "[trainin
     return mean(1 - 2 * sum(p * n.target, {0, 1}) / sum(p + n.target, {0, 1}));
   });
   check("variance", [](Net& n) { return sum(variance(n.y, {0, 1})); });
+  check("mean for each token", [](Net& n) { return mean(sum(n.errors() * n.mask, {0}) / sum(n.mask, {0})); });
   check("batch first", [](Net& n) { return mean(sum(transpose(n.errors()), {1})); });
   checkFreeBatch("matmul", [](Net& n) { return mmul(reshape(n.errors(), {-1}), reshape(n.mask, {-1})) / sum(n.mask); });
   checkFreeBatch("selection", [](Net& n) { return mean(booleanMask(n.errors(), n.mask > 0)); });
@@ -160,6 +161,15 @@ TEST_CASE("a term that is no function of sums is averaged over the parts, beside
   sd.setLossVariables({max(x) / sum(x), sum(x)});
   sd.setTrainingConfig({.updater = Sgd{0}, .batchSize = 2, .shuffle = false, .accumulation = 2});
   CHECK(sd.fit({{"x", f64({1, 3, 2, 2})}}).stepLosses == std::vector{((0.75 + 0.5) / 2) + 8});
+}
+
+TEST_CASE("a source's sums of sums add up, though the sizes between them are free", "[training]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f64, {"batch", "length"}) * sd.var("w", f64({}, {1}));
+  sd.setLossVariables({mean(sum(x, {0}))});
+  sd.setTrainingConfig({.accumulation = 2});
+  const BatchSource source = [](const BatchRequest&) { return TensorMap{{"x", f64({1, 2}, {1, 5})}}; };
+  CHECK(sd.fit(source, {.steps = 1}).stepLosses == std::vector{6.0});
 }
 
 TEST_CASE("a source may use one buffer for all parts of a step", "[training]") {
