@@ -61,7 +61,8 @@ size_t sweep(const fs::path& folder) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
   if (!listing) return 0;
   size_t count = 0;
-  for (; const dirent* entry = readdir(listing.get()); ++count) {
+  while (const dirent* entry = readdir(listing.get())) {
+    ++count;
     const std::string_view name = entry->d_name;
     if (name.starts_with(kTemporaryPrefix) && name.ends_with(kTemporarySuffix)) {
       removeIfUnlocked(dirfd(listing.get()), entry->d_name);

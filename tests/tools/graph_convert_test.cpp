@@ -43,6 +43,18 @@ TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was
   CHECK_THAT(complaint({"graph-convert", "model.txtpb", "model.xyz"}), ContainsSubstring("must end in .ddg"));
 }
 
+TEST_CASE_METHOD(Workbench, "--mmap maps the weights, and so skips their checksums", "[tools]") {
+  write("long.txtpb", R"(format_version: 2 graph { outputs: "w" nodes { op: "constant" outputs: "w"
+                         tensor { type: "u8[2000]" data: ")" +
+                          std::string(2000, 'a') + R"(" } } })");
+  output({"graph-convert", "long.txtpb", "m.ddg"});
+  std::string bytes = readFile(path() / "m.ddg");
+  bytes.at(bytes.size() - 2000) = 'b';
+  write("m.ddg", bytes);
+  CHECK_THAT(complaint({"graph-run", "m.ddg"}), ContainsSubstring("the tensor's checksum is wrong"));
+  CHECK_THAT(output({"graph-run", "m.ddg", "--mmap"}), ContainsSubstring("u8[2000] 98 97"));
+}
+
 TEST_CASE_METHOD(Workbench, "the tools refuse an output path before they load the model", "[tools]") {
   CHECK_THAT(complaint({"graph-convert", "absent.ddg", "m.xyz"}), ContainsSubstring("m.xyz: the name of a model"));
   CHECK_THAT(complaint({"graph-run", "absent.ddg", "--save", "y.npy"}), ContainsSubstring("y.npy: the name of a file"));
