@@ -11,6 +11,7 @@
 #include "ops/family.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
+#include "ops/require.h"
 
 namespace dodiff {
 namespace {
@@ -18,7 +19,7 @@ namespace {
 /// Whether each element of the node's result is one of its first operand, at most rounded.
 bool passesElements(const Graph& graph, const Node& node) {
   if (node.isLeaf() || !isFloat(graph.type(node.inputs[0]).dtype)) return false;
-  return node.is(kCast) || node.is(kGather) || node.op->view;
+  return node.is(kCast) || node.is(kGather) || node.is(kGuard) || node.op->view;
 }
 
 /// Where the axis of the classes is after the node. That is the last one, unless the sizes tell otherwise.

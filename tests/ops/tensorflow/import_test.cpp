@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <dodiff/loss.h>
 #include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
 
@@ -107,6 +108,12 @@ TEST_CASE("a value that waits for an assertion has its gradient, and stops train
   CHECK_FAILS(sd.fitBatch({{"x", f32({4})}}), "the assertion failed");
   sd.fitBatch({{"x", f32({2})}});
   CHECK_THAT(sd.getVariable("w").getArr(), equalTo(f32({1})));
+}
+
+TEST_CASE("the logits are found behind a softmax that is checked", "[tensorflow]") {
+  const SameDiff sd = loaded(kInput + node("p", "Softmax", "input: 'x'") + node("y", "CheckNumerics", "input: 'p'"));
+  const SDVariable logits = loss::logitsOf(sd.getVariable("y")).values;
+  CHECK_THAT(sd.outputSingle({{"x", f32({0, -200})}}, logits), CloseTo(f32({0, -200})));
 }
 
 TEST_CASE("a text graph is recognized under any name, with comments and unknown fields", "[tensorflow]") {
