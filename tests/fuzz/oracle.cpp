@@ -6,6 +6,7 @@
 #include "graph/convert.h"
 #include "graph/evaluate.h"
 #include "graph/fail.h"
+#include "graph/lists.h"
 #include "graph/random.h"
 #include "tests/support/finite_differences.h"
 #include "tests/support/tensors.h"
@@ -83,6 +84,21 @@ bool hasCloseCalls(const Graph& graph, const Node& node, std::span<const Tensor>
 /// These round nothing, and their gradients look for the element that equals the result.
 bool picksElement(const Node& node) { return node.op->name == "max" || node.op->name == "min"; }
 
+bool testsFloatsForEquality(const Node& node, std::span<const Tensor> operands) {
+  return (node.op->name == "eq" || node.op->name == "neq") && isFloat(operands[0].dataType());
+}
+
+/// Without the last bits, in which two ways to compute one number may or may not agree.
+Tensor withoutNoisyBits(const Tensor& tensor) {
+  std::vector<double> numbers = toVector<double>(tensor);
+  for (double& number : numbers) {
+    if (!std::isnormal(number)) continue;
+    const double grid = std::scalbn(kMargin * noiseOf(tensor.dataType()), std::ilogb(number) + 1);
+    number = std::round(number / grid) * grid;
+  }
+  return tensorOf(tensor.dataType(), tensor.shape(), numbers);
+}
+
 enum class Manner : uint8_t {
   gentle,  ///< Leaves zeros and copies as they are.
   harsh,
@@ -101,6 +117,9 @@ class NoisyRun {
       const auto inRegion = [&](const Region& region, std::span<const Tensor> given) {
         return (*this)(*region, given);
       };
+      if (manner_ == Manner::rounding && testsFloatsForEquality(node, operands)) {
+        return evaluateNode(graph, node, mapped(operands, withoutNoisyBits), inRegion);
+      }
       std::vector<Tensor> results = evaluateNode(graph, node, operands, inRegion);
       const bool isCoarse = subject_ == Oracle::Subject::exported && isResizeOfFreeSizes(graph, node);
       const bool isOpen = isLeftOpen(node, operands, results) || (isCoarse && !allFinite(operands[0]));
