@@ -11,6 +11,7 @@
 #include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "passes/differentiate.h"
+#include "passes/settle.h"
 
 namespace dodiff {
 namespace {
@@ -32,7 +33,7 @@ Tensor randomLike(const Tensor& like, const RandomStream& stream) {
 
 std::vector<Tensor> valuesOf(const Graph& graph, const ValueIds& values, const TensorMap& feeds) {
   const Graph part =
-      extractWithFeeds(graph, values, mapped(feeds, [&](const auto& feed) { return graph.resolve(feed.first); }));
+      settledPart(graph, values, mapped(feeds, [&](const auto& feed) { return graph.resolve(feed.first); }));
   return evaluate(part, mapped(part.inputs(), [&](ValueId id) {
                     const Type& type = part.type(id);
                     const auto feed = feeds.find(part.name(id));

@@ -10,6 +10,7 @@
 #include "graph/suggestion.h"
 #include "graph/walk.h"
 #include "passes/pipeline.h"
+#include "passes/settle.h"
 #include "runtime/kernels/lower.h"
 #include "runtime/plan/print_plan.h"
 #include "runtime/program.h"
@@ -128,9 +129,9 @@ std::string dumpModel(const Model& model, const DumpOptions& dump, const Compile
     return print({{graph, {}, hasOverview ? Overview(model).lines() : std::vector<std::string>()}}, dump);
   }
   const ValueIds outputs = takesAll ? defaultOutputs(graph) : graph.resolve(dump.outputs);
-  Graph part = extractWithFeeds(graph, outputs);
-  if (dump.stage == DumpStage::graph) return print({{part}}, dump);
-  return printCompiled(std::move(part), dump, compile);
+  if (dump.stage != DumpStage::graph) return printCompiled(settledPart(graph, outputs), dump, compile);
+  const Graph part = extractWithFeeds(graph, outputs);
+  return print({{part}}, dump);
 }
 
 }  // namespace dodiff

@@ -101,7 +101,8 @@ class TrainingCopy {
     for (const Node& node : source_.nodes()) {
       const ScopedValue origin(target_.origin, source_.originOf(node));
       const ValueIds moved = movedBy(readersIn(source_, node));
-      if (moved.empty()) {
+      // A gradient may compute a layer again, which is no further application of it.
+      if (moved.empty() || node.origin.gradient) {
         copier.copyUpTo(node.outputs);
       } else {
         const Variables results = node.regions.empty() ? copyLayer(node) : copyControlFlow(node, moved);
