@@ -14,6 +14,7 @@
 
 #include "tools/shared/loss_flags.h"
 #include "tools/shared/run_flags.h"
+#include "tools/shared/tie_flags.h"
 #include "tools/shared/training_flags.h"
 
 namespace dodiff::tools {
@@ -93,6 +94,7 @@ class GraphTrain : public Tool {
     addMmapFlag(app, loadOptions_);
     lossFlags_.declare(app);
     trainingFlags_.declare(app);
+    tieFlags_.declare(app);
     app.add_option("--patience", patience_, "Stop after N epochs without a better loss, and keep the best weights")
         ->check(positive)
         ->type_name("N");
@@ -156,6 +158,7 @@ class GraphTrain : public Tool {
     figures_["load_ms"] = millisecondsOf([&] { model_ = SameDiff::load(modelPath_, loadOptions_); });
     if (dataPath_) data_ = loadArrays(*dataPath_, loadOptions_);
     if (validationPath_) validation_ = loadArrays(*validationPath_, loadOptions_);
+    tieFlags_.applyTo(model_);
     runFlags_.applyTo(model_);
     lossFlags_.applyTo(model_, data_);
     trainingFlags_.applyTo(model_, data_, rankCount);
@@ -272,6 +275,7 @@ class GraphTrain : public Tool {
   LoadOptions loadOptions_;
   LossFlags lossFlags_;
   TrainingFlags trainingFlags_;
+  TieFlags tieFlags_;
   RunFlags runFlags_;
 
   bool isFirstRank_ = true;

@@ -270,3 +270,13 @@ TEST_CASE_METHOD(Training, "an MPI job that loses a rank fails, and resumes to t
   CHECK(runProgram(command, path()).status == 0);
   CHECK(readFile(path() / "out.ddg") == expected);
 }
+
+TEST_CASE_METHOD(Workbench, "variables that a flag ties are trained as one", "[tools][ties]") {
+  SameDiff model;
+  const SDVariable a = model.var("a", f32({10}));
+  model.setLossVariables({a + model.var("b", f32({20})) * 2});
+  model.save(path() / "two.ddg");
+  output(
+      {"graph-train", "two.ddg", "--tie", "a,b", "--updater", "sgd", "--lr", "1", "--steps", "1", "--save", "one.ddg"});
+  CHECK(output({"graph-run", "one.ddg", "--output", "b"}) == "\"b\": f32[1] 7\n");
+}
