@@ -188,7 +188,7 @@ class GraphTrain : public Tool {
       history_ = model_.fit(data_, options);
     } catch (const std::exception& error) {
       if (!isFirstRank_ || (times.empty() && interrupted == 0)) throw;
-      withoutTimeout([&] { throw Error(fmt::format("{}; {}", error.what(), saveUnfinished())); });
+      withoutTimeout([&] { throw Error(fmt::format("{}; {}", error.what(), saveUnfinished(error))); });
     }
 
     if (times.empty()) return;
@@ -196,10 +196,11 @@ class GraphTrain : public Tool {
     figures_["step_ms"] = medianOf(std::move(times));
   }
 
-  /// Says where the run is now. After an error it also writes the model, but over no earlier file: it may have
-  /// diverged.
-  std::string saveUnfinished() const {
-    const fs::path file = rescue();
+  /// Says where the run is now. One that has failed may have diverged before, so it replaces no earlier file.
+  std::string saveUnfinished(const std::exception& cause) const {
+    const bool hasFailed = interrupted == 0 && dynamic_cast<const Cancelled*>(&cause) == nullptr;
+    const fs::path file =
+        rescue(hasFailed && fs::exists(checkpoint()) ? checkpoint().replace_extension(".failed.ddg") : checkpoint());
     std::string message = file == checkpoint()
                               ? fmt::format("the same command with --resume goes on from {}", file.string())
                               : fmt::format("a checkpoint is in {}", file.string());
@@ -218,15 +219,15 @@ class GraphTrain : public Tool {
     try {
       model_.save(*savePath_);
     } catch (const std::exception& error) {
-      throw Error(fmt::format("{}; the trained model is in {}", error.what(), rescue().string()));
+      throw Error(fmt::format("{}; the trained model is in {}", error.what(), rescue(checkpoint()).string()));
     }
   }
 
-  /// Writes a checkpoint, and returns its path. If the usual folder is full or gone, it takes the temporary one.
-  fs::path rescue() const {
+  /// Writes a checkpoint, and returns its path. If that folder is full or gone, it takes the temporary one.
+  fs::path rescue(const fs::path& file) const {
     try {
-      model_.saveCheckpoint(checkpoint());
-      return checkpoint();
+      model_.saveCheckpoint(file);
+      return file;
     } catch (const Error&) {
       const fs::path spare = fs::temp_directory_path() / fmt::format("graph-train-{}.checkpoint.ddg", getpid());
       model_.saveCheckpoint(spare);

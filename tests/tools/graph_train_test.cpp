@@ -154,7 +154,7 @@ TEST_CASE_METHOD(Training, "an attached cross-entropy takes the logits behind a 
 }
 
 TEST_CASE_METHOD(Training, "graph-train checks its output paths before the first step", "[tools]") {
-  // A step would print its epoch's loss, which `complaint` allows for no command.
+  // `complaint` also checks that no epoch's loss is printed.
   const Words net = {"graph-train", "net.ddg", "--data", "train.npz"};
   for (const Words& flags : std::vector<Words>{{"--save", "absent/out.ddg"},
                                                {"--save", "out.xyz"},
@@ -171,7 +171,7 @@ TEST_CASE_METHOD(Training, "graph-train saves what it has when a run fails", "[t
   const Words command = {"graph-train", "net.ddg", "--json", "--no-shuffle", "--save", "out.ddg"};
   SECTION("at a NaN in the data") {
     TensorMap data = examples(100);
-    data.at("x").mutableValues<float>()[4 * 42] = kNan;
+    data.at("x").mutableValues<float>()[size_t{4} * 42] = kNan;
     saveArrays(data, path() / "bad.npz");
     CHECK_THAT(complaint(command + Words{"--data", "bad.npz"}),
                ContainsSubstring("example 42 holds NaN") && ContainsSubstring("after step 5 is in out.ddg"));
@@ -186,6 +186,14 @@ TEST_CASE_METHOD(Training, "graph-train saves what it has when a run fails", "[t
     // A finished model is not replaced by an unfinished one.
     complaint(command + Words{"--data", "bad.npz"});
     checkSame(resumed, weightsIn("out.ddg"));
+  }
+  SECTION("after it has diverged, which spoils no earlier checkpoint") {
+    output(command + Words{"--data", "train.npz", "--checkpoint", "out.checkpoint.ddg"});
+    const std::string earlier = readFile(path() / "out.checkpoint.ddg");
+    const Words steep = {"--data", "train.npz", "--updater", "sgd", "--weight-decay", "1e9", "--lr", "1"};
+    CHECK_THAT(complaint(command + steep), ContainsSubstring("a checkpoint is in out.checkpoint.failed.ddg"));
+    CHECK(readFile(path() / "out.checkpoint.ddg") == earlier);
+    CHECK(SameDiff::load(path() / "out.checkpoint.failed.ddg").getTrainingProgress().steps > 0);
   }
   SECTION("at the timeout") {
     CHECK_THAT(complaint(command + Words{"--data", "train.npz", "--steps", "2000000000", "--timeout", "2"}),
