@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <set>
 
 #include <dodiff/logic.h>
@@ -25,15 +26,23 @@ constexpr std::array kStatistics = {kRunningMean, kRunningVariance};
 /// Importers put such nodes between a statistic and its layer.
 bool passesOn(const Node& node) { return isIdentity(node) || node.is(kCast) || node.is(kReshape); }
 
-std::optional<ValueId> leafBehind(const Graph& graph, ValueId value) {
-  while (passesOn(graph.producer(value))) value = graph.producer(value).inputs[0];
-  return graph.producer(value).isLeaf() ? std::optional(value) : std::nullopt;
+bool isBatchNorm(const Node& node) { return node.is(kBatchNorm) || node.is(kTrainingBatchNorm); }
+
+/// The leaf for which an operand stands. A batch norm may also take over a statistic from the results of another.
+std::optional<ValueId> leafBehind(const Graph& graph, const Node& node, size_t operand) {
+  const bool isStatistic = isBatchNorm(node) && operand >= kRunningMean;
+  for (ValueId value = node.inputs[operand];;) {
+    const Node& producer = graph.producer(value);
+    if (producer.isLeaf()) return value;
+    const bool isTakenOver =
+        isStatistic && producer.is(kTrainingBatchNorm) && value == producer.outputs[1 + operand - kRunningMean];
+    if (!isTakenOver && !passesOn(producer)) return std::nullopt;
+    value = producer.inputs[isTakenOver ? operand : 0];
+  }
 }
 
 /// A node of a graph, or of a region at any depth in it.
 struct Reader {
-  bool isBatchNorm() const { return node->is(kBatchNorm) || node->is(kTrainingBatchNorm); }
-
   const Node* node;
   /// For each operand, the leaf of that graph for which it stands, if any.
   std::vector<std::optional<ValueId>> leaves;
@@ -42,7 +51,8 @@ struct Reader {
 /// The node itself or, for a branch or a loop, the nodes inside.
 std::vector<Reader> readersIn(const Graph& graph, const Node& node) {
   if (node.isLeaf() || passesOn(node)) return {};
-  const auto operands = mapped(node.inputs, [&](ValueId input) { return leafBehind(graph, input); });
+  std::vector<std::optional<ValueId>> operands;
+  for (size_t i = 0; i < node.inputs.size(); ++i) operands.push_back(leafBehind(graph, node, i));
   if (!node.op->traits.controlFlow) return {{&node, operands}};
   std::vector<Reader> readers;
   for (const Region& region : node.regions) {
@@ -67,7 +77,7 @@ std::vector<Reader> readersIn(const Graph& graph) {
 ValueIds statisticsOf(const std::vector<Reader>& readers, const std::function<bool(const Reader&)>& isChosen) {
   std::set<ValueId> statistics;
   for (const Reader& reader : readers) {
-    if (!reader.isBatchNorm() || !isChosen(reader)) continue;
+    if (!isBatchNorm(*reader.node) || !isChosen(reader)) continue;
     for (const size_t i : kStatistics) {
       if (reader.leaves[i]) statistics.insert(*reader.leaves[i]);
     }
@@ -88,7 +98,7 @@ class TrainingCopy {
 
   bool trains(const Reader& reader) const {
     const auto canMove = [&](size_t i) { return reader.leaves[i] && variables.contains(*reader.leaves[i]); };
-    return reader.isBatchNorm() && (mode_ == Mode::trainingAlsoImported || !waitsForSwitch(reader)) &&
+    return isBatchNorm(*reader.node) && (mode_ == Mode::trainingAlsoImported || !waitsForSwitch(reader)) &&
            std::ranges::all_of(kStatistics, canMove);
   }
 
@@ -130,8 +140,8 @@ class TrainingCopy {
     size_t firstCapture = 0;
   };
 
-  std::optional<ValueId> variableBehind(ValueId value) const {
-    const std::optional<ValueId> leaf = leafBehind(source_, value);
+  std::optional<ValueId> variableBehind(const Node& node, size_t operand) const {
+    const std::optional<ValueId> leaf = leafBehind(source_, node, operand);
     return leaf && variables.contains(*leaf) ? std::optional(variables.at(*leaf)) : std::nullopt;
   }
 
@@ -140,7 +150,7 @@ class TrainingCopy {
     const nn::Normalized batch = normalizedByBatch(layer);
     Variables results = {batch.output};
     for (const auto& [i, goal] : {std::pair(kRunningMean, batch.mean), std::pair(kRunningVariance, batch.variance)}) {
-      SDVariable& running = latest.at(*variableBehind(node.inputs[i]));
+      SDVariable& running = latest.at(*variableBehind(node, i));
       running = movedToward(running, goal, layer);
       if (node.is(kTrainingBatchNorm)) results.push_back(movedToward(layer.arg(i), goal, layer));
     }
@@ -150,10 +160,11 @@ class TrainingCopy {
   Passage passageThrough(const Node& node, const ValueIds& moved) const {
     Passage passage;
     if (!node.is(kIf)) passage = {.states = BodyParts(node).states, .firstCapture = BodyParts(node).firstCapture()};
-    const ValueIds sequences = partOf(node.inputs, 1 + passage.states, 1 + passage.firstCapture);
+    const auto sequences = std::views::iota(1 + passage.states, 1 + passage.firstCapture);
     for (const ValueId leaf : moved) {
       const ValueId variable = variables.at(leaf);
-      const bool isSliced = std::ranges::any_of(sequences, [&](ValueId id) { return variableBehind(id) == variable; });
+      const bool isSliced =
+          std::ranges::any_of(sequences, [&](size_t i) { return variableBehind(node, i) == variable; });
       ValueIds& list = isSliced ? passage.sliced : passage.carried;
       if (std::ranges::count(list, variable) == 0) list.push_back(variable);
     }
@@ -188,7 +199,7 @@ class TrainingCopy {
     const auto keepParameters = [&](size_t begin, size_t end) {
       for (size_t i = begin; i < end; ++i) {
         inner.copier.copy(region.producer(region.inputs()[i]));
-        if (const auto variable = variableBehind(node.inputs[i + 1])) inner.variables[region.inputs()[i]] = *variable;
+        if (const auto variable = variableBehind(node, i + 1)) inner.variables[region.inputs()[i]] = *variable;
       }
     };
     const auto addParameters = [&](const ValueIds& list, size_t droppedAxes) {

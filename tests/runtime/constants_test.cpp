@@ -67,8 +67,8 @@ void checkRefuses(SameDiff& model, TensorMap feeds, const Change& change, const 
 }
 
 struct Settings {
-  SDVariable repeated(const SDVariable& first, const SDVariable& steps,
-                      const std::function<SDVariable(const SDVariable&)>& step) const {
+  static SDVariable repeated(const SDVariable& first, const SDVariable& steps,
+                             const std::function<SDVariable(const SDVariable&)>& step) {
     const ScanBody body = [&](const Values& states, const Values&) { return ScanResult{{step(states[0])}}; };
     return scan({first}, {}, body, {.steps = steps}).states[0];
   }

@@ -177,6 +177,17 @@ TEST_CASE("an imported batch norm in training mode moves its statistics, and is 
   }
 }
 
+TEST_CASE("an imported batch norm may take over the statistics that another gives", "[training]") {
+  SameDiff sd = imported(R"((float[n,1] x) => (float[n,1] y)
+      <float[1] scale = {1}, float[1] bias = {0}, float[1] mean = {1}, float[1] variance = {16}> {
+    h, m, v = BatchNormalization<training_mode = 1, epsilon = 0.0, momentum = 0.75>(x, scale, bias, mean, variance)
+    y, m2, v2 = BatchNormalization<training_mode = 1, epsilon = 0.0, momentum = 0.75>(h, scale, bias, m, v)
+  })");
+  sd.fitBatch(kBatch);
+  CHECK_THAT(sd.getArrForVarName("mean"), CloseTo(f32({1.125})));
+  CHECK_THAT(sd.getArrForVarName("variance"), CloseTo(f32({10})));
+}
+
 TEST_CASE("TensorFlow's batch norm in training mode moves toward the unbiased variance", "[training]") {
   std::string text = R"(node { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } }
     attr { key: 'shape' value { shape { dim [{ size: 2 }, { size: 1 }, { size: 1 }, { size: 1 }] } } } })";
