@@ -107,6 +107,11 @@ Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue) {
   // oneDNN leaves the result of an empty sum unwritten.
   if (c.operand().sizes().back() == 0) return {};
   const Sizes sizes = c.resultType().sizes();
+  // Its kernel for a matrix by a vector can read a post-op's operand along the wrong axis.
+  const auto varies = [](const PostOp& post) {
+    return post.operand && !variesOnlyAlong(post.operand->layout, post.operand->layout.rank() - 1);
+  };
+  if (sizes.back() == 1 && std::ranges::any_of(epilogue, varies)) return {};
   const double flops = 2.0 * static_cast<double>(elementCount(sizes)) * static_cast<double>(c.operand().sizes().back());
   const int threads = threadsForFlops(flops, c.scheduler().threads());
   const auto attempt = [&](const Array& a, const Array& b, int chunks) {

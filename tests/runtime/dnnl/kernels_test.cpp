@@ -43,6 +43,13 @@ TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[dnnl]") {
   CHECK(kernels({out}) == "oneDNN");
 }
 
+TEST_CASE_METHOD(Network, "a batch of transposed matrices by vectors broadcasts the operands that follow", "[dnnl]") {
+  for (const Sizes& sizes : std::vector<Sizes>{{}, {50, 1}, {2, 1, 1}, {2, 50, 1}}) {
+    CAPTURE(sizes);
+    check({mmul(matrixTranspose(input({2, 300, 50})), input({2, 300, 1})) + input(sizes)});
+  }
+}
+
 TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[dnnl]") {
   for (const cnn::ConvConfig& config : std::vector<cnn::ConvConfig>{{.pads = {1}, .groups = 2},
                                                                     {.strides = {2}, .pads = {2, 1, 0, 1}, .groups = 2},
