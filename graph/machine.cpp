@@ -61,7 +61,9 @@ Quotas Quotas::of(const fs::path& membership, const fs::path& mounts) {
 
 int defaultThreadCount() {
   const int asked = std::min(omp_get_max_threads(), kMaxThreads);
-  if (std::getenv("OMP_NUM_THREADS") != nullptr) return asked;
+  // OpenMP ignores a setting that is no positive number, such as an empty one.
+  const char* setting = std::getenv("OMP_NUM_THREADS");
+  if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return asked;
   return static_cast<int>(std::min<int64_t>({asked, omp_get_num_procs(), ownQuotas().cores}));
 }
 

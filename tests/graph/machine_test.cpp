@@ -1,7 +1,7 @@
 #include "graph/machine.h"
 
 #include <cstdlib>
-#include <thread>
+#include <future>
 
 #include <catch2/catch_test_macros.hpp>
 #include <sched.h>
@@ -52,13 +52,15 @@ TEST_CASE("without quotas there is no limit", "[machine]") {
 
 TEST_CASE("the default number of threads follows CPU affinity", "[machine]") {
   if (std::getenv("OMP_NUM_THREADS") != nullptr) SKIP("OMP_NUM_THREADS decides");
-  int threads = 0;
-  std::thread([&] {
+  const auto countOnOneCore = [] {
     cpu_set_t one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     sched_setaffinity(0, sizeof(one), &one);
-    threads = defaultThreadCount();
-  }).join();
-  CHECK(threads == 1);
+    return defaultThreadCount();
+  };
+  CHECK(std::async(std::launch::async, countOnOneCore).get() == 1);
+  setenv("OMP_NUM_THREADS", "", /*replace=*/1);
+  CHECK(std::async(std::launch::async, countOnOneCore).get() == 1);
+  unsetenv("OMP_NUM_THREADS");
 }
