@@ -13,6 +13,8 @@ install(TARGETS ${tools} RUNTIME_DEPENDENCY_SET loaded)
 # conda's compilers put their environment on the search path of all that they link, which CMake would leave there.
 set(search_path "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}:$ORIGIN/../${own_libraries}")
 set_target_properties(${libraries} ${tools} PROPERTIES INSTALL_RPATH ${search_path})
+# CMake pads the build tree's search path with colons, and may then misread the folder after them. So this one goes first.
+set_property(TARGET ${libraries} ${tools} APPEND PROPERTY BUILD_RPATH $<TARGET_FILE_DIR:fmt::fmt>)
 foreach(target IN LISTS libraries tools)
   set(folder ${CMAKE_INSTALL_LIBDIR})
   if(target IN_LIST tools)
