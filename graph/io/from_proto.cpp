@@ -2,6 +2,7 @@
 #include <array>
 #include <set>
 
+#include "graph/io/migration.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/number_lists.h"
 #include "graph/io/raw_tensor.h"
@@ -198,6 +199,7 @@ class Reader {
 Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights) {
   Reader reader(ops, weights);
   Model model{.graph = reader.readGraph(message.graph()), .seed = message.seed()};
+  migrate(*model.graph, message.format_version());
   withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });
   for (const proto::Setting& setting : message.training_settings()) {
     model.trainingSettings.emplace_back(unescape(setting.name()), unescape(setting.value()));

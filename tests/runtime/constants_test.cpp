@@ -189,3 +189,10 @@ TEST_CASE("a constant from which an importer made the graph's structure is fixed
     node { name: 'y' op: 'ConcatV2' input: 'x' input: 'x' input: 'axis' })"));
   checkRefuses(frozen, {{"x", f32({1, 1}, {1})}}, {"axis", i32({}, {1})}, "takes its axes or sizes from it");
 }
+
+TEST_CASE("a constant that format 1 built into a branch refuses to change", "[constants]") {
+  SameDiff model = savedAndLoaded(SameDiff::load(sourceFolder() / "tests/graph/io/data/version1_branch.txtpb"));
+  const TensorMap feeds = {{"x", i64({}, {1})}};
+  CHECK_THAT(model.outputSingle(feeds, "y"), equalTo(i64({}, {14})));
+  checkRefuses(model, feeds, {"step", i64({}, {4})}, "format 1 built it into the branches");
+}
