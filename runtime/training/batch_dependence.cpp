@@ -6,6 +6,7 @@
 
 #include "graph/convert.h"
 #include "graph/polynomial.h"
+#include "graph/walk.h"
 #include "ops/known_ops.h"
 
 // A wrong guess of the examples' axis would mix examples that have nothing to do with each other. So where the sizes
@@ -43,16 +44,39 @@ bool isLinear(const Node& node) {
 
 }  // namespace
 
-BatchDependence::BatchDependence(const Graph& graph) : graph_(graph), dependences_(graph.valueCount()) {
+BatchDependence::BatchDependence(const Graph& graph)
+    : graph_(graph), dependences_(graph.valueCount()), isWithinExample_(graph.valueCount()) {
   for (const ValueId input : graph.inputs()) {
     const std::optional<Shape>& shape = graph.type(input).shape;
     if (!shape || !shape->empty()) dependences_[input] = {Kind::perExample, 0};
     if (shape && !shape->empty() && std::ranges::count(batchSizes_, shape->front()) == 0)
       batchSizes_.push_back(shape->front());
   }
-  for (const Node& node : graph.nodes()) {
+  followAll();
+  if (!isFixedBatchSize(1)) return;
+  markSumsWithinExample();
+  followAll();
+}
+
+void BatchDependence::followAll() {
+  for (const Node& node : graph_.nodes()) {
     if (node.isLeaf()) continue;
     for (const ValueId result : node.outputs) dependences_[result] = follow(node, result);
+  }
+}
+
+/// In a model for one example, a sum over all axes may be that of a loss, or that of a pooling or a norm. It is taken
+/// for the latter if more of the example is computed from it. To add it to another term of the loss does not count.
+void BatchDependence::markSumsWithinExample() {
+  ValueIds ofExample;
+  for (ValueId value = 0; value < dependences_.size(); ++value) {
+    const Node& node = graph_.producer(value);
+    const bool addsTerms = node.is(kAdd) || node.is(kSub) || isLinear(node);
+    if (of(value).kind == Kind::perExample || (of(value).kind == Kind::perPart && !addsTerms))
+      ofExample.push_back(value);
+  }
+  for (const NodeId id : nodesUpTo(graph_, ofExample, [](ValueId) { return false; })) {
+    for (const ValueId value : graph_.node(id).outputs) isWithinExample_[value] = of(value).kind == Kind::wholeBatch;
   }
 }
 
@@ -96,6 +120,7 @@ Dependence BatchDependence::follow(const Node& node, ValueId result) const {
     return value.type.isConcrete() ? Dependence{Kind::wholeBatch} : of(node.inputs[0]);
   if (kind != Kind::perExample) return {kind};
   if (!combinesExamples(node)) return located(node, value.type);
+  if (isWithinExample_[result]) return {Kind::perPart};
   if (followsFromSums(node, value.type)) return {Kind::wholeBatch};
   return {.kind = Kind::perPart, .addsUp = node.op->name == "sum" && reducedAxes(graph_, node)};
 }
@@ -128,6 +153,8 @@ bool BatchDependence::combinesExamples(const Node& node) const {
   if (node.op->name == "sum_to") return graph_.type(node.outputs[0]).shape && std::ranges::none_of(result, mayHold);
   if (node.is(kMmul)) {
     const Dependence& other = of(node.inputs[1]);
+    // A dot product of flattened operands is a sum over all axes.
+    if (kind == Kind::perExample && other.kind == kind && !axis && !other.axis) return result == Shape{1, 1};
     const size_t otherRank = graph_.type(node.inputs[1]).shape.value_or(Shape{}).size();
     return (kind != Kind::perExample || (axis && *axis + 1 == first.size())) &&
            (other.kind != Kind::perExample || (other.axis && *other.axis + 2 == otherRank));

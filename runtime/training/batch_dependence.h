@@ -33,6 +33,8 @@ class BatchDependence {
   bool isFixedBatchSize(double size) const;
 
  private:
+  void followAll();
+  void markSumsWithinExample();
   Dependence follow(const Node& node, ValueId result) const;
   Dependence ofSizes(const Node& node) const;
   Dependence ofBroadcast(const Type& result) const;
@@ -48,6 +50,8 @@ class BatchDependence {
   /// The sizes of the placeholders' first axes.
   std::vector<Dim> batchSizes_;
   std::vector<Dependence> dependences_;
+  /// For each value, whether it only looks like a sum over the batch.
+  std::vector<bool> isWithinExample_;
 };
 
 }  // namespace dodiff

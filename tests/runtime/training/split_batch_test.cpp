@@ -86,11 +86,11 @@ void checkFreeBatch(const std::string& name, const Loss& loss) {
   checkSame(trained(loss, Net(Dim::unknown()), 5, 3), whole, {1e-4, 1e-5});
 }
 
-void check(const std::string& name, const Loss& loss) {
+void check(const std::string& name, const Loss& loss, const Sizes& fixedSizes = {1, 3}) {
   checkFreeBatch(name, loss);
   CAPTURE(name);
   const TensorMap whole = trained(loss, Net(12), 12, 1);
-  for (const int64_t size : {1, 3}) {
+  for (const int64_t size : fixedSizes) {
     CAPTURE(size);
     checkSame(trained(loss, Net(size), size, 12 / size), whole, {1e-4, 1e-5});
   }
@@ -114,7 +114,7 @@ TEST_CASE("parts equal one batch for each way to weigh and reduce a loss", "[tra
 
 TEST_CASE("parts equal one batch for losses that are written by hand", "[training]") {
   check("masked mean", [](Net& n) { return sum(n.errors() * n.mask) / sum(n.mask); });
-  check("normalized weights", [](Net& n) { return sum(n.errors() * (n.mask / sum(n.mask))); });
+  check("normalized weights", [](Net& n) { return sum(n.errors() * (n.mask / sum(n.mask))); }, {3});
   check("guarded", [](Net& n) { return where(any(n.mask), sum(n.errors() * n.mask) / sum(n.mask), 0); });
   check("integer count",
         [](Net& n) { return sum(n.errors()) / castTo(sum(castTo(n.label >= 0, DType::i64)), DType::f32); });
@@ -131,11 +131,21 @@ TEST_CASE("parts equal one batch for losses that are written by hand", "[trainin
     const SDVariable p = nn::sigmoid(n.y);
     return mean(1 - 2 * sum(p * n.target, {0, 1}) / sum(p + n.target, {0, 1}));
   });
-  check("variance", [](Net& n) { return sum(variance(n.y, {0, 1})); });
+  check("variance", [](Net& n) { return sum(variance(n.y, {0, 1})); }, {3});
   check("mean for each token", [](Net& n) { return mean(sum(n.errors() * n.mask, {0}) / sum(n.mask, {0})); });
   check("batch first", [](Net& n) { return mean(sum(transpose(n.errors()), {1})); });
-  checkFreeBatch("matmul", [](Net& n) { return mmul(reshape(n.errors(), {-1}), reshape(n.mask, {-1})) / sum(n.mask); });
+  check("matmul", [](Net& n) { return mmul(reshape(n.errors(), {-1}), reshape(n.mask, {-1})) / sum(n.mask); });
   checkFreeBatch("selection", [](Net& n) { return mean(booleanMask(n.errors(), n.mask > 0)); });
+}
+
+TEST_CASE("a model for one example pools and normalizes each example by itself", "[training]") {
+  const auto checkAlike = [](const std::function<SDVariable(Net&, const Axes&)>& loss) {
+    checkSame(trained([&](Net& n) { return loss(n, Axes::all()); }, Net(1), 1, 12),
+              trained([&](Net& n) { return loss(n, {1, 2}); }, Net(12), 12, 1), {1e-4, 1e-5});
+  };
+  checkAlike([](Net& n, const Axes& axes) { return mean(square(n.y - mean(n.y, axes, KeepDims::yes) - n.target)); });
+  checkAlike([](Net& n, const Axes& axes) { return mean(square(mean(n.y, axes) - max(n.target, axes))); });
+  checkAlike([](Net& n, const Axes& axes) { return mean(square(mean(n.y, axes) - max(n.mask, {1}))); });
 }
 
 TEST_CASE("parts equal one batch for ONNX's losses", "[training]") {
