@@ -1,25 +1,57 @@
 // Finds the logits behind a model's probabilities.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 #include <ranges>
+#include <string_view>
 
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 
 #include "graph/graph.h"
+#include "graph/sharing.h"
 #include "ops/family.h"
 #include "ops/gather.h"
 #include "ops/known_ops.h"
+#include "ops/modes.h"
 #include "ops/require.h"
 
 namespace dodiff {
 namespace {
 
-/// Whether each element of the node's result is one of its first operand, at most rounded.
-bool passesElements(const Graph& graph, const Node& node) {
-  if (node.isLeaf() || !isFloat(graph.type(node.inputs[0]).dtype)) return false;
-  return node.is(kCast) || node.is(kGather) || node.is(kGuard) || node.op->view;
+/// Whether each element of the node's result is one of its first operand.
+bool movesElements(const Node& node) { return node.is(kGather) || node.is(kGuard) || node.op->view; }
+
+/// The node that gives this one its probabilities, if it only moves, rounds, clips or drops them, or converts them to
+/// or from logarithms.
+const Node* stepBack(const Graph& graph, const Node& node) {
+  constexpr std::array<std::string_view, 4> kOps = {"cast", "clip", "exp", "log"};
+  const bool isDropout = node.is(kWhere) && graph.producer(node.inputs[0]).is(kTrainingMode);
+  if (!isDropout && !movesElements(node) && std::ranges::count(kOps, node.op->name) == 0) return nullptr;
+  const ValueId source = node.inputs[isDropout ? 2 : 0];
+  return isFloat(graph.type(source).dtype) ? &graph.producer(source) : nullptr;
+}
+
+/// The operand and the axis of a softmax or log-softmax, also of one that is spelled `exp(x) / sum(exp(x))`.
+std::optional<loss::Logits> asSoftmax(Graph& graph, const Node& node) {
+  if (node.op->name == "softmax" || node.op->name == "log_softmax")
+    return loss::Logits{graph.handle(node.inputs[0]), node.attributes.get<int64_t>("axis")};
+  if (!node.is(kDiv)) return std::nullopt;
+  const auto operand = [&](const Node& of, size_t i) -> const Node& {
+    return graph.producer(behindIdentities(graph, of.inputs[i]));
+  };
+  const Node& powers = operand(node, 0);
+  const Node& total = operand(node, 1);
+  if (powers.op->name != "exp" || total.op->name != "sum" || total.inputs.size() != 2) return std::nullopt;
+  const Node& summed = operand(total, 0);
+  const std::optional<Tensor>& axes = graph.value(total.inputs[1]).constant;
+  if (summed.op != powers.op || summed.inputs != powers.inputs || !total.attributes.get<bool>("keepDims") || !axes ||
+      axes->size() != 1) {
+    return std::nullopt;
+  }
+  return loss::Logits{graph.handle(powers.inputs[0]), axes->item<int64_t>()};
 }
 
 /// Where the axis of the classes is after the node. That is the last one, unless the sizes tell otherwise.
@@ -52,21 +84,20 @@ loss::Logits beforeActivation(const SDVariable& output, ForSoftmax forSoftmax) {
   Graph& graph = Graph::of(output);
   std::vector<const Node*> views;
   const Node* last = &graph.producer(graph.idOf(output));
-  for (; passesElements(graph, *last); last = &graph.producer(last->inputs[0])) views.push_back(last);
-
-  const bool isSoftmax = last->op->name == "softmax" || last->op->name == "log_softmax";
-  if (!isSoftmax && last->op->name != "sigmoid") return {output};
-  loss::Logits logits{graph.handle(last->inputs[0])};
-  if (isSoftmax) {
-    logits.axis = last->attributes.get<int64_t>("axis");
-    logits.values = forSoftmax(logits.values, logits.axis);
+  while (const Node* earlier = stepBack(graph, *last)) {
+    if (movesElements(*last)) views.push_back(last);
+    last = earlier;
   }
+
+  const std::optional<loss::Logits> softmax = asSoftmax(graph, *last);
+  if (!softmax && last->op->name != "sigmoid") return {output};
+  loss::Logits logits = softmax ? loss::Logits{forSoftmax(softmax->values, softmax->axis), softmax->axis}
+                                : loss::Logits{graph.handle(last->inputs[0])};
   for (const Node* view : views | std::views::reverse) {
-    if (view->is(kCast)) continue;
     Variables operands = graph.handles(view->inputs);
     operands[0] = logits.values;
     logits.values = applyOp(*view->op, operands, view->attributes);
-    if (isSoftmax) logits.axis = followAxis(graph, *view, logits.axis);
+    if (softmax) logits.axis = followAxis(graph, *view, logits.axis);
   }
   return logits;
 }

@@ -87,6 +87,8 @@ class GraphTrain : public Tool {
         "  graph-train net.onnx --data train.npz --attach-loss cross-entropy --validation test.npz --plot loss.svg\n"
         "  mpirun -n 2 graph-train model.ddg --data train.npz --distributed --checkpoint run.ddg --resume");
     const CLI::Validator positive = CLI::Range(int64_t{1}, INT64_MAX).description("");
+    // CLI11 would take an empty value, as from an unset shell variable, for an absent flag.
+    const auto nonEmpty = [](const std::string& path) { return path.empty() ? "the path is empty" : ""; };
     app.add_option("MODEL", modelPath_, "The model's file, or a checkpoint")->required()->type_name("");
     app.add_option("--data", dataPath_, "A .npz file with an array for each placeholder")->type_name("FILE");
     app.add_option("--validation", validationPath_, "The same, for a loss after each epoch and scores at the end")
@@ -98,10 +100,11 @@ class GraphTrain : public Tool {
     app.add_option("--patience", patience_, "Stop after N epochs without a better loss, and keep the best weights")
         ->check(positive)
         ->type_name("N");
-    app.add_option("--save", savePath_, "Write the trained model")->type_name("MODEL");
-    app.add_option("--plot", plotPath_, "Draw the loss curve as SVG")->type_name("FILE");
+    app.add_option("--save", savePath_, "Write the trained model")->check(nonEmpty)->type_name("MODEL");
+    app.add_option("--plot", plotPath_, "Draw the loss curve as SVG")->check(nonEmpty)->type_name("FILE");
     CLI::Option* checkpoint =
         app.add_option("--checkpoint", checkpointPath_, "Write a checkpoint after each epoch, and at the end")
+            ->check(nonEmpty)
             ->type_name("FILE");
     app.add_option("--checkpoint-every", checkpointSteps_, "Also write it every N steps")
         ->check(positive)

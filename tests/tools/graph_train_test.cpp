@@ -3,8 +3,11 @@
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/array_io.h>
+#include <dodiff/functions.h>
 #include <dodiff/logic.h>
 #include <dodiff/matmul.h>
+#include <dodiff/random.h>
+#include <dodiff/reduce.h>
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
@@ -142,6 +145,17 @@ TEST_CASE_METHOD(Training, "an attached cross-entropy takes the logits behind a 
     CHECK_THAT(losses("cross-entropy", 3, classes, ending), CloseTo(expected));
   }
 
+  for (const Ending& ending :
+       std::vector<Ending>{[](const SDVariable& z) { return exp(nn::logSoftmax(z)); },
+                           [](const SDVariable& z) { return log(clipByValue(nn::softmax(z), 1e-7, 1)); },
+                           [](const SDVariable& z) { return nn::dropout(nn::softmax(z), {.rate = 0}); },
+                           [](const SDVariable& z) {
+                             const SDVariable powers = exp(z - max(z, {1}, KeepDims::yes));
+                             return powers / sum(powers, {1}, KeepDims::yes);
+                           }}) {
+    CHECK_THAT(losses("cross-entropy", 3, classes, ending), CloseTo(expected));
+  }
+
   const Tensor truths = i64({0, 1, 1, 0, 1, 0});
   const Tensor binary = losses("binary-cross-entropy", 1, truths, identity);
   for (const std::string kind : {"binary-cross-entropy", "cross-entropy"})
@@ -151,6 +165,17 @@ TEST_CASE_METHOD(Training, "an attached cross-entropy takes the logits behind a 
     return stridedSlice(nn::softmax(concat({z * 0, z}, 1)), {0, 1}, {INT64_MAX, 2}, {1, 1});
   };
   CHECK_THAT(losses("binary-cross-entropy", 1, truths, secondOfTwo), CloseTo(binary));
+}
+
+TEST_CASE_METHOD(Training, "a loss is attached to no loss, and to no labels of another rank", "[tools]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 4});
+  const SDVariable scores = mmul(x, sd.var("w", randomTensor(DType::f32, {4, 3}, 1))).rename("scores");
+  sd.setLossVariables({mean(scores * sd.placeHolder("label", DType::f32, {"batch", 3}))});
+  sd.save(path() / "own.ddg");
+  const Words command = {"graph-train", "own.ddg", "--data", "train.npz", "--attach-loss", "cross-entropy"};
+  CHECK_THAT(complaint(command), ContainsSubstring("is its loss; choose the predictions with --output"));
+  CHECK_THAT(complaint(command + Words{"--output", "scores"}), ContainsSubstring("give the labels another name"));
 }
 
 TEST_CASE_METHOD(Training, "graph-train checks its output paths before the first step", "[tools]") {
@@ -165,6 +190,8 @@ TEST_CASE_METHOD(Training, "graph-train checks its output paths before the first
                                                {"--trace", "out.json", "--save", "./out.json"}}) {
     CHECK_THAT(complaint(net + flags), ContainsSubstring(flags[1]));
   }
+  for (const std::string flag : {"--save", "--checkpoint", "--plot"})
+    CHECK_THAT(complaint(net + Words{flag, ""}, 2), ContainsSubstring(flag + ": the path is empty"));
 }
 
 TEST_CASE_METHOD(Training, "graph-train saves what it has when a run fails", "[tools]") {

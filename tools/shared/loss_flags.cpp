@@ -42,9 +42,11 @@ bool hasOneScore(const loss::Logits& logits) {
 /// The model's placeholder of that name, or else a new one for batches of the array.
 SDVariable placeholderFor(SameDiff& model, const std::string& name, const Tensor& array, DType dtype) {
   if (model.hasVariable(name)) {
-    if (model.getVariable(name).getVariableType() == VariableType::placeholder) return model.getVariable(name);
-    throw Error(fmt::format(
-        "the model computes a value named {:?}; give the labels another name, and pass it with --labels", name));
+    const SDVariable own = model.getVariable(name);
+    const bool isInput = own.getVariableType() == VariableType::placeholder;
+    if (isInput && (!own.hasRank() || own.rank() == array.rank())) return own;
+    throw Error(fmt::format("the model {} named {:?}; give the labels another name, and pass it with --labels",
+                            isInput ? "has an input of another rank" : "computes a value", name));
   }
   Shape shape(array.shape().begin(), array.shape().end());
   if (!shape.empty()) shape[0] = Dim::unknown();
@@ -102,6 +104,10 @@ SDVariable LossFlags::predictions(const SameDiff& model) const {
   const std::vector<SDVariable> outputs = model.outputs();
   if (outputs.size() != 1)
     throw Error(fmt::format("the model has {} outputs; choose one with --output", outputs.size()));
+  const auto isOutput = [&](Value loss) { return loss.name() == outputs[0].name(); };
+  if (outputs[0].hasRank() && outputs[0].rank() == 0 && std::ranges::any_of(model.getLossVariables(), isOutput))
+    throw Error(
+        fmt::format("the model's output {:?} is its loss; choose the predictions with --output", outputs[0].name()));
   return outputs[0];
 }
 
