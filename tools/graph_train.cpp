@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <csignal>
@@ -54,6 +55,11 @@ std::shared_ptr<Communicator> allRanks() {
 #else
   throw Error("--distributed needs MPI, but this dodiff was built without it");
 #endif
+}
+
+void waitForAll(Communicator& ranks) {
+  std::array token = {Tensor::scalar(0.0)};
+  ranks.sum(token);
 }
 
 TensorMap firstBatch(TensorMap data, int64_t batchSize) {
@@ -190,8 +196,12 @@ class GraphTrain : public Tool {
     try {
       history_ = model_.fit(data_, options);
     } catch (const std::exception& error) {
-      if (!isFirstRank_ || (times.empty() && interrupted == 0)) throw;
-      withoutTimeout([&] { throw Error(fmt::format("{}; {}", error.what(), saveUnfinished(error))); });
+      if (times.empty() && interrupted == 0) throw;
+      std::string message = error.what();
+      if (isFirstRank_) withoutTimeout([&] { message += "; " + saveUnfinished(error); });
+      // As soon as one rank has failed, mpirun kills the others, also in the midst of a save.
+      if (ranks) waitForAll(*ranks);
+      throw Error(message);
     }
 
     if (times.empty()) return;

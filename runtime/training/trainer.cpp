@@ -243,7 +243,8 @@ double Trainer::lossOf(Batches& batches, Team& team) {
       if (batch->examples > 0) visit(conformed(feeds(), batch->arrays), static_cast<double>(batch->examples));
     }
   };
-  const std::optional<double> loss = splitLoss(batches).run(visitParts, team);
+  team.together([&] { splitLoss(batches); });
+  const std::optional<double> loss = compiled_->splitLoss->batch.run(visitParts, team);
   if (!loss) fail("the batch source has no examples");
   return *loss;
 }

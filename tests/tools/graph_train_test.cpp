@@ -292,6 +292,19 @@ TEST_CASE_METHOD(Training, "two MPI ranks match one process", "[tools][mpi]") {
   checkSame(weightsIn("two.ddg"), weightsIn("one.ddg"), {1e-4, 1e-5});
 }
 
+TEST_CASE_METHOD(Training, "no rank of a failed run exits before the run is saved", "[tools][mpi]") {
+  TensorMap data = examples(100);
+  data.at("x").mutableValues<float>()[size_t{4} * 42] = kNan;
+  saveArrays(data, path() / "bad.npz");
+  // Rank 1 lists the files when it ends, and rank 0 waits for that list.
+  const std::string script = R"("$@"; [ $OMPI_COMM_WORLD_RANK = 0 ] || { ls >list; mv list files; }
+                                until [ -e files ]; do sleep 0.01; done; exit 1)";
+  const Words lister = {"sh", "-c", script, "sh"};
+  const Words command = {tool, "net.ddg", "--data", "bad.npz", "--no-shuffle", "--distributed", "--save", "out.ddg"};
+  CHECK(runProgram(twoRanks() + lister + command, path()).status != 0);
+  CHECK_THAT(readFile(path() / "files"), ContainsSubstring("out.ddg") && ContainsSubstring("out.checkpoint.ddg"));
+}
+
 TEST_CASE_METHOD(Training, "an MPI job that loses a rank fails, and resumes to the same bits", "[tools][mpi]") {
   // Each rank leaves its process id in a file.
   const Words command = twoRanks() + Words{"sh", "-c", R"(echo $$ >"rank$OMPI_COMM_WORLD_RANK"; exec "$@")", "sh"} +
