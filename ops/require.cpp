@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/settable.h"
 #include "ops/family.h"
 #include "ops/operands.h"
 #include "ops/registry.h"
@@ -77,8 +78,10 @@ SDVariable assertAll(const SDVariable& hold, const std::string& message) {
   return applyOp(kAssert, {all(hold)}, {{"message", message}});
 }
 
+bool canFail(const SDVariable& token) { return token && (knownValue(token) == nullptr || valueMayChange(token)); }
+
 SDVariable guarded(const SDVariable& x, const SDVariable& token) {
-  return token && knownValue(token) == nullptr ? applyOp(kGuard, {x, token}) : x;
+  return canFail(token) ? applyOp(kGuard, {x, token}) : x;
 }
 
 SDVariable asIndices(std::string_view what, const SDVariable& x) {

@@ -16,7 +16,10 @@ SDVariable require(const SDVariable& values, const SDVariable& hold, const std::
 /// A token: a bool scalar that is true. Computing it throws the message unless all the bools `hold` are true too.
 SDVariable assertAll(const SDVariable& hold, const std::string& message);
 
-/// x, but only once the token has been computed, as is its gradient. Without a token, or with a known one, x itself.
+/// False for no token, and for one that is known and follows from no constant that can be set or fed.
+bool canFail(const SDVariable& token);
+
+/// x, but only once the token has been computed, as is its gradient. Unless the token can fail, x itself.
 SDVariable guarded(const SDVariable& x, const SDVariable& token);
 /// The op of `guarded`.
 extern const OpDef kGuard;

@@ -22,7 +22,7 @@ SDVariable joinTokens(const Variables& tokens) {
   SDVariable joint;
   std::set<ValueId> seen;
   for (const SDVariable& token : tokens) {
-    if (!token || knownValue(token) != nullptr || !seen.insert(Graph::of(token).idOf(token)).second) continue;
+    if (!canFail(token) || !seen.insert(Graph::of(token).idOf(token)).second) continue;
     joint = joint ? joint & token : token;
   }
   return joint;

@@ -110,6 +110,16 @@ TEST_CASE("a value that waits for an assertion has its gradient, and stops train
   CHECK_THAT(sd.getVariable("w").getArr(), equalTo(f32({1})));
 }
 
+TEST_CASE("an assertion that holds for a default checks a feed in its place", "[tensorflow]") {
+  const SameDiff sd =
+      loaded(kInput + constant("one", -1, "float_val: 1") + node("keep", "PlaceholderWithDefault", "input: 'one'") +
+             node("holds", "LessEqual", "input: ['keep', 'one']") + node("check", "Assert", "input: 'holds'") +
+             node("y", "Mul", "input: ['x', 'keep', '^check']"));
+  CHECK_THAT(sd.outputSingle({{"x", f32({4})}}, "y"), equalTo(f32({4})));
+  CHECK_THAT(sd.outputSingle({{"x", f32({4})}, {"keep", f32({}, {0.5})}}, "y"), equalTo(f32({2})));
+  CHECK_FAILS(sd.outputSingle({{"x", f32({4})}, {"keep", f32({}, {2})}}, "y"), "the assertion failed");
+}
+
 TEST_CASE("the logits are found behind a softmax that is checked", "[tensorflow]") {
   const SameDiff sd = loaded(kInput + node("p", "Softmax", "input: 'x'") + node("y", "CheckNumerics", "input: 'p'"));
   const SDVariable logits = loss::logitsOf(sd.getVariable("y")).values;
