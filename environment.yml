@@ -13,6 +13,7 @@ dependencies:
   - xbyak
   - flatbuffers
   - libzip
+  - xxhash
   - nlohmann_json
   - cli11
   - openmpi=5

@@ -91,8 +91,18 @@ TEST_CASE_METHOD(Classifier, "the page on training", "[manual]") {
 #include <training-3.inc>
   CHECK(sd.trainableVariables().size() == 2);
   const TensorMap& test = examples;
-#include <training-4.inc>
+#include <training-5.inc>
   CHECK(roc.auc() > 0.5);
+}
+
+TEST_CASE("the section on shared weights", "[manual]") {
+  SameDiff sd;
+  const auto weights = [&](const std::string& name) { return sd.var(name, DType::f32, {2}); };
+  const SDVariable scale = weights("norm.weight");
+  sd.setOutputs({(weights("embedding") * scale) + (weights("head") / scale)});
+#include <training-4.inc>
+  CHECK(sd.hasVariable("norm.weight_1"));
+  CHECK(sd.trainableVariables().size() == 3);
 }
 
 TEST_CASE_METHOD(Classifier, "the pages on files and on embedding", "[manual]") {

@@ -28,7 +28,7 @@ struct DODIFF_API Limits {
   int64_t expandedNodes = 1'000'000;
   /// What the compressed or sparse tensors of one file unpack to, and the constants that its functions copy.
   int64_t unpackedBytes = int64_t{1} << 34;
-  /// One tensor, and all that one plan allocates. 0 stands for the machine's physical memory.
+  /// One tensor, and all that one plan allocates. 0 stands for the machine's memory, or a container's limit.
   int64_t memoryBytes = 0;
 };
 

@@ -24,7 +24,7 @@ struct ConvConfig {
   /// The channels form this many groups, each with filters of its own. One for each channel is a depthwise convolution.
   int64_t groups = 1;
   /// Sums the products themselves, so that whole numbers stay exact. Otherwise a plan may save multiplications by
-  /// Winograd's method, whose rounding errors are some ten times as large.
+  /// Winograd's method, whose rounding errors follow the largest weight of a 3x3 kernel.
   bool exact = false;
 };
 

@@ -102,8 +102,8 @@ DODIFF_API SDVariable ctcLoss(const SDVariable& labels, const SDVariable& logits
 DODIFF_API SDVariable l2Loss(const SDVariable& x);
 
 // These two give what a cross-entropy takes in place of a model's output, in its shape. They go back to before the
-// softmax, log-softmax or sigmoid that the output ends in, also behind casts, reshapes, permutes and slices. Any other
-// output is taken to be logits already.
+// softmax, log-softmax or sigmoid that the output ends in, also behind casts, reshapes, permutes, slices, clips,
+// dropout, `exp` and `log`. Any other output is taken to be logits already.
 
 struct Logits {
   SDVariable values;
