@@ -108,6 +108,12 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
   unsupported.check([&] { return overviewOf(main, needed); });
 }
 
+/// Whether a fused batch norm is in training mode, which is the default.
+bool movesStatistics(const wire::Node& node) {
+  const wire::Attribute* isTraining = findAttribute(node, "is_training");
+  return isTraining == nullptr || isTraining->b();
+}
+
 /// The constants that are the mean or variance of a batch norm: a fused one, or one that is spelled as
 /// x * scale + (offset - mean * scale), with scale = rsqrt(variance + epsilon) * gamma.
 std::set<size_t> statisticsOf(const Body& body, const std::vector<size_t>& needed) {
@@ -121,10 +127,7 @@ std::set<size_t> statisticsOf(const Body& body, const std::vector<size_t>& neede
   std::set<size_t> scales;
   for (const size_t step : needed) {
     const size_t count = body.inputs(step).size();
-    if (is(step, "FusedBatchNorm") && count == 5) {
-      // In training mode, which is the default, the statistics change.
-      const wire::Attribute* isTraining = findAttribute(body.node(step), "is_training");
-      if (isTraining == nullptr || isTraining->b()) continue;
+    if (is(step, "FusedBatchNorm") && count == 5 && !movesStatistics(body.node(step))) {
       mark(body.producer(step, 3));
       mark(body.producer(step, 4));
     } else if (is(step, "Rsqrt") && count == 1) {

@@ -113,30 +113,31 @@ class NoisyRun {
   bool hasMetOpenOp() const { return hasMetOpenOp_; }
 
   std::vector<Tensor> operator()(const Graph& graph, std::span<const Tensor> inputs) {
-    return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
-      const auto inRegion = [&](const Region& region, std::span<const Tensor> given) {
-        return (*this)(*region, given);
-      };
-      if (manner_ == Manner::rounding && testsFloatsForEquality(node, operands)) {
-        return evaluateNode(graph, node, mapped(operands, withoutNoisyBits), inRegion);
-      }
-      std::vector<Tensor> results = evaluateNode(graph, node, operands, inRegion);
-      const bool isCoarse = subject_ == Oracle::Subject::exported && isResizeOfFreeSizes(graph, node);
-      const bool isOpen = isLeftOpen(node, operands, results) || (isCoarse && !allFinite(operands[0]));
-      const bool isExact =
-          node.op->view || picksElement(node) || (manner_ == Manner::gentle && node.op->traits.movesData);
-      hasMetOpenOp_ = hasMetOpenOp_ || isOpen;
-      for (Tensor& result : results) {
-        const DType dtype = result.dataType();
-        if (isOpen) result = Tensor::full(dtype, result.shape(), manner_ == Manner::gentle ? kNan : 1);
-        if (isFloat(dtype) && !isExact)
-          result = disturbed(result, std::max(noiseOf(dtype), isCoarse ? noiseOf(DType::f32) : 0));
-      }
-      return results;
-    });
+    return evaluate(graph, inputs,
+                    [&](const Node& node, std::span<const Tensor> operands) { return runNode(graph, node, operands); });
   }
 
  private:
+  std::vector<Tensor> runNode(const Graph& graph, const Node& node, std::span<const Tensor> operands) {
+    const auto inRegion = [&](const Region& region, std::span<const Tensor> given) { return (*this)(*region, given); };
+    if (manner_ == Manner::rounding && testsFloatsForEquality(node, operands)) {
+      return evaluateNode(graph, node, mapped(operands, withoutNoisyBits), inRegion);
+    }
+    std::vector<Tensor> results = evaluateNode(graph, node, operands, inRegion);
+    const bool isCoarse = subject_ == Oracle::Subject::exported && isResizeOfFreeSizes(graph, node);
+    const bool isOpen = isLeftOpen(node, operands, results) || (isCoarse && !allFinite(operands[0]));
+    const bool isExact =
+        node.op->view || picksElement(node) || (manner_ == Manner::gentle && node.op->traits.movesData);
+    hasMetOpenOp_ = hasMetOpenOp_ || isOpen;
+    for (Tensor& result : results) {
+      const DType dtype = result.dataType();
+      if (isOpen) result = Tensor::full(dtype, result.shape(), manner_ == Manner::gentle ? kNan : 1);
+      if (isFloat(dtype) && !isExact)
+        result = disturbed(result, std::max(noiseOf(dtype), isCoarse ? noiseOf(DType::f32) : 0));
+    }
+    return results;
+  }
+
   /// An element may be what is left of terms as large as its neighbours.
   Tensor disturbed(const Tensor& tensor, double noise) {
     std::vector<double> numbers = toVector<double>(tensor);

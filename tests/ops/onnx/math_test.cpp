@@ -119,7 +119,7 @@ TEST_CASE("either scale of MatMulIntegerToFloat may have an item for each column
 }
 
 TEST_CASE("MeanVarianceNormalization of equal values is 0, and has a gradient", "[onnx]") {
-  SameDiff sd = imported("(float[1,7] x) => (y) { y = MeanVarianceNormalization<axes = [1]>(x) }");
+  const SameDiff sd = imported("(float[1,7] x) => (y) { y = MeanVarianceNormalization<axes = [1]>(x) }");
   const TensorMap feeds = {{"x", Tensor::full(DType::f32, {1, 7}, 3.3)}};
   const Tensor zeros = Tensor::zeros(DType::f32, {1, 7});
   CHECK_THAT(sd.outputSingle(feeds, "y"), equalTo(zeros));
