@@ -301,7 +301,8 @@ TEST_CASE_METHOD(Training, "no rank of a failed run exits before the run is save
                                 until [ -e files ]; do sleep 0.01; done; exit 1)";
   const Words lister = {"sh", "-c", script, "sh"};
   const Words command = {tool, "net.ddg", "--data", "bad.npz", "--no-shuffle", "--distributed", "--save", "out.ddg"};
-  CHECK(runProgram(twoRanks() + lister + command, path()).status != 0);
+  const Outcome outcome = runProgram(twoRanks() + lister + command, path());
+  CHECK(outcome.status != 0);
   CHECK_THAT(readFile(path() / "files"), ContainsSubstring("out.ddg") && ContainsSubstring("out.checkpoint.ddg"));
 }
 
