@@ -44,6 +44,13 @@ const Quotas& ownQuotas() {
   return quotas;
 }
 
+/// Under OMP_PROC_BIND, OpenMP has pinned the main thread, and alone knows what the process was given.
+int coresByAffinity() {
+  cpu_set_t cores;
+  const bool isKnown = sched_getaffinity(0, sizeof(cores), &cores) == 0 && omp_get_proc_bind() == omp_proc_bind_false;
+  return isKnown ? CPU_COUNT(&cores) : omp_get_num_procs();
+}
+
 }  // namespace
 
 Quotas Quotas::of(const fs::path& membership, const fs::path& mounts) {
@@ -60,11 +67,12 @@ Quotas Quotas::of(const fs::path& membership, const fs::path& mounts) {
 }
 
 int defaultThreadCount() {
+  const int cores = coresByAffinity();
   const int asked = std::min(omp_get_max_threads(), kMaxThreads);
   // OpenMP ignores a setting that is no positive number, such as an empty one.
   const char* setting = std::getenv("OMP_NUM_THREADS");
   if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return asked;
-  return static_cast<int>(std::min<int64_t>({asked, omp_get_num_procs(), ownQuotas().cores}));
+  return static_cast<int>(std::min<int64_t>({asked, cores, ownQuotas().cores}));
 }
 
 int hardThreadLimit() { return omp_get_thread_limit(); }
