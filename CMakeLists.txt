@@ -41,7 +41,7 @@ list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns})
 list(FILTER sources EXCLUDE REGEX "/runtime/mpi/")
 if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
-  list(FILTER sources EXCLUDE REGEX "/runtime/fused/x86/")
+  list(FILTER sources EXCLUDE REGEX "/runtime/jit/x86/")
 endif()
 
 add_custom_command(OUTPUT proto/samediff_graph_generated.h DEPENDS proto/samediff_graph.fbs
@@ -64,7 +64,7 @@ set(common_headers algorithm array cmath filesystem functional map memory mutex 
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
 target_precompile_headers(dodiff_objects PRIVATE ${common_headers})
 # Eigen compiles slowly, so one file alone can include it.
-set_source_files_properties(ops/linalg_kernels.cpp PROPERTIES
+set_source_files_properties(ops/linalg/dense.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
 set_source_files_properties(graph/io/checksum.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_XXHASH_INCLUDE_DIR})
 

@@ -5,8 +5,8 @@
 
 #include <fmt/ranges.h>
 
-#include "graph/fail.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 namespace {

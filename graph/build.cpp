@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
 #include "graph/graph.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
 
 namespace dodiff {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/convert.h"
-#include "graph/dispatch.h"
-#include "graph/fail.h"
-#include "graph/limits.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/dispatch.h"
+#include "graph/tensor/limits.h"
 #include "graph/walk.h"
 
 namespace dodiff {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
-#include "graph/fail.h"
 #include "graph/infer.h"
-#include "graph/limits.h"
-#include "graph/polynomial.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/polynomial.h"
 
 namespace dodiff {
 
@@ -90,7 +90,7 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
   const bool unchanged = std::ranges::equal(inputs, node.inputs, [&](ValueId mine, ValueId theirs) {
     return knowsTheSame(value(mine), source.value(theirs));
   });
-  Node copy{node.op, std::move(inputs), node.attributes, node.regions, node.origin};
+  Node copy{node.op, std::move(inputs), node.attributes, node.regions, node.origin, {}, node.kernel};
   std::vector<Value> results;
   std::vector<std::string> stems;
   for (const ValueId output : node.outputs) {

@@ -13,6 +13,7 @@
 #include "graph/names.h"
 #include "graph/op_def.h"
 #include "graph/stored_variable.h"
+#include "graph/support/scoped_value.h"
 
 namespace dodiff {
 
@@ -42,6 +43,8 @@ struct Node {
   std::vector<Region> regions;
   Origin origin;
   ValueIds outputs;
+  /// The name of the kernel that `selectKernels` has chosen for it. Empty in a graph that is not being compiled.
+  std::string_view kernel;
 };
 
 struct Value {
@@ -77,6 +80,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueIds rollBack(ValueId first, std::span<const ValueId> kept = {});
   /// Turns leaves into other constants or variables, and infers anew what follows from them. Handles stay valid.
   void setLeaves(const std::map<ValueId, Value>& leaves);
+  /// `name` outlives the graph.
+  void setKernel(NodeId id, std::string_view name) { nodes_[id].kernel = name; }
 
   // For `GraphEdit`, which restores the order.
   /// Replaces each operand of the node, and infers its results anew if something else is then known.
@@ -137,20 +142,6 @@ class Graph : public std::enable_shared_from_this<Graph> {
   uint32_t depth_ = 0;
   /// For each value, whether `redirect` has changed what is known about it. Its readers then have to follow.
   std::vector<bool> changed_;
-};
-
-/// Sets a variable, such as a graph's `scope` or `origin`, until the end of the block.
-template <class T>
-class ScopedValue {
- public:
-  ScopedValue(T& target, T value) : target_(target), saved_(std::exchange(target, std::move(value))) {}
-  ScopedValue(const ScopedValue&) = delete;
-  ScopedValue& operator=(const ScopedValue&) = delete;
-  ~ScopedValue() { target_ = std::move(saved_); }
-
- private:
-  T& target_;
-  T saved_;
 };
 
 }  // namespace dodiff

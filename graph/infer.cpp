@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/convert.h"
 #include "graph/evaluate.h"
-#include "graph/fail.h"
-#include "graph/limits.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/limits.h"
 
 namespace dodiff {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <ranges>
 
-#include "graph/fail.h"
-#include "graph/suggestion.h"
+#include "graph/support/fail.h"
+#include "graph/support/suggestion.h"
 
 namespace dodiff {
 

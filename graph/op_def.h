@@ -11,8 +11,8 @@
 #include <dodiff/sdvariable.h>
 
 #include "graph/attributes.h"
-#include "graph/layout.h"
-#include "graph/type.h"
+#include "graph/tensor/layout.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 

@@ -1,6 +1,6 @@
 #include "graph/op_registry.h"
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace dodiff {
 

@@ -1,7 +1,7 @@
 #include <dodiff/sdvariable.h>
 
-#include "graph/fail.h"
 #include "graph/graph.h"
+#include "graph/support/fail.h"
 
 namespace dodiff {
 

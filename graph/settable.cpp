@@ -4,9 +4,9 @@
 #include <set>
 
 #include "graph/build.h"
-#include "graph/convert.h"
 #include "graph/copy.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
 #include "graph/walk.h"
 
 namespace dodiff {

@@ -1,4 +1,4 @@
-#include "ops/registry.h"
+#include "ops/support/registry.h"
 
 namespace dodiff {
 

@@ -6,10 +6,10 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/walk.h"
-#include "ops/known_ops.h"
-#include "ops/modes.h"
-#include "ops/random.h"
-#include "passes/rewrite.h"
+#include "ops/math/random.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/modes.h"
+#include "passes/rewrite/rewrite.h"
 
 namespace dodiff {
 namespace {

@@ -3,9 +3,9 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/infer.h"
-#include "graph/lists.h"
+#include "graph/support/lists.h"
 #include "ops/control_flow/ops.h"
-#include "passes/rewrite.h"
+#include "passes/rewrite/rewrite.h"
 
 namespace dodiff {
 namespace {

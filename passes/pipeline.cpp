@@ -2,12 +2,12 @@
 
 #include <ranges>
 
-#include "passes/cse.h"
-#include "passes/fuse_attention.h"
-#include "passes/fuse_loops.h"
-#include "passes/simplify.h"
-#include "passes/simplify_indexing.h"
-#include "passes/sink_permutes.h"
+#include "passes/fusion/fuse_attention.h"
+#include "passes/fusion/fuse_loops.h"
+#include "passes/fusion/sink_permutes.h"
+#include "passes/simplify/cse.h"
+#include "passes/simplify/simplify.h"
+#include "passes/simplify/simplify_indexing.h"
 
 namespace dodiff {
 

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "passes/fuse_epilogues.h"
-#include "passes/specialize.h"
+#include "passes/fusion/fuse_epilogues.h"
+#include "passes/simplify/specialize.h"
 
 namespace dodiff {
 

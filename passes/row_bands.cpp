@@ -5,7 +5,7 @@
 #include <dodiff/shape.h>
 
 #include "graph/copy.h"
-#include "ops/known_ops.h"
+#include "ops/support/known_ops.h"
 
 namespace dodiff {
 namespace {

@@ -5,9 +5,9 @@
 #include <dodiff/shape.h>
 
 #include "graph/copy.h"
-#include "graph/fail.h"
-#include "graph/lists.h"
 #include "graph/sharing.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "ops/control_flow/ops.h"
 
 namespace dodiff {

@@ -13,7 +13,7 @@ target_precompile_headers(dodiff-tests PRIVATE ${common_headers}
 get_target_property(onnx_headers ONNX::onnx INTERFACE_INCLUDE_DIRECTORIES)
 file(GLOB python_packages ${onnx_headers}/../lib/python3*/site-packages)
 find_path(DODIFF_ONNX_SUITE node/test_abs/model.onnx PATHS ${python_packages} PATH_SUFFIXES onnx/backend/test/data REQUIRED)
-set_source_files_properties(ops/onnx/suite.cpp PROPERTIES COMPILE_DEFINITIONS "DODIFF_ONNX_SUITE=\"${DODIFF_ONNX_SUITE}\"")
+set_source_files_properties(ops/formats/onnx/suite.cpp PROPERTIES COMPILE_DEFINITIONS "DODIFF_ONNX_SUITE=\"${DODIFF_ONNX_SUITE}\"")
 set_source_files_properties(support/files.cpp PROPERTIES COMPILE_DEFINITIONS
   "DODIFF_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";DODIFF_BINARY_DIR=\"${PROJECT_BINARY_DIR}\"")
 include(manual.cmake)
@@ -29,7 +29,8 @@ endif()
 
 # ThreadSanitizer needs only the tests that use threads.
 if(CMAKE_CXX_FLAGS MATCHES fsanitize=thread)
-  add_executable(dodiff-thread-tests graph/parallel_test.cpp runtime/threads_test.cpp runtime/network.cpp support/tensors.cpp)
+  add_executable(dodiff-thread-tests graph/threads/parallel_test.cpp runtime/exec/threads_test.cpp runtime/network.cpp
+    support/tensors.cpp)
   target_link_libraries(dodiff-thread-tests PRIVATE dodiff_objects Catch2::Catch2WithMain)
   target_precompile_headers(dodiff-thread-tests PRIVATE ${common_headers})
 endif()

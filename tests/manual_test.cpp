@@ -7,9 +7,9 @@
 
 #include <dodiff/dodiff.h>
 
-#include "ops/elementwise.h"
-#include "passes/rewrite.h"
-#include "tests/ops/onnx/text_model.h"
+#include "ops/support/elementwise.h"
+#include "passes/rewrite/rewrite.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

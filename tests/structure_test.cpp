@@ -1,6 +1,7 @@
 // The rules of docs/architecture.md about folders, includes and exports.
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "tests/support/files.h"
@@ -17,6 +18,30 @@ namespace {
 /// Each may include from those before it.
 const std::vector<std::string> kFolders = {"proto", "graph", "ops", "passes", "runtime", "tools", "docs", "tests"};
 
+/// The subfolders of a folder, in layers. Each may include from the layers after its own. "." stands for the folder's
+/// own files.
+using Layers = std::vector<std::set<std::string>>;
+const std::map<std::string, Layers> kLayers = {
+    {"graph", {{"io", "print"}, {"."}, {"threads"}, {"tensor"}, {"support"}}},
+    {"ops",
+     {{"formats"}, {"."}, {"nn"}, {"control_flow", "image", "signal", "linalg"}, {"tensor"}, {"math"}, {"support"}}},
+    {"ops/formats", {{"."}, {"onnx", "tensorflow", "samediff"}, {"common"}}},
+    {"ops/formats/onnx", {{"export"}, {"."}, {"translators"}}},
+    {"passes", {{"."}, {"autodiff"}, {"simplify", "fusion"}, {"rewrite"}}},
+    {"runtime",
+     {{"api", "mpi"},
+      {"training", "diagnosis"},
+      {"exec"},
+      {"lower"},
+      {"onednn", "cpu"},
+      {"epilogue"},
+      {"jit"},
+      {"schedule"}}},
+    {"runtime/cpu", {{"attention", "conv"}, {"pool"}, {"gemm"}, {"simd"}}},
+};
+
+constexpr size_t kMaxFilesInFolder = 40;
+
 std::string topFolder(const std::string& path) { return path.substr(0, path.find('/')); }
 
 ptrdiff_t levelOf(const std::string& folder) { return std::ranges::find(kFolders, folder) - kFolders.begin(); }
@@ -27,6 +52,26 @@ std::string ownerOf(const std::string& header) {
     if (topFolder(header) == folder || fs::exists(sourceFolder() / folder / "include" / header)) return folder;
   }
   return "";
+}
+
+/// The subfolder of `folder` that holds the file, or ".".
+std::string subfolderOf(const std::string& file, const std::string& folder) {
+  const std::string rest = file.substr(folder.size() + 1);
+  return topFolder(rest) == rest ? "." : topFolder(rest);
+}
+
+ptrdiff_t layerOf(const std::string& subfolder, const Layers& layers) {
+  return std::ranges::find_if(layers, [&](const auto& layer) { return layer.contains(subfolder); }) - layers.begin();
+}
+
+bool followsSubfolders(const std::string& file, const std::string& header) {
+  return std::ranges::all_of(kLayers, [&](const auto& entry) {
+    const auto& [folder, layers] = entry;
+    if (!file.starts_with(folder + "/") || !header.starts_with(folder + "/")) return true;
+    const std::string from = subfolderOf(file, folder);
+    const std::string to = subfolderOf(header, folder);
+    return from == to || (layerOf(from, layers) < layerOf(to, layers) && layerOf(to, layers) < std::ssize(layers));
+  });
 }
 
 /// Why the file must not include the header, which comes with its quotes or brackets. Empty if it may.
@@ -41,8 +86,9 @@ std::string objection(const std::string& file, const std::string& spelled) {
     return "private headers are named from the root";
   }
   if (!owner.empty() && levelOf(owner) > levelOf(folder)) return "includes run down the layers";
+  if (!followsSubfolders(file, header)) return "includes run down the subfolders";
   if (file.find("/include/") != std::string::npos && !isPublic && !isStandard) return "public headers stand alone";
-  const bool standsAlone = header == "graph/suggestion.h";
+  const bool standsAlone = header == "graph/support/suggestion.h";
   if (isUser && !owner.empty() && owner != folder && !isPublic && !standsAlone)
     return "tools and examples use the public API";
   if (header.find("dnnl") != std::string::npos && levelOf(folder) < levelOf("runtime")) return "oneDNN is for runtime";
@@ -92,12 +138,34 @@ TEST_CASE("every include follows the layers", "[structure]") {
 }
 
 TEST_CASE("each kind of wrong include is noticed", "[structure]") {
-  CHECK(objection("graph/a.cpp", R"("ops/family.h")") == "includes run down the layers");
+  CHECK(objection("graph/a.cpp", R"("ops/support/family.h")") == "includes run down the layers");
   CHECK(objection("passes/a.cpp", "<dodiff/samediff.h>") == "includes run down the layers");
+  CHECK(objection("runtime/jit/a.cpp", R"("runtime/lower/lower.h")") == "includes run down the subfolders");
+  CHECK(objection("runtime/cpu/gemm/a.cpp", R"("runtime/onednn/matmul.h")") == "includes run down the subfolders");
+  CHECK(objection("runtime/cpu/gemm/a.cpp", R"("runtime/cpu/conv/a.h")") == "includes run down the subfolders");
+  CHECK(objection("runtime/api/a.cpp", R"("runtime/unlisted/a.h")") == "includes run down the subfolders");
   CHECK(objection("graph/a.cpp", R"("../ops/family.h")") == "private headers are named from the root");
   CHECK(objection("graph/include/dodiff/a.h", "<fmt/format.h>") == "public headers stand alone");
   CHECK(objection("tools/a.cpp", R"("graph/graph.h")") == "tools and examples use the public API");
   CHECK(objection("ops/a.cpp", "<oneapi/dnnl/dnnl.hpp>") == "oneDNN is for runtime");
+}
+
+TEST_CASE("no folder is a heap", "[structure]") {
+  std::map<std::string, size_t> counts;
+  for (const std::string& file : sourceFiles()) ++counts[fs::path(file).parent_path()];
+  for (const auto& [folder, count] : counts) {
+    CAPTURE(folder);
+    CHECK(count <= kMaxFilesInFolder);
+  }
+}
+
+TEST_CASE("the tests mirror the folders that they test", "[structure]") {
+  for (const std::string& file : sourceFiles()) {
+    if (topFolder(file) != "tests") continue;
+    const std::string mirrored = fs::relative(fs::path(file).parent_path(), "tests");
+    CAPTURE(file);
+    if (levelOf(topFolder(mirrored)) < std::ssize(kFolders)) CHECK(fs::is_directory(sourceFolder() / mirrored));
+  }
 }
 
 TEST_CASE("dodiff.h reaches every public header", "[structure]") {

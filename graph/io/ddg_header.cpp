@@ -6,7 +6,7 @@
 
 #include "graph/io/checksum.h"
 #include "graph/io/files.h"
-#include "graph/memory.h"
+#include "graph/tensor/memory.h"
 
 namespace dodiff {
 namespace {

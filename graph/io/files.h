@@ -10,7 +10,7 @@
 
 #include <dodiff/files.h>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace dodiff {
 

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "graph/io/raw_tensor.h"
-#include "graph/limits.h"
-#include "graph/machine.h"
+#include "graph/support/machine.h"
+#include "graph/tensor/limits.h"
 
 namespace dodiff {
 namespace {

@@ -12,7 +12,7 @@
 #include <google/protobuf/text_format.h>
 #include <utf8_validity.h>
 
-#include "graph/limits.h"
+#include "graph/tensor/limits.h"
 
 namespace dodiff {
 namespace {

@@ -14,9 +14,9 @@
 #include "graph/io/atomic_file.h"
 #include "graph/io/input_file.h"
 #include "graph/io/raw_tensor.h"
-#include "graph/layout.h"
-#include "graph/memory.h"
-#include "graph/type.h"
+#include "graph/tensor/layout.h"
+#include "graph/tensor/memory.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 namespace {

@@ -12,8 +12,8 @@
 #include "graph/io/atomic_file.h"
 #include "graph/io/input_file.h"
 #include "graph/io/npy.h"
-#include "graph/limits.h"
-#include "graph/memory.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/memory.h"
 
 namespace dodiff {
 namespace {

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 namespace {

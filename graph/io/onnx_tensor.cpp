@@ -7,12 +7,12 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
 #include "graph/io/messages.h"
 #include "graph/io/raw_tensor.h"
-#include "graph/limits.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 namespace {

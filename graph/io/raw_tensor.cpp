@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 

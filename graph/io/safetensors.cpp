@@ -6,11 +6,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "graph/fail.h"
 #include "graph/io/atomic_file.h"
 #include "graph/io/input_file.h"
 #include "graph/io/raw_tensor.h"
-#include "graph/memory.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/memory.h"
 
 namespace dodiff {
 namespace {

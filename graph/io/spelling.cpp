@@ -9,7 +9,7 @@
 #include <fmt/ranges.h>
 #include <utf8_validity.h>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace dodiff {
 namespace {

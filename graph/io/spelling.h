@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/type.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 

@@ -4,7 +4,7 @@
 
 #include "graph/io/checksum.h"
 #include "graph/io/raw_tensor.h"
-#include "graph/memory.h"
+#include "graph/tensor/memory.h"
 
 namespace dodiff {
 

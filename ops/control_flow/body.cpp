@@ -2,9 +2,9 @@
 
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
-#include "graph/limits.h"
-#include "ops/family.h"
-#include "ops/operands.h"
+#include "graph/tensor/limits.h"
+#include "ops/support/family.h"
+#include "ops/support/operands.h"
 
 namespace dodiff {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "graph/lists.h"
+#include "graph/support/lists.h"
 #include "ops/control_flow/ops.h"
 #include "ops/control_flow/trace.h"
 

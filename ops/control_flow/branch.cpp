@@ -8,7 +8,7 @@
 #include "graph/draft.h"
 #include "graph/settable.h"
 #include "ops/control_flow/body.h"
-#include "ops/family.h"
+#include "ops/support/family.h"
 
 namespace dodiff {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "ops/control_flow/body.h"
-#include "ops/family.h"
+#include "ops/support/family.h"
 
 namespace dodiff {
 namespace {

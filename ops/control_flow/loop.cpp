@@ -1,9 +1,9 @@
 #include "ops/control_flow/loop.h"
 
 #include "graph/draft.h"
-#include "graph/limits.h"
-#include "graph/polynomial.h"
-#include "ops/family.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/polynomial.h"
+#include "ops/support/family.h"
 
 namespace dodiff {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "graph/copy.h"
 #include "ops/control_flow/loop.h"
-#include "ops/family.h"
+#include "ops/support/family.h"
 
 namespace dodiff {
 namespace {

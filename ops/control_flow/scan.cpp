@@ -3,8 +3,8 @@
 #include <dodiff/control_flow.h>
 
 #include "graph/draft.h"
-#include "graph/limits.h"
-#include "ops/family.h"
+#include "graph/tensor/limits.h"
+#include "ops/support/family.h"
 
 namespace dodiff {
 namespace {

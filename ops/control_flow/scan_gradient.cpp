@@ -11,8 +11,8 @@
 #include "graph/gradient_flow.h"
 #include "graph/walk.h"
 #include "ops/control_flow/scan.h"
-#include "ops/family.h"
-#include "ops/known_ops.h"
+#include "ops/support/family.h"
+#include "ops/support/known_ops.h"
 
 namespace dodiff {
 namespace {

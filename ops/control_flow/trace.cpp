@@ -3,10 +3,10 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/draft.h"
-#include "graph/fail.h"
-#include "graph/lists.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/walk.h"
-#include "ops/random.h"
+#include "ops/math/random.h"
 
 namespace dodiff {
 namespace {

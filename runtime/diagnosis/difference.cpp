@@ -6,13 +6,13 @@
 
 #include <fmt/format.h>
 
-#include "graph/convert.h"
 #include "graph/copy.h"
-#include "graph/dispatch.h"
 #include "graph/evaluate.h"
-#include "graph/parallel.h"
-#include "runtime/plan/plan.h"
-#include "runtime/stages.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/dispatch.h"
+#include "graph/threads/parallel.h"
+#include "runtime/exec/plan.h"
+#include "runtime/exec/stages.h"
 
 namespace dodiff {
 namespace {
@@ -87,7 +87,7 @@ class Comparison {
   std::vector<Tensor> runPlan(const Graph& optimized) const {
     std::vector<Tensor> results(optimized.outputs().size());
     Arena arena;
-    Plan(optimized, Scheduler(options_, evaluateRegion), {}).run(inputs_, results, arena, nullptr);
+    Plan(optimized, ScheduleBuilder(options_, evaluateRegion), {}).run(inputs_, results, arena, nullptr);
     return results;
   }
 

@@ -4,10 +4,10 @@
 #include <array>
 #include <string_view>
 
-#include "graph/convert.h"
-#include "graph/polynomial.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/polynomial.h"
 #include "graph/walk.h"
-#include "ops/known_ops.h"
+#include "ops/support/known_ops.h"
 
 // A wrong guess of the examples' axis would mix examples that have nothing to do with each other. So where the sizes
 // fit several axes, as they can in a model of a fixed batch size, the axis stays open.

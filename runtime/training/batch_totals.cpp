@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/convert.h"
-#include "graph/lists.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/convert.h"
 #include "graph/walk.h"
-#include "ops/family.h"
-#include "ops/known_ops.h"
+#include "ops/support/family.h"
+#include "ops/support/known_ops.h"
 #include "runtime/training/batch_dependence.h"
 #include "runtime/training/objective.h"
 

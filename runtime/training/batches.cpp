@@ -8,10 +8,10 @@
 
 #include <fmt/ranges.h>
 
-#include "graph/dispatch.h"
-#include "graph/fail.h"
-#include "graph/limits.h"
-#include "graph/random.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/dispatch.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/random.h"
 
 namespace dodiff {
 namespace {

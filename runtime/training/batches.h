@@ -6,7 +6,7 @@
 #include <dodiff/data_set.h>
 #include <dodiff/history.h>
 
-#include "runtime/feeds.h"
+#include "runtime/exec/feeds.h"
 
 namespace dodiff {
 

@@ -3,7 +3,7 @@
 #include "graph/io/files.h"
 #include "graph/io/graph_file.h"
 #include "graph/walk.h"
-#include "ops/custom_ops.h"
+#include "ops/formats/common/custom_ops.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {

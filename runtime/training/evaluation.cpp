@@ -6,9 +6,9 @@
 
 #include <dodiff/evaluation.h>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fmt/ranges.h>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "graph/walk.h"
 #include "runtime/training/checkpoint.h"
 

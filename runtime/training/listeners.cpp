@@ -8,7 +8,7 @@
 #include <dodiff/listeners.h>
 #include <dodiff/samediff.h>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace dodiff {
 namespace {

@@ -8,10 +8,10 @@
 #include <dodiff/reduce.h>
 
 #include "graph/copy.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "graph/walk.h"
-#include "passes/differentiate.h"
-#include "passes/settle.h"
+#include "passes/autodiff/differentiate.h"
+#include "passes/simplify/settle.h"
 #include "runtime/training/running_statistics.h"
 
 namespace dodiff {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/copy.h"
-#include "graph/lists.h"
+#include "graph/support/lists.h"
 #include "graph/walk.h"
 
 namespace dodiff {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "runtime/program.h"
+#include "runtime/exec/program.h"
 
 namespace dodiff {
 

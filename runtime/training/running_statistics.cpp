@@ -9,14 +9,14 @@
 
 #include "graph/build.h"
 #include "graph/copy.h"
-#include "graph/fail.h"
-#include "graph/lists.h"
 #include "graph/sharing.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/walk.h"
-#include "ops/batch_norm.h"
 #include "ops/control_flow/ops.h"
-#include "ops/known_ops.h"
-#include "ops/operands.h"
+#include "ops/nn/batch_norm.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/operands.h"
 
 namespace dodiff {
 namespace {

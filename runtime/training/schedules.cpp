@@ -4,7 +4,7 @@
 
 #include <dodiff/training.h>
 
-#include "graph/convert.h"
+#include "graph/tensor/convert.h"
 
 namespace dodiff {
 namespace {

@@ -11,8 +11,8 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
-#include "graph/fail.h"
-#include "graph/suggestion.h"
+#include "graph/support/fail.h"
+#include "graph/support/suggestion.h"
 
 // The names here are saved in files, and never change.
 

@@ -9,10 +9,10 @@
 
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
-#include "graph/limits.h"
-#include "graph/lists.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/limits.h"
 #include "graph/walk.h"
-#include "passes/differentiate.h"
+#include "passes/autodiff/differentiate.h"
 #include "runtime/training/batch_totals.h"
 
 namespace dodiff {

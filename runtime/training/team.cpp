@@ -4,9 +4,9 @@
 #include <array>
 #include <exception>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
-#include "graph/random.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/random.h"
 
 namespace dodiff {
 namespace {

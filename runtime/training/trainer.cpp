@@ -7,9 +7,9 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "graph/copy.h"
-#include "graph/fail.h"
-#include "graph/lists.h"
-#include "graph/random.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/random.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {

@@ -8,10 +8,10 @@
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 
-#include "graph/denormals.h"
-#include "graph/fail.h"
-#include "graph/limits.h"
-#include "graph/lists.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/limits.h"
+#include "graph/threads/denormals.h"
 #include "runtime/training/clipping.h"
 #include "runtime/training/settings.h"
 

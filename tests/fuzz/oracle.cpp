@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/convert.h"
 #include "graph/evaluate.h"
-#include "graph/fail.h"
-#include "graph/lists.h"
-#include "graph/random.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/random.h"
 #include "tests/support/finite_differences.h"
 #include "tests/support/tensors.h"
 

@@ -7,9 +7,9 @@
 #include <dodiff/indexing.h>
 #include <dodiff/shape.h>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
-#include "graph/limits.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/limits.h"
 #include "graph/walk.h"
 #include "tests/fuzz/dice.h"
 #include "tests/support/scoped_limits.h"

@@ -9,9 +9,9 @@
 
 #include <dodiff/shape.h>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
-#include "runtime/fused/kernel.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "runtime/jit/kernel.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
 #include "tests/support/finite_differences.h"
@@ -38,8 +38,8 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
 bool mixesKeys(const Graph& graph) { return usesOp(graph, "mix_keys"); }
 
 struct Interpreted {
-  fused::Backend saved = fused::setBackendLimit(fused::Backend::tiles);
-  ~Interpreted() { fused::setBackendLimit(saved); }
+  jit::Backend saved = jit::setBackendLimit(jit::Backend::tiles);
+  ~Interpreted() { jit::setBackendLimit(saved); }
 };
 
 /// How many graphs each check has applied to.

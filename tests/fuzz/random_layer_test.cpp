@@ -10,7 +10,7 @@
 #include <dodiff/dodiff.h>
 
 #include "graph/build.h"
-#include "graph/convert.h"
+#include "graph/tensor/convert.h"
 #include "tests/fuzz/dice.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"

@@ -12,7 +12,7 @@
 #include "graph/io/files.h"
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
-#include "tests/ops/onnx/suite.h"
+#include "tests/ops/formats/onnx/suite.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/records.h"
@@ -39,7 +39,7 @@ class Seeds {
     for (const std::string& name : suiteCaseNames()) {
       if (++count % stride == 0) add("onnx", suiteModel(name));
     }
-    for (const nlohmann::json& record : readRecords("tests/ops/tensorflow/data/graphs.jsonl")) {
+    for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));
     }
     addWeights();

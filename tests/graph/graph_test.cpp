@@ -4,8 +4,8 @@
 
 #include "graph/evaluate.h"
 #include "graph/walk.h"
-#include "ops/known_ops.h"
-#include "ops/registry.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/registry.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;

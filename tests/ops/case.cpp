@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "graph/type.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff::test {
 

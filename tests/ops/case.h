@@ -98,7 +98,7 @@ struct Case {
   /// The builder succeeds, and running throws such an Error.
   Case& failsToRun(const std::string& text);
 
-  /// Such as `tests/ops/logic_cases.cpp:12: "eq" of f32[2], f32[n]`.
+  /// Such as `tests/ops/math/logic_cases.cpp:12: "eq" of f32[2], f32[n]`.
   std::string describe() const;
 
   std::string name;

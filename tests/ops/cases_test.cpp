@@ -1,6 +1,6 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "ops/registry.h"
+#include "ops/support/registry.h"
 #include "tests/ops/checks.h"
 
 using namespace dodiff;

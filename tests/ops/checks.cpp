@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/convert.h"
-#include "graph/dispatch.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/dispatch.h"
 #include "graph/walk.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"

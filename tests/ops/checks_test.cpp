@@ -4,7 +4,7 @@
 
 #include <dodiff/activations.h>
 
-#include "ops/elementwise.h"
+#include "ops/support/elementwise.h"
 #include "tests/ops/trial.h"
 #include "tests/support/matchers.h"
 

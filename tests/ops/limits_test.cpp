@@ -9,7 +9,7 @@
 
 #include "graph/evaluate.h"
 #include "ops/control_flow/loop.h"
-#include "ops/family.h"
+#include "ops/support/family.h"
 #include "tests/support/function.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scoped_limits.h"

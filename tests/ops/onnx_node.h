@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "ops/onnx/translators.h"
+#include "ops/formats/onnx/translators/translators.h"
 
 namespace dodiff::test {
 

@@ -3,11 +3,11 @@
 #include <fmt/ranges.h>
 
 #include "graph/io/files.h"
-#include "ops/nd4j/translators.h"
-#include "ops/onnx/sequences.h"
-#include "ops/onnx/translators.h"
-#include "ops/registry.h"
-#include "ops/tensorflow/translators.h"
+#include "ops/formats/onnx/translators/sequences.h"
+#include "ops/formats/onnx/translators/translators.h"
+#include "ops/formats/samediff/translators.h"
+#include "ops/formats/tensorflow/translators.h"
+#include "ops/support/registry.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

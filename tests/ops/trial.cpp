@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
-#include "graph/random.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/random.h"
 
 namespace dodiff::test {
 namespace {

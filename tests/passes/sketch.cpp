@@ -6,7 +6,7 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
-#include "ops/known_ops.h"
+#include "ops/support/known_ops.h"
 #include "tests/support/matchers.h"
 
 namespace dodiff::test {

@@ -440,4 +440,4 @@ def losses():
 if __name__ == "__main__":
     for add_cases in [elementwise, reductions_and_products, tensors, images, sequences, losses]:
         add_cases()
-    write_records(TESTS / "ops/nd4j/data/ops.jsonl", RECORDS)
+    write_records(TESTS / "ops/formats/samediff/data/ops.jsonl", RECORDS)

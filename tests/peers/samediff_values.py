@@ -1,6 +1,6 @@
-"""What NumPy, SciPy and PyTorch give for SameDiff's ops. Running this file writes tests/ops/samediff/values.json.
+"""What NumPy, SciPy and PyTorch give for SameDiff's ops. Running this file writes tests/ops/samediff_values.json.
 
-A row's parameters name its inputs. tests/ops/samediff/cases.cpp makes the same call in dodiff, under the same key.
+A row's parameters name its inputs. tests/ops/samediff_cases.cpp makes the same call in dodiff, under the same key.
 """
 
 import colorsys
@@ -19,7 +19,7 @@ from scipy.spatial import distance
 from scipy.special import expit
 from torch.nn import functional
 
-FILE = Path(__file__).parents[1] / "ops/samediff/values.json"
+FILE = Path(__file__).parents[1] / "ops/samediff_values.json"
 Array = np.ndarray
 Rows = dict[str, Callable[..., Any]]
 generator = np.random.RandomState(0)

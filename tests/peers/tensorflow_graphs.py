@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from records import TESTS, described, write_records
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-FOLDER = TESTS / "ops/tensorflow/data"
+FOLDER = TESTS / "ops/formats/tensorflow/data"
 op = tf.raw_ops
 CASES = {}
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/convert.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
 #include "graph/walk.h"
 #include "tests/support/tensors.h"
 

@@ -1,7 +1,7 @@
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 
-#include "graph/memory.h"
+#include "graph/tensor/memory.h"
 
 namespace {
 

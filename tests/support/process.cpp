@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "tests/support/files.h"
 
 namespace dodiff::test {

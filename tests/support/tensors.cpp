@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "graph/fail.h"
-#include "graph/random.h"
-#include "graph/type.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/random.h"
+#include "graph/tensor/type.h"
 
 namespace dodiff::test {
 namespace {

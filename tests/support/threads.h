@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "graph/parallel.h"
+#include "graph/threads/parallel.h"
 
 namespace dodiff::test {
 

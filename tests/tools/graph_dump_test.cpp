@@ -1,7 +1,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <nlohmann/json.hpp>
 
-#include "tests/ops/onnx/text_model.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"
 

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "tests/ops/onnx/text_model.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"
 

@@ -10,9 +10,6 @@
 namespace dodiff::tools {
 namespace {
 
-/// As `CompileOptions::threads` allows.
-constexpr int kMaxThreads = 1024;
-
 std::string checkDuration(const std::string& text) {
   const double seconds = std::strtod(text.c_str(), nullptr);
   return seconds > 0 && std::isfinite(seconds) ? "" : text + " is not a positive number of seconds";
@@ -31,7 +28,7 @@ std::vector<double> timeRepeatedly(const std::function<void()>& action, double s
 
 void RunFlags::declare(CLI::App& app) {
   app.add_option("--threads", options.threads, "Use at most N threads; the default is one for each usable core")
-      ->check(CLI::Range(1, kMaxThreads).description(""))
+      ->check(CLI::Range(1, CompileOptions::kMaxThreads).description(""))
       ->type_name("N");
   app.add_option("--seed", seed, "Replace the model's random seed")->type_name("N");
   app.add_flag_callback("--no-optimize", [this] { options.optimize = false; }, "Run op by op");

@@ -10,7 +10,7 @@
 #include <dodiff/error.h>
 #include <dodiff/limits.h>
 
-#include "graph/suggestion.h"
+#include "graph/support/suggestion.h"
 
 namespace dodiff::tools {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,9 +12,18 @@
 
 namespace dodiff {
 
+/// Whose kernels run matmuls, convolutions and their gradients.
+enum class Kernels : uint8_t {
+  automatic,  ///< oneDNN's, except for the classes of shapes on which dodiff's are clearly faster.
+  oneDnn,     ///< oneDNN's, wherever it has one.
+  own,        ///< dodiff's, wherever it has one.
+};
+
 struct CompileOptions {
-  /// The most threads that one run uses, up to 1024. 0 takes OMP_NUM_THREADS, or else one for each core that CPU
-  /// affinity and a container's quota allow. Results have the same bits however many of them turn out to be free.
+  static constexpr int kMaxThreads = 1024;
+
+  /// The most threads that one run uses, up to `kMaxThreads`. 0 takes OMP_NUM_THREADS, or else one for each core that
+  /// CPU affinity and a container's quota allow. Results have the same bits however many of them turn out to be free.
   int threads = 0;
   /// Without it, each op runs by itself in its plain implementation.
   bool optimize = true;
@@ -24,6 +34,7 @@ struct CompileOptions {
   /// Lets 3x3 convolutions and their gradients use Winograd's F(4x4, 3x3). It is faster, but rounding errors then
   /// follow the largest input in a 6x6 tile, and not in an output's own window.
   bool largeWinogradTiles = false;
+  Kernels kernels = Kernels::automatic;
 };
 
 /// What one kernel cost in a run.
@@ -32,7 +43,7 @@ struct KernelProfile {
   std::string name;
   std::string implementation;
   double seconds = 0;
-  /// Counted for matrix products and convolutions only.
+  /// Counted for matmuls and convolutions only.
   double flops = 0;
   /// The size of its operands and results.
   double bytes = 0;

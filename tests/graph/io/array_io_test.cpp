@@ -2,7 +2,7 @@
 
 #include <dodiff/array_io.h>
 
-#include "graph/convert.h"
+#include "graph/tensor/convert.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

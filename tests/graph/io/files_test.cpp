@@ -18,10 +18,10 @@
 #include <dodiff/samediff.h>
 #include <dodiff/shape.h>
 
-#include "graph/convert.h"
 #include "graph/io/atomic_file.h"
 #include "graph/io/input_file.h"
 #include "graph/io/raw_tensor.h"
+#include "graph/tensor/convert.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scoped_resource_limit.h"
 

@@ -2,11 +2,11 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
-#include "graph/convert.h"
 #include "graph/io/ddg_header.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/raw_tensor.h"
-#include "graph/print.h"
+#include "graph/print/print.h"
+#include "graph/tensor/convert.h"
 #include "tests/graph/sample_model.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

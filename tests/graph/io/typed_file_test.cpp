@@ -3,8 +3,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "graph/io/graph_file.h"
-#include "graph/print.h"
-#include "ops/registry.h"
+#include "graph/print/print.h"
+#include "ops/support/registry.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

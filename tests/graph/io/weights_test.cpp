@@ -7,11 +7,11 @@
 
 #include <dodiff/samediff.h>
 
-#include "graph/convert.h"
 #include "graph/io/ddg_header.h"
 #include "graph/io/graph_file.h"
 #include "graph/io/model_proto.h"
-#include "graph/memory.h"
+#include "graph/tensor/convert.h"
+#include "graph/tensor/memory.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/process.h"

@@ -10,7 +10,7 @@
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
 
-#include "graph/dispatch.h"
+#include "graph/tensor/dispatch.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
 

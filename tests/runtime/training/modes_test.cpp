@@ -9,8 +9,8 @@
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
 
-#include "tests/ops/onnx/exported.h"
-#include "tests/ops/onnx/text_model.h"
+#include "tests/ops/formats/onnx/exported.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"

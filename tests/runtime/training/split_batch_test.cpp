@@ -12,7 +12,7 @@
 #include <dodiff/reduce.h>
 #include <dodiff/shape.h>
 
-#include "tests/ops/onnx/text_model.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
 

@@ -1,0 +1,86 @@
+// Identifiers hold no user's text, and labels show it as it is.
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+
+#include "graph/print/drawing.h"
+
+namespace dodiff {
+namespace {
+
+constexpr std::string_view kPreamble = R"(digraph {
+graph [fontname=Helvetica, fontsize=10, ranksep=0.25, nodesep=0.2, labelloc=t, labeljust=l, newrank=true];
+node [shape=box, style="filled,rounded", color=gray50, fontname=Helvetica, fontsize=11, height=0.3, width=0.5];
+edge [fontname=Helvetica, fontsize=8, color=gray50, fontcolor=gray30, arrowsize=0.6];
+)";
+
+/// In the order of `Drawing::Kind`.
+constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff"};
+
+/// A quoted string that Graphviz shows as these lines, reading no escape or entity in them.
+std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
+  std::string text;
+  for (const std::string& line : lines) {
+    for (const char c : line) {
+      if (c == '"' || c == '\\') text += '\\';
+      text += c;
+      if (c == '&') text += "amp;";
+    }
+    if (!line.empty()) text += lineEnd;
+  }
+  return '"' + text + '"';
+}
+
+std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
+  std::string text;
+  std::vector<size_t> ends;
+  auto frame = drawing.frames.begin();
+  for (size_t id = 0; id < drawing.boxes.size(); ++id) {
+    for (; frame != drawing.frames.end() && frame->begin == id; ++frame) {
+      if (frame->end == id) continue;
+      text += fmt::format("subgraph cluster_{}_{} {{\n", prefix, frame - drawing.frames.begin());
+      text += fmt::format("label={}; style=\"filled,rounded\"; color=\"#9673c9\"; fillcolor=\"#f4effb\";\n",
+                          label(frame->lines, "\\l"));
+      ends.push_back(frame->end);
+    }
+    const auto& [kind, lines, isFolded] = drawing.boxes[id];
+    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(lines),
+                        kColours.at(static_cast<size_t>(kind)), isFolded ? ", shape=box3d, style=filled" : "");
+    for (; !ends.empty() && ends.back() == id + 1; ends.pop_back()) text += "}\n";
+  }
+  return text;
+}
+
+/// Within a frame, types would crowd the picture, and say little.
+std::set<std::string> captionOf(const Drawing& drawing, std::pair<size_t, size_t> ends,
+                                const std::set<std::string>& types) {
+  constexpr size_t kMostTypes = 2;
+  const auto holdsBoth = [&](const Drawing::Frame& frame) {
+    return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
+  };
+  if (std::ranges::any_of(drawing.frames, holdsBoth)) return {};
+  return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
+}
+
+}  // namespace
+
+std::string printDot(std::span<const View> views, std::optional<int64_t> depth) {
+  std::string text(kPreamble);
+  for (size_t stage = 0; const View& view : views) {
+    const Drawing drawing = Drawing::of(view, depth);
+    const std::string prefix = fmt::format("n{}", stage++);
+    text += fmt::format("subgraph cluster_{} {{\nlabel={}; color={};\n", prefix, label(view.heading, "\\l"),
+                        views.size() > 1 ? "gray" : "white");
+    text += printBoxes(drawing, prefix);
+    for (const auto& [ends, types] : drawing.arrows) {
+      text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
+                          label(captionOf(drawing, ends, types)));
+    }
+    text += "}\n";
+  }
+  return text + "}\n";
+}
+
+}  // namespace dodiff

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <climits>
+#include <filesystem>
+
+#include "ops/formats/onnx/export/onnx_model.h"
+
+namespace dodiff::onnx_export {
+
+/// Writes what the model's outputs need, atomically. If that would take more than `sizeLimit` bytes, its large tensors
+/// go into a weights file beside it.
+void writeModel(OnnxModel model, const std::filesystem::path& path, size_t sizeLimit = INT_MAX);
+
+}  // namespace dodiff::onnx_export

@@ -1,0 +1,58 @@
+#pragma once
+
+// An ONNX model while it is being made. Its values have numbers; they get their names when it is written.
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <dodiff/tensor.h>
+
+#include "graph/attributes.h"
+#include "graph/tensor/type.h"
+
+namespace dodiff::onnx_export {
+
+/// The newest that PyTorch's exporters write by default, so runtimes have it.
+inline constexpr int kOpset = 20;
+
+/// The number of a value.
+using Wire = size_t;
+using Wires = std::vector<Wire>;
+/// An optional input that is left out.
+inline constexpr Wire kLeftOut = SIZE_MAX;
+
+struct OnnxValue {
+  Type type;
+  /// The name that it would like to have.
+  std::string name;
+  /// Set for an initializer.
+  std::optional<Tensor> tensor;
+  bool isVariable = false;
+};
+
+struct OnnxGraph;
+using Subgraphs = std::vector<std::pair<std::string, std::shared_ptr<OnnxGraph>>>;
+
+struct OnnxNode {
+  std::string op;
+  Wires inputs;
+  Attributes attributes;
+  Subgraphs subgraphs;
+  Wires outputs;
+};
+
+struct OnnxGraph {
+  Wires inputs;
+  std::vector<OnnxNode> nodes;
+  Wires outputs;
+};
+
+struct OnnxModel {
+  std::vector<OnnxValue> values;
+  OnnxGraph graph;
+};
+
+}  // namespace dodiff::onnx_export

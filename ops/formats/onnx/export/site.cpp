@@ -1,0 +1,39 @@
+#include "ops/formats/onnx/export/site.h"
+
+#include "graph/build.h"
+#include "graph/support/lists.h"
+#include "ops/formats/onnx/export/exporter.h"
+
+namespace dodiff::onnx_export {
+
+SDVariable Site::result(size_t index) const { return exporter_->graph().handle(node().outputs[index]); }
+
+std::vector<Type> Site::resultTypes() const {
+  return mapped(node().outputs, [&](ValueId value) { return exporter_->graph().type(value); });
+}
+
+size_t Site::usesOf(const SDVariable& value) const { return exporter_->usesOf(exporter_->graph().idOf(value)); }
+
+bool Site::isInRegion() const { return exporter_->isInRegion(); }
+
+Variables Site::rebuilt(const Variables& operands) const {
+  return applyAll(*node().op, operands, attributes(), node().regions);
+}
+
+SDVariable Site::emit(const std::string& op, const Variables& inputs, const Attributes& attributes) const {
+  return emit({typeOf(result())}, op, inputs, attributes)[0];
+}
+
+Variables Site::emit(const std::vector<Type>& outputs, const std::string& op, const Variables& inputs,
+                     const Attributes& attributes, Subgraphs subgraphs) const {
+  return exporter_->emit({.op = op, .attributes = attributes, .subgraphs = std::move(subgraphs)}, inputs, outputs);
+}
+
+void Site::prepare(const Variables& values) const { exporter_->wiresOf(exporter_->graph().idsOf(values)); }
+
+std::shared_ptr<OnnxGraph> Site::subgraph(const std::vector<Type>& parameters,
+                                          const std::function<Variables(const Variables&)>& body) const {
+  return exporter_->subgraph(parameters, body);
+}
+
+}  // namespace dodiff::onnx_export

@@ -1,0 +1,52 @@
+#include "ops/formats/onnx/import.h"
+
+#include "graph/io/messages.h"
+#include "graph/support/fail.h"
+#include "ops/formats/onnx/scope.h"
+#include "ops/formats/onnx/types.h"
+
+namespace dodiff {
+namespace {
+
+using namespace onnx_ops;
+
+onnx::ModelProto parse(const std::filesystem::path& path) {
+  onnx::ModelProto message;
+  if (!parseMessage(InputFile(path), message) || !message.has_graph())
+    fail("the file is cut off, damaged, or not an ONNX model");
+  // Exporters write the op sets last. Only IR versions 1 and 2 had none.
+  if (message.opset_import().empty() && message.ir_version() > 2) fail("the file is cut off: it names no opset");
+  return message;
+}
+
+SDVariable addInput(const onnx::ValueInfoProto& input, Graph& graph) {
+  const std::optional<Type> type = readType(input.type());
+  if (!type) fail("it has no element type");
+  return graph.handle(graph.addPlaceholder(*type));
+}
+
+}  // namespace
+
+Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) {
+  onnx::ModelProto message = parse(path);
+  const Opsets opsets(message.opset_import(), {});
+  const Functions functions(message);
+  checkOpsAreSupported(message, functions, opsets);
+
+  Model model;
+  Graph& graph = *model.graph;
+  OnnxTensorReader tensors(path, options);
+  Source source{graph, tensors, functions, importInitializers(message, tensors, graph)};
+  Scope scope(source, opsets);
+  scope.open(message.graph());
+  for (const onnx::ValueInfoProto& input : message.graph().input()) {
+    // An input with an initializer needs no feed. Like any value, it may still get one.
+    if (scope.binds(input.name())) continue;
+    withContext([&] { return fmt::format("input {:?}", input.name()); },
+                [&] { scope.bind(input.name(), addInput(input, graph)); });
+  }
+  graph.setOutputs(graph.idsOf(scope.run(message.graph())));
+  return model;
+}
+
+}  // namespace dodiff

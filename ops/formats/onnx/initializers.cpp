@@ -1,0 +1,146 @@
+#include "ops/formats/onnx/initializers.h"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "graph/support/fail.h"
+#include "ops/formats/common/steps.h"
+#include "ops/formats/onnx/aliases.h"
+#include "ops/formats/onnx/graph_walk.h"
+
+namespace dodiff::onnx_ops {
+namespace {
+
+/// Whether the node is a batch norm in training mode, whose statistics change.
+bool movesStatistics(const onnx::NodeProto& node) {
+  const auto saysSo = [](const onnx::AttributeProto& attribute) {
+    return attribute.name() == "training_mode" ? attribute.i() != 0
+                                               : attribute.name() == "is_test" && attribute.i() == 0;
+  };
+  const auto outputs = std::ranges::count_if(node.output(), [](const std::string& name) { return !name.empty(); });
+  return node.op_type() == "BatchNormalization" && (outputs > 1 || std::ranges::any_of(node.attribute(), saysSo));
+}
+
+/// Whether a floating-point input is a setting of its op, and no weight.
+bool isSetting(const onnx::NodeProto& node, int input) {
+  static const std::map<std::string, std::set<int>> settings = {
+      {"BatchNormalization", {3, 4}},
+      {"DequantizeLinear", {1}},
+      {"OneHot", {1, 2}},
+      {"QLinearConv", {1, 4, 6}},
+      {"QLinearMatMul", {1, 4, 6}},
+      {"QuantizeLinear", {1}},
+      {"Resize", {1, 2}},
+      {"Upsample", {1}},
+      {"NegativeLogLikelihoodLoss", {2}},
+      {"SoftmaxCrossEntropyLoss", {2}},
+      {"NonMaxSuppression", {3, 4}},
+  };
+  const auto found = settings.find(node.op_type());
+  return found != settings.end() && found->second.contains(input) && !movesStatistics(node);
+}
+
+/// The names that are read as settings and as nothing else. They may be read through Identity.
+std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
+  std::unordered_map<std::string_view, std::string_view> sources;
+  std::set<std::string_view> settings;
+  std::set<std::string_view> others;
+  forEachNode(graph.node(), [&](const onnx::NodeProto& node) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      const std::string_view source = sources.try_emplace(node.input(i), node.input(i)).first->second;
+      if (node.op_type() == "Identity" && node.output_size() == 1) {
+        sources[node.output(0)] = source;
+      } else {
+        (isSetting(node, i) ? settings : others).insert(source);
+      }
+    }
+  });
+  for (const std::string_view name : others) settings.erase(name);
+  return settings;
+}
+
+/// The names that the model's own graph defines, and keeps.
+std::set<std::string> namesIn(const onnx::GraphProto& graph) {
+  std::set<std::string> names;
+  for (const onnx::ValueInfoProto& input : graph.input()) names.insert(input.name());
+  for (const onnx::NodeProto& node : graph.node()) names.insert(node.output().begin(), node.output().end());
+  return names;
+}
+
+class Importer {
+ public:
+  Importer(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph)
+      : reader_(reader),
+        graph_(graph),
+        aliases_(takeAliases(*model.mutable_graph())),
+        settings_(settingsOf(model.graph())),
+        reserved_(namesIn(model.graph())) {
+    visit(*model.mutable_graph());
+    for (onnx::FunctionProto& function : *model.mutable_functions()) visit(*function.mutable_node());
+  }
+
+  Initializers found;
+
+ private:
+  void visit(NodeList& nodes) {
+    for (onnx::NodeProto& node : nodes) {
+      for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) visit(*attribute.mutable_g());
+      }
+    }
+  }
+
+  void visit(onnx::GraphProto& owner) {
+    const auto add = [&](const onnx::TensorProto& message, const auto& read) {
+      const std::string& name = message.name();
+      const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
+      const VariableType kind = isWeight(message, tensor) ? VariableType::variable : VariableType::constant;
+      define(owner, name, leaves_[&message] = addStored(graph_, tensor, kind));
+    };
+    for (onnx::TensorProto& dense : *owner.mutable_initializer()) add(dense, [&] { return reader_.take(dense); });
+    for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
+      add(sparse.values(), [&] { return reader_.read(sparse); });
+    }
+    for (const Alias& alias : aliases_[&owner]) define(owner, alias.name, addAlias(alias));
+    visit(*owner.mutable_node());
+  }
+
+  /// It shares the initializer's memory until either is written.
+  SDVariable addAlias(const Alias& alias) {
+    const SDVariable source = leaves_.at(alias.initializer);
+    const ScopedValue origin(graph_.origin, Origin{source.name()});
+    const Tensor tensor = source.getArr();
+    if (!canBeWeight(tensor) || settings_.contains(alias.name)) return graph_.handle(graph_.addConstant(tensor));
+    // With the same version, plans pack both only once.
+    const std::shared_ptr<StoredVariable>& stored = graph_.value(graph_.idOf(source)).variable;
+    return graph_.handle(graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : cellOf(tensor)));
+  }
+
+  /// The leaf takes the name if no other value of the model will.
+  void define(const onnx::GraphProto& owner, const std::string& name, const SDVariable& leaf) {
+    found[&owner].emplace_back(name, leaf);
+    if (!name.empty() && reserved_.insert(name).second) leaf.rename(name);
+  }
+
+  bool isWeight(const onnx::TensorProto& message, const Tensor& tensor) const {
+    const std::string& mark = message.doc_string();
+    if (mark == kVariableMark || mark == kConstantMark) return mark == kVariableMark;
+    return canBeWeight(tensor) && !settings_.contains(message.name());
+  }
+
+  OnnxTensorReader& reader_;
+  Graph& graph_;
+  Aliases aliases_;
+  std::set<std::string_view> settings_;
+  std::set<std::string> reserved_;
+  std::map<const onnx::TensorProto*, SDVariable> leaves_;
+};
+
+}  // namespace
+
+Initializers importInitializers(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph) {
+  return Importer(model, reader, graph).found;
+}
+
+}  // namespace dodiff::onnx_ops

@@ -1,0 +1,194 @@
+// Elementwise ops, reductions and products.
+
+#include <cmath>
+
+#include <dodiff/activations.h>
+#include <dodiff/bitwise.h>
+#include <dodiff/linalg.h>
+#include <dodiff/loss.h>
+#include <dodiff/matmul.h>
+#include <dodiff/ordering.h>
+#include <dodiff/shorthands.h>
+#include <dodiff/statistics.h>
+
+#include "ops/formats/common/idioms.h"
+#include "ops/formats/tensorflow/translators.h"
+#include "ops/support/family.h"
+
+namespace dodiff::tensorflow {
+namespace {
+
+using namespace idioms;
+using V = const SDVariable&;
+
+SDVariable converted(N n) {
+  if (n.flag("Truncate")) fail("casts that cut off bits in place of rounding are not supported");
+  const DType dtype = typeIn(n, "DstT", n[0].dataType());
+  // Floats reach narrow integers by way of i32, so they wrap around and do not saturate.
+  const bool wraps = isFloat(n[0].dataType()) && isInteger(dtype) && byteSize(dtype) < byteSize(DType::i32);
+  return castTo(wraps ? castTo(n[0], DType::i32) : asSizes(n[0]), dtype);
+}
+
+void addFunctions(Translators& table) {
+  table.add("Abs", "abs", abs);
+  table.add("Neg", "neg", neg);
+  table.add("Sign", "sign", sign);
+  table.add("Square", "square", square);
+  table.add("Reciprocal", "div", reciprocal);
+  table.add("Inv", "div", reciprocal);
+  table.add("Sqrt", "sqrt", sqrt);
+  table.add("Rsqrt", "", rsqrt);
+  table.add("Exp", "exp", exp);
+  table.add("Expm1", "expm1", expm1);
+  table.add("Log", "log", log);
+  table.add("Log1p", "log1p", log1p);
+  table.add("Sin", "sin", sin);
+  table.add("Cos", "cos", cos);
+  table.add("Tan", "tan", tan);
+  table.add("Asin", "asin", asin);
+  table.add("Acos", "acos", acos);
+  table.add("Atan", "atan", atan);
+  table.add("Sinh", "sinh", sinh);
+  table.add("Cosh", "cosh", cosh);
+  table.add("Tanh", "tanh", tanh);
+  table.add("Asinh", "asinh", asinh);
+  table.add("Acosh", "acosh", acosh);
+  table.add("Atanh", "atanh", atanh);
+  table.add("Erf", "erf", erf);
+  table.add("Erfc", "erfc", erfc);
+  table.add("Floor", "floor", floor);
+  table.add("Ceil", "ceil", ceil);
+  table.add("Round", "round", round);
+  table.add("Rint", "round", round);
+  table.add("IsNan", "", isNaN);
+  table.add("IsInf", "", isInf);
+  table.add("IsFinite", "", isFinite);
+  table.add("LogicalNot", "not", logicalNot);
+  table.add("Invert", "bit_xor", bitwise::bitNot);
+  table.add("Cast", "cast", converted);
+}
+
+void addActivations(Translators& table) {
+  table.add("Relu", "relu", nn::relu);
+  table.add("Relu6", "", [](N n) { return minimum(nn::relu(n[0]), 6); });
+  table.add("LeakyRelu", "", [](N n) { return nn::leakyRelu(n[0], n.real("alpha", 0.2)); });
+  table.add("Elu", "elu", [](N n) { return nn::elu(n[0]); });
+  table.add("Selu", "", [](N n) { return nn::selu(n[0]); });
+  table.add("Sigmoid", "sigmoid", nn::sigmoid);
+  table.add("Softplus", "softplus", nn::softplus);
+  table.add("Softsign", "", nn::softsign);
+  table.add("Softmax", "softmax", [](N n) { return nn::softmax(n[0]); });
+  table.add("LogSoftmax", "log_softmax", [](N n) { return nn::logSoftmax(n[0]); });
+}
+
+/// The quotient of floats is rounded to their type first, also if they are halves. So 1 // 0.1 is 10.
+SDVariable flooredQuotient(N n) {
+  if (!isFloat(n[0].dataType())) return floorDiv(n[0], n[1]);
+  return floor(castTo(n[0] / n[1], typeIn(n, "T", n[0].dataType())));
+}
+
+void addArithmetic(Translators& table) {
+  table.add("Add", "add", add);
+  table.add("AddV2", "add", add);
+  table.add("AddN", "add", [](N n) { return mergeAdd(n.inputs()); });
+  table.add("Sub", "sub", sub);
+  table.add("Mul", "mul", mul);
+  table.add("MulNoNan", "", [](N n) { return where(n[1] == 0, 0, n[0] * n[1]); });
+  table.add("Div", "div", div);
+  table.add("RealDiv", "div", div);
+  table.add("DivNoNan", "", [](N n) { return divideOrZero(n[0], n[1]); });
+  table.add("FloorDiv", "", flooredQuotient);
+  table.add("FloorMod", "", floorMod);
+  table.add("Mod", "fmod", fmod);
+  table.add("TruncateMod", "fmod", fmod);
+  table.add("Pow", "pow", pow);
+  table.add("Maximum", "maximum", maximum);
+  table.add("Minimum", "minimum", minimum);
+  table.add("SquaredDifference", "", squaredDifference);
+  table.add("Atan2", "atan2", atan2);
+  table.add("Xlogy", "", [](N n) { return where(n[0] == 0, 0, n[0] * log(n[1])); });
+  // Of two bounds that cross, the lower one holds.
+  table.add("ClipByValue", "clip", [](N n) { return clipByValue(n[0], n[1], where(n[2] < n[1], n[1], n[2])); });
+  table.add("Equal", "eq", eq);
+  table.add("NotEqual", "neq", neq);
+  table.add("Less", "lt", lt);
+  table.add("LessEqual", "lte", lte);
+  table.add("Greater", "gt", gt);
+  table.add("GreaterEqual", "gte", gte);
+  table.add("LogicalAnd", "and", logicalAnd);
+  table.add("LogicalOr", "or", logicalOr);
+  table.add("BitwiseAnd", "bit_and", bitwise::bitAnd);
+  table.add("BitwiseOr", "bit_or", bitwise::bitOr);
+  table.add("BitwiseXor", "bit_xor", bitwise::bitXor);
+  table.add("Select", "where", [](N n) { return selectRows(n[0], n[1], n[2]); });
+  table.add("SelectV2", "where", [](N n) { return where(n[0], n[1], n[2]); });
+}
+
+Translator reducing(SDVariable (*reduction)(V, const Axes&, KeepDims)) {
+  return [reduction](N n) {
+    return reduction(n[0], reshape(n[1], {-1}), n.flag("keep_dims") ? KeepDims::yes : KeepDims::no);
+  };
+}
+
+/// NaN is passed over, as if it were the `worst` number.
+Translator searching(SDVariable (*search)(V, int64_t, KeepDims, Tie), double worst) {
+  return [=](N n) {
+    const SDVariable x = isFloat(n[0].dataType()) ? where(isNaN(n[0]), worst, n[0]) : n[0];
+    return castTo(search(x, fixedInteger(n[1]), KeepDims::no, Tie::first), typeIn(n, "output_type", DType::i64));
+  };
+}
+
+Translator accumulating(SDVariable (*accumulate)(V, const Operand&, const CumulativeOptions&)) {
+  return [accumulate](N n) { return accumulate(n[0], n[1], {n.flag("exclusive"), n.flag("reverse")}); };
+}
+
+Variables largest(N n) {
+  n.ignore("sorted");  // They are either way.
+  const Sorted found = topK(n[0], n[1]);
+  return {found.values, castTo(found.indices, typeIn(n, "index_type", DType::i32))};
+}
+
+void addReductions(Translators& table) {
+  table.add("Sum", "sum", reducing(sum));
+  table.add("Mean", "mean", reducing(mean));
+  table.add("Prod", "prod", reducing(prod));
+  table.add("Max", "max", reducing(max));
+  table.add("Min", "min", reducing(min));
+  table.add("All", "", reducing(all));
+  table.add("Any", "", reducing(any));
+  table.add("ArgMax", "argmax", searching(argmax, -HUGE_VAL));
+  table.add("ArgMin", "argmin", searching(argmin, HUGE_VAL));
+  table.add("Cumsum", "cumsum", accumulating(cumsum));
+  table.add("Cumprod", "cumprod", accumulating(cumprod));
+  table.add("TopKV2", "top_indices", largest);
+  table.add("L2Loss", "", loss::l2Loss);
+}
+
+/// The two attributes tell whether the operands are transposed.
+Translator multiplying(std::string_view first, std::string_view second) {
+  return [=](N n) {
+    const DType dtype = typeIn(n, "Tout", n[0].dataType());
+    const auto operand = [&](size_t i, std::string_view name) {
+      return castTo(n.flag(name) ? matrixTranspose(n[i]) : n[i], dtype);
+    };
+    return mmul(operand(0, first), operand(1, second));
+  };
+}
+
+}  // namespace
+
+void addMath(Translators& table) {
+  addFunctions(table);
+  addActivations(table);
+  addArithmetic(table);
+  addReductions(table);
+  table.add("MatMul", "mmul", multiplying("transpose_a", "transpose_b"));
+  for (const char* name : {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"}) {
+    table.add(name, "mmul", multiplying("adj_x", "adj_y"));
+  }
+  table.add("Einsum", "mmul", [](N n) { return einsum(n.attr<std::string>("equation"), n.inputs()); });
+  table.add("MatrixBandPart", "",
+            [](N n) { return linalg::matrixBandPart(n[0], fixedInteger(n[1]), fixedInteger(n[2])); });
+}
+
+}  // namespace dodiff::tensorflow

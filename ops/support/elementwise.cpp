@@ -1,0 +1,51 @@
+#include "ops/support/elementwise.h"
+
+namespace dodiff {
+
+OpDef elementwiseOp(std::string name, size_t arity, TypeRule types,
+                    std::function<Variables(const GradContext&)> gradients) {
+  const bool zeroGradient = !gradients;
+  return {.name = std::move(name),
+          .traits = {.elementwise = true, .zeroGradient = zeroGradient},
+          .operands = std::vector(arity, Role::data),
+          .inferTypes = std::move(types),
+          .inferShapes = broadcastShape,
+          .doDiff = std::move(gradients)};
+}
+
+OpDef elementwiseOp(std::string name, TypeRule types, UnaryGradient gradient) {
+  if (gradient == nullptr) return elementwiseOp(std::move(name), 1, std::move(types), nullptr);
+  return elementwiseOp(std::move(name), 1, std::move(types),
+                       [gradient](const GradContext& c) { return Variables{gradient(c)}; });
+}
+
+TypeRule booleanResult(Kinds kinds) {
+  return [kinds](const InferContext& c) {
+    checkOperands(c, kinds);
+    return DTypes{DType::boolean};
+  };
+}
+
+void forEachBroadcastRow(const EvalContext& c, const std::function<void(const Row&)>& action) {
+  const Sizes& sizes = c.output().shape();
+  std::vector<Layout> layouts;
+  for (const Tensor& input : c.inputs()) layouts.push_back(Layout::rowMajor(input.shape()).broadcastTo(sizes));
+  layouts.push_back(Layout::rowMajor(sizes));
+  forEachRow(std::move(layouts), action);
+}
+
+OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&)) {
+  op.decompose = [formula](const BuildContext& c) { return Variables{formula(c)}; };
+  return op;
+}
+
+DType countingType(DType dtype) {
+  if (isFloat(dtype)) return isHalf(dtype) ? DType::f32 : dtype;
+  return dtype == DType::u64 ? dtype : DType::i64;
+}
+
+SDVariable applyBinary(const OpDef& op, const Operand& a, const Operand& b) {
+  return applyOp(op, withContext([&] { return op.name; }, [&] { return toVariables({a, b}); }));
+}
+
+}  // namespace dodiff

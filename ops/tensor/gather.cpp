@@ -1,0 +1,279 @@
+#include "ops/tensor/gather.h"
+
+#include <algorithm>
+#include <array>
+
+#include "graph/graph.h"
+#include "graph/threads/parallel.h"
+#include "ops/support/elementwise.h"
+#include "ops/support/named_choices.h"
+#include "ops/support/operands.h"
+#include "ops/support/positions.h"
+#include "ops/support/registry.h"
+#include "ops/tensor/gather_addressing.h"
+
+namespace dodiff {
+namespace {
+
+constexpr NamedChoices<ScatterMode, 5> kMode{"mode", {"replace", "add", "mul", "max", "min"}};
+
+/// A gather, and the scatter to the same places. Each is in the gradient of the other.
+struct OpPair {
+  explicit OpPair(const Addressing& addressing);
+
+  OpDef gather;
+  OpDef scatter;
+};
+
+DType checkTypes(const InferContext& c, Kinds kinds) {
+  if (!isInteger(c.dtype(1))) fail("indices must be integers, but are {}", c.type(1));
+  return checkOperands(c, kinds);
+}
+
+Tensor indicesOf(const EvalContext& c) {
+  if (c.input(1).dataType() == DType::u64) {
+    for (const uint64_t index : c.input(1).values<uint64_t>()) {
+      if (index > INT64_MAX) fail("index {} is out of range for any axis", index);
+    }
+  }
+  return c.input(1).castTo(DType::i64);
+}
+
+/// Calls `visit(number, start)` for the stretches from number `begin` up to `end`.
+template <class Visit>
+void forEachPlace(const Places& places, int64_t begin, int64_t end, const Visit& visit) {
+  std::array<int64_t, 256> starts;  // NOLINT(cppcoreguidelines-pro-type-member-init): `locate` fills it
+  while (begin < end) {
+    const std::span batch = std::span(starts).first(std::min<size_t>(starts.size(), end - begin));
+    places.locate(begin, batch);
+    for (const int64_t start : batch) visit(begin++, start);
+  }
+}
+
+void gatherFrom(const Places& places, const EvalContext& c) {
+  dispatchWidth(c.input().dataType(), [&]<class T>() {
+    const auto* in = reinterpret_cast<const T*>(c.input().bytes().data());
+    auto* out = reinterpret_cast<T*>(c.output().mutableBytes().data());
+    parallelForRanges(places.count, c.output().size(), [&](int64_t begin, int64_t end) {
+      forEachPlace(places, begin, end, [in, out, width = places.width](int64_t number, int64_t start) {
+        if (width == 1) {
+          out[number] = in[start];
+        } else {
+          std::copy_n(in + start, width, out + (number * width));
+        }
+      });
+    });
+  });
+}
+
+/// Each thread owns a part of the result and goes through all updates, so their order never changes.
+template <class T, class Combine>
+void scatterWith(const Places& places, const EvalContext& c, const Combine& combine) {
+  const T* in = c.input().values<T>().data();
+  const T* updates = c.input(2).values<T>().data();
+  T* out = c.output().mutableValues<T>().data();
+  const int64_t width = places.width;
+  const int64_t copied = in == out ? 0 : c.output().size();
+  parallelForRanges(c.output().size() / width, copied + c.input(2).size(), [&](int64_t begin, int64_t end) {
+    const int64_t low = begin * width;
+    const int64_t high = end * width;
+    if (copied > 0) std::copy(in + low, in + high, out + low);
+    forEachPlace(places, 0, places.count, [=](int64_t number, int64_t start) {
+      if (start < low || start >= high) return;
+      const T* update = updates + (number * width);
+#pragma omp simd
+      for (int64_t i = 0; i < width; ++i) out[start + i] = static_cast<T>(combine(out[start + i], update[i]));
+    });
+  });
+}
+
+void scatterTo(const Places& places, const EvalContext& c) {
+  dispatch<Kinds::any>(c.input().dataType(), [&]<class T>() {
+    switch (kMode.of(c)) {
+      case ScatterMode::replace:
+        return scatterWith<T>(places, c, [](T, T update) { return update; });
+      case ScatterMode::add:
+        return scatterWith<T>(places, c, std::plus{});
+      case ScatterMode::mul:
+        return scatterWith<T>(places, c, [](T a, T b) -> T {
+          if constexpr (std::is_same_v<T, bool>)
+            return a && b;
+          else
+            return a * b;
+        });
+      case ScatterMode::max:
+        return scatterWith<T>(places, c, kLarger);
+      case ScatterMode::min:
+        return scatterWith<T>(places, c, kSmaller);
+    }
+  });
+}
+
+/// Builds gathers and scatters at the places of the node that is being differentiated.
+class SamePlaces {
+ public:
+  SamePlaces(const OpPair& ops, const std::string& attribute, const GradContext& c)
+      : ops_(&ops), attribute_(attribute, c.attr<int64_t>(attribute)), indices_(c.arg(1)) {}
+
+  SDVariable gather(const SDVariable& x) const { return applyOp(ops_->gather, {x, indices_}, {attribute_}); }
+  SDVariable scatter(const SDVariable& x, const SDVariable& updates, ScatterMode mode) const {
+    return applyOp(ops_->scatter, {x, indices_, updates}, {attribute_, kMode.entry(mode)});
+  }
+  /// For each place, how many of its element and its updates have a property.
+  SDVariable count(const SDVariable& inArray, const SDVariable& inUpdates) const {
+    return scatter(castTo(inArray, DType::i32), castTo(inUpdates, DType::i32), ScatterMode::add);
+  }
+
+ private:
+  const OpPair* ops_;
+  Attributes::Entry attribute_;
+  SDVariable indices_;
+};
+
+Variables replaceGradients(const SamePlaces& at, const GradContext& c) {
+  const SDVariable serials = positionsOf(c.arg(2));
+  const SDVariable last =
+      at.scatter(broadcastTo(scalarLike(serials, 0), shape(c.arg())), serials, ScatterMode::replace);
+  return {at.scatter(c.grad(), zerosLike(c.arg(2)), ScatterMode::replace),
+          {},
+          where(at.gather(last) == serials, at.gather(c.grad()), 0)};
+}
+
+Variables extremeGradients(const SamePlaces& at, const GradContext& c) {
+  const auto isExtreme = [](const SDVariable& x, const SDVariable& extreme) { return (x == extreme) | (x != x); };
+  const SDVariable inArray = isExtreme(c.arg(), c.out());
+  const SDVariable inUpdates = isExtreme(c.arg(2), at.gather(c.out()));
+  const SDVariable share = c.grad() / castTo(at.count(inArray, inUpdates), c.grad().dataType());
+  return {where(inArray, share, 0), {}, where(inUpdates, at.gather(share), 0)};
+}
+
+/// Each factor gets the product of the others. The zeros are kept apart, so that nothing is divided by them.
+Variables productGradients(const SamePlaces& at, const GradContext& c) {
+  const auto nonzeros = [](const SDVariable& x) { return where(x == 0, 1, x); };
+  const auto zeros = [](const SDVariable& x) { return where(x == 0, x, 0); };
+  const SDVariable product = c.grad() * at.scatter(nonzeros(c.arg()), nonzeros(c.arg(2)), ScatterMode::mul);
+  const SDVariable zeroCount = at.count(c.arg() == 0, c.arg(2) == 0);
+  const SDVariable zeroSum = at.scatter(zeros(c.arg()), zeros(c.arg(2)), ScatterMode::add);
+  const auto gradientOf = [&](const SDVariable& x, const auto& lined) {
+    const SDVariable otherZeros = lined(zeroCount) - castTo(x == 0, DType::i32);
+    // A lone other zero stays a factor, which makes second derivatives right.
+    return where(otherZeros == 0, 1, where(otherZeros == 1, lined(zeroSum) - zeros(x), 0)) * lined(product) /
+           nonzeros(x);
+  };
+  return {gradientOf(c.arg(), std::identity{}), {}, gradientOf(c.arg(2), [&](const SDVariable& v) {
+            return at.gather(v);
+          })};
+}
+
+Variables scatterGradients(const SamePlaces& at, const GradContext& c) {
+  switch (kMode.of(c)) {
+    case ScatterMode::replace:
+      return replaceGradients(at, c);
+    case ScatterMode::add:
+      return {c.grad(), {}, at.gather(c.grad())};
+    case ScatterMode::mul:
+      return productGradients(at, c);
+    default:
+      return extremeGradients(at, c);
+  }
+}
+
+Shapes scatterShape(const Addressing& addressing, const InferContext& c) {
+  try {
+    const Shape picked = addressing.pickedShape(c);
+    if (!canMatch(picked, c.shape(2))) {
+      fail("the indices {} into {} need updates of shape {}, but got {}", c.type(1), c.type(), toString(picked),
+           c.type(2));
+    }
+    // An empty result is never computed, so nothing else would look at these indices.
+    if (const Dim count = elementCount(picked); elementCount(c.shape()) == 0 && count.isNumber() && count != 0)
+      fail("the indices {} are out of range for {}, which is empty", c.type(1), c.type());
+  } catch (const InferContext::RankUnknown&) {  // NOLINT(bugprone-empty-catch): the check is repeated on real sizes
+  }
+  return {c.shape()};
+}
+
+OpPair::OpPair(const Addressing& addressing) {
+  const auto evalBy = [&addressing](void (*move)(const Places&, const EvalContext&)) {
+    return [&addressing, move](const EvalContext& c) {
+      const Tensor indices = indicesOf(c);
+      move(addressing.places(c.input().shape(), indices, c.attr<int64_t>(addressing.attribute)), c);
+    };
+  };
+  gather = {
+      .name = "gather" + addressing.suffix,
+      .traits = {.movesData = true},
+      .operands = {Role::data, Role::selector},
+      .attributes = {{addressing.attribute, int64_t{0}}},
+      .inferTypes = [](const InferContext& c) { return DTypes{checkTypes(c, Kinds::any)}; },
+      .inferShapes = [&addressing](const InferContext& c) { return Shapes{addressing.pickedShape(c)}; },
+      .doDiff =
+          [this, &addressing](const GradContext& c) {
+            const SamePlaces at(*this, addressing.attribute, c);
+            return Variables{at.scatter(zerosLike(c.arg()), c.grad(), ScatterMode::add)};
+          },
+      .eval = evalBy(gatherFrom),
+  };
+  scatter = {
+      .name = "scatter" + addressing.suffix,
+      .operands = {Role::data, Role::selector, Role::data},
+      .attributes = {{addressing.attribute, int64_t{0}}, kMode.entry(ScatterMode::replace)},
+      .inferTypes =
+          [](const InferContext& c) {
+            kMode.of(c);
+            return DTypes{checkTypes(c, Kinds::any)};
+          },
+      .inferShapes = [&addressing](const InferContext& c) { return scatterShape(addressing, c); },
+      .doDiff = [this,
+                 &addressing](const GradContext& c) { return scatterGradients({*this, addressing.attribute, c}, c); },
+      .eval = evalBy(scatterTo),
+  };
+}
+
+const OpPair kSlices(bySlices());
+const OpPair kElements(byElements());
+const OpPair kCoordinates(byCoordinates());
+
+}  // namespace
+
+const OpDef& kGather = kSlices.gather;
+const OpDef& kScatter = kSlices.scatter;
+const OpDef& kScatterElements = kElements.scatter;
+const OpDef& kScatterNd = kCoordinates.scatter;
+
+bool isScatterAdd(const Node& node) {
+  const bool isScatter = node.is(kScatter) || node.is(kScatterElements) || node.is(kScatterNd);
+  return isScatter && kMode.of(NodeContext(node)) == ScatterMode::add;
+}
+
+SDVariable gather(const SDVariable& x, const SDVariable& indices, int64_t axis) {
+  return applyOp(kGather, {x, indices}, {{"axis", axis}});
+}
+
+SDVariable gatherElements(const SDVariable& x, const SDVariable& indices, int64_t axis) {
+  return applyOp(kElements.gather, {x, indices}, {{"axis", axis}});
+}
+
+SDVariable gatherNd(const SDVariable& x, const SDVariable& indices, int64_t batchDims) {
+  return applyOp(kCoordinates.gather, {x, indices}, {{"batchDims", batchDims}});
+}
+
+SDVariable scatter(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, int64_t axis,
+                   ScatterMode mode) {
+  return applyOp(kScatter, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
+}
+
+SDVariable scatterElements(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, int64_t axis,
+                           ScatterMode mode) {
+  return applyOp(kScatterElements, {x, indices, updates}, {{"axis", axis}, kMode.entry(mode)});
+}
+
+SDVariable scatterNd(const SDVariable& x, const SDVariable& indices, const SDVariable& updates, ScatterMode mode) {
+  return applyOp(kScatterNd, {x, indices, updates}, {kMode.entry(mode)});
+}
+
+void registerGather(OpRegistry& registry) {
+  for (const OpPair* ops : {&kSlices, &kElements, &kCoordinates}) registry.add({&ops->gather, &ops->scatter});
+}
+
+}  // namespace dodiff

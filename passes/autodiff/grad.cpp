@@ -1,0 +1,103 @@
+#include <dodiff/control_flow.h>
+#include <dodiff/generators.h>
+#include <dodiff/grad.h>
+#include <dodiff/logic.h>
+#include <dodiff/shape.h>
+#include <dodiff/slicing.h>
+
+#include "graph/build.h"
+#include "graph/draft.h"
+#include "graph/support/fail.h"
+#include "ops/control_flow/body.h"
+#include "passes/autodiff/differentiate.h"
+
+namespace dodiff {
+namespace {
+
+/// Each direction in the shape of its value.
+Variables fitted(const Variables& directions, const Variables& values) {
+  if (directions.size() != values.size()) {
+    fail("{} values need as many directions, but there are {}", values.size(), directions.size());
+  }
+  Variables results;
+  for (const SDVariable& direction : directions) {
+    const SDVariable& value = values[results.size()];
+    const auto place = [&] {
+      return fmt::format("{} is no direction for {:?}, which is {}", typeOf(direction), value.name(), typeOf(value));
+    };
+    results.push_back(withContext(place, [&] {
+      if (direction.dataType() != value.dataType()) fail("the element types differ");
+      return reshape(broadcastTo(direction, shape(value)), shape(value));
+    }));
+  }
+  return results;
+}
+
+}  // namespace
+
+SDVariable grad(const SDVariable& loss, const SDVariable& x) { return gradients(loss, {x})[0]; }
+
+Variables gradients(const SDVariable& loss, const VariableList& variables) {
+  Graph& graph = Graph::of(loss);
+  return graph.handles(differentiate(graph, graph.idOf(loss), graph.resolve(variables)));
+}
+
+Variables vjp(const Variables& ys, const Variables& xs, const Variables& vs) {
+  if (xs.empty()) return {};
+  Draft draft(Graph::of(xs[0]));
+  return draft.keep(pullBack(ys, fitted(vs, ys), xs));
+}
+
+SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
+  return vjp(Variables{y}, Variables{x}, Variables{v})[0];
+}
+
+Variables jvp(const Variables& ys, const Variables& xs, const Variables& vs) {
+  if (ys.empty()) return {};
+  Draft draft(Graph::of(ys[0]));
+  // A vjp is linear in what arrives, so its own vjp with respect to that is the same at any point.
+  const Variables arriving = mapped(ys, zerosLike);
+  return draft.keep(pullBack(pullBack(ys, arriving, xs), fitted(vs, xs), arriving));
+}
+
+SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
+  return jvp(Variables{y}, Variables{x}, Variables{v})[0];
+}
+
+SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
+  Draft draft(Graph::of(y));
+  const SDVariable positions = range(size(y));
+  const SDVariable positionsInY = reshape(positions, shape(y));
+  const ScanBody row = [&](const Variables& /*states*/, const Variables& position) {
+    // As a mask, the choice keeps an infinite slope of one element out of the rows of the others.
+    return ScanResult{.outputs = {grad(where(positionsInY == position[0], y, 0), x)}};
+  };
+  const SDVariable rows = scan({}, {positions}, row).outputs[0];
+  return draft.keep({reshape(rows, concat({shape(y), shape(x)}, 0))})[0];
+}
+
+SDVariable hessian(const SDVariable& loss, const SDVariable& x) {
+  Draft draft(Graph::of(loss));
+  return draft.keep({jacobian(grad(loss, x), x)})[0];
+}
+
+SDVariable hvp(const SDVariable& loss, const SDVariable& x, const SDVariable& v) {
+  Draft draft(Graph::of(loss));
+  return draft.keep({vjp(grad(loss, x), x, v)})[0];
+}
+
+SDVariable stopGradient(const SDVariable& x) { return applyOp(kStopGradient, {x}); }
+
+SDVariable customGradient(const SDVariable& value, const Variables& inputs, const GradientRule& rule) {
+  Graph& graph = Graph::of(value);
+  Draft draft(graph);
+  const Closure closure = withContext([] { return "customGradient"; },
+                                      [&] {
+                                        return trace(graph, {typeOf(value), typeOf(value)},
+                                                     [&](const Variables& given) { return rule(given[0], given[1]); });
+                                      });
+  return draft.keep(applyAll(kCustomGradient, joined(Variables{value}, inputs, closure.captures),
+                             {{"inputs", std::ssize(inputs)}}, {closure.region}))[0];
+}
+
+}  // namespace dodiff

@@ -1,0 +1,49 @@
+#include "passes/autodiff/masked_gradient.h"
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/logic.h>
+#include <dodiff/shape.h>
+
+#include "graph/build.h"
+#include "graph/graph.h"
+#include "ops/support/known_ops.h"
+#include "passes/rewrite/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+bool isSame(const SDVariable& a, const SDVariable& b) { return Graph::of(a).idOf(a) == Graph::of(a).idOf(b); }
+
+bool isNegationOf(const SDVariable& a, const SDVariable& b) {
+  const std::optional<BuildContext> negation = producedBy(a, kNot);
+  return negation && isSame(negation->arg(), b);
+}
+
+}  // namespace
+
+SDVariable MaskedGradient::applied() const { return value && mask && !isApplied ? where(mask, value, 0) : value; }
+
+SDVariable MaskedGradient::indicator() const { return broadcastTo(castTo(mask, value.dataType()), shape(value)); }
+
+MaskedGradient MaskedGradient::summedTo(const SDVariable& operand) const {
+  if (operand.hasRank() && typeOf(value) == typeOf(operand)) return *this;
+  const SDVariable sizes = shape(operand);
+  return {.value = sumTo(applied(), sizes),
+          .mask = mask ? sumTo(indicator(), sizes) > 0 : SDVariable(),
+          .mayDropRows = mayDropRows,
+          .isApplied = true};
+}
+
+MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b) {
+  if (!a || !b) return a ? a : b;
+  if (!a.mask || !b.mask || isNegationOf(a.mask, b.mask) || isNegationOf(b.mask, a.mask)) {
+    return {a.applied() + b.applied()};
+  }
+  if (isSame(a.mask, b.mask)) return {a.value + b.value, a.mask, a.mayDropRows, a.isApplied && b.isApplied};
+  return {.value = a.applied() + b.applied(),
+          .mask = a.mask | b.mask,
+          .mayDropRows = a.mayDropRows && b.mayDropRows,
+          .isApplied = true};
+}
+
+}  // namespace dodiff

@@ -1,0 +1,67 @@
+#include "passes/fusion/sink_permutes.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include <dodiff/shape.h>
+
+#include "graph/build.h"
+#include "graph/walk.h"
+#include "ops/support/known_ops.h"
+#include "passes/rewrite/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+/// What gives x, which broadcasts to the rank of `axes`, when it is permuted by them.
+SDVariable unpermuted(const SDVariable& x, const Sizes& axes) {
+  Sizes sizes = typeOf(x).sizes();
+  if (elementCount(sizes) == 1) return x;
+  if (const auto inner = producedBy(x, kPermute); inner && inner->attr<Sizes>("axes") == axes) return inner->arg();
+  Sizes inverse(axes.size());
+  for (size_t i = 0; i < axes.size(); ++i) inverse[normalizeAxis(axes[i], axes.size())] = static_cast<int64_t>(i);
+  sizes.insert(sizes.begin(), axes.size() - sizes.size(), 1);
+  return permute(x.rank() == std::ssize(axes) ? x : reshape(x, sizes), inverse);
+}
+
+/// For each value that a kernel could still go on from, the node of that kernel.
+using Heads = std::unordered_map<ValueId, const Node*>;
+
+/// The results that only a permute reads.
+Heads headsBeforePermutes(const Graph& graph) {
+  Heads heads;
+  const std::vector<size_t> uses = useCounts(graph);
+  for (const Node& node : graph.nodes()) {
+    if (!node.is(kPermute) || uses[node.inputs[0]] > 1) continue;
+    const Node& producer = graph.producer(node.inputs[0]);
+    if (!producer.isLeaf() && !producer.op->view) heads[node.inputs[0]] = &producer;
+  }
+  return heads;
+}
+
+}  // namespace
+
+void sinkPermutes(Graph& graph, const EpilogueTest& canAppend) {
+  Heads heads = headsBeforePermutes(graph);
+  if (heads.empty()) return;
+
+  const Rule sink = [&](const Site& site) -> Variables {
+    for (size_t i = 0; site.op().traits.elementwise && i < site.inputCount(); ++i) {
+      const auto permutation = site.isOnlyUserOf(i) ? producedBy(site.arg(i), kPermute) : std::nullopt;
+      const auto head = permutation ? heads.find(graph.idOf(permutation->arg())) : heads.end();
+      if (head == heads.end() || typeOf(site.arg(i)) != site.result().type) continue;
+      const auto& axes = permutation->attr<Sizes>("axes");
+      Variables operands = site.args();
+      for (SDVariable& operand : operands) operand = unpermuted(operand, axes);
+      const SDVariable moved = site.rebuild(operands)[0];
+      const auto [running, kernel] = *head;
+      if (!canAppend(graph, *kernel, graph.producer(graph.idOf(moved)), running)) continue;
+      heads[graph.idOf(moved)] = kernel;
+      return {permute(moved, axes)};
+    }
+    return {};
+  };
+  rewrite(graph, {&sink, 1});
+}
+
+}  // namespace dodiff

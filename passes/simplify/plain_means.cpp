@@ -1,0 +1,63 @@
+#include "passes/simplify/plain_means.h"
+
+#include <array>
+#include <set>
+
+#include "graph/graph.h"
+#include "ops/support/family.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/operands.h"
+#include "passes/rewrite/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+using Readers = std::vector<const Node*>;
+
+/// For each value, the nodes outside gradients that read its elements, and not just its sizes.
+std::vector<Readers> readersIn(const Graph& graph) {
+  std::vector<Readers> readers(graph.valueCount());
+  for (const Node& node : graph.nodes()) {
+    if (graph.originOf(node).gradient) continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.op->role(i) != Role::sizesOnly) readers[node.inputs[i]].push_back(&node);
+    }
+  }
+  return readers;
+}
+
+/// Whether the node makes new numbers, so that only its own readers see them.
+bool computes(const Node& node) { return node.op->traits.elementwise && !node.op->traits.movesData && !node.is(kCast); }
+
+std::set<ValueId> plainMeansIn(const Graph& graph) {
+  const std::vector<Readers> readers = readersIn(graph);
+  std::set<ValueId> means;
+  for (const Node& node : graph.nodes()) {
+    if (node.op->name != "mean" || readers[node.inputs[0]] != Readers{&node}) continue;
+    const ValueId result = node.outputs[0];
+    if (!isFloat(graph.type(result).dtype) || !computes(graph.producer(node.inputs[0]))) continue;
+    const bool isOnlyAdded = readers[result].size() == 1 && readers[result][0]->is(kAdd);
+    const bool reducesAll = node.inputs.size() == 1 || graph.type(result).shape == Shape{};
+    if (isOnlyAdded || reducesAll) means.insert(result);
+  }
+  return means;
+}
+
+Variables asQuotient(const Site& mean) {
+  const SDVariable terms = widened(mean.arg());
+  const SDVariable total = sum(terms, axesOf(mean), mean.attr<bool>("keepDims") ? KeepDims::yes : KeepDims::no);
+  const SDVariable count = castTo(size(terms) / maximum(size(total), 1), terms.dataType());
+  return {castTo(total / count, mean.arg().dataType())};
+}
+
+}  // namespace
+
+void usePlainMeans(Graph& graph) {
+  const std::set<ValueId> means = plainMeansIn(graph);
+  const Rule rule = [&](const Site& site) {
+    return means.contains(site.node().outputs[0]) ? asQuotient(site) : Variables{};
+  };
+  if (!means.empty()) rewrite(graph, std::array{rule});
+}
+
+}  // namespace dodiff

@@ -1,0 +1,152 @@
+#include "passes/simplify/scans.h"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/ranges.h>
+
+#include "graph/build.h"
+#include "graph/copy.h"
+#include "graph/infer.h"
+#include "graph/structure.h"
+#include "graph/walk.h"
+#include "ops/control_flow/scan.h"
+
+namespace dodiff {
+namespace {
+
+bool isScan(const Node& node) { return node.is(kScan); }
+
+Graph withOutputs(Graph body, ValueIds outputs) {
+  body.setOutputs(std::move(outputs));
+  return body;
+}
+
+/// Equal for scans that take the same steps. Their bodies then have the same values under the same ids.
+std::string stepsOf(const Node& scan) {
+  const Graph& body = *scan.regions[0];
+  return fmt::format("{}{}{}", scan.inputs, toString(scan.attributes),
+                     structureOf(withOutputs(body, partOf(body.outputs(), 0, BodyParts(scan).states))));
+}
+
+/// The place of a value among the outputs after the states.
+size_t placeOf(ValueId value, const ValueIds& outputs, size_t states) {
+  return std::find(outputs.begin() + static_cast<ptrdiff_t>(states), outputs.end(), value) - outputs.begin();
+}
+
+/// Which parameters and results of a body are needed.
+struct Needs {
+  Needs(const Graph& body, size_t states, std::vector<bool> read)
+      : parameters(body.inputs().size()), results(std::move(read)) {
+    for (bool grows = true; std::exchange(grows, false);) {
+      const std::vector<bool> reached = reachedNodes(body, chosen(body.outputs(), results));
+      for (size_t i = 0; i < parameters.size(); ++i) {
+        parameters[i] = reached[body.value(body.inputs()[i]).producer] || (i < states && results[i]);
+        if (i < states && parameters[i] && !results[i]) grows = results[i] = true;
+      }
+    }
+  }
+
+  template <class T>
+  static std::vector<T> chosen(const std::vector<T>& items, const std::vector<bool>& isChosen) {
+    std::vector<T> kept;
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (isChosen[i]) kept.push_back(items[i]);
+    }
+    return kept;
+  }
+
+  std::vector<bool> parameters;
+  std::vector<bool> results;
+};
+
+Variables narrowScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
+  const BodyParts parts(site.node());
+  const Graph body = specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel);
+  const Needs needs(body, parts.states, mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
+  if (std::ranges::count(joined(needs.parameters, needs.results), false) == 0) return {};
+
+  const auto countOf = [&](size_t begin, size_t end) {
+    return static_cast<int64_t>(std::ranges::count(partOf(needs.parameters, begin, end), true));
+  };
+  Attributes attributes = site.attributes();
+  attributes.set("states", countOf(0, parts.states));
+  attributes.set("sequences", countOf(parts.states, parts.firstCapture()));
+  const Variables operands = joined(Variables{site.arg()}, Needs::chosen(partOf(site.args(), 1), needs.parameters));
+  const Region narrow =
+      regionOf(body, Needs::chosen(body.inputs(), needs.parameters), Needs::chosen(body.outputs(), needs.results));
+  const Variables kept = applyAll(kScan, operands, attributes, {narrow});
+  size_t next = 0;
+  // Anything may stand for a result that nothing reads.
+  return mapped(needs.results, [&](bool isKept) { return isKept ? kept[next++] : site.arg(); });
+}
+
+}  // namespace
+
+std::vector<InputFacts> stepFacts(const Graph& graph, const Node& scan) {
+  const std::vector<Role> roles = rolesOf(scan);
+  std::vector<InputFacts> facts;
+  for (const Value& argument : stepArguments(BodyParts(scan), argumentsOf(InferContext(graph, scan)))) {
+    const bool isSmall = elementCount(argument.type.sizes()) <= kMaxInferredElements;
+    const bool isBound = isSmall || roles[facts.size() + 1] == Role::shape;
+    facts.push_back({argument.type, isBound ? argument.constant : std::nullopt});
+  }
+  return facts;
+}
+
+void mergeScans(Graph& graph) {
+  if (std::ranges::count_if(graph.nodes(), isScan) < 2) return;
+  struct Merged {
+    ValueIds outputs;
+    Variables results;
+  };
+  std::map<std::string, Merged> merged;
+  std::map<const Node*, Merged*> mergedOf;
+  for (const Node& node : graph.nodes() | std::views::filter(isScan)) {
+    const ValueIds& own = node.regions[0]->outputs();
+    const size_t states = BodyParts(node).states;
+    ValueIds& all = (mergedOf[&node] = &merged.try_emplace(stepsOf(node), own).first->second)->outputs;
+    for (const ValueId output : partOf(own, states)) {
+      if (placeOf(output, all, states) == all.size()) all.push_back(output);
+    }
+  }
+  const Rule share = [&](const Site& site) {
+    if (!site.is(kScan)) return Variables{};
+    auto& [all, results] = *mergedOf.at(&site.node());
+    if (results.empty()) {
+      const auto body = std::make_shared<Graph>(withOutputs(*site.region(0), all));
+      results = applyAll(kScan, site.args(), site.attributes(), {body});
+    }
+    const size_t states = BodyParts(site.node()).states;
+    return joined(partOf(results, 0, states), mapped(partOf(site.region(0)->outputs(), states),
+                                                     [&](ValueId id) { return results[placeOf(id, all, states)]; }));
+  };
+  rewrite(graph, {&share, 1});
+}
+
+Variables settleScan(const Site& site, const NodeTest& hasKernel) {
+  const size_t states = BodyParts(site.node()).states;
+  const Types types = typesOf(site.graph(), site.node().outputs);
+  if (knownValue(site.arg())->item<int64_t>() == 0) {
+    const auto none = [&](const Type& type) { return site.constant(Tensor::zeros(type.dtype, type.sizes())); };
+    return joined(partOf(site.args(), 1, states + 1), mapped(partOf(types, states), none));
+  }
+  if (std::ranges::all_of(types, &Type::isConcrete)) return {};
+  const auto body =
+      std::make_shared<Graph>(specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel));
+  // This throws for a size that is still open, where going on would never end.
+  for (const ValueId output : body->outputs()) body->type(output).sizes();
+  return applyAll(kScan, site.args(), site.attributes(), {body});
+}
+
+void narrowScans(Graph& graph, const NodeTest& hasKernel) {
+  std::vector<size_t> uses;
+  const Rule narrow = [&](const Site& site) {
+    return site.is(kScan) ? narrowScan(site, uses, hasKernel) : Variables{};
+  };
+  for (bool fired = std::ranges::any_of(graph.nodes(), isScan); fired; fired = rewrite(graph, {&narrow, 1})) {
+    uses = useCounts(graph);
+  }
+}
+
+}  // namespace dodiff

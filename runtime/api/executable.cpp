@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "graph/support/fail.h"
+#include "passes/call_context.h"
+#include "runtime/api/executable_impl.h"
+#include "runtime/diagnosis/difference.h"
+#include "runtime/diagnosis/non_finite.h"
+#include "runtime/exec/profile.h"
+#include "runtime/lower/lower.h"
+
+namespace dodiff {
+namespace {
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const std::span<const std::byte> x = a.bytes();
+  const std::span<const std::byte> y = b.bytes();
+  return std::less{}(x.data(), y.data() + y.size()) && std::less{}(y.data(), x.data() + x.size());
+}
+
+Graph forInference(Graph graph) {
+  bindMode(graph, Mode::inference);
+  bindRandomKey(graph);
+  return graph;
+}
+
+}  // namespace
+
+Executable::Impl::Impl(Graph part, std::vector<std::string> outputNames, std::set<std::string> ignoredFeeds,
+                       const CompileOptions& options, std::shared_ptr<CallKeys> keys)
+    : feeds(part, std::move(ignoredFeeds)),
+      outputNames(std::move(outputNames)),
+      keys(std::move(keys)),
+      program(forInference(std::move(part)), options) {}
+
+std::vector<Tensor> Executable::Impl::inputsFor(const TensorMap& given) const {
+  std::vector<Tensor> inputs = feeds.inOrder(given);
+  feeds.check(inputs);
+  if (takesKey()) inputs.push_back(Tensor::scalar(keys->next()));
+  return inputs;
+}
+
+const std::vector<std::string>& Executable::inputNames() const { return impl_->feeds.names(); }
+const std::vector<std::string>& Executable::outputNames() const { return impl_->outputNames; }
+
+TensorMap Executable::run(const TensorMap& feeds) const {
+  std::vector<Tensor> outputs(outputNames().size());
+  run(impl_->feeds.inOrder(feeds), outputs);
+  TensorMap results;
+  for (size_t i = 0; i < outputs.size(); ++i) results.emplace(outputNames()[i], std::move(outputs[i]));
+  return results;
+}
+
+void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const {
+  impl_->feeds.check(inputs);
+  if (outputs.size() != outputNames().size())
+    fail("got room for {} outputs, but the outputs are {}", outputs.size(), outputNames());
+
+  // A caller may keep a state in one buffer, as both input and output. The run then reads a copy.
+  const auto isOverwritten = [&](const Tensor& input) {
+    return std::ranges::any_of(outputs,
+                               [&](const Tensor& output) { return &input == &output || overlap(input, output); });
+  };
+  std::vector<Tensor> copies;
+  if (impl_->takesKey() || std::ranges::any_of(inputs, isOverwritten)) {
+    for (const Tensor& input : inputs) copies.push_back(isOverwritten(input) ? input.clone() : input);
+    if (impl_->takesKey()) copies.push_back(Tensor::scalar(impl_->keys->next()));
+    inputs = copies;
+  }
+  impl_->program.run(inputs, outputs);
+}
+
+std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
+  const std::vector<Tensor> inputs = impl_->inputsFor(feeds);
+  std::vector<Tensor> outputs(outputNames().size());
+  return medianProfile(repeats, [&](Profile* records) { impl_->program.run(inputs, outputs, records); });
+}
+
+std::optional<Finding> Executable::findDifference(const TensorMap& feeds, double tolerance) const {
+  const Program& program = impl_->program;
+  const Target target = kernelTarget(program.options());
+  const auto passes = [&](std::span<const InputFacts> facts) { return passesFor(facts, target); };
+  return dodiff::findDifference(program.graph(), impl_->inputsFor(feeds), passes, program.options(), tolerance);
+}
+
+std::optional<Finding> Executable::findNonFinite(const TensorMap& feeds) const {
+  return dodiff::findNonFinite(impl_->program.graph(), impl_->inputsFor(feeds));
+}
+
+}  // namespace dodiff

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <dodiff/executable.h>
+
+#include "runtime/api/call_keys.h"
+#include "runtime/exec/feeds.h"
+#include "runtime/exec/program.h"
+
+namespace dodiff {
+
+struct Executable::Impl {
+  /// `part` has just the inputs to feed and the outputs to return.
+  Impl(Graph part, std::vector<std::string> outputNames, std::set<std::string> ignoredFeeds,
+       const CompileOptions& options, std::shared_ptr<CallKeys> keys);
+
+  bool takesKey() const { return program.graph().inputs().size() > feeds.names().size(); }
+  /// The program's inputs for one call: these, which are checked, and a new key if it takes one.
+  std::vector<Tensor> inputsFor(const TensorMap& given) const;
+
+  Feeds feeds;
+  std::vector<std::string> outputNames;
+  std::shared_ptr<CallKeys> keys;
+  Program program;
+};
+
+}  // namespace dodiff

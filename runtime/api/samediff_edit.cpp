@@ -1,0 +1,126 @@
+// SameDiff's functions for changing what a graph already has.
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
+#include "graph/walk.h"
+#include "passes/ties.h"
+#include "runtime/api/samediff_impl.h"
+
+namespace dodiff {
+namespace {
+
+Value asVariable(const Tensor& value) { return {.type = Type::of(value), .variable = cellOf(value)}; }
+Value asConstant(const Tensor& value) { return {.type = Type::of(value), .constant = retained(value)}; }
+
+/// Training knows a variable by its id.
+void forget(ValueId variable, Model& model) {
+  model.frozen.erase(variable);
+  if (!model.trainingState) return;
+  model.trainingState->updaterStates.erase(variable);
+  model.trainingState->bestValues.erase(variable);
+}
+
+}  // namespace
+
+void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
+  if (leaves.empty()) return;
+  // What was inferred from a new constant may be an error, which then leaves all as it was.
+  Graph changed = graph();
+  const auto place = [&] {
+    return fmt::format(
+        "cannot change {}",
+        fmt::join(mapped(leaves, [&](const auto& leaf) { return fmt::format("{:?}", graph().name(leaf.first)); }),
+                  ", "));
+  };
+  withContext(place, [&] { changed.setLeaves(leaves); });
+  graph() = std::move(changed);
+  forgetCompiled();
+}
+
+void SameDiff::Impl::forgetCompiled() {
+  compiled.clear();
+  trainer.invalidate();
+}
+
+void SameDiff::convertToVariables(const VariableList& constants) {
+  std::map<ValueId, Value> leaves;
+  for (const ValueId id : impl_->graph().resolve(constants)) {
+    if (!impl_->graph().value(id).variable) leaves[id] = asVariable(impl_->graph().handle(id).getArr());
+  }
+  impl_->setLeaves(leaves);
+}
+
+void SameDiff::convertToConstants(const VariableList& variables) {
+  if (impl_->isFitting) fail("a listener cannot call convertToConstants");
+  std::map<ValueId, Value> leaves;
+  for (const ValueId id : impl_->graph().resolve(variables))
+    leaves[id] = asConstant(impl_->graph().handle(id).getArr());
+  impl_->setLeaves(leaves);
+  for (const auto& [id, value] : leaves) forget(id, impl_->model);
+}
+
+void SameDiff::tieVariables(const VariableList& variables) {
+  if (impl_->isFitting) fail("a listener cannot call tieVariables");
+  tie(impl_->model, impl_->graph().resolve(variables));
+  impl_->forgetCompiled();
+}
+
+void SameDiff::untieVariable(const VariableRef& variable) {
+  if (impl_->isFitting) fail("a listener cannot call untieVariable");
+  untie(impl_->model, impl_->graph().resolve(variable));
+  impl_->forgetCompiled();
+}
+
+Tensor SameDiff::getArrForVarName(const std::string& name) const { return getVariable(name).getArr(); }
+
+void SameDiff::setArrayForVariable(const VariableRef& variable, const Tensor& value) {
+  Graph& graph = impl_->graph();
+  const ValueId id = graph.resolve(variable);
+  if (graph.producer(id).is(kConstant) && Type::of(value) == graph.type(id)) {
+    impl_->setLeaves({{id, asConstant(value)}});
+  } else if (graph.producer(id).is(kConstant)) {
+    fail("cannot set {:?}, which is {}, to {}", graph.name(id), graph.type(id), Type::of(value));
+  } else {
+    graph.handle(id).setArray(value);
+  }
+}
+
+void SameDiff::renameVariable(const VariableRef& variable, const std::string& name) {
+  const ValueId id = impl_->graph().resolve(variable);
+  const std::string old = impl_->graph().name(id);
+  if (name != old) impl_->graph().names().checkAvailable(name);
+  if (TrainingConfig config = getTrainingConfig(); std::ranges::count(config.unregularized, old) > 0) {
+    std::ranges::replace(config.unregularized, old, name);
+    impl_->trainer.setConfig(config);
+  }
+  impl_->graph().names().choose(id, name);
+  // A pattern may match only one of the two names.
+  impl_->trainer.invalidate();
+}
+
+SameDiff SameDiff::dup() const {
+  SameDiff copy;
+  Model& model = copy.impl_->model = impl_->model;
+  model.graph = std::make_shared<Graph>(impl_->graph());
+  model.graph->scope.clear();
+  std::map<ValueId, Value> variables;
+  for (const ValueId id : leaves(*model.graph, kVariable)) {
+    variables[id] = asVariable(model.graph->value(id).variable->value());
+  }
+  model.graph->setLeaves(variables);
+  if (model.trainingState) {
+    model.trainingState = std::make_shared<TrainingState>(*model.trainingState);
+    for (auto& [variable, state] : model.trainingState->updaterStates) {
+      for (auto& [name, cell] : state.tensors) cell = cellOf(cell->value());
+    }
+  }
+  copy.impl_->options = impl_->options;
+  copy.setSeed(model.seed);
+  return copy;
+}
+
+}  // namespace dodiff

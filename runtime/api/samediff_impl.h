@@ -1,0 +1,46 @@
+#pragma once
+
+#include <dodiff/samediff.h>
+
+#include "graph/model.h"
+#include "runtime/api/call_keys.h"
+#include "runtime/exec/recent_cache.h"
+#include "runtime/training/trainer.h"
+
+namespace dodiff {
+
+struct SameDiff::Impl {
+  /// What a call asks for: some values or, given a loss, its gradients with respect to them.
+  struct Request {
+    bool operator==(const Request&) const = default;
+
+    ValueIds values;
+    ValueIds fed;
+    std::optional<ValueId> loss;
+  };
+  struct Compiled {
+    Request request;
+    std::vector<std::string> names;
+    Executable executable;
+  };
+  static constexpr size_t kCompiledCalls = 16;
+
+  Graph& graph() const { return *model.graph; }
+  Executable compile(const Request& request) const;
+  /// Compiles only if no recent call has asked for the same.
+  TensorMap run(const Request& request, const TensorMap& feeds);
+  /// As `Graph::setLeaves`, for all that is compiled from now on.
+  void setLeaves(const std::map<ValueId, Value>& leaves);
+  /// After a change to the graph.
+  void forgetCompiled();
+
+  Model model;
+  CompileOptions options;
+  std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
+  RecentCache<Compiled> compiled{kCompiledCalls};
+  Trainer trainer{model, options};
+  /// Whether a call of `fit` is under way.
+  bool isFitting = false;
+};
+
+}  // namespace dodiff

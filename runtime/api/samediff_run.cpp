@@ -1,0 +1,89 @@
+// SameDiff's functions for running a graph.
+
+#include <fmt/ranges.h>
+
+#include "graph/copy.h"
+#include "graph/support/fail.h"
+#include "graph/support/machine.h"
+#include "passes/autodiff/differentiate.h"
+#include "passes/simplify/settle.h"
+#include "runtime/api/executable_impl.h"
+#include "runtime/api/samediff_impl.h"
+
+namespace dodiff {
+namespace {
+
+std::vector<std::string> namesOf(const Graph& graph, const ValueIds& values) {
+  std::vector<std::string> names;
+  for (const ValueId value : values) names.push_back(graph.name(value));
+  return names;
+}
+
+ValueIds fedValues(const Graph& graph, const TensorMap& feeds) {
+  ValueIds fed;
+  for (const auto& feed : feeds) {
+    const std::optional<ValueId> value = graph.names().find(feed.first);
+    if (!value)
+      fail("there is no input named {:?}; the inputs are {}{}", feed.first, namesOf(graph, graph.inputs()),
+           graph.names().suggestionFor(feed.first));
+    fed.push_back(*value);
+  }
+  return fed;
+}
+
+Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueIds& fed) {
+  wrt.push_back(loss);
+  Graph part = settledPart(graph, wrt, fed);
+  const std::span<const ValueId> copies = part.outputs();
+  return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
+}
+
+}  // namespace
+
+Executable SameDiff::Impl::compile(const Request& request) const {
+  std::set<std::string> ignored = placeholderNames(graph());
+  for (const ValueId value : request.fed) ignored.insert(graph().name(value));
+  Graph part = request.loss ? gradientPart(graph(), *request.loss, request.values, request.fed)
+                            : settledPart(graph(), request.values, request.fed);
+  return Executable(
+      std::make_shared<Executable::Impl>(std::move(part), namesOf(graph(), request.values), ignored, options, keys));
+}
+
+TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {
+  // An executable keeps the names that it was compiled with, but values can be renamed.
+  std::vector<std::string> names = namesOf(graph(), request.values);
+  for (const auto& feed : feeds) names.push_back(feed.first);
+  const auto cached =
+      compiled.get([&](const Compiled& entry) { return entry.request == request && entry.names == names; },
+                   [&] { return std::make_shared<Compiled>(request, names, compile(request)); });
+  return cached->executable.run(feeds);
+}
+
+void SameDiff::setCompileOptions(const CompileOptions& options) {
+  static_assert(CompileOptions::kMaxThreads == kMaxThreads);
+  if (options.threads < 0 || options.threads > kMaxThreads)
+    fail("cannot run on {} threads; give at most {}, or 0 for the default", options.threads, kMaxThreads);
+  impl_->options = options;
+  impl_->compiled.clear();
+  impl_->trainer.invalidate();
+}
+
+TensorMap SameDiff::output(const TensorMap& feeds, const VariableList& outputs) const {
+  return impl_->run({impl_->graph().resolve(outputs), fedValues(impl_->graph(), feeds)}, feeds);
+}
+
+Tensor SameDiff::outputSingle(const TensorMap& feeds, const VariableRef& output) const {
+  return this->output(feeds, {output}).begin()->second;
+}
+
+TensorMap SameDiff::calculateGradients(const TensorMap& feeds, const VariableRef& loss,
+                                       const VariableList& variables) const {
+  const Graph& graph = impl_->graph();
+  return impl_->run({graph.resolve(variables), fedValues(graph, feeds), graph.resolve(loss)}, feeds);
+}
+
+Executable SameDiff::compile(const VariableList& outputs, const VariableList& fed) const {
+  return impl_->compile({impl_->graph().resolve(outputs), impl_->graph().resolve(fed)});
+}
+
+}  // namespace dodiff

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "graph/tensor/layout.h"
+
+namespace dodiff::cpu {
+
+/// One index that runs over several axes of an array, in row-major order, and where it leads.
+class Offsets {
+ public:
+  Offsets(int64_t count = 1, int64_t step = 0) : layout_{{count}, {step}}, count_(count) {}
+  /// The axes of `layout` from `begin` up to `end`.
+  Offsets(const Layout& layout, size_t begin, size_t end);
+
+  int64_t count() const { return count_; }
+  /// Along the innermost axis.
+  int64_t step() const { return layout_.strides.back(); }
+  bool isLinear() const { return layout_.rank() == 1; }
+  bool isContiguous() const { return count_ == 1 || (isLinear() && step() == 1); }
+  int64_t operator[](int64_t index) const;
+  /// Writes the offsets of `count` indices, from `first` on, each increased by `base`.
+  void list(int64_t first, int64_t count, int64_t base, int64_t* offsets) const;
+  std::string toString() const;
+
+ private:
+  Layout layout_;
+  int64_t count_;
+};
+
+/// A batch of matrices, whose element (i, r, c) lies at `batch[i] + rows[r] + columns[c]`.
+struct Matrices {
+  /// The rows are the axes from `firstRow` up to `firstColumn`.
+  static Matrices of(const Layout& layout, size_t firstRow, size_t firstColumn) {
+    return {{layout, 0, firstRow}, {layout, firstRow, firstColumn}, {layout, firstColumn, layout.rank()}};
+  }
+  Matrices transposed() const { return {batch, columns, rows}; }
+
+  Offsets batch;
+  Offsets rows;
+  Offsets columns;
+};
+
+}  // namespace dodiff::cpu

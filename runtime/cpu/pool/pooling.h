@@ -1,0 +1,14 @@
+#pragma once
+
+// The ops of ops/nn/pooling.h in f32. Images come out with their channels last.
+
+#include "runtime/schedule/lowering.h"
+
+namespace dodiff::cpu {
+
+Arrays lowerMaxPool(const LowerContext& c);
+Arrays lowerMaxPoolSpread(const LowerContext& c);
+Arrays lowerAvgPool(const LowerContext& c);
+Arrays lowerAvgPoolSpread(const LowerContext& c);
+
+}  // namespace dodiff::cpu

@@ -1,0 +1,182 @@
+#include "runtime/cpu/pool/window_kernels.h"
+
+#include <limits>
+
+#include "runtime/cpu/simd/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/pool/window_kernels.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dodiff::cpu::HWY_NAMESPACE {
+namespace {
+
+/// Some vectors of channels for some results of a run.
+template <int rows, int width, class Lanes>
+struct Group {
+  HWY_INLINE Tile<rows, width, Lanes> filled(float value) const {
+    Tile<rows, width, Lanes> tile{.lanes = lanes};
+    tile.forEach([&](Vector& x, int, int64_t) DODIFF_INLINE { x = splat(value); });
+    return tile;
+  }
+
+  /// Calls `action(row, where the tap lies in that result's window)`.
+  HWY_INLINE void forEachRow(const Tap& tap, const auto& action) const {
+    int64_t place = window + tap.offset;
+    unrolled<rows>([&](int row) DODIFF_INLINE {
+      action(row, place);
+      place += step;
+    });
+  }
+
+  Lanes lanes;
+  int64_t window;
+  int64_t step;
+  const int64_t* results;
+  int64_t resultIndex;
+  int64_t channel;
+};
+
+/// Calls `action(group)` for groups of `rows` results from `first` on, and then for smaller ones. A group takes several
+/// vectors of channels where that leaves it with at most `vectors`.
+template <int rows, int vectors = 1>
+HWY_INLINE void forEachGroup(const WindowRun& run, const auto& action, int64_t first = 0) {
+  for (; first + rows <= run.count; first += rows) {
+    std::array<int64_t, rows> results;
+    unrolled<rows>([&](int i) DODIFF_INLINE { results[i] = run.result + ((first + i) * run.channelCount); });
+    const int64_t window = run.window + (first * run.step);
+    const int64_t index = run.resultIndex + first;
+    int64_t channel = run.channels.begin;
+    if constexpr (constexpr int kWidth = std::min(vectors / rows, 6); kWidth > 1) {
+      for (; channel + (kWidth * kLanes) <= run.channels.end; channel += kWidth * kLanes) {
+        action(Group<rows, kWidth, Whole>{{}, window + channel, run.step, results.data(), index, channel});
+      }
+    }
+    for (; channel + kLanes <= run.channels.end; channel += kLanes) {
+      action(Group<rows, 1, Whole>{{}, window + channel, run.step, results.data(), index, channel});
+    }
+    if (const auto rest = static_cast<size_t>(run.channels.end - channel); rest > 0) {
+      action(Group<rows, 1, Partial>{{rest}, window + channel, run.step, results.data(), index, channel});
+    }
+  }
+  if constexpr (rows > 1) forEachGroup<rows / 2, vectors>(run, action, first);
+}
+
+void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
+                      float* results) {
+  forEachGroup<8, 4 * kPanelVectors>(run, [=](const auto& group) DODIFF_INLINE {
+    auto sums = group.filled(0);
+    for (const Tap& tap : run.taps) {
+      const float* factors = weights + (tap.index * run.channelCount) + group.channel;
+      const float* first = image + group.window + tap.offset;
+      sums.forEach([&](Vector& sum, int row, int64_t at) DODIFF_INLINE {
+        sum = hn::MulAdd(group.lanes.load(factors + at), group.lanes.load(first + (row * group.step) + at), sum);
+      });
+    }
+    sums.finish(posts, results, group.results, group.channel);
+  });
+}
+
+HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const float* image) {
+  auto maxima = group.filled(-std::numeric_limits<float>::infinity());
+  for (const Tap& tap : taps) {
+    group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+      // A mask has all bits set, which makes a NaN.
+      const Vector x = group.lanes.load(image + at);
+      maxima.values[row] = hn::Or(atLeast(maxima.values[row], x), hn::VecFromMask(kFloats, hn::IsNaN(x)));
+    });
+  }
+  return maxima;
+}
+
+void takeMaxima(const WindowRun& run, const float* image, float* results) {
+  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+    maximaOf(group, run.taps, image).finish({}, results, group.results, group.channel);
+  });
+}
+
+void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results) {
+  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+    auto sums = group.filled(0);
+    for (const Tap& tap : run.taps) {
+      group.forEachRow(tap,
+                       [&](int row, int64_t at) DODIFF_INLINE { sums.values[row] += group.lanes.load(image + at); });
+    }
+    sums.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    sums.finish({}, results, group.results, group.channel);
+  });
+}
+
+HWY_INLINE auto resultsOf(const auto& group, const float* results) {
+  auto tile = group.filled(0);
+  tile.forEach([&](Vector& x, int row, int64_t)
+                   DODIFF_INLINE { x = group.lanes.load(results + group.results[row] + group.channel); });
+  return tile;
+}
+
+void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals) {
+  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+    const auto maxima = maximaOf(group, run.taps, image);
+    auto unspent = resultsOf(group, results);
+    for (const Tap& tap : run.taps) {
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        const Vector x = group.lanes.load(image + at);
+        const auto wins = hn::Or(hn::Eq(x, maxima.values[row]), hn::IsNaN(x));
+        group.lanes.store(group.lanes.load(totals + at) + hn::IfThenElseZero(wins, unspent.values[row]), totals + at);
+        unspent.values[row] = hn::IfThenZeroElse(wins, unspent.values[row]);
+      });
+    }
+  });
+}
+
+void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals) {
+  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+    auto shares = resultsOf(group, results);
+    shares.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    for (const Tap& tap : run.taps) {
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        group.lanes.store(group.lanes.load(totals + at) + shares.values[row], totals + at);
+      });
+    }
+  });
+}
+
+}  // namespace
+}  // namespace dodiff::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace dodiff::cpu {
+
+HWY_EXPORT(convolveChannels);
+HWY_EXPORT(takeMaxima);
+HWY_EXPORT(takeAverages);
+HWY_EXPORT(spreadMaxima);
+HWY_EXPORT(spreadAverages);
+
+void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
+                      float* results) {
+  HWY_DYNAMIC_DISPATCH(convolveChannels)(run, image, weights, posts, results);
+}
+
+void takeMaxima(const WindowRun& run, const float* image, float* results) {
+  HWY_DYNAMIC_DISPATCH(takeMaxima)(run, image, results);
+}
+
+void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results) {
+  HWY_DYNAMIC_DISPATCH(takeAverages)(run, image, weights, results);
+}
+
+void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals) {
+  HWY_DYNAMIC_DISPATCH(spreadMaxima)(run, results, image, totals);
+}
+
+void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals) {
+  HWY_DYNAMIC_DISPATCH(spreadAverages)(run, results, weights, totals);
+}
+
+}  // namespace dodiff::cpu
+#endif

@@ -1,0 +1,46 @@
+#pragma once
+
+// The innermost loops of ops that treat each channel by itself. Images have their channels last.
+
+#include <span>
+
+#include "ops/support/window.h"
+#include "runtime/cpu/simd/finish.h"
+
+namespace dodiff::cpu {
+
+/// A place of a window that lies inside the image.
+struct Tap {
+  /// In floats, from the window's start.
+  int64_t offset;
+  /// Which of the kernel's taps it is.
+  int64_t index;
+};
+
+/// Neighbouring results whose windows have the same taps inside the image. Offsets count floats in the whole batch.
+struct WindowRun {
+  int64_t count;
+  /// Where the first window starts, and the distance to the next.
+  int64_t window;
+  int64_t step;
+  std::span<const Tap> taps;
+  /// Where the first result lies, and which of its image's results it is.
+  int64_t result;
+  int64_t resultIndex;
+  /// The image's channels, and those to work on.
+  int64_t channelCount;
+  Interval channels;
+};
+
+/// The weights are [taps, channels].
+void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
+                      float* results);
+void takeMaxima(const WindowRun& run, const float* image, float* results);
+/// There is a weight for each result of an image.
+void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results);
+
+// These add to `totals`, which are laid out as the image.
+void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals);
+void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals);
+
+}  // namespace dodiff::cpu

@@ -1,0 +1,89 @@
+#include "runtime/cpu/pool/window_walk.h"
+
+#include "runtime/cpu/gemm/microkernel.h"
+
+namespace dodiff::cpu {
+namespace {
+
+/// Neighbouring results along one axis, and the taps that they all have inside the image.
+struct Run {
+  Interval results;
+  Interval taps;
+};
+
+std::vector<Run> runsOf(const Slide& slide) {
+  std::vector<Run> runs;
+  for (int64_t result = 0; result < slide.results; ++result) {
+    const Interval taps = slide.tapsInside(result);
+    if (runs.empty() || runs.back().taps != taps) runs.push_back({{result, result}, taps});
+    ++runs.back().results.end;
+  }
+  return runs;
+}
+
+}  // namespace
+
+WindowWalk::WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads)
+    : batch_(batch), channels_(channels) {
+  for (const Slide& slide : window) addAxis(slide);
+  for (std::vector<Tap>& pattern : patterns_) {
+    for (Tap& tap : pattern) tap.offset *= channels;
+  }
+  // Each tap takes a load as well, which waits for the cache.
+  constexpr int64_t kCostOfTap = 4;
+  grid_ = Grid::best(1, batch * positions_, kCostOfTap * elementCount(listOf(window, &Slide::kernel)), channels,
+                     maxThreads);
+}
+
+/// Each result so far becomes a row of results along the new, innermost axis.
+void WindowWalk::addAxis(const Slide& slide) {
+  const std::vector<Run> runs = runsOf(slide);
+  std::vector<std::vector<Tap>> patterns;
+  for (const std::vector<Tap>& outer : patterns_) {
+    for (const Run& run : runs) {
+      std::vector<Tap>& pattern = patterns.emplace_back();
+      for (const auto& [offset, index] : outer) {
+        for (int64_t tap = run.taps.begin; tap < run.taps.end; ++tap) {
+          pattern.push_back({(offset * slide.image) + (tap * slide.dilation), (index * slide.kernel) + tap});
+        }
+      }
+    }
+  }
+  std::vector<Stretch> stretches;
+  for (const Stretch& outer : stretches_) {
+    for (int64_t i = 0; i < outer.count; ++i) {
+      for (size_t pattern = outer.pattern * runs.size(); const Run& run : runs) {
+        stretches.push_back({((outer.position + (i * stride_)) * slide.image) + slide.position(run.results.begin, 0),
+                             ((outer.result + i) * slide.results) + run.results.begin, run.results.size(), pattern++});
+      }
+    }
+  }
+  patterns_ = std::move(patterns);
+  stretches_ = std::move(stretches);
+  positions_ *= slide.image;
+  results_ *= slide.results;
+  stride_ = slide.stride;
+}
+
+WindowRun WindowWalk::runOf(int64_t image, const Stretch& stretch, Interval channels) const {
+  return {.count = stretch.count,
+          .window = ((image * positions_) + stretch.position) * channels_,
+          .step = stride_ * channels_,
+          .taps = patterns_[stretch.pattern],
+          .result = ((image * results_) + stretch.result) * channels_,
+          .resultIndex = stretch.result,
+          .channelCount = channels_,
+          .channels = channels};
+}
+
+void WindowWalk::clear(float* totals, int64_t image, Interval channels) const {
+  totals += image * positions_ * channels_;
+  if (channels.size() == channels_) {
+    std::fill_n(totals, positions_ * channels_, 0.0F);
+    return;
+  }
+  for (int64_t i = 0; i < positions_; ++i)
+    std::fill_n(totals + (i * channels_) + channels.begin, channels.size(), 0.0F);
+}
+
+}  // namespace dodiff::cpu

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/cpu/gemm/gemm.h"
+#include "runtime/cpu/pool/window_kernels.h"
+#include "runtime/cpu/simd/work.h"
+
+namespace dodiff::cpu {
+
+/// Cuts the results of a window over a batch of images into sweeps, and shares these among threads.
+class WindowWalk {
+ public:
+  WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads);
+
+  int threads() const { return grid_.threads; }
+
+  /// For an action that writes the run's results.
+  void forEachRun(const auto& action) const {
+    parallelFor(grid_.threads, [&](int chunk) {
+      const int64_t perImage = std::ssize(stretches_);
+      const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
+      const Interval channels = grid_.columnsOf(chunk, channels_, nr());
+      for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
+    });
+  }
+
+  /// For an action that adds to the run's windows in `totals`, which start from zero.
+  void accumulate(float* totals, const auto& action) const {
+    parallelFor(grid_.threads, [&](int chunk) {
+      // Windows overlap, so a chunk has whole images, or some of their channels.
+      const int64_t slices = divideUp(grid_.threads, batch_);
+      const Interval mine = share(batch_ * slices, chunk, grid_.threads);
+      for (int64_t i = mine.begin; i < mine.end; ++i) {
+        const Interval channels = share(channels_, i % slices, slices, kFloatsPerLine);
+        clear(totals, i / slices, channels);
+        for (const Stretch& stretch : stretches_) action(runOf(i / slices, stretch, channels));
+      }
+    });
+  }
+
+ private:
+  /// A run within one image. It counts positions and results.
+  struct Stretch {
+    int64_t position;
+    int64_t result;
+    int64_t count;
+    size_t pattern;
+  };
+
+  void addAxis(const Slide& slide);
+  WindowRun runOf(int64_t image, const Stretch& stretch, Interval channels) const;
+  void clear(float* totals, int64_t image, Interval channels) const;
+
+  int64_t batch_;
+  int64_t channels_;
+  int64_t positions_ = 1;
+  int64_t results_ = 1;
+  int64_t stride_ = 1;
+  /// As that of a product which writes the image, so that a thread finds its share in its own cache.
+  Grid grid_;
+  std::vector<Stretch> stretches_ = {{0, 0, 1, 0}};
+  std::vector<std::vector<Tap>> patterns_ = {{{0, 0}}};
+};
+
+}  // namespace dodiff::cpu

@@ -1,0 +1,137 @@
+// What the vector code of all kernels shares. Highway includes it once for each instruction set.
+#if defined(DODIFF_SIMD_VECTORS_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef DODIFF_SIMD_VECTORS_H
+#undef DODIFF_SIMD_VECTORS_H
+#else
+#define DODIFF_SIMD_VECTORS_H
+#endif
+
+#include <array>
+#include <atomic>
+#include <bit>
+
+#include <hwy/highway.h>
+
+#include "runtime/cpu/simd/finish.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dodiff::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+template <int count>
+using Vectors = std::array<Vector, count>;
+
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+/// The vectors in a row of a tile. Six such rows fill three quarters of the registers.
+inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+inline constexpr int64_t kNr = kPanelVectors * kLanes;
+
+/// Calls `action(i)` for each i below `count` without a loop, so that arrays of vectors can stay in registers.
+template <int count, int next = 0>
+HWY_INLINE void unrolled(const auto& action) {
+  if constexpr (next < count) {
+    action(next);
+    unrolled<count, next + 1>(action);
+  }
+}
+#define DODIFF_INLINE HWY_ATTR __attribute__((always_inline))
+
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+
+/// Moves whole vectors.
+struct Whole {
+  static HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+  static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+};
+
+/// Moves the first lanes of vectors.
+struct Partial {
+  HWY_INLINE Vector load(const float* from) const { return hn::LoadN(kFloats, from, count); }
+  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
+
+  size_t count;
+};
+
+// These keep a NaN in x. The instructions of x86 return their second operand if either is one.
+HWY_INLINE Vector atLeast(Vector x, Vector bound) {
+  return HWY_ARCH_X86 ? hn::Max(bound, x) : hn::IfThenElse(hn::Lt(x, bound), bound, x);
+}
+HWY_INLINE Vector atMost(Vector x, Vector bound) {
+  return HWY_ARCH_X86 ? hn::Min(bound, x) : hn::IfThenElse(hn::Gt(x, bound), bound, x);
+}
+
+/// Transposes a square of floats.
+HWY_INLINE void transpose(Vectors<kLanes>& square) {
+#if HWY_TARGET != HWY_SCALAR
+  unrolled<std::countr_zero<uint64_t>(kLanes)>([&](int) DODIFF_INLINE {
+    const Vectors<kLanes> old = square;
+    unrolled<kLanes / 2>([&](size_t i) DODIFF_INLINE {
+      square[2 * i] = hn::InterleaveWholeLower(kFloats, old[i], old[i + (kLanes / 2)]);
+      square[(2 * i) + 1] = hn::InterleaveWholeUpper(kFloats, old[i], old[i + (kLanes / 2)]);
+    });
+  });
+#endif
+}
+
+/// Sets `to[c * toStride + r]` to `from[r * fromStride + c]` times `scale`, for a square with a vector's side.
+HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to, int64_t toStride, float scale = 1) {
+  Vectors<kLanes> square;
+  unrolled<kLanes>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)) * splat(scale); });
+  transpose(square);
+  unrolled<kLanes>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
+}
+
+/// Rows of neighbouring vectors of a result.
+template <int rows, int width, class Lanes = Whole>
+struct Tile {
+  HWY_INLINE void forEach(const auto& action) {
+    unrolled<rows * width>([&](int i) DODIFF_INLINE { action(values[i], i / width, i % width * kLanes); });
+  }
+
+  /// Applies the post-ops and stores the tile in `result`, where its rows start at these offsets, at that column.
+  HWY_INLINE void finish(std::span<const Post> posts, float* result, const int64_t* starts, int64_t column) {
+    for (const Post& post : posts) {
+      const float* operand = post.operand + (post.span == Post::Span::all ? 0 : column);
+      if (post.span == Post::Span::all) {
+        apply(post.op, [value = splat(*operand)](int, int64_t) DODIFF_INLINE { return value; });
+      } else if (post.span == Post::Span::column) {
+        apply(post.op, [&](int, int64_t at) DODIFF_INLINE { return lanes.load(operand + at); });
+      } else {
+        apply(post.op, [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + starts[row] + at); });
+      }
+    }
+    forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { lanes.store(x, result + starts[row] + column + at); });
+  }
+
+  HWY_INLINE void apply(Post::Op op, const auto& operand) {
+    const auto with = [&](auto combine) DODIFF_INLINE {
+      // Without it the compiler loads the whole operand before it branches, which takes more registers than there are.
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+      forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { x = combine(x, operand(row, at)); });
+    };
+    if (op == Post::Op::add)
+      with([](Vector x, Vector y) DODIFF_INLINE { return x + y; });
+    else if (op == Post::Op::atLeast)
+      with([](Vector x, Vector y) DODIFF_INLINE { return atLeast(x, y); });
+    else if (op == Post::Op::atMost)
+      with([](Vector x, Vector y) DODIFF_INLINE { return atMost(x, y); });
+    else if (op == Post::Op::mul)
+      with([](Vector x, Vector y) DODIFF_INLINE { return x * y; });
+    else if (op == Post::Op::sub)
+      with([](Vector x, Vector y) DODIFF_INLINE { return x - y; });
+    else
+      with([](Vector x, Vector y) DODIFF_INLINE { return x / y; });
+  }
+
+  Vectors<rows * width> values;
+  [[no_unique_address]] Lanes lanes;
+};
+
+}  // namespace dodiff::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,171 @@
+#include "runtime/exec/program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <ranges>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/copy.h"
+#include "graph/evaluate.h"
+#include "graph/support/machine.h"
+#include "graph/tensor/convert.h"
+#include "graph/threads/parallel.h"
+#include "graph/walk.h"
+#include "passes/enclose_weights.h"
+#include "passes/pipeline.h"
+#include "runtime/lower/lower.h"
+
+namespace dodiff {
+namespace {
+
+double bytesOf(std::span<const Tensor> tensors) {
+  size_t total = 0;
+  for (const Tensor& tensor : tensors) total += tensor.bytes().size();
+  return static_cast<double>(total);
+}
+
+/// Copies only into an output that is to be written in place.
+void deliver(const Tensor& result, Tensor& output, size_t index) {
+  if (!output.isBorrowed() && (output.dataType() != result.dataType() || output.shape() != result.shape())) {
+    output = retained(result);
+    return;
+  }
+  prepareOutput(output, index, result.dataType(), result.shape());
+  std::ranges::copy(result.bytes(), output.mutableBytes().begin());
+}
+
+/// Most graphs are one stage, which needs no copy.
+std::shared_ptr<const Graph> partFor(const StageCut& cut, const std::shared_ptr<const Graph>& whole, bool optimizes) {
+  const bool encloses = optimizes && !cut.isPlannable;
+  const bool isWhole = cut.inputs == whole->inputs() && cut.outputs == whole->outputs();
+  if (isWhole && !encloses && std::ranges::count(reachedNodes(*whole, cut.outputs), false) == 0) return whole;
+  const auto part = std::make_shared<Graph>(extract(*whole, cut.inputs, cut.outputs));
+  if (encloses) encloseWeights(*part);
+  return part;
+}
+
+}  // namespace
+
+struct Program::CachedPlan {
+  bool fits(std::span<const Tensor> inputs) const {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::optional<Tensor>& value = facts[i].value;
+      if (inputs[i].shape() != sizes[i] || (value && !identical(*value, inputs[i]))) return false;
+    }
+    return true;
+  }
+
+  std::vector<Sizes> sizes;
+  std::vector<InputFacts> facts;
+  std::unique_ptr<Plan> plan;
+};
+
+Program::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize)
+    : cut(std::move(cut)), graph(std::move(graph)), plans(cacheSize) {
+  const std::vector<bool> decides = decidesShapes(*this->graph);
+  for (const ValueId input : this->graph->inputs()) isKey.push_back(decides[input]);
+}
+
+Program::Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
+    : graph_(std::make_shared<Graph>(std::move(graph))), options_(options), donations_(std::move(donations)) {
+  if (options_.threads == 0) options_.threads = defaultThreadCount();
+  // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
+  options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
+  std::vector<StageCut> cuts = {{false, graph_->inputs(), graph_->outputs()}};
+  if (options.optimize) cuts = cutIntoStages(*graph_);
+  for (const StageCut& cut : cuts)
+    stages_.emplace_back(cut, partFor(cut, graph_, options.optimize), options.planCacheSize);
+  std::unordered_set<ValueId> readLater(graph_->outputs().begin(), graph_->outputs().end());
+  for (Stage& stage : stages_ | std::views::reverse) {
+    std::ranges::copy_if(stage.cut.inputs, std::back_inserter(stage.lastReads),
+                         [&](ValueId input) { return readLater.insert(input).second; });
+  }
+}
+
+void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+  const ScopedValue limit(threadLimit(), options_.threads);
+  if (isOnePlan()) {
+    runPlanned(stages_[0], inputs, outputs, profile);
+    return;
+  }
+  std::unordered_map<ValueId, Tensor> values;
+  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs()[i]] = inputs[i];
+  for (const Stage& stage : stages_) {
+    std::vector<Tensor> operands;
+    for (const ValueId input : stage.cut.inputs) operands.push_back(values.at(input));
+    std::vector<Tensor> results(stage.cut.outputs.size());
+    if (stage.cut.isPlannable) {
+      runPlanned(stage, operands, results, profile);
+    } else {
+      results = runOpByOp(*stage.graph, operands, profile);
+    }
+    for (size_t i = 0; i < results.size(); ++i) values[stage.cut.outputs[i]] = std::move(results[i]);
+    for (const ValueId input : stage.lastReads) values.erase(input);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
+}
+
+std::vector<Program::Preview> Program::preview(std::span<const Type> inputs) const {
+  std::vector<Preview> previews;
+  std::unordered_map<ValueId, Type> types;
+  for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
+  for (const Stage& stage : stages_) {
+    std::vector<InputFacts> facts;
+    for (size_t i = 0; i < stage.cut.inputs.size(); ++i) {
+      const auto known = types.find(stage.cut.inputs[i]);
+      if (known != types.end() && known->second.isConcrete() && !stage.isKey[i]) facts.push_back({known->second});
+    }
+    const bool canPlan = stage.cut.isPlannable && facts.size() == stage.cut.inputs.size();
+    const auto& plan = previews.emplace_back(stage.graph, facts, canPlan ? makePlan(stage, facts) : nullptr).plan;
+    const Graph& last = plan ? plan->graph() : *stage.graph;
+    for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = last.type(last.outputs()[i]);
+  }
+  return previews;
+}
+
+std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
+  return std::make_unique<Plan>(optimize(*stage.graph, inputs, kernelTarget(options_)),
+                                ScheduleBuilder(options_, std::bind_front(&Program::runRegion, this)),
+                                isOnePlan() ? donations_ : std::vector<Donation>{});
+}
+
+void Program::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                         Profile* profile) const {
+  const auto make = [&] {
+    auto entry = std::make_shared<CachedPlan>();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      entry->sizes.push_back(inputs[i].shape());
+      entry->facts.push_back({Type::of(inputs[i]), stage.isKey[i] ? std::optional(inputs[i].clone()) : std::nullopt});
+    }
+    entry->plan = makePlan(stage, entry->facts);
+    return entry;
+  };
+  const auto cached = stage.plans.get([&](const CachedPlan& entry) { return entry.fits(inputs); }, make);
+  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile);
+}
+
+std::vector<Tensor> Program::runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const {
+  const EvalContext::RegionRunner regionRunner = std::bind_front(&Program::runRegion, this);
+  return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Tensor> results = evaluateNode(graph, node, operands, regionRunner);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    if (profile != nullptr) {
+      profile->push_back({graph.describe(node), "reference", time.count(), 0, bytesOf(operands) + bytesOf(results)});
+    }
+    return results;
+  });
+}
+
+std::vector<Tensor> Program::runRegion(const Region& region, std::span<const Tensor> arguments) const {
+  std::unique_lock lock(regionMutex_);
+  std::unique_ptr<const Program>& program = regions_[region];
+  if (!program) program = std::make_unique<Program>(*region, options_);
+  lock.unlock();
+  std::vector<Tensor> results(region->outputs().size());
+  program->run(arguments, results);
+  return results;
+}
+
+}  // namespace dodiff

@@ -1,0 +1,96 @@
+#include "runtime/jit/blocking.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace dodiff::jit {
+namespace {
+
+/// Instructions times elements: about as long as it takes to wake a thread, twice over.
+constexpr int64_t kLeastWorkOfThread = 100'000;
+/// Parts differ by up to one block.
+constexpr int64_t kBlocksForBalance = 16;
+
+/// The most elements of a row that are summed in single precision.
+constexpr int64_t kMaxReducedColumns = 8192;
+
+/// A block that passes through scratch memory has to stay in the first-level cache.
+constexpr int64_t kMaxBufferedElements = 4096;
+/// With this many rows, a transposed input is read in whole cache lines.
+constexpr int64_t kLeastBufferedRows = 32;
+
+/// Shorter rows spend much of their time in starting, ending and waiting for the last row's totals.
+constexpr int64_t kShortRow = 64;
+constexpr int64_t kLeastLine = 128;
+/// Fewer lines do not repay preparing the operands that repeat.
+constexpr int64_t kLeastLines = 8;
+
+int64_t rowsPerLineIn(const Space& space) {
+  const int64_t columns = space.columns();
+  const auto continuesOrRepeats = [&](const Stream& stream) {
+    const bool continues = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.fold;
+    return continues || (stream.rowStride() == 0 && !stream.isScattered());
+  };
+  if (columns >= kShortRow || !std::ranges::all_of(space.streams, continuesOrRepeats)) return 1;
+  const int64_t whole = std::lcm(columns, kMaxLanes);
+  const int64_t rows = divideUp(kLeastLine, whole) * whole / columns;
+  return space.rows() < rows * kLeastLines ? 1 : rows;
+}
+
+bool isBuffered(const Stream& stream) {
+  return stream.isScattered() || (stream.fold && stream.rowStride() != 0 && stream.columnStride() != 0);
+}
+
+/// The size of the pieces when `size` is cut evenly into as few as `limit` allows.
+int64_t evenPiece(int64_t size, int64_t limit) { return divideUp(size, divideUp(size, std::max<int64_t>(limit, 1))); }
+
+}  // namespace
+
+Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
+    : rows(space.rows()), columns(space.columns()), rowsPerLine(rowsPerLineIn(space)), counts(space.sizes) {
+  int64_t threads = threadsFor(workOf(space, program), maxThreads);
+  int64_t elements = elementCount(space.sizes) / (threads > 1 ? threads * kBlocksForBalance : 1);
+  if (std::ranges::any_of(space.streams, [](const Stream& stream) { return stream.fold.has_value(); })) {
+    rows = std::min(rows, kMaxReducedRows * rowsPerLine);
+    columns = std::min(columns, kMaxReducedColumns);
+  }
+  if (std::ranges::any_of(space.streams, isBuffered)) {
+    elements = std::min(elements, kMaxBufferedElements);
+    columns = std::min(columns, kMaxBufferedElements / std::min(rows, kLeastBufferedRows));
+  }
+  columns = std::min(space.columns(), padToLanes(evenPiece(space.columns(), std::min(columns, elements))));
+  rows = evenPiece(space.rows(), std::min(rows, elements / columns));
+  if (rows < rowsPerLine) rowsPerLine = 1;
+  rows = divideUp(rows, rowsPerLine) * rowsPerLine;
+
+  counts[counts.size() - 2] = divideUp(space.rows(), rows);
+  counts.back() = divideUp(space.columns(), columns);
+  blocks = elementCount(counts);
+
+  // Each part keeps totals of its own, and all of them together should not outweigh the loop's elements.
+  for (const Stream& stream : space.streams) {
+    if (!stream.fold || blocksFinish(stream, *this)) continue;
+    threads = std::min(threads, elementCount(space.sizes) / space.countOf(stream));
+  }
+  parts = static_cast<int>(std::min(threads, blocks));
+}
+
+bool blocksFinish(const Stream& reduction, const Blocking& blocking) {
+  if (blocking.rowsPerLine > 1) return false;
+  for (size_t axis = 0; axis < blocking.counts.size(); ++axis) {
+    if (reduction.strides[axis] == 0 && blocking.counts[axis] > 1) return false;
+  }
+  return reduction.rowStride() != 0 || reduction.columnStride() != 0 || blocking.rows == 1;
+}
+
+int64_t workOf(const Space& space, const Program& program) {
+  const int64_t elements = elementCount(space.sizes);
+  const int64_t lanes = rowsPerLineIn(space) > 1 ? elements : elements / space.columns() * padToLanes(space.columns());
+  return lanes * costOf(program);
+}
+
+int threadsFor(int64_t work, int maxThreads) {
+  return static_cast<int>(std::clamp<int64_t>(work / kLeastWorkOfThread, 1, std::max(maxThreads, 1)));
+}
+
+}  // namespace dodiff::jit

@@ -1,0 +1,125 @@
+#include "runtime/jit/casts.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "graph/tensor/dispatch.h"
+
+namespace dodiff::jit {
+namespace {
+
+/// The bits of an f16 that lie this much higher line up with a float's.
+constexpr unsigned kHalfShift = 13;
+/// The difference between the exponent biases of f32 and f16, in a float's exponent field.
+constexpr uint32_t kHalfRebias = (127 - 15) << 23;
+constexpr double kLeastNormalHalf = 0x1p-14;
+
+Lane integer(uint64_t value) { return Lane::ofBits(value); }
+unsigned bitsIn(DType dtype) { return 8 * static_cast<unsigned>(byteSize(dtype)); }
+
+/// Drops the low `count` bits, rounding to nearest and ties to even.
+Lane shiftRightRounding(Lane bits, unsigned count) {
+  return intAdd(intAdd(bits, integer((1U << (count - 1)) - 1)), (bits >> count) & integer(1)) >> count;
+}
+
+Lane halfToFloat(Lane half) {
+  const Lane size = half & integer(0x7fff);
+  const Lane normal = intAdd(size << kHalfShift, integer(kHalfRebias));
+  const Lane finite = select(normal < kLeastNormalHalf, intToFloat(size) * 0x1p-24, normal);
+  return finite | select(normal >= 0x1p16, std::numeric_limits<double>::infinity(), 0) | signBit(half << 16);
+}
+
+Lane floatToHalf(Lane x) {
+  const Lane size = atMost(abs(x), 0x1p16);
+  const Lane normal = shiftRightRounding(intSub(size, integer(kHalfRebias)), kHalfShift);
+  // Floats just above 0.5 are as far apart as denormal halves.
+  const Lane denormal = intSub(size + 0.5, 0.5);
+  return select(isNan(x), integer(0x7e00), select(size < kLeastNormalHalf, denormal, normal)) | (signBit(x) >> 16);
+}
+
+/// Whether the type's upper half lies beyond the lane's signed integers.
+bool exceedsSigned(Lane lane, DType dtype) { return !isSignedInteger(dtype) && bitsIn(dtype) == lane.bitCount(); }
+
+Lane integerToFloat(Lane value, DType from) {
+  if (!exceedsSigned(value, from)) return intToFloat(extended(value, from));
+  const unsigned half = value.bitCount() / 2;
+  return mulAdd(intToFloat(value >> half), std::exp2(half), intToFloat(value & integer(lowBits(half))));
+}
+
+/// Makes a 64-bit integer exact as a double, without changing the float that it rounds to.
+Lane withStickyBit(Lane value, DType dtype) {
+  const Lane low = integer(lowBits(11));
+  return select(abs(integerToFloat(value, dtype)) < 0x1p53, value, andNot(value | intAdd(value & low, low), low));
+}
+
+Lane floatToInteger(Lane x, DType to) {
+  const unsigned digits = bitsIn(to) - (isSignedInteger(to) ? 1 : 0);
+  const double end = std::exp2(digits);
+  const Lane bounded = atLeast(x, isSignedInteger(to) ? -end : 0);
+  Lane result = floatToInt(bounded);
+  if (exceedsSigned(x, to)) result = select(x < end / 2, result, floatToInt(bounded - end / 2) ^ kSignBit);
+  return andNot(select(x >= end, integer(lowBits(digits)), wrapped(result, to)), isNan(x));
+}
+
+/// To the float that fills the lane.
+Lane toFloat(Lane value, DType from) {
+  switch (from) {
+    case DType::boolean:
+      return select(value, 1, 0);
+    case DType::f16:
+      return halfToFloat(value);
+    case DType::bf16:
+      return value << 16;
+    case DType::f32:
+      return value.width() == Width::wide ? emit(Opcode::widenFloat, {value}) : value;
+    case DType::f64:
+      return value;
+    default:
+      return integerToFloat(value, from);
+  }
+}
+
+Lane fromFloat(Lane x, DType to) {
+  switch (to) {
+    case DType::boolean:
+      return x != 0;
+    case DType::f16:
+      return floatToHalf(x);
+    case DType::bf16:
+      return select(isNan(x), integer(0x7fc0), shiftRightRounding(x, 16));
+    case DType::f32:
+      return x.width() == Width::wide ? emit(Opcode::narrowFloat, {x}) : x;
+    case DType::f64:
+      return x;
+    default:
+      return floatToInteger(x, to);
+  }
+}
+
+}  // namespace
+
+Lane fromMemory(Lane stored, DType dtype) { return dtype == DType::boolean ? intGreater(stored, integer(0)) : stored; }
+
+Lane toMemory(Lane value, DType dtype) { return dtype == DType::boolean ? value & integer(1) : value; }
+
+Lane extended(Lane value, DType dtype) {
+  const unsigned spare = value.bitCount() - bitsIn(dtype);
+  return isSignedInteger(dtype) && spare > 0 ? shiftRightSigned(value << spare, spare) : value;
+}
+
+Lane wrapped(Lane value, DType dtype) {
+  return bitsIn(dtype) < value.bitCount() ? value & integer(lowBits(bitsIn(dtype))) : value;
+}
+
+bool canCast(DType from, DType to) { return std::max(bitsIn(from), bitsIn(to)) <= 32 || !(isHalf(from) || isHalf(to)); }
+
+Lane cast(Lane value, DType from, DType to) {
+  if (from == DType::boolean && isInteger(to)) return toMemory(value, from);
+  if (isInteger(from) && isInteger(to)) return wrapped(extended(value, from), to);
+  if (isInteger(from) && to == DType::boolean) return ~intEqual(value, integer(0));
+  const bool roundsTwice = isInteger(from) && bitsIn(from) == 64 && to == DType::f32;
+  return fromFloat(toFloat(roundsTwice ? withStickyBit(value, from) : value, from), to);
+}
+
+}  // namespace dodiff::jit

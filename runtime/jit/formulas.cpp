@@ -1,0 +1,184 @@
+#include "runtime/jit/formulas.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <map>
+#include <string_view>
+#include <type_traits>
+
+#include "graph/tensor/dispatch.h"
+#include "ops/support/known_ops.h"
+#include "runtime/jit/casts.h"
+#include "runtime/jit/functions.h"
+#include "runtime/jit/loop.h"
+
+namespace dodiff::jit {
+namespace {
+
+/// Made from a function of one or two lanes, or of a lane and the node, for its attributes.
+struct Formula {
+  using Args = const std::vector<Lane>&;
+
+  template <class Function>
+  Formula(Function function)  // NOLINT(google-explicit-constructor): keeps the tables' rows short
+      : apply([function](Args args, [[maybe_unused]] const NodeContext& node) {
+          if constexpr (std::is_invocable_v<Function, Lane>) {
+            return function(args[0]);
+          } else if constexpr (std::is_invocable_v<Function, Lane, Lane>) {
+            return function(args[0], args[1]);
+          } else {
+            return function(args[0], node);
+          }
+        }) {}
+
+  std::function<Lane(Args, const NodeContext&)> apply;
+};
+
+using Table = std::map<std::string_view, Formula>;
+
+/// Whether one instruction can apply the bound, because it is known to be neither NaN nor a zero of either sign.
+bool isPlainBound(Lane bound) { return std::abs(bound.number().value_or(0)) > 0; }
+
+/// By op name, for f32 and f64 operands.
+const Table& floatFormulas() {
+  using C = const NodeContext&;
+  static const Table table = {
+      {"add", std::plus<Lane>{}},
+      {"sub", std::minus<Lane>{}},
+      {"mul", std::multiplies<Lane>{}},
+      {"div", std::divides<Lane>{}},
+      {"pow", pow},
+      {"fmod", fmod},
+      {"maximum", [](Lane a, Lane b) { return isPlainBound(b) ? atLeast(a, b) : nanWhere(isNan(a), atLeast(b, a)); }},
+      {"minimum", [](Lane a, Lane b) { return isPlainBound(b) ? atMost(a, b) : nanWhere(isNan(a), atMost(b, a)); }},
+      {"neg", std::negate<Lane>{}},
+      {"abs", abs},
+      {"sign", [](Lane x) { return select(abs(x) > 0, signBit(x) | 1, x); }},
+      {"square", [](Lane x) { return x * x; }},
+      {"cube", [](Lane x) { return x * x * x; }},
+      {"floor", [](Lane x) { return round(x, Rounding::down); }},
+      {"ceil", [](Lane x) { return round(x, Rounding::up); }},
+      {"round", [](Lane x) { return round(x, Rounding::nearest); }},
+
+      {"sqrt", sqrt},
+      {"exp", exp},
+      {"expm1", expm1},
+      {"log", log},
+      {"log1p", log1p},
+      {"sin", sin},
+      {"cos", cos},
+      {"tan", tan},
+      {"atan", atan},
+      {"atan2", atan2},
+      {"tanh", tanh},
+      {"atanh", atanh},
+      {"erf", erf},
+      {"erfc", erfc},
+
+      {"relu", [](Lane x) { return select(x <= 0, 0, x); }},
+      {"elu", [](Lane x, C c) { return select(x >= 0, x, c.attr<double>("alpha") * expm1(x)); }},
+      {"sigmoid", sigmoid},
+
+      {"eq", [](Lane a, Lane b) { return a == b; }},
+      {"neq", [](Lane a, Lane b) { return a != b; }},
+      {"lt", [](Lane a, Lane b) { return a < b; }},
+      {"lte", [](Lane a, Lane b) { return a <= b; }},
+      {"gt", [](Lane a, Lane b) { return a > b; }},
+      {"gte", [](Lane a, Lane b) { return a >= b; }},
+  };
+  return table;
+}
+
+/// By op name, for bool operands.
+const Table& maskFormulas() {
+  static const Table table = {
+      {"and", std::bit_and<Lane>{}}, {"or", std::bit_or<Lane>{}},   {"xor", std::bit_xor<Lane>{}},
+      {"not", std::bit_not<Lane>{}}, {"neq", std::bit_xor<Lane>{}}, {"eq", [](Lane a, Lane b) { return ~(a ^ b); }},
+  };
+  return table;
+}
+
+/// By op name, for integers that fill their lanes. Division is missing because it can throw.
+Table integerFormulas(Lane (*greater)(Lane, Lane), Opcode rightShift) {
+  const Lane zero = Lane::ofBits(0);
+  const auto isPositive = [=](Lane x) { return greater(x, x.constantBeside(0)); };
+  return {
+      {"add", intAdd},
+      {"sub", intSub},
+      {"mul", intMul},
+      {"maximum", [=](Lane a, Lane b) { return select(greater(a, b), a, b); }},
+      {"minimum", [=](Lane a, Lane b) { return select(greater(a, b), b, a); }},
+      {"neg", [=](Lane x) { return intSub(zero, x); }},
+      {"abs", [=](Lane x) { return select(isPositive(x), x, intSub(zero, x)); }},
+      {"sign", [=](Lane x) { return select(isPositive(x), Lane::ofBits(1), ~intEqual(x, zero)); }},
+      {"square", [](Lane x) { return intMul(x, x); }},
+      {"cube", [](Lane x) { return intMul(intMul(x, x), x); }},
+      {"relu", [=](Lane x) { return x & isPositive(x); }},
+
+      {"bit_and", std::bit_and<Lane>{}},
+      {"bit_or", std::bit_or<Lane>{}},
+      {"bit_xor", std::bit_xor<Lane>{}},
+      {"left_shift", [](Lane x, Lane count) { return emit(Opcode::shiftLeft, {x, count}); }},
+      {"right_shift", [=](Lane x, Lane count) { return emit(rightShift, {x, count}); }},
+
+      {"eq", intEqual},
+      {"neq", [](Lane a, Lane b) { return ~intEqual(a, b); }},
+      {"lt", [=](Lane a, Lane b) { return greater(b, a); }},
+      {"lte", [=](Lane a, Lane b) { return ~greater(a, b); }},
+      {"gt", greater},
+      {"gte", [=](Lane a, Lane b) { return ~greater(b, a); }},
+  };
+}
+
+const Table& formulasFor(DType dtype) {
+  static const Table forSigned = integerFormulas(intGreater, Opcode::shiftRightSigned);
+  static const Table forUnsigned =
+      integerFormulas([](Lane a, Lane b) { return intGreater(a ^ kSignBit, b ^ kSignBit); }, Opcode::shiftRight);
+  static const Table forHalves;
+  if (isInteger(dtype)) return isSignedInteger(dtype) ? forSigned : forUnsigned;
+  if (dtype == DType::boolean) return maskFormulas();
+  return isHalf(dtype) ? forHalves : floatFormulas();
+}
+
+/// Null if there is none for the op and its operands' type.
+const Formula* findFormula(const Graph& graph, const Node& node) {
+  const DType dtype = graph.type(node.inputs[0]).dtype;
+  if (std::ranges::any_of(node.inputs, [&](ValueId input) { return graph.type(input).dtype != dtype; })) return nullptr;
+  const Table& table = formulasFor(dtype);
+  const auto entry = table.find(node.op->name);
+  return entry == table.end() ? nullptr : &entry->second;
+}
+
+bool keepsBits(const Node& node) { return node.op->name == "identity" || node.op->name == "bit_cast"; }
+
+}  // namespace
+
+bool canFuse(const Graph& graph, const Node& node) {
+  if (!node.op->traits.elementwise && !foldOf(node)) return false;
+  const DType result = graph.type(node.outputs[0]).dtype;
+  if (foldOf(node)) return result == DType::f32 || result == DType::f64;
+  if (node.is(kCast)) return canCast(graph.type(node.inputs[0]).dtype, result);
+  return node.is(kWhere) || keepsBits(node) || findFormula(graph, node) != nullptr;
+}
+
+Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args) {
+  const DType from = graph.type(node.inputs[0]).dtype;
+  const DType to = graph.type(node.outputs[0]).dtype;
+  if (node.is(kWhere)) return select(args[0], args[1], args[2]);
+  if (node.is(kCast)) return cast(args[0], from, to);
+  if (keepsBits(node)) return from == to ? args[0] : toMemory(args[0], from);
+  for (Lane& arg : args) arg = extended(arg, from);
+  const Lane result = findFormula(graph, node)->apply(args, NodeContext(node));
+  return isInteger(to) ? wrapped(result, to) : result;
+}
+
+std::optional<Fold> foldOf(const Node& node) {
+  if (!node.op->traits.reduction) return std::nullopt;
+  if (node.op->name == "sum") return Fold::sum;
+  if (node.op->name == "max") return Fold::max;
+  if (node.op->name == "min") return Fold::min;
+  return std::nullopt;
+}
+
+}  // namespace dodiff::jit

@@ -1,0 +1,100 @@
+#include "runtime/jit/lane.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace dodiff::jit {
+
+Width Lane::width() const { return builder_->width(); }
+
+Lane Lane::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
+
+Lane Builder::constant(uint64_t bits) {
+  const auto low = static_cast<uint32_t>(bits);
+  const bool isWide = width() == Width::wide;
+  return {this, intern({.opcode = Opcode::constant, .immediate = isWide ? bits : low}),
+          isWide ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
+}
+
+Lane Builder::load(size_t operand) {
+  const Instruction load{.opcode = Opcode::load, .rate = program_.operands[operand].rate, .immediate = operand};
+  return {this, intern(load)};
+}
+
+void Builder::write(Opcode opcode, size_t operand, Lane value) {
+  intern({.opcode = opcode, .rate = Rate::perElement, .args = {indexOf(value), kNone, kNone}, .immediate = operand});
+}
+
+Lane Builder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
+  Instruction instruction{.opcode = opcode, .immediate = immediate};
+  for (size_t position = 0; const Lane& arg : args) {
+    const Index index = indexOf(arg);
+    instruction.args[position++] = index;
+    instruction.rate = std::max(instruction.rate, program_.code[index].rate);
+  }
+  return {this, intern(instruction)};
+}
+
+Program Builder::finish() const {
+  const std::vector<Instruction>& code = program_.code;
+  std::vector<bool> needed(code.size());
+  for (size_t index = code.size(); index-- > 0;) {
+    needed[index] = needed[index] || code[index].writesMemory();
+    for (const Index arg : code[index].args) {
+      if (needed[index] && arg != kNone) needed[arg] = true;
+    }
+  }
+
+  Program result{.width = width(), .operands = program_.operands};
+  std::vector<Index> renumbered(code.size());
+  for (size_t index = 0; index < code.size(); ++index) {
+    if (!needed[index]) continue;
+    renumbered[index] = static_cast<Index>(result.code.size());
+    for (Index& arg : result.code.emplace_back(code[index]).args) arg = arg == kNone ? kNone : renumbered[arg];
+  }
+  return result;
+}
+
+Index Builder::indexOf(Lane lane) {
+  if (lane.builder_ != nullptr) return lane.index_;
+  if (!lane.number_) return constant(lane.bits_).index_;
+  if (width() == Width::wide) return constant(std::bit_cast<uint64_t>(*lane.number_)).index_;
+  return constant(std::bit_cast<uint32_t>(static_cast<float>(*lane.number_))).index_;
+}
+
+Index Builder::intern(const Instruction& instruction) {
+  const auto [entry, isNew] = known_.try_emplace(instruction, static_cast<Index>(program_.code.size()));
+  if (isNew) program_.code.push_back(instruction);
+  return entry->second;
+}
+
+Lane emit(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
+  const Lane* built = std::ranges::find_if(args, [](const Lane& arg) { return arg.builder_ != nullptr; });
+  return built->builder_->add(opcode, args, immediate);
+}
+
+Lane operator/(Lane a, Lane b) {
+  // Only a power of two has an exact reciprocal.
+  const double divisor = b.number().value_or(0);
+  const bool isInRange = std::isnormal(static_cast<float>(divisor));
+  if (!a.number() && isInRange && std::fma(divisor, 1 / divisor, -1) == 0) return a * (1 / divisor);
+  return emit(Opcode::div, {a, b});
+}
+
+Lane select(Lane mask, Lane a, Lane b) {
+  const auto hasNoBits = [](Lane lane) { return lane.number() == 0.0 && !std::signbit(*lane.number()); };
+  if (hasNoBits(b)) return mask & a;
+  if (hasNoBits(a)) return andNot(b, mask);
+  return emit(Opcode::select, {mask, a, b});
+}
+
+Lane callWhere(Lane mask, ScalarFunction function, Lane a, Lane b, Lane otherwise) {
+  return select(mask, emit(Opcode::call, {mask, a, b}, std::bit_cast<uint64_t>(function)), otherwise);
+}
+
+Lane call(ScalarFunction function, Lane a, Lane b) {
+  return emit(Opcode::call, {Lane::ofBits(kAllBits), a, b}, std::bit_cast<uint64_t>(function));
+}
+
+}  // namespace dodiff::jit

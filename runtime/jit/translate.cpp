@@ -1,0 +1,88 @@
+#include "runtime/jit/translate.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_map>
+
+#include "graph/support/fail.h"
+#include "passes/fusion/loop_domain.h"
+#include "runtime/jit/casts.h"
+#include "runtime/jit/formulas.h"
+#include "runtime/jit/loop.h"
+
+namespace dodiff::jit {
+namespace {
+
+Width widthOf(const Graph& graph, const Node& node) { return isWide(graph, node) ? Width::wide : Width::narrow; }
+
+std::vector<Access> accessesOf(const Space& space) {
+  std::vector<Access> accesses;
+  for (const Stream& stream : space.streams) accesses.push_back(stream.access());
+  return accesses;
+}
+
+uint64_t laneBits(const Tensor& scalar) {
+  if (scalar.dataType() == DType::boolean) return scalar.item<bool>() ? kAllBits : 0;
+  uint64_t bits = 0;
+  std::memcpy(&bits, scalar.bytes().data(), byteSize(scalar.dataType()));
+  return bits;
+}
+
+/// A reduction that keeps both the rows and the columns has nothing to combine within a block.
+Opcode writeFor(const Stream& output) {
+  if (output.columnStride() == 0) return Opcode::reduceRow;
+  return output.fold && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
+}
+
+/// Loads each input at its first use and writes each output as soon as it is known, so that few values are alive.
+class Translator {
+ public:
+  Translator(const Graph& body, const Space& space)
+      : body_(body), space_(space), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(space)) {}
+
+  Program run() {
+    for (const Node& node : body_.nodes()) {
+      if (!node.isLeaf()) add(node);
+    }
+    return builder_.finish();
+  }
+
+ private:
+  void add(const Node& node) {
+    if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
+      fail("{} cannot be part of a fused loop", body_.describe(node));
+    const ValueId result = node.outputs[0];
+    const Lane lane = foldOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
+    lanes_.emplace(result, lane);
+
+    const auto output = std::ranges::find(body_.outputs(), result);
+    if (output == body_.outputs().end()) return;
+    const size_t operand = body_.inputs().size() + (output - body_.outputs().begin());
+    builder_.write(writeFor(space_.streams[operand]), operand, toMemory(lane, body_.type(result).dtype));
+  }
+
+  std::vector<Lane> argsOf(const Node& node) {
+    std::vector<Lane> args;
+    for (const ValueId input : node.inputs) args.push_back(laneOf(input));
+    return args;
+  }
+
+  Lane laneOf(ValueId value) {
+    const Node& producer = body_.producer(value);
+    if (!producer.isLeaf()) return lanes_.at(value);
+    if (producer.is(kConstant)) return builder_.constant(laneBits(body_.value(value).constant.value()));
+    const size_t operand = std::ranges::find(body_.inputs(), value) - body_.inputs().begin();
+    return fromMemory(builder_.load(operand), body_.type(value).dtype);
+  }
+
+  const Graph& body_;
+  const Space& space_;
+  Builder builder_;
+  std::unordered_map<ValueId, Lane> lanes_;
+};
+
+}  // namespace
+
+Program translate(const Graph& body, const Space& space) { return Translator(body, space).run(); }
+
+}  // namespace dodiff::jit

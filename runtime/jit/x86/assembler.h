@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include <xbyak/xbyak.h>
+
+#include "runtime/jit/loop.h"
+#include "runtime/jit/program.h"
+
+namespace dodiff::jit::x86 {
+
+using Vector = Xbyak::Xmm;
+
+// A kernel's arguments, in the order of the System V calling convention.
+inline constexpr Xbyak::Reg64 kCursors{Xbyak::Operand::RDI};
+inline constexpr Xbyak::Reg64 kRows{Xbyak::Operand::RSI};
+inline constexpr Xbyak::Reg64 kColumns{Xbyak::Operand::RDX};
+inline constexpr Xbyak::Reg64 kScratch{Xbyak::Operand::RCX};
+inline constexpr Xbyak::Reg64 kConstants{Xbyak::Operand::R8};
+/// The current column. rax and r10 are free for any use.
+inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
+
+/// Whether a vector is whole, or holds only the columns that are left at the end of a row.
+enum class Span : uint8_t { whole, tail };
+
+/// Vector operations that hide how AVX2 and AVX-512 differ, and the memory that they use.
+/// A target may be one of the sources, but `spare` may not. The code is not executable until `finish`.
+class Assembler : public Xbyak::CodeGenerator {
+ public:
+  explicit Assembler(Backend backend);
+
+  int lanes() const { return isAvx512_ ? 16 : 8; }
+  int registerCount() const { return isAvx512_ ? 32 : 16; }
+  Vector vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
+
+  /// A vector in `constants()` with these bits in every lane.
+  Xbyak::Address constant(uint32_t bits);
+  const std::vector<uint32_t>& constants() const { return constants_; }
+  /// Room for one more vector in scratch memory.
+  Xbyak::Address newSlot();
+  size_t scratchBytes() const { return slotCount_ * vectorBytes(); }
+
+  void copy(const Xbyak::Operand& target, const Vector& value);
+  /// An instruction of one or two arguments. For one, `b` is ignored.
+  void compute(const Instruction& instruction, const Vector& target, const Vector& a, const Xbyak::Operand& b);
+  void select(const Vector& target, const Vector& mask, const Xbyak::Operand& a, const Vector& b);
+  void callWhere(ScalarFunction function, const Vector& target, const Vector& mask, const Vector& a, const Vector& b);
+  void combine(Fold fold, const Vector& target, const Vector& a, const Xbyak::Operand& b, const Vector& spare);
+  /// Combines the lanes of the first register into its first lane. It uses the next two.
+  void combineLanes(Fold fold);
+
+  /// Must run before any operation on a `Span::tail`. It uses the first register.
+  void prepareTail();
+  /// Replaces the lanes beyond the row's end with `bits`.
+  void fillBeyondTail(const Vector& target, const Xbyak::Operand& value, uint32_t bits, const Vector& spare);
+
+  // These move elements of 1, 2 or 4 bytes between memory and lanes.
+  void broadcast(const Vector& target, const Xbyak::RegExp& source, int bytes);
+  void load(const Vector& target, const Xbyak::RegExp& source, int bytes, Span span);
+  void store(const Xbyak::RegExp& target, const Vector& value, int bytes, Span span, const Vector& spare);
+
+  /// Returns from the kernel, and turns the code from writable to executable.
+  void finish();
+
+ private:
+  /// The first slots in scratch memory.
+  enum Slot : uint8_t { tailMask, callMask, callA, callB, callResult, fixedSlots };
+
+  size_t vectorBytes() const { return lanes() * sizeof(float); }
+  Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
+  void compare(const Vector& target, const Vector& a, const Xbyak::Operand& b, uint8_t predicate);
+  void pack(const Xbyak::Xmm& packed, const Vector& value, int bytes);
+  void loadLowBytes(const Xbyak::Xmm& target, int count);
+  void storeLowBytes(const Xbyak::RegExp& target, const Xbyak::Xmm& value, int count);
+  template <class Move>
+  void forEachTailPiece(std::initializer_list<int> lengths, const Move& move);
+  void emitCallRoutine();
+
+  bool isAvx512_;
+  std::vector<uint32_t> constants_;
+  std::map<uint32_t, size_t> constantOffsets_;
+  size_t slotCount_ = fixedSlots;
+  Xbyak::Label callRoutine_;
+  bool needsCallRoutine_ = false;
+};
+
+}  // namespace dodiff::jit::x86

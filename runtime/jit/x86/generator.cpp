@@ -1,0 +1,279 @@
+// The x86-64 backend: it turns a program into machine code for a block, with the values in registers.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <map>
+
+#include "graph/support/fail.h"
+#include "graph/tensor/memory.h"
+#include "runtime/jit/kernel.h"
+#include "runtime/jit/x86/assembler.h"
+#include "runtime/jit/x86/registers.h"
+#include "runtime/jit/x86/row_pointers.h"
+
+namespace dodiff::jit::x86 {
+namespace {
+
+using Xbyak::Label;
+using Xbyak::util::ptr;
+using Xbyak::util::rax;
+
+bool isCommutative(Opcode opcode) {
+  using enum Opcode;
+  constexpr std::array kOpcodes = {add, mul, equal, notEqual, bitAnd, bitOr, bitXor, intAdd, intMul, intEqual};
+  return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
+}
+
+/// Several vectors at a time give the CPU independent work while it waits for results. That pays even if values spill,
+/// as long as the loop fits the cache of decoded instructions.
+int copiesFor(const Program& program) {
+  constexpr int64_t kMaxInstructions = 1200;
+  return static_cast<int>(std::clamp<int64_t>(kMaxInstructions / costOf(program), 1, kMaxCopies));
+}
+
+class Generator {
+ public:
+  Generator(const Program& program, Assembler& assembler)
+      : program_(program), code_(assembler), registers_(program, assembler), rows_(program, assembler) {
+    for (const Instruction& instruction : program.code) {
+      if (instruction.opcode == Opcode::reduceRow) rowTotals_.emplace(instruction.immediate, registers_.reserve());
+    }
+  }
+
+  void emitKernel() {
+    rows_.begin();
+    code_.prepareTail();
+    emitSection(Rate::perBlock, 1, Span::whole);
+    Label nextRow;
+    code_.L(nextRow);
+    emitRow();
+    rows_.advance();
+    code_.dec(kRows);
+    code_.jnz(nextRow);
+    rows_.end();
+    code_.finish();
+  }
+
+ private:
+  void emitRow() {
+    emitSection(Rate::perRow, 1, Span::whole);
+    clearRowTotals();
+    code_.xor_(kColumn, kColumn);
+    if (const int copies = copiesFor(program_); copies > 1) emitColumnLoop(copies);
+    emitColumnLoop(1);
+    Label done;
+    code_.cmp(kColumn, kColumns);
+    code_.je(done);
+    emitSection(Rate::perElement, 1, Span::tail);
+    code_.L(done);
+    storeRowTotals();
+  }
+
+  /// Runs while `copies` whole vectors are left.
+  void emitColumnLoop(int copies) {
+    const int step = copies * code_.lanes();
+    const auto compareWithEnd = [&] {
+      code_.lea(rax, ptr[kColumn + step]);
+      code_.cmp(rax, kColumns);
+    };
+    Label next;
+    Label done;
+    compareWithEnd();
+    code_.jg(done);
+    code_.L(next);
+    emitSection(Rate::perElement, copies, Span::whole);
+    code_.add(kColumn, step);
+    compareWithEnd();
+    code_.jle(next);
+    code_.L(done);
+  }
+
+  void clearRowTotals() {
+    for (const auto& [operand, total] : rowTotals_) {
+      code_.vmovups(code_.vector(0), code_.constant(identityBits(operand)));
+      code_.copy(total.operand(), code_.vector(0));
+    }
+  }
+
+  void storeRowTotals() {
+    for (const auto& [operand, total] : rowTotals_) {
+      code_.vmovups(code_.vector(0), total.operand());
+      code_.combineLanes(program_.operands[operand].fold);
+      code_.vmovss(ptr[rows_.elements(operand, 0)], Xbyak::util::xmm0);
+    }
+  }
+
+  void emitSection(Rate rate, int copies, Span span) {
+    registers_.beginSection(rate, copies);
+    for (Index index = 0; index < std::ssize(program_.code); ++index) {
+      const Instruction& instruction = program_.code[index];
+      if (instruction.rate != rate || instruction.opcode == Opcode::constant) continue;
+      // A row's total takes all copies in one step.
+      for (int copy = instruction.opcode == Opcode::reduceRow ? copies - 1 : 0; copy < copies; ++copy) {
+        registers_.beginStep(index, copy);
+        emitStep(instruction, copy, span);
+        registers_.endStep();
+      }
+    }
+  }
+
+  void emitStep(const Instruction& instruction, int copy, Span span) {
+    switch (instruction.opcode) {
+      case Opcode::load:
+        return emitLoad(instruction, copy, span);
+      case Opcode::store:
+        return emitStore(instruction, copy, span);
+      case Opcode::accumulate:
+        return emitAccumulate(instruction, copy);
+      case Opcode::reduceRow:
+        return emitReduceRow(instruction, copy + 1, span);
+      case Opcode::mulAdd:
+      case Opcode::negMulAdd:
+        return emitMulAdd(instruction);
+      case Opcode::select:
+        return emitSelect(instruction);
+      case Opcode::call:
+        return emitCall(instruction);
+      default:
+        return emitSimple(instruction);
+    }
+  }
+
+  void emitSimple(const Instruction& instruction) {
+    Index a = instruction.args[0];
+    Index b = instruction.args[1] == kNone ? a : instruction.args[1];
+    if (isCommutative(instruction.opcode) && !registers_.isInRegister(a)) std::swap(a, b);
+    const Vector first = registers_.inRegister(a);
+    const Place second = registers_.anywhere(b);
+    code_.compute(instruction, registers_.result(), first, second.operand());
+  }
+
+  /// The machine instruction overwrites a factor or the addend, and can take one other argument from memory.
+  void emitMulAdd(const Instruction& instruction) {
+    auto [a, b, c] = instruction.args;
+    const bool negates = instruction.opcode == Opcode::negMulAdd;
+    if (registers_.isFreeAfterStep(b) || !registers_.isInRegister(a)) std::swap(a, b);
+    const bool overwritesFactor = registers_.isFreeAfterStep(a) && !registers_.isFreeAfterStep(c);
+    if (!overwritesFactor) {
+      const Vector factor = registers_.inRegister(a);
+      const Place other = registers_.anywhere(b);
+      const Vector target = registers_.resultFrom(c);
+      return negates ? code_.vfnmadd231ps(target, factor, other.operand())
+                     : code_.vfmadd231ps(target, factor, other.operand());
+    }
+    const bool factorInMemory = !registers_.isInRegister(b) && registers_.isInRegister(c);
+    const Vector second = registers_.inRegister(factorInMemory ? c : b);
+    const Place third = registers_.anywhere(factorInMemory ? b : c);
+    const Vector target = registers_.resultFrom(a);
+    if (factorInMemory) {
+      return negates ? code_.vfnmadd132ps(target, second, third.operand())
+                     : code_.vfmadd132ps(target, second, third.operand());
+    }
+    negates ? code_.vfnmadd213ps(target, second, third.operand()) : code_.vfmadd213ps(target, second, third.operand());
+  }
+
+  void emitSelect(const Instruction& instruction) {
+    const Vector mask = registers_.inRegister(instruction.args[0]);
+    const Vector b = registers_.inRegister(instruction.args[2]);
+    const Place a = registers_.anywhere(instruction.args[1]);
+    code_.select(registers_.result(), mask, a.operand(), b);
+  }
+
+  void emitCall(const Instruction& instruction) {
+    const Vector mask = registers_.inRegister(instruction.args[0]);
+    const Vector a = registers_.inRegister(instruction.args[1]);
+    const Vector b = registers_.inRegister(instruction.args[2]);
+    code_.callWhere(std::bit_cast<ScalarFunction>(instruction.immediate), registers_.result(), mask, a, b);
+  }
+
+  void emitLoad(const Instruction& instruction, int copy, Span span) {
+    const Access& access = program_.operands[instruction.immediate];
+    const Vector target = registers_.result();
+    const Xbyak::RegExp source = rows_.elements(instruction.immediate, copy);
+    if (access.rate != Rate::perElement) return code_.broadcast(target, source, access.bytes);
+    code_.load(target, source, access.bytes, span);
+  }
+
+  void emitStore(const Instruction& instruction, int copy, Span span) {
+    const int bytes = program_.operands[instruction.immediate].bytes;
+    const Vector value = registers_.inRegister(instruction.args[0]);
+    const Vector spare = bytes == sizeof(float) && span == Span::whole ? value : registers_.spare();
+    code_.store(rows_.elements(instruction.immediate, copy), value, bytes, span, spare);
+  }
+
+  void emitAccumulate(const Instruction& instruction, int copy) {
+    const Vector value = registers_.inRegister(instruction.args[0]);
+    const Vector spare = registers_.spare();
+    const Vector sum = registers_.spare();
+    const Xbyak::Address total = ptr[rows_.elements(instruction.immediate, copy)];
+    code_.combine(program_.operands[instruction.immediate].fold, sum, value, total, spare);
+    code_.vmovups(total, sum);
+  }
+
+  /// The copies are combined first, so that each pass waits only once for the total of the pass before.
+  void emitReduceRow(const Instruction& instruction, int copies, Span span) {
+    const size_t operand = instruction.immediate;
+    const Fold fold = program_.operands[operand].fold;
+    const Vector spare = registers_.spare();
+    const Vector sum = registers_.spare();
+    const auto value = [&](int copy) { return registers_.anywhere(instruction.args[0], copy); };
+    if (span == Span::tail) {
+      code_.fillBeyondTail(sum, value(0).operand(), identityBits(operand), spare);
+    } else {
+      code_.vmovups(sum, value(0).operand());
+    }
+    for (int copy = 1; copy < copies; ++copy) code_.combine(fold, sum, sum, value(copy).operand(), spare);
+    const Xbyak::Operand& total = rowTotals_.at(operand).operand();
+    code_.combine(fold, sum, sum, total, spare);
+    code_.copy(total, sum);
+  }
+
+  uint32_t identityBits(size_t operand) const {
+    return std::bit_cast<uint32_t>(identityOf(program_.operands[operand].fold));
+  }
+
+  const Program& program_;
+  Assembler& code_;
+  Registers registers_;
+  RowPointers rows_;
+  /// By operand: a vector of partial totals for each `reduceRow`.
+  std::map<size_t, Place> rowTotals_;
+};
+
+class GeneratedKernel final : public Kernel {
+ public:
+  GeneratedKernel(const Program& program, Backend backend) : code_(backend) {
+    Generator(program, code_).emitKernel();
+    const std::span<const std::byte> constants = std::as_bytes(std::span(code_.constants()));
+    constants_ = allocate(constants.size());
+    std::ranges::copy(constants, constants_.get());
+  }
+
+  size_t scratchBytes() const override { return code_.scratchBytes(); }
+
+  void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const override {
+    using Entry = void (*)(Cursor*, int64_t, int64_t, std::byte*, const std::byte*);
+    code_.getCode<Entry>()(cursors, rows, columns, scratch, constants_.get());
+  }
+
+ private:
+  Assembler code_;
+  /// Aligned to a cache line.
+  std::shared_ptr<std::byte> constants_;
+};
+
+}  // namespace
+}  // namespace dodiff::jit::x86
+
+namespace dodiff::jit {
+
+std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend) try {
+  return std::make_shared<x86::GeneratedKernel>(program, backend);
+} catch (const Xbyak::Error& error) {
+  fail("cannot generate a loop's code: {}; if this process may not run such code, set ONEDNN_MAX_CPU_ISA=AVX",
+       error.what());
+}
+
+}  // namespace dodiff::jit

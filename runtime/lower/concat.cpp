@@ -1,0 +1,23 @@
+#include "runtime/lower/concat.h"
+
+#include "runtime/schedule/copy.h"
+
+namespace dodiff {
+
+Arrays lowerConcat(const LowerContext& c) {
+  // The result keeps the first part's order of axes, such as channels last.
+  const Array result =
+      c.builder().allocate(c.dtype(), Layout::packed(c.resultType().sizes(), c.operand().layout.order()));
+  const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
+  Layout place = result.layout;
+  std::vector<Move> moves;
+  for (const Array& part : c.operands()) {
+    place.sizes = part.sizes();
+    moves.push_back({part.layout, place});
+    place.offset += place.sizes[axis] * place.strides[axis];
+  }
+  c.builder().emit(copyKernel(c.dtype(), moves, c.builder().threads()), c.operands(), {result});
+  return {result};
+}
+
+}  // namespace dodiff

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/schedule/lowering.h"
+
+namespace dodiff {
+
+Arrays lowerConcat(const LowerContext& c);
+
+}  // namespace dodiff

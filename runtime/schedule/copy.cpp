@@ -1,0 +1,123 @@
+#include "runtime/schedule/copy.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <fmt/ranges.h>
+
+#include "graph/tensor/dispatch.h"
+#include "runtime/schedule/chunks.h"
+
+namespace dodiff {
+namespace {
+
+// The side of the squares in which a transposition stays within the cache.
+constexpr int64_t kTileSide = 32;
+// About how many elements a tile has, and how many are worth a thread.
+constexpr int64_t kTileElements = 1 << 13;
+constexpr int64_t kElementsPerThread = 1 << 15;
+
+struct Axis {
+  int64_t size = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+/// A copy as a stack of planes, which are cut into tiles. Columns run along the target's memory; rows run along the
+/// source's if that differs.
+class TiledCopy {
+ public:
+  TiledCopy(const Move& move, int threads) : start_(move.to.offset) {
+    const std::vector<size_t> order = move.to.order();
+    std::array layouts = {move.from.permuted(order), move.to.permuted(order)};
+    coalesce(layouts);
+    const auto& [from, to] = layouts;
+    for (size_t axis = 0; axis < to.rank(); ++axis)
+      outer_.push_back({to.sizes[axis], from.strides[axis], to.strides[axis]});
+
+    columns_ = take(outer_.end() - 1);
+    const auto along = std::ranges::find(outer_, 1, &Axis::from);
+    const bool transposes = std::abs(columns_.from) > 1 && along != outer_.end();
+    if (!outer_.empty()) rows_ = take(transposes ? along : outer_.end() - 1);
+    width_ = std::clamp<int64_t>(columns_.size, 1, transposes ? kTileSide : kTileElements);
+    height_ = kTileElements / width_;
+    across_ = (columns_.size + width_ - 1) / width_;
+    down_ = (rows_.size + height_ - 1) / height_;
+    tiles_ = across_ * down_;
+    for (const Axis& axis : outer_) tiles_ *= axis.size;
+    threads_ = static_cast<int>(std::clamp<int64_t>(elementCount(to.sizes) / kElementsPerThread, 1, threads));
+  }
+
+  template <class T>
+  void run(const T* source, T* target) const {
+    parallelFor(threads_, [&](int chunk) {
+      const Interval mine = share(tiles_, chunk, threads_);
+      for (int64_t tile = mine.begin; tile < mine.end; ++tile) copyTile(tile, source, target + start_);
+    });
+  }
+
+ private:
+  Axis take(std::vector<Axis>::iterator position) {
+    const Axis axis = *position;
+    outer_.erase(position);
+    return axis;
+  }
+
+  template <class T>
+  void copyTile(int64_t tile, const T* source, T* target) const {
+    const int64_t left = tile % across_ * width_;
+    const int64_t top = tile / across_ % down_ * height_;
+    int64_t plane = tile / across_ / down_;
+    for (auto axis = outer_.rbegin(); axis != outer_.rend(); plane /= axis->size, ++axis) {
+      source += plane % axis->size * axis->from;
+      target += plane % axis->size * axis->to;
+    }
+    const int64_t width = std::min(width_, columns_.size - left);
+    for (int64_t row = top; row < std::min(top + height_, rows_.size); ++row) {
+      copyRow(source + (row * rows_.from) + (left * columns_.from), target + (row * rows_.to) + (left * columns_.to),
+              width, columns_);
+    }
+  }
+
+  template <class T>
+  static void copyRow(const T* source, T* target, int64_t count, Axis steps) {
+    if (steps.from == 1 && steps.to == 1) {
+      std::memcpy(target, source, static_cast<size_t>(count) * sizeof(T));
+    } else {
+      for (int64_t i = 0; i < count; ++i) target[i * steps.to] = source[i * steps.from];
+    }
+  }
+
+  int64_t start_;
+  std::vector<Axis> outer_;
+  Axis rows_;
+  Axis columns_;
+  int64_t width_;
+  int64_t height_;
+  int64_t across_;
+  int64_t down_;
+  int64_t tiles_;
+  int threads_;
+};
+
+}  // namespace
+
+Kernel copyKernel(DType dtype, const std::vector<Move>& moves, int threads) {
+  std::vector<TiledCopy> copies;
+  std::string signature = "copy";
+  for (const Move& move : moves) {
+    copies.emplace_back(move, threads);
+    signature += fmt::format(" {}", move.to.offset);
+  }
+  const auto launch = [dtype, copies](std::span<std::byte* const> operands, std::byte*) {
+    dispatchWidth(dtype, [&]<class T>() {
+      for (size_t i = 0; i < copies.size(); ++i) {
+        copies[i].run(reinterpret_cast<const T*>(operands[i]), reinterpret_cast<T*>(operands.back()));
+      }
+    });
+  };
+  return {.implementation = "copy", .instantiate = stateless(launch), .signature = [signature] { return signature; }};
+}
+
+}  // namespace dodiff

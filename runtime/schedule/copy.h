@@ -1,0 +1,16 @@
+#pragma once
+
+#include "runtime/schedule/schedule.h"
+
+namespace dodiff {
+
+/// The elements of one input, and their place in the output. Both have the same sizes.
+struct Move {
+  Layout from;
+  Layout to;
+};
+
+/// Copies each input into the one output.
+Kernel copyKernel(DType dtype, const std::vector<Move>& moves, int threads);
+
+}  // namespace dodiff

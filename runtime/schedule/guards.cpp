@@ -1,0 +1,64 @@
+#include "runtime/schedule/guards.h"
+
+#include <algorithm>
+
+#include "graph/support/fail.h"
+#include "graph/tensor/memory.h"
+
+namespace dodiff {
+namespace {
+
+/// An operand in the arena that a step writes.
+struct Written {
+  size_t operand;
+  size_t bytes;
+  /// False if it takes the place of an input.
+  bool isFresh;
+};
+
+std::vector<Written> writtenBy(const Step& step, const std::vector<Buffer>& buffers) {
+  std::vector<Written> written;
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
+    const Buffer& buffer = buffers[step.outputs[i].buffer];
+    const auto isThere = [&](const Array& input) {
+      return buffers[input.buffer].kind == buffer.kind && buffers[input.buffer].position == buffer.position;
+    };
+    if (buffer.kind != Buffer::Kind::temporary) continue;
+    written.push_back({step.inputs.size() + i, buffer.bytes, std::ranges::none_of(step.inputs, isThere)});
+  }
+  return written;
+}
+
+struct GuardedLaunch {
+  void operator()(std::span<std::byte* const> operands, std::byte* scratch) const {
+    const auto forEachBlock = [&](const auto& action) {
+      for (const auto& [operand, bytes, isFresh] : written) action(std::span(operands[operand], bytes), isFresh);
+      if (scratchBytes > 0) action(std::span(scratch, scratchBytes), true);
+    };
+    forEachBlock([](std::span<std::byte> block, bool isFresh) {
+      if (isFresh) poison(block);
+      setGuards(block);
+    });
+    launch(operands, scratch);
+    forEachBlock([&](std::span<std::byte> block, bool) {
+      if (!guardsHold(block)) fail("the kernel {} wrote outside a block of {} bytes", implementation, block.size());
+    });
+  }
+
+  std::string implementation;
+  std::vector<Written> written;
+  size_t scratchBytes;
+  Launch launch;
+};
+
+}  // namespace
+
+void guardSteps(Schedule& schedule) {
+  for (Step& step : schedule.steps) {
+    step.kernel.instantiate = [kernel = step.kernel, written = writtenBy(step, schedule.buffers)] {
+      return GuardedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.instantiate()};
+    };
+  }
+}
+
+}  // namespace dodiff

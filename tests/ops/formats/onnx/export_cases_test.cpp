@@ -1,0 +1,168 @@
+// Puts the case table and ONNX's suite through the export.
+
+#include <set>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include "graph/copy.h"
+#include "graph/io/files.h"
+#include "graph/io/onnx_tensor.h"
+#include "graph/walk.h"
+#include "ops/formats/onnx/export/rows.h"
+#include "ops/support/registry.h"
+#include "tests/ops/checks.h"
+#include "tests/ops/formats/onnx/exported.h"
+#include "tests/ops/formats/onnx/suite.h"
+#include "tests/ops/trial.h"
+#include "tests/support/files.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+namespace fs = std::filesystem;
+
+namespace {
+
+const std::set<std::string> kWithoutStandardForm = {
+    "cholesky", "eig", "lu", "pinv", "qr", "roi_argmax", "solve", "svd", "triangular_solve",
+};
+
+/// Why some nodes of the other ops are refused.
+const std::vector<std::string> kLimits = {"cannot reach the bits of a float"};
+
+bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
+  return anyNode(extractWithFeeds(graph, graph.outputs()),
+                 [&](const Graph&, const Node& node) { return matches(node.op->name); });
+}
+
+/// A model with feeds, and its results in the order of its outputs.
+struct Example {
+  Graph& graph() const { return Graph::of(model.outputs()[0]); }
+  bool drawsNumbers() const {
+    return needsOp(graph(), [](const std::string& op) { return op == "random_uniform"; });
+  }
+  bool mayBeRefused(std::string_view message) const {
+    return needsOp(graph(), [](const std::string& op) { return kWithoutStandardForm.contains(op); }) ||
+           std::ranges::any_of(kLimits,
+                               [&](const std::string& limit) { return message.find(limit) != std::string_view::npos; });
+  }
+
+  std::string name;
+  const SameDiff& model;
+  TensorMap feeds;
+  std::vector<Tensor> results;
+};
+
+/// Gets an example and the checked file that it was exported to.
+using Visitor = std::function<void(const Example&, const fs::path&)>;
+
+void visitExport(const Example& example, const fs::path& path, const Visitor& visit) {
+  try {
+    example.model.save(path);
+  } catch (const Error& error) {
+    if (example.mayBeRefused(error.what())) return;
+    throw;
+  }
+  expectValidOnnx(path);
+  visit(example, path);
+}
+
+void visitRow(const Case& row, DType dtype, Declaration declaration, const fs::path& path, const Visitor& visit) {
+  const Trial trial(row, retyped(row, smallInputs(row), dtype), declaration);
+  Function function = trial.withGradients();
+  for (SDVariable& output : function.outputs) output = identity(output);
+  const std::string sizes = declaration == Declaration::numbers ? "fixed" : "free";
+  const Example example{fmt::format("{}, in {} with {} sizes", row.describe(), dtype, sizes), trial.sameDiff(),
+                        function.feeds(), function.evaluate()};
+  INFO(example.name);
+  CHECK_NOTHROW(visitExport(example, path, visit));
+}
+
+void visitTable(const Table& table, const Visitor& visit) {
+  const ScratchFolder folder;
+  for (const Case& row : table.rows) {
+    if (row.outcome != Case::Outcome::runs) continue;
+    visitRow(row, DType::f32, Declaration::numbers, folder / "row.onnx", visit);
+    for (const DType dtype : floatTypesOf(row))
+      visitRow(row, dtype, Declaration::nameForEachAxis, folder / "row.onnx", visit);
+  }
+}
+
+/// Absent for a case that does not run. The test of the suite knows which may.
+std::optional<std::pair<SuiteCase, std::vector<Tensor>>> runSuiteCase(const std::string& name) try {
+  SuiteCase suiteCase(name);
+  suiteCase.model.setCompileOptions({.optimize = false});
+  const TensorMap named = suiteCase.model.output(suiteCase.feeds, suiteCase.model.outputs());
+  const auto results = mapped(suiteCase.model.outputs(), [&](const SDVariable& x) { return named.at(x.name()); });
+  return std::pair(std::move(suiteCase), results);
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+void visitSuite(const Visitor& visit) {
+  const ScratchFolder folder;
+  size_t count = 0;
+  for (const std::string& name : suiteCaseNames()) {
+    const auto found = runSuiteCase(name);
+    if (!found) continue;
+    INFO(name);
+    CHECK_NOTHROW(
+        visitExport({name, found->first.model, found->first.feeds, found->second}, folder / "case.onnx", visit));
+    ++count;
+  }
+  CHECK(count > 1400);
+}
+
+void expectSameAfterImport(const Example& example, const fs::path& path) {
+  SameDiff imported = SameDiff::load(path);
+  imported.setCompileOptions({.optimize = false});
+  TensorMap feeds;
+  for (const SDVariable& input : imported.inputs()) feeds[input.name()] = example.feeds.at(input.name());
+  const TensorMap named = imported.output(feeds, imported.outputs());
+  const auto results = mapped(example.model.outputs(), [&](const SDVariable& x) { return named.at(x.name()); });
+  if (example.drawsNumbers()) {
+    if (mapped(results, Type::of) != mapped(example.results, Type::of)) fail("the results have other types");
+    return;
+  }
+  expectAgreement(results, example.results, mapped(feeds, [](const auto& feed) { return feed.second; }));
+}
+
+}  // namespace
+
+TEST_CASE("every op has an export row, or is known to have no standard form", "[export]") {
+  for (const auto& [name, op] : builtinOps().all()) {
+    INFO("the op " << name);
+    CHECK(onnx_export::rows().has(*op) != kWithoutStandardForm.contains(name));
+  }
+  for (const std::string& name : kWithoutStandardForm) CHECK(builtinOps().find(name) != nullptr);
+}
+
+TEST_CASE("ops give the same after export and import", "[cases][export]") {
+  for (const Table& table : caseTables()) {
+    DYNAMIC_SECTION(table.family) { visitTable(table, expectSameAfterImport); }
+  }
+}
+
+TEST_CASE("the cases of ONNX's suite give the same after export and import", "[onnx-suite][export]") {
+  visitSuite(expectSameAfterImport);
+}
+
+// tests/peers/export_test.py runs this, and then ONNX Runtime.
+TEST_CASE("write all exports to build/exports, with their feeds and results", "[.write-exports]") {
+  const fs::path root = buildFolder() / "exports";
+  fs::remove_all(root);
+  size_t count = 0;
+  const Visitor keep = [&](const Example& example, const fs::path& path) {
+    const fs::path folder = root / std::to_string(count++);
+    fs::create_directories(folder);
+    fs::copy(path, folder / "model.onnx");
+    writeFile(folder / "name.txt", example.name);
+    for (size_t i = 0; const SDVariable& input : SameDiff::load(path).inputs()) {
+      saveOnnxTensor(example.feeds.at(input.name()), folder / fmt::format("input_{}.pb", i++));
+    }
+    for (size_t i = 0; i < example.results.size() && !example.drawsNumbers(); ++i) {
+      saveOnnxTensor(example.results[i], folder / fmt::format("output_{}.pb", i));
+    }
+  };
+  for (const Table& table : caseTables()) visitTable(table, keep);
+  visitSuite(keep);
+}

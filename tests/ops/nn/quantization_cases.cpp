@@ -1,0 +1,132 @@
+#include "graph/build.h"
+#include "tests/ops/case.h"
+#include "tests/ops/formats/onnx_node.h"
+
+namespace dodiff::test {
+namespace {
+
+Tensor u8(const Sizes& shape, const std::vector<double>& values) { return tensorOf(DType::u8, shape, values); }
+Tensor i8(const Sizes& shape, const std::vector<double>& values) { return tensorOf(DType::i8, shape, values); }
+
+/// A node whose first input is fed, and whose others are constants.
+Builder node(const std::string& name, const std::vector<Tensor>& others, const ForeignAttributes& attributes = {}) {
+  return [=](Var x) {
+    Variables inputs = {x};
+    for (const Tensor& other : others) inputs.push_back(constantBeside(x, other));
+    return onnxNode(name, inputs, attributes);
+  };
+}
+
+void linearRows(Table& t) {
+  const Tensor two = f32({}, {2});
+  t.add("ties and saturation", node("QuantizeLinear", {two, u8({}, {1})}), {f32({1, 3, 5, -8, 1000, kInf})})
+      .gives(u8({6}, {1, 3, 3, 0, 255, 255}));
+  t.add("a scale for each row", node("QuantizeLinear", {f32({1, 4}), i8({2}, {0, -1})}, {{"axis", 0}}),
+        {f32({2, 2}, {-200, 8, 8, -8})})
+      .gives(i8({2, 2}, {-128, 8, 1, -3}));
+  t.add("to 16 bits", node("QuantizeLinear", {two}, {{"output_dtype", 5}}), {f32({-1024, 1e6})})
+      .gives(tensorOf(DType::i16, {2}, {-512, 32767}))
+      .onlyInF32();
+  t.add("a short last block", node("DequantizeLinear", {f32({1, 2}, {1, 10}), u8({1, 2}, {0, 4})}, {{"block_size", 2}}),
+        {u8({1, 3}, {1, 2, 3})})
+      .gives(f32({1, 3}, {1, 2, -10}));
+  t.add("32 bits", node("DequantizeLinear", {two, i32({}, {1 << 30})}), {i32({(1 << 30) + 1})}).gives(f32({2}));
+  t.add("too many scales", node("DequantizeLinear", {f32({1, 2, 3})}), {u8({1, 2}, {1, 2})}).fails("cannot broadcast");
+  t.add("a range of its own", node("DynamicQuantizeLinear", {}), {f32({-10, 1, 500})})
+      .gives({u8({3}, {0, 5, 255}), two, u8({}, {5})})
+      .onlyInF32()
+      .atKink();
+  t.add("a range of zeros", node("DynamicQuantizeLinear", {}), {f32({0, 0})})
+      .gives({u8({2}, {0, 0}), f32({}, {1}), u8({}, {0})})
+      .atKink();
+}
+
+void productRows(Table& t) {
+  const Tensor a = u8({2, 2}, {1, 2, 3, 4});
+  const Tensor b = i8({2, 2}, {1, -1, 2, 5});
+  t.add("zero points for rows and columns", node("MatMulInteger", {b, u8({2}, {1, 2}), i8({2}, {0, 1})}), {a})
+      .gives(i32({2, 2}, {2, 4, 5, 6}));
+  // These sums are odd and above 2^24, so f32 cannot hold them.
+  const auto brightest = [](const Sizes& shape) { return Tensor::full(DType::u8, shape, 255); };
+  t.add("a long product", node("MatMulInteger", {brightest({601, 1})}), {brightest({1, 601})})
+      .gives(i32({1, 1}, {39'080'025}));
+  t.add("a long product of unknown depth", [](Var x, Var y) { return onnxNode("MatMulInteger", {x, y}); },
+        {brightest({1, 601}), brightest({601, 1})})
+      .gives(i32({1, 1}, {39'080'025}));
+  t.add("too long on the left", node("MatMulInteger", {brightest({512, 1})}), {brightest({1, 513})})
+      .fails("inner sizes");
+  t.add("a product of 32 bits", node("MatMulInteger", {b}), {i32({1, 2}, {1, 2})}).fails("needs i8 or u8");
+  t.add("a deep convolution in groups", node("ConvInteger", {brightest({2, 61, 3, 3})}, {{"group", 2}}),
+        {brightest({1, 122, 3, 3})})
+      .gives(i32({1, 2, 1, 1}, {35'698'725, 35'698'725}));
+
+  const Tensor half = f32({}, {0.5});
+  const Tensor one = f32({}, {1});
+  t.add("QLinearMatMul", node("QLinearMatMul", {half, u8({}, {0}), b, one, i8({}, {0}), one, u8({}, {10})}), {a})
+      .gives(u8({2, 2}, {12, 14, 16, 18}));
+  t.add("padding is the zero point",
+        node("QLinearConv",
+             {half, u8({}, {10}), i8({2, 1, 2}, {1, 1, 2, 0}), f32({2, 4}), i8({2}, {0, 0}), one, u8({}, {100}),
+              i32({0, -1})},
+             {{"pads", Sizes{1, 0}}}),
+        {u8({1, 1, 2}, {11, 13})})
+      .gives(u8({1, 2, 2}, {101, 104, 98, 102}));
+}
+
+void contribRows(Table& t) {
+  const Tensor half = f32({}, {0.5});
+  const Tensor one = f32({}, {1});
+  const Tensor b = i8({2, 1}, {1, 2});
+  t.add("MatMulIntegerToFloat", node("com.microsoft.MatMulIntegerToFloat", {b, half, f32({3}), u8({}, {1})}),
+        {u8({1, 2}, {3, 4})})
+      .gives(f32({1, 1}, {12}));
+  t.add("DynamicQuantizeMatMul", node("com.microsoft.DynamicQuantizeMatMul", {b, half, i8({}, {0}), f32({1})}),
+        {f32({1, 2}, {255, 2.25})})
+      .gives(f32({1, 1}, {130.5}))
+      .onlyInF32()
+      .atKink();
+  const std::vector<Tensor> pair = {half, u8({}, {2}), u8({2}, {3, 200}), one, u8({}, {0}), half, u8({}, {1})};
+  t.add("QLinearAdd", node("com.microsoft.QLinearAdd", pair), {u8({2}, {6, 4})}).gives(u8({2}, {11, 255}));
+  t.add("QLinearMul", node("com.microsoft.QLinearMul", pair), {u8({2}, {6, 0})}).gives(u8({2}, {13, 0}));
+  t.add("QLinearGlobalAveragePool",
+        node("com.microsoft.QLinearGlobalAveragePool", {one, u8({}, {1}), half, u8({}, {0})}, {{"channels_last", 1}}),
+        {u8({1, 2, 2}, {1, 10, 4, 20})})
+      .gives(u8({1, 1, 2}, {3, 28}));
+
+  const std::vector<Tensor> inAndOut = {one, u8({}, {100}), f32({}, {0.125}), u8({}, {50})};
+  t.add("QLinearSigmoid", node("com.microsoft.QLinearSigmoid", inAndOut), {u8({3}, {0, 100, 200})})
+      .gives(u8({3}, {50, 54, 58}));
+  t.add("QLinearLeakyRelu", node("com.microsoft.QLinearLeakyRelu", inAndOut, {{"alpha", 0.25}}), {u8({2}, {98, 102})})
+      .gives(u8({2}, {46, 66}));
+  t.add("QLinearConcat",
+        node("com.microsoft.QLinearConcat",
+             {u8({}, {1}), u8({1}, {4}), one, u8({}, {0}), u8({1}, {4}), half, u8({}, {2})}, {{"axis", 0}}),
+        {half})
+      .gives(u8({2}, {9, 3}))
+      .onlyInF32();
+  t.add("QGemm",
+        node("com.microsoft.QGemm", {half, u8({}, {1}), b.reshape({1, 2}), one, i8({}, {0}), i32({2})},
+             {{"transB", 1}, {"alpha", 3.0}}),
+        {u8({1, 2}, {3, 4})})
+      .gives(f32({1, 1}, {15}));
+
+  // The three weights are 1, 2 and 15, in blocks with the scales 1 and 2.
+  const ForeignAttributes sizes = {{"K", 3}, {"N", 1}, {"block_size", 2}};
+  const Tensor packed = u8({1, 2, 1}, {0x21, 0x0F});
+  const Tensor x = f32({1, 3}, {1, 2, 4});
+  t.add("four bits", node("com.microsoft.MatMulNBits", {packed, f32({1, 2})}, sizes), {x})
+      .gives(f32({1, 1}, {37}))
+      .hasGradients({f32({1, 3}, {-7, -6, 14})});
+  t.add("packed zero points", node("com.microsoft.MatMulNBits", {packed, f32({1, 2}), u8({1}, {0xE1})}, sizes), {x})
+      .gives(f32({1, 1}, {10}));
+}
+
+}  // namespace
+
+void quantizationCases(Table& t) {
+  linearRows(t);
+  productRows(t);
+  contribRows(t);
+}
+
+}  // namespace dodiff::test
