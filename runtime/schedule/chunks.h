@@ -18,11 +18,15 @@ constexpr Interval share(int64_t count, int64_t part, int64_t parts, int64_t uni
   return {std::min(units * part / parts * unit, count), std::min(units * (part + 1) / parts * unit, count)};
 }
 
-/// How many threads that many floating-point operations are worth.
+/// How many threads, up to `most`, some work is worth if each should get at least `workPerThread` of it.
+inline int threadsFor(double work, double workPerThread, int most) {
+  return static_cast<int>(std::clamp<double>(work / workPerThread, 1, most));
+}
+
 inline int threadsForFlops(double flops, int most) {
   // Handing work to a thread costs about as much as this many operations.
   constexpr double kFlopsPerThread = 2e5;
-  return static_cast<int>(std::clamp<double>(flops / kFlopsPerThread, 1, most));
+  return threadsFor(flops, kFlopsPerThread, most);
 }
 
 }  // namespace dodiff
