@@ -11,8 +11,8 @@
 #include "graph/walk.h"
 #include "passes/pipeline.h"
 #include "passes/simplify/settle.h"
+#include "runtime/exec/graph_executor.h"
 #include "runtime/exec/print_plan.h"
-#include "runtime/exec/program.h"
 #include "runtime/lower/lower.h"
 
 namespace dodiff {
@@ -98,9 +98,9 @@ Graph afterPass(Graph graph, const std::vector<Pass>& passes, const std::string&
 std::string printCompiled(Graph graph, const DumpOptions& dump, const CompileOptions& compile) {
   std::vector<Type> types;
   for (const ValueId input : graph.inputs()) types.push_back(withSizes(graph.type(input), dump));
-  const Program program(std::move(graph), compile);
-  const Target target = kernelTarget(program.options());
-  const std::vector<Program::Preview> stages = program.preview(types);
+  const GraphExecutor executor(std::move(graph), compile);
+  const Target target = kernelTarget(executor.options());
+  const std::vector<GraphExecutor::Preview> stages = executor.preview(types);
   std::deque<Graph> halfDone;
   std::vector<View> views;
   for (const auto& [source, facts, plan] : stages) {

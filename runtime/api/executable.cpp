@@ -32,7 +32,7 @@ Executable::Impl::Impl(Graph part, std::vector<std::string> outputNames, std::se
     : feeds(part, std::move(ignoredFeeds)),
       outputNames(std::move(outputNames)),
       keys(std::move(keys)),
-      program(forInference(std::move(part)), options) {}
+      executor(forInference(std::move(part)), options) {}
 
 std::vector<Tensor> Executable::Impl::inputsFor(const TensorMap& given) const {
   std::vector<Tensor> inputs = feeds.inOrder(given);
@@ -68,24 +68,24 @@ void Executable::run(std::span<const Tensor> inputs, std::span<Tensor> outputs) 
     if (impl_->takesKey()) copies.push_back(Tensor::scalar(impl_->keys->next()));
     inputs = copies;
   }
-  impl_->program.run(inputs, outputs);
+  impl_->executor.run(inputs, outputs);
 }
 
 std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repeats) const {
   const std::vector<Tensor> inputs = impl_->inputsFor(feeds);
   std::vector<Tensor> outputs(outputNames().size());
-  return medianProfile(repeats, [&](Profile* records) { impl_->program.run(inputs, outputs, records); });
+  return medianProfile(repeats, [&](Profile* records) { impl_->executor.run(inputs, outputs, records); });
 }
 
 std::optional<Finding> Executable::findDifference(const TensorMap& feeds, double tolerance) const {
-  const Program& program = impl_->program;
-  const Target target = kernelTarget(program.options());
+  const GraphExecutor& executor = impl_->executor;
+  const Target target = kernelTarget(executor.options());
   const auto passes = [&](std::span<const InputFacts> facts) { return passesFor(facts, target); };
-  return dodiff::findDifference(program.graph(), impl_->inputsFor(feeds), passes, program.options(), tolerance);
+  return dodiff::findDifference(executor.graph(), impl_->inputsFor(feeds), passes, executor.options(), tolerance);
 }
 
 std::optional<Finding> Executable::findNonFinite(const TensorMap& feeds) const {
-  return dodiff::findNonFinite(impl_->program.graph(), impl_->inputsFor(feeds));
+  return dodiff::findNonFinite(impl_->executor.graph(), impl_->inputsFor(feeds));
 }
 
 }  // namespace dodiff

@@ -4,7 +4,7 @@
 
 #include "runtime/api/call_keys.h"
 #include "runtime/exec/feeds.h"
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 
 namespace dodiff {
 
@@ -13,14 +13,14 @@ struct Executable::Impl {
   Impl(Graph part, std::vector<std::string> outputNames, std::set<std::string> ignoredFeeds,
        const CompileOptions& options, std::shared_ptr<CallKeys> keys);
 
-  bool takesKey() const { return program.graph().inputs().size() > feeds.names().size(); }
+  bool takesKey() const { return executor.graph().inputs().size() > feeds.names().size(); }
   /// The program's inputs for one call: these, which are checked, and a new key if it takes one.
   std::vector<Tensor> inputsFor(const TensorMap& given) const;
 
   Feeds feeds;
   std::vector<std::string> outputNames;
   std::shared_ptr<CallKeys> keys;
-  Program program;
+  GraphExecutor executor;
 };
 
 }  // namespace dodiff

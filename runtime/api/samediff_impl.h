@@ -4,7 +4,7 @@
 
 #include "graph/model.h"
 #include "runtime/api/call_keys.h"
-#include "runtime/exec/recent_cache.h"
+#include "runtime/exec/lru_cache.h"
 #include "runtime/training/trainer.h"
 
 namespace dodiff {
@@ -37,7 +37,7 @@ struct SameDiff::Impl {
   Model model;
   CompileOptions options;
   std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
-  RecentCache<Compiled> compiled{kCompiledCalls};
+  LruCache<Compiled> compiled{kCompiledCalls};
   Trainer trainer{model, options};
   /// Whether a call of `fit` is under way.
   bool isFitting = false;

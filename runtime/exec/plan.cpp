@@ -79,7 +79,7 @@ void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes
 Plan::Plan(Graph graph, ScheduleBuilder builder, std::span<const Donation> donations)
     : graph_(std::move(graph)),
       schedule_(scheduleOf(graph_, builder, donations)),
-      arena_(layOutArena(schedule_)),
+      arena_(assignBuffers(schedule_)),
       firstOverwrite_(firstOverwriteIn(schedule_, donations)) {
   checkMemory();
   for (const ValueId output : graph_.outputs())
@@ -128,7 +128,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
     withContext([&] { return graph_.describe(graph_.producer(graph_.outputs()[i])); },
                 [&] { prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second); });
   }
-  const Pool<Context>::Loan context = contexts_.borrow();
+  const ObjectPool<Context>::Loan context = contexts_.borrow();
   prepare(*context);
   std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
   bind(*context, inputs, outputs, memory);

@@ -3,10 +3,11 @@
 #include <span>
 #include <vector>
 
+#include "runtime/exec/arena.h"
 #include "runtime/exec/invariants.h"
-#include "runtime/exec/pool.h"
+#include "runtime/exec/object_pool.h"
 #include "runtime/exec/profile.h"
-#include "runtime/schedule/arena.h"
+#include "runtime/schedule/buffer_assignment.h"
 #include "runtime/schedule/builder.h"
 
 namespace dodiff {
@@ -60,7 +61,7 @@ class Plan {
   // The parts of the schedule that each run walks, packed tightly.
   std::vector<Placement> placements_;
   std::vector<Operand> operands_;
-  mutable Pool<Context> contexts_;
+  mutable ObjectPool<Context> contexts_;
 };
 
 }  // namespace dodiff

@@ -8,7 +8,7 @@ namespace {
 
 /// Instructions times elements: about as long as it takes to wake a thread, twice over.
 constexpr int64_t kLeastWorkOfThread = 100'000;
-/// Parts differ by up to one block.
+/// Chunks differ by up to one block.
 constexpr int64_t kBlocksForBalance = 16;
 
 /// The most elements of a row that are summed in single precision.
@@ -25,10 +25,10 @@ constexpr int64_t kLeastLine = 128;
 /// Fewer lines do not repay preparing the operands that repeat.
 constexpr int64_t kLeastLines = 8;
 
-int64_t rowsPerLineIn(const Space& space) {
+int64_t rowsPerLineIn(const IterationSpace& space) {
   const int64_t columns = space.columns();
   const auto continuesOrRepeats = [&](const Stream& stream) {
-    const bool continues = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.fold;
+    const bool continues = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.reduceOp;
     return continues || (stream.rowStride() == 0 && !stream.isScattered());
   };
   if (columns >= kShortRow || !std::ranges::all_of(space.streams, continuesOrRepeats)) return 1;
@@ -38,7 +38,7 @@ int64_t rowsPerLineIn(const Space& space) {
 }
 
 bool isBuffered(const Stream& stream) {
-  return stream.isScattered() || (stream.fold && stream.rowStride() != 0 && stream.columnStride() != 0);
+  return stream.isScattered() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
 }
 
 /// The size of the pieces when `size` is cut evenly into as few as `limit` allows.
@@ -46,11 +46,11 @@ int64_t evenPiece(int64_t size, int64_t limit) { return divideUp(size, divideUp(
 
 }  // namespace
 
-Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
+Blocking::Blocking(const IterationSpace& space, const Program& program, int maxThreads)
     : rows(space.rows()), columns(space.columns()), rowsPerLine(rowsPerLineIn(space)), counts(space.sizes) {
   int64_t threads = threadsFor(workOf(space, program), maxThreads);
   int64_t elements = elementCount(space.sizes) / (threads > 1 ? threads * kBlocksForBalance : 1);
-  if (std::ranges::any_of(space.streams, [](const Stream& stream) { return stream.fold.has_value(); })) {
+  if (std::ranges::any_of(space.streams, [](const Stream& stream) { return stream.reduceOp.has_value(); })) {
     rows = std::min(rows, kMaxReducedRows * rowsPerLine);
     columns = std::min(columns, kMaxReducedColumns);
   }
@@ -67,15 +67,15 @@ Blocking::Blocking(const Space& space, const Program& program, int maxThreads)
   counts.back() = divideUp(space.columns(), columns);
   blocks = elementCount(counts);
 
-  // Each part keeps totals of its own, and all of them together should not outweigh the loop's elements.
+  // Each chunk keeps totals of its own, and all of them together should not outweigh the loop's elements.
   for (const Stream& stream : space.streams) {
-    if (!stream.fold || blocksFinish(stream, *this)) continue;
+    if (!stream.reduceOp || isFinalPerBlock(stream, *this)) continue;
     threads = std::min(threads, elementCount(space.sizes) / space.countOf(stream));
   }
-  parts = static_cast<int>(std::min(threads, blocks));
+  chunks = static_cast<int>(std::min(threads, blocks));
 }
 
-bool blocksFinish(const Stream& reduction, const Blocking& blocking) {
+bool isFinalPerBlock(const Stream& reduction, const Blocking& blocking) {
   if (blocking.rowsPerLine > 1) return false;
   for (size_t axis = 0; axis < blocking.counts.size(); ++axis) {
     if (reduction.strides[axis] == 0 && blocking.counts[axis] > 1) return false;
@@ -83,7 +83,7 @@ bool blocksFinish(const Stream& reduction, const Blocking& blocking) {
   return reduction.rowStride() != 0 || reduction.columnStride() != 0 || blocking.rows == 1;
 }
 
-int64_t workOf(const Space& space, const Program& program) {
+int64_t workOf(const IterationSpace& space, const Program& program) {
   const int64_t elements = elementCount(space.sizes);
   const int64_t lanes = rowsPerLineIn(space) > 1 ? elements : elements / space.columns() * padToLanes(space.columns());
   return lanes * costOf(program);

@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "runtime/jit/iteration_space.h"
 #include "runtime/jit/program.h"
-#include "runtime/jit/space.h"
 #include "runtime/schedule/chunks.h"
 
 namespace dodiff::jit {
@@ -16,12 +16,12 @@ struct Extent {
   int64_t columns;
 };
 
-/// How a space is cut into blocks, which are numbered in row-major order, and those into one part for each thread.
+/// How a space is cut into blocks, which are numbered in row-major order, and those into one chunk for each thread.
 struct Blocking {
-  Blocking(const Space& space, const Program& program, int maxThreads);
+  Blocking(const IterationSpace& space, const Program& program, int maxThreads);
 
-  /// The number of the part's first block. It may be asked for the part after the last.
-  int64_t firstBlock(int64_t part) const { return blocks * part / parts; }
+  /// The number of the chunk's first block. It may be asked for the chunk after the last.
+  int64_t firstBlock(int64_t chunk) const { return blocks * chunk / chunks; }
 
   /// A block's size, except at the far edges.
   int64_t rows = 1;
@@ -31,14 +31,14 @@ struct Blocking {
   /// The number of blocks along each axis, and in all.
   Sizes counts;
   int64_t blocks = 1;
-  int parts = 1;
+  int chunks = 1;
 };
 
 /// Whether each element of a reduction's result comes from a single block, and from a single value that it leaves.
-bool blocksFinish(const Stream& reduction, const Blocking& blocking);
+bool isFinalPerBlock(const Stream& reduction, const Blocking& blocking);
 
 /// Instructions times lanes.
-int64_t workOf(const Space& space, const Program& program);
+int64_t workOf(const IterationSpace& space, const Program& program);
 /// How many threads that much work is worth.
 int threadsFor(int64_t work, int maxThreads);
 

@@ -72,7 +72,7 @@ Lane toFloat(Lane value, DType from) {
     case DType::bf16:
       return value << 16;
     case DType::f32:
-      return value.width() == Width::wide ? emit(Opcode::widenFloat, {value}) : value;
+      return value.width() == Width::bits64 ? emit(Opcode::widenFloat, {value}) : value;
     case DType::f64:
       return value;
     default:
@@ -89,7 +89,7 @@ Lane fromFloat(Lane x, DType to) {
     case DType::bf16:
       return select(isNan(x), integer(0x7fc0), shiftRightRounding(x, 16));
     case DType::f32:
-      return x.width() == Width::wide ? emit(Opcode::narrowFloat, {x}) : x;
+      return x.width() == Width::bits64 ? emit(Opcode::narrowFloat, {x}) : x;
     case DType::f64:
       return x;
     default:

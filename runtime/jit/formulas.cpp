@@ -155,9 +155,9 @@ bool keepsBits(const Node& node) { return node.op->name == "identity" || node.op
 }  // namespace
 
 bool canFuse(const Graph& graph, const Node& node) {
-  if (!node.op->traits.elementwise && !foldOf(node)) return false;
+  if (!node.op->traits.elementwise && !reduceOpOf(node)) return false;
   const DType result = graph.type(node.outputs[0]).dtype;
-  if (foldOf(node)) return result == DType::f32 || result == DType::f64;
+  if (reduceOpOf(node)) return result == DType::f32 || result == DType::f64;
   if (node.is(kCast)) return canCast(graph.type(node.inputs[0]).dtype, result);
   return node.is(kWhere) || keepsBits(node) || findFormula(graph, node) != nullptr;
 }
@@ -173,11 +173,11 @@ Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args) 
   return isInteger(to) ? wrapped(result, to) : result;
 }
 
-std::optional<Fold> foldOf(const Node& node) {
+std::optional<ReduceOp> reduceOpOf(const Node& node) {
   if (!node.op->traits.reduction) return std::nullopt;
-  if (node.op->name == "sum") return Fold::sum;
-  if (node.op->name == "max") return Fold::max;
-  if (node.op->name == "min") return Fold::min;
+  if (node.op->name == "sum") return ReduceOp::sum;
+  if (node.op->name == "max") return ReduceOp::max;
+  if (node.op->name == "min") return ReduceOp::min;
   return std::nullopt;
 }
 

@@ -14,6 +14,6 @@ namespace dodiff::jit {
 Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args);
 
 /// Absent unless the node is a reduction that loops know.
-std::optional<Fold> foldOf(const Node& node);
+std::optional<ReduceOp> reduceOpOf(const Node& node);
 
 }  // namespace dodiff::jit

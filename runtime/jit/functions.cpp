@@ -26,7 +26,7 @@ struct Format {
 
   unsigned mantissaBits;
   double bias;
-  /// The first part is so short that its product with any exponent is exact.
+  /// The first chunk is so short that its product with any exponent is exact.
   double ln2High;
   double ln2Low;
   /// (eʳ - 1 - r) / r², for |r| ≤ ln(2) / 2.
@@ -50,10 +50,10 @@ const Format& formatOf(Lane lane) {
                              {0.49999997, 0.166665465, 0.041667439, 0.00836625881, 0.00138703035},
                              {0.0833334699, 0.0124929938, 0.00233366736}};
   static const Format wide = doubleFormat();
-  return lane.width() == Width::wide ? wide : narrow;
+  return lane.width() == Width::bits64 ? wide : narrow;
 }
 
-bool isWide(Lane lane) { return lane.width() == Width::wide; }
+bool is64Bit(Lane lane) { return lane.width() == Width::bits64; }
 
 /// The coefficients begin with the constant term.
 Lane polynomial(Lane x, const Coefficients& coefficients) {
@@ -83,7 +83,7 @@ Extended exactSum(Lane a, Lane b) {
 }
 
 /// eˣ as (1 + fraction) 2ᵏ.
-struct Exponential {
+struct ExpParts {
   /// 2ᵏ is applied in two halves, so that the result can overflow and become denormal. Both are 0 for the least k.
   Lane value() const {
     const Lane half = asExponent(biasedPower >> 1);
@@ -102,7 +102,7 @@ struct Exponential {
 };
 
 /// Of x + correction, for x between the format's lowest and highest exponents and a tiny correction.
-Exponential exponential(Lane x, std::optional<Lane> correction = std::nullopt) {
+ExpParts exponential(Lane x, std::optional<Lane> correction = std::nullopt) {
   const Format& format = formatOf(x);
   const double offset = format.rounder() + (2 * format.bias);
   const Lane biasedPower = mulAdd(x, std::numbers::log2e, offset);
@@ -222,7 +222,7 @@ Lane pow(Lane x, Lane y) {
   if (const std::optional<double> exponent = y.number()) {
     if (const std::optional<Lane> power = simplePower(x, *exponent)) return *power;
   }
-  if (isWide(x)) return call([](double a, double b) { return std::pow(a, b); }, x, y);
+  if (is64Bit(x)) return call([](double a, double b) { return std::pow(a, b); }, x, y);
   const Extended log = logOfSize(x);
   const Lane product = y * log.high;
   const Lane error = mulAdd(y, log.low, -negMulAdd(y, log.high, product));
@@ -258,7 +258,7 @@ Lane tanh(Lane x) {
 Lane atanh(Lane x) { return (log1p(abs(x) * 2 / (1 - abs(x))) * 0.5) | signBit(x); }
 
 Lane erf(Lane x) {
-  if (isWide(x)) return call([](double a, double) { return std::erf(a); }, x, x);
+  if (is64Bit(x)) return call([](double a, double) { return std::erf(a); }, x, x);
   // erfc(a) = exp(-a - a p(a)) for a in [0, 4]; beyond, erf rounds to 1.
   const Lane a = atMost(abs(x), 4);
   const Lane p = polynomial(a, {0.128379166, 0.636619568, 0.102776296, -0.0191477723, -0.000169628911, 0.00167582498,
@@ -267,7 +267,7 @@ Lane erf(Lane x) {
 }
 
 Lane erfc(Lane x) {
-  if (isWide(x)) return call([](double a, double) { return std::erfc(a); }, x, x);
+  if (is64Bit(x)) return call([](double a, double) { return std::erfc(a); }, x, x);
   // erfc(a) = exp(-a²) p((a - 2) / (a + 2)) / (1 + 2a) for a in [0, 10.1]; beyond, it rounds to 0.
   const Lane a = atMost(abs(x), 10.1);
   const Lane p =
@@ -279,34 +279,34 @@ Lane erfc(Lane x) {
 
 Lane sin(Lane x) {
   constexpr ScalarFunction kLibrary = [](double a, double) { return std::sin(a); };
-  if (isWide(x)) return call(kLibrary, x, x);
+  if (is64Bit(x)) return call(kLibrary, x, x);
   const auto [r, quadrant, isHuge] = reduceAngle(x);
   return callWhere(isHuge, kLibrary, x, x, sineIn(quadrant, r) ^ signBit(x));
 }
 
 Lane cos(Lane x) {
   constexpr ScalarFunction kLibrary = [](double a, double) { return std::cos(a); };
-  if (isWide(x)) return call(kLibrary, x, x);
+  if (is64Bit(x)) return call(kLibrary, x, x);
   const auto [r, quadrant, isHuge] = reduceAngle(x);
   return callWhere(isHuge, kLibrary, x, x, sineIn(quadrant + 1, r));
 }
 
 Lane tan(Lane x) {
   constexpr ScalarFunction kLibrary = [](double a, double) { return std::tan(a); };
-  if (isWide(x)) return call(kLibrary, x, x);
+  if (is64Bit(x)) return call(kLibrary, x, x);
   const auto [r, quadrant, isHuge] = reduceAngle(x);
   const Lane t = oddSeries(r, {0.333331227, 0.133396879, 0.0533372983, 0.0246956013, 0.00269201212, 0.00963978004});
   return callWhere(isHuge, kLibrary, x, x, select(isOdd(quadrant), -1 / t, t) ^ signBit(x));
 }
 
 Lane atan(Lane x) {
-  if (isWide(x)) return call([](double a, double) { return std::atan(a); }, x, x);
+  if (is64Bit(x)) return call([](double a, double) { return std::atan(a); }, x, x);
   const Lane isSteep = abs(x) > 1;
   return angleOfSlope(select(isSteep, 1 / abs(x), abs(x)), isSteep) | signBit(x);
 }
 
 Lane atan2(Lane y, Lane x) {
-  if (isWide(x)) return call([](double a, double b) { return std::atan2(a, b); }, y, x);
+  if (is64Bit(x)) return call([](double a, double b) { return std::atan2(a, b); }, y, x);
   const Lane isSteep = abs(y) > abs(x);
   const Lane ratio = select(isSteep, abs(x), abs(y)) / select(isSteep, abs(y), abs(x));
   // Two zeros or two infinities have no ratio.

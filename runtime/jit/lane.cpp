@@ -10,23 +10,23 @@ Width Lane::width() const { return builder_->width(); }
 
 Lane Lane::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
 
-Lane Builder::constant(uint64_t bits) {
+Lane ProgramBuilder::constant(uint64_t bits) {
   const auto low = static_cast<uint32_t>(bits);
-  const bool isWide = width() == Width::wide;
-  return {this, intern({.opcode = Opcode::constant, .immediate = isWide ? bits : low}),
-          isWide ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
+  const bool is64Bit = width() == Width::bits64;
+  return {this, intern({.opcode = Opcode::constant, .immediate = is64Bit ? bits : low}),
+          is64Bit ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
 }
 
-Lane Builder::load(size_t operand) {
+Lane ProgramBuilder::load(size_t operand) {
   const Instruction load{.opcode = Opcode::load, .rate = program_.operands[operand].rate, .immediate = operand};
   return {this, intern(load)};
 }
 
-void Builder::write(Opcode opcode, size_t operand, Lane value) {
+void ProgramBuilder::write(Opcode opcode, size_t operand, Lane value) {
   intern({.opcode = opcode, .rate = Rate::perElement, .args = {indexOf(value), kNone, kNone}, .immediate = operand});
 }
 
-Lane Builder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
+Lane ProgramBuilder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
   Instruction instruction{.opcode = opcode, .immediate = immediate};
   for (size_t position = 0; const Lane& arg : args) {
     const Index index = indexOf(arg);
@@ -36,7 +36,7 @@ Lane Builder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t imme
   return {this, intern(instruction)};
 }
 
-Program Builder::finish() const {
+Program ProgramBuilder::finish() const {
   const std::vector<Instruction>& code = program_.code;
   std::vector<bool> needed(code.size());
   for (size_t index = code.size(); index-- > 0;) {
@@ -56,14 +56,14 @@ Program Builder::finish() const {
   return result;
 }
 
-Index Builder::indexOf(Lane lane) {
+Index ProgramBuilder::indexOf(Lane lane) {
   if (lane.builder_ != nullptr) return lane.index_;
   if (!lane.number_) return constant(lane.bits_).index_;
-  if (width() == Width::wide) return constant(std::bit_cast<uint64_t>(*lane.number_)).index_;
+  if (width() == Width::bits64) return constant(std::bit_cast<uint64_t>(*lane.number_)).index_;
   return constant(std::bit_cast<uint32_t>(static_cast<float>(*lane.number_))).index_;
 }
 
-Index Builder::intern(const Instruction& instruction) {
+Index ProgramBuilder::intern(const Instruction& instruction) {
   const auto [entry, isNew] = known_.try_emplace(instruction, static_cast<Index>(program_.code.size()));
   if (isNew) program_.code.push_back(instruction);
   return entry->second;

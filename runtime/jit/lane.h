@@ -11,7 +11,7 @@
 
 namespace dodiff::jit {
 
-class Builder;
+class ProgramBuilder;
 
 /// A value in a program that is being built, or a literal. Each expression needs at least one of the former.
 class Lane {
@@ -30,22 +30,23 @@ class Lane {
   unsigned bitCount() const { return static_cast<unsigned>(width()); }
 
  private:
-  friend class Builder;
+  friend class ProgramBuilder;
   friend Lane emit(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate);
 
-  Lane(Builder* builder, Index index, std::optional<double> number = std::nullopt, uint64_t bits = 0)
+  Lane(ProgramBuilder* builder, Index index, std::optional<double> number = std::nullopt, uint64_t bits = 0)
       : builder_(builder), index_(index), number_(number), bits_(bits) {}
 
-  Builder* builder_ = nullptr;
+  ProgramBuilder* builder_ = nullptr;
   Index index_ = kNone;
   std::optional<double> number_;
   uint64_t bits_ = 0;
 };
 
 /// Adds each distinct instruction once, so formulas share whatever work they have in common.
-class Builder {
+class ProgramBuilder {
  public:
-  Builder(Width width, std::vector<Access> operands) : program_{.width = width, .operands = std::move(operands)} {}
+  ProgramBuilder(Width width, std::vector<Access> operands)
+      : program_{.width = width, .operands = std::move(operands)} {}
 
   Width width() const { return program_.width; }
   Lane constant(uint64_t bits);

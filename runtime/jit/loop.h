@@ -4,28 +4,14 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/jit/backend.h"
 
 namespace dodiff::jit {
 
-class Sweep;
-
-/// From the slowest to the fastest. A machine that runs one also runs those before it.
-enum class Backend : uint8_t {
-  tiles,   ///< An interpreter over cache-sized tiles, on Highway.
-  avx2,    ///< Machine code from Xbyak, for x86-64 with AVX2 and FMA.
-  avx512,  ///< The same with AVX-512.
-};
-
-std::string_view toString(Backend backend);
-/// Such as "generated avx2, 2 threads".
-std::string describe(Backend backend, int threads);
-
-/// The fastest one that this machine can run, within the limit that ONEDNN_MAX_CPU_ISA sets.
-Backend bestBackend();
+class LoopDriver;
 
 /// Whether a loop can compute this elementwise node, or end in this reduction. The node's sizes are known.
 bool canFuse(const Graph& graph, const Node& node);
@@ -59,7 +45,7 @@ class Loop {
 
  private:
   size_t inputCount_;
-  std::shared_ptr<const Sweep> sweep_;
+  std::shared_ptr<const LoopDriver> driver_;
 };
 
 }  // namespace dodiff::jit

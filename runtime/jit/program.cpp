@@ -6,10 +6,10 @@
 
 namespace dodiff::jit {
 
-float identityOf(Fold fold) {
+float identityOf(ReduceOp reduceOp) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  if (fold == Fold::sum) return 0;
-  return fold == Fold::max ? -kInfinity : kInfinity;
+  if (reduceOp == ReduceOp::sum) return 0;
+  return reduceOp == ReduceOp::max ? -kInfinity : kInfinity;
 }
 
 int64_t costOf(const Program& program) {

@@ -64,7 +64,7 @@ enum class Rounding : uint8_t { nearest, down, up, towardZero };
 using ScalarFunction = double (*)(double, double);
 
 /// The number of bits in a program's lanes.
-enum class Width : uint8_t { narrow = 32, wide = 64 };
+enum class Width : uint8_t { bits32 = 32, bits64 = 64 };
 
 constexpr size_t bytesOf(Width width) { return static_cast<size_t>(width) / 8; }
 
@@ -72,10 +72,10 @@ constexpr size_t bytesOf(Width width) { return static_cast<size_t>(width) / 8; }
 inline constexpr int64_t kMaxLanes = 16;
 
 /// How a reduction combines two floats. All propagate NaN.
-enum class Fold : uint8_t { sum, max, min };
+enum class ReduceOp : uint8_t { sum, max, min };
 
 /// The result for no elements.
-float identityOf(Fold fold);
+float identityOf(ReduceOp reduceOp);
 
 /// How often a value changes within a block of rows and columns.
 enum class Rate : uint8_t { perBlock, perRow, perElement };
@@ -87,7 +87,7 @@ struct Access {
   uint8_t bytes = 4;
   Rate rate = Rate::perElement;
   /// For `accumulate` and `reduceRow`.
-  Fold fold = Fold::sum;
+  ReduceOp reduceOp = ReduceOp::sum;
 };
 
 /// An instruction's place in its program, which also names its result.
@@ -109,7 +109,7 @@ struct Instruction {
 struct Program {
   auto operator<=>(const Program&) const = default;
 
-  Width width = Width::narrow;
+  Width width = Width::bits32;
   std::vector<Access> operands;
   std::vector<Instruction> code;
 };

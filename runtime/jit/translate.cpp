@@ -13,9 +13,9 @@
 namespace dodiff::jit {
 namespace {
 
-Width widthOf(const Graph& graph, const Node& node) { return isWide(graph, node) ? Width::wide : Width::narrow; }
+Width widthOf(const Graph& graph, const Node& node) { return isWide(graph, node) ? Width::bits64 : Width::bits32; }
 
-std::vector<Access> accessesOf(const Space& space) {
+std::vector<Access> accessesOf(const IterationSpace& space) {
   std::vector<Access> accesses;
   for (const Stream& stream : space.streams) accesses.push_back(stream.access());
   return accesses;
@@ -31,13 +31,13 @@ uint64_t laneBits(const Tensor& scalar) {
 /// A reduction that keeps both the rows and the columns has nothing to combine within a block.
 Opcode writeFor(const Stream& output) {
   if (output.columnStride() == 0) return Opcode::reduceRow;
-  return output.fold && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
+  return output.reduceOp && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
 }
 
 /// Loads each input at its first use and writes each output as soon as it is known, so that few values are alive.
 class Translator {
  public:
-  Translator(const Graph& body, const Space& space)
+  Translator(const Graph& body, const IterationSpace& space)
       : body_(body), space_(space), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(space)) {}
 
   Program run() {
@@ -50,9 +50,9 @@ class Translator {
  private:
   void add(const Node& node) {
     if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
-      fail("{} cannot be part of a fused loop", body_.describe(node));
+      fail("{} cannot be chunk of a fused loop", body_.describe(node));
     const ValueId result = node.outputs[0];
-    const Lane lane = foldOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
+    const Lane lane = reduceOpOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
     lanes_.emplace(result, lane);
 
     const auto output = std::ranges::find(body_.outputs(), result);
@@ -76,13 +76,13 @@ class Translator {
   }
 
   const Graph& body_;
-  const Space& space_;
-  Builder builder_;
+  const IterationSpace& space_;
+  ProgramBuilder builder_;
   std::unordered_map<ValueId, Lane> lanes_;
 };
 
 }  // namespace
 
-Program translate(const Graph& body, const Space& space) { return Translator(body, space).run(); }
+Program translate(const Graph& body, const IterationSpace& space) { return Translator(body, space).run(); }
 
 }  // namespace dodiff::jit

@@ -10,13 +10,13 @@ Arrays lowerConcat(const LowerContext& c) {
       c.builder().allocate(c.dtype(), Layout::packed(c.resultType().sizes(), c.operand().layout.order()));
   const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
   Layout place = result.layout;
-  std::vector<Move> moves;
+  std::vector<StridedCopy> pieces;
   for (const Array& part : c.operands()) {
     place.sizes = part.sizes();
-    moves.push_back({part.layout, place});
+    pieces.push_back({part.layout, place});
     place.offset += place.sizes[axis] * place.strides[axis];
   }
-  c.builder().emit(copyKernel(c.dtype(), moves, c.builder().threads()), c.operands(), {result});
+  c.builder().emit(copyKernel(c.dtype(), pieces, c.builder().threads()), c.operands(), {result});
   return {result};
 }
 

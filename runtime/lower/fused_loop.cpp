@@ -5,7 +5,7 @@
 #include "graph/structure.h"
 #include "passes/fusion/nest_loops.h"
 #include "passes/fusion/outline.h"
-#include "runtime/jit/nest.h"
+#include "runtime/jit/loop_nest.h"
 #include "runtime/lower/lower.h"
 
 namespace dodiff {
@@ -41,7 +41,7 @@ Arrays lowerNest(ScheduleBuilder& builder, const Region& body, const Arrays& inp
     const ValueId result = beforeReshapes(*body, output);
     if (std::ranges::count(results, result) == 0) results.push_back(result);
   }
-  const auto nest = jit::Nest::of(*body, layoutsOf(inputs), results, {.threads = builder.threads()});
+  const auto nest = jit::LoopNest::of(*body, layoutsOf(inputs), results, {.threads = builder.threads()});
   if (!nest) return lowerGraph(builder, *body, inputs);
 
   const Arrays written = emit(builder, *nest, body, inputs, results);

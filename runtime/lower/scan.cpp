@@ -12,7 +12,7 @@
 #include "passes/simplify/scans.h"
 #include "passes/simplify/simplify.h"
 #include "runtime/lower/lower.h"
-#include "runtime/schedule/arena.h"
+#include "runtime/schedule/buffer_assignment.h"
 
 namespace dodiff {
 namespace {
@@ -183,7 +183,7 @@ class ScanLowering {
       }
     }
     rounds_->schedule = inner.finish(lowerGraph(inner, body, parameters), {});
-    rounds_->scratchBytes = alignUp(layOutArena(rounds_->schedule).bytes);
+    rounds_->scratchBytes = alignUp(assignBuffers(rounds_->schedule).bytes);
     rounds_->places.resize(rounds_->schedule.buffers.size());
   }
 

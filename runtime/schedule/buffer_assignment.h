@@ -1,23 +1,20 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <span>
+
+#include "runtime/schedule/schedule.h"
 
 namespace dodiff {
 
-/// Memory that is in use from one step to another, both included.
-struct Block {
+struct ArenaSize {
   size_t bytes = 0;
-  int64_t start = 0;
-  int64_t end = 0;
-  size_t position = 0;
+  /// The most that is live at one time, which is a lower bound for `bytes`.
+  size_t liveBytes = 0;
 };
 
-/// Sets the positions so that blocks which are in use at one time do not overlap, and returns where the highest ends.
-size_t pack(std::span<Block> blocks);
-
-/// The largest total of the blocks that are in use at one time. No packing takes less.
-size_t peakUse(std::span<const Block> blocks);
+/// Buffer assignment: gives each temporary and each step's scratch memory an offset in the arena, the one piece of
+/// memory that a run needs. Buffers whose live ranges do not overlap share memory, and an output reuses the memory of
+/// an input that dies in the same step, if the kernel can work in place.
+ArenaSize assignBuffers(Schedule& schedule);
 
 }  // namespace dodiff

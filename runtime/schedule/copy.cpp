@@ -13,9 +13,9 @@ namespace dodiff {
 namespace {
 
 // The side of the squares in which a transposition stays within the cache.
-constexpr int64_t kTileSide = 32;
-// About how many elements a tile has, and how many are worth a thread.
-constexpr int64_t kTileElements = 1 << 13;
+constexpr int64_t kTransposeSide = 32;
+// About how many elements a block has, and how many are worth a thread.
+constexpr int64_t kBlockElements = 1 << 13;
 constexpr int64_t kElementsPerThread = 1 << 15;
 
 struct Axis {
@@ -24,13 +24,13 @@ struct Axis {
   int64_t to = 0;
 };
 
-/// A copy as a stack of planes, which are cut into tiles. Columns run along the target's memory; rows run along the
+/// A copy as a stack of planes, which are cut into blocks. Columns run along the target's memory; rows run along the
 /// source's if that differs.
-class TiledCopy {
+class BlockedCopy {
  public:
-  TiledCopy(const Move& move, int threads) : start_(move.to.offset) {
-    const std::vector<size_t> order = move.to.order();
-    std::array layouts = {move.from.permuted(order), move.to.permuted(order)};
+  BlockedCopy(const StridedCopy& piece, int threads) : start_(piece.to.offset) {
+    const std::vector<size_t> order = piece.to.order();
+    std::array layouts = {piece.from.permuted(order), piece.to.permuted(order)};
     coalesce(layouts);
     const auto& [from, to] = layouts;
     for (size_t axis = 0; axis < to.rank(); ++axis)
@@ -40,20 +40,20 @@ class TiledCopy {
     const auto along = std::ranges::find(outer_, 1, &Axis::from);
     const bool transposes = std::abs(columns_.from) > 1 && along != outer_.end();
     if (!outer_.empty()) rows_ = take(transposes ? along : outer_.end() - 1);
-    width_ = std::clamp<int64_t>(columns_.size, 1, transposes ? kTileSide : kTileElements);
-    height_ = kTileElements / width_;
+    width_ = std::clamp<int64_t>(columns_.size, 1, transposes ? kTransposeSide : kBlockElements);
+    height_ = kBlockElements / width_;
     across_ = (columns_.size + width_ - 1) / width_;
     down_ = (rows_.size + height_ - 1) / height_;
-    tiles_ = across_ * down_;
-    for (const Axis& axis : outer_) tiles_ *= axis.size;
+    blocks_ = across_ * down_;
+    for (const Axis& axis : outer_) blocks_ *= axis.size;
     threads_ = static_cast<int>(std::clamp<int64_t>(elementCount(to.sizes) / kElementsPerThread, 1, threads));
   }
 
   template <class T>
   void run(const T* source, T* target) const {
     parallelFor(threads_, [&](int chunk) {
-      const Interval mine = share(tiles_, chunk, threads_);
-      for (int64_t tile = mine.begin; tile < mine.end; ++tile) copyTile(tile, source, target + start_);
+      const Interval mine = share(blocks_, chunk, threads_);
+      for (int64_t block = mine.begin; block < mine.end; ++block) copyBlock(block, source, target + start_);
     });
   }
 
@@ -65,10 +65,10 @@ class TiledCopy {
   }
 
   template <class T>
-  void copyTile(int64_t tile, const T* source, T* target) const {
-    const int64_t left = tile % across_ * width_;
-    const int64_t top = tile / across_ % down_ * height_;
-    int64_t plane = tile / across_ / down_;
+  void copyBlock(int64_t block, const T* source, T* target) const {
+    const int64_t left = block % across_ * width_;
+    const int64_t top = block / across_ % down_ * height_;
+    int64_t plane = block / across_ / down_;
     for (auto axis = outer_.rbegin(); axis != outer_.rend(); plane /= axis->size, ++axis) {
       source += plane % axis->size * axis->from;
       target += plane % axis->size * axis->to;
@@ -81,11 +81,11 @@ class TiledCopy {
   }
 
   template <class T>
-  static void copyRow(const T* source, T* target, int64_t count, Axis steps) {
-    if (steps.from == 1 && steps.to == 1) {
+  static void copyRow(const T* source, T* target, int64_t count, Axis strides) {
+    if (strides.from == 1 && strides.to == 1) {
       std::memcpy(target, source, static_cast<size_t>(count) * sizeof(T));
     } else {
-      for (int64_t i = 0; i < count; ++i) target[i * steps.to] = source[i * steps.from];
+      for (int64_t i = 0; i < count; ++i) target[i * strides.to] = source[i * strides.from];
     }
   }
 
@@ -97,18 +97,18 @@ class TiledCopy {
   int64_t height_;
   int64_t across_;
   int64_t down_;
-  int64_t tiles_;
+  int64_t blocks_;
   int threads_;
 };
 
 }  // namespace
 
-Kernel copyKernel(DType dtype, const std::vector<Move>& moves, int threads) {
-  std::vector<TiledCopy> copies;
+Kernel copyKernel(DType dtype, const std::vector<StridedCopy>& pieces, int threads) {
+  std::vector<BlockedCopy> copies;
   std::string signature = "copy";
-  for (const Move& move : moves) {
-    copies.emplace_back(move, threads);
-    signature += fmt::format(" {}", move.to.offset);
+  for (const StridedCopy& piece : pieces) {
+    copies.emplace_back(piece, threads);
+    signature += fmt::format(" {}", piece.to.offset);
   }
   const auto launch = [dtype, copies](std::span<std::byte* const> operands, std::byte*) {
     dispatchWidth(dtype, [&]<class T>() {

@@ -60,7 +60,7 @@ Procedure::Procedure(const Assignments& assignments, const CompileOptions& optio
     if (operand.input || operand.output) operands_.push_back(std::move(operand));
   }
   inputs_.resize(inputs.size());
-  program_ = std::make_unique<Program>(extract(graph, inputs, outputs), options, std::move(donations));
+  executor_ = std::make_unique<GraphExecutor>(extract(graph, inputs, outputs), options, std::move(donations));
 }
 
 /// A cell's memory moves when it is set, or written while a caller's tensor shares it.
@@ -78,7 +78,7 @@ void Procedure::run(std::span<const Tensor> feeds, Profile* profile) {
   static const Tensor kNothing;
   refreshViews();
   std::ranges::copy(feeds, inputs_.begin());
-  program_->run(inputs_, outputs_, profile);
+  executor_->run(inputs_, outputs_, profile);
   std::fill_n(inputs_.begin(), feeds.size(), kNothing);
 }
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 
 namespace dodiff {
 
@@ -64,7 +64,7 @@ class Procedure {
   void refreshViews();
 
   std::vector<Operand> operands_;
-  std::unique_ptr<Program> program_;
+  std::unique_ptr<GraphExecutor> executor_;
   /// The feeds, and then a view of each cell that is read. The views are kept, since making one allocates.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;

@@ -230,10 +230,10 @@ Graph Trainer::inferenceLoss() const {
 }
 
 double Trainer::lossOf(const TensorMap& batch) {
-  std::optional<Program>& program = compiled().loss;
-  if (!program) program.emplace(inferenceLoss(), options_);
+  std::optional<GraphExecutor>& executor = compiled().loss;
+  if (!executor) executor.emplace(inferenceLoss(), options_);
   Tensor loss;
-  program->run(conformed(feeds(), batch), {&loss, 1});
+  executor->run(conformed(feeds(), batch), {&loss, 1});
   return loss.item<double>();
 }
 

@@ -73,7 +73,7 @@ class Trainer {
     Cell wholeLoss;
     std::optional<Split> split;
     /// The same two for the loss in inference mode.
-    std::optional<Program> loss;
+    std::optional<GraphExecutor> loss;
     std::optional<Split> splitLoss;
   };
 

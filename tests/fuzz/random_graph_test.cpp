@@ -11,7 +11,7 @@
 
 #include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
-#include "runtime/jit/kernel.h"
+#include "runtime/jit/backend.h"
 #include "tests/fuzz/oracle.h"
 #include "tests/support/files.h"
 #include "tests/support/finite_differences.h"
@@ -38,7 +38,7 @@ std::vector<Tensor> run(SameDiff& model, const Function& function, const Compile
 bool mixesKeys(const Graph& graph) { return usesOp(graph, "mix_keys"); }
 
 struct Interpreted {
-  jit::Backend saved = jit::setBackendLimit(jit::Backend::tiles);
+  jit::Backend saved = jit::setBackendLimit(jit::Backend::interpreter);
   ~Interpreted() { jit::setBackendLimit(saved); }
 };
 

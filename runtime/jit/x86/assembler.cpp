@@ -50,11 +50,11 @@ Address Assembler::constant(uint32_t bits) {
 
 Address Assembler::newSlot() { return ptr[slot(slotCount_++)]; }
 
-void Assembler::copy(const Operand& target, const Vector& value) {
+void Assembler::copy(const Operand& target, const VectorReg& value) {
   target.isMEM() ? vmovups(target.getAddress(), value) : vmovups(vector(target.getIdx()), value);
 }
 
-void Assembler::compute(const Instruction& instruction, const Vector& target, const Vector& a, const Operand& b) {
+void Assembler::compute(const Instruction& instruction, const VectorReg& target, const VectorReg& a, const Operand& b) {
   // `Rounding` numbers its modes as x86 does.
   const auto immediate = static_cast<uint8_t>(instruction.immediate);
   switch (instruction.opcode) {
@@ -97,20 +97,20 @@ void Assembler::compute(const Instruction& instruction, const Vector& target, co
   }
 }
 
-void Assembler::compare(const Vector& target, const Vector& a, const Operand& b, uint8_t predicate) {
+void Assembler::compare(const VectorReg& target, const VectorReg& a, const Operand& b, uint8_t predicate) {
   if (!isAvx512_) return vcmpps(target, a, b, predicate);
   vcmpps(kTest, a, b, predicate);
   vpmovm2d(target, kTest);
 }
 
-void Assembler::select(const Vector& target, const Vector& mask, const Operand& a, const Vector& b) {
+void Assembler::select(const VectorReg& target, const VectorReg& mask, const Operand& a, const VectorReg& b) {
   if (!isAvx512_) return vblendvps(target, b, a, mask);
   vpmovd2m(kTest, mask);
   vblendmps(target | kTest, b, a);
 }
 
-void Assembler::callWhere(ScalarFunction function, const Vector& target, const Vector& mask, const Vector& a,
-                          const Vector& b) {
+void Assembler::callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,
+                          const VectorReg& b) {
   if (isAvx512_) {
     vpmovd2m(kTest, mask);
     kortestw(kTest, kTest);
@@ -158,28 +158,29 @@ void Assembler::emitCallRoutine() {
   ret();
 }
 
-void Assembler::combine(Fold fold, const Vector& target, const Vector& a, const Operand& b, const Vector& spare) {
-  if (fold == Fold::sum) return vaddps(target, a, b);
+void Assembler::combine(ReduceOp reduceOp, const VectorReg& target, const VectorReg& a, const Operand& b,
+                        const VectorReg& spare) {
+  if (reduceOp == ReduceOp::sum) return vaddps(target, a, b);
   // vmaxps and vminps keep only b's NaN.
   compare(spare, a, a, kUnordered);
-  fold == Fold::max ? vmaxps(target, a, b) : vminps(target, a, b);
+  reduceOp == ReduceOp::max ? vmaxps(target, a, b) : vminps(target, a, b);
   vorps(target, target, spare);
 }
 
-void Assembler::combineLanes(Fold fold) {
-  const Vector value = vector(0);
-  const Vector swapped = vector(1);
+void Assembler::combineLanes(ReduceOp reduceOp) {
+  const VectorReg value = vector(0);
+  const VectorReg swapped = vector(1);
   if (isAvx512_) {
     vshuff32x4(zmm1, zmm0, zmm0, kSwapPairs);
-    combine(fold, value, value, swapped, vector(2));
+    combine(reduceOp, value, value, swapped, vector(2));
     vshuff32x4(zmm1, zmm0, zmm0, kSwapNeighbours);
   } else {
     vperm2f128(ymm1, ymm0, ymm0, 1);
   }
-  combine(fold, value, value, swapped, vector(2));
+  combine(reduceOp, value, value, swapped, vector(2));
   for (const uint8_t shuffle : {kSwapPairs, kSwapNeighbours}) {
     vpermilps(swapped, value, shuffle);
-    combine(fold, value, value, swapped, vector(2));
+    combine(reduceOp, value, value, swapped, vector(2));
   }
 }
 
@@ -193,7 +194,7 @@ void Assembler::prepareTail() {
   vmovups(ptr[slot(tailMask)], vector(0));
 }
 
-void Assembler::fillBeyondTail(const Vector& target, const Operand& value, uint32_t bits, const Vector& spare) {
+void Assembler::fillBeyondTail(const VectorReg& target, const Operand& value, uint32_t bits, const VectorReg& spare) {
   vmovups(spare, constant(bits));
   if (isAvx512_) return vblendmps(target | kTailLanes, spare, value);
   vxorps(target, spare, value);
@@ -201,7 +202,7 @@ void Assembler::fillBeyondTail(const Vector& target, const Operand& value, uint3
   vxorps(target, target, spare);
 }
 
-void Assembler::broadcast(const Vector& target, const RegExp& source, int bytes) {
+void Assembler::broadcast(const VectorReg& target, const RegExp& source, int bytes) {
   if (bytes == 4) return vbroadcastss(target, ptr[source]);
   movzx(eax, bytes == 2 ? word[source] : byte[source]);
   vmovd(Xmm(target.getIdx()), eax);
@@ -221,9 +222,9 @@ void Assembler::forEachTailPiece(std::initializer_list<int> lengths, const Move&
   }
 }
 
-void Assembler::load(const Vector& target, const RegExp& source, int bytes, Span span) {
-  if (span == Span::whole || isAvx512_) {
-    const Vector lanes = span == Span::whole ? target : target | kTailLanes | T_z;
+void Assembler::load(const VectorReg& target, const RegExp& source, int bytes, Coverage coverage) {
+  if (coverage == Coverage::whole || isAvx512_) {
+    const VectorReg lanes = coverage == Coverage::whole ? target : target | kTailLanes | T_z;
     if (bytes == 4) return vmovups(lanes, ptr[source]);
     return bytes == 2 ? vpmovzxwd(lanes, ptr[source]) : vpmovzxbd(lanes, ptr[source]);
   }
@@ -246,16 +247,17 @@ void Assembler::load(const Vector& target, const RegExp& source, int bytes, Span
   bytes == 2 ? vpmovzxwd(target, packed) : vpmovzxbd(target, packed);
 }
 
-void Assembler::store(const RegExp& target, const Vector& value, int bytes, Span span, const Vector& spare) {
+void Assembler::store(const RegExp& target, const VectorReg& value, int bytes, Coverage coverage,
+                      const VectorReg& spare) {
   if (isAvx512_) {
-    const Address elements = span == Span::whole ? ptr[target] : ptr[target] | kTailLanes;
+    const Address elements = coverage == Coverage::whole ? ptr[target] : ptr[target] | kTailLanes;
     if (bytes == 4) return vmovups(elements, value);
     return bytes == 2 ? vpmovdw(elements, value) : vpmovdb(elements, value);
   }
-  if (span == Span::whole && bytes == 4) return vmovups(ptr[target], value);
+  if (coverage == Coverage::whole && bytes == 4) return vmovups(ptr[target], value);
   const Xmm packed(spare.getIdx());
   bytes == 4 ? vmovups(spare, value) : pack(packed, value, bytes);
-  if (span == Span::whole) return storeLowBytes(target, packed, lanes() * bytes);
+  if (coverage == Coverage::whole) return storeLowBytes(target, packed, lanes() * bytes);
   lea(rax, ptr[target]);
   forEachTailPiece({4, 2, 1}, [&](int length) {
     const auto size = static_cast<uint8_t>(length * bytes);
@@ -266,7 +268,7 @@ void Assembler::store(const RegExp& target, const Vector& value, int bytes, Span
 }
 
 /// Packing saturates, so the lanes' upper bytes have to be zero.
-void Assembler::pack(const Xmm& packed, const Vector& value, int bytes) {
+void Assembler::pack(const Xmm& packed, const VectorReg& value, int bytes) {
   vextracti128(packed, Ymm(value.getIdx()), 1);
   vpackusdw(packed, Xmm(value.getIdx()), packed);
   if (bytes == 1) vpackuswb(packed, packed, packed);

@@ -6,12 +6,12 @@
 
 #include <xbyak/xbyak.h>
 
-#include "runtime/jit/loop.h"
+#include "runtime/jit/backend.h"
 #include "runtime/jit/program.h"
 
 namespace dodiff::jit::x86 {
 
-using Vector = Xbyak::Xmm;
+using VectorReg = Xbyak::Xmm;
 
 // A kernel's arguments, in the order of the System V calling convention.
 inline constexpr Xbyak::Reg64 kCursors{Xbyak::Operand::RDI};
@@ -23,9 +23,9 @@ inline constexpr Xbyak::Reg64 kConstants{Xbyak::Operand::R8};
 inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
 
 /// Whether a vector is whole, or holds only the columns that are left at the end of a row.
-enum class Span : uint8_t { whole, tail };
+enum class Coverage : uint8_t { whole, tail };
 
-/// Vector operations that hide how AVX2 and AVX-512 differ, and the memory that they use.
+/// VectorReg operations that hide how AVX2 and AVX-512 differ, and the memory that they use.
 /// A target may be one of the sources, but `spare` may not. The code is not executable until `finish`.
 class Assembler : public Xbyak::CodeGenerator {
  public:
@@ -33,7 +33,7 @@ class Assembler : public Xbyak::CodeGenerator {
 
   int lanes() const { return isAvx512_ ? 16 : 8; }
   int registerCount() const { return isAvx512_ ? 32 : 16; }
-  Vector vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
+  VectorReg vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
 
   /// A vector in `constants()` with these bits in every lane.
   Xbyak::Address constant(uint32_t bits);
@@ -42,24 +42,26 @@ class Assembler : public Xbyak::CodeGenerator {
   Xbyak::Address newSlot();
   size_t scratchBytes() const { return slotCount_ * vectorBytes(); }
 
-  void copy(const Xbyak::Operand& target, const Vector& value);
+  void copy(const Xbyak::Operand& target, const VectorReg& value);
   /// An instruction of one or two arguments. For one, `b` is ignored.
-  void compute(const Instruction& instruction, const Vector& target, const Vector& a, const Xbyak::Operand& b);
-  void select(const Vector& target, const Vector& mask, const Xbyak::Operand& a, const Vector& b);
-  void callWhere(ScalarFunction function, const Vector& target, const Vector& mask, const Vector& a, const Vector& b);
-  void combine(Fold fold, const Vector& target, const Vector& a, const Xbyak::Operand& b, const Vector& spare);
+  void compute(const Instruction& instruction, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b);
+  void select(const VectorReg& target, const VectorReg& mask, const Xbyak::Operand& a, const VectorReg& b);
+  void callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,
+                 const VectorReg& b);
+  void combine(ReduceOp reduceOp, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b,
+               const VectorReg& spare);
   /// Combines the lanes of the first register into its first lane. It uses the next two.
-  void combineLanes(Fold fold);
+  void combineLanes(ReduceOp reduceOp);
 
-  /// Must run before any operation on a `Span::tail`. It uses the first register.
+  /// Must run before any operation on a `Coverage::tail`. It uses the first register.
   void prepareTail();
   /// Replaces the lanes beyond the row's end with `bits`.
-  void fillBeyondTail(const Vector& target, const Xbyak::Operand& value, uint32_t bits, const Vector& spare);
+  void fillBeyondTail(const VectorReg& target, const Xbyak::Operand& value, uint32_t bits, const VectorReg& spare);
 
   // These move elements of 1, 2 or 4 bytes between memory and lanes.
-  void broadcast(const Vector& target, const Xbyak::RegExp& source, int bytes);
-  void load(const Vector& target, const Xbyak::RegExp& source, int bytes, Span span);
-  void store(const Xbyak::RegExp& target, const Vector& value, int bytes, Span span, const Vector& spare);
+  void broadcast(const VectorReg& target, const Xbyak::RegExp& source, int bytes);
+  void load(const VectorReg& target, const Xbyak::RegExp& source, int bytes, Coverage coverage);
+  void store(const Xbyak::RegExp& target, const VectorReg& value, int bytes, Coverage coverage, const VectorReg& spare);
 
   /// Returns from the kernel, and turns the code from writable to executable.
   void finish();
@@ -70,8 +72,8 @@ class Assembler : public Xbyak::CodeGenerator {
 
   size_t vectorBytes() const { return lanes() * sizeof(float); }
   Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
-  void compare(const Vector& target, const Vector& a, const Xbyak::Operand& b, uint8_t predicate);
-  void pack(const Xbyak::Xmm& packed, const Vector& value, int bytes);
+  void compare(const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b, uint8_t predicate);
+  void pack(const Xbyak::Xmm& packed, const VectorReg& value, int bytes);
   void loadLowBytes(const Xbyak::Xmm& target, int count);
   void storeLowBytes(const Xbyak::RegExp& target, const Xbyak::Xmm& value, int count);
   template <class Move>

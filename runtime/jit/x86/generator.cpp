@@ -8,9 +8,9 @@
 
 #include "graph/support/fail.h"
 #include "graph/tensor/memory.h"
-#include "runtime/jit/kernel.h"
+#include "runtime/jit/backend.h"
 #include "runtime/jit/x86/assembler.h"
-#include "runtime/jit/x86/registers.h"
+#include "runtime/jit/x86/register_allocator.h"
 #include "runtime/jit/x86/row_pointers.h"
 
 namespace dodiff::jit::x86 {
@@ -28,9 +28,9 @@ bool isCommutative(Opcode opcode) {
 
 /// Several vectors at a time give the CPU independent work while it waits for results. That pays even if values spill,
 /// as long as the loop fits the cache of decoded instructions.
-int copiesFor(const Program& program) {
+int unrollFactorFor(const Program& program) {
   constexpr int64_t kMaxInstructions = 1200;
-  return static_cast<int>(std::clamp<int64_t>(kMaxInstructions / costOf(program), 1, kMaxCopies));
+  return static_cast<int>(std::clamp<int64_t>(kMaxInstructions / costOf(program), 1, kMaxUnroll));
 }
 
 class Generator {
@@ -42,10 +42,10 @@ class Generator {
     }
   }
 
-  void emitKernel() {
+  void emitFunction() {
     rows_.begin();
     code_.prepareTail();
-    emitSection(Rate::perBlock, 1, Span::whole);
+    emitSection(Rate::perBlock, 1, Coverage::whole);
     Label nextRow;
     code_.L(nextRow);
     emitRow();
@@ -58,15 +58,15 @@ class Generator {
 
  private:
   void emitRow() {
-    emitSection(Rate::perRow, 1, Span::whole);
+    emitSection(Rate::perRow, 1, Coverage::whole);
     clearRowTotals();
     code_.xor_(kColumn, kColumn);
-    if (const int copies = copiesFor(program_); copies > 1) emitColumnLoop(copies);
+    if (const int copies = unrollFactorFor(program_); copies > 1) emitColumnLoop(copies);
     emitColumnLoop(1);
     Label done;
     code_.cmp(kColumn, kColumns);
     code_.je(done);
-    emitSection(Rate::perElement, 1, Span::tail);
+    emitSection(Rate::perElement, 1, Coverage::tail);
     code_.L(done);
     storeRowTotals();
   }
@@ -83,7 +83,7 @@ class Generator {
     compareWithEnd();
     code_.jg(done);
     code_.L(next);
-    emitSection(Rate::perElement, copies, Span::whole);
+    emitSection(Rate::perElement, copies, Coverage::whole);
     code_.add(kColumn, step);
     compareWithEnd();
     code_.jle(next);
@@ -100,35 +100,35 @@ class Generator {
   void storeRowTotals() {
     for (const auto& [operand, total] : rowTotals_) {
       code_.vmovups(code_.vector(0), total.operand());
-      code_.combineLanes(program_.operands[operand].fold);
+      code_.combineLanes(program_.operands[operand].reduceOp);
       code_.vmovss(ptr[rows_.elements(operand, 0)], Xbyak::util::xmm0);
     }
   }
 
-  void emitSection(Rate rate, int copies, Span span) {
+  void emitSection(Rate rate, int copies, Coverage coverage) {
     registers_.beginSection(rate, copies);
     for (Index index = 0; index < std::ssize(program_.code); ++index) {
       const Instruction& instruction = program_.code[index];
       if (instruction.rate != rate || instruction.opcode == Opcode::constant) continue;
       // A row's total takes all copies in one step.
       for (int copy = instruction.opcode == Opcode::reduceRow ? copies - 1 : 0; copy < copies; ++copy) {
-        registers_.beginStep(index, copy);
-        emitStep(instruction, copy, span);
-        registers_.endStep();
+        registers_.beginInstruction(index, copy);
+        emitInstruction(instruction, copy, coverage);
+        registers_.endInstruction();
       }
     }
   }
 
-  void emitStep(const Instruction& instruction, int copy, Span span) {
+  void emitInstruction(const Instruction& instruction, int copy, Coverage coverage) {
     switch (instruction.opcode) {
       case Opcode::load:
-        return emitLoad(instruction, copy, span);
+        return emitLoad(instruction, copy, coverage);
       case Opcode::store:
-        return emitStore(instruction, copy, span);
+        return emitStore(instruction, copy, coverage);
       case Opcode::accumulate:
         return emitAccumulate(instruction, copy);
       case Opcode::reduceRow:
-        return emitReduceRow(instruction, copy + 1, span);
+        return emitReduceRow(instruction, copy + 1, coverage);
       case Opcode::mulAdd:
       case Opcode::negMulAdd:
         return emitMulAdd(instruction);
@@ -145,8 +145,8 @@ class Generator {
     Index a = instruction.args[0];
     Index b = instruction.args[1] == kNone ? a : instruction.args[1];
     if (isCommutative(instruction.opcode) && !registers_.isInRegister(a)) std::swap(a, b);
-    const Vector first = registers_.inRegister(a);
-    const Place second = registers_.anywhere(b);
+    const VectorReg first = registers_.inRegister(a);
+    const RegOrMem second = registers_.anywhere(b);
     code_.compute(instruction, registers_.result(), first, second.operand());
   }
 
@@ -154,19 +154,19 @@ class Generator {
   void emitMulAdd(const Instruction& instruction) {
     auto [a, b, c] = instruction.args;
     const bool negates = instruction.opcode == Opcode::negMulAdd;
-    if (registers_.isFreeAfterStep(b) || !registers_.isInRegister(a)) std::swap(a, b);
-    const bool overwritesFactor = registers_.isFreeAfterStep(a) && !registers_.isFreeAfterStep(c);
+    if (registers_.diesHere(b) || !registers_.isInRegister(a)) std::swap(a, b);
+    const bool overwritesFactor = registers_.diesHere(a) && !registers_.diesHere(c);
     if (!overwritesFactor) {
-      const Vector factor = registers_.inRegister(a);
-      const Place other = registers_.anywhere(b);
-      const Vector target = registers_.resultFrom(c);
+      const VectorReg factor = registers_.inRegister(a);
+      const RegOrMem other = registers_.anywhere(b);
+      const VectorReg target = registers_.resultFrom(c);
       return negates ? code_.vfnmadd231ps(target, factor, other.operand())
                      : code_.vfmadd231ps(target, factor, other.operand());
     }
     const bool factorInMemory = !registers_.isInRegister(b) && registers_.isInRegister(c);
-    const Vector second = registers_.inRegister(factorInMemory ? c : b);
-    const Place third = registers_.anywhere(factorInMemory ? b : c);
-    const Vector target = registers_.resultFrom(a);
+    const VectorReg second = registers_.inRegister(factorInMemory ? c : b);
+    const RegOrMem third = registers_.anywhere(factorInMemory ? b : c);
+    const VectorReg target = registers_.resultFrom(a);
     if (factorInMemory) {
       return negates ? code_.vfnmadd132ps(target, second, third.operand())
                      : code_.vfmadd132ps(target, second, third.operand());
@@ -175,77 +175,77 @@ class Generator {
   }
 
   void emitSelect(const Instruction& instruction) {
-    const Vector mask = registers_.inRegister(instruction.args[0]);
-    const Vector b = registers_.inRegister(instruction.args[2]);
-    const Place a = registers_.anywhere(instruction.args[1]);
+    const VectorReg mask = registers_.inRegister(instruction.args[0]);
+    const VectorReg b = registers_.inRegister(instruction.args[2]);
+    const RegOrMem a = registers_.anywhere(instruction.args[1]);
     code_.select(registers_.result(), mask, a.operand(), b);
   }
 
   void emitCall(const Instruction& instruction) {
-    const Vector mask = registers_.inRegister(instruction.args[0]);
-    const Vector a = registers_.inRegister(instruction.args[1]);
-    const Vector b = registers_.inRegister(instruction.args[2]);
+    const VectorReg mask = registers_.inRegister(instruction.args[0]);
+    const VectorReg a = registers_.inRegister(instruction.args[1]);
+    const VectorReg b = registers_.inRegister(instruction.args[2]);
     code_.callWhere(std::bit_cast<ScalarFunction>(instruction.immediate), registers_.result(), mask, a, b);
   }
 
-  void emitLoad(const Instruction& instruction, int copy, Span span) {
+  void emitLoad(const Instruction& instruction, int copy, Coverage coverage) {
     const Access& access = program_.operands[instruction.immediate];
-    const Vector target = registers_.result();
+    const VectorReg target = registers_.result();
     const Xbyak::RegExp source = rows_.elements(instruction.immediate, copy);
     if (access.rate != Rate::perElement) return code_.broadcast(target, source, access.bytes);
-    code_.load(target, source, access.bytes, span);
+    code_.load(target, source, access.bytes, coverage);
   }
 
-  void emitStore(const Instruction& instruction, int copy, Span span) {
+  void emitStore(const Instruction& instruction, int copy, Coverage coverage) {
     const int bytes = program_.operands[instruction.immediate].bytes;
-    const Vector value = registers_.inRegister(instruction.args[0]);
-    const Vector spare = bytes == sizeof(float) && span == Span::whole ? value : registers_.spare();
-    code_.store(rows_.elements(instruction.immediate, copy), value, bytes, span, spare);
+    const VectorReg value = registers_.inRegister(instruction.args[0]);
+    const VectorReg spare = bytes == sizeof(float) && coverage == Coverage::whole ? value : registers_.spare();
+    code_.store(rows_.elements(instruction.immediate, copy), value, bytes, coverage, spare);
   }
 
   void emitAccumulate(const Instruction& instruction, int copy) {
-    const Vector value = registers_.inRegister(instruction.args[0]);
-    const Vector spare = registers_.spare();
-    const Vector sum = registers_.spare();
+    const VectorReg value = registers_.inRegister(instruction.args[0]);
+    const VectorReg spare = registers_.spare();
+    const VectorReg sum = registers_.spare();
     const Xbyak::Address total = ptr[rows_.elements(instruction.immediate, copy)];
-    code_.combine(program_.operands[instruction.immediate].fold, sum, value, total, spare);
+    code_.combine(program_.operands[instruction.immediate].reduceOp, sum, value, total, spare);
     code_.vmovups(total, sum);
   }
 
   /// The copies are combined first, so that each pass waits only once for the total of the pass before.
-  void emitReduceRow(const Instruction& instruction, int copies, Span span) {
+  void emitReduceRow(const Instruction& instruction, int copies, Coverage coverage) {
     const size_t operand = instruction.immediate;
-    const Fold fold = program_.operands[operand].fold;
-    const Vector spare = registers_.spare();
-    const Vector sum = registers_.spare();
+    const ReduceOp reduceOp = program_.operands[operand].reduceOp;
+    const VectorReg spare = registers_.spare();
+    const VectorReg sum = registers_.spare();
     const auto value = [&](int copy) { return registers_.anywhere(instruction.args[0], copy); };
-    if (span == Span::tail) {
+    if (coverage == Coverage::tail) {
       code_.fillBeyondTail(sum, value(0).operand(), identityBits(operand), spare);
     } else {
       code_.vmovups(sum, value(0).operand());
     }
-    for (int copy = 1; copy < copies; ++copy) code_.combine(fold, sum, sum, value(copy).operand(), spare);
+    for (int copy = 1; copy < copies; ++copy) code_.combine(reduceOp, sum, sum, value(copy).operand(), spare);
     const Xbyak::Operand& total = rowTotals_.at(operand).operand();
-    code_.combine(fold, sum, sum, total, spare);
+    code_.combine(reduceOp, sum, sum, total, spare);
     code_.copy(total, sum);
   }
 
   uint32_t identityBits(size_t operand) const {
-    return std::bit_cast<uint32_t>(identityOf(program_.operands[operand].fold));
+    return std::bit_cast<uint32_t>(identityOf(program_.operands[operand].reduceOp));
   }
 
   const Program& program_;
   Assembler& code_;
-  Registers registers_;
+  RegisterAllocator registers_;
   RowPointers rows_;
   /// By operand: a vector of partial totals for each `reduceRow`.
-  std::map<size_t, Place> rowTotals_;
+  std::map<size_t, RegOrMem> rowTotals_;
 };
 
-class GeneratedKernel final : public Kernel {
+class NativeProgram final : public CompiledProgram {
  public:
-  GeneratedKernel(const Program& program, Backend backend) : code_(backend) {
-    Generator(program, code_).emitKernel();
+  NativeProgram(const Program& program, Backend backend) : code_(backend) {
+    Generator(program, code_).emitFunction();
     const std::span<const std::byte> constants = std::as_bytes(std::span(code_.constants()));
     constants_ = allocate(constants.size());
     std::ranges::copy(constants, constants_.get());
@@ -269,8 +269,8 @@ class GeneratedKernel final : public Kernel {
 
 namespace dodiff::jit {
 
-std::shared_ptr<const Kernel> x86Kernel(const Program& program, Backend backend) try {
-  return std::make_shared<x86::GeneratedKernel>(program, backend);
+std::shared_ptr<const CompiledProgram> compileToX86(const Program& program, Backend backend) try {
+  return std::make_shared<x86::NativeProgram>(program, backend);
 } catch (const Xbyak::Error& error) {
   fail("cannot generate a loop's code: {}; if this process may not run such code, set ONEDNN_MAX_CPU_ISA=AVX",
        error.what());

@@ -3,7 +3,7 @@
 #include <array>
 #include <ranges>
 
-#include "runtime/jit/kernel.h"
+#include "runtime/jit/backend.h"
 
 namespace dodiff::jit::x86 {
 namespace {

@@ -5,7 +5,7 @@
 #include <dodiff/dodiff.h>
 
 #include "passes/call_context.h"
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
 
@@ -61,8 +61,8 @@ TEST_CASE_METHOD(Models, "common models need no reference kernel, and little mor
   sd.setOutputs(GENERATE(false, true) ? gradients(square(y), sd.trainableVariables()) : Variables{y});
   Graph graph = Graph::of(y);
   bindMode(graph, Mode::inference);
-  const Program program(graph, {});
-  const auto stages = program.preview(std::array{graph.type(graph.inputs()[0])});
+  const GraphExecutor executor(graph, {});
+  const auto stages = executor.preview(std::array{graph.type(graph.inputs()[0])});
   REQUIRE(stages.size() == 1);
   const Plan& plan = *stages[0].plan;
   for (const Step& step : plan.schedule().steps) {

@@ -18,7 +18,7 @@
 #include "graph/copy.h"
 #include "ops/control_flow/ops.h"
 #include "passes/enclose_weights.h"
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 
@@ -37,7 +37,7 @@ struct Workshop {
 
 /// The optimized graph, which has to be one plan.
 Graph plannedGraph(const Graph& graph, const std::vector<Type>& inputs) {
-  const auto stages = Program(graph, {}).preview(inputs);
+  const auto stages = GraphExecutor(graph, {}).preview(inputs);
   REQUIRE((stages.size() == 1 && stages[0].plan));
   return stages[0].plan->graph();
 }

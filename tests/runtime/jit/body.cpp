@@ -52,7 +52,7 @@ std::byte* place(std::deque<GuardedBuffer>& buffers, DType dtype, const Layout& 
 }  // namespace
 
 std::vector<jit::Backend> loopBackends() {
-  std::vector backends = {jit::Backend::tiles, jit::Backend::avx2, jit::Backend::avx512};
+  std::vector backends = {jit::Backend::interpreter, jit::Backend::avx2, jit::Backend::avx512};
   std::erase_if(backends, [](jit::Backend backend) { return backend > jit::bestBackend(); });
   return backends;
 }

@@ -86,7 +86,7 @@ void checkUlps(const std::vector<Floats>& arguments, double bound,
   narrow.setOutputs({function(narrowInputs)});
   wide.setOutputs({function(wideInputs)});
   const Tensor exact = evaluate(wide.graph(), wideValues)[0];
-  const Tensor first = narrow.run(narrow.loop({.backend = jit::Backend::tiles}))[0];
+  const Tensor first = narrow.run(narrow.loop({.backend = jit::Backend::interpreter}))[0];
 
   for (const jit::Backend backend : loopBackends()) {
     const Tensor actual = narrow.run(narrow.loop({.backend = backend}))[0];

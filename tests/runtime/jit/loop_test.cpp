@@ -224,14 +224,14 @@ TEST_CASE("Long sums in loops do not lose their small terms", "[fused]") {
 TEST_CASE("Only large loops use threads, and fewer of them give the same bits", "[fused]") {
   const auto sumOf = [](Body& body, int64_t size) {
     body.setOutputs({sum(exp(body.input(randomTensor(DType::f32, {size}, 1))))});
-    return body.loop({.threads = 4, .backend = jit::Backend::tiles});
+    return body.loop({.threads = 4, .backend = jit::Backend::interpreter});
   };
   Body small;
-  CHECK(sumOf(small, 1000).implementation() == "tiles, 1 thread");
+  CHECK(sumOf(small, 1000).implementation() == "interpreter, 1 thread");
 
   Body large;
   const jit::Loop loop = sumOf(large, 100'000);
-  CHECK(loop.implementation() == "tiles, 4 threads");
+  CHECK(loop.implementation() == "interpreter, 4 threads");
   const Tensor expected = large.run(loop)[0];
   Tensor alone;
   onOneThread([&] { alone = large.run(loop)[0]; });

@@ -7,7 +7,7 @@
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 
@@ -21,7 +21,7 @@ struct Planning : Sketch {
   Schedule scheduleOf(const Variables& outputs) const {
     std::vector<Type> types;
     for (const Tensor& argument : arguments()) types.push_back(Type::of(argument));
-    const auto stages = Program(graph(outputs), {}).preview(types);
+    const auto stages = GraphExecutor(graph(outputs), {}).preview(types);
     REQUIRE((stages.size() == 1 && stages[0].plan));
     return stages[0].plan->schedule();
   }

@@ -1,4 +1,4 @@
-#include "runtime/jit/space.h"
+#include "runtime/jit/iteration_space.h"
 
 #include <algorithm>
 #include <cstdlib>
@@ -66,18 +66,18 @@ void arrangeAxes(std::vector<Layout>& layouts) {
 
 Access Stream::access() const {
   // A kernel leaves a partial result for each row, even if the rows are then combined.
-  const Rate acrossRows = rowStride() == 0 && !fold ? Rate::perBlock : Rate::perRow;
+  const Rate acrossRows = rowStride() == 0 && !reduceOp ? Rate::perBlock : Rate::perRow;
   return {.bytes = static_cast<uint8_t>(elementBytes()),
           .rate = columnStride() == 0 ? acrossRows : Rate::perElement,
-          .fold = fold.value_or(Fold::sum)};
+          .reduceOp = reduceOp.value_or(ReduceOp::sum)};
 }
 
-Space::Space(const Graph& body, std::span<const Layout> inputs) {
+IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs) {
   const Sizes shape = domainOf(body, body.producer(body.outputs().front()));
   std::vector<Layout> layouts;
   const auto addStream = [&](ValueId value, const Layout& layout) {
     layouts.push_back(layout.broadcastTo(shape));
-    streams.push_back({.dtype = body.type(value).dtype, .fold = foldOf(body.producer(value))});
+    streams.push_back({.dtype = body.type(value).dtype, .reduceOp = reduceOpOf(body.producer(value))});
   };
 
   for (size_t i = 0; i < inputs.size(); ++i) addStream(body.inputs()[i], inputs[i]);
@@ -99,13 +99,13 @@ Space::Space(const Graph& body, std::span<const Layout> inputs) {
   }
 }
 
-int64_t Space::countOf(const Stream& stream) const {
+int64_t IterationSpace::countOf(const Stream& stream) const {
   int64_t count = 1;
   for (size_t axis = 0; axis < sizes.size(); ++axis) count *= stream.strides[axis] == 0 ? 1 : sizes[axis];
   return count;
 }
 
-int64_t Space::unitsOf(const Stream& stream) const {
+int64_t IterationSpace::unitsOf(const Stream& stream) const {
   const int64_t count = countOf(stream);
   int64_t piece = count;
   size_t axis = 0;

@@ -6,14 +6,14 @@
 
 namespace dodiff::jit {
 
-/// Several loops that run in turn on one cache-sized band of their rows after another. What they pass to each other
+/// Several loops that run in turn on one cache-sized strip of their rows after another. What they pass to each other
 /// stays in each thread's scratch memory. Its members are those of a `Loop`.
-class Nest {
+class LoopNest {
  public:
   /// The body has `fused_loop` nodes and reshapes; `outputs` are distinct results of the former. Absent if the elements
-  /// do not lie in memory so that the same bands cut all the loops, or if those would leave threads idle.
-  static std::optional<Nest> of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
-                                const LoopOptions& options);
+  /// do not lie in memory so that the same strips cut all the loops, or if those would leave threads idle.
+  static std::optional<LoopNest> of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
+                                    const LoopOptions& options);
 
   const std::vector<Layout>& outputLayouts() const;
   bool mayOverwrite(size_t output, size_t input) const;
@@ -23,7 +23,7 @@ class Nest {
 
  private:
   class Impl;
-  explicit Nest(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+  explicit LoopNest(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
   std::shared_ptr<const Impl> impl_;
 };

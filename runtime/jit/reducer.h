@@ -3,21 +3,21 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "runtime/jit/backend.h"
 #include "runtime/jit/blocking.h"
-#include "runtime/jit/kernel.h"
-#include "runtime/jit/space.h"
+#include "runtime/jit/iteration_space.h"
 
 namespace dodiff::jit {
 
 /// Completes a reduction. A kernel leaves partial results for a block. They are final if no other block shares their
-/// elements. Otherwise each part adds them to its totals in double precision, and the parts' totals are merged in
+/// elements. Otherwise each chunk adds them to its totals in double precision, and the chunks' totals are merged in
 /// order.
 ///
-/// `memory` is `scratchBytes()` of one part's scratch.
-class Reduction {
+/// `memory` is `scratchBytes()` of one chunk's scratch.
+class Reducer {
  public:
   /// `totalCount` is the number of results from `begin` to `merge`, or 0 if the partial results are final.
-  Reduction(const Stream& stream, const Blocking& blocking, int64_t totalCount);
+  Reducer(const Stream& stream, const Blocking& blocking, int64_t totalCount);
 
   size_t scratchBytes() const;
   int64_t totalCount() const { return totalCount_; }
@@ -27,8 +27,8 @@ class Reduction {
   Cursor beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const;
   /// Passes on the partial results that are left.
   void flush(std::byte* memory, std::byte* result) const;
-  /// Writes the results from `begin` to `end`. The parts' memories are `partStride` bytes apart.
-  void merge(std::byte* memory, int parts, size_t partStride, int64_t begin, int64_t end, std::byte* result) const;
+  /// Writes the results from `begin` to `end`. The chunks' memories are `chunkStride` bytes apart.
+  void merge(std::byte* memory, int chunks, size_t chunkStride, int64_t begin, int64_t end, std::byte* result) const;
 
  private:
   /// The blocks that the partial results are of.
@@ -45,7 +45,7 @@ class Reduction {
   template <class Real, class Target, class Combine>
   void combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const;
 
-  Fold fold_;
+  ReduceOp reduceOp_;
   DType dtype_;
   int64_t elementBytes_;
   /// The result's stride along the rows.

@@ -6,6 +6,6 @@ namespace dodiff {
 
 /// Has each step poison the temporaries and the scratch memory that it is about to write, and throw if it writes beside
 /// them. The arena has to leave `kGuardBytes` around each.
-void guardSteps(Schedule& schedule);
+void addRedZoneChecks(Schedule& schedule);
 
 }  // namespace dodiff

@@ -8,16 +8,16 @@
 #include <dodiff/executable.h>
 
 #include "passes/simplify/specialize.h"
+#include "runtime/exec/lru_cache.h"
 #include "runtime/exec/plan.h"
-#include "runtime/exec/recent_cache.h"
 #include "runtime/exec/stages.h"
 
 namespace dodiff {
 
 /// Runs a symbolic graph on inputs of any sizes that it takes, through a plan for each. Threads may run it at once.
-class Program {
+class GraphExecutor {
  public:
-  Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations = {});
+  GraphExecutor(Graph graph, const CompileOptions& options, std::vector<Donation> donations = {});
 
   const Graph& graph() const { return *graph_; }
   /// With the defaults filled in.
@@ -48,7 +48,7 @@ class Program {
     std::vector<bool> isKey;
     /// Its inputs that no later stage reads and that are no outputs.
     ValueIds lastReads;
-    mutable RecentCache<CachedPlan> plans;
+    mutable LruCache<CachedPlan> plans;
   };
 
   bool isOnePlan() const { return stages_.size() == 1 && stages_[0].cut.isPlannable; }
@@ -62,9 +62,9 @@ class Program {
   CompileOptions options_;
   std::vector<Donation> donations_;
   std::deque<Stage> stages_;
-  mutable Pool<Arena> arenas_;
+  mutable ObjectPool<Arena> arenas_;
   mutable std::mutex regionMutex_;
-  mutable std::map<Region, std::unique_ptr<const Program>> regions_;
+  mutable std::map<Region, std::unique_ptr<const GraphExecutor>> regions_;
 };
 
 }  // namespace dodiff

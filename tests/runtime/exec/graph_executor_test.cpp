@@ -1,6 +1,6 @@
 // Plans: their cache, their memory, and the stages that a graph is cut into.
 
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 
 #include <array>
 
@@ -28,17 +28,17 @@ using namespace dodiff::test;
 
 namespace {
 
-std::vector<Tensor> resultsOf(const Program& program, const std::vector<Tensor>& inputs) {
-  std::vector<Tensor> outputs(program.graph().outputs().size());
-  program.run(inputs, outputs);
+std::vector<Tensor> resultsOf(const GraphExecutor& executor, const std::vector<Tensor>& inputs) {
+  std::vector<Tensor> outputs(executor.graph().outputs().size());
+  executor.run(inputs, outputs);
   return outputs;
 }
 
 void inspectPlan(const Graph& graph, const std::function<void(const Plan&)>& visit) {
   std::vector<Type> types;
   for (const ValueId input : graph.inputs()) types.push_back(graph.type(input));
-  const Program program(graph, {});
-  for (const Program::Preview& stage : program.preview(types)) {
+  const GraphExecutor executor(graph, {});
+  for (const GraphExecutor::Preview& stage : executor.preview(types)) {
     REQUIRE(stage.plan != nullptr);
     visit(*stage.plan);
   }
@@ -108,9 +108,9 @@ TEST_CASE_METHOD(Sketch, "the plans that were used last are kept, and no more", 
                       .inferTypes = kNeg.inferTypes,
                       .inferShapes = kNeg.inferShapes,
                       .decompose = [&](const BuildContext& c) { return ++plans, Variables{-c.arg()}; }};
-  const Program program(graph({applyOp(counted, {input(f32({1, 2}), Shape{"n"})})}), {.planCacheSize = 2});
+  const GraphExecutor executor(graph({applyOp(counted, {input(f32({1, 2}), Shape{"n"})})}), {.planCacheSize = 2});
   const auto plansAfter = [&](int64_t size) {
-    CHECK_THAT(resultsOf(program, {Tensor::ones(DType::f32, {size})})[0],
+    CHECK_THAT(resultsOf(executor, {Tensor::ones(DType::f32, {size})})[0],
                equalTo(Tensor::full(DType::f32, {size}, -1)));
     return plans;
   };
@@ -124,9 +124,9 @@ TEST_CASE_METHOD(Sketch, "the plans that were used last are kept, and no more", 
 
 TEST_CASE_METHOD(Sketch, "an input that is read as sizes gets a plan for each value", "[runtime]") {
   const SDVariable x = input(f32({2, 2}, {1, 2, 3, 4}));
-  const Program program(graph({sum(x, input(i64({1}, {0})))}), {});
-  CHECK_THAT(resultsOf(program, arguments())[0], equalTo(f32({4, 6})));
-  CHECK_THAT(resultsOf(program, {arguments()[0], i64({1}, {1})})[0], equalTo(f32({3, 7})));
+  const GraphExecutor executor(graph({sum(x, input(i64({1}, {0})))}), {});
+  CHECK_THAT(resultsOf(executor, arguments())[0], equalTo(f32({4, 6})));
+  CHECK_THAT(resultsOf(executor, {arguments()[0], i64({1}, {1})})[0], equalTo(f32({3, 7})));
 }
 
 TEST_CASE_METHOD(Sketch, "a long chain needs the memory of a short one", "[runtime]") {
@@ -159,7 +159,7 @@ TEST_CASE("tangled graphs and their gradients get disjoint memory and the right 
     std::vector<Tensor> memory = sketch.arguments();
     std::vector<Tensor> actual(outputs.size());
     for (size_t i = 0; i < 2; ++i) actual[i] = Tensor::borrow({5, 5}, memory[i].mutableValues<float>());
-    Program(graph, {}, {{0, 0}, {1, 1}}).run(memory, actual);
+    GraphExecutor(graph, {}, {{0, 0}, {1, 1}}).run(memory, actual);
     for (size_t i = 0; i < actual.size(); ++i) CHECK_THAT(actual[i], CloseTo(expected[i], {1e-4, 1e-4}));
   }
 }
@@ -171,7 +171,7 @@ TEST_CASE_METHOD(Sketch, "outputs that are written over each other's inputs stil
     std::array<float, 2> first = {1, 2};
     std::array<float, 2> second = {3, 4};
     std::array views = {Tensor::borrow<float>({2}, first), Tensor::borrow<float>({2}, second)};
-    Program(graph({b, a}), {.optimize = optimize}, {{0, 0}, {1, 1}}).run(views, views);
+    GraphExecutor(graph({b, a}), {.optimize = optimize}, {{0, 0}, {1, 1}}).run(views, views);
     CHECK(first == std::array<float, 2>{3, 4});
     CHECK(second == std::array<float, 2>{1, 2});
   }
@@ -180,9 +180,9 @@ TEST_CASE_METHOD(Sketch, "outputs that are written over each other's inputs stil
 TEST_CASE_METHOD(Sketch, "a plan that is too large names a value, also if an output waits in the arena", "[runtime]") {
   const SDVariable a = random({1024}).rename("a");
   const SDVariable b = random({1024}).rename("b");
-  const Program program(graph({b, a}), {}, {{0, 0}, {1, 1}});
+  const GraphExecutor executor(graph({b, a}), {}, {{0, 0}, {1, 1}});
   const ScopedLimits little({.memoryBytes = 8192});
-  CHECK_FAILS(resultsOf(program, arguments()), R"(most for placeholder "a")");
+  CHECK_FAILS(resultsOf(executor, arguments()), R"(most for placeholder "a")");
 }
 
 TEST_CASE_METHOD(Sketch, "a run is cancelled only until it has written over an input", "[runtime]") {
@@ -205,7 +205,7 @@ TEST_CASE_METHOD(Sketch, "a run is cancelled only until it has written over an i
     const CancelScope scope(source.get_token());
     std::vector<Tensor> outputs(results.size());
     outputs[0] = Tensor::borrow<float>({2}, memory);
-    Program(graph(results), {}, {{0, 0}}).run(std::array{outputs[0], arguments()[1]}, outputs);
+    GraphExecutor(graph(results), {}, {{0, 0}}).run(std::array{outputs[0], arguments()[1]}, outputs);
     CHECK(cancelScope() == &scope);
     return outputs.back();
   };
@@ -224,20 +224,20 @@ TEST_CASE_METHOD(Sketch, "a graph is cut where a size depends on the data, and o
   const std::vector<StageCut> stages = cutIntoStages(whole);
   REQUIRE(stages.size() == 3);
   CHECK((stages[0].isPlannable && !stages[1].isPlannable && stages[2].isPlannable));
-  const Program program(whole, {});
-  CHECK_THAT(resultsOf(program, {f32({1, 2, 3, 4})})[0], equalTo(f32({10, 20})));
-  CHECK_THAT(resultsOf(program, {f32({3, 0, 0, 0})})[0], equalTo(f32({1}, {3})));
-  CHECK_THAT(resultsOf(program, {f32({0, 0, 0, 0})})[0], equalTo(Tensor::zeros(DType::f32, {0})));
+  const GraphExecutor executor(whole, {});
+  CHECK_THAT(resultsOf(executor, {f32({1, 2, 3, 4})})[0], equalTo(f32({10, 20})));
+  CHECK_THAT(resultsOf(executor, {f32({3, 0, 0, 0})})[0], equalTo(f32({1}, {3})));
+  CHECK_THAT(resultsOf(executor, {f32({0, 0, 0, 0})})[0], equalTo(Tensor::zeros(DType::f32, {0})));
 }
 
 TEST_CASE_METHOD(Sketch, "sizes may be computed from data or kept in a variable", "[runtime]") {
   const SDVariable x = input(f32({1, 2, 3, 4}));
   const SDVariable end = variable(i64({1}, {1}));
   const SDVariable positives = sum(castTo(x > 0, DType::i64), {0}, KeepDims::yes);
-  const Program program(graph({stridedSlice(x, {0}, positives, {1}), stridedSlice(x, {0}, end, {1})}), {});
-  CHECK_THAT(resultsOf(program, {f32({5, 6, 7, -1})})[0], equalTo(f32({5, 6, 7})));
+  const GraphExecutor executor(graph({stridedSlice(x, {0}, positives, {1}), stridedSlice(x, {0}, end, {1})}), {});
+  CHECK_THAT(resultsOf(executor, {f32({5, 6, 7, -1})})[0], equalTo(f32({5, 6, 7})));
   end.setArray(i64({1}, {3}));
-  const std::vector<Tensor> results = resultsOf(program, {f32({5, 6, -1, -1})});
+  const std::vector<Tensor> results = resultsOf(executor, {f32({5, 6, -1, -1})});
   CHECK_THAT(results[0], equalTo(f32({5, 6})));
   CHECK_THAT(results[1], equalTo(f32({5, 6, -1})));
 }

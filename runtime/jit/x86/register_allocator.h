@@ -11,50 +11,50 @@
 namespace dodiff::jit::x86 {
 
 /// How many vectors of a row one pass through the code can compute.
-inline constexpr int kMaxCopies = 4;
+inline constexpr int kMaxUnroll = 4;
 
 /// A register or memory.
-class Place {
+class RegOrMem {
  public:
-  explicit Place(const std::variant<Vector, Xbyak::Address>& place) : place_(place) {}
+  explicit RegOrMem(const std::variant<VectorReg, Xbyak::Address>& place) : place_(place) {}
   const Xbyak::Operand& operand() const {
     return std::visit([](const auto& place) -> const Xbyak::Operand& { return place; }, place_);
   }
 
  private:
-  std::variant<Vector, Xbyak::Address> place_;
+  std::variant<VectorReg, Xbyak::Address> place_;
 };
 
 /// Assigns registers while straight-line code is emitted. When none is free, it gives up the value whose next use is
 /// farthest. A section of code holds the instructions of one rate, each repeated for some copies. Values pass from one
 /// section to another in memory.
 ///
-/// What a step is given stays valid until `endStep`.
-class Registers {
+/// What a step is given stays valid until `endInstruction`.
+class RegisterAllocator {
  public:
-  Registers(const Program& program, Assembler& assembler);
+  RegisterAllocator(const Program& program, Assembler& assembler);
 
   /// Sets a place aside for the whole kernel: a register, while many are left. Call it before any section.
-  Place reserve();
+  RegOrMem reserve();
 
   /// No value is in a register between sections.
   void beginSection(Rate rate, int copies);
-  void beginStep(Index index, int copy);
-  void endStep();
+  void beginInstruction(Index index, int copy);
+  void endInstruction();
 
   // Of the step's copy of a value.
   bool isInRegister(Index value) const;
   /// Whether the result could take over its register.
-  bool isFreeAfterStep(Index value) const;
-  Vector inRegister(Index value);
-  Place anywhere(Index value);
-  Place anywhere(Index value, int copy);
+  bool diesHere(Index value) const;
+  VectorReg inRegister(Index value);
+  RegOrMem anywhere(Index value);
+  RegOrMem anywhere(Index value, int copy);
 
-  Vector spare();
+  VectorReg spare();
   /// The register for the step's result. It may be that of a dying argument, so ask for the arguments first.
-  Vector result();
+  VectorReg result();
   /// The same, holding `value` to begin with.
-  Vector resultFrom(Index value);
+  VectorReg resultFrom(Index value);
 
  private:
   /// Numbers one copy of an instruction's result. That is also the time at which it is computed.
@@ -67,8 +67,8 @@ class Registers {
   };
 
   bool isLocal(Index value) const { return program_.code[value].rate == rate_; }
-  Id idOf(Index value, int copy) const { return (value * kMaxCopies) + (isLocal(value) ? copy : 0); }
-  Id now() const { return (index_ * kMaxCopies) + copy_; }
+  Id idOf(Index value, int copy) const { return (value * kMaxUnroll) + (isLocal(value) ? copy : 0); }
+  Id now() const { return (index_ * kMaxUnroll) + copy_; }
   /// The time of its first use in this section after this step. Absent if it is dead.
   std::optional<Id> nextUse(Id id) const;
   bool leavesSection(Index value) const;
@@ -77,7 +77,7 @@ class Registers {
   int takeRegister();
   void assign(int vector, Id id);
   void release(int vector);
-  void saveToMemory(Id id);
+  void spill(Id id);
 
   const Program& program_;
   Assembler& assembler_;

@@ -72,7 +72,7 @@ TEST_CASE("A layer norm and all its gradients are one kernel", "[fused]") {
     const std::vector<SDVariable> slopes = gradients(loss, {x, gain});
     const auto kernels = model.check({y, loss, slopes[0], slopes[1]}, {2e-5, 2e-4});
     REQUIRE(kernels.size() == 1);
-    CHECK_THAT(kernels[0].implementation, ContainsSubstring("3 threads") && ContainsSubstring("in bands"));
+    CHECK_THAT(kernels[0].implementation, ContainsSubstring("3 threads") && ContainsSubstring("in strips"));
   }
 }
 
@@ -85,14 +85,14 @@ TEST_CASE("Loops are nested across reshapes, whose results may be outputs too", 
   model.check({normal, restored, grouped, restored + 1});
 }
 
-TEST_CASE("Loops that the same bands cannot cut run one after the other", "[fused]") {
+TEST_CASE("Loops that the same strips cannot cut run one after the other", "[fused]") {
   Model model;
   const SDVariable x = model.input({60, 70});
-  const auto isBanded = [](const KernelProfile& kernel) { return kernel.implementation.ends_with("in bands"); };
-  CHECK(std::ranges::none_of(model.check({nn::softmax(x, 0)}), isBanded));
-  CHECK(std::ranges::none_of(model.check({nn::softmax(permute(x, {1, 0}), 1)}), isBanded));
-  CHECK(std::ranges::none_of(model.check({exp(reshape(sin(permute(x, {1, 0})), {30, 140}))}), isBanded));
-  CHECK(std::ranges::any_of(model.check({nn::softmax(x, 1)}), isBanded));
+  const auto isStripMined = [](const KernelProfile& kernel) { return kernel.implementation.ends_with("in strips"); };
+  CHECK(std::ranges::none_of(model.check({nn::softmax(x, 0)}), isStripMined));
+  CHECK(std::ranges::none_of(model.check({nn::softmax(permute(x, {1, 0}), 1)}), isStripMined));
+  CHECK(std::ranges::none_of(model.check({exp(reshape(sin(permute(x, {1, 0})), {30, 140}))}), isStripMined));
+  CHECK(std::ranges::any_of(model.check({nn::softmax(x, 1)}), isStripMined));
 }
 
 TEST_CASE("A nest does not close a circle through a node outside it", "[fused]") {

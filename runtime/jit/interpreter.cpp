@@ -1,17 +1,17 @@
-// The portable backend: it runs one instruction at a time over a tile of elements that stays in the cache.
+// The portable backend: it runs one instruction at a time over a subBlock of elements that stays in the cache.
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
+#include "runtime/jit/backend.h"
 #include "runtime/jit/blocking.h"
-#include "runtime/jit/kernel.h"
-#include "runtime/jit/tile_code.h"
+#include "runtime/jit/bytecode.h"
 
 // An x86 CPU with more than AVX2 runs generated code, and one with less has no fused multiply-add.
 #define HWY_DISABLED_TARGETS ((HWY_AVX2 - 1) | HWY_SSE4 | HWY_SSSE3)
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "runtime/jit/tiles.cpp"
+#define HWY_TARGET_INCLUDE "runtime/jit/interpreter.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -64,21 +64,21 @@ V shiftRight(V value, V count, V fill) {
 }
 
 template <class V>
-V combine(Fold fold, V a, V b) {
-  if (fold == Fold::sum) return hn::Add(a, b);
-  return hn::IfThenElse(hn::IsNaN(a), a, fold == Fold::max ? larger(a, b) : smaller(a, b));
+V combine(ReduceOp reduceOp, V a, V b) {
+  if (reduceOp == ReduceOp::sum) return hn::Add(a, b);
+  return hn::IfThenElse(hn::IsNaN(a), a, reduceOp == ReduceOp::max ? larger(a, b) : smaller(a, b));
 }
 
 template <class V>
-hn::TFromV<V> combineLanes(Fold fold, V v) {
+hn::TFromV<V> combineLanes(ReduceOp reduceOp, V v) {
   const hn::DFromV<V> tag;
-  if (fold == Fold::sum) return hn::ReduceSum(tag, v);
+  if (reduceOp == ReduceOp::sum) return hn::ReduceSum(tag, v);
   if (!hn::AllFalse(tag, hn::IsNaN(v))) return std::nanf("");
-  return fold == Fold::max ? hn::ReduceMax(tag, v) : hn::ReduceMin(tag, v);
+  return reduceOp == ReduceOp::max ? hn::ReduceMax(tag, v) : hn::ReduceMin(tag, v);
 }
 
 /// A rectangle of a block. In scratch memory its rows are padded to whole vectors.
-struct Tile {
+struct SubBlock {
   int64_t pitch() const { return padToLanes(columns); }
   int64_t lanes() const { return rows * pitch(); }
 
@@ -88,9 +88,9 @@ struct Tile {
   int64_t columns;
 };
 
-/// Runs one step on one tile, whose lanes are as wide as `Real`.
+/// Runs one op on one subBlock, whose lanes are as wide as `Real`.
 template <class Real>
-class StepRunner {
+class OpRunner {
   using Floats = hn::CappedTag<Real, kMaxLanes>;
   using Ints = hn::RebindToSigned<Floats>;
   using Words = hn::RebindToUnsigned<Floats>;
@@ -98,7 +98,7 @@ class StepRunner {
   static constexpr Floats kFloats{};
 
   /// An argument's lanes.
-  struct Source {
+  struct Argument {
     const Real* at(int64_t i) const { return lanes + (stride == 0 ? 0 : i); }
     V operator[](int64_t i) const { return hn::Load(kFloats, at(i)); }
 
@@ -107,12 +107,12 @@ class StepRunner {
   };
 
  public:
-  StepRunner(const TileStep& step, const Tile& tile, const Cursor* cursors, Real* scratch)
-      : step_(step), tile_(tile), cursors_(cursors), scratch_(scratch), result_(scratch + step.result) {}
+  OpRunner(const BytecodeOp& op, const SubBlock& subBlock, const Cursor* cursors, Real* scratch)
+      : op_(op), subBlock_(subBlock), cursors_(cursors), scratch_(scratch), result_(scratch + op.result) {}
 
   void run() const {
-    const auto bits = static_cast<hn::TFromD<Words>>(step_.immediate);
-    switch (step_.opcode) {
+    const auto bits = static_cast<hn::TFromD<Words>>(op_.immediate);
+    switch (op_.opcode) {
         // clang-format off
       case Opcode::constant: return map([=](V, V, V) { return hn::Set(Words(), bits); });
       case Opcode::add: return map([](V a, V b, V) { return hn::Add(a, b); });
@@ -162,40 +162,40 @@ class StepRunner {
   static V lanesOf(hn::Mask<Floats> mask) { return hn::VecFromMask(kFloats, mask); }
   static int64_t laneCount() { return static_cast<int64_t>(hn::Lanes(kFloats)); }
 
-  Source arg(size_t index) const { return {scratch_ + step_.args[index].offset, step_.args[index].stride}; }
+  Argument arg(size_t index) const { return {scratch_ + op_.args[index].offset, op_.args[index].stride}; }
 
-  /// The operand's element at the start of one of the tile's rows.
+  /// The operand's element at the start of one of the subBlock's rows.
   template <class T>
   T* rowStart(int64_t row) const {
-    const Cursor& cursor = cursors_[step_.immediate];
-    T* start = reinterpret_cast<T*>(cursor.address + ((tile_.firstRow + row) * cursor.rowStride));
-    return step_.access.rate == Rate::perElement ? start + tile_.firstColumn : start;
+    const Cursor& cursor = cursors_[op_.immediate];
+    T* start = reinterpret_cast<T*>(cursor.address + ((subBlock_.firstRow + row) * cursor.rowStride));
+    return op_.access.rate == Rate::perElement ? start + subBlock_.firstColumn : start;
   }
 
   template <class Action>
   void withElementType(const Action& action) const {
-    if (step_.access.bytes == 1) return action(uint8_t{});
-    if (step_.access.bytes == 2) return action(uint16_t{});
-    if (step_.access.bytes == 4) return action(uint32_t{});
+    if (op_.access.bytes == 1) return action(uint8_t{});
+    if (op_.access.bytes == 2) return action(uint16_t{});
+    if (op_.access.bytes == 4) return action(uint32_t{});
     action(hn::TFromD<Words>{});
   }
 
   template <class Operation>
   void map(const Operation& operation) const {
     std::array sources = {arg(0), arg(1), arg(2)};
-    for (Real *result = result_, *end = result_ + tile_.lanes(); result < end; result += kGroupLanes) {
+    for (Real *result = result_, *end = result_ + subBlock_.lanes(); result < end; result += kGroupLanes) {
       HWY_UNROLL(16)
       for (int64_t i = 0; i < kGroupLanes; i += laneCount()) {
         const auto lanes = [&](size_t index) { return hn::Load(kFloats, sources[index].lanes + i); };
         hn::Store(floats(operation(lanes(0), lanes(1), lanes(2))), kFloats, result + i);
       }
       HWY_UNROLL(3)
-      for (Source& source : sources) source.lanes += source.stride;
+      for (Argument& source : sources) source.lanes += source.stride;
     }
   }
 
   void round() const {
-    switch (static_cast<Rounding>(step_.immediate)) {
+    switch (static_cast<Rounding>(op_.immediate)) {
       case Rounding::nearest:
         return map([](V a, V, V) { return hn::Round(a); });
       case Rounding::down:
@@ -211,7 +211,7 @@ class StepRunner {
     if constexpr (sizeof(Real) > sizeof(float)) {
       using Singles = hn::Rebind<float, Floats>;
       using Halves = hn::Rebind<uint32_t, Floats>;
-      if (step_.opcode == Opcode::narrowFloat) {
+      if (op_.opcode == Opcode::narrowFloat) {
         return map([](V a, V, V) { return hn::PromoteTo(Words(), words(hn::DemoteTo(Singles(), a))); });
       }
       map([](V a, V, V) { return hn::PromoteTo(kFloats, hn::BitCast(Singles(), hn::TruncateTo(Halves(), words(a)))); });
@@ -219,8 +219,8 @@ class StepRunner {
   }
 
   void call() const {
-    const auto function = hwy::BitCastScalar<ScalarFunction>(step_.immediate);
-    for (int64_t i = 0; i < tile_.lanes(); i += laneCount()) {
+    const auto function = hwy::BitCastScalar<ScalarFunction>(op_.immediate);
+    for (int64_t i = 0; i < subBlock_.lanes(); i += laneCount()) {
       if (hn::AllFalse(kFloats, hn::MaskFromVec(arg(0)[i]))) continue;
       callWhere(function, arg(0).at(i), arg(1).at(i), arg(2).at(i), result_ + i, laneCount());
     }
@@ -236,12 +236,12 @@ class StepRunner {
         return floats(hn::PromoteTo(Words(), v));
       }
     };
-    for (int64_t row = 0, count = tile_.columns, pitch = tile_.pitch(); row < tile_.rows; ++row) {
+    for (int64_t row = 0, count = subBlock_.columns, pitch = subBlock_.pitch(); row < subBlock_.rows; ++row) {
       const T* source = rowStart<const T>(row);
       Real* target = result_ + (row * pitch);
       int64_t i = 0;
       const auto put = [&](auto v) { hn::Store(widen(v), kFloats, target + i); };
-      if (step_.access.rate != Rate::perElement) {
+      if (op_.access.rate != Rate::perElement) {
         for (const auto repeated = hn::Set(stored, *source); i < pitch; i += laneCount()) put(repeated);
       }
       HWY_UNROLL(4)
@@ -260,10 +260,10 @@ class StepRunner {
         return hn::TruncateTo(stored, words(v));
       }
     };
-    const Source value = arg(0);
-    for (int64_t row = 0, count = tile_.columns; row < tile_.rows; ++row) {
+    const Argument value = arg(0);
+    for (int64_t row = 0, count = subBlock_.columns; row < subBlock_.rows; ++row) {
       T* target = rowStart<T>(row);
-      const int64_t start = row * tile_.pitch();
+      const int64_t start = row * subBlock_.pitch();
       int64_t i = 0;
       for (; i + laneCount() <= count; i += laneCount()) hn::StoreU(narrow(value[start + i]), stored, target + i);
       if (i < count) hn::StoreN(narrow(value[start + i]), stored, target + i, count - i);
@@ -271,55 +271,55 @@ class StepRunner {
   }
 
   void accumulate() const {
-    for (int64_t row = 0; row < tile_.rows; ++row) {
+    for (int64_t row = 0; row < subBlock_.rows; ++row) {
       auto* totals = rowStart<Real>(row);
-      for (int64_t i = 0; i < tile_.columns; i += laneCount()) {
-        const V value = arg(0)[(row * tile_.pitch()) + i];
-        hn::StoreU(combine(step_.access.fold, hn::LoadU(kFloats, totals + i), value), kFloats, totals + i);
+      for (int64_t i = 0; i < subBlock_.columns; i += laneCount()) {
+        const V value = arg(0)[(row * subBlock_.pitch()) + i];
+        hn::StoreU(combine(op_.access.reduceOp, hn::LoadU(kFloats, totals + i), value), kFloats, totals + i);
       }
     }
   }
 
   void reduceRows() const {
-    const Fold fold = step_.access.fold;
-    const V identity = hn::Set(kFloats, identityOf(fold));
-    for (int64_t row = 0; row < tile_.rows; ++row) {
+    const ReduceOp reduceOp = op_.access.reduceOp;
+    const V identity = hn::Set(kFloats, identityOf(reduceOp));
+    for (int64_t row = 0; row < subBlock_.rows; ++row) {
       auto* result = rowStart<Real>(row);
-      V total = tile_.firstColumn == 0 ? identity : hn::InsertLane(identity, 0, *result);
-      for (int64_t i = 0; i < tile_.columns; i += laneCount()) {
-        const V value = arg(0)[(row * tile_.pitch()) + i];
-        total = combine(fold, total, hn::IfThenElse(hn::FirstN(kFloats, tile_.columns - i), value, identity));
+      V total = subBlock_.firstColumn == 0 ? identity : hn::InsertLane(identity, 0, *result);
+      for (int64_t i = 0; i < subBlock_.columns; i += laneCount()) {
+        const V value = arg(0)[(row * subBlock_.pitch()) + i];
+        total = combine(reduceOp, total, hn::IfThenElse(hn::FirstN(kFloats, subBlock_.columns - i), value, identity));
       }
-      *result = combineLanes(fold, total);
+      *result = combineLanes(reduceOp, total);
     }
   }
 
-  const TileStep& step_;
-  const Tile& tile_;
+  const BytecodeOp& op_;
+  const SubBlock& subBlock_;
   const Cursor* cursors_;
   Real* scratch_;
   Real* result_;
 };
 
 template <class Real>
-void runBlock(const TileCode& code, const Cursor* cursors, int64_t rows, int64_t columns, Real* scratch) {
-  const auto runSteps = [&](const std::vector<TileStep>& steps, const Tile& tile) {
-    for (const TileStep& step : steps) StepRunner<Real>(step, tile, cursors, scratch).run();
+void runBlock(const Bytecode& code, const Cursor* cursors, int64_t rows, int64_t columns, Real* scratch) {
+  const auto runOps = [&](const std::vector<BytecodeOp>& ops, const SubBlock& subBlock) {
+    for (const BytecodeOp& op : ops) OpRunner<Real>(op, subBlock, cursors, scratch).run();
   };
-  runSteps(code.once, {.firstRow = 0, .firstColumn = 0, .rows = 1, .columns = kGroupLanes});
-  const int64_t width = std::min(columns, kTileLanes);
-  const int64_t height = kTileLanes / padToLanes(width);
+  runOps(code.once, {.firstRow = 0, .firstColumn = 0, .rows = 1, .columns = kGroupLanes});
+  const int64_t width = std::min(columns, kSubBlockLanes);
+  const int64_t height = kSubBlockLanes / padToLanes(width);
   for (int64_t row = 0; row < rows; row += height) {
     for (int64_t column = 0; column < columns; column += width) {
-      runSteps(code.perTile, {row, column, std::min(height, rows - row), std::min(width, columns - column)});
+      runOps(code.perSubBlock, {row, column, std::min(height, rows - row), std::min(width, columns - column)});
     }
   }
 }
 
 }  // namespace
 
-void runTiles(const TileCode& code, const Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) {
-  if (code.width == Width::wide) return runBlock(code, cursors, rows, columns, reinterpret_cast<double*>(scratch));
+void interpret(const Bytecode& code, const Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) {
+  if (code.width == Width::bits64) return runBlock(code, cursors, rows, columns, reinterpret_cast<double*>(scratch));
   runBlock(code, cursors, rows, columns, reinterpret_cast<float*>(scratch));
 }
 
@@ -329,27 +329,29 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::jit {
 
-HWY_EXPORT(runTiles);
+HWY_EXPORT(interpret);
 
 namespace {
 
-class TileKernel final : public Kernel {
+class InterpretedProgram final : public CompiledProgram {
  public:
-  explicit TileKernel(const Program& program) : code_(program) {}
+  explicit InterpretedProgram(const Program& program) : code_(program) {}
 
   size_t scratchBytes() const override { return code_.scratchLanes * bytesOf(code_.width); }
 
   void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const override {
-    HWY_DYNAMIC_DISPATCH(runTiles)(code_, cursors, rows, columns, scratch);
+    HWY_DYNAMIC_DISPATCH(interpret)(code_, cursors, rows, columns, scratch);
   }
 
  private:
-  TileCode code_;
+  Bytecode code_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Kernel> tileKernel(const Program& program) { return std::make_shared<TileKernel>(program); }
+std::shared_ptr<const CompiledProgram> compileToBytecode(const Program& program) {
+  return std::make_shared<InterpretedProgram>(program);
+}
 
 }  // namespace dodiff::jit
 #endif

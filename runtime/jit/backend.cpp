@@ -1,4 +1,4 @@
-#include "runtime/jit/kernel.h"
+#include "runtime/jit/backend.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,6 +6,7 @@
 #include <mutex>
 #include <utility>
 
+#include <fmt/format.h>
 #include <oneapi/dnnl/dnnl.h>
 
 #include "graph/support/fail.h"
@@ -19,44 +20,48 @@ constexpr bool kIsX86 = true;
 constexpr bool kIsX86 = false;
 #endif
 
-constexpr size_t kMaxCachedKernels = 1024;
+constexpr size_t kMaxCachedPrograms = 1024;
 
 std::atomic<Backend> backendLimit = Backend::avx512;
 
-std::shared_ptr<const Kernel> makeKernel(const Program& program, Backend backend) {
+std::shared_ptr<const CompiledProgram> compileUncached(const Program& program, Backend backend) {
   if (backend > bestBackend()) fail("this CPU, or ONEDNN_MAX_CPU_ISA, rules out loops with {}", toString(backend));
   if constexpr (kIsX86) {
-    if (backend != Backend::tiles) return x86Kernel(program, backend);
+    if (backend != Backend::interpreter) return compileToX86(program, backend);
   }
-  return tileKernel(program);
+  return compileToBytecode(program);
 }
 
 }  // namespace
 
 std::string_view toString(Backend backend) {
-  if (backend == Backend::tiles) return "tiles";
-  return backend == Backend::avx2 ? "generated avx2" : "generated avx512";
+  if (backend == Backend::interpreter) return "interpreter";
+  return backend == Backend::avx2 ? "JIT avx2" : "JIT avx512";
+}
+
+std::string describe(Backend backend, int threads) {
+  return fmt::format("{}, {} thread{}", toString(backend), threads, threads == 1 ? "" : "s");
 }
 
 Backend bestBackend() {
   // Each of oneDNN's instruction sets has the bits of those that it includes.
   const auto has = [](dnnl_cpu_isa_t isa) { return kIsX86 && (dnnl_get_effective_cpu_isa() & isa) == isa; };
-  if (!has(dnnl_cpu_isa_avx2)) return Backend::tiles;
+  if (!has(dnnl_cpu_isa_avx2)) return Backend::interpreter;
   return std::min(has(dnnl_cpu_isa_avx512_core) ? Backend::avx512 : Backend::avx2, backendLimit.load());
 }
 
 Backend setBackendLimit(Backend limit) { return backendLimit.exchange(limit); }
 
-std::shared_ptr<const Kernel> kernelFor(const Program& program, Backend backend) {
+std::shared_ptr<const CompiledProgram> compile(const Program& program, Backend backend) {
   static std::mutex mutex;
-  static std::map<std::pair<Backend, Program>, std::shared_ptr<const Kernel>> cache;
+  static std::map<std::pair<Backend, Program>, std::shared_ptr<const CompiledProgram>> cache;
 
   const std::scoped_lock lock(mutex);
   // Loops keep their own kernels alive, and new ones are quick to make.
-  if (cache.size() == kMaxCachedKernels) cache.clear();
-  std::shared_ptr<const Kernel>& kernel = cache[{backend, program}];
-  if (!kernel) kernel = makeKernel(program, backend);
-  return kernel;
+  if (cache.size() == kMaxCachedPrograms) cache.clear();
+  std::shared_ptr<const CompiledProgram>& compiled = cache[{backend, program}];
+  if (!compiled) compiled = compileUncached(program, backend);
+  return compiled;
 }
 
 }  // namespace dodiff::jit

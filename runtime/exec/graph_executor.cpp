@@ -1,4 +1,4 @@
-#include "runtime/exec/program.h"
+#include "runtime/exec/graph_executor.h"
 
 #include <algorithm>
 #include <chrono>
@@ -47,7 +47,7 @@ std::shared_ptr<const Graph> partFor(const StageCut& cut, const std::shared_ptr<
 
 }  // namespace
 
-struct Program::CachedPlan {
+struct GraphExecutor::CachedPlan {
   bool fits(std::span<const Tensor> inputs) const {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const std::optional<Tensor>& value = facts[i].value;
@@ -61,13 +61,13 @@ struct Program::CachedPlan {
   std::unique_ptr<Plan> plan;
 };
 
-Program::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize)
+GraphExecutor::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize)
     : cut(std::move(cut)), graph(std::move(graph)), plans(cacheSize) {
   const std::vector<bool> decides = decidesShapes(*this->graph);
   for (const ValueId input : this->graph->inputs()) isKey.push_back(decides[input]);
 }
 
-Program::Program(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
+GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
     : graph_(std::make_shared<Graph>(std::move(graph))), options_(options), donations_(std::move(donations)) {
   if (options_.threads == 0) options_.threads = defaultThreadCount();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
@@ -83,7 +83,7 @@ Program::Program(Graph graph, const CompileOptions& options, std::vector<Donatio
   }
 }
 
-void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
+void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
   const ScopedValue limit(threadLimit(), options_.threads);
   if (isOnePlan()) {
     runPlanned(stages_[0], inputs, outputs, profile);
@@ -106,7 +106,7 @@ void Program::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Pro
   for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
 }
 
-std::vector<Program::Preview> Program::preview(std::span<const Type> inputs) const {
+std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type> inputs) const {
   std::vector<Preview> previews;
   std::unordered_map<ValueId, Type> types;
   for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
@@ -124,14 +124,14 @@ std::vector<Program::Preview> Program::preview(std::span<const Type> inputs) con
   return previews;
 }
 
-std::unique_ptr<Plan> Program::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
+std::unique_ptr<Plan> GraphExecutor::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
   return std::make_unique<Plan>(optimize(*stage.graph, inputs, kernelTarget(options_)),
-                                ScheduleBuilder(options_, std::bind_front(&Program::runRegion, this)),
+                                ScheduleBuilder(options_, std::bind_front(&GraphExecutor::runRegion, this)),
                                 isOnePlan() ? donations_ : std::vector<Donation>{});
 }
 
-void Program::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                         Profile* profile) const {
+void GraphExecutor::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+                               Profile* profile) const {
   const auto make = [&] {
     auto entry = std::make_shared<CachedPlan>();
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -145,8 +145,9 @@ void Program::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std
   cached->plan->run(inputs, outputs, *arenas_.borrow(), profile);
 }
 
-std::vector<Tensor> Program::runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const {
-  const EvalContext::RegionRunner regionRunner = std::bind_front(&Program::runRegion, this);
+std::vector<Tensor> GraphExecutor::runOpByOp(const Graph& graph, std::span<const Tensor> inputs,
+                                             Profile* profile) const {
+  const EvalContext::RegionRunner regionRunner = std::bind_front(&GraphExecutor::runRegion, this);
   return evaluate(graph, inputs, [&](const Node& node, std::span<const Tensor> operands) {
     const auto start = std::chrono::steady_clock::now();
     std::vector<Tensor> results = evaluateNode(graph, node, operands, regionRunner);
@@ -158,13 +159,13 @@ std::vector<Tensor> Program::runOpByOp(const Graph& graph, std::span<const Tenso
   });
 }
 
-std::vector<Tensor> Program::runRegion(const Region& region, std::span<const Tensor> arguments) const {
+std::vector<Tensor> GraphExecutor::runRegion(const Region& region, std::span<const Tensor> arguments) const {
   std::unique_lock lock(regionMutex_);
-  std::unique_ptr<const Program>& program = regions_[region];
-  if (!program) program = std::make_unique<Program>(*region, options_);
+  std::unique_ptr<const GraphExecutor>& executor = regions_[region];
+  if (!executor) executor = std::make_unique<GraphExecutor>(*region, options_);
   lock.unlock();
   std::vector<Tensor> results(region->outputs().size());
-  program->run(arguments, results);
+  executor->run(arguments, results);
   return results;
 }
 

@@ -8,13 +8,13 @@ namespace dodiff {
 
 /// Lends each concurrent caller an item of its own, and keeps the items for later callers.
 template <class T>
-class Pool {
+class ObjectPool {
   struct GiveBack {
     void operator()(T* item) const {
       const std::scoped_lock lock(pool->mutex_);
       pool->idle_.emplace_back(item);
     }
-    Pool* pool;
+    ObjectPool* pool;
   };
 
  public:

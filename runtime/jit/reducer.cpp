@@ -1,4 +1,4 @@
-#include "runtime/jit/reduction.h"
+#include "runtime/jit/reducer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,13 +12,13 @@ namespace dodiff::jit {
 namespace {
 
 template <class Action>
-void withCombiner(Fold fold, const Action& action) {
-  switch (fold) {
-    case Fold::sum:
+void withCombiner(ReduceOp reduceOp, const Action& action) {
+  switch (reduceOp) {
+    case ReduceOp::sum:
       return action(std::plus<double>{});
-    case Fold::max:
+    case ReduceOp::max:
       return action([](double a, double b) { return a > b || std::isnan(a) ? a : b; });
-    case Fold::min:
+    case ReduceOp::min:
       return action([](double a, double b) { return a < b || std::isnan(a) ? a : b; });
   }
 }
@@ -42,8 +42,8 @@ constexpr auto kReplace = []<class Target>(Target /*old*/, auto value) { return 
 
 }  // namespace
 
-Reduction::Reduction(const Stream& stream, const Blocking& blocking, int64_t totalCount)
-    : fold_(stream.fold.value()),
+Reducer::Reducer(const Stream& stream, const Blocking& blocking, int64_t totalCount)
+    : reduceOp_(stream.reduceOp.value()),
       dtype_(stream.dtype),
       elementBytes_(stream.elementBytes()),
       rowStride_(stream.rowStride()),
@@ -53,18 +53,18 @@ Reduction::Reduction(const Stream& stream, const Blocking& blocking, int64_t tot
       partialBytes_(alignUp((accumulates() ? 1 : blocking.rows / blocking.rowsPerLine) * pitch_ * elementBytes_)),
       totalCount_(totalCount) {}
 
-std::byte* Reduction::partialsIn(std::byte* memory) { return memory + alignUp(sizeof(Pending)); }
+std::byte* Reducer::partialsIn(std::byte* memory) { return memory + alignUp(sizeof(Pending)); }
 
-size_t Reduction::scratchBytes() const {
+size_t Reducer::scratchBytes() const {
   return alignUp(sizeof(Pending)) + partialBytes_ + (totalCount_ * sizeof(double));
 }
 
-void Reduction::begin(std::byte* memory) const {
+void Reducer::begin(std::byte* memory) const {
   pendingIn(memory) = {};
-  std::fill_n(totalsIn(memory), totalCount_, identityOf(fold_));
+  std::fill_n(totalsIn(memory), totalCount_, identityOf(reduceOp_));
 }
 
-Cursor Reduction::beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const {
+Cursor Reducer::beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const {
   if (totalCount_ == 0 && !accumulates()) return {result + (first * elementBytes_), rowStride_ * elementBytes_};
   Pending& pending = pendingIn(memory);
   const bool continues = accumulates() && pending.first == first && pending.extent.columns == extent.columns &&
@@ -72,7 +72,7 @@ Cursor Reduction::beginBlock(int64_t first, Extent extent, std::byte* memory, st
   if (!continues) flush(memory, result);
   if (!continues && accumulates()) {
     dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
-      std::fill_n(reinterpret_cast<Real*>(partialsIn(memory)), padToLanes(extent.columns), identityOf(fold_));
+      std::fill_n(reinterpret_cast<Real*>(partialsIn(memory)), padToLanes(extent.columns), identityOf(reduceOp_));
     });
   }
   pending = {first, {pending.extent.rows + extent.rows, extent.columns}};
@@ -80,7 +80,7 @@ Cursor Reduction::beginBlock(int64_t first, Extent extent, std::byte* memory, st
 }
 
 template <class Real, class Target, class Combine>
-void Reduction::combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const {
+void Reducer::combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const {
   if (!keepsColumns_) return combineLine(partials, extent.rows, targets, rowStride_, combine);
   for (int64_t row = 0; row < (accumulates() ? 1 : extent.rows); ++row) {
     for (int64_t column = 0; column < extent.columns; column += period_) {
@@ -90,7 +90,7 @@ void Reduction::combinePartials(const Real* partials, Extent extent, Target* tar
   }
 }
 
-void Reduction::flush(std::byte* memory, std::byte* result) const {
+void Reducer::flush(std::byte* memory, std::byte* result) const {
   const Pending pending = std::exchange(pendingIn(memory), {});
   if (pending.extent.rows == 0) return;
   dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
@@ -99,16 +99,16 @@ void Reduction::flush(std::byte* memory, std::byte* result) const {
       combinePartials(partials, pending.extent, targets + pending.first, combine);
     };
     if (totalCount_ == 0) return into(reinterpret_cast<Real*>(result), kReplace);
-    withCombiner(fold_, [&](auto combine) { into(totalsIn(memory), combine); });
+    withCombiner(reduceOp_, [&](auto combine) { into(totalsIn(memory), combine); });
   });
 }
 
-void Reduction::merge(std::byte* memory, int parts, size_t partStride, int64_t begin, int64_t end,
-                      std::byte* result) const {
+void Reducer::merge(std::byte* memory, int chunks, size_t chunkStride, int64_t begin, int64_t end,
+                    std::byte* result) const {
   double* totals = totalsIn(memory) + begin;
-  for (int part = 1; part < parts; ++part) {
-    const double* others = totalsIn(memory + (part * partStride)) + begin;
-    withCombiner(fold_, [&](auto combine) { combineLine(others, end - begin, totals, 1, combine); });
+  for (int chunk = 1; chunk < chunks; ++chunk) {
+    const double* others = totalsIn(memory + (chunk * chunkStride)) + begin;
+    withCombiner(reduceOp_, [&](auto combine) { combineLine(others, end - begin, totals, 1, combine); });
   }
   dispatch<Kinds::floating>(dtype_, [&]<class Real>() {
     combineLine(totals, end - begin, reinterpret_cast<Real*>(result) + begin, 1, kReplace);

@@ -9,9 +9,9 @@ namespace dodiff {
 
 /// Keeps the few items that were used last. Threads may share it.
 template <class T>
-class RecentCache {
+class LruCache {
  public:
-  explicit RecentCache(size_t capacity) : capacity_(capacity) {}
+  explicit LruCache(size_t capacity) : capacity_(capacity) {}
 
   /// The item that `matches`, or else the one that `make` returns. Other threads do not wait for `make`.
   template <class Matches, class Make>

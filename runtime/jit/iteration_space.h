@@ -22,13 +22,13 @@ struct Stream {
   Sizes strides;
   DType dtype = DType::f32;
   /// Set for the result of a reduction.
-  std::optional<Fold> fold;
+  std::optional<ReduceOp> reduceOp;
 };
 
 /// The indices that a loop visits, with its axes ordered as they lie in memory and merged where all operands allow it.
 /// The last two axes are the rows and columns of the blocks that a kernel runs.
-struct Space {
-  Space(const Graph& body, std::span<const Layout> inputs);
+struct IterationSpace {
+  IterationSpace(const Graph& body, std::span<const Layout> inputs);
 
   int64_t rows() const { return sizes[sizes.size() - 2]; }
   int64_t columns() const { return sizes.back(); }

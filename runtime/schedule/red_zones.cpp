@@ -1,4 +1,4 @@
-#include "runtime/schedule/guards.h"
+#include "runtime/schedule/red_zones.h"
 
 #include <algorithm>
 
@@ -53,7 +53,7 @@ struct GuardedLaunch {
 
 }  // namespace
 
-void guardSteps(Schedule& schedule) {
+void addRedZoneChecks(Schedule& schedule) {
   for (Step& step : schedule.steps) {
     step.kernel.instantiate = [kernel = step.kernel, written = writtenBy(step, schedule.buffers)] {
       return GuardedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.instantiate()};

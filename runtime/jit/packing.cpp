@@ -1,4 +1,4 @@
-#include "runtime/jit/staging.h"
+#include "runtime/jit/packing.h"
 
 #include <algorithm>
 #include <cstring>
@@ -10,9 +10,9 @@ namespace {
 
 /// Strides count elements.
 template <class T>
-struct Matrix {
+struct StridedMatrix {
   T* at(int64_t row, int64_t column) const { return data + (row * rowStride) + (column * columnStride); }
-  Matrix from(int64_t row, int64_t column) const { return {at(row, column), rowStride, columnStride}; }
+  StridedMatrix from(int64_t row, int64_t column) const { return {at(row, column), rowStride, columnStride}; }
 
   T* data;
   int64_t rowStride;
@@ -20,7 +20,7 @@ struct Matrix {
 };
 
 template <class T>
-void copyEach(Matrix<const T> source, Matrix<T> target, int64_t rows, int64_t columns) {
+void copyEach(StridedMatrix<const T> source, StridedMatrix<T> target, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column)
       std::memcpy(target.at(row, column), source.at(row, column), sizeof(T));
@@ -29,7 +29,7 @@ void copyEach(Matrix<const T> source, Matrix<T> target, int64_t rows, int64_t co
 
 /// Copies four rows and columns, from a source whose columns are dense.
 template <class T>
-void transposeSquare(Matrix<const T> source, Matrix<T> target) {
+void transposeSquare(StridedMatrix<const T> source, StridedMatrix<T> target) {
   using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
   const auto column = [&](int64_t index) {
     Quad quad;
@@ -54,8 +54,8 @@ void transposeSquare(Matrix<const T> source, Matrix<T> target) {
 
 template <class T>
 void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
-  const Matrix<const T> source{reinterpret_cast<const T*>(from), input.rowStride(), input.columnStride()};
-  const Matrix<T> target{reinterpret_cast<T*>(to), columns, 1};
+  const StridedMatrix<const T> source{reinterpret_cast<const T*>(from), input.rowStride(), input.columnStride()};
+  const StridedMatrix<T> target{reinterpret_cast<T*>(to), columns, 1};
   // Every CPU has vectors of four floats.
   constexpr bool kFitsVector = sizeof(T) <= sizeof(float);
   const int64_t squareRows = kFitsVector && source.rowStride == 1 ? rows / 4 * 4 : 0;
@@ -71,16 +71,17 @@ void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t
 
 }  // namespace
 
-bool needsStaging(const Stream& stream, const Blocking& blocking) {
-  const bool repeatsRow = !stream.fold && stream.rowStride() == 0 && stream.columnStride() != 0;
+bool needsPacking(const Stream& stream, const Blocking& blocking) {
+  const bool repeatsRow = !stream.reduceOp && stream.rowStride() == 0 && stream.columnStride() != 0;
   return stream.isScattered() || (repeatsRow && blocking.rowsPerLine > 1);
 }
 
-size_t stagingBytes(const Stream& input, const Blocking& blocking) {
+size_t packedBytes(const Stream& input, const Blocking& blocking) {
   return (input.rowStride() == 0 ? blocking.rowsPerLine : blocking.rows) * blocking.columns * input.elementBytes();
 }
 
-Cursor stage(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent, std::byte* buffer) {
+Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent,
+                 std::byte* buffer) {
   const bool rowsRepeat = input.rowStride() == 0;
   const int64_t columns = std::min(extent.columns, blocking.columns);
   dispatchWidth(input.dtype,

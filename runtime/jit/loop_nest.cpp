@@ -1,0 +1,259 @@
+#include "runtime/jit/loop_nest.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include <fmt/format.h>
+
+#include "graph/tensor/memory.h"
+#include "graph/threads/parallel.h"
+#include "ops/support/known_ops.h"
+#include "runtime/jit/loop_driver.h"
+#include "runtime/jit/translate.h"
+
+namespace dodiff::jit {
+namespace {
+
+/// What all loops together touch in one strip.
+constexpr int64_t kStripBytes = 192 << 10;
+/// How much longer than an even share the largest chunk may be.
+constexpr double kMaxImbalance = 1.2;
+
+/// A loop before the strips are known.
+struct TracedLoop {
+  IterationSpace space;
+  Program program;
+  /// For each stream, the placeholder or result that holds its elements.
+  ValueIds arrays;
+};
+
+/// The loops of a body, with layouts that follow from the inputs'.
+struct TracedBody {
+  /// Returns false if a reshape would need a copy.
+  bool trace(const Graph& body, std::span<const Layout> inputs) {
+    for (size_t i = 0; const ValueId input : body.inputs()) views[input] = {input, inputs[i++]};
+    for (const Node& node : body.nodes()) {  // NOLINT(readability-use-anyofallof): it does more than test
+      if (node.is(kReshape)) {
+        const View& source = views.at(node.inputs[0]);
+        const std::optional<Layout> layout = source.layout.reshaped(body.type(node.outputs[0]).sizes());
+        if (!layout) return false;
+        views[node.outputs[0]] = {source.array, *layout};
+      } else if (!node.isLeaf()) {
+        add(node);
+      }
+    }
+    return true;
+  }
+
+  void add(const Node& loop) {
+    std::vector<Layout> layouts;
+    ValueIds arrays;
+    for (const ValueId input : loop.inputs) {
+      layouts.push_back(views.at(input).layout);
+      arrays.push_back(views.at(input).array);
+    }
+    arrays.insert(arrays.end(), loop.outputs.begin(), loop.outputs.end());
+    const IterationSpace space(*loop.regions[0], layouts);
+    for (size_t i = 0; const ValueId output : loop.outputs) views[output] = {output, space.outputLayouts[i++]};
+    loops.push_back({space, translate(*loop.regions[0], space), arrays});
+  }
+
+  /// The most units that cut each loop and all that the loops pass to each other.
+  int64_t commonUnits() const {
+    std::map<ValueId, int64_t> written;
+    int64_t units = 0;
+    for (const auto& [space, program, arrays] : loops) {
+      units = std::gcd(units, elementCount(space.sizes));
+      for (size_t i = 0; i < arrays.size(); ++i) {
+        const int64_t own = space.unitsOf(space.streams[i]);
+        if (written.contains(arrays[i])) units = std::gcd(units, std::gcd(own, written.at(arrays[i])));
+        if (i >= arrays.size() - space.outputLayouts.size()) written[arrays[i]] = own;
+      }
+    }
+    return units;
+  }
+
+  int64_t unitsPerStrip(int64_t units) const {
+    std::map<ValueId, int64_t> bytes;
+    for (const auto& [space, program, arrays] : loops) {
+      for (size_t i = 0; const Stream& stream : space.streams) {
+        if (space.unitsOf(stream) % units == 0)
+          bytes[arrays[i]] = space.countOf(stream) / units * stream.elementBytes();
+        ++i;
+      }
+    }
+    int64_t total = 0;
+    for (const auto& [array, share] : bytes) total += share;
+    // Loops with one element for each unit then have whole vectors.
+    const int64_t count = std::clamp<int64_t>(kStripBytes / total, 1, units);
+    return count < kMaxLanes || count == units ? count : count / kMaxLanes * kMaxLanes;
+  }
+
+  int64_t work() const {
+    int64_t total = 0;
+    for (const TracedLoop& loop : loops) total += workOf(loop.space, loop.program);
+    return total;
+  }
+
+  struct View {
+    ValueId array;
+    Layout layout;
+  };
+
+  std::map<ValueId, View> views;
+  std::vector<TracedLoop> loops;
+};
+
+}  // namespace
+
+class LoopNest::Impl {
+ public:
+  Impl(const TracedBody& traced, const ValueIds& inputs, const ValueIds& outputs, StripMining strips, int chunks,
+       Backend backend)
+      : strips_(strips), chunks_(chunks), inputCount_(inputs.size()) {
+    std::map<ValueId, Location> locations;
+    for (const ValueId input : inputs) locations.emplace(input, Location{.operand = locations.size()});
+    for (const ValueId output : outputs) {
+      locations.emplace(output, Location{.operand = locations.size()});
+      outputLayouts_.push_back(traced.views.at(output).layout);
+    }
+    for (const TracedLoop& loop : traced.loops) {
+      Member& member = members_.emplace_back(LoopDriver(loop.space, loop.program, {.backend = backend}, strips));
+      member.scratch = reserve(member.driver.scratchBytes());
+      member.operands = reserve(loop.arrays.size() * sizeof(std::byte*));
+    }
+    assignBuffers(traced.loops, locations);
+  }
+
+  const std::vector<Layout>& outputLayouts() const { return outputLayouts_; }
+  size_t scratchBytes() const { return chunkBytes_ * chunks_; }
+
+  std::string implementation() const {
+    const auto backendOf = [](const Member& member) { return member.driver.backend(); };
+    return fmt::format("{}, {} loops in strips",
+                       describe(backendOf(std::ranges::max(members_, {}, backendOf)), chunks_), members_.size());
+  }
+
+  bool mayOverwrite(size_t output, size_t input) const {
+    const auto [writer, written] = usesOf(inputCount_ + output).front();
+    const int64_t unitBytes = writer->driver.unitBytes(written);
+    return unitBytes != 0 &&
+           std::ranges::all_of(usesOf(input), [&, writer = writer, written = written](const Use& use) {
+             const auto [reader, read] = use;
+             const bool isDone = reader < writer || (reader == writer && writer->driver.mayOverwrite(written, read));
+             return isDone && reader->driver.unitBytes(read) == unitBytes;
+           });
+  }
+
+  void run(Operands operands, std::byte* scratch) const {
+    parallelFor(chunks_, [&](int chunk) { runChunk(chunk, operands, scratch + (chunk * chunkBytes_)); });
+    for (const Member& member : members_) {
+      member.driver.mergeChunks(bind(member, 0, operands, scratch), scratch + member.scratch, chunks_, chunkBytes_);
+    }
+  }
+
+ private:
+  /// One of the nest's operands, or else room for one strip in scratch memory.
+  struct Location {
+    std::optional<size_t> operand;
+    size_t offset = 0;
+  };
+
+  struct Member {
+    LoopDriver driver;
+    /// For each stream.
+    std::vector<Location> locations;
+    // ScratchLayout in scratch memory.
+    size_t scratch = 0;
+    size_t operands = 0;
+  };
+
+  /// A member and one of its streams.
+  using Use = std::pair<const Member*, size_t>;
+
+  size_t reserve(size_t bytes) { return std::exchange(chunkBytes_, alignUp(chunkBytes_ + bytes)); }
+
+  /// An array in scratch memory takes the room of one that no loop needs any more, which is still in the cache.
+  void assignBuffers(const std::vector<TracedLoop>& loops, std::map<ValueId, Location>& locations) {
+    std::map<ValueId, size_t> lastUse;
+    for (size_t i = 0; i < loops.size(); ++i) {
+      for (const ValueId array : loops[i].arrays) lastUse[array] = i;
+    }
+    std::multimap<int64_t, ValueId> occupants;
+    for (size_t i = 0; i < loops.size(); ++i) {
+      for (size_t stream = 0; const ValueId array : loops[i].arrays) {
+        const int64_t bytes = members_[i].driver.unitBytes(stream++) * strips_.unitsPerStrip;
+        if (!locations.contains(array)) {
+          const auto [first, last] = occupants.equal_range(bytes);
+          const auto dead =
+              std::find_if(first, last, [&](const auto& occupant) { return lastUse.at(occupant.second) < i; });
+          locations[array] = dead == last ? Location{.offset = reserve(bytes)} : locations.at(dead->second);
+          if (dead != last) occupants.erase(dead);
+          occupants.emplace(bytes, array);
+        }
+        members_[i].locations.push_back(locations.at(array));
+      }
+    }
+  }
+
+  std::vector<Use> usesOf(size_t operand) const {
+    std::vector<Use> uses;
+    for (const Member& member : members_) {
+      for (size_t stream = 0; stream < member.locations.size(); ++stream) {
+        if (member.locations[stream].operand == operand) uses.emplace_back(&member, stream);
+      }
+    }
+    return uses;
+  }
+
+  /// The member's operands for the strip that begins at `unit`.
+  static Operands bind(const Member& member, int64_t unit, Operands operands, std::byte* scratch) {
+    auto* addresses = reinterpret_cast<std::byte**>(scratch + member.operands);
+    for (size_t i = 0; const auto& [operand, offset] : member.locations) {
+      addresses[i] = operand ? operands[*operand] + (unit * member.driver.unitBytes(i)) : scratch + offset;
+      ++i;
+    }
+    return {addresses, member.locations.size()};
+  }
+
+  void runChunk(int chunk, Operands operands, std::byte* scratch) const {
+    for (const Member& member : members_) member.driver.beginChunk(scratch + member.scratch);
+    const int64_t end = strips_.units * (chunk + 1) / chunks_;
+    for (int64_t unit = strips_.units * chunk / chunks_; unit < end; unit += strips_.unitsPerStrip) {
+      const int64_t units = std::min(strips_.unitsPerStrip, end - unit);
+      for (const Member& member : members_) {
+        member.driver.runStrip(unit, units, bind(member, unit, operands, scratch), scratch + member.scratch);
+      }
+    }
+    for (const Member& member : members_)
+      member.driver.endChunk(bind(member, 0, operands, scratch), scratch + member.scratch);
+  }
+
+  StripMining strips_;
+  int chunks_;
+  size_t inputCount_;
+  std::vector<Member> members_;
+  std::vector<Layout> outputLayouts_;
+  size_t chunkBytes_ = 0;
+};
+
+std::optional<LoopNest> LoopNest::of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
+                                     const LoopOptions& options) {
+  TracedBody traced;
+  if (!traced.trace(body, inputs)) return std::nullopt;
+  const int64_t units = traced.commonUnits();
+  const int chunks = threadsFor(traced.work(), options.threads);
+  if (units == 1 || divideUp(units, chunks) * chunks > kMaxImbalance * units) return std::nullopt;
+  const StripMining strips{units, traced.unitsPerStrip(units)};
+  return LoopNest(std::make_shared<const Impl>(traced, body.inputs(), outputs, strips, chunks, options.backend));
+}
+
+const std::vector<Layout>& LoopNest::outputLayouts() const { return impl_->outputLayouts(); }
+bool LoopNest::mayOverwrite(size_t output, size_t input) const { return impl_->mayOverwrite(output, input); }
+size_t LoopNest::scratchBytes() const { return impl_->scratchBytes(); }
+std::string LoopNest::implementation() const { return impl_->implementation(); }
+void LoopNest::run(Operands operands, std::byte* scratch) const { impl_->run(operands, scratch); }
+
+}  // namespace dodiff::jit
