@@ -44,7 +44,7 @@ std::string describe(Backend backend, int threads) {
 }
 
 Backend bestBackend() {
-  // Each of oneDNN's instruction sets has the bits of those that it includes.
+  // oneDNN's instruction sets are bit masks, each with the bits of the sets that it includes.
   const auto has = [](dnnl_cpu_isa_t isa) { return kIsX86 && (dnnl_get_effective_cpu_isa() & isa) == isa; };
   if (!has(dnnl_cpu_isa_avx2)) return Backend::interpreter;
   return std::min(has(dnnl_cpu_isa_avx512_core) ? Backend::avx512 : Backend::avx2, backendLimit.load());
@@ -57,7 +57,7 @@ std::shared_ptr<const CompiledProgram> compile(const Program& program, Backend b
   static std::map<std::pair<Backend, Program>, std::shared_ptr<const CompiledProgram>> cache;
 
   const std::scoped_lock lock(mutex);
-  // Loops keep their own kernels alive, and new ones are quick to make.
+  // Dropping all is harmless: each loop keeps its own code alive, and compiling is quick.
   if (cache.size() == kMaxCachedPrograms) cache.clear();
   std::shared_ptr<const CompiledProgram>& compiled = cache[{backend, program}];
   if (!compiled) compiled = compileUncached(program, backend);

@@ -6,39 +6,41 @@
 namespace dodiff::jit {
 namespace {
 
-/// Instructions times elements: about as long as it takes to wake a thread, twice over.
+/// The least work (`workOf`) for one thread. It takes about twice as long as waking the thread.
 constexpr int64_t kLeastWorkOfThread = 100'000;
-/// Chunks differ by up to one block.
+/// Blocks for each thread. Chunks differ by up to one block, so more blocks balance the load better.
 constexpr int64_t kBlocksForBalance = 16;
 
-/// The most elements of a row that are summed in single precision.
+/// As `kMaxReducedRows`, for the elements of one row.
 constexpr int64_t kMaxReducedColumns = 8192;
 
-/// A block that passes through scratch memory has to stay in the first-level cache.
+/// A block that is packed, or whose partial results are buffered, has to fit the L1 cache.
 constexpr int64_t kMaxBufferedElements = 4096;
-/// With this many rows, a transposed input is read in whole cache lines.
+/// With this many rows, a transposed input is read in period cache lines.
 constexpr int64_t kLeastBufferedRows = 32;
 
-/// Shorter rows spend much of their time in starting, ending and waiting for the last row's totals.
+/// Shorter rows are joined into lines. Alone, they spend much of their time on loop overhead, tails and the latency of
+/// row totals.
 constexpr int64_t kShortRow = 64;
 constexpr int64_t kLeastLine = 128;
-/// Fewer lines do not repay preparing the operands that repeat.
+/// Fewer lines do not repay the packing of the operands that repeat.
 constexpr int64_t kLeastLines = 8;
 
 int64_t rowsPerLineIn(const IterationSpace& space) {
   const int64_t columns = space.columns();
-  const auto continuesOrRepeats = [&](const Stream& stream) {
-    const bool continues = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.reduceOp;
-    return continues || (stream.rowStride() == 0 && !stream.isScattered());
+  const auto isContiguousOrRepeats = [&](const Stream& stream) {
+    const bool isContiguous = stream.rowStride() == columns && stream.columnStride() == 1 && !stream.reduceOp;
+    return isContiguous || (stream.rowStride() == 0 && !stream.isStrided());
   };
-  if (columns >= kShortRow || !std::ranges::all_of(space.streams, continuesOrRepeats)) return 1;
-  const int64_t whole = std::lcm(columns, kMaxLanes);
-  const int64_t rows = divideUp(kLeastLine, whole) * whole / columns;
+  if (columns >= kShortRow || !std::ranges::all_of(space.streams, isContiguousOrRepeats)) return 1;
+  const int64_t period = std::lcm(columns, kMaxLanes);
+  const int64_t rows = divideUp(kLeastLine, period) * period / columns;
   return space.rows() < rows * kLeastLines ? 1 : rows;
 }
 
+/// Whether the stream goes through scratch memory: as a packed input, or as a period block of partial results.
 bool isBuffered(const Stream& stream) {
-  return stream.isScattered() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
+  return stream.isStrided() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
 }
 
 /// The size of the pieces when `size` is cut evenly into as few as `limit` allows.
@@ -67,7 +69,7 @@ Blocking::Blocking(const IterationSpace& space, const Program& program, int maxT
   counts.back() = divideUp(space.columns(), columns);
   blocks = elementCount(counts);
 
-  // Each chunk keeps totals of its own, and all of them together should not outweigh the loop's elements.
+  // Each chunk has its own f64 copy of such a result. Merging the copies should cost no more than the loop itself.
   for (const Stream& stream : space.streams) {
     if (!stream.reduceOp || isFinalPerBlock(stream, *this)) continue;
     threads = std::min(threads, elementCount(space.sizes) / space.countOf(stream));

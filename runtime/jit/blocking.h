@@ -8,25 +8,30 @@
 
 namespace dodiff::jit {
 
-/// The most rows whose elements are summed in single precision.
+/// A reduction adds up at most this many rows in its own type before it moves on to f64. That bounds the rounding error
+/// of long f32 sums.
 inline constexpr int64_t kMaxReducedRows = 128;
 
+/// The size of a block.
 struct Extent {
   int64_t rows;
   int64_t columns;
 };
 
-/// How a space is cut into blocks, which are numbered in row-major order, and those into one chunk for each thread.
+/// Loop tiling: cuts the last two axes of an iteration space into blocks. The blocks are numbered in row-major order,
+/// and each thread runs a chunk of consecutive ones.
 struct Blocking {
   Blocking(const IterationSpace& space, const Program& program, int maxThreads);
 
-  /// The number of the chunk's first block. It may be asked for the chunk after the last.
+  /// The number of the chunk's first block. `firstBlock(chunks)` is the end of the last chunk.
   int64_t firstBlock(int64_t chunk) const { return blocks * chunk / chunks; }
 
   /// A block's size, except at the far edges.
   int64_t rows = 1;
   int64_t columns = 1;
-  /// A kernel takes this many short rows as one line, if no stream can tell them apart but by repeating its elements.
+  /// Loop collapsing for short rows, which would leave vectors part empty: this many rows are joined into a *line*,
+  /// which the compiled program takes as one long row. That needs each stream to be either contiguous from row to row,
+  /// or the same in all rows, as a bias is. Such a row is then packed, repeated to the length of a line.
   int64_t rowsPerLine = 1;
   /// The number of blocks along each axis, and in all.
   Sizes counts;
@@ -34,14 +39,16 @@ struct Blocking {
   int chunks = 1;
 };
 
-/// Whether each element of a reduction's result comes from a single block, and from a single value that it leaves.
+/// Whether a block computes its elements of a reduction's result completely. If not, several blocks or rows leave
+/// partial results for one element, which a `Reducer` has to combine.
 bool isFinalPerBlock(const Stream& reduction, const Blocking& blocking);
 
-/// Instructions times lanes.
+/// The cost of a loop: its instructions per element times its elements, with rows padded to whole vectors.
 int64_t workOf(const IterationSpace& space, const Program& program);
 /// How many threads that much work is worth.
 int threadsFor(int64_t work, int maxThreads);
 
+/// Rounds up to whole vectors of any backend.
 constexpr int64_t padToLanes(int64_t count) { return divideUp(count, kMaxLanes) * kMaxLanes; }
 
 }  // namespace dodiff::jit

@@ -9,7 +9,7 @@
 namespace dodiff::jit {
 namespace {
 
-/// The bits of an f16 that lie this much higher line up with a float's.
+/// Shifting an f16 left by this much aligns its mantissa with that of an f32.
 constexpr unsigned kHalfShift = 13;
 /// The difference between the exponent biases of f32 and f16, in a float's exponent field.
 constexpr uint32_t kHalfRebias = (127 - 15) << 23;
@@ -33,12 +33,12 @@ Lane halfToFloat(Lane half) {
 Lane floatToHalf(Lane x) {
   const Lane size = atMost(abs(x), 0x1p16);
   const Lane normal = shiftRightRounding(intSub(size, integer(kHalfRebias)), kHalfShift);
-  // Floats just above 0.5 are as far apart as denormal halves.
+  // Adding 0.5 rounds to a denormal f16, whose bits are then the lowest of the sum: the ulp of 0.5 is 2⁻²⁴.
   const Lane denormal = intSub(size + 0.5, 0.5);
   return select(isNan(x), integer(0x7e00), select(size < kLeastNormalHalf, denormal, normal)) | (signBit(x) >> 16);
 }
 
-/// Whether the type's upper half lies beyond the lane's signed integers.
+/// Whether the type is unsigned and fills the lane, so that its large values would be taken for negative.
 bool exceedsSigned(Lane lane, DType dtype) { return !isSignedInteger(dtype) && bitsIn(dtype) == lane.bitCount(); }
 
 Lane integerToFloat(Lane value, DType from) {
@@ -47,7 +47,8 @@ Lane integerToFloat(Lane value, DType from) {
   return mulAdd(intToFloat(value >> half), std::exp2(half), intToFloat(value & integer(lowBits(half))));
 }
 
-/// Makes a 64-bit integer exact as a double, without changing the float that it rounds to.
+/// Folds the low 11 bits of a large 64-bit integer into a sticky bit. It is then exact as an f64, so converting it to
+/// f32 by way of f64 rounds only once.
 Lane withStickyBit(Lane value, DType dtype) {
   const Lane low = integer(lowBits(11));
   return select(abs(integerToFloat(value, dtype)) < 0x1p53, value, andNot(value | intAdd(value & low, low), low));
@@ -62,7 +63,7 @@ Lane floatToInteger(Lane x, DType to) {
   return andNot(select(x >= end, integer(lowBits(digits)), wrapped(result, to)), isNan(x));
 }
 
-/// To the float that fills the lane.
+/// To f32 in 32-bit lanes, and to f64 in 64-bit lanes.
 Lane toFloat(Lane value, DType from) {
   switch (from) {
     case DType::boolean:

@@ -1,6 +1,7 @@
 #pragma once
 
-// A lane holds a bool as a mask, and any other element as it is stored, with zeros above it.
+// Conversions between element types. A lane holds a bool as a mask, and any other element as its stored bits,
+// zero-extended.
 
 #include <dodiff/dtype.h>
 
@@ -8,13 +9,14 @@
 
 namespace dodiff::jit {
 
+/// Between the bits in memory and that form. Only bools differ.
 Lane fromMemory(Lane stored, DType dtype);
 Lane toMemory(Lane value, DType dtype);
 
 constexpr bool isSignedInteger(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
-/// The same integer over the whole lane.
+/// Sign-extends a signed integer to the whole lane.
 Lane extended(Lane value, DType dtype);
-/// The reverse, which drops the bits that do not fit.
+/// Truncates an integer to the type's width.
 Lane wrapped(Lane value, DType dtype);
 
 bool canCast(DType from, DType to);

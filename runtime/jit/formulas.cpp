@@ -16,7 +16,7 @@
 namespace dodiff::jit {
 namespace {
 
-/// Made from a function of one or two lanes, or of a lane and the node, for its attributes.
+/// An op's instructions. It wraps a function of one lane, of two, or of a lane and the node, whose attributes it reads.
 struct Formula {
   using Args = const std::vector<Lane>&;
 
@@ -37,7 +37,8 @@ struct Formula {
 
 using Table = std::map<std::string_view, Formula>;
 
-/// Whether one instruction can apply the bound, because it is known to be neither NaN nor a zero of either sign.
+/// Whether the bound is a constant other than NaN and ±0. A single min or max instruction is then right for any other
+/// operand.
 bool isPlainBound(Lane bound) { return std::abs(bound.number().value_or(0)) > 0; }
 
 /// By op name, for f32 and f64 operands.

@@ -20,13 +20,15 @@ using Coefficients = std::vector<double>;
 struct Format {
   /// Adding this rounds a small number to an integer, and leaves that integer in the sum's low bits.
   double rounder() const { return 1.5 * std::exp2(mantissaBits); }
-  /// The exponential's scale is zero here, which spares masked logits the slow path that CPUs take on underflow.
+  /// Here the exponential's factor 2ᵏ is exactly 0. Clamping to it spares masked logits the CPU's slow path for
+  /// underflow.
   double lowestExponent() const { return std::ceil(-2 * bias * std::numbers::ln2); }
   double highestExponent() const { return std::ceil((bias + 1) * std::numbers::ln2); }
 
   unsigned mantissaBits;
   double bias;
-  /// The first chunk is so short that its product with any exponent is exact.
+  /// ln(2) in two parts, for Cody and Waite's argument reduction. The first has so few bits that its product with any
+  /// exponent is exact.
   double ln2High;
   double ln2Low;
   /// (eʳ - 1 - r) / r², for |r| ≤ ln(2) / 2.
@@ -43,19 +45,19 @@ Format doubleFormat() {
 }
 
 const Format& formatOf(Lane lane) {
-  static const Format narrow{23,
-                             127,
-                             0x1.62e4p-1,
-                             std::numbers::ln2 - 0x1.62e4p-1,
-                             {0.49999997, 0.166665465, 0.041667439, 0.00836625881, 0.00138703035},
-                             {0.0833334699, 0.0124929938, 0.00233366736}};
-  static const Format wide = doubleFormat();
-  return lane.width() == Width::bits64 ? wide : narrow;
+  static const Format f32{23,
+                          127,
+                          0x1.62e4p-1,
+                          std::numbers::ln2 - 0x1.62e4p-1,
+                          {0.49999997, 0.166665465, 0.041667439, 0.00836625881, 0.00138703035},
+                          {0.0833334699, 0.0124929938, 0.00233366736}};
+  static const Format f64 = doubleFormat();
+  return lane.width() == Width::bits64 ? f64 : f32;
 }
 
 bool is64Bit(Lane lane) { return lane.width() == Width::bits64; }
 
-/// The coefficients begin with the constant term.
+/// Horner's rule. The coefficients begin with the constant term.
 Lane polynomial(Lane x, const Coefficients& coefficients) {
   Lane sum = coefficients.back();
   for (const double coefficient : coefficients | std::views::reverse | std::views::drop(1)) {
@@ -70,14 +72,14 @@ Lane asExponent(Lane k) { return k << formatOf(k).mantissaBits; }
 /// x + x³ p(x²)
 Lane oddSeries(Lane x, const Coefficients& p) { return mulAdd(x * x * x, polynomial(x * x, p), x); }
 
-/// A number with about twice a float's precision.
+/// An unevaluated sum, with about twice the precision of a lane (double-double arithmetic).
 struct Extended {
   Lane high;
   Lane low;
 };
 
-/// The sum and its rounding error, if `a` is zero or the larger in size.
-Extended exactSum(Lane a, Lane b) {
+/// The sum and its rounding error, if `a` is zero or the larger in magnitude.
+Extended fastTwoSum(Lane a, Lane b) {
   const Lane sum = a + b;
   return {sum, (a - sum) + b};
 }
@@ -101,7 +103,7 @@ struct ExpParts {
   Lane biasedPower;
 };
 
-/// Of x + correction, for x between the format's lowest and highest exponents and a tiny correction.
+/// exp(x + correction), for x between the format's lowest and highest exponents and a tiny correction.
 ExpParts exponential(Lane x, std::optional<Lane> correction = std::nullopt) {
   const Format& format = formatOf(x);
   const double offset = format.rounder() + (2 * format.bias);
@@ -133,15 +135,15 @@ Extended logarithm(Lane f, Lane k) {
   const Lane correction = remainder * polynomial(u, {1, -0.5, 0.25});
   const Format& format = formatOf(f);
   const Lane tail = mulAdd(u * u * u, polynomial(u * u, format.logTail), correction);
-  const Extended head = exactSum(k * format.ln2High, u);
-  return exactSum(head.high, mulAdd(k, format.ln2Low, tail) + head.low);
+  const Extended head = fastTwoSum(k * format.ln2High, u);
+  return fastTwoSum(head.high, mulAdd(k, format.ln2Low, tail) + head.low);
 }
 
 /// The logarithm of `x`, given `finite`, which is right where x is positive and finite.
 Lane withLogLimits(Lane x, Lane finite) { return select(x == 0, -kInfinity, select(x < kInfinity, finite, x)); }
 
 /// log |x|
-Extended logOfSize(Lane x) {
+Extended logOfAbs(Lane x) {
   const Lane size = abs(x);
   const Format& format = formatOf(x);
   const Lane isDenormal = size < std::exp2(1 - format.bias);
@@ -207,7 +209,7 @@ Lane expm1(Lane x) {
   return select(abs(x) < 80, exponential(clampedExponent(x)).lessOne(), exp(x) - 1) | signBit(x);
 }
 
-Lane log(Lane x) { return nanWhere(x < 0, logOfSize(x).high); }
+Lane log(Lane x) { return nanWhere(x < 0, logOfAbs(x).high); }
 
 Lane log1p(Lane x) {
   const Lane sum = x + 1;
@@ -223,7 +225,7 @@ Lane pow(Lane x, Lane y) {
     if (const std::optional<Lane> power = simplePower(x, *exponent)) return *power;
   }
   if (is64Bit(x)) return call([](double a, double b) { return std::pow(a, b); }, x, y);
-  const Extended log = logOfSize(x);
+  const Extended log = logOfAbs(x);
   const Lane product = y * log.high;
   const Lane error = mulAdd(y, log.low, -negMulAdd(y, log.high, product));
   const Lane clamped = clampedExponent(product);

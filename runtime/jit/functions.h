@@ -1,7 +1,7 @@
 #pragma once
 
-// Mathematical functions on lanes. Each is within a few ulp for all floats, and treats NaN, infinities, signed zeros
-// and denormals as <cmath> does. On wide lanes, pow and those from erf on call <cmath>.
+// Elementary functions on lanes. Each is within a few ulp for all floats, and treats NaN, infinities, signed zeros and
+// denormals as <cmath> does. On 64-bit lanes, pow, erf, erfc and the trigonometric functions call <cmath>.
 
 #include "runtime/jit/lane.h"
 

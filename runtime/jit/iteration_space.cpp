@@ -13,7 +13,7 @@ namespace {
 
 using Order = std::vector<size_t>;
 
-/// The order of axes that most of the inputs' elements have. Row-major wins a tie.
+/// The inputs vote for their order of axes, each with its number of distinct elements. Row-major wins a tie.
 Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
   std::map<Order, int64_t> votes = {{Layout::rowMajor(shape).order(), 0}};
   for (const Layout& input : inputs) {
@@ -38,7 +38,8 @@ Layout withoutAxes(const Layout& layout, const std::vector<bool>& dropped) {
   return layout.permuted(kept);
 }
 
-/// The axis for a block's rows: the second innermost, unless an input that has to be staged is denser along another.
+/// The axis for a block's rows: the second innermost, unless an input is strided along the columns and contiguous along
+/// another axis. Packing it is then a transposition that reads whole cache lines.
 size_t rowAxis(std::span<const Layout> layouts) {
   const size_t rank = layouts.front().rank();
   for (const Layout& layout : layouts) {
@@ -65,7 +66,7 @@ void arrangeAxes(std::vector<Layout>& layouts) {
 }  // namespace
 
 Access Stream::access() const {
-  // A kernel leaves a partial result for each row, even if the rows are then combined.
+  // A reduction gets a partial result for each row, even if the rows are then combined.
   const Rate acrossRows = rowStride() == 0 && !reduceOp ? Rate::perBlock : Rate::perRow;
   return {.bytes = static_cast<uint8_t>(elementBytes()),
           .rate = columnStride() == 0 ? acrossRows : Rate::perElement,
@@ -93,7 +94,7 @@ IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs
   arrangeAxes(layouts);
   sizes = layouts.front().sizes;
   for (size_t i = 0; i < streams.size(); ++i) streams[i].strides = layouts[i].strides;
-  // With a single element, only an output's stride says that it is to be stored.
+  // A column stride of 0 marks a reduction over the row, so a lone column gets the stride 1.
   if (columns() == 1) {
     for (Stream& stream : streams) stream.strides.back() = 1;
   }
@@ -111,7 +112,7 @@ int64_t IterationSpace::unitsOf(const Stream& stream) const {
   size_t axis = 0;
   while (axis < sizes.size() && (sizes[axis] == 1 || stream.strides[axis] * sizes[axis] == piece))
     piece /= sizes[axis++];
-  // The other axes have to stay within a piece.
+  // The remaining axes must not reach beyond one piece.
   int64_t last = 0;
   for (; axis < sizes.size(); ++axis)
     last += stream.strides[axis] < 0 ? piece : stream.strides[axis] * (sizes[axis] - 1);

@@ -9,12 +9,12 @@
 
 namespace dodiff::jit {
 
-/// An input or output of a loop.
+/// The elements of one input or output, as a loop walks through them.
 struct Stream {
   int64_t rowStride() const { return strides[strides.size() - 2]; }
   int64_t columnStride() const { return strides.back(); }
-  /// Whether elements that differ along a row are not neighbours.
-  bool isScattered() const { return columnStride() != 0 && columnStride() != 1; }
+  /// Whether the elements of a row are neither contiguous nor all the same, so that vector loads cannot read them.
+  bool isStrided() const { return columnStride() != 0 && columnStride() != 1; }
   int64_t elementBytes() const { return static_cast<int64_t>(byteSize(dtype)); }
   Access access() const;
 
@@ -25,8 +25,9 @@ struct Stream {
   std::optional<ReduceOp> reduceOp;
 };
 
-/// The indices that a loop visits, with its axes ordered as they lie in memory and merged where all operands allow it.
-/// The last two axes are the rows and columns of the blocks that a kernel runs.
+/// The indices that a loop visits. Its axes are ordered as they lie in memory (loop interchange) and merged where all
+/// operands allow it (loop coalescing). There are at least two: the last two are the rows and the columns, which the
+/// compiled program loops over.
 struct IterationSpace {
   IterationSpace(const Graph& body, std::span<const Layout> inputs);
 
@@ -34,14 +35,15 @@ struct IterationSpace {
   int64_t columns() const { return sizes.back(); }
   /// The number of a stream's distinct elements.
   int64_t countOf(const Stream& stream) const;
-  /// The most equal units that the space can be cut into, in row-major order, so that they cut the stream's memory into
-  /// equal pieces in the same order.
+  /// For strip mining (`StripMining`): the largest n such that, if the space is cut into n equal units in row-major
+  /// order, the i-th unit touches only the i-th n-th of the stream's memory. For a dense [rows, columns] stream that is
+  /// rows * columns, for one value per row it is rows, and for a bias that all rows read it is 1.
   int64_t unitsOf(const Stream& stream) const;
 
   Sizes sizes;
   /// The inputs, then the outputs.
   std::vector<Stream> streams;
-  /// Over each output's own axes.
+  /// Each has the axes of its output in the graph, not those of the space.
   std::vector<Layout> outputLayouts;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Writes programs in the notation of C++ expressions.
+// Operator overloads that build a `Program` from C++ expressions: `x * 2 + 1` adds instructions to the program of `x`.
 
 #include <initializer_list>
 #include <map>
@@ -13,11 +13,12 @@ namespace dodiff::jit {
 
 class ProgramBuilder;
 
-/// A value in a program that is being built, or a literal. Each expression needs at least one of the former.
+/// An SSA value of a program that is being built, or a literal. Each operation needs at least one SSA value among its
+/// arguments, which tells the program to add to.
 class Lane {
  public:
   Lane(double literal) : number_(literal) {}
-  /// Narrow lanes take the low half.
+  /// A literal bit pattern. 32-bit lanes take the low half.
   static Lane ofBits(uint64_t bits) { return {nullptr, kNone, std::nullopt, bits}; }
 
   /// Its value as a float, if that is known while the program is built.
@@ -25,7 +26,7 @@ class Lane {
 
   // These are not for literals.
   Width width() const;
-  /// These bits, as a value in the same program.
+  /// A constant with these bits, in the program of this value.
   Lane constantBeside(uint64_t bits) const;
   unsigned bitCount() const { return static_cast<unsigned>(width()); }
 
@@ -42,7 +43,8 @@ class Lane {
   uint64_t bits_ = 0;
 };
 
-/// Adds each distinct instruction once, so formulas share whatever work they have in common.
+/// Builds a program. Equal instructions are added once (value numbering), so formulas share their common
+/// subexpressions.
 class ProgramBuilder {
  public:
   ProgramBuilder(Width width, std::vector<Access> operands)
@@ -54,7 +56,7 @@ class ProgramBuilder {
   void write(Opcode opcode, size_t operand, Lane value);
   Lane add(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate);
 
-  /// The program, without the instructions that no write needs.
+  /// The program, after dead-code elimination.
   Program finish() const;
 
  private:

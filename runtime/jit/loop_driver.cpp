@@ -10,7 +10,7 @@
 namespace dodiff::jit {
 namespace {
 
-/// Fewer totals than this are merged sooner than threads wake.
+/// One thread merges fewer totals than this before others would wake.
 constexpr int64_t kLeastTotalsForThreads = 16384;
 
 }  // namespace
@@ -125,7 +125,7 @@ void LoopDriver::mergeChunks(Operands operands, std::byte* scratch, int chunks, 
   }
 }
 
-/// Finds, for each stream, the place of the block's first element.
+/// Finds, for each stream, the offset of the block's first element.
 void LoopDriver::locate(const Block& block, int64_t* firsts) const {
   for (size_t i = 0; const Strides& strides : strides_) {
     firsts[i++] = (block.row * strides.row) + (block.column * strides.column) - (block.firstUnit * strides.unit);
@@ -148,7 +148,7 @@ void LoopDriver::runBlock(Block block, Operands operands, std::byte* scratch) co
   if (block.extent.columns > 0) runLines(block, operands, scratch);
 }
 
-/// The block's extent counts lines and their elements.
+/// Calls the compiled program. Here the block's extent counts lines (`Blocking::rowsPerLine`) and the elements of one.
 void LoopDriver::runLines(const Block& block, Operands operands, std::byte* scratch) const {
   auto* cursors = reinterpret_cast<Cursor*>(scratch + offsets_.cursors);
   auto* firsts = reinterpret_cast<int64_t*>(scratch + offsets_.firsts);

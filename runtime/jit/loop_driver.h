@@ -13,52 +13,57 @@
 
 namespace dodiff::jit {
 
-/// For each stream, its element at index 0.
+/// For each stream, the address of its element at index 0.
 using Operands = std::span<std::byte* const>;
 
-/// Cuts a space into equal units, in row-major order. A strip is a run of units.
+/// How a `LoopNest` strip-mines each of its loops. The iteration space is cut into `units` equal ranges, in row-major
+/// order; in a softmax, a unit is one row. A strip is `unitsPerStrip` consecutive units.
 struct StripMining {
-  /// 0 if the space is run in blocks instead.
+  /// 0 for a loop that runs by itself, in blocks.
   int64_t units = 0;
   int64_t unitsPerStrip = 0;
 };
 
-/// Runs a program over a space. Threads share the work as chunks; each has `scratchBytes()` of its own, and runs some
-/// blocks or some strips between `beginChunk` and `endChunk`.
+/// Compiles a program and runs it over an iteration space, block by block.
+///
+/// The work is shared among threads as chunks, each with `scratchBytes()` of its own. For each chunk, call
+/// `beginChunk`, then `runBlocks` or `runStrip` any number of times, then `endChunk`. At last call `mergeChunks` once.
 class LoopDriver {
  public:
-  /// With strips, the caller makes the chunks, and `threads` is 1.
+  /// With strips, the caller makes the chunks, and `options.threads` is 1.
   LoopDriver(IterationSpace space, Program program, const LoopOptions& options, const StripMining& strips = {});
 
   const IterationSpace& space() const { return space_; }
   const Blocking& blocking() const { return blocking_; }
   Backend backend() const { return backend_; }
   size_t scratchBytes() const { return offsets_.end; }
-  /// Whether one stream may be written over another, at the same address.
+  /// Whether the stream `written` may have the address of the stream `read`.
   bool mayOverwrite(size_t written, size_t read) const;
-  /// The size of a stream's share of one unit, if the units cut it into such shares. Otherwise 0.
+  /// The bytes of a stream that belong to one unit. 0 if several units touch the same elements, as they do of a bias.
   int64_t unitBytes(size_t stream) const { return strides_[stream].unit * strides_[stream].bytes; }
 
   void beginChunk(std::byte* scratch) const;
   void runBlocks(int64_t begin, int64_t end, Operands operands, std::byte* scratch) const;
-  /// An operand that has `unitBytes` points to its share of the strip, and is complete on return.
+  /// An operand with non-zero `unitBytes` points to the part that belongs to this strip. If it is an output, that part
+  /// is final on return.
   void runStrip(int64_t firstUnit, int64_t units, Operands operands, std::byte* scratch) const;
   void endChunk(Operands operands, std::byte* scratch) const;
-  /// Completes the other reductions, once all chunks have ended. The chunks' scratches are `chunkStride` bytes apart.
+  /// Completes the reductions that span chunks. The chunks' scratch memories are `chunkStride` bytes apart.
   void mergeChunks(Operands operands, std::byte* scratch, int chunks, size_t chunkStride) const;
 
  private:
   /// Where the pieces of one chunk's scratch memory begin.
   struct ScratchLayout {
     size_t cursors = 0;
+    /// For each stream, the element offset at which the current block starts.
     size_t firsts = 0;
     size_t program = 0;
-    /// For each stream that is staged or reduced.
+    /// For each stream that is packed or reduced.
     std::vector<size_t> streams;
     size_t end = 0;
   };
 
-  /// How many elements a stream advances.
+  /// How many elements a stream advances with each row, column and unit, and the size of one element.
   struct Strides {
     int64_t row;
     int64_t column;
@@ -67,7 +72,7 @@ class LoopDriver {
   };
 
   struct Block {
-    /// Numbers the indices along the axes before the rows.
+    /// The flat index along the axes before the rows.
     int64_t plane;
     int64_t row;
     int64_t column;
@@ -88,8 +93,9 @@ class LoopDriver {
   std::shared_ptr<const CompiledProgram> compiled_;
   int64_t unitElements_;
   std::vector<Strides> strides_;
-  /// By the number of their stream.
+  /// Each with the index of its stream.
   std::vector<std::pair<size_t, Reducer>> reducers_;
+  /// The indices of the streams that are packed.
   std::vector<size_t> packed_;
   ScratchLayout offsets_;
 };

@@ -16,12 +16,12 @@
 namespace dodiff::jit {
 namespace {
 
-/// What all loops together touch in one strip.
+/// The bytes that all loops together may touch in one strip, so that it stays in the L2 cache.
 constexpr int64_t kStripBytes = 192 << 10;
-/// How much longer than an even share the largest chunk may be.
+/// The largest chunk may have this many times the units of an even share.
 constexpr double kMaxImbalance = 1.2;
 
-/// A loop before the strips are known.
+/// A loop that has been translated, but not yet strip-mined.
 struct TracedLoop {
   IterationSpace space;
   Program program;
@@ -60,7 +60,8 @@ struct TracedBody {
     loops.push_back({space, translate(*loop.regions[0], space), arrays});
   }
 
-  /// The most units that cut each loop and all that the loops pass to each other.
+  /// The largest number of units that divides each loop, such that what one loop writes in a unit is read in that unit
+  /// alone.
   int64_t commonUnits() const {
     std::map<ValueId, int64_t> written;
     int64_t units = 0;
@@ -86,7 +87,7 @@ struct TracedBody {
     }
     int64_t total = 0;
     for (const auto& [array, share] : bytes) total += share;
-    // Loops with one element for each unit then have whole vectors.
+    // A multiple of the vector length suits the loops that have one element for each unit.
     const int64_t count = std::clamp<int64_t>(kStripBytes / total, 1, units);
     return count < kMaxLanes || count == units ? count : count / kMaxLanes * kMaxLanes;
   }
@@ -155,17 +156,19 @@ class LoopNest::Impl {
   }
 
  private:
-  /// One of the nest's operands, or else room for one strip in scratch memory.
+  /// Where an array lies: in one of the nest's operands, or else in a buffer for one strip at `offset` in scratch
+  /// memory.
   struct Location {
     std::optional<size_t> operand;
     size_t offset = 0;
   };
 
+  /// One loop of the nest.
   struct Member {
     LoopDriver driver;
     /// For each stream.
     std::vector<Location> locations;
-    // ScratchLayout in scratch memory.
+    // Offsets in scratch memory.
     size_t scratch = 0;
     size_t operands = 0;
   };
@@ -175,7 +178,8 @@ class LoopNest::Impl {
 
   size_t reserve(size_t bytes) { return std::exchange(chunkBytes_, alignUp(chunkBytes_ + bytes)); }
 
-  /// An array in scratch memory takes the room of one that no loop needs any more, which is still in the cache.
+  /// Gives each intermediate array a buffer. It prefers that of a dead array of the same size, which is still in the
+  /// cache.
   void assignBuffers(const std::vector<TracedLoop>& loops, std::map<ValueId, Location>& locations) {
     std::map<ValueId, size_t> lastUse;
     for (size_t i = 0; i < loops.size(); ++i) {

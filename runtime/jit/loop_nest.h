@@ -6,12 +6,17 @@
 
 namespace dodiff::jit {
 
-/// Several loops that run in turn on one cache-sized strip of their rows after another. What they pass to each other
-/// stays in each thread's scratch memory. Its members are those of a `Loop`.
+/// Fuses loops that cannot be merged element by element because one reads the reduction of another, as in a softmax or
+/// a layer norm. Each loop is strip-mined, and the loops over the strips are fused:
+///
+///   for each cache-sized strip of rows:
+///     for each loop: run it on the strip
+///
+/// What the loops pass to each other stays in the thread's scratch memory. The member functions are those of `Loop`.
 class LoopNest {
  public:
-  /// The body has `fused_loop` nodes and reshapes; `outputs` are distinct results of the former. Absent if the elements
-  /// do not lie in memory so that the same strips cut all the loops, or if those would leave threads idle.
+  /// The body has `fused_loop` nodes and reshapes; `outputs` are distinct results of the former. Absent if the layouts
+  /// allow no strips that suit all the loops, or too few to keep the threads busy.
   static std::optional<LoopNest> of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
                                     const LoopOptions& options);
 

@@ -27,7 +27,7 @@ void copyEach(StridedMatrix<const T> source, StridedMatrix<T> target, int64_t ro
   }
 }
 
-/// Copies four rows and columns, from a source whose columns are dense.
+/// Transposes 4x4 elements in registers. The source's columns are contiguous.
 template <class T>
 void transposeSquare(StridedMatrix<const T> source, StridedMatrix<T> target) {
   using Quad [[gnu::vector_size(4 * sizeof(T))]] = T;
@@ -56,7 +56,7 @@ template <class T>
 void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
   const StridedMatrix<const T> source{reinterpret_cast<const T*>(from), input.rowStride(), input.columnStride()};
   const StridedMatrix<T> target{reinterpret_cast<T*>(to), columns, 1};
-  // Every CPU has vectors of four floats.
+  // Every CPU has 128-bit vectors.
   constexpr bool kFitsVector = sizeof(T) <= sizeof(float);
   const int64_t squareRows = kFitsVector && source.rowStride == 1 ? rows / 4 * 4 : 0;
   const int64_t squareColumns = columns / 4 * 4;
@@ -73,7 +73,7 @@ void copyBlock(const Stream& input, const std::byte* from, int64_t rows, int64_t
 
 bool needsPacking(const Stream& stream, const Blocking& blocking) {
   const bool repeatsRow = !stream.reduceOp && stream.rowStride() == 0 && stream.columnStride() != 0;
-  return stream.isScattered() || (repeatsRow && blocking.rowsPerLine > 1);
+  return stream.isStrided() || (repeatsRow && blocking.rowsPerLine > 1);
 }
 
 size_t packedBytes(const Stream& input, const Blocking& blocking) {

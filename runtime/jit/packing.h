@@ -1,5 +1,8 @@
 #pragma once
 
+// Packing, as in BLAS: the compiled program reads only contiguous rows, so the current block of any other input is
+// first copied to scratch memory.
+
 #include <cstddef>
 #include <cstdint>
 
@@ -9,12 +12,12 @@
 
 namespace dodiff::jit {
 
-/// Whether a kernel needs a copy of the stream, in which the elements of each line are neighbours.
+/// True for a strided stream, and for a row that has to be repeated to fill a line (`Blocking::rowsPerLine`).
 bool needsPacking(const Stream& stream, const Blocking& blocking);
 
 size_t packedBytes(const Stream& input, const Blocking& blocking);
 
-/// Makes that copy in `buffer`, for the lines that begin at `source`.
+/// Copies the block that begins at `source` to `buffer`, and returns the cursor for the copy.
 Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent,
                  std::byte* buffer);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The instruction set that loops are written in and that every backend implements.
+// The JIT's intermediate representation: a small SIMD instruction set, in SSA form, that every backend implements. A
+// program describes the work for one element, which is one lane of a vector; the backend adds the loops.
 
 #include <array>
 #include <compare>
@@ -14,7 +15,7 @@ namespace dodiff::jit {
 /// all bits set or none.
 enum class Opcode : uint8_t {
   constant,  ///< The immediate's bits.
-  load,      ///< The element of the operand that the immediate numbers, zero-extended.
+  load,      ///< The element of the operand whose index is the immediate, zero-extended.
 
   add,
   sub,
@@ -48,15 +49,15 @@ enum class Opcode : uint8_t {
 
   intToFloat,
   floatToInt,   ///< Truncates. The result is arbitrary if it does not fit.
-  widenFloat,   ///< For wide lanes: from the f32 in the low half.
+  widenFloat,   ///< For 64-bit lanes: the f32 in the low half, as an f64.
   narrowFloat,  ///< The reverse, with zeros in the high half.
 
   call,  ///< The `ScalarFunction` in the immediate, of b and c, where the mask a is set. Other lanes are arbitrary.
 
-  // These have no result. They write `a` to the operand that the immediate numbers.
-  store,       ///< To the element, which can hold it.
-  accumulate,  ///< Folded into the element. The operand's rows are padded to a multiple of `kMaxLanes`.
-  reduceRow,   ///< Folded over the row, to the row's one element.
+  // These have no result. They write `a` to the operand whose index is the immediate.
+  store,       ///< Overwrites the element. The value's bits fit its size.
+  accumulate,  ///< Reduces into the element. The operand's rows are padded to a multiple of `kMaxLanes`.
+  reduceRow,   ///< Reduces the whole row to its one element.
 };
 
 enum class Rounding : uint8_t { nearest, down, up, towardZero };
@@ -74,13 +75,14 @@ inline constexpr int64_t kMaxLanes = 16;
 /// How a reduction combines two floats. All propagate NaN.
 enum class ReduceOp : uint8_t { sum, max, min };
 
-/// The result for no elements.
+/// The identity element, which is the result for no elements.
 float identityOf(ReduceOp reduceOp);
 
-/// How often a value changes within a block of rows and columns.
+/// How often a value changes within a block of rows and columns, which is the loop depth at which it is computed.
+/// Backends use it for loop-invariant code motion.
 enum class Rate : uint8_t { perBlock, perRow, perElement };
 
-/// How a program addresses one operand. Elements that differ along a row are neighbours in memory.
+/// How a program addresses one operand. The rows of a `perElement` operand are contiguous; the others are broadcast.
 struct Access {
   auto operator<=>(const Access&) const = default;
 
@@ -90,7 +92,7 @@ struct Access {
   ReduceOp reduceOp = ReduceOp::sum;
 };
 
-/// An instruction's place in its program, which also names its result.
+/// An instruction's position in its program, which also names the SSA value that it defines.
 using Index = int32_t;
 inline constexpr Index kNone = -1;
 
@@ -99,13 +101,13 @@ struct Instruction {
   auto operator<=>(const Instruction&) const = default;
 
   Opcode opcode = Opcode::constant;
-  /// The fastest of its arguments' rates. Backends hoist what is slower than `perElement`.
+  /// The highest of its arguments' rates.
   Rate rate = Rate::perBlock;
   std::array<Index, 3> args = {kNone, kNone, kNone};
   uint64_t immediate = 0;
 };
 
-/// Straight-line code for one element, in which every result is used. Backends keep the order of loads and writes.
+/// Straight-line SSA code for one element, without dead instructions. Backends keep the order of loads and writes.
 struct Program {
   auto operator<=>(const Program&) const = default;
 

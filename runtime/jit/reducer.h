@@ -9,29 +9,33 @@
 
 namespace dodiff::jit {
 
-/// Completes a reduction. A kernel leaves partial results for a block. They are final if no other block shares their
-/// elements. Otherwise each chunk adds them to its totals in double precision, and the chunks' totals are merged in
-/// order.
+/// Completes one reduction of a loop, in up to three levels:
+/// - The compiled program leaves *partial results* for a block, in the reduction's own type. They are final if no other
+///   block contributes to the same elements.
+/// - Otherwise each chunk combines them into its own *totals*, in f64.
+/// - `merge` combines the chunks' totals in a fixed order, so the result does not depend on timing.
 ///
-/// `memory` is `scratchBytes()` of one chunk's scratch.
+/// A reducer is immutable. Its state is in `memory`, which is `scratchBytes()` of one chunk's scratch memory.
 class Reducer {
  public:
-  /// `totalCount` is the number of results from `begin` to `merge`, or 0 if the partial results are final.
+  /// `totalCount` is the number of results that are computed between `begin` and `merge`, or 0 if the partial results
+  /// are final.
   Reducer(const Stream& stream, const Blocking& blocking, int64_t totalCount);
 
   size_t scratchBytes() const;
   int64_t totalCount() const { return totalCount_; }
 
   void begin(std::byte* memory) const;
-  /// Where the kernel is to write. `first` is the place in the result of the block's first element.
+  /// Where the compiled program is to write. `first` is the offset in the result to which the block's first element
+  /// contributes.
   Cursor beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const;
-  /// Passes on the partial results that are left.
+  /// Moves the pending partial results into the totals or, if they are final, into the result.
   void flush(std::byte* memory, std::byte* result) const;
-  /// Writes the results from `begin` to `end`. The chunks' memories are `chunkStride` bytes apart.
+  /// Writes the results in [begin, end). The chunks' memories are `chunkStride` bytes apart.
   void merge(std::byte* memory, int chunks, size_t chunkStride, int64_t begin, int64_t end, std::byte* result) const;
 
  private:
-  /// The blocks that the partial results are of.
+  /// The part of the space whose partial results have not been flushed yet.
   struct Pending {
     int64_t first = 0;
     Extent extent{};
@@ -40,7 +44,7 @@ class Reducer {
   static Pending& pendingIn(std::byte* memory) { return *reinterpret_cast<Pending*>(memory); }
   static std::byte* partialsIn(std::byte* memory);
   double* totalsIn(std::byte* memory) const { return reinterpret_cast<double*>(partialsIn(memory) + partialBytes_); }
-  /// Whether all rows fold into one row of partial results.
+  /// Whether all rows are reduced into one row of partial results.
   bool accumulates() const { return keepsColumns_ && rowStride_ == 0; }
   template <class Real, class Target, class Combine>
   void combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const;
@@ -51,7 +55,7 @@ class Reducer {
   /// The result's stride along the rows.
   int64_t rowStride_;
   bool keepsColumns_;
-  /// A line of partial results repeats the result's columns after this many.
+  /// The length of a row of the result. A line of partial results holds several rows side by side.
   int64_t period_;
   /// The length of a row of partial results.
   int64_t pitch_;

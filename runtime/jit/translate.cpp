@@ -34,7 +34,7 @@ Opcode writeFor(const Stream& output) {
   return output.reduceOp && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
 }
 
-/// Loads each input at its first use and writes each output as soon as it is known, so that few values are alive.
+/// Loads each input at its first use and writes each output as soon as it is known, so that few values are live.
 class Translator {
  public:
   Translator(const Graph& body, const IterationSpace& space)

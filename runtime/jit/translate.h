@@ -6,7 +6,7 @@
 
 namespace dodiff::jit {
 
-/// The program for one element of a loop's body. Its operands are the space's streams.
+/// Translates a loop's body to the SSA program for one element. The program's operands are the space's streams.
 Program translate(const Graph& body, const IterationSpace& space);
 
 }  // namespace dodiff::jit

@@ -12,7 +12,7 @@
 namespace dodiff {
 namespace {
 
-// The side of the squares in which a transposition stays within the cache.
+// The width of a transposed block, so that the source's cache lines stay in the L1 cache from row to row.
 constexpr int64_t kTransposeSide = 32;
 // About how many elements a block has, and how many are worth a thread.
 constexpr int64_t kBlockElements = 1 << 13;
@@ -24,8 +24,8 @@ struct Axis {
   int64_t to = 0;
 };
 
-/// A copy as a stack of planes, which are cut into blocks. Columns run along the target's memory; rows run along the
-/// source's if that differs.
+/// A cache-blocked copy. Two axes are cut into blocks: the columns, along which the target is contiguous, and the rows,
+/// along which the source is if the copy transposes. The other axes are outer loops.
 class BlockedCopy {
  public:
   BlockedCopy(const StridedCopy& piece, int threads) : start_(piece.to.offset) {

@@ -4,13 +4,14 @@
 
 namespace dodiff {
 
-/// The elements of one input, and their place in the output. Both have the same sizes.
+/// Copies the elements of one input, which has the layout `from`, to the part of the output that `to` describes. Both
+/// have the same sizes.
 struct StridedCopy {
   Layout from;
   Layout to;
 };
 
-/// Copies each input into the one output.
+/// A kernel with an input for each piece, and one output. It serves changes of layout and concatenation.
 Kernel copyKernel(DType dtype, const std::vector<StridedCopy>& pieces, int threads);
 
 }  // namespace dodiff

@@ -6,14 +6,16 @@
 
 namespace dodiff {
 
-/// When each buffer of a schedule is in use, counted in steps. The prelude plays no part.
+/// Liveness analysis: the live range of each buffer, from the step that writes it to the last that reads it. The
+/// prelude is not counted.
 class Liveness {
  public:
   explicit Liveness(const Schedule& schedule);
 
   /// The last step that reads the buffer or, if none does, the one that writes it. -1 if there is neither.
   int64_t end(BufferId buffer) const { return ends_[buffer]; }
-  /// Whether the step that writes `newer` may write it where `older` lies.
+  /// Whether `newer` may reuse the memory of `older`. It may if `older` is dead by then, or dies in the step that
+  /// writes `newer` and that step's kernel can work in place.
   bool mayReplace(BufferId newer, BufferId older) const;
 
  private:

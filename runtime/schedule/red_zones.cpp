@@ -12,7 +12,7 @@ namespace {
 struct Written {
   size_t operand;
   size_t bytes;
-  /// False if it takes the place of an input.
+  /// False if it overwrites an input in place, and so must not be poisoned.
   bool isFresh;
 };
 
@@ -20,28 +20,28 @@ std::vector<Written> writtenBy(const Step& step, const std::vector<Buffer>& buff
   std::vector<Written> written;
   for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Buffer& buffer = buffers[step.outputs[i].buffer];
-    const auto isThere = [&](const Array& input) {
+    const auto hasSameAddress = [&](const Array& input) {
       return buffers[input.buffer].kind == buffer.kind && buffers[input.buffer].position == buffer.position;
     };
     if (buffer.kind != Buffer::Kind::temporary) continue;
-    written.push_back({step.inputs.size() + i, buffer.bytes, std::ranges::none_of(step.inputs, isThere)});
+    written.push_back({step.inputs.size() + i, buffer.bytes, std::ranges::none_of(step.inputs, hasSameAddress)});
   }
   return written;
 }
 
-struct GuardedLaunch {
+struct CheckedLaunch {
   void operator()(std::span<std::byte* const> operands, std::byte* scratch) const {
-    const auto forEachBlock = [&](const auto& action) {
+    const auto forEachWritten = [&](const auto& action) {
       for (const auto& [operand, bytes, isFresh] : written) action(std::span(operands[operand], bytes), isFresh);
       if (scratchBytes > 0) action(std::span(scratch, scratchBytes), true);
     };
-    forEachBlock([](std::span<std::byte> block, bool isFresh) {
-      if (isFresh) poison(block);
-      setGuards(block);
+    forEachWritten([](std::span<std::byte> memory, bool isFresh) {
+      if (isFresh) poison(memory);
+      setGuards(memory);
     });
     launch(operands, scratch);
-    forEachBlock([&](std::span<std::byte> block, bool) {
-      if (!guardsHold(block)) fail("the kernel {} wrote outside a block of {} bytes", implementation, block.size());
+    forEachWritten([&](std::span<std::byte> memory, bool) {
+      if (!guardsHold(memory)) fail("the kernel {} wrote outside a block of {} bytes", implementation, memory.size());
     });
   }
 
@@ -56,7 +56,7 @@ struct GuardedLaunch {
 void addRedZoneChecks(Schedule& schedule) {
   for (Step& step : schedule.steps) {
     step.kernel.instantiate = [kernel = step.kernel, written = writtenBy(step, schedule.buffers)] {
-      return GuardedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.instantiate()};
+      return CheckedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.instantiate()};
     };
   }
 }

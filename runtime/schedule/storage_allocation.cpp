@@ -9,7 +9,7 @@
 namespace dodiff {
 namespace {
 
-/// Packing by size takes time in proportion to the square of this.
+/// `greedyBySize` takes quadratic time, so it is skipped for more allocations than this.
 constexpr size_t kMaxForGreedyBySize = 2048;
 
 using Solution = std::vector<size_t>;
@@ -23,7 +23,7 @@ std::vector<size_t> orderedBy(std::span<const Allocation> allocations, const Key
   return order;
 }
 
-/// Large allocations go first, and the small ones fill the lowest freeList between them.
+/// Places the allocations from the largest to the smallest, each in the lowest gap that is free for its live range.
 Solution greedyBySize(std::span<const Allocation> allocations) {
   Solution offsets(allocations.size());
   std::vector<Allocation> placed;
@@ -41,7 +41,7 @@ Solution greedyBySize(std::span<const Allocation> allocations) {
   return offsets;
 }
 
-/// The freeList of an address range without end.
+/// A best-fit allocator over an unbounded address range. It merges neighbouring gaps.
 class FreeList {
  public:
   FreeList() { add(0, SIZE_MAX); }
@@ -77,7 +77,7 @@ class FreeList {
   std::set<std::pair<size_t, size_t>> bySize_;
 };
 
-/// Takes and gives back memory as a run would.
+/// Simulates a run: allocates and frees in the order of the steps.
 Solution bestFitInOrder(std::span<const Allocation> allocations) {
   Solution offsets(allocations.size());
   const std::vector<size_t> ends = orderedBy(allocations, [](const Allocation& allocation) { return allocation.end; });
@@ -92,7 +92,7 @@ Solution bestFitInOrder(std::span<const Allocation> allocations) {
   return offsets;
 }
 
-size_t topOf(std::span<const Allocation> allocations, const Solution& offsets) {
+size_t totalSize(std::span<const Allocation> allocations, const Solution& offsets) {
   size_t top = 0;
   for (size_t i = 0; i < allocations.size(); ++i) top = std::max(top, offsets[i] + allocations[i].bytes);
   return top;
@@ -104,10 +104,10 @@ size_t assignOffsets(std::span<Allocation> allocations) {
   Solution offsets = bestFitInOrder(allocations);
   if (allocations.size() <= kMaxForGreedyBySize) {
     Solution other = greedyBySize(allocations);
-    if (topOf(allocations, other) <= topOf(allocations, offsets)) offsets = std::move(other);
+    if (totalSize(allocations, other) <= totalSize(allocations, offsets)) offsets = std::move(other);
   }
   for (size_t i = 0; i < allocations.size(); ++i) allocations[i].offset = offsets[i];
-  return topOf(allocations, offsets);
+  return totalSize(allocations, offsets);
 }
 
 size_t peakLiveBytes(std::span<const Allocation> allocations) {

@@ -1,12 +1,15 @@
 #pragma once
 
+// Offline dynamic storage allocation: given sizes and live ranges, finds offsets that keep the total small. The problem
+// is NP-hard, so this takes the better of two heuristics.
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 namespace dodiff {
 
-/// Memory that is in use from one step to another, both included.
+/// Memory that is live from the step `start` to the step `end`, both included.
 struct Allocation {
   size_t bytes = 0;
   int64_t start = 0;
@@ -14,11 +17,10 @@ struct Allocation {
   size_t offset = 0;
 };
 
-/// Sets the offsets so that allocations which are in use at one time do not overlap, and returns where the highest
-/// ends.
+/// Sets the offsets so that allocations which are live at the same time do not overlap. Returns the total size.
 size_t assignOffsets(std::span<Allocation> allocations);
 
-/// The largest total of the allocations that are in use at one time. No packing takes less.
+/// The most bytes that are live at one time. No assignment of offsets needs less.
 size_t peakLiveBytes(std::span<const Allocation> allocations);
 
 }  // namespace dodiff

@@ -38,7 +38,7 @@ constexpr Xbyak::Opmask kTest{2};
 Assembler::Assembler(Backend backend)
     : CodeGenerator(kInitialCodeBytes, Xbyak::AutoGrow), isAvx512_(backend == Backend::avx512), constants_(lanes()) {
   setDefaultJmpNEAR(true);
-  // The first constant numbers the lanes.
+  // The first constant holds the lane indices, for the tail mask.
   std::iota(constants_.begin(), constants_.end(), 0);
 }
 
@@ -129,7 +129,8 @@ void Assembler::callWhere(ScalarFunction function, const VectorReg& target, cons
   needsCallRoutine_ = true;
 }
 
-/// Applies the function in rax to the call slots, and keeps all of the kernel's registers.
+/// The subroutine for `Opcode::call`: applies the function in rax to the call slots, and preserves all registers in
+/// use.
 void Assembler::emitCallRoutine() {
   // An even number of them keeps the stack aligned.
   constexpr std::array kKept = {kCursors, kRows, kColumns, kScratch, kConstants, kColumn};
@@ -209,8 +210,8 @@ void Assembler::broadcast(const VectorReg& target, const RegExp& source, int byt
   vpbroadcastd(target, Xmm(target.getIdx()));
 }
 
-/// Calls `move` with the number of elements in each piece that the tail has. AVX2 has no masked moves for narrow
-/// elements, and its masked stores are slow on AMD's CPUs.
+/// Splits the tail into pieces whose lengths are powers of two, and calls `move` to emit the code for each. AVX2 has no
+/// masked moves for 8-bit and 16-bit elements, and its masked stores are slow on AMD's CPUs.
 template <class Move>
 void Assembler::forEachTailPiece(std::initializer_list<int> lengths, const Move& move) {
   for (const int length : lengths) {
@@ -232,7 +233,7 @@ void Assembler::load(const VectorReg& target, const RegExp& source, int bytes, C
     vmovups(target, ptr[slot(tailMask)]);
     return vmaskmovps(target, target, ptr[source]);
   }
-  // From the row's end backwards, each piece pushes the later ones up.
+  // The pieces are loaded from the row's end backwards, and each shifts the earlier loads to higher lanes.
   const Xmm packed(target.getIdx());
   lea(r10, ptr[source]);
   mov(rax, kColumns);
@@ -274,7 +275,7 @@ void Assembler::pack(const Xmm& packed, const VectorReg& value, int bytes) {
   if (bytes == 1) vpackuswb(packed, packed, packed);
 }
 
-/// From the address in rax. The other bytes stay.
+/// Loads `count` bytes from the address in rax, and leaves the upper bytes of `target` as they are.
 void Assembler::loadLowBytes(const Xmm& target, int count) {
   if (count == 1) return vpinsrb(target, target, ptr[rax], 0);
   if (count == 2) return vpinsrw(target, target, ptr[rax], 0);

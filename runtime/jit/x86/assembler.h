@@ -13,7 +13,7 @@ namespace dodiff::jit::x86 {
 
 using VectorReg = Xbyak::Xmm;
 
-// A kernel's arguments, in the order of the System V calling convention.
+// The generated function's arguments, in the order of the System V calling convention.
 inline constexpr Xbyak::Reg64 kCursors{Xbyak::Operand::RDI};
 inline constexpr Xbyak::Reg64 kRows{Xbyak::Operand::RSI};
 inline constexpr Xbyak::Reg64 kColumns{Xbyak::Operand::RDX};
@@ -25,7 +25,7 @@ inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
 /// Whether a vector is whole, or holds only the columns that are left at the end of a row.
 enum class Coverage : uint8_t { whole, tail };
 
-/// VectorReg operations that hide how AVX2 and AVX-512 differ, and the memory that they use.
+/// A macro assembler: vector operations that hide how AVX2 and AVX-512 differ, with a constant pool and spill slots.
 /// A target may be one of the sources, but `spare` may not. The code is not executable until `finish`.
 class Assembler : public Xbyak::CodeGenerator {
  public:
@@ -35,10 +35,10 @@ class Assembler : public Xbyak::CodeGenerator {
   int registerCount() const { return isAvx512_ ? 32 : 16; }
   VectorReg vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
 
-  /// A vector in `constants()` with these bits in every lane.
+  /// A vector in the constant pool with these bits in every lane.
   Xbyak::Address constant(uint32_t bits);
   const std::vector<uint32_t>& constants() const { return constants_; }
-  /// Room for one more vector in scratch memory.
+  /// A new spill slot, for one vector, in scratch memory.
   Xbyak::Address newSlot();
   size_t scratchBytes() const { return slotCount_ * vectorBytes(); }
 
@@ -50,10 +50,10 @@ class Assembler : public Xbyak::CodeGenerator {
                  const VectorReg& b);
   void combine(ReduceOp reduceOp, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b,
                const VectorReg& spare);
-  /// Combines the lanes of the first register into its first lane. It uses the next two.
+  /// A horizontal reduction of vector register 0 into its first lane. It clobbers registers 1 and 2.
   void combineLanes(ReduceOp reduceOp);
 
-  /// Must run before any operation on a `Coverage::tail`. It uses the first register.
+  /// Computes the mask for `Coverage::tail`, so it must run before any such operation. It clobbers vector register 0.
   void prepareTail();
   /// Replaces the lanes beyond the row's end with `bits`.
   void fillBeyondTail(const VectorReg& target, const Xbyak::Operand& value, uint32_t bits, const VectorReg& spare);
@@ -63,7 +63,7 @@ class Assembler : public Xbyak::CodeGenerator {
   void load(const VectorReg& target, const Xbyak::RegExp& source, int bytes, Coverage coverage);
   void store(const Xbyak::RegExp& target, const VectorReg& value, int bytes, Coverage coverage, const VectorReg& spare);
 
-  /// Returns from the kernel, and turns the code from writable to executable.
+  /// Emits the return, and turns the code from writable to executable.
   void finish();
 
  private:

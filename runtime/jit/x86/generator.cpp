@@ -1,4 +1,10 @@
-// The x86-64 backend: it turns a program into machine code for a block, with the values in registers.
+// The x86-64 backend. It compiles a program to one function for a block:
+//
+//   the perBlock instructions
+//   for each row:
+//     the perRow instructions
+//     the perElement instructions: in an unrolled loop, in a loop over single vectors, and masked for the tail
+//     the horizontal reductions of the row's totals
 
 #include <algorithm>
 #include <array>
@@ -26,8 +32,8 @@ bool isCommutative(Opcode opcode) {
   return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
 }
 
-/// Several vectors at a time give the CPU independent work while it waits for results. That pays even if values spill,
-/// as long as the loop fits the cache of decoded instructions.
+/// Unrolling gives the CPU independent instructions with which to hide latency. That pays even if values spill, as long
+/// as the loop fits the micro-op cache.
 int unrollFactorFor(const Program& program) {
   constexpr int64_t kMaxInstructions = 1200;
   return static_cast<int>(std::clamp<int64_t>(kMaxInstructions / costOf(program), 1, kMaxUnroll));
@@ -71,7 +77,7 @@ class Generator {
     storeRowTotals();
   }
 
-  /// Runs while `copies` whole vectors are left.
+  /// A loop that is unrolled `copies` times. It runs while that many whole vectors are left.
   void emitColumnLoop(int copies) {
     const int step = copies * code_.lanes();
     const auto compareWithEnd = [&] {
@@ -110,7 +116,7 @@ class Generator {
     for (Index index = 0; index < std::ssize(program_.code); ++index) {
       const Instruction& instruction = program_.code[index];
       if (instruction.rate != rate || instruction.opcode == Opcode::constant) continue;
-      // A row's total takes all copies in one step.
+      // `reduceRow` is emitted once, after the last copy, and takes all copies of its argument.
       for (int copy = instruction.opcode == Opcode::reduceRow ? copies - 1 : 0; copy < copies; ++copy) {
         registers_.beginInstruction(index, copy);
         emitInstruction(instruction, copy, coverage);
@@ -150,7 +156,8 @@ class Generator {
     code_.compute(instruction, registers_.result(), first, second.operand());
   }
 
-  /// The machine instruction overwrites a factor or the addend, and can take one other argument from memory.
+  /// Picks among the three forms of FMA, which overwrite a factor or the addend and take one other argument from
+  /// memory.
   void emitMulAdd(const Instruction& instruction) {
     auto [a, b, c] = instruction.args;
     const bool negates = instruction.opcode == Opcode::negMulAdd;
@@ -212,7 +219,7 @@ class Generator {
     code_.vmovups(total, sum);
   }
 
-  /// The copies are combined first, so that each pass waits only once for the total of the pass before.
+  /// The copies are combined with each other first, so the loop-carried dependency is one operation for each iteration.
   void emitReduceRow(const Instruction& instruction, int copies, Coverage coverage) {
     const size_t operand = instruction.immediate;
     const ReduceOp reduceOp = program_.operands[operand].reduceOp;

@@ -66,7 +66,7 @@ VectorReg RegisterAllocator::inRegister(Index value) {
 }
 
 RegOrMem RegisterAllocator::anywhere(Index value) {
-  // One load serves all copies.
+  // A loop-invariant value is loaded into a free register, so that one load serves all copies.
   const bool isShared = !isLocal(value) && copy_ + 1 < copies_;
   return isShared && freeRegister() ? RegOrMem(inRegister(value)) : anywhere(value, copy_);
 }
@@ -151,8 +151,8 @@ void RegisterAllocator::release(int vector) {
 void RegisterAllocator::spill(Id id) {
   Location& location = locations_[id];
   if (location.memory) return;
-  // A value that leaves its section gets a slot of its own, since code that was emitted earlier runs again for each
-  // row.
+  // A value that outlives its section gets a fresh slot. A free one could be overwritten by earlier code, which runs
+  // again for each row.
   if (freeSlots_.empty() || leavesSection(id / kMaxUnroll)) freeSlots_.push_back(assembler_.newSlot());
   location.memory = freeSlots_.back();
   freeSlots_.pop_back();

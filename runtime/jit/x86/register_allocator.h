@@ -10,7 +10,7 @@
 
 namespace dodiff::jit::x86 {
 
-/// How many vectors of a row one pass through the code can compute.
+/// The largest unroll factor. Each repetition of an instruction in the unrolled loop is a *copy* of it.
 inline constexpr int kMaxUnroll = 4;
 
 /// A register or memory.
@@ -25,16 +25,17 @@ class RegOrMem {
   std::variant<VectorReg, Xbyak::Address> place_;
 };
 
-/// Assigns registers while straight-line code is emitted. When none is free, it gives up the value whose next use is
-/// farthest. A section of code holds the instructions of one rate, each repeated for some copies. Values pass from one
-/// section to another in memory.
+/// Local register allocation, done while the code is emitted. When no register is free, it spills the value whose next
+/// use is farthest (Belady's rule).
 ///
-/// What a step is given stays valid until `endInstruction`.
+/// It works on one *section* at a time: a basic block with the instructions of one `Rate`. Values pass from one section
+/// to another in spill slots. The registers that an instruction is given stay its own until `endInstruction`.
 class RegisterAllocator {
  public:
   RegisterAllocator(const Program& program, Assembler& assembler);
 
-  /// Sets a place aside for the whole kernel: a register, while many are left. Call it before any section.
+  /// Reserves a place for the whole function: a register while many are left, and else a spill slot. Call it before any
+  /// section.
   RegOrMem reserve();
 
   /// No value is in a register between sections.
@@ -42,16 +43,17 @@ class RegisterAllocator {
   void beginInstruction(Index index, int copy);
   void endInstruction();
 
-  // Of the step's copy of a value.
+  // These refer to the current copy of a value.
   bool isInRegister(Index value) const;
-  /// Whether the result could take over its register.
+  /// Whether it is in a register and has no later use, so that the result could take that register.
   bool diesHere(Index value) const;
   VectorReg inRegister(Index value);
   RegOrMem anywhere(Index value);
   RegOrMem anywhere(Index value, int copy);
 
+  /// A temporary register.
   VectorReg spare();
-  /// The register for the step's result. It may be that of a dying argument, so ask for the arguments first.
+  /// The register for the instruction's result. It may be that of a dying argument, so ask for the arguments first.
   VectorReg result();
   /// The same, holding `value` to begin with.
   VectorReg resultFrom(Index value);
@@ -69,7 +71,7 @@ class RegisterAllocator {
   bool isLocal(Index value) const { return program_.code[value].rate == rate_; }
   Id idOf(Index value, int copy) const { return (value * kMaxUnroll) + (isLocal(value) ? copy : 0); }
   Id now() const { return (index_ * kMaxUnroll) + copy_; }
-  /// The time of its first use in this section after this step. Absent if it is dead.
+  /// The time of its first use in this section after this instruction. Absent if it is dead.
   std::optional<Id> nextUse(Id id) const;
   bool leavesSection(Index value) const;
 
@@ -83,11 +85,11 @@ class RegisterAllocator {
   Assembler& assembler_;
   std::vector<std::vector<Index>> users_;
   std::vector<Location> locations_;
-  /// For each register.
+  /// For each register, the value in it.
   std::vector<Id> holders_;
   std::bitset<32> locked_;
   std::vector<Xbyak::Address> freeSlots_;
-  /// The values that this step has asked for.
+  /// The values that this instruction has asked for.
   std::vector<Id> used_;
 
   Rate rate_ = Rate::perBlock;

@@ -11,9 +11,9 @@ namespace {
 using Xbyak::util::ptr;
 using Xbyak::util::rax;
 
-/// The registers that a function has to preserve. Their number is even, so saving them keeps the stack's alignment.
-constexpr std::array kPreserved = {Xbyak::util::rbx, Xbyak::util::rbp, Xbyak::util::r12,
-                                   Xbyak::util::r13, Xbyak::util::r14, Xbyak::util::r15};
+/// The callee-saved registers. Their number is even, so saving them keeps the stack's alignment.
+constexpr std::array kCalleeSaved = {Xbyak::util::rbx, Xbyak::util::rbp, Xbyak::util::r12,
+                                     Xbyak::util::r13, Xbyak::util::r14, Xbyak::util::r15};
 
 Xbyak::Address field(size_t operand, size_t offset) { return ptr[kCursors + ((operand * sizeof(Cursor)) + offset)]; }
 Xbyak::Address addressOf(size_t operand) { return field(operand, offsetof(Cursor, address)); }
@@ -23,14 +23,14 @@ Xbyak::Address rowStrideOf(size_t operand) { return field(operand, offsetof(Curs
 
 RowPointers::RowPointers(const Program& program, Assembler& assembler) : program_(program), code_(assembler) {
   for (const Rate rate : {Rate::perElement, Rate::perRow}) {
-    for (size_t operand = 0; operand < program.operands.size() && registers_.size() < kPreserved.size(); ++operand) {
-      if (program.operands[operand].rate == rate) registers_.emplace(operand, kPreserved.at(registers_.size()));
+    for (size_t operand = 0; operand < program.operands.size() && registers_.size() < kCalleeSaved.size(); ++operand) {
+      if (program.operands[operand].rate == rate) registers_.emplace(operand, kCalleeSaved.at(registers_.size()));
     }
   }
 }
 
 void RowPointers::begin() {
-  for (const Xbyak::Reg64& preserved : kPreserved) code_.push(preserved);
+  for (const Xbyak::Reg64& saved : kCalleeSaved) code_.push(saved);
   for (const auto& [operand, pointer] : registers_) code_.mov(pointer, addressOf(operand));
 }
 
@@ -46,7 +46,7 @@ void RowPointers::advance() {
 }
 
 void RowPointers::end() {
-  for (const Xbyak::Reg64& preserved : std::views::reverse(kPreserved)) code_.pop(preserved);
+  for (const Xbyak::Reg64& saved : std::views::reverse(kCalleeSaved)) code_.pop(saved);
 }
 
 Xbyak::RegExp RowPointers::elements(size_t operand, int copy) {

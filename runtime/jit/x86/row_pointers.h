@@ -8,17 +8,18 @@
 
 namespace dodiff::jit::x86 {
 
-/// Keeps each operand's current row: the first few in registers, and the others in their cursors.
+/// Keeps the pointer to each operand's current row: the first few in registers, and the others in their cursors.
 class RowPointers {
  public:
   RowPointers(const Program& program, Assembler& assembler);
 
-  // These emit code for the kernel's entry, the end of a row, and the kernel's exit.
+  // These emit code for the function's prologue, the end of a row, and the function's epilogue.
   void begin();
   void advance();
   void end();
 
-  /// Where one copy's elements begin. Ask for the copies in order and leave rax alone between them.
+  /// The address of an operand's vector for one copy of the unrolled loop. Ask for the copies in order, and leave rax
+  /// alone between them.
   Xbyak::RegExp elements(size_t operand, int copy);
 
  private:

@@ -1,4 +1,4 @@
-#include "runtime/jit/bytecode.h"
+#include "runtime/jit/interpreter/bytecode.h"
 
 #include <utility>
 
@@ -6,10 +6,10 @@ namespace dodiff::jit {
 
 Bytecode::Bytecode(const Program& program) : width(program.width) {
   const std::vector<std::vector<Index>> users = usersOf(program);
-  std::vector<BytecodeOp::Arg> places(program.code.size());
+  std::vector<BytecodeOp::Arg> registers(program.code.size());
   std::vector<int64_t> freeRegisters;
 
-  const auto newPlace = [&](Rate rate) -> BytecodeOp::Arg {
+  const auto newRegister = [&](Rate rate) -> BytecodeOp::Arg {
     if (rate == Rate::perBlock) return {std::exchange(scratchLanes, scratchLanes + kGroupLanes), 0};
     if (freeRegisters.empty()) return {std::exchange(scratchLanes, scratchLanes + kSubBlockLanes), kGroupLanes};
     const int64_t offset = freeRegisters.back();
@@ -17,8 +17,8 @@ Bytecode::Bytecode(const Program& program) : width(program.width) {
     return {offset, kGroupLanes};
   };
   const auto releaseIfDead = [&](Index value, Index now) {
-    BytecodeOp::Arg& place = places[value];
-    if (users[value].back() == now && std::exchange(place.stride, 0) != 0) freeRegisters.push_back(place.offset);
+    BytecodeOp::Arg& held = registers[value];
+    if (users[value].back() == now && std::exchange(held.stride, 0) != 0) freeRegisters.push_back(held.offset);
   };
 
   for (Index index = 0; index < std::ssize(program.code); ++index) {
@@ -26,13 +26,13 @@ Bytecode::Bytecode(const Program& program) : width(program.width) {
     BytecodeOp op{.opcode = instruction.opcode, .immediate = instruction.immediate};
     if (op.opcode == Opcode::load || instruction.writesMemory()) op.access = program.operands[op.immediate];
     for (size_t i = 0; i < op.args.size(); ++i) {
-      if (instruction.args[i] != kNone) op.args[i] = places[instruction.args[i]];
+      if (instruction.args[i] != kNone) op.args[i] = registers[instruction.args[i]];
     }
     for (const Index arg : instruction.args) {
       if (arg != kNone) releaseIfDead(arg, index);
     }
-    if (!instruction.writesMemory()) places[index] = newPlace(instruction.rate);
-    op.result = places[index].offset;
+    if (!instruction.writesMemory()) registers[index] = newRegister(instruction.rate);
+    op.result = registers[index].offset;
     (instruction.rate == Rate::perBlock ? once : perSubBlock).push_back(op);
   }
 }

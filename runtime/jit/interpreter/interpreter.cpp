@@ -1,4 +1,4 @@
-// The portable backend: it runs one instruction at a time over a subBlock of elements that stays in the cache.
+// The portable backend: a vectorized interpreter. It runs one op at a time over a sub-block that stays in the L1 cache.
 
 #include <algorithm>
 #include <array>
@@ -6,12 +6,12 @@
 
 #include "runtime/jit/backend.h"
 #include "runtime/jit/blocking.h"
-#include "runtime/jit/bytecode.h"
+#include "runtime/jit/interpreter/bytecode.h"
 
-// An x86 CPU with more than AVX2 runs generated code, and one with less has no fused multiply-add.
+// The Highway targets to leave out. An x86 CPU with more than AVX2 runs JIT code, and one with less has no FMA.
 #define HWY_DISABLED_TARGETS ((HWY_AVX2 - 1) | HWY_SSE4 | HWY_SSSE3)
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "runtime/jit/interpreter.cpp"
+#define HWY_TARGET_INCLUDE "runtime/jit/interpreter/interpreter.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -30,7 +30,7 @@ auto words(V v) {
   return hn::BitCast(hn::RebindToUnsigned<hn::DFromV<V>>(), v);
 }
 
-/// The formulas rely on a single rounding.
+/// The formulas rely on a single rounding, so this is an exact FMA even where the CPU has none.
 template <class V>
 V fusedMulAdd(V a, V b, V c) {
   if constexpr (HWY_NATIVE_FMA) return hn::MulAdd(a, b, c);
@@ -88,7 +88,7 @@ struct SubBlock {
   int64_t columns;
 };
 
-/// Runs one op on one subBlock, whose lanes are as wide as `Real`.
+/// Runs one op on one sub-block. `Real` is float for 32-bit lanes and double for 64-bit lanes.
 template <class Real>
 class OpRunner {
   using Floats = hn::CappedTag<Real, kMaxLanes>;
@@ -164,7 +164,7 @@ class OpRunner {
 
   Argument arg(size_t index) const { return {scratch_ + op_.args[index].offset, op_.args[index].stride}; }
 
-  /// The operand's element at the start of one of the subBlock's rows.
+  /// The operand's element at the start of one of the sub-block's rows.
   template <class T>
   T* rowStart(int64_t row) const {
     const Cursor& cursor = cursors_[op_.immediate];
