@@ -41,7 +41,7 @@ Type withSizes(Type type, const DumpOptions& options) {
   return type;
 }
 
-/// The nodes of a value, and of what was made from it, with those up to `radius` steps before and after them.
+/// The nodes of a value, and of what was made from it, with those up to `radius` edges before and after them.
 std::vector<bool> neighbourhood(const Graph& graph, const std::string& name, int64_t radius) {
   const std::function<bool(const Graph&, const Node&)> standsFor = [&](const Graph& owner, const Node& node) {
     const auto holds = [&](const Region& region) {
@@ -51,7 +51,7 @@ std::vector<bool> neighbourhood(const Graph& graph, const std::string& name, int
     return node.origin.source == name || std::ranges::any_of(node.regions, holds) ||
            std::ranges::any_of(node.outputs, [&](ValueId output) { return owner.name(output) == name; });
   };
-  // The steps from a centre to each node, and from each node to a centre.
+  // The distance from the nearest such node to each node, and from each node to the nearest such node.
   const size_t count = graph.nodes().size();
   std::vector<int64_t> after(count, INT32_MAX);
   std::vector<int64_t> before(count, INT32_MAX);
@@ -63,8 +63,8 @@ std::vector<bool> neighbourhood(const Graph& graph, const std::string& name, int
   std::vector<bool> shown(count);
   for (NodeId id = count; id-- > 0;) {
     for (const ValueId input : graph.node(id).inputs) {
-      int64_t& steps = before[graph.value(input).producer];
-      steps = std::min(steps, before[id] + 1);
+      int64_t& distance = before[graph.value(input).producer];
+      distance = std::min(distance, before[id] + 1);
     }
     shown[id] = std::min(before[id], after[id]) <= std::min<int64_t>(radius, INT32_MAX - 1);
   }
@@ -100,10 +100,10 @@ std::string printCompiled(Graph graph, const DumpOptions& dump, const CompileOpt
   for (const ValueId input : graph.inputs()) types.push_back(withSizes(graph.type(input), dump));
   const GraphExecutor executor(std::move(graph), compile);
   const Target target = kernelTarget(executor.options());
-  const std::vector<GraphExecutor::Preview> stages = executor.preview(types);
+  const std::vector<GraphExecutor::Preview> previews = executor.preview(types);
   std::deque<Graph> halfDone;
   std::vector<View> views;
-  for (const auto& [source, facts, plan] : stages) {
+  for (const auto& [source, facts, plan] : previews) {
     if (!plan) {
       views.push_back({*source, {}, {"not planned ahead of the run"}});
     } else if (!dump.afterPass.empty()) {

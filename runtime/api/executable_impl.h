@@ -14,7 +14,7 @@ struct Executable::Impl {
        const CompileOptions& options, std::shared_ptr<CallKeys> keys);
 
   bool takesKey() const { return executor.graph().inputs().size() > feeds.names().size(); }
-  /// The program's inputs for one call: these, which are checked, and a new key if it takes one.
+  /// The executor's inputs for one call: the feeds, checked and in order, and a new random key if the graph takes one.
   std::vector<Tensor> inputsFor(const TensorMap& given) const;
 
   Feeds feeds;

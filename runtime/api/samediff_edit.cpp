@@ -16,7 +16,7 @@ namespace {
 Value asVariable(const Tensor& value) { return {.type = Type::of(value), .variable = cellOf(value)}; }
 Value asConstant(const Tensor& value) { return {.type = Type::of(value), .constant = retained(value)}; }
 
-/// Training knows a variable by its id.
+/// Drops what training keeps under the id of a variable that no longer is one.
 void forget(ValueId variable, Model& model) {
   model.frozen.erase(variable);
   if (!model.trainingState) return;
@@ -28,7 +28,7 @@ void forget(ValueId variable, Model& model) {
 
 void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
   if (leaves.empty()) return;
-  // What was inferred from a new constant may be an error, which then leaves all as it was.
+  // Shape inference may fail with a new constant, so this works on a copy, and a failure changes nothing.
   Graph changed = graph();
   const auto place = [&] {
     return fmt::format(
@@ -115,7 +115,7 @@ SameDiff SameDiff::dup() const {
   if (model.trainingState) {
     model.trainingState = std::make_shared<TrainingState>(*model.trainingState);
     for (auto& [variable, state] : model.trainingState->updaterStates) {
-      for (auto& [name, cell] : state.tensors) cell = cellOf(cell->value());
+      for (auto& [name, slot] : state.tensors) slot = cellOf(slot->value());
     }
   }
   copy.impl_->options = impl_->options;

@@ -1,5 +1,9 @@
 #pragma once
 
+// The public classes are thin. `SameDiff` holds a `Model`, an LRU cache of the executables that its calls have needed,
+// and a `Trainer`; its functions are in the samediff*.cpp files, by topic. An `Executable` checks the feeds and hands
+// them to a `GraphExecutor`.
+
 #include <dodiff/samediff.h>
 
 #include "graph/model.h"
@@ -18,12 +22,12 @@ struct SameDiff::Impl {
     ValueIds fed;
     std::optional<ValueId> loss;
   };
-  struct Compiled {
+  struct CachedCall {
     Request request;
     std::vector<std::string> names;
     Executable executable;
   };
-  static constexpr size_t kCompiledCalls = 16;
+  static constexpr size_t kCachedCalls = 16;
 
   Graph& graph() const { return *model.graph; }
   Executable compile(const Request& request) const;
@@ -37,7 +41,7 @@ struct SameDiff::Impl {
   Model model;
   CompileOptions options;
   std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
-  LruCache<Compiled> compiled{kCompiledCalls};
+  LruCache<CachedCall> compiled{kCachedCalls};
   Trainer trainer{model, options};
   /// Whether a call of `fit` is under way.
   bool isFitting = false;

@@ -54,8 +54,8 @@ TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {
   std::vector<std::string> names = namesOf(graph(), request.values);
   for (const auto& feed : feeds) names.push_back(feed.first);
   const auto cached =
-      compiled.get([&](const Compiled& entry) { return entry.request == request && entry.names == names; },
-                   [&] { return std::make_shared<Compiled>(request, names, compile(request)); });
+      compiled.get([&](const CachedCall& entry) { return entry.request == request && entry.names == names; },
+                   [&] { return std::make_shared<CachedCall>(request, names, compile(request)); });
   return cached->executable.run(feeds);
 }
 

@@ -32,17 +32,18 @@ ValueIds variablesMatching(const Graph& graph, const VariableList& patterns) {
   return found;
 }
 
-/// A batch that is too short for the placeholders is filled up with copies, whose predictions are dropped.
+/// A batch that is too short for the placeholders is padded with copies of its first example, whose predictions are
+/// dropped.
 Tensor predict(const Executable& executable, const Feeds& feeds, const Batch& batch) {
   Tensor predictions;
   const int64_t needed = fixedBatchSize(feeds).value_or(0);
   if (batch.examples >= needed) {
-    executable.run(conformed(feeds, batch.arrays), {&predictions, 1});
+    executable.run(toInputs(feeds, batch.arrays), {&predictions, 1});
     return predictions;
   }
   std::vector<size_t> rows = firstExamples(needed);
   std::fill(rows.begin() + batch.examples, rows.end(), 0);
-  executable.run(conformed(feeds, examplesOf(batch.arrays, rows)), {&predictions, 1});
+  executable.run(toInputs(feeds, examplesOf(batch.arrays, rows)), {&predictions, 1});
   if (predictions.rank() == 0 || predictions.shape()[0] != needed) {
     fail("the predictions are {}, but need the {} examples along axis 0", Type::of(predictions), needed);
   }

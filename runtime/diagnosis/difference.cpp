@@ -11,15 +11,16 @@
 #include "graph/tensor/convert.h"
 #include "graph/tensor/dispatch.h"
 #include "graph/threads/parallel.h"
+#include "runtime/exec/partition.h"
 #include "runtime/exec/plan.h"
-#include "runtime/exec/stages.h"
 
 namespace dodiff {
 namespace {
 
-/// Halves round to about this share of a value, in each op.
+/// The relative error to allow for f16 and bf16, which round in each op.
 constexpr double kHalfTolerance = 3e-2;
-/// A tensor that is zero but for rounding has no scale of its own.
+/// Errors are relative to a tensor's largest magnitude, but at least to this, since a tensor may hold only rounding
+/// noise.
 constexpr double kSmallestScale = 1e-3;
 
 /// Empty if the two agree.
@@ -63,20 +64,21 @@ class Comparison {
   }
 
   std::optional<Finding> run(const std::vector<Pass>& passes) const {
-    std::vector<Graph> steps;
-    for (const Pass& pass : passes) pass.run(steps.emplace_back(steps.empty() ? graph_ : Graph(steps.back())));
-    const std::vector<Tensor> planned = runPlan(steps.back());
+    std::vector<Graph> afterPass;
+    for (const Pass& pass : passes)
+      pass.run(afterPass.emplace_back(afterPass.empty() ? graph_ : Graph(afterPass.back())));
+    const std::vector<Tensor> planned = runPlan(afterPass.back());
     if (outputsAgree(planned)) return std::nullopt;
 
     for (size_t i = 0; i < passes.size(); ++i) {
-      const Graph all = exposingAll(steps[i]);
+      const Graph all = exposingAll(afterPass[i]);
       const std::vector<Tensor> values = evaluate(all, inputs_);
       if (!outputsAgree(values)) return firstWrong(all, values, fmt::format("after the pass {:?}", passes[i].name));
     }
-    const Graph all = exposingAll(steps.back());
+    const Graph all = exposingAll(afterPass.back());
     const std::vector<Tensor> values = runPlan(all);
-    // Keeping every value changes nothing but where they lie.
-    return outputsAgree(values) ? firstWrong(steps.back(), planned, "with the plan's sharing of memory")
+    // Making every value an output leaves the kernels as they are, but stops buffers from sharing memory.
+    return outputsAgree(values) ? firstWrong(afterPass.back(), planned, "with the plan's sharing of memory")
                                 : firstWrong(all, values, "in its kernel");
   }
 
@@ -136,16 +138,16 @@ std::optional<Finding> findDifference(const Graph& graph, std::span<const Tensor
   const ScopedValue limit(threadLimit(), options.threads);
   std::unordered_map<ValueId, Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
-  for (const StageCut& cut : cutIntoStages(graph)) {
+  for (const Partition& partition : partitionGraph(graph)) {
     std::vector<Tensor> operands;
-    for (const ValueId input : cut.inputs) operands.push_back(values.at(input));
-    const Graph stage = extract(graph, cut.inputs, cut.outputs);
-    const Comparison comparison(stage, operands, options, tolerance);
-    if (cut.isPlannable) {
-      const std::vector<InputFacts> facts = factsOf(stage, operands);
+    for (const ValueId input : partition.inputs) operands.push_back(values.at(input));
+    const Graph subgraph = extract(graph, partition.inputs, partition.outputs);
+    const Comparison comparison(subgraph, operands, options, tolerance);
+    if (partition.isPlannable) {
+      const std::vector<InputFacts> facts = factsOf(subgraph, operands);
       if (std::optional<Finding> found = comparison.run(passes(facts))) return found;
     }
-    for (size_t i = 0; i < cut.outputs.size(); ++i) values[cut.outputs[i]] = comparison.outputs[i];
+    for (size_t i = 0; i < partition.outputs.size(); ++i) values[partition.outputs[i]] = comparison.outputs[i];
   }
   return std::nullopt;
 }

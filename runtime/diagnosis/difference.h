@@ -1,5 +1,9 @@
 #pragma once
 
+// Finds where compilation changes a result. The op-by-op evaluator is the reference. If the plan's outputs differ from
+// it, this looks for the first pass after which they do, then for the first kernel, and at last blames buffer
+// assignment.
+
 #include <optional>
 #include <span>
 

@@ -23,7 +23,8 @@ Level levelOf(const Tensor& tensor) {
 
 std::string_view toString(Level level) { return level == Level::nan ? "NaN" : "an infinity"; }
 
-/// One op-by-op run, which notes where the level rises.
+/// One op-by-op run, which records the level of each value. A *source* is a node whose result is worse than all its
+/// operands.
 class Trace {
  public:
   Trace(const Graph& graph, std::span<const Tensor> inputs) : graph_(graph), levels_(graph.valueCount()) {
@@ -47,7 +48,7 @@ class Trace {
     return firstSource(matters);
   }
 
-  /// An infinity in a constant is meant, as in a mask, so constants come last.
+  /// An infinity in a constant may be intended, as in a mask, so constants come last.
   std::optional<Finding> firstSource(const std::vector<bool>& among) const {
     std::optional<Finding> constant;
     for (ValueId id = 0; id < levels_.size(); ++id) {

@@ -11,15 +11,15 @@
 namespace dodiff {
 
 Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : known_(std::move(ignored)) {
-  std::map<std::string, Place> firstUses;
+  std::map<std::string, InputAxis> firstUses;
   for (const ValueId input : graph.inputs()) {
     const Shape shape = graph.type(input).shape.value_or(Shape{});
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const std::optional<std::string> name = shape[axis].name();
       if (!name) continue;
-      const Place here{names_.size(), axis};
+      const InputAxis here{names_.size(), axis};
       if (const auto [first, isNew] = firstUses.emplace(*name, here); !isNew)
-        namesakes_.emplace_back(first->second, here);
+        sameNamed_.emplace_back(first->second, here);
     }
     names_.push_back(graph.name(input));
     types_.push_back(graph.type(input));
@@ -52,7 +52,7 @@ void Feeds::check(std::span<const Tensor> inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!fits(inputs[i], i)) fail("input {:?} is {}, but it needs {}", names_[i], Type::of(inputs[i]), types_[i]);
   }
-  for (const auto& [a, b] : namesakes_) {
+  for (const auto& [a, b] : sameNamed_) {
     const int64_t first = inputs[a.input].shape()[a.axis];
     const int64_t second = inputs[b.input].shape()[b.axis];
     if (first == second) continue;

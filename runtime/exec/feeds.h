@@ -19,12 +19,12 @@ class Feeds {
   const std::vector<Type>& types() const { return types_; }
   /// The feeds in the order of the placeholders. Throws if one is missing or unknown.
   std::vector<Tensor> inOrder(const TensorMap& feeds) const;
-  /// Throws unless each input has its placeholder's type, with one size for each named one. Allocates nothing.
+  /// Throws unless each input has its placeholder's type, and axes of the same name have the same size. Allocates
+  /// nothing.
   void check(std::span<const Tensor> inputs) const;
 
  private:
-  /// One axis of one input.
-  struct Place {
+  struct InputAxis {
     size_t input;
     size_t axis;
   };
@@ -36,7 +36,7 @@ class Feeds {
   /// The names that a caller may give: those above, and the ignored ones.
   std::set<std::string> known_;
   /// Pairs of axes that have the same name.
-  std::vector<std::pair<Place, Place>> namesakes_;
+  std::vector<std::pair<InputAxis, InputAxis>> sameNamed_;
 };
 
 /// The names of all placeholders.

@@ -35,12 +35,13 @@ void deliver(const Tensor& result, Tensor& output, size_t index) {
   std::ranges::copy(result.bytes(), output.mutableBytes().begin());
 }
 
-/// Most graphs are one stage, which needs no copy.
-std::shared_ptr<const Graph> partFor(const StageCut& cut, const std::shared_ptr<const Graph>& whole, bool optimizes) {
-  const bool encloses = optimizes && !cut.isPlannable;
-  const bool isWhole = cut.inputs == whole->inputs() && cut.outputs == whole->outputs();
-  if (isWhole && !encloses && std::ranges::count(reachedNodes(*whole, cut.outputs), false) == 0) return whole;
-  const auto part = std::make_shared<Graph>(extract(*whole, cut.inputs, cut.outputs));
+/// Most graphs are one partition, which needs no copy.
+std::shared_ptr<const Graph> extractPartition(const Partition& partition, const std::shared_ptr<const Graph>& whole,
+                                              bool optimizes) {
+  const bool encloses = optimizes && !partition.isPlannable;
+  const bool isWhole = partition.inputs == whole->inputs() && partition.outputs == whole->outputs();
+  if (isWhole && !encloses && std::ranges::count(reachedNodes(*whole, partition.outputs), false) == 0) return whole;
+  const auto part = std::make_shared<Graph>(extract(*whole, partition.inputs, partition.outputs));
   if (encloses) encloseWeights(*part);
   return part;
 }
@@ -61,8 +62,9 @@ struct GraphExecutor::CachedPlan {
   std::unique_ptr<Plan> plan;
 };
 
-GraphExecutor::Stage::Stage(StageCut cut, std::shared_ptr<const Graph> graph, size_t cacheSize)
-    : cut(std::move(cut)), graph(std::move(graph)), plans(cacheSize) {
+GraphExecutor::CompiledPartition::CompiledPartition(Partition partition, std::shared_ptr<const Graph> graph,
+                                                    size_t cacheSize)
+    : Partition(std::move(partition)), graph(std::move(graph)), plans(cacheSize) {
   const std::vector<bool> decides = decidesShapes(*this->graph);
   for (const ValueId input : this->graph->inputs()) isKey.push_back(decides[input]);
 }
@@ -72,13 +74,13 @@ GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, std::ve
   if (options_.threads == 0) options_.threads = defaultThreadCount();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
   options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
-  std::vector<StageCut> cuts = {{false, graph_->inputs(), graph_->outputs()}};
-  if (options.optimize) cuts = cutIntoStages(*graph_);
-  for (const StageCut& cut : cuts)
-    stages_.emplace_back(cut, partFor(cut, graph_, options.optimize), options.planCacheSize);
+  std::vector<Partition> partitions = {{false, graph_->inputs(), graph_->outputs()}};
+  if (options.optimize) partitions = partitionGraph(*graph_);
+  for (const Partition& partition : partitions)
+    partitions_.emplace_back(partition, extractPartition(partition, graph_, options.optimize), options.planCacheSize);
   std::unordered_set<ValueId> readLater(graph_->outputs().begin(), graph_->outputs().end());
-  for (Stage& stage : stages_ | std::views::reverse) {
-    std::ranges::copy_if(stage.cut.inputs, std::back_inserter(stage.lastReads),
+  for (CompiledPartition& partition : partitions_ | std::views::reverse) {
+    std::ranges::copy_if(partition.inputs, std::back_inserter(partition.lastReads),
                          [&](ValueId input) { return readLater.insert(input).second; });
   }
 }
@@ -86,22 +88,22 @@ GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, std::ve
 void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
   const ScopedValue limit(threadLimit(), options_.threads);
   if (isOnePlan()) {
-    runPlanned(stages_[0], inputs, outputs, profile);
+    runPlanned(partitions_[0], inputs, outputs, profile);
     return;
   }
   std::unordered_map<ValueId, Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs()[i]] = inputs[i];
-  for (const Stage& stage : stages_) {
+  for (const CompiledPartition& partition : partitions_) {
     std::vector<Tensor> operands;
-    for (const ValueId input : stage.cut.inputs) operands.push_back(values.at(input));
-    std::vector<Tensor> results(stage.cut.outputs.size());
-    if (stage.cut.isPlannable) {
-      runPlanned(stage, operands, results, profile);
+    for (const ValueId input : partition.inputs) operands.push_back(values.at(input));
+    std::vector<Tensor> results(partition.outputs.size());
+    if (partition.isPlannable) {
+      runPlanned(partition, operands, results, profile);
     } else {
-      results = runOpByOp(*stage.graph, operands, profile);
+      results = runOpByOp(*partition.graph, operands, profile);
     }
-    for (size_t i = 0; i < results.size(); ++i) values[stage.cut.outputs[i]] = std::move(results[i]);
-    for (const ValueId input : stage.lastReads) values.erase(input);
+    for (size_t i = 0; i < results.size(); ++i) values[partition.outputs[i]] = std::move(results[i]);
+    for (const ValueId input : partition.lastReads) values.erase(input);
   }
   for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
 }
@@ -110,38 +112,41 @@ std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type>
   std::vector<Preview> previews;
   std::unordered_map<ValueId, Type> types;
   for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
-  for (const Stage& stage : stages_) {
+  for (const CompiledPartition& partition : partitions_) {
     std::vector<InputFacts> facts;
-    for (size_t i = 0; i < stage.cut.inputs.size(); ++i) {
-      const auto known = types.find(stage.cut.inputs[i]);
-      if (known != types.end() && known->second.isConcrete() && !stage.isKey[i]) facts.push_back({known->second});
+    for (size_t i = 0; i < partition.inputs.size(); ++i) {
+      const auto known = types.find(partition.inputs[i]);
+      if (known != types.end() && known->second.isConcrete() && !partition.isKey[i]) facts.push_back({known->second});
     }
-    const bool canPlan = stage.cut.isPlannable && facts.size() == stage.cut.inputs.size();
-    const auto& plan = previews.emplace_back(stage.graph, facts, canPlan ? makePlan(stage, facts) : nullptr).plan;
-    const Graph& last = plan ? plan->graph() : *stage.graph;
-    for (size_t i = 0; i < stage.cut.outputs.size(); ++i) types[stage.cut.outputs[i]] = last.type(last.outputs()[i]);
+    const bool canPlan = partition.isPlannable && facts.size() == partition.inputs.size();
+    const auto& plan =
+        previews.emplace_back(partition.graph, facts, canPlan ? makePlan(partition, facts) : nullptr).plan;
+    const Graph& last = plan ? plan->graph() : *partition.graph;
+    for (size_t i = 0; i < partition.outputs.size(); ++i) types[partition.outputs[i]] = last.type(last.outputs()[i]);
   }
   return previews;
 }
 
-std::unique_ptr<Plan> GraphExecutor::makePlan(const Stage& stage, std::span<const InputFacts> inputs) const {
-  return std::make_unique<Plan>(optimize(*stage.graph, inputs, kernelTarget(options_)),
+std::unique_ptr<Plan> GraphExecutor::makePlan(const CompiledPartition& partition,
+                                              std::span<const InputFacts> inputs) const {
+  return std::make_unique<Plan>(optimize(*partition.graph, inputs, kernelTarget(options_)),
                                 ScheduleBuilder(options_, std::bind_front(&GraphExecutor::runRegion, this)),
                                 isOnePlan() ? donations_ : std::vector<Donation>{});
 }
 
-void GraphExecutor::runPlanned(const Stage& stage, std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                               Profile* profile) const {
+void GraphExecutor::runPlanned(const CompiledPartition& partition, std::span<const Tensor> inputs,
+                               std::span<Tensor> outputs, Profile* profile) const {
   const auto make = [&] {
     auto entry = std::make_shared<CachedPlan>();
     for (size_t i = 0; i < inputs.size(); ++i) {
       entry->sizes.push_back(inputs[i].shape());
-      entry->facts.push_back({Type::of(inputs[i]), stage.isKey[i] ? std::optional(inputs[i].clone()) : std::nullopt});
+      entry->facts.push_back(
+          {Type::of(inputs[i]), partition.isKey[i] ? std::optional(inputs[i].clone()) : std::nullopt});
     }
-    entry->plan = makePlan(stage, entry->facts);
+    entry->plan = makePlan(partition, entry->facts);
     return entry;
   };
-  const auto cached = stage.plans.get([&](const CachedPlan& entry) { return entry.fits(inputs); }, make);
+  const auto cached = partition.plans.get([&](const CachedPlan& entry) { return entry.fits(inputs); }, make);
   cached->plan->run(inputs, outputs, *arenas_.borrow(), profile);
 }
 

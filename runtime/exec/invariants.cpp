@@ -14,9 +14,10 @@
 
 namespace dodiff {
 
-/// How the contents of a buffer come about. All that come about in the same way have one derivation.
+/// A memoized buffer, identified by how its contents are computed: by which kernel, from which other derivations, down
+/// to constants and versions of variables (hash consing).
 struct Derivation {
-  /// Never used again, so that other derivations can refer to it.
+  /// Unique in the process. It stands for this derivation in the keys of others.
   uint64_t number = 0;
   /// The contents, for as long as some plan holds them.
   std::atomic<std::weak_ptr<std::byte>> result;
@@ -24,22 +25,22 @@ struct Derivation {
 
 namespace {
 
-/// Texts are compared whole: two with the same hash are easily made, and would share their contents.
-std::shared_ptr<Derivation> derivationFor(const std::string& text) {
+/// Keys are compared in full, and not by hash alone, since a collision would give a plan the wrong weights.
+std::shared_ptr<Derivation> derivationFor(const std::string& key) {
   static std::mutex mutex;
   static std::unordered_map<std::string, std::weak_ptr<Derivation>> derivations;
   static uint64_t count = 0;
-  static size_t nextSweep = 0;
+  static size_t nextCleanup = 0;
 
   const std::scoped_lock lock(mutex);
-  std::weak_ptr<Derivation>& known = derivations[text];
+  std::weak_ptr<Derivation>& known = derivations[key];
   if (std::shared_ptr<Derivation> derivation = known.lock()) return derivation;
   auto derivation = std::make_shared<Derivation>();
   derivation->number = ++count;
   known = derivation;
-  if (derivations.size() >= nextSweep) {
+  if (derivations.size() >= nextCleanup) {
     std::erase_if(derivations, [](const auto& entry) { return entry.second.expired(); });
-    nextSweep = 2 * derivations.size();
+    nextCleanup = 2 * derivations.size();
   }
   return derivation;
 }
@@ -54,16 +55,16 @@ std::string describe(const Buffer& stored) {
 
 /// For each buffer that the prelude reads or writes.
 std::vector<std::shared_ptr<Derivation>> derivationsOf(const Schedule& schedule) {
-  static std::atomic<uint64_t> unsignedSteps = 0;
+  static std::atomic<uint64_t> stepsWithoutSignature = 0;
   std::vector<std::shared_ptr<Derivation>> derivations(schedule.buffers.size());
   for (const Step& step : schedule.prelude) {
-    std::string text = step.kernel.signature ? step.kernel.signature() : fmt::format("step {}", ++unsignedSteps);
+    std::string key = step.kernel.signature ? step.kernel.signature() : fmt::format("step {}", ++stepsWithoutSignature);
     for (const Array& input : step.inputs) {
       if (!derivations[input.buffer])
         derivations[input.buffer] = derivationFor(describe(schedule.buffers[input.buffer]));
-      text += fmt::format(" {} {}", derivations[input.buffer]->number, describe(input));
+      key += fmt::format(" {} {}", derivations[input.buffer]->number, describe(input));
     }
-    for (const Array& output : step.outputs) derivations[output.buffer] = derivationFor(text += describe(output));
+    for (const Array& output : step.outputs) derivations[output.buffer] = derivationFor(key += describe(output));
   }
   return derivations;
 }
@@ -86,7 +87,9 @@ bool Invariants::isCurrent() const {
 }
 
 void Invariants::derive(const Schedule& schedule) {
-  // The schedule's own steps count as readers that never finish.
+  // A backward pass over the prelude finds the steps whose results are needed and not memoized. A forward pass runs
+  // them, and frees each intermediate result after its last reader. Reads by the main steps are never counted off, so
+  // what those read is kept.
   std::vector<size_t> readersLeft(derived_.size());
   const auto countReads = [&](const Step& step) {
     for (const Array& input : step.inputs) ++readersLeft[input.buffer];

@@ -9,8 +9,8 @@ namespace dodiff {
 
 struct Derivation;
 
-/// The constants and variables of a schedule as they are at one time, and what its prelude derives from them, such as
-/// packed weights. All plans of the process that derive the same share its memory.
+/// A snapshot of a schedule's constants and variables, and the results of its prelude, such as packed weights. These
+/// results are memoized for the whole process: plans that compute the same from the same weights share one copy.
 class Invariants {
  public:
   /// Runs the steps of the prelude whose results no plan holds yet.

@@ -7,7 +7,7 @@
 
 namespace dodiff {
 
-/// Keeps the few items that were used last. Threads may share it.
+/// A least-recently-used cache for a few items, which it searches linearly. Thread-safe.
 template <class T>
 class LruCache {
  public:

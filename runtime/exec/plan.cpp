@@ -4,11 +4,10 @@
 #include <chrono>
 #include <set>
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
-#include "passes/fusion/outline.h"
 #include "runtime/lower/lower.h"
 
 namespace dodiff {
@@ -31,39 +30,6 @@ const Step* firstOverwriteIn(const Schedule& schedule, std::span<const Donation>
     if (std::ranges::any_of(step.outputs, isDonated)) return &step;
   }
   return nullptr;
-}
-
-/// Elements that a broadcast repeats count once.
-double bytesOf(const Arrays& arrays) {
-  double total = 0;
-  for (const Array& array : arrays) {
-    auto bytes = static_cast<double>(byteSize(array.dtype));
-    for (size_t axis = 0; axis < array.layout.rank(); ++axis) {
-      if (array.layout.strides[axis] != 0) bytes *= static_cast<double>(array.sizes()[axis]);
-    }
-    total += bytes;
-  }
-  return total;
-}
-
-bool isFused(const Node& node) { return node.is(kFusedLoop) || node.is(kFusedEpilogue); }
-
-void listOpsIn(const Node& fused, std::vector<std::string_view>& ops) {
-  for (const Node& inner : fused.regions[0]->nodes()) {
-    if (isFused(inner)) {
-      listOpsIn(inner, ops);
-    } else if (!inner.isLeaf() && std::ranges::count(ops, inner.op->name) == 0) {
-      ops.emplace_back(inner.op->name);
-    }
-  }
-}
-
-/// A fused node is followed by the ops in it.
-std::string titleOf(const Graph& graph, const Node& node) {
-  if (!isFused(node)) return graph.describe(node);
-  std::vector<std::string_view> ops;
-  listOpsIn(node, ops);
-  return fmt::format("{} ({})", graph.describe(node), fmt::join(ops, " "));
 }
 
 }  // namespace
@@ -128,58 +94,50 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
     withContext([&] { return graph_.describe(graph_.producer(graph_.outputs()[i])); },
                 [&] { prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second); });
   }
-  const ObjectPool<Context>::Loan context = contexts_.borrow();
-  prepare(*context);
+  const ObjectPool<RunState>::Loan state = runStates_.borrow();
+  prepare(*state);
   std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
-  bind(*context, inputs, outputs, memory);
+  bind(*state, inputs, outputs, memory);
 
-  // Kernels look at the thread's scope too.
+  // Kernels check for cancellation too, so it is switched off in the thread's own scope.
   const CancelScope*& scope = cancelScope();
   const ScopedValue restored(scope, scope);
   using Clock = std::chrono::steady_clock;
-  std::span<std::byte* const> operands = context->operands;
+  std::span<std::byte* const> operands = state->operands;
   for (size_t i = 0; i < schedule_.steps.size(); ++i) {
     if (scope != nullptr) scope->check();
     const Step& step = schedule_.steps[i];
     if (&step == firstOverwrite_) scope = nullptr;
     const size_t count = step.inputs.size() + step.outputs.size();
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
-    context->launches[i](operands.first(count), memory + step.scratchPosition);
+    state->launches[i](operands.first(count), memory + step.scratchPosition);
     if (profile != nullptr)
-      profile->push_back(recordOf(step, std::chrono::duration<double>(Clock::now() - start).count()));
+      profile->push_back(recordOf(graph_, step, std::chrono::duration<double>(Clock::now() - start).count()));
     operands = operands.subspan(count);
   }
 }
 
-void Plan::prepare(Context& context) const {
-  while (context.launches.size() < schedule_.steps.size()) {
-    context.launches.push_back(schedule_.steps[context.launches.size()].kernel.instantiate());
+void Plan::prepare(RunState& state) const {
+  while (state.launches.size() < schedule_.steps.size()) {
+    state.launches.push_back(schedule_.steps[state.launches.size()].kernel.instantiate());
   }
-  if (context.invariants && context.invariants->isCurrent()) return;
+  if (state.invariants && state.invariants->isCurrent()) return;
   // The old ones live until the new ones exist, so only what depends on a changed variable is derived again.
-  context.invariants = Invariants(schedule_);
-  context.bases = context.invariants->addresses();
-  context.operands.resize(operands_.size());
+  state.invariants = Invariants(schedule_);
+  state.bases = state.invariants->addresses();
+  state.operands.resize(operands_.size());
 }
 
-void Plan::bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const {
+void Plan::bind(RunState& state, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const {
   for (const auto& [buffer, kind, position] : placements_) {
     if (kind == Buffer::Kind::input) {
-      context.bases[buffer] = const_cast<std::byte*>(inputs[position].bytes().data());
+      state.bases[buffer] = const_cast<std::byte*>(inputs[position].bytes().data());
     } else {
-      context.bases[buffer] = kind == Buffer::Kind::output ? outputs[position].mutableBytes().data() : arena + position;
+      state.bases[buffer] = kind == Buffer::Kind::output ? outputs[position].mutableBytes().data() : arena + position;
     }
   }
   for (size_t i = 0; i < operands_.size(); ++i)
-    context.operands[i] = context.bases[operands_[i].buffer] + operands_[i].byteOffset;
-}
-
-KernelProfile Plan::recordOf(const Step& step, double seconds) const {
-  return {.name = step.node != nullptr ? titleOf(graph_, *step.node) : "output",
-          .implementation = step.kernel.implementation,
-          .seconds = seconds,
-          .flops = step.kernel.flops,
-          .bytes = bytesOf(step.inputs) + bytesOf(step.outputs)};
+    state.operands[i] = state.bases[operands_[i].buffer] + operands_[i].byteOffset;
 }
 
 }  // namespace dodiff

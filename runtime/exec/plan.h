@@ -16,7 +16,7 @@ namespace dodiff {
 /// Throws if that one borrows the caller's memory.
 void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes);
 
-/// Kernels and memory for an optimized graph, whose sizes are all known. Threads may run it at once.
+/// An optimized graph whose sizes are all known, lowered to a schedule whose buffers are assigned. Thread-safe.
 class Plan {
  public:
   Plan(Graph graph, ScheduleBuilder builder, std::span<const Donation> donations);
@@ -30,17 +30,20 @@ class Plan {
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile) const;
 
  private:
-  /// What one run at a time needs, apart from the arena.
-  struct Context {
+  /// The mutable state of one run at a time, apart from the arena.
+  struct RunState {
     std::vector<Launch> launches;
     std::optional<Invariants> invariants;
+    /// The address of each buffer.
     std::vector<std::byte*> bases;
+    /// The addresses of the operands of all steps, in order.
     std::vector<std::byte*> operands;
   };
-  struct Operand {
+  struct OperandRef {
     BufferId buffer;
     int64_t byteOffset;
   };
+  /// A buffer whose address may change from run to run.
   struct Placement {
     BufferId buffer;
     Buffer::Kind kind;
@@ -48,20 +51,20 @@ class Plan {
   };
 
   void checkMemory() const;
-  void prepare(Context& context) const;
-  void bind(Context& context, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const;
-  KernelProfile recordOf(const Step& step, double seconds) const;
+  void prepare(RunState& state) const;
+  void bind(RunState& state, std::span<const Tensor> inputs, std::span<Tensor> outputs, std::byte* arena) const;
 
   Graph graph_;
   Schedule schedule_;
   ArenaSize arena_;
-  /// The first step that writes over an input, or null. From there on, a run is not cancelled.
+  /// The first step that writes over a donated input, or null. From there on a run cannot be cancelled, since it would
+  /// leave the inputs half updated.
   const Step* firstOverwrite_;
   std::vector<std::pair<DType, Sizes>> outputTypes_;
-  // The parts of the schedule that each run walks, packed tightly.
+  // Compact copies of the parts of the schedule that each run walks.
   std::vector<Placement> placements_;
-  std::vector<Operand> operands_;
-  mutable ObjectPool<Context> contexts_;
+  std::vector<OperandRef> operands_;
+  mutable ObjectPool<RunState> runStates_;
 };
 
 }  // namespace dodiff

@@ -2,12 +2,57 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include "graph/support/fail.h"
+#include "passes/fusion/outline.h"
 
 namespace dodiff {
+namespace {
+
+/// Elements that a broadcast repeats count once.
+double bytesOf(const Arrays& arrays) {
+  double total = 0;
+  for (const Array& array : arrays) {
+    auto bytes = static_cast<double>(byteSize(array.dtype));
+    for (size_t axis = 0; axis < array.layout.rank(); ++axis) {
+      if (array.layout.strides[axis] != 0) bytes *= static_cast<double>(array.sizes()[axis]);
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+bool isFused(const Node& node) { return node.is(kFusedLoop) || node.is(kFusedEpilogue); }
+
+void listOpsIn(const Node& fused, std::vector<std::string_view>& ops) {
+  for (const Node& inner : fused.regions[0]->nodes()) {
+    if (isFused(inner)) {
+      listOpsIn(inner, ops);
+    } else if (!inner.isLeaf() && std::ranges::count(ops, inner.op->name) == 0) {
+      ops.emplace_back(inner.op->name);
+    }
+  }
+}
+
+/// A fused node is followed by the ops in it.
+std::string titleOf(const Graph& graph, const Node& node) {
+  if (!isFused(node)) return graph.describe(node);
+  std::vector<std::string_view> ops;
+  listOpsIn(node, ops);
+  return fmt::format("{} ({})", graph.describe(node), fmt::join(ops, " "));
+}
+
+}  // namespace
+
+KernelProfile recordOf(const Graph& graph, const Step& step, double seconds) {
+  return {.name = step.node != nullptr ? titleOf(graph, *step.node) : "output",
+          .implementation = step.kernel.implementation,
+          .seconds = seconds,
+          .flops = step.kernel.flops,
+          .bytes = bytesOf(step.inputs) + bytesOf(step.outputs)};
+}
 
 Profile medianProfile(int repeats, const std::function<void(Profile*)>& run) {
   if (repeats < 1) fail("a profile needs at least one repeat, not {}", repeats);

@@ -6,8 +6,6 @@
 namespace dodiff::jit {
 namespace {
 
-/// The least work (`workOf`) for one thread. It takes about twice as long as waking the thread.
-constexpr int64_t kLeastWorkOfThread = 100'000;
 /// Blocks for each thread. Chunks differ by up to one block, so more blocks balance the load better.
 constexpr int64_t kBlocksForBalance = 16;
 
@@ -38,7 +36,7 @@ int64_t rowsPerLineIn(const IterationSpace& space) {
   return space.rows() < rows * kLeastLines ? 1 : rows;
 }
 
-/// Whether the stream goes through scratch memory: as a packed input, or as a period block of partial results.
+/// Whether the stream goes through scratch memory: as a packed input, or as a whole block of partial results.
 bool isBuffered(const Stream& stream) {
   return stream.isStrided() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
 }
@@ -50,7 +48,7 @@ int64_t evenPiece(int64_t size, int64_t limit) { return divideUp(size, divideUp(
 
 Blocking::Blocking(const IterationSpace& space, const Program& program, int maxThreads)
     : rows(space.rows()), columns(space.columns()), rowsPerLine(rowsPerLineIn(space)), counts(space.sizes) {
-  int64_t threads = threadsFor(workOf(space, program), maxThreads);
+  int64_t threads = threadsFor(workOf(space, program), kLoopWorkPerThread, maxThreads);
   int64_t elements = elementCount(space.sizes) / (threads > 1 ? threads * kBlocksForBalance : 1);
   if (std::ranges::any_of(space.streams, [](const Stream& stream) { return stream.reduceOp.has_value(); })) {
     rows = std::min(rows, kMaxReducedRows * rowsPerLine);
@@ -89,10 +87,6 @@ int64_t workOf(const IterationSpace& space, const Program& program) {
   const int64_t elements = elementCount(space.sizes);
   const int64_t lanes = rowsPerLineIn(space) > 1 ? elements : elements / space.columns() * padToLanes(space.columns());
   return lanes * costOf(program);
-}
-
-int threadsFor(int64_t work, int maxThreads) {
-  return static_cast<int>(std::clamp<int64_t>(work / kLeastWorkOfThread, 1, std::max(maxThreads, 1)));
 }
 
 }  // namespace dodiff::jit

@@ -45,8 +45,8 @@ bool isFinalPerBlock(const Stream& reduction, const Blocking& blocking);
 
 /// The cost of a loop: its instructions per element times its elements, with rows padded to whole vectors.
 int64_t workOf(const IterationSpace& space, const Program& program);
-/// How many threads that much work is worth.
-int threadsFor(int64_t work, int maxThreads);
+/// The least such work for one thread. It takes about twice as long as waking the thread.
+inline constexpr double kLoopWorkPerThread = 1e5;
 
 /// Rounds up to whole vectors of any backend.
 constexpr int64_t padToLanes(int64_t count) { return divideUp(count, kMaxLanes) * kMaxLanes; }

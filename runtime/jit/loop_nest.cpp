@@ -248,7 +248,7 @@ std::optional<LoopNest> LoopNest::of(const Graph& body, std::span<const Layout> 
   TracedBody traced;
   if (!traced.trace(body, inputs)) return std::nullopt;
   const int64_t units = traced.commonUnits();
-  const int chunks = threadsFor(traced.work(), options.threads);
+  const int chunks = threadsFor(traced.work(), kLoopWorkPerThread, options.threads);
   if (units == 1 || divideUp(units, chunks) * chunks > kMaxImbalance * units) return std::nullopt;
   const StripMining strips{units, traced.unitsPerStrip(units)};
   return LoopNest(std::make_shared<const Impl>(traced, body.inputs(), outputs, strips, chunks, options.backend));

@@ -9,12 +9,12 @@ Arrays lowerConcat(const LowerContext& c) {
   const Array result =
       c.builder().allocate(c.dtype(), Layout::packed(c.resultType().sizes(), c.operand().layout.order()));
   const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
-  Layout place = result.layout;
+  Layout slice = result.layout;
   std::vector<StridedCopy> pieces;
   for (const Array& part : c.operands()) {
-    place.sizes = part.sizes();
-    pieces.push_back({part.layout, place});
-    place.offset += place.sizes[axis] * place.strides[axis];
+    slice.sizes = part.sizes();
+    pieces.push_back({part.layout, slice});
+    slice.offset += slice.sizes[axis] * slice.strides[axis];
   }
   c.builder().emit(copyKernel(c.dtype(), pieces, c.builder().threads()), c.operands(), {result});
   return {result};

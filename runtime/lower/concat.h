@@ -4,6 +4,7 @@
 
 namespace dodiff {
 
+/// One copy kernel, which reads each operand in the layout that it has.
 Arrays lowerConcat(const LowerContext& c);
 
 }  // namespace dodiff

@@ -17,7 +17,7 @@ std::vector<Layout> layoutsOf(const Arrays& arrays) {
   return layouts;
 }
 
-/// `Code` is a loop or a nest, which computes `results`.
+/// `Code` is `jit::Loop` or `jit::LoopNest`, and computes `results`.
 template <class Code>
 Arrays emit(ScheduleBuilder& builder, const Code& code, const Region& body, const Arrays& inputs,
             const ValueIds& results) {

@@ -4,10 +4,10 @@
 
 namespace dodiff {
 
-/// Emits one loop that computes `body`, which meets the terms of `jit::Loop`.
+/// Emits the kernel of one `jit::Loop`, whose conditions `body` has to meet.
 Arrays lowerLoop(ScheduleBuilder& builder, const Region& body, const Arrays& inputs);
 
-/// For a loop or a nest of loops.
+/// Lowers a `fused_loop` node. Its region is the body of one loop, or holds further such nodes that form a nest.
 Arrays lowerFusedLoop(const LowerContext& c);
 
 }  // namespace dodiff

@@ -4,8 +4,9 @@
 
 namespace dodiff {
 
-/// For an op whose `eval` can update operand 0 where it lies. The result takes over that operand's memory if nothing
-/// reads it later, and otherwise starts as a copy of it. So a broadcast, such as zeros, is never stored on its own.
+/// For an op whose `eval` can update operand 0 in place, such as a scatter. The result reuses that operand's memory if
+/// it is dead afterwards, and otherwise starts as a copy of it. So a broadcast operand, such as zeros, is never
+/// materialized on its own.
 Arrays lowerInPlace(const LowerContext& c);
 
 }  // namespace dodiff

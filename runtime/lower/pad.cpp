@@ -15,7 +15,8 @@ Arrays lowerPad(const LowerContext& c) {
   const Array result = builder.allocate(c.dtype(), Layout::packed(c.resultType().sizes(), order));
   const auto asStored = [&](const Array& array) { return array.with(array.layout.permuted(order)); };
 
-  // The op sees the axes in that order, so its list of axes is renumbered, or else its amounts are reordered.
+  // `eval` is given the axes in memory order. So the op's list of axes is renumbered or, if it has none, its amounts
+  // are reordered.
   Arrays inputs = {asStored(source), c.operand(kPadValue)};
   for (size_t i = kPadBefore; i < c.inputCount(); ++i) {
     const Sizes given = toVector<int64_t>(*c.constant(i));

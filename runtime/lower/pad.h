@@ -4,7 +4,7 @@
 
 namespace dodiff {
 
-/// Pads along the operand's own order of axes, so that an image between two convolutions keeps its channels last.
+/// Pads without changing the operand's order of axes, so that an image between two convolutions stays channels-last.
 Arrays lowerPad(const LowerContext& c);
 
 }  // namespace dodiff

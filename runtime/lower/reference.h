@@ -4,10 +4,10 @@
 
 namespace dodiff {
 
-/// Runs the op's `eval` on arrays of these types and sizes, which are row-major.
+/// A kernel that calls the op's reference implementation, `eval`. The arrays are row-major.
 Kernel referenceKernel(const LowerContext& c, const Arrays& inputs, const Arrays& outputs);
 
-/// The last fallback: that kernel, on row-major copies of the operands where need be.
+/// The fallback for any op: that kernel, on row-major copies of the operands that have another layout.
 Arrays lowerReference(const LowerContext& c);
 
 }  // namespace dodiff

@@ -10,12 +10,13 @@
 namespace dodiff {
 namespace {
 
-// From so many taps for a result, and reads of an element, it pays to move the data so that each tap reads a vector.
+// With this many taps for each result, and this many reads of each element, it pays to transpose the data so that each
+// tap reads a contiguous vector.
 constexpr int64_t kManyTaps = 8;
 constexpr int64_t kManyReads = 4;
 
-/// The order in which the kernel nests the data's axes: the batch first, and then as they lie in memory.
-std::vector<size_t> nesting(const Layout& data, size_t axis, const Sizes& table) {
+/// The order of the kernel's loops over the data's axes: the batch first, and then as they lie in memory.
+std::vector<size_t> loopOrder(const Layout& data, size_t axis, const Sizes& table) {
   const size_t batchRank = table.size() - 2;
   const int64_t taps = table[batchRank];
   const bool readsOften = taps >= kManyTaps && taps * table.back() >= kManyReads * data.sizes[axis];
@@ -31,7 +32,7 @@ std::vector<size_t> nesting(const Layout& data, size_t axis, const Sizes& table)
 Arrays lowerResample(const LowerContext& c) {
   ScheduleBuilder& builder = c.builder();
   const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
-  const std::vector<size_t> order = nesting(c.operand().layout, axis, c.operand(1).sizes());
+  const std::vector<size_t> order = loopOrder(c.operand().layout, axis, c.operand(1).sizes());
   const Layout packed = Layout::packed(c.operand().sizes(), order);
   Arrays inputs = {builder.inLayout(c.operand(), packed)};
   for (size_t i = 1; i < c.inputCount(); ++i) inputs.push_back(builder.rowMajor(c.operand(i)));

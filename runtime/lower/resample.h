@@ -4,8 +4,8 @@
 
 namespace dodiff {
 
-/// Runs `resample` on the data as it lies, unless moving it pays. The result keeps its order of axes, such as channels
-/// last.
+/// Lowers `resample`, the weighted gather along one axis to which resizing decomposes. It reads the data in the order
+/// of axes that it has, such as channels-last, unless a transposition pays. The result has that order too.
 Arrays lowerResample(const LowerContext& c);
 
 }  // namespace dodiff

@@ -4,8 +4,9 @@
 
 namespace dodiff {
 
-/// Plans the body once, and emits one step that repeats its kernels. What these derive from captured values alone,
-/// such as packed weights, is computed before the first round, or once for all runs.
+/// Compiles the body once, to a schedule of its own, and emits one step that runs it for each iteration. What the body
+/// computes from captured values alone, such as packed weights, is hoisted out of the loop (loop-invariant code
+/// motion), and into the prelude if it depends only on weights.
 Arrays lowerScan(const LowerContext& c);
 
 }  // namespace dodiff

@@ -42,11 +42,11 @@ class BlockedCopy {
     if (!outer_.empty()) rows_ = take(transposes ? along : outer_.end() - 1);
     width_ = std::clamp<int64_t>(columns_.size, 1, transposes ? kTransposeSide : kBlockElements);
     height_ = kBlockElements / width_;
-    across_ = (columns_.size + width_ - 1) / width_;
-    down_ = (rows_.size + height_ - 1) / height_;
+    across_ = divideUp(columns_.size, width_);
+    down_ = divideUp(rows_.size, height_);
     blocks_ = across_ * down_;
     for (const Axis& axis : outer_) blocks_ *= axis.size;
-    threads_ = static_cast<int>(std::clamp<int64_t>(elementCount(to.sizes) / kElementsPerThread, 1, threads));
+    threads_ = threadsFor(elementCount(to.sizes), kElementsPerThread, threads);
   }
 
   template <class T>

@@ -10,7 +10,7 @@
 #include "ops/support/known_ops.h"
 
 // A wrong guess of the examples' axis would mix examples that have nothing to do with each other. So where the sizes
-// fit several axes, as they can in a model of a fixed batch size, the axis stays open.
+// fit several axes, as they can in a model of a fixed batch size, the axis stays unknown.
 
 namespace dodiff {
 namespace {
@@ -65,8 +65,9 @@ void BatchDependence::followAll() {
   }
 }
 
-/// In a model for one example, a sum over all axes may be that of a loss, or that of a pooling or a norm. It is taken
-/// for the latter if more of the example is computed from it. To add it to another term of the loss does not count.
+/// With a fixed batch size of 1, a sum over all axes may be over the batch, as in a loss, or within the example, as in
+/// a pooling or a norm. It is taken for the latter if further per-example values are computed from it. Adding it to
+/// another term of the loss does not count as such a use.
 void BatchDependence::markSumsWithinExample() {
   ValueIds ofExample;
   for (ValueId value = 0; value < dependences_.size(); ++value) {
@@ -119,13 +120,14 @@ Dependence BatchDependence::follow(const Node& node, ValueId result) const {
   if (of(node.inputs[0]).addsUp && isLinear(node))
     return value.type.isConcrete() ? Dependence{Kind::wholeBatch} : of(node.inputs[0]);
   if (kind != Kind::perExample) return {kind};
-  if (!combinesExamples(node)) return located(node, value.type);
+  if (!combinesExamples(node)) return locateBatchAxis(node, value.type);
   if (isWithinExample_[result]) return {Kind::perPart};
   if (followsFromSums(node, value.type)) return {Kind::wholeBatch};
   return {.kind = Kind::perPart, .addsUp = node.op->name == "sum" && reducedAxes(graph_, node)};
 }
 
-/// The number of elements adds up, and so does the size of the examples' axis.
+/// For an op that reads only sizes. The number of elements adds up over the parts, and so does the size of the batch
+/// axis.
 Dependence BatchDependence::ofSizes(const Node& node) const {
   const auto [kind, axis, addsUp] = of(node.inputs[0]);
   if (kind != Kind::perExample) return {};
@@ -137,7 +139,8 @@ Dependence BatchDependence::ofSizes(const Node& node) const {
   return {!examples.isNumber() && std::ranges::count(sizes.elements, examples) > 0 ? Kind::wholeBatch : Kind::none};
 }
 
-/// With a fixed batch size, the shape of a value of the examples is a constant. A broadcast to it is one as well.
+/// With a fixed batch size, shapes are constants that do not show the batch axis. So a broadcast to the shape of a
+/// per-example value is taken to be per-example too.
 Dependence BatchDependence::ofBroadcast(const Type& result) const {
   for (ValueId other = 0; other < dependences_.size() && result.shape; ++other) {
     if (of(other).kind == Kind::perExample && graph_.type(other).shape == result.shape) return of(other);
@@ -169,8 +172,8 @@ bool BatchDependence::combinesExamples(const Node& node) const {
   return true;
 }
 
-/// For a node that reads examples and is no sum over them.
-Dependence BatchDependence::located(const Node& node, const Type& result) const {
+/// Finds the batch axis in the result of a node that reads examples and does not combine them.
+Dependence BatchDependence::locateBatchAxis(const Node& node, const Type& result) const {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     if (!readsElements(node, i) || !of(node.inputs[i]).axis) continue;
     if (const std::optional<size_t> axis = movedAxis(node, node.inputs[i], result)) return {Kind::perExample, axis};
@@ -183,7 +186,7 @@ Dependence BatchDependence::located(const Node& node, const Type& result) const 
   return {Kind::perExample, std::ranges::find_if(*result.shape, mayHold) - result.shape->begin()};
 }
 
-/// Where the op puts the operand's axis of examples, if its kind tells.
+/// Where the operand's batch axis is in the result, if the kind of op tells.
 std::optional<size_t> BatchDependence::movedAxis(const Node& node, ValueId operand, const Type& result) const {
   const std::optional<Shape>& from = graph_.type(operand).shape;
   if (!from || !result.shape || result.shape->empty()) return std::nullopt;

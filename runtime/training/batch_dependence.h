@@ -7,7 +7,7 @@
 
 namespace dodiff {
 
-/// What becomes of a value when its batch is cut into parts.
+/// How a value depends on the batch, which tells what becomes of it when the batch is cut into parts (micro-batches).
 struct Dependence {
   enum class Kind : uint8_t {
     none,        ///< It is the same for each part.
@@ -19,11 +19,11 @@ struct Dependence {
   Kind kind = Kind::none;
   /// The axis of the examples, if there is one and the graph tells which.
   std::optional<size_t> axis;
-  /// For `perPart`: whether the parts' values add up to that of the batch, though they are of no known size.
+  /// For `perPart`: the parts' values add up to the batch's, but their size is not known in advance.
   bool addsUp = false;
 };
 
-/// Follows the examples through a graph, from axis 0 of its placeholders.
+/// A forward data-flow analysis that follows the batch axis through a graph, from axis 0 of its placeholders.
 class BatchDependence {
  public:
   explicit BatchDependence(const Graph& graph);
@@ -38,7 +38,7 @@ class BatchDependence {
   Dependence follow(const Node& node, ValueId result) const;
   Dependence ofSizes(const Node& node) const;
   Dependence ofBroadcast(const Type& result) const;
-  Dependence located(const Node& node, const Type& result) const;
+  Dependence locateBatchAxis(const Node& node, const Type& result) const;
   std::optional<size_t> movedAxis(const Node& node, ValueId operand, const Type& result) const;
   bool combinesExamples(const Node& node) const;
 

@@ -16,8 +16,8 @@ namespace {
 
 using Kind = Dependence::Kind;
 
-/// Each value has two forms: the original, which knows only its part, and the one for the whole batch. They are the
-/// same node until a total comes in, so the network is not copied.
+/// Each value has two forms: the original, which is computed from one part, and the one for the whole batch. They are
+/// the same node unless the value depends on a total, so the network itself is not copied.
 class TotalsBuilder {
  public:
   explicit TotalsBuilder(Graph& graph) : graph_(graph), dependence_(graph), whole_(graph.valueCount()) {
@@ -49,7 +49,8 @@ class TotalsBuilder {
     const ValueId result = node.outputs[0];
     const Kind kind = std::ranges::max(mapped(node.outputs, [&](ValueId value) { return kindOf(value); }));
     if (kind == Kind::none) return;
-    // A value of one part has to meet the sums and counts of the same part. Only whole terms of a loss can mix.
+    // A per-part value keeps reading the sums and counts of its own part. It mixes with whole-batch values only where
+    // terms of a loss are added.
     const bool addsTerms = node.is(kAdd) || node.is(kSub);
     const bool readsBatch = reads(node, Kind::wholeBatch) || reads(node, Kind::perExample);
     if (kind == Kind::perPart && readsBatch && !addsTerms && !dependence_.of(result).addsUp) return;
@@ -67,7 +68,8 @@ class TotalsBuilder {
     }
   }
 
-  /// Sizes, and integers that a value of the examples may index with, stay those of the part.
+  /// The operands' whole-batch forms. Sizes, and integers that a per-example value may use as indices, stay those of
+  /// the part.
   ValueIds operandsOf(const Node& node, Kind kind) {
     ValueIds operands = node.inputs;
     for (size_t i = 0; i < operands.size(); ++i) {
@@ -82,8 +84,8 @@ class TotalsBuilder {
     return operands;
   }
 
-  /// A model of a fixed batch size holds its counts as constants: a sum over that size, or over the number of its
-  /// terms, is a mean.
+  /// A model with a fixed batch size holds its counts as constants. A sum that is divided by that size, or by the
+  /// number of its terms, is a mean.
   bool isMeanOfFixedBatch(const Node& node) const {
     if (!node.is(kDiv) || kindOf(node.inputs[0]) != Kind::wholeBatch || kindOf(node.inputs[1]) != Kind::none)
       return false;
@@ -98,8 +100,8 @@ class TotalsBuilder {
   }
 
   SDVariable total(const SDVariable& term, std::optional<ValueId> source = {}) {
-    const Cell cell = cellOf(Tensor::zeros(DType::f64, typeOf(term).sizes()));
-    totals_.push_back({cell, graph_.addVariable(cell), graph_.idOf(castTo(term, DType::f64)), source});
+    const StateSlot slot = cellOf(Tensor::zeros(DType::f64, typeOf(term).sizes()));
+    totals_.push_back({slot, graph_.addVariable(slot), graph_.idOf(castTo(term, DType::f64)), source});
     return graph_.handle(totals_.back().leaf);
   }
 

@@ -7,7 +7,7 @@ namespace dodiff {
 /// A sum over the examples of a batch that comes in parts.
 struct BatchTotal {
   /// The sum over all parts, in f64, and the graph's leaf for it.
-  Cell cell;
+  StateSlot slot;
   ValueId leaf;
   /// What one part adds. It may depend on earlier totals.
   ValueId term;

@@ -1,12 +1,11 @@
 #include "runtime/training/batches.h"
 
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 #include <ranges>
 #include <set>
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include "graph/support/fail.h"
 #include "graph/tensor/dispatch.h"
@@ -15,26 +14,6 @@
 
 namespace dodiff {
 namespace {
-
-const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name) {
-  const auto found = arrays.find(name);
-  if (found == arrays.end()) fail("the data has no array {:?}; its arrays are {}", name, arrays | std::views::keys);
-  return found->second;
-}
-
-Tensor converted(const Tensor& array, DType dtype, const std::string& name) {
-  Tensor result = array.castTo(dtype);
-  if (isFloat(dtype) || dtype == array.dataType()) return result;
-  const Tensor before = array.castTo(DType::f64);
-  const Tensor after = result.castTo(DType::f64);
-  const std::span<const double> values = before.values<double>();
-  const auto changed = std::ranges::mismatch(values, after.values<double>()).in1;
-  if (changed != values.end()) {
-    fail("the array {:?} holds {} at position {}, but its placeholder is {}", name, *changed, changed - values.begin(),
-         dtype);
-  }
-  return result;
-}
 
 /// The positions of the two least and the two greatest values.
 template <class T>
@@ -58,79 +37,7 @@ RandomStream epochStream(uint64_t seed, int64_t epoch) {
 
 }  // namespace
 
-std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays) {
-  std::vector<Tensor> inputs;
-  inputs.reserve(feeds.names().size() + 1);  // A random key may follow.
-  for (const std::string& name : feeds.names()) {
-    inputs.push_back(converted(arrayNamed(arrays, name), feeds.types()[inputs.size()].dtype, name));
-  }
-  feeds.check(inputs);
-  return inputs;
-}
-
-std::optional<int64_t> fixedBatchSize(const Feeds& feeds) {
-  for (const Type& type : feeds.types()) {
-    if (type.shape && !type.shape->empty() && type.shape->front().isNumber()) return type.shape->front().number();
-  }
-  return std::nullopt;
-}
-
-std::vector<size_t> firstExamples(int64_t count) {
-  checkLimit(&Limits::elements, count, "the list of examples has");
-  checkLimit(&Limits::memoryBytes, count * sizeof(size_t), "the list of examples would take");
-  std::vector<size_t> numbers(static_cast<size_t>(count));
-  std::iota(numbers.begin(), numbers.end(), 0);
-  return numbers;
-}
-
-Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen) {
-  if (array.rank() == 0) return array;
-  Sizes sizes = array.shape();
-  const size_t width = array.bytes().size() / static_cast<size_t>(sizes[0]);
-  sizes[0] = std::ssize(chosen);
-  if (!chosen.empty() &&
-      std::ranges::adjacent_find(chosen, [](size_t a, size_t b) { return b != a + 1; }) == chosen.end()) {
-    return Tensor::borrowBytes(array.dataType(), std::move(sizes),
-                               array.bytes().subspan(chosen[0] * width, chosen.size() * width));
-  }
-  Tensor batch = Tensor::uninitialized(array.dataType(), std::move(sizes));
-  auto next = batch.mutableBytes().begin();
-  for (const size_t example : chosen) next = std::ranges::copy(array.bytes().subspan(example * width, width), next).out;
-  return batch;
-}
-
-TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen) {
-  TensorMap batch;
-  for (const auto& [name, array] : arrays) batch.emplace(name, examplesOf(array, chosen));
-  return batch;
-}
-
-std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen) {
-  std::vector<std::string> findings;
-  for (size_t i = 0; i < feeds.names().size(); ++i) {
-    const std::string& name = feeds.names()[i];
-    const DType dtype = feeds.types()[i].dtype;
-    const Tensor given = chosen.empty() ? arrays.at(name) : examplesOf(arrays.at(name), chosen);
-    const Tensor fed = given.castTo(dtype).castTo(DType::f64);
-    const std::span<const double> values = fed.values<double>();
-    // An infinity may be meant, as in a mask.
-    auto found = std::ranges::find_if(values, [](double x) { return std::isnan(x); });
-    if (found == values.end()) found = std::ranges::find_if(values, [](double x) { return std::isinf(x); });
-    if (found == values.end()) continue;
-
-    const size_t position = found - values.begin();
-    const double held = given.castTo(DType::f64).values<double>()[position];
-    std::string value = std::isnan(held) ? "NaN" : fmt::to_string(held);
-    if (std::isfinite(held)) value += fmt::format(", which is too large for {},", dtype);
-    const size_t row = given.rank() > 0 ? position / (values.size() / given.shape()[0]) : 0;
-    const std::string example =
-        given.rank() > 0 ? fmt::format("example {}", chosen.empty() ? row : chosen[row]) : "the data";
-    findings.push_back(fmt::format("{} holds {} in the array {:?}", example, value, name));
-  }
-  return fmt::format("{}", fmt::join(findings, ", and "));
-}
-
-Batch selected(const TensorMap& arrays, const std::vector<std::string>& names) {
+Batch selectArrays(const TensorMap& arrays, const std::vector<std::string>& names) {
   Batch batch{.examples = 1};
   const std::string* first = nullptr;
   for (const std::string& name : names) {
@@ -149,7 +56,7 @@ Batches::Batches(const DataSet& data, std::vector<std::string> names, const Batc
     : source_(std::get_if<BatchSource>(&data.content())), names_(std::move(names)), batching_(batching) {
   if (source_ != nullptr && !*source_) fail("the batch source is an empty function");
   if (source_ != nullptr) return;
-  Batch all = selected(std::get<TensorMap>(data.content()), names_);
+  Batch all = selectArrays(std::get<TensorMap>(data.content()), names_);
   arrays_ = std::move(all.arrays);
   order_ = firstExamples(all.examples);
   if (order_.empty()) fail("the arrays have no examples");
@@ -172,7 +79,7 @@ std::optional<int64_t> Batches::epochLength() const {
   return std::ssize(order_) - (batching_.skipShortBatch ? std::ssize(order_) % batching_.batchSize : 0);
 }
 
-/// Fisher and Yates' shuffle. Unlike std::shuffle, it gives the same order with every standard library.
+/// The Fisher-Yates shuffle. Unlike std::shuffle, it gives the same order with every standard library.
 void Batches::arrange(int64_t epoch) {
   if (!batching_.shuffle || std::exchange(arrangedEpoch_, epoch) == epoch) return;
   const RandomStream stream = epochStream(batching_.seed, epoch);
@@ -193,7 +100,7 @@ std::optional<Batch> Batches::next(TrainingProgress& position) {
                     batching_.rank, batching_.rankCount});
     if (!given) return std::nullopt;
     ++position.batchesInEpoch;
-    return selected(*given, names_);
+    return selectArrays(*given, names_);
   }
   const int64_t count = std::min(batching_.batchSize, *epochLength() - position.examplesInEpoch);
   if (count <= 0) return std::nullopt;
@@ -220,13 +127,13 @@ void Batches::check(const Feeds& feeds) const {
   if (source_ != nullptr) return;
   for (size_t i = 0; i < feeds.names().size(); ++i) {
     const std::string& name = feeds.names()[i];
-    if (!isFloat(feeds.types()[i].dtype)) converted(arrays_.at(name), feeds.types()[i].dtype, name);
+    if (!isFloat(feeds.types()[i].dtype)) convertArray(arrays_.at(name), feeds.types()[i].dtype, name);
   }
   const auto checkBatchOf = [&](int64_t count, std::string_view advice) {
     const std::span<const size_t> chosen = shareOf(std::span(order_).first(count));
     if (chosen.empty()) return;
     withContext([&] { return fmt::format("a batch of {} does not fit{}", count, advice); },
-                [&] { conformed(feeds, examplesOf(arrays_, chosen)); });
+                [&] { toInputs(feeds, examplesOf(arrays_, chosen)); });
   };
   const int64_t length = *epochLength();
   checkBatchOf(std::min(length, batching_.batchSize), "");

@@ -6,27 +6,9 @@
 #include <dodiff/data_set.h>
 #include <dodiff/history.h>
 
-#include "runtime/exec/feeds.h"
+#include "runtime/training/examples.h"
 
 namespace dodiff {
-
-/// The arrays for these placeholders, in their order and with their element types.
-/// Throws if one is missing, has a value that the type cannot hold, or does not fit.
-std::vector<Tensor> conformed(const Feeds& feeds, const TensorMap& arrays);
-
-/// The number of examples that the placeholders demand, if they do.
-std::optional<int64_t> fixedBatchSize(const Feeds& feeds);
-
-/// The numbers from 0 up to `count`. Throws if they would take more memory than the limit allows.
-std::vector<size_t> firstExamples(int64_t count);
-
-/// The chosen examples. Those that lie in a row are not copied. An array of rank 0 stays as it is.
-Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen);
-TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen);
-
-/// For a message: where these arrays first hold a NaN or an infinity, as their placeholders' types have it, such as
-/// `example 7 holds NaN in the array "x"`. Empty if they do not. With `chosen`, it looks only at those examples.
-std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen = {});
 
 struct Batching {
   int64_t batchSize = 1;
@@ -51,23 +33,25 @@ class Batches {
   /// Takes the arrays of these names, and throws if one is missing or they differ in length. `data` has to outlive it.
   Batches(const DataSet& data, std::vector<std::string> names, const Batching& batching);
 
-  /// The batch at this position in an epoch, which it moves on. Nothing at the end of the epoch.
+  /// The batch at this position in an epoch, and advances the position. Absent at the end of the epoch.
   std::optional<Batch> next(TrainingProgress& position);
-  /// Lets the batch outlast the next one, for which a source may use the same memory.
+  /// Copies what the batch borrows from a source, which may reuse that memory for the next batch.
   void retain(Batch& batch) const;
-  /// The types of the batches, as these placeholders take them. Arrays settle all sizes but a free number of examples.
+  /// The types of the batches for these placeholders. For data in arrays, all sizes are known but the number of
+  /// examples.
   std::vector<Type> typesFor(const Feeds& feeds) const;
   /// The examples that an epoch takes, over all ranks. Absent for a source.
   std::optional<int64_t> epochLength() const;
 
-  /// As the function above, for the batch with this index in its epoch.
+  /// As `dodiff::findNonFinite`, for the batch with this index in its epoch.
   std::string findNonFinite(const Feeds& feeds, const Batch& batch, int64_t index) const;
 
   /// Throws unless every batch of the arrays will fit the placeholders.
   void check(const Feeds& feeds) const;
-  /// Gives `probe` full batches of single examples: those with the two least and the two greatest values of each array
-  /// that feeds integers. So if any label or index is out of range, one of these is, even beside a value that means
-  /// "ignore". An Error from `probe` gains the array's name and the example's number.
+  /// Looks for labels and indices that are out of range, before training starts. For each array that feeds integers, it
+  /// takes the examples with the two least and the two greatest values, since the extreme one may mean "ignore", and
+  /// calls `probe` with a full batch of copies of each. An Error from `probe` gains the array's name and the example's
+  /// number.
   void probeExtremes(const Feeds& feeds, const std::function<void(const TensorMap&)>& probe) const;
 
  private:
@@ -84,6 +68,6 @@ class Batches {
 };
 
 /// The named arrays and their length. It is 1 if none has an axis. Throws if one is missing or they differ in length.
-Batch selected(const TensorMap& arrays, const std::vector<std::string>& names);
+Batch selectArrays(const TensorMap& arrays, const std::vector<std::string>& names);
 
 }  // namespace dodiff

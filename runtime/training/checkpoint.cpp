@@ -29,7 +29,7 @@ void checkSameCall(const Model& model, const Model& saved, int64_t earliestStart
 }
 
 /// For each variable of `saved`, that of `graph` with the same name and type.
-std::map<ValueId, ValueId> namesakes(const Graph& saved, const Graph& graph) {
+std::map<ValueId, ValueId> matchVariables(const Graph& saved, const Graph& graph) {
   std::map<ValueId, ValueId> pairs;
   for (const ValueId variable : leaves(graph, kVariable)) {
     const std::optional<ValueId> other = saved.names().find(graph.name(variable));
@@ -56,7 +56,7 @@ void resume(Model& model, const std::filesystem::path& checkpoint, int64_t earli
   const Model saved = loadModel(checkpoint, registeredOps());
   const std::map<ValueId, ValueId> pairs = withPath(checkpoint, [&] {
     checkSameCall(model, saved, earliestStart);
-    return namesakes(*saved.graph, *model.graph);
+    return matchVariables(*saved.graph, *model.graph);
   });
   for (const auto& [from, to] : pairs) model.graph->value(to).variable->set(saved.graph->value(from).variable->value());
   model.seed = saved.seed;

@@ -6,9 +6,11 @@
 
 namespace dodiff {
 
-/// Gives the model the variables' values, the seed and the training state of a checkpoint.
-/// Throws, and changes nothing, unless that is of the same variables and updater, and of a call of `fit` that began
-/// between the step `earliestStart` and where the model is now. The model has a training state.
+/// Restores the variables' values, the seed and the training state from a checkpoint. The model must have a training
+/// state.
+///
+/// Throws, and changes nothing, unless the checkpoint has the same variables and updater, and comes from a call of
+/// `fit` that began between the step `earliestStart` and the model's current step.
 void resume(Model& model, const std::filesystem::path& checkpoint, int64_t earliestStart);
 
 }  // namespace dodiff

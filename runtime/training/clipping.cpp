@@ -19,10 +19,11 @@ SDVariable asDivisor(const SDVariable& scalar, DType dtype) {
 /// The norm is measured in units of the largest element, so no square overflows, and none that matters underflows.
 /// The gradients are scaled by way of that unit too, since `limit / norm` may be too small for their type.
 void clipJointNorm(std::span<Gradient> gradients, double limit) {
-  const bool hasF64 = std::ranges::any_of(gradients, [](const Gradient& g) { return g.peak.dataType() == DType::f64; });
+  const bool hasF64 =
+      std::ranges::any_of(gradients, [](const Gradient& g) { return g.maxAbs.dataType() == DType::f64; });
   const DType wide = hasF64 ? DType::f64 : DType::f32;
-  SDVariable unit = asDivisor(gradients[0].peak, wide);
-  for (const Gradient& g : gradients.subspan(1)) unit = maximum(unit, castTo(g.peak, wide));
+  SDVariable unit = asDivisor(gradients[0].maxAbs, wide);
+  for (const Gradient& g : gradients.subspan(1)) unit = maximum(unit, castTo(g.maxAbs, wide));
 
   SDVariable squares;
   for (const Gradient& g : gradients) {
@@ -34,7 +35,7 @@ void clipJointNorm(std::span<Gradient> gradients, double limit) {
   const SDVariable factor = where(unit > largestUnit, largestUnit, 1);
   for (Gradient& g : gradients) {
     const DType dtype = g.values.dataType();
-    for (SDVariable* x : {&g.values, &g.peak}) *x = *x / asDivisor(divisor, dtype) * castTo(factor, dtype);
+    for (SDVariable* x : {&g.values, &g.maxAbs}) *x = *x / asDivisor(divisor, dtype) * castTo(factor, dtype);
   }
 }
 
@@ -43,7 +44,7 @@ void clipJointNorm(std::span<Gradient> gradients, double limit) {
 void clip(std::span<Gradient> gradients, const TrainingConfig& config) {
   const double limit = config.clipValue;
   for (Gradient& g : gradients) {
-    if (limit > 0) g = {minimum(maximum(g.values, -limit), limit), minimum(g.peak, limit)};
+    if (limit > 0) g = {minimum(maximum(g.values, -limit), limit), minimum(g.maxAbs, limit)};
     if (config.clipNorm > 0) clipJointNorm({&g, 1}, config.clipNorm);
   }
   if (config.clipGlobalNorm > 0) clipJointNorm(gradients, config.clipGlobalNorm);

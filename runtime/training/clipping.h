@@ -11,10 +11,10 @@ namespace dodiff {
 struct Gradient {
   SDVariable values;
   /// The largest absolute value, as a scalar.
-  SDVariable peak;
+  SDVariable maxAbs;
 };
 
-/// Applies the configuration's limits. No element grows.
+/// Clips by value, by each gradient's norm and by the global norm, as configured. No element grows in magnitude.
 void clip(std::span<Gradient> gradients, const TrainingConfig& config);
 
 }  // namespace dodiff

@@ -9,12 +9,13 @@
 #include "graph/walk.h"
 #include "runtime/training/checkpoint.h"
 
-// All that decides how a call goes on is in the training state, even its goal, which is a length of the history.
-// So a checkpoint from any listener resumes exactly.
+// The training loop. All that decides how it continues is in the training state; even the end is defined by the length
+// of the history. So a checkpoint that any listener saves resumes exactly.
 
 namespace dodiff {
 namespace {
 
+/// Rounds up, and cannot overflow for a huge `b`.
 int64_t dividedUp(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); }
 
 class Fit {
@@ -25,11 +26,11 @@ class Fit {
         epochs_(options.epochs || options.steps ? options.epochs : 1),
         state_(trainer.state()),
         history_(state_.history),
-        team_(options.communicator),
-        view_{.model = owner, .history = history_, .rank = team_.rank()} {}
+        group_(options.communicator),
+        view_{.model = owner, .history = history_, .rank = group_.rank()} {}
 
   History run(const DataSet& data) {
-    team_.together([&] { prepare(data); });
+    group_.collectively([&] { prepare(data); });
     alignRanks();
     view_.plannedSteps = plannedSteps();
     notify(&Listener::fitStarted);
@@ -58,10 +59,10 @@ class Fit {
 
     const TrainingConfig& config = trainer_.config();
     Batching batching{config.batchSize,      config.shuffle, config.skipShortBatch,
-                      trainer_.model().seed, team_.rank(),   team_.rankCount()};
+                      trainer_.model().seed, group_.rank(),  group_.rankCount()};
     batches_.emplace(data, trainer_.feeds().names(), batching);
     batches_->check(trainer_.feeds());
-    // A single batch meets its faults in the first forward pass.
+    // With a single batch, the first forward pass finds any label that is out of range.
     if (batches_->epochLength() > config.batchSize) probe(*batches_);
     if (!options_.validation) return;
     batching.shuffle = false;
@@ -77,21 +78,22 @@ class Fit {
     batches.probeExtremes(trainer_.feeds(), [&](const TensorMap& batch) { trainer_.lossOf(batch); });
   }
 
+  /// Checks that all ranks are set up alike, and gives them the variables of rank 0.
   void alignRanks() {
-    if (team_.rankCount() == 1) return;
+    if (group_.rankCount() == 1) return;
     const Model& model = trainer_.model();
     const auto [steps, epochs, batches, examples] = state_.progress;
     std::string description = fmt::format("{} {} {} {}", model.seed, model.trainingSettings, model.frozen,
                                           std::vector{steps, epochs, batches, examples, std::ssize(history_.stepLosses),
                                                       batches_->epochLength().value_or(-1), epochs_.value_or(-1),
                                                       options_.steps.value_or(-1), int64_t{validation_ ? 1 : 0}});
-    std::vector<Cell> variables;
+    std::vector<StateSlot> variables;
     for (const ValueId variable : leaves(graph(), kVariable)) {
       variables.push_back(graph().value(variable).variable);
       description += toString(graph().type(variable));
     }
-    team_.checkAgreement(description);
-    team_.broadcast(variables);
+    group_.checkAgreement(description);
+    group_.broadcast(variables);
   }
 
   std::optional<int64_t> plannedSteps() {
@@ -103,7 +105,7 @@ class Fit {
       return dividedUp(dividedUp(examples, config.batchSize), config.accumulation);
     };
     const int64_t rest = stepsFor(std::max<int64_t>(*length - state_.progress.examplesInEpoch, 0));
-    // A used-up epoch that this call has had no part in does not count.
+    // An epoch that an earlier call used up does not count.
     const int64_t current = rest > 0 || !history_.stepLosses.empty() ? 1 : 0;
     const int64_t epochsLeft = std::min(*epochs_ - std::ssize(history_.epochLosses), INT64_MAX / 2 / stepsFor(*length));
     const int64_t stepsLeft = epochsLeft > 0 ? rest + ((epochsLeft - current) * stepsFor(*length)) : 0;
@@ -120,7 +122,7 @@ class Fit {
   }
 
   void step() {
-    const Trainer::Report report = trainer_.step(*batches_, team_);
+    const Trainer::Report report = trainer_.step(*batches_, group_);
     if (report.examples > 0) {
       history_.stepLosses.push_back(report.loss);
       state_.epochLossSum += report.loss * static_cast<double>(report.examples);
@@ -132,10 +134,11 @@ class Fit {
   void endEpoch() {
     TrainingProgress& progress = state_.progress;
     if (progress.examplesInEpoch == 0) fail("the batch source has no examples in epoch {}", progress.epochs);
+    // False if an earlier call of `fit` took all the epoch's steps.
     const bool isOwn = !history_.stepLosses.empty();
     if (isOwn && validation_) {
       history_.validationLosses.push_back(
-          withContext([] { return "validation"; }, [&] { return trainer_.lossOf(*validation_, team_); }));
+          withContext([] { return "validation"; }, [&] { return trainer_.lossOf(*validation_, group_); }));
     }
     const double loss = std::exchange(state_.epochLossSum, 0) / static_cast<double>(progress.examplesInEpoch);
     progress = {.steps = progress.steps, .epochs = progress.epochs + 1};
@@ -153,7 +156,7 @@ class Fit {
       }
       votes = {view_.stop ? 1.0 : 0.0, view_.isBest ? 1.0 : 0.0};
     };
-    team_.together(std::ref(callListeners), votes);
+    group_.collectively(std::ref(callListeners), votes);
     view_.stop = votes[0] > 0;
     view_.isBest = false;
     if (votes[1] == 0) return;
@@ -166,7 +169,7 @@ class Fit {
   std::optional<int64_t> epochs_;
   TrainingState& state_;
   History& history_;
-  Team team_;
+  ProcessGroup group_;
   FitState view_;
   std::optional<Batches> batches_;
   std::optional<Batches> validation_;

@@ -15,10 +15,10 @@ namespace {
 using Changes = std::span<const GuardedProcedure::Change>;
 
 /// It is given the operands, and then the old values.
-RangeAnalysis analysisOf(Assignments& formulas, Variables given, Changes changes) {
+IntervalAnalysis analysisOf(Assignments& formulas, Variables given, Changes changes) {
   Variables results;
-  for (const auto& [cell, value] : changes) {
-    given.push_back(formulas.read(cell));
+  for (const auto& [slot, value] : changes) {
+    given.push_back(formulas.read(slot));
     results.push_back(value);
   }
   const Graph& graph = formulas.graph();
@@ -26,7 +26,7 @@ RangeAnalysis analysisOf(Assignments& formulas, Variables given, Changes changes
 }
 
 Assignments with(Assignments assignments, Changes changes) {
-  for (const auto& [cell, value] : changes) assignments.assign(cell, value);
+  for (const auto& [slot, value] : changes) assignments.assign(slot, value);
   return assignments;
 }
 
@@ -41,17 +41,17 @@ GuardedProcedure::GuardedProcedure(Assignments formulas, const Variables& operan
       procedure_(with(formulas_, changes_), options),
       bounds_(changes_.size()) {}
 
-std::optional<size_t> GuardedProcedure::run(std::span<const Range> operands, Profile* profile) {
+std::optional<size_t> GuardedProcedure::run(std::span<const Bounds> operands, Profile* profile) {
   const bool isProven = provesFinite(operands);
   versions_.clear();
   if (const std::optional<size_t> fault = isProven ? std::nullopt : dryRun()) return fault;
   procedure_.run({}, profile);
-  for (const Change& change : changes_) versions_.push_back(change.cell->version());
+  for (const Change& change : changes_) versions_.push_back(change.slot->version());
   return std::nullopt;
 }
 
-bool GuardedProcedure::provesFinite(std::span<const Range> operands) {
-  if (!std::ranges::equal(changes_, versions_, {}, [](const Change& change) { return change.cell->version(); }))
+bool GuardedProcedure::provesFinite(std::span<const Bounds> operands) {
+  if (!std::ranges::equal(changes_, versions_, {}, [](const Change& change) { return change.slot->version(); }))
     return false;
   std::ranges::copy(bounds_, std::ranges::copy(operands, analysis_.given().begin()).out);
   if (!analysis_.provesFinite()) return false;
@@ -64,7 +64,7 @@ std::optional<size_t> GuardedProcedure::dryRun() {
   dryRun_->run({}, nullptr);
   for (size_t i = 0; i < bounds_.size(); ++i) {
     // The extremes of no elements are infinite.
-    bounds_[i] = {std::min(numberIn(*extremes_[i].first), 0.0), std::max(numberIn(*extremes_[i].second), 0.0)};
+    bounds_[i] = {std::min(scalarIn(*extremes_[i].first), 0.0), std::max(scalarIn(*extremes_[i].second), 0.0)};
     if (!std::isfinite(bounds_[i].low) || !std::isfinite(bounds_[i].high)) return i;
   }
   return std::nullopt;
@@ -73,12 +73,12 @@ std::optional<size_t> GuardedProcedure::dryRun() {
 void GuardedProcedure::compileDryRun() {
   Assignments assignments = formulas_;
   extremes_.clear();
-  for (const auto& [cell, value] : changes_) {
+  for (const auto& [slot, value] : changes_) {
     const DType dtype = updateType(value.dataType());
-    const SDVariable before = castTo(assignments.read(cell), dtype);
+    const SDVariable before = castTo(assignments.read(slot), dtype);
     const SDVariable after = castTo(value, dtype);
     const SDVariable counted = where(isNaN(before) | (isInf(before) & (after == before)), 0, after);
-    const auto& [least, greatest] = extremes_.emplace_back(numberCell(dtype), numberCell(dtype));
+    const auto& [least, greatest] = extremes_.emplace_back(scalarSlot(dtype), scalarSlot(dtype));
     assignments.assign(least, min(counted));
     assignments.assign(greatest, max(counted));
   }

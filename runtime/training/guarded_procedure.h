@@ -2,20 +2,21 @@
 
 #include <optional>
 
+#include "runtime/training/interval_analysis.h"
 #include "runtime/training/procedure.h"
-#include "runtime/training/ranges.h"
 
 namespace dodiff {
 
-/// Elementwise assignments that happen in place, and only if all of them give finite values.
+/// Elementwise assignments that happen in place, and only if all of them give finite values: all or nothing, without a
+/// copy to roll back to.
 ///
-/// It keeps bounds on each cell that it assigns to, and moves them on by interval arithmetic, which reads no tensor.
-/// If those cannot rule out a fault, or something else has written a cell, a dry run computes the new values first,
-/// without storing them. That also makes the bounds tight again.
+/// It keeps bounds on each slot that it assigns to, and advances them by interval arithmetic, which reads no tensor. If
+/// the bounds cannot rule out a NaN or an infinity, or something else has written a slot, a dry run computes the new
+/// values first, without storing them. That also makes the bounds tight again.
 class GuardedProcedure {
  public:
   struct Change {
-    Cell cell;
+    StateSlot slot;
     SDVariable value;
   };
 
@@ -25,28 +26,28 @@ class GuardedProcedure {
 
   /// Takes bounds on each operand. If a change would give a value that is not finite, it returns its index, and changes
   /// nothing. An element that was NaN or infinite before may stay so.
-  std::optional<size_t> run(std::span<const Range> operands, Profile* profile);
+  std::optional<size_t> run(std::span<const Bounds> operands, Profile* profile);
 
   const std::vector<Change>& changes() const { return changes_; }
 
  private:
-  bool provesFinite(std::span<const Range> operands);
+  bool provesFinite(std::span<const Bounds> operands);
   std::optional<size_t> dryRun();
   void compileDryRun();
 
   Assignments formulas_;
   std::vector<Change> changes_;
   CompileOptions options_;
-  RangeAnalysis analysis_;
+  IntervalAnalysis analysis_;
   Procedure procedure_;
 
-  /// For each changed cell: its bounds, and the version that they hold for. There are no versions before a run.
-  std::vector<Range> bounds_;
+  /// For each changed slot: its bounds, and the version that they hold for. There are no versions before a run.
+  std::vector<Bounds> bounds_;
   std::vector<uint64_t> versions_;
 
   std::optional<Procedure> dryRun_;
   /// The least and the greatest new value of each change.
-  std::vector<std::pair<Cell, Cell>> extremes_;
+  std::vector<std::pair<StateSlot, StateSlot>> extremes_;
 };
 
 }  // namespace dodiff

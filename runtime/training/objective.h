@@ -5,7 +5,7 @@
 
 namespace dodiff {
 
-/// The type in which a variable's gradient is summed and applied. Updates are too small for halves to hold.
+/// The type in which a variable's gradient is summed and applied. f16 and bf16 would round most updates away.
 inline DType updateType(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
 
 /// The part of the model that computes its total loss, as the only output, an f32 or f64 scalar.
@@ -15,7 +15,7 @@ Graph lossGraph(const Model& model);
 /// The floating-point variables that are neither frozen nor a batch norm's running statistics.
 ValueIds trainableVariables(const Model& model);
 
-/// What one batch gives in training mode.
+/// The forward and backward pass for one batch, in training mode, as one graph.
 struct Objective {
   /// Throws if the loss reaches no variable that can be trained.
   Objective(const Model& model, Mode mode);

@@ -8,13 +8,14 @@
 
 namespace dodiff {
 
-/// A tensor that lasts from step to step: a weight, the updater's state, a fed number or a result.
-using Cell = std::shared_ptr<StoredVariable>;
+/// A mutable tensor that lasts from one training step to the next: a weight, an updater's state, a scalar that the host
+/// sets, or a result.
+using StateSlot = std::shared_ptr<StoredVariable>;
 
-/// A cell for one f32 or f64, which starts at 0.
-Cell numberCell(DType dtype);
-void setNumber(StoredVariable& cell, double number);
-double numberIn(const StoredVariable& cell);
+/// A slot for one f32 or f64, which starts at 0.
+StateSlot scalarSlot(DType dtype);
+void setScalar(StoredVariable& slot, double number);
+double scalarIn(const StoredVariable& slot);
 
 /// A graph that assigns to some of its variables. All its reads see the values from before the run.
 /// Copies share the graph, but not their further assignments.
@@ -26,24 +27,26 @@ class Assignments {
   /// The graph's outputs as it was given, to build on.
   Variables results() const { return graph_->handles(graph_->outputs()); }
 
-  /// The value of a cell that changes between runs, so that plans neither fold nor pack it.
-  SDVariable read(const Cell& cell);
-  /// The value has the cell's type.
-  void assign(const Cell& cell, const SDVariable& value);
+  /// The value of a slot that changes between runs. It becomes an input, so plans do not treat it as a weight to fold
+  /// or pack in their prelude.
+  SDVariable read(const StateSlot& slot);
+  /// The value has the slot's type.
+  void assign(const StateSlot& slot, const SDVariable& value);
 
  private:
   friend class Procedure;
 
   std::shared_ptr<Graph> graph_;
-  std::map<Cell, ValueId> leaves_;
+  std::map<StateSlot, ValueId> leaves_;
   /// In the order of their first use.
-  std::vector<Cell> changing_;
-  std::map<Cell, size_t> positions_;
+  std::vector<StateSlot> changing_;
+  std::map<StateSlot, size_t> positions_;
   /// By position in `changing_`.
   std::map<size_t, ValueId> newValues_;
 };
 
-/// Assignments, compiled to one program that writes the new values over the old.
+/// Assignments, compiled. The slots are inputs and outputs of one executor, and buffer donation has the new values
+/// written over the old.
 class Procedure {
  public:
   Procedure(const Assignments& assignments, const CompileOptions& options);
@@ -52,20 +55,20 @@ class Procedure {
   void run(std::span<const Tensor> feeds, Profile* profile);
 
  private:
-  struct Operand {
-    Cell cell;
-    /// Its positions in the program, if that reads and writes it.
+  struct Binding {
+    StateSlot slot;
+    /// Its index among the executor's inputs if it is read, and among the outputs if it is written.
     std::optional<size_t> input;
     std::optional<size_t> output;
-    /// Where its views point.
+    /// The memory that its views in `inputs_` and `outputs_` point to.
     const std::byte* memory = nullptr;
   };
 
   void refreshViews();
 
-  std::vector<Operand> operands_;
+  std::vector<Binding> bindings_;
   std::unique_ptr<GraphExecutor> executor_;
-  /// The feeds, and then a view of each cell that is read. The views are kept, since making one allocates.
+  /// The feeds, and then a view of each slot that is read. The views are kept, since making one allocates.
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
 };

@@ -28,7 +28,8 @@ bool passesOn(const Node& node) { return isIdentity(node) || node.is(kCast) || n
 
 bool isBatchNorm(const Node& node) { return node.is(kBatchNorm) || node.is(kTrainingBatchNorm); }
 
-/// The leaf for which an operand stands. A batch norm may also take over a statistic from the results of another.
+/// The leaf that an operand comes from, through casts and reshapes. A batch norm may also take a statistic from the
+/// results of another.
 std::optional<ValueId> leafBehind(const Graph& graph, const Node& node, size_t operand) {
   const bool isStatistic = isBatchNorm(node) && operand >= kRunningMean;
   for (ValueId value = node.inputs[operand];;) {
@@ -85,7 +86,8 @@ ValueIds statisticsOf(const std::vector<Reader>& readers, const std::function<bo
   return {statistics.begin(), statistics.end()};
 }
 
-bool waitsForSwitch(const Reader& layer) {
+/// An imported batch norm stays in inference mode unless `TrainingConfig::trainImportedLayers` is set.
+bool isFrozenByDefault(const Reader& layer) {
   return layer.node->is(kBatchNorm) && layer.node->attributes.get<bool>("imported");
 }
 
@@ -97,12 +99,12 @@ class TrainingCopy {
       : copier(source, target), source_(source), target_(target), mode_(mode) {}
 
   bool trains(const Reader& reader) const {
-    const auto canMove = [&](size_t i) { return reader.leaves[i] && variables.contains(*reader.leaves[i]); };
-    return isBatchNorm(*reader.node) && (mode_ == Mode::trainingAlsoImported || !waitsForSwitch(reader)) &&
-           std::ranges::all_of(kStatistics, canMove);
+    const auto canUpdate = [&](size_t i) { return reader.leaves[i] && variables.contains(*reader.leaves[i]); };
+    return isBatchNorm(*reader.node) && (mode_ == Mode::trainingAlsoImported || !isFrozenByDefault(reader)) &&
+           std::ranges::all_of(kStatistics, canUpdate);
   }
 
-  ValueIds movedBy(const std::vector<Reader>& readers) const {
+  ValueIds updatedBy(const std::vector<Reader>& readers) const {
     return statisticsOf(readers, std::bind_front(&TrainingCopy::trains, this));
   }
 
@@ -110,29 +112,29 @@ class TrainingCopy {
   void run() {
     for (const Node& node : source_.nodes()) {
       const ScopedValue origin(target_.origin, source_.originOf(node));
-      const ValueIds moved = movedBy(readersIn(source_, node));
-      // A gradient may compute a layer again, which is no further application of it.
-      if (moved.empty() || node.origin.gradient) {
+      const ValueIds updated = updatedBy(readersIn(source_, node));
+      // A gradient may compute a layer again, which is not another application of it.
+      if (updated.empty() || node.origin.gradient) {
         copier.copyUpTo(node.outputs);
       } else {
-        const Variables results = node.regions.empty() ? copyLayer(node) : copyControlFlow(node, moved);
+        const Variables results = node.regions.empty() ? copyLayer(node) : copyControlFlow(node, updated);
         copier.bind(node.outputs, target_.idsOf(results));
       }
     }
   }
 
   GraphCopier copier;
-  /// For each leaf of the source that may be moved, the variable of the model for which it stands.
+  /// For each leaf of the source that may be updated, the variable of the model for which it stands.
   std::map<ValueId, ValueId> variables;
-  /// For each variable of the model that is moved, its value so far.
+  /// For each variable of the model that is updated, its value so far.
   std::map<ValueId, SDVariable> latest;
 
  private:
-  /// The variables that pass through a branch or a loop.
-  struct Passage {
-    /// Those that each step takes over from the one before.
+  /// How the statistics are threaded through a branch or a loop.
+  struct Threading {
+    /// Those that each iteration takes over from the one before.
     ValueIds carried;
-    /// Those that a scan reads as sequences, so that each step has a slice of its own.
+    /// Those that a scan reads as sequences, so that each iteration has a slice of its own.
     ValueIds sliced;
     /// Where the carried ones go among the parameters, and both kinds among the results.
     size_t states = 0;
@@ -157,27 +159,27 @@ class TrainingCopy {
     return results;
   }
 
-  Passage passageThrough(const Node& node, const ValueIds& moved) const {
-    Passage passage;
-    if (!node.is(kIf)) passage = {.states = BodyParts(node).states, .firstCapture = BodyParts(node).firstCapture()};
-    const auto sequences = std::views::iota(1 + passage.states, 1 + passage.firstCapture);
-    for (const ValueId leaf : moved) {
+  Threading threadingThrough(const Node& node, const ValueIds& updated) const {
+    Threading threading;
+    if (!node.is(kIf)) threading = {.states = BodyParts(node).states, .firstCapture = BodyParts(node).firstCapture()};
+    const auto sequences = std::views::iota(1 + threading.states, 1 + threading.firstCapture);
+    for (const ValueId leaf : updated) {
       const ValueId variable = variables.at(leaf);
       const bool isSliced =
           std::ranges::any_of(sequences, [&](size_t i) { return variableBehind(node, i) == variable; });
-      ValueIds& list = isSliced ? passage.sliced : passage.carried;
+      ValueIds& list = isSliced ? threading.sliced : threading.carried;
       if (std::ranges::count(list, variable) == 0) list.push_back(variable);
     }
-    return passage;
+    return threading;
   }
 
   Variables latestOf(const ValueIds& list) const {
     return mapped(list, [&](ValueId variable) { return latest.at(variable); });
   }
 
-  Variables copyControlFlow(const Node& node, const ValueIds& moved) {
-    const Passage passage = passageThrough(node, moved);
-    const auto& [carried, sliced, states, firstCapture] = passage;
+  Variables copyControlFlow(const Node& node, const ValueIds& updated) {
+    const Threading threading = threadingThrough(node, updated);
+    const auto& [carried, sliced, states, firstCapture] = threading;
     const Variables given = target_.handles(copier(node.inputs));
     const Variables operands =
         joined(partOf(given, 0, 1 + states), latestOf(carried), partOf(given, 1 + states, 1 + firstCapture),
@@ -187,13 +189,13 @@ class TrainingCopy {
     if (node.is(kScan)) attributes.set("sequences", static_cast<int64_t>(firstCapture - states + sliced.size()));
     const Variables results =
         applyAll(*node.op, operands, attributes,
-                 mapped(node.regions, [&](const Region& region) { return copyRegion(node, *region, passage); }));
+                 mapped(node.regions, [&](const Region& region) { return copyRegion(node, *region, threading); }));
     size_t next = states;
     for (const ValueId variable : joined(carried, sliced)) latest[variable] = results[next++];
     return joined(partOf(results, 0, states), partOf(results, next));
   }
 
-  Region copyRegion(const Node& node, const Graph& region, const Passage& passage) const {
+  Region copyRegion(const Node& node, const Graph& region, const Threading& threading) const {
     const auto copy = std::make_shared<Graph>();
     TrainingCopy inner(region, *copy, mode_);
     const auto keepParameters = [&](size_t begin, size_t end) {
@@ -209,15 +211,15 @@ class TrainingCopy {
         inner.latest[variable] = copy->handle(copy->addParameter({.type = type}));
       }
     };
-    keepParameters(0, passage.states);
-    addParameters(passage.carried, 0);
-    keepParameters(passage.states, passage.firstCapture);
-    addParameters(passage.sliced, 1);
-    keepParameters(passage.firstCapture, region.inputs().size());
+    keepParameters(0, threading.states);
+    addParameters(threading.carried, 0);
+    keepParameters(threading.states, threading.firstCapture);
+    addParameters(threading.sliced, 1);
+    keepParameters(threading.firstCapture, region.inputs().size());
     inner.run();
     const ValueIds results = inner.copier(region.outputs());
-    const ValueIds statistics = copy->idsOf(inner.latestOf(joined(passage.carried, passage.sliced)));
-    copy->setOutputs(joined(partOf(results, 0, passage.states), statistics, partOf(results, passage.states)));
+    const ValueIds statistics = copy->idsOf(inner.latestOf(joined(threading.carried, threading.sliced)));
+    copy->setOutputs(joined(partOf(results, 0, threading.states), statistics, partOf(results, threading.states)));
     return copy;
   }
 
@@ -228,12 +230,12 @@ class TrainingCopy {
 
 /// A variable cannot be both a statistic and a weight, nor both a mean and a variance.
 void checkOtherReaders(const Graph& graph, const TrainingCopy& copy, const std::vector<Reader>& readers) {
-  const ValueIds moved = copy.movedBy(readers);
+  const ValueIds updated = copy.updatedBy(readers);
   for (const Reader& reader : readers) {
     const bool takesStatistics = copy.trains(reader) && reader.leaves[kRunningMean] != reader.leaves[kRunningVariance];
     for (size_t i = 0; i < reader.leaves.size(); ++i) {
       const bool isAllowed = (takesStatistics && i >= kRunningMean) || reader.node->op->role(i) == Role::sizesOnly;
-      if (isAllowed || !reader.leaves[i] || !std::ranges::binary_search(moved, *reader.leaves[i])) continue;
+      if (isAllowed || !reader.leaves[i] || !std::ranges::binary_search(updated, *reader.leaves[i])) continue;
       fail("{:?} is a batch norm's running statistic, but something else reads it too; untie or freeze it",
            graph.name(*reader.leaves[i]));
     }
@@ -259,7 +261,7 @@ ValueIds runningStatistics(const Graph& graph) {
 }
 
 ValueIds importedStatistics(const Graph& graph) {
-  const auto isImported = [](const Reader& layer) { return waitsForSwitch(layer) || !layer.node->is(kBatchNorm); };
+  const auto isImported = [](const Reader& layer) { return isFrozenByDefault(layer) || !layer.node->is(kBatchNorm); };
   ValueIds constants = statisticsOf(readersIn(graph), isImported);
   std::erase_if(constants, [&](ValueId id) { return !graph.producer(id).is(kConstant); });
   return constants;
@@ -270,11 +272,11 @@ std::map<ValueId, ValueId> trainBatchNorms(Graph& graph, const Model& model, Mod
   TrainingCopy copy(graph, training, mode);
   copy.variables = unfrozenVariables(graph, model);
   const std::vector<Reader> readers = readersIn(graph);
-  const ValueIds moved = copy.movedBy(readers);
-  if (moved.empty()) return {};
+  const ValueIds updated = copy.updatedBy(readers);
+  if (updated.empty()) return {};
   checkOtherReaders(graph, copy, readers);
 
-  for (const ValueId leaf : moved) {
+  for (const ValueId leaf : updated) {
     copy.latest[copy.variables.at(leaf)] = widened(training.handle(copy.copier.copyUpTo({&leaf, 1})[0]));
   }
   copy.run();

@@ -13,9 +13,9 @@ ValueIds runningStatistics(const Graph& graph);
 /// The constants that imported batch norms have for their running statistics.
 ValueIds importedStatistics(const Graph& graph);
 
-/// Lets the batch norms of `graph`, which is a part of the model, use the statistics of the batch, and move their
-/// running statistics toward these. Returns, for each variable of the model that changes, its new value in `graph`, in
-/// its `updateType`. The graph keeps its inputs and outputs, but their ids may change.
+/// Puts the batch norms of `graph`, which is a part of the model, into training mode: they normalize by the batch's
+/// statistics, and update their running averages. Returns, for each variable of the model that changes, its new value
+/// in `graph`, in its `updateType`. The graph keeps its inputs and outputs, but their ids may change.
 std::map<ValueId, ValueId> trainBatchNorms(Graph& graph, const Model& model, Mode mode);
 
 }  // namespace dodiff

@@ -32,7 +32,7 @@ using Factors = std::map<int64_t, double>;
 using Patterns = std::vector<std::string>;
 
 /// The finite numbers from `low` up to, but not including, `high`.
-struct Range {
+struct AllowedRange {
   void check(std::string_view name, double value) const {
     if (!std::isfinite(value) || value < low || value >= high) fail("{} must be {}, not {}", name, words, value);
   }
@@ -41,14 +41,14 @@ struct Range {
   double high = HUGE_VAL;
   std::string_view words = "a finite number";
 };
-constexpr Range kFromZero{0, HUGE_VAL, "a finite number of at least 0"};
-constexpr Range kFromOne{1, HUGE_VAL, "at least 1"};
-constexpr Range kDecay{0, 1, "at least 0 and below 1"};
+constexpr AllowedRange kFromZero{0, HUGE_VAL, "a finite number of at least 0"};
+constexpr AllowedRange kFromOne{1, HUGE_VAL, "at least 1"};
+constexpr AllowedRange kDecay{0, 1, "at least 0 and below 1"};
 
 struct Field {
   std::string_view name;
   std::variant<double*, int64_t*, bool*, Factors*, Patterns*, Updater*, RateSchedule*, ScheduleUnit*> target;
-  Range range;
+  AllowedRange range;
 };
 using Fields = std::vector<Field>;
 
@@ -65,8 +65,8 @@ void addUpdaterFields(auto& u, Fields& fields) {
 
 template <class Curve>
 void addScheduleFields(Curve& s, Fields& fields) {
-  const Range gammas = std::same_as<Curve, schedule::Sigmoid> ? Range{} : kFromZero;
-  const Range powers = std::same_as<Curve, schedule::SameDiffPoly> ? Range{} : kFromZero;
+  const AllowedRange gammas = std::same_as<Curve, schedule::Sigmoid> ? AllowedRange{} : kFromZero;
+  const AllowedRange powers = std::same_as<Curve, schedule::SameDiffPoly> ? AllowedRange{} : kFromZero;
   if constexpr (requires { s.length; }) fields.push_back({"schedule.length", &s.length, kFromOne});
   if constexpr (requires { s.period; }) fields.push_back({"schedule.period", &s.period, kFromOne});
   if constexpr (requires { s.midpoint; }) fields.push_back({"schedule.midpoint", &s.midpoint, kFromZero});
@@ -162,14 +162,15 @@ void check(const Field& field, const Patterns& patterns) {
   }
 }
 
-/// How the names of the settings begin that no compiled step holds.
-constexpr std::array<std::string_view, 6> kFed = {
+/// Prefixes of the settings that are read at run time, and so can change without compiling the step again.
+constexpr std::array<std::string_view, 6> kRunTimeSettings = {
     "updater.learningRate", "schedule", "warmUpSteps", "batchSize", "shuffle", "skipShortBatch"};
 
 TrainingSettings compiledSettings(const TrainingConfig& config) {
   TrainingSettings settings = toSettings(config);
   std::erase_if(settings, [](const auto& setting) {
-    return std::ranges::any_of(kFed, [&](std::string_view prefix) { return setting.first.starts_with(prefix); });
+    return std::ranges::any_of(kRunTimeSettings,
+                               [&](std::string_view prefix) { return setting.first.starts_with(prefix); });
   });
   return settings;
 }

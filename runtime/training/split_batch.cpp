@@ -18,7 +18,7 @@
 namespace dodiff {
 
 struct SplitBatch::Sum {
-  Cell cell;
+  StateSlot slot;
   /// What one part adds.
   ValueId term;
   /// Whether the term is the part's weight times something, rather than a sum over its examples.
@@ -28,73 +28,73 @@ struct SplitBatch::Sum {
 namespace {
 
 /// The variables that these values read, in the graph's order.
-std::vector<Cell> cellsBehind(const Graph& graph, std::span<const ValueId> values) {
+std::vector<StateSlot> slotsBehind(const Graph& graph, std::span<const ValueId> values) {
   const ValueIds read = reachedInputs(graph, values, [&](ValueId id) { return graph.producer(id).is(kVariable); });
   return mapped(read, [&](ValueId id) { return graph.value(id).variable; });
 }
 
-ValueIds leavesFor(const Graph& graph, std::span<const Cell> cells) {
-  std::map<Cell, ValueId> all;
+ValueIds leavesFor(const Graph& graph, std::span<const StateSlot> slots) {
+  std::map<StateSlot, ValueId> all;
   for (const ValueId leaf : leaves(graph, kVariable)) all[graph.value(leaf).variable] = leaf;
-  return mapped(cells, [&](const Cell& cell) { return all.at(cell); });
+  return mapped(slots, [&](const StateSlot& slot) { return all.at(slot); });
 }
 
-/// Gives each sum the latest round in which it can be made, so that all that runs the network shares one.
+/// Schedules each sum as late as possible, so that all the sums that run the network fall into one round.
 class RoundAssignment {
  public:
-  RoundAssignment(const Graph& graph, std::map<Cell, ValueId> terms) : graph_(graph), terms_(std::move(terms)) {}
+  RoundAssignment(const Graph& graph, std::map<StateSlot, ValueId> terms) : graph_(graph), terms_(std::move(terms)) {}
 
   /// Asks for these sums by the end of that round.
-  void require(std::span<const Cell> sums, int round) {
+  void require(std::span<const StateSlot> sums, int round) {
     ValueIds moved;
-    for (const Cell& sum : sums) {
+    for (const StateSlot& sum : sums) {
       if (!terms_.contains(sum) || roundOf(sum) <= round) continue;
       rounds_[sum] = round;
       moved.push_back(terms_.at(sum));
     }
-    if (!moved.empty()) require(cellsBehind(graph_, moved), round - 1);
+    if (!moved.empty()) require(slotsBehind(graph_, moved), round - 1);
   }
 
   /// Whether all that the sum reads is already made before that round.
-  bool isReadyBy(const Cell& sum, int round) const {
-    return std::ranges::all_of(cellsBehind(graph_, {&terms_.at(sum), 1}),
-                               [&](const Cell& cell) { return !terms_.contains(cell) || roundOf(cell) < round; });
+  bool isReadyBy(const StateSlot& sum, int round) const {
+    return std::ranges::all_of(slotsBehind(graph_, {&terms_.at(sum), 1}),
+                               [&](const StateSlot& slot) { return !terms_.contains(slot) || roundOf(slot) < round; });
   }
 
-  int roundOf(const Cell& sum) const { return rounds_.contains(sum) ? rounds_.at(sum) : kNever; }
+  int roundOf(const StateSlot& sum) const { return rounds_.contains(sum) ? rounds_.at(sum) : kNever; }
 
   static constexpr int kNever = INT32_MAX;
 
  private:
   const Graph& graph_;
-  std::map<Cell, ValueId> terms_;
-  std::map<Cell, int> rounds_;
+  std::map<StateSlot, ValueId> terms_;
+  std::map<StateSlot, int> rounds_;
 };
 
 }  // namespace
 
-SplitBatch::SplitBatch(Graph graph, std::span<const Cell> variables, std::span<const Cell> results,
+SplitBatch::SplitBatch(Graph graph, std::span<const StateSlot> variables, std::span<const StateSlot> results,
                        const CompileOptions& options) {
   const std::vector<Sum> sums = sumsFor(graph, variables, results);
-  std::vector<Cell> changing = joined(std::vector{weight_}, variables);
-  std::map<Cell, ValueId> terms;
+  std::vector<StateSlot> changing = joined(std::vector{weight_}, variables);
+  std::map<StateSlot, ValueId> terms;
   for (const Sum& sum : sums) {
-    changing.push_back(sum.cell);
-    terms[sum.cell] = sum.term;
+    changing.push_back(sum.slot);
+    terms[sum.slot] = sum.term;
   }
 
   RoundAssignment assignment(graph, terms);
   assignment.require(results, 0);
   assignment.require({&loss_, 1}, assignment.isReadyBy(loss_, 0) ? 0 : 1);
   std::map<int, std::vector<Sum>> byRound;
-  for (const Sum& sum : sums) byRound[assignment.roundOf(sum.cell)].push_back(sum);
+  for (const Sum& sum : sums) byRound[assignment.roundOf(sum.slot)].push_back(sum);
   byRound.erase(RoundAssignment::kNever);
   for (const std::vector<Sum>& round : byRound | std::views::values)
     rounds_.push_back(compile(graph, round, changing, options));
 }
 
-std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const Cell> variables,
-                                                 std::span<const Cell> results) const {
+std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const StateSlot> variables,
+                                                 std::span<const StateSlot> results) const {
   const ValueIds partLoss = {graph.outputs()[0]};
   const Variables averaged = graph.handles(partOf(graph.outputs(), 1));
   const ValueIds trained = leavesFor(graph, variables.first(results.size() - averaged.size()));
@@ -111,11 +111,11 @@ std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const C
   Variables roots = {graph.handle(loss)};
   Variables seeds = {weightFor(roots[0])};
   Variables wrt = graph.handles(trained);
-  std::vector<Cell> cotangents;
+  std::vector<StateSlot> cotangents;
   for (const BatchTotal& total : totals) {
-    sums.push_back({total.cell, total.term});
+    sums.push_back({total.slot, total.term});
     if (!total.source || !differentiated.contains(*total.source)) continue;
-    cotangents.push_back(cellOf(total.cell->value().clone()));
+    cotangents.push_back(cellOf(total.slot->value().clone()));
     roots.push_back(graph.handle(total.term));
     seeds.push_back(graph.handle(graph.addVariable(cotangents.back())));
     wrt.push_back(graph.handle(total.leaf));
@@ -123,16 +123,16 @@ std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const C
   const Variables gradients = pullBack(roots, seeds, wrt);
   for (size_t i = 0; i < trained.size(); ++i)
     sums.push_back({results[i], graph.idOf(castTo(gradients[i], results[i]->value().dataType()))});
-  for (size_t i = trained.size(); const Cell& cotangent : cotangents) {
+  for (size_t i = trained.size(); const StateSlot& cotangent : cotangents) {
     const ValueId term = graph.idOf(gradients[i++]);
-    const std::vector<Cell> read = cellsBehind(graph, {&term, 1});
+    const std::vector<StateSlot> read = slotsBehind(graph, {&term, 1});
     sums.push_back({cotangent, term, std::ranges::find_first_of(read, cotangents) == read.end()});
   }
   return sums;
 }
 
-SplitBatch::Round SplitBatch::compile(const Graph& graph, std::span<const Sum> sums, std::span<const Cell> changing,
-                                      const CompileOptions& options) const {
+SplitBatch::Round SplitBatch::compile(const Graph& graph, std::span<const Sum> sums,
+                                      std::span<const StateSlot> changing, const CompileOptions& options) const {
   const ValueIds terms = mapped(sums, [](const Sum& sum) { return sum.term; });
   const auto isInput = [&](ValueId id) { return graph.producer(id).is(kPlaceholder); };
   // The first round also finds the weight of all parts.
@@ -140,31 +140,31 @@ SplitBatch::Round SplitBatch::compile(const Graph& graph, std::span<const Sum> s
       rounds_.empty() || !std::ranges::all_of(sums, &Sum::isWeighted) || !reachedInputs(graph, terms, isInput).empty();
 
   Assignments assignments(extract(graph, needsParts ? graph.inputs() : ValueIds{}, terms));
-  for (const Cell& cell : changing) assignments.read(cell);
+  for (const StateSlot& slot : changing) assignments.read(slot);
   const SDVariable adds = assignments.read(earlierWeight_) > 0;
   for (size_t i = 0; const SDVariable& term : assignments.results()) {
-    const Cell& cell = sums[i++].cell;
-    assignments.assign(cell, where(adds, assignments.read(cell), 0) + term);
+    const StateSlot& slot = sums[i++].slot;
+    assignments.assign(slot, where(adds, assignments.read(slot), 0) + term);
   }
-  return {{assignments, options}, mapped(sums, [](const Sum& sum) { return sum.cell; }), needsParts};
+  return {{assignments, options}, mapped(sums, [](const Sum& sum) { return sum.slot; }), needsParts};
 }
 
-std::optional<double> SplitBatch::run(const Parts& parts, Team& team) {
+std::optional<double> SplitBatch::run(const Parts& parts, ProcessGroup& group) {
   double weight = 0;
   for (Round& round : rounds_) {
     if (round.needsParts) {
-      weight = sumOverParts(round, parts, team);
+      weight = sumOverParts(round, parts, group);
       if (weight == 0) return std::nullopt;
     } else {
-      // Other ranks have the same sums, and go on whatever this one is asked.
+      // The other ranks have the same sums and will go on, so this one must not be cancelled here.
       const ScopedValue<const CancelScope*> uncancelled(cancelScope(), nullptr);
       add(round, {}, weight, 0);
     }
   }
-  return numberIn(*loss_) / weight;
+  return scalarIn(*loss_) / weight;
 }
 
-double SplitBatch::sumOverParts(Round& round, const Parts& parts, Team& team) {
+double SplitBatch::sumOverParts(Round& round, const Parts& parts, ProcessGroup& group) {
   double total = 0;
   const auto sumOwnParts = [&] {
     parts([&](std::span<const Tensor> inputs, double weight) {
@@ -172,16 +172,16 @@ double SplitBatch::sumOverParts(Round& round, const Parts& parts, Team& team) {
       total += weight;
     });
     if (total > 0) return;
-    for (const Cell& cell : round.cells) std::ranges::fill(cell->beginWrite(), std::byte{0});
+    for (const StateSlot& slot : round.slots) std::ranges::fill(slot->beginWrite(), std::byte{0});
   };
-  team.together(sumOwnParts, {&total, 1});
-  team.sum(round.cells);
+  group.collectively(sumOwnParts, {&total, 1});
+  group.allReduce(round.slots);
   return total;
 }
 
 void SplitBatch::add(Round& round, std::span<const Tensor> inputs, double weight, double earlierWeight) {
-  setNumber(*weight_, weight);
-  setNumber(*earlierWeight_, earlierWeight);
+  setScalar(*weight_, weight);
+  setScalar(*earlierWeight_, earlierWeight);
   round.procedure.run(inputs, nullptr);
 }
 

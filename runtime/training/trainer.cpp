@@ -77,11 +77,11 @@ Procedure& Trainer::whole() {
   Compiled& kept = compiled();
   if (kept.whole) return *kept.whole;
   Assignments assignments(objective().graph);
-  for (const Cell& variable : changedCells()) assignments.read(variable);
+  for (const StateSlot& variable : changedSlots()) assignments.read(variable);
   const Variables results = assignments.results();
-  kept.wholeLoss = numberCell(results[0].dataType());
-  for (size_t i = 0; const Cell& cell : joined(std::vector{kept.wholeLoss}, update().inputs()))
-    assignments.assign(cell, results[i++]);
+  kept.wholeLoss = scalarSlot(results[0].dataType());
+  for (size_t i = 0; const StateSlot& slot : joined(std::vector{kept.wholeLoss}, update().inputs()))
+    assignments.assign(slot, results[i++]);
   return kept.whole.emplace(assignments, options_);
 }
 
@@ -92,7 +92,7 @@ SplitBatch& Trainer::split(const Batches& batches) {
   const Graph& graph = objective().graph;
   const ValueIds forward =
       joined(partOf(graph.outputs(), 0, 1), partOf(graph.outputs(), 1 + objective().trained.size()));
-  return split.emplace(types, SplitBatch(withTypes(graph, types, forward), changedCells(), update().inputs(), options_))
+  return split.emplace(types, SplitBatch(withTypes(graph, types, forward), changedSlots(), update().inputs(), options_))
       .batch;
 }
 
@@ -106,12 +106,12 @@ SplitBatch& Trainer::splitLoss(const Batches& batches) {
 
 ValueIds Trainer::changedVariables() { return joined(objective().trained, objective().statistics); }
 
-std::vector<Cell> Trainer::changedCells() {
+std::vector<StateSlot> Trainer::changedSlots() {
   return mapped(changedVariables(), [&](ValueId variable) { return model_.graph->value(variable).variable; });
 }
 
 std::vector<Tensor> Trainer::inputsFor(const TensorMap& batch, int64_t part) {
-  std::vector<Tensor> inputs = conformed(feeds(), batch);
+  std::vector<Tensor> inputs = toInputs(feeds(), batch);
   if (objective().takesKey) {
     const RandomStream draws =
         RandomStream(model_.seed).fork("step").fork(static_cast<uint64_t>(state().progress.steps));
@@ -122,7 +122,7 @@ std::vector<Tensor> Trainer::inputsFor(const TensorMap& batch, int64_t part) {
 
 /// Names the next step in errors.
 template <class Action>
-auto Trainer::asStep(const Action& action) {
+auto Trainer::withStepNumber(const Action& action) {
   return withContext([&] { return fmt::format("step {}", state().progress.steps + 1); }, action);
 }
 
@@ -130,11 +130,12 @@ double Trainer::step(const TensorMap& batch) {
   return wholeStep(batch, [&] { return findNonFinite(feeds(), batch); });
 }
 
-Trainer::Report Trainer::step(Batches& batches, Team& team) {
-  if (config().accumulation > 1 || team.rankCount() > 1) return asStep([&] { return splitStep(batches, team); });
+Trainer::Report Trainer::step(Batches& batches, ProcessGroup& group) {
+  if (config().accumulation > 1 || group.rankCount() > 1)
+    return withStepNumber([&] { return splitStep(batches, group); });
   TrainingProgress& progress = state().progress;
   TrainingProgress position = progress;
-  const std::optional<Batch> batch = asStep([&] { return batches.next(position); });
+  const std::optional<Batch> batch = withStepNumber([&] { return batches.next(position); });
   if (!batch) return {.endsEpoch = true};
   const auto findCause = [&] { return batches.findNonFinite(feeds(), *batch, progress.batchesInEpoch); };
   const Report report{batch->examples > 0 ? wholeStep(batch->arrays, std::ref(findCause)) : 0, batch->examples};
@@ -145,15 +146,15 @@ Trainer::Report Trainer::step(Batches& batches, Team& team) {
 
 double Trainer::wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause) {
   Procedure& gradients = whole();
-  return asStep([&] {
+  return withStepNumber([&] {
     gradients.run(inputsFor(batch, 0), nullptr);
-    const double loss = numberIn(*compiled_->wholeLoss);
+    const double loss = scalarIn(*compiled_->wholeLoss);
     finishStep(loss, findCause);
     return loss;
   });
 }
 
-Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
+Trainer::Report Trainer::splitStep(Batches& batches, ProcessGroup& group) {
   TrainingProgress& progress = state().progress;
   std::vector<Batch> parts;
   std::vector<std::vector<Tensor>> inputs;
@@ -170,11 +171,11 @@ Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
       parts.push_back(std::move(*batch));
     }
     for (const Batch& part : parts) {
-      const int64_t number = (std::ssize(inputs) * team.rankCount()) + team.rank();
+      const int64_t number = (std::ssize(inputs) * group.rankCount()) + group.rank();
       inputs.push_back(part.examples > 0 ? inputsFor(part.arrays, number) : std::vector<Tensor>());
     }
   };
-  team.together(takeOwnShares, counts);
+  group.collectively(takeOwnShares, counts);
 
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -189,7 +190,7 @@ Trainer::Report Trainer::splitStep(Batches& batches, Team& team) {
   };
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
-    report.loss = compiled_->split->batch.run(visitParts, team).value();
+    report.loss = compiled_->split->batch.run(visitParts, group).value();
     finishStep(report.loss, findCause);
   }
   progress.batchesInEpoch += std::count_if(counts.begin() + 1, counts.end(), [](double ranks) { return ranks > 0; });
@@ -211,10 +212,10 @@ void Trainer::finishStep(double loss, const std::function<std::string()>& findCa
 }
 
 Profile Trainer::profile(const TensorMap& batch, int repeats) {
-  const std::vector<Cell> cells = update().cells();
-  const std::vector<Tensor> saved = mapped(cells, [](const Cell& cell) { return cell->value(); });
+  const std::vector<StateSlot> slots = update().slots();
+  const std::vector<Tensor> saved = mapped(slots, [](const StateSlot& slot) { return slot->value(); });
   const absl::Cleanup restore = [&] {
-    for (size_t i = 0; i < cells.size(); ++i) cells[i]->set(saved[i]);
+    for (size_t i = 0; i < slots.size(); ++i) slots[i]->set(saved[i]);
   };
   const std::vector<Tensor> inputs = inputsFor(batch, 0);
   return medianProfile(repeats, [&](Profile* records) {
@@ -233,18 +234,18 @@ double Trainer::lossOf(const TensorMap& batch) {
   std::optional<GraphExecutor>& executor = compiled().loss;
   if (!executor) executor.emplace(inferenceLoss(), options_);
   Tensor loss;
-  executor->run(conformed(feeds(), batch), {&loss, 1});
+  executor->run(toInputs(feeds(), batch), {&loss, 1});
   return loss.item<double>();
 }
 
-double Trainer::lossOf(Batches& batches, Team& team) {
+double Trainer::lossOf(Batches& batches, ProcessGroup& group) {
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
-      if (batch->examples > 0) visit(conformed(feeds(), batch->arrays), static_cast<double>(batch->examples));
+      if (batch->examples > 0) visit(toInputs(feeds(), batch->arrays), static_cast<double>(batch->examples));
     }
   };
-  team.together([&] { splitLoss(batches); });
-  const std::optional<double> loss = compiled_->splitLoss->batch.run(visitParts, team);
+  group.collectively([&] { splitLoss(batches); });
+  const std::optional<double> loss = compiled_->splitLoss->batch.run(visitParts, group);
   if (!loss) fail("the batch source has no examples");
   return *loss;
 }

@@ -1,5 +1,12 @@
 #pragma once
 
+// A training step has two compiled halves, each made of `Procedure`s: graphs that assign to state slots.
+// - The first runs the `Objective`, the forward and backward pass, and leaves the gradients in slots. With gradient
+//   accumulation or several ranks (`ProcessGroup`), a `SplitBatch` does this.
+// - The second is the `Update`, which applies the gradients unless something would not be finite.
+//
+// `Trainer` compiles and runs both. `Batches` supplies the data, and fit.cpp has the loop over steps and epochs.
+
 #include <memory>
 #include <optional>
 
@@ -42,15 +49,16 @@ class Trainer {
   /// One update from one batch, which is part of no epoch. Returns the loss from before it.
   double step(const TensorMap& batch);
   /// One update from the next batches of the epoch.
-  Report step(Batches& batches, Team& team);
+  Report step(Batches& batches, ProcessGroup& group);
   Profile profile(const TensorMap& batch, int repeats);
 
   /// In inference mode.
   double lossOf(const TensorMap& batch);
   /// The same for the batches of all ranks, taken as one.
-  double lossOf(Batches& batches, Team& team);
+  double lossOf(Batches& batches, ProcessGroup& group);
 
-  /// Where the last call of `fit` that returned has ended. A checkpoint of a call before that is not for a later one.
+  /// The step count at which the last completed call of `fit` ended. Checkpoints of calls that began earlier are
+  /// refused.
   int64_t stepsOfFinishedCalls = 0;
 
  private:
@@ -68,9 +76,9 @@ class Trainer {
     ValueIds placeholders;
     std::optional<Objective> objective;
     std::optional<Update> update;
-    /// Either fills the update's inputs: from one batch, whose loss goes into `wholeLoss`, or from parts.
+    /// The two ways to compute the gradients: from a whole batch, whose loss goes into `wholeLoss`, or from its parts.
     std::optional<Procedure> whole;
-    Cell wholeLoss;
+    StateSlot wholeLoss;
     std::optional<Split> split;
     /// The same two for the loss in inference mode.
     std::optional<GraphExecutor> loss;
@@ -83,15 +91,15 @@ class Trainer {
   Procedure& whole();
   SplitBatch& split(const Batches& batches);
   SplitBatch& splitLoss(const Batches& batches);
-  std::vector<Cell> changedCells();
+  std::vector<StateSlot> changedSlots();
   Graph inferenceLoss() const;
-  /// The objective's inputs. Each `part` of a step has draws of its own.
+  /// The objective's inputs. Each `part` of a step gets a random key of its own.
   std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
   double learningRate() { return learningRateAt(config(), state().progress); }
   template <class Action>
-  auto asStep(const Action& action);
+  auto withStepNumber(const Action& action);
   double wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause);
-  Report splitStep(Batches& batches, Team& team);
+  Report splitStep(Batches& batches, ProcessGroup& group);
   /// Applies the gradients, or throws if anything is not finite. `findCause` then looks for that in the data.
   void finishStep(double loss, const std::function<std::string()>& findCause);
 

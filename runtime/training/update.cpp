@@ -18,7 +18,7 @@
 namespace dodiff {
 namespace {
 
-/// The share of a weight that one step takes off, as a function of the learning rate. Empty for none.
+/// The fraction of a weight that weight decay removes in one step, as a function of the learning rate. Empty for none.
 UpdaterContext::Coefficient decayOf(const TrainingConfig& config) {
   const auto* adamW = std::get_if<AdamW>(&config.updater);
   const double perRate =
@@ -28,7 +28,7 @@ UpdaterContext::Coefficient decayOf(const TrainingConfig& config) {
   return [=](double rate, double) { return (perRate * rate) + fixed; };
 }
 
-/// What an updater of this kind goes on from. It has no use for the state of another kind.
+/// The state with which an updater of this kind starts: the saved one, unless that is of another kind.
 UpdaterState stateFor(const std::string& kind, ValueId variable, const std::map<ValueId, UpdaterState>& states) {
   const auto kept = states.find(variable);
   const bool fits = kept != states.end() && (kept->second.kind.empty() || kept->second.kind == kind);
@@ -40,15 +40,15 @@ UpdaterState stateFor(const std::string& kind, ValueId variable, const std::map<
 }  // namespace
 
 /// Builds the formulas, variable by variable.
-class Update::Builder : public UpdaterContext {
+class Update::FormulaBuilder : public UpdaterContext {
  public:
-  Builder(Update& update, const Model& model, const TrainingConfig& config)
+  FormulaBuilder(Update& update, const Model& model, const TrainingConfig& config)
       : update_(update), graph_(*model.graph), config_(config) {}
 
   GuardedProcedure build(const Objective& objective, const CompileOptions& options) {
     std::vector<Gradient> gradients;
     for (size_t i = 0; i < objective.trained.size(); ++i)
-      gradients.push_back({formulas_.read(update_.inputs_[i]), formulas_.read(update_.peaks_[i])});
+      gradients.push_back({formulas_.read(update_.inputs_[i]), formulas_.read(update_.maxAbs_[i])});
     clip(gradients, config_);
     operands_ = mapped(gradients, [](const Gradient& gradient) { return gradient.values; });
     for (const ValueId statistic : objective.statistics) {
@@ -63,31 +63,31 @@ class Update::Builder : public UpdaterContext {
     return {formulas_, operands_, changes_, options};
   }
 
-  SDVariable fed(Coefficient coefficient) override {
-    update_.fed_.push_back({numberCell(updateType(dataType())), std::move(coefficient), &state()});
-    return operands_.emplace_back(formulas_.read(update_.fed_.back().cell));
+  SDVariable hostScalar(Coefficient coefficient) override {
+    update_.hostScalars_.push_back({scalarSlot(updateType(dataType())), std::move(coefficient), &state()});
+    return operands_.emplace_back(formulas_.read(update_.hostScalars_.back().slot));
   }
 
   SDVariable advance(const std::string& part, double initial,
                      const std::function<SDVariable(const SDVariable&)>& next) override {
     const Type needed{updateType(dataType()), graph_.type(variable_).shape};
-    Cell& cell = state().tensors[part];
-    if (!cell) cell = cellOf(Tensor::full(needed.dtype, needed.sizes(), initial));
-    if (Type::of(cell->value()) != needed)
-      fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), Type::of(cell->value()), needed);
-    const SDVariable value = next(formulas_.read(cell));
-    change(cell, value, "the update of");
+    StateSlot& slot = state().tensors[part];
+    if (!slot) slot = cellOf(Tensor::full(needed.dtype, needed.sizes(), initial));
+    if (Type::of(slot->value()) != needed)
+      fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), Type::of(slot->value()), needed);
+    const SDVariable value = next(formulas_.read(slot));
+    change(slot, value, "the update of");
     return value;
   }
 
  private:
   const std::string& name() const { return graph_.name(variable_); }
-  const Cell& stored() const { return graph_.value(variable_).variable; }
+  const StateSlot& stored() const { return graph_.value(variable_).variable; }
   DType dataType() const { return graph_.type(variable_).dtype; }
   UpdaterState& state() const { return update_.states_.at(variable_); }
 
-  void change(const Cell& cell, const SDVariable& value, std::string_view role) {
-    changes_.push_back({cell, value});
+  void change(const StateSlot& slot, const SDVariable& value, std::string_view role) {
+    changes_.push_back({slot, value});
     update_.changeNames_.push_back(fmt::format("{} {:?}", role, name()));
   }
 
@@ -100,11 +100,12 @@ class Update::Builder : public UpdaterContext {
     if (isRegularized && config_.l1 > 0) g += sign(w) * config_.l1;
     if (isRegularized && config_.l2 > 0) g += w * config_.l2;
     SDVariable step = changeBy(config_.updater, g, *this);
-    if (const Coefficient decay = decayOf(config_); isRegularized && decay) step += fed(decay) * w;
+    if (const Coefficient decay = decayOf(config_); isRegularized && decay) step += hostScalar(decay) * w;
     change(stored(), subtract(w, step), "the update of");
   }
 
-  /// What rounding to a half loses is carried over to the next step, so that small changes add up.
+  /// For f16 and bf16 weights, the rounding error is carried over to the next step (Kahan summation), so that small
+  /// changes add up.
   SDVariable subtract(const SDVariable& w, const SDVariable& step) {
     if (dataType() == w.dataType()) return w - step;
     SDVariable rounded;
@@ -138,32 +139,32 @@ Update::Update(const Model& model, const TrainingConfig& config, const Objective
   }
   for (const ValueId variable : objective.statistics) addInput(model, variable, "the new value of", measuring);
   measure_.emplace(measuring, options);
-  apply_.emplace(Builder(*this, model, config).build(objective, options));
+  apply_.emplace(FormulaBuilder(*this, model, config).build(objective, options));
 }
 
 void Update::addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring) {
   const Type& type = model.graph->type(variable);
   inputs_.push_back(cellOf(Tensor::zeros(updateType(type.dtype), type.sizes())));
   inputNames_.push_back(fmt::format("{} {:?}", role, model.graph->name(variable)));
-  peaks_.push_back(numberCell(updateType(type.dtype)));
-  if (inputs_.back()->value().size() > 0) measuring.assign(peaks_.back(), max(abs(measuring.read(inputs_.back()))));
+  maxAbs_.push_back(scalarSlot(updateType(type.dtype)));
+  if (inputs_.back()->value().size() > 0) measuring.assign(maxAbs_.back(), max(abs(measuring.read(inputs_.back()))));
 }
 
 std::optional<std::string> Update::run(double learningRate, Profile* profile) {
   const ScopedValue<const CancelScope*> uncancelled(cancelScope(), nullptr);
   const FlushDenormals flushed;
   measure_->run({}, profile);
-  ranges_.clear();
-  for (const Cell& cell : peaks_) {
-    const double peak = numberIn(*cell);
-    if (!std::isfinite(peak)) return inputNames_[ranges_.size()];
-    ranges_.push_back({-peak, peak});
+  bounds_.clear();
+  for (const StateSlot& slot : maxAbs_) {
+    const double maxAbs = scalarIn(*slot);
+    if (!std::isfinite(maxAbs)) return inputNames_[bounds_.size()];
+    bounds_.push_back({-maxAbs, maxAbs});
   }
-  for (const auto& [cell, coefficient, state] : fed_) {
-    setNumber(*cell, coefficient(learningRate, static_cast<double>(state->updates + 1)));
-    ranges_.push_back({numberIn(*cell), numberIn(*cell)});
+  for (const auto& [slot, coefficient, state] : hostScalars_) {
+    setScalar(*slot, coefficient(learningRate, static_cast<double>(state->updates + 1)));
+    bounds_.push_back({scalarIn(*slot), scalarIn(*slot)});
   }
-  const std::optional<size_t> fault = apply_->run(ranges_, profile);
+  const std::optional<size_t> fault = apply_->run(bounds_, profile);
   return fault ? std::optional(changeNames_[*fault]) : std::nullopt;
 }
 
@@ -176,8 +177,8 @@ void Update::count() {
   hasCounted_ = true;
 }
 
-std::vector<Cell> Update::cells() const {
-  return mapped(apply_->changes(), [](const GuardedProcedure::Change& change) { return change.cell; });
+std::vector<StateSlot> Update::slots() const {
+  return mapped(apply_->changes(), [](const GuardedProcedure::Change& change) { return change.slot; });
 }
 
 }  // namespace dodiff

@@ -8,41 +8,42 @@
 
 namespace dodiff {
 
-/// The part of a step that turns gradients into new values: clipping, regularization and the updater.
+/// The optimizer step, which turns gradients into new weights: clipping, regularization and the updater.
 class Update {
  public:
   /// The model has a training state, and has to outlive the update.
   Update(const Model& model, const TrainingConfig& config, const Objective& objective, const CompileOptions& options);
 
-  /// To be filled before each run: a cell for each of the objective's outputs after the loss.
-  const std::vector<Cell>& inputs() const { return inputs_; }
+  /// To be filled before each run: a slot for each of the objective's outputs after the loss.
+  const std::vector<StateSlot>& inputs() const { return inputs_; }
 
   /// Changes all variables and their updater states, or none of them. In that case it returns what is not finite, such
-  /// as `the gradient of "w"`. It cannot be cancelled, since other ranks go on whatever this one is asked.
+  /// as `the gradient of "w"`. It cannot be cancelled, since the other ranks would go on.
   std::optional<std::string> run(double learningRate, Profile* profile = nullptr);
-  /// Call it after a run that counts. Until the first one, the model keeps the updater states that it had.
+  /// Counts a run as an update of the model, which a profiling run is not. Until the first call, the model keeps the
+  /// updater states that it had.
   void count();
 
   /// All that a run changes.
-  std::vector<Cell> cells() const;
+  std::vector<StateSlot> slots() const;
 
  private:
-  class Builder;
-  struct Fed {
-    Cell cell;
+  class FormulaBuilder;
+  struct HostScalar {
+    StateSlot slot;
     UpdaterContext::Coefficient coefficient;
     const UpdaterState* state;
   };
 
   void addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring);
 
-  std::vector<Cell> inputs_;
+  std::vector<StateSlot> inputs_;
   /// Finds the largest absolute value of each input.
   std::optional<Procedure> measure_;
-  std::vector<Cell> peaks_;
-  std::vector<Fed> fed_;
-  /// Of the inputs, and then of what is fed.
-  std::vector<Range> ranges_;
+  std::vector<StateSlot> maxAbs_;
+  std::vector<HostScalar> hostScalars_;
+  /// Of the inputs, and then of the host scalars.
+  std::vector<Bounds> bounds_;
   std::optional<GuardedProcedure> apply_;
   /// For messages.
   std::vector<std::string> inputNames_;

@@ -18,17 +18,17 @@ SDVariable average(UpdaterContext& c, const std::string& name, Value value, doub
 }
 
 SDVariable plainRate(UpdaterContext& c) {
-  return c.fed([](double rate, double) { return rate; });
+  return c.hostScalar([](double rate, double) { return rate; });
 }
 
-/// Makes up for m's start at 0.
+/// The learning rate, with the bias correction for m.
 SDVariable rateForM(UpdaterContext& c, const auto& u) {
-  return c.fed([u](double rate, double t) { return rate / weightSoFar(u.beta1, t); });
+  return c.hostScalar([u](double rate, double t) { return rate / weightSoFar(u.beta1, t); });
 }
 
-/// Makes up for the start at 0 of both m and v.
+/// The learning rate, with the bias corrections for m and v.
 SDVariable rateForMAndV(UpdaterContext& c, const auto& u) {
-  return c.fed(
+  return c.hostScalar(
       [u](double rate, double t) { return rate * std::sqrt(weightSoFar(u.beta2, t)) / weightSoFar(u.beta1, t); });
 }
 
@@ -51,7 +51,8 @@ SDVariable change(const Adam& u, Value g, UpdaterContext& c) {
 SDVariable change(const AdamW& u, Value g, UpdaterContext& c) {
   const SDVariable m = average(c, "m", g, u.beta1);
   const SDVariable v = average(c, "v", square(g), u.beta2);
-  const SDVariable epsilon = c.fed([u](double, double t) { return u.epsilon * std::sqrt(weightSoFar(u.beta2, t)); });
+  const SDVariable epsilon =
+      c.hostScalar([u](double, double t) { return u.epsilon * std::sqrt(weightSoFar(u.beta2, t)); });
   return rateForMAndV(c, u) * m / (sqrt(v) + epsilon);
 }
 

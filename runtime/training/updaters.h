@@ -8,7 +8,7 @@
 
 namespace dodiff {
 
-/// What an updater can use while it builds one variable's change. All has the gradient's element type.
+/// What an updater can use while it builds one variable's change. All values have the gradient's element type.
 class UpdaterContext {
  public:
   /// A function of the scheduled learning rate, and of the number of the variable's update, from 1.
@@ -16,9 +16,9 @@ class UpdaterContext {
 
   virtual ~UpdaterContext() = default;
 
-  /// A scalar that is computed before each step and fed, so that a change compiles nothing.
-  virtual SDVariable fed(Coefficient coefficient) = 0;
-  /// Moves a tensor of the variable's shape on by one step, and returns its new value.
+  /// A scalar that the host computes before each step, so that a new learning rate needs no compilation.
+  virtual SDVariable hostScalar(Coefficient coefficient) = 0;
+  /// Declares a state tensor of the variable's shape, such as a momentum, and returns its new value, `next(old)`.
   /// Checkpoints hold it under its name.
   virtual SDVariable advance(const std::string& name, double initial,
                              const std::function<SDVariable(const SDVariable&)>& next) = 0;

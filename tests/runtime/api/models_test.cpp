@@ -62,9 +62,9 @@ TEST_CASE_METHOD(Models, "common models need no reference kernel, and little mor
   Graph graph = Graph::of(y);
   bindMode(graph, Mode::inference);
   const GraphExecutor executor(graph, {});
-  const auto stages = executor.preview(std::array{graph.type(graph.inputs()[0])});
-  REQUIRE(stages.size() == 1);
-  const Plan& plan = *stages[0].plan;
+  const auto previews = executor.preview(std::array{graph.type(graph.inputs()[0])});
+  REQUIRE(previews.size() == 1);
+  const Plan& plan = *previews[0].plan;
   for (const Step& step : plan.schedule().steps) {
     INFO((step.node != nullptr ? plan.graph().describe(*step.node) : ""));
     CHECK_THAT(step.kernel.implementation, !Catch::Matchers::ContainsSubstring("ref"));

@@ -37,9 +37,9 @@ struct Workshop {
 
 /// The optimized graph, which has to be one plan.
 Graph plannedGraph(const Graph& graph, const std::vector<Type>& inputs) {
-  const auto stages = GraphExecutor(graph, {}).preview(inputs);
-  REQUIRE((stages.size() == 1 && stages[0].plan));
-  return stages[0].plan->graph();
+  const auto previews = GraphExecutor(graph, {}).preview(inputs);
+  REQUIRE((previews.size() == 1 && previews[0].plan));
+  return previews[0].plan->graph();
 }
 
 std::vector<const Node*> scansOf(const Graph& graph) {
@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Workshop, "a branch that does not fit the sizes matters only if
   }
 }
 
-TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with one product each", "[control]") {
+TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with one matmul each", "[control]") {
   const SDVariable x = random({5, 3, 4});
   const rnn::Weights weights = {random({4, 8}), random({2, 8}), random({8})};
   const SDVariable last = rnn::lstmLayer(x, weights).hidden;
@@ -129,7 +129,7 @@ TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with 
   for (const Node* node : scansOf(both)) CHECK(countOf(*node->regions[0], "mmul") == 1);
 }
 
-TEST_CASE("a scan gives each thread a band of the batch, unless its body mixes rows", "[control]") {
+TEST_CASE("a scan gives each thread a shard of the batch, unless its body mixes rows", "[control]") {
   using X = const SDVariable&;
   // All is square, so that no size tells the axes apart.
   const auto runsInBands = [](const std::function<SDVariable(X state, X weights)>& step) {
@@ -147,7 +147,7 @@ TEST_CASE("a scan gives each thread a band of the batch, unless its body mixes r
     const TensorMap expected = sd.output(feeds, outputs);
     sd.setCompileOptions({.threads = 3});
     for (const auto& [name, value] : sd.output(feeds, outputs)) CHECK_THAT(value, CloseTo(expected.at(name)));
-    return sd.dump({.stage = DumpStage::plan, .outputs = outputs}).find("3 bands") != std::string::npos;
+    return sd.dump({.stage = DumpStage::plan, .outputs = outputs}).find("3 shards") != std::string::npos;
   };
   CHECK(runsInBands([](X s, X w) { return mmul(s, w) + sum(w, {0}); }));
   CHECK(runsInBands([](X s, X) { return s - mean(s, {1}, KeepDims::yes); }));
@@ -167,7 +167,7 @@ TEST_CASE_METHOD(Workshop, "what follows a window that moves with the data is pl
   const SDVariable start = sd.placeHolder("start", DType::i64, {1});
   const SDVariable y = exp(stridedSlice(x, start, start + 1, {1}));
   const Graph part = extractWithFeeds(graph(), graph().idsOf(Variables{y}));
-  const StageCut last = cutIntoStages(part).back();
+  const Partition last = partitionGraph(part).back();
   CHECK(opsOf(extract(part, last.inputs, last.outputs)) == "exp");
   CHECK_THAT(sd.outputSingle({{"x", f32({2, 2}, {1, 1, 0, 0})}, {"start", i64({1})}}, y), equalTo(f32({1, 2}, {1, 1})));
 }

@@ -1,4 +1,4 @@
-// Plans: their cache, their memory, and the stages that a graph is cut into.
+// Plans: their cache, their memory, and the partitions that a graph is cut into.
 
 #include "runtime/exec/graph_executor.h"
 
@@ -38,9 +38,9 @@ void inspectPlan(const Graph& graph, const std::function<void(const Plan&)>& vis
   std::vector<Type> types;
   for (const ValueId input : graph.inputs()) types.push_back(graph.type(input));
   const GraphExecutor executor(graph, {});
-  for (const GraphExecutor::Preview& stage : executor.preview(types)) {
-    REQUIRE(stage.plan != nullptr);
-    visit(*stage.plan);
+  for (const GraphExecutor::Preview& partition : executor.preview(types)) {
+    REQUIRE(partition.plan != nullptr);
+    visit(*partition.plan);
   }
 }
 
@@ -218,12 +218,12 @@ TEST_CASE_METHOD(Sketch, "a run is cancelled only until it has written over an i
 
 TEST_CASE_METHOD(Sketch, "a graph is cut where a size depends on the data, and only there", "[runtime]") {
   const SDVariable x = input(f32({1, 2, 3, 4}));
-  CHECK(cutIntoStages(graph({reshape(x, shape(exp(x)))})).size() == 1);
+  CHECK(partitionGraph(graph({reshape(x, shape(exp(x)))})).size() == 1);
 
   const Graph whole = graph({applyOp(kPositives, {x - 2}) * sum(x)});
-  const std::vector<StageCut> stages = cutIntoStages(whole);
-  REQUIRE(stages.size() == 3);
-  CHECK((stages[0].isPlannable && !stages[1].isPlannable && stages[2].isPlannable));
+  const std::vector<Partition> partitions = partitionGraph(whole);
+  REQUIRE(partitions.size() == 3);
+  CHECK((partitions[0].isPlannable && !partitions[1].isPlannable && partitions[2].isPlannable));
   const GraphExecutor executor(whole, {});
   CHECK_THAT(resultsOf(executor, {f32({1, 2, 3, 4})})[0], equalTo(f32({10, 20})));
   CHECK_THAT(resultsOf(executor, {f32({3, 0, 0, 0})})[0], equalTo(f32({1}, {3})));

@@ -75,7 +75,7 @@ TEST_CASE_METHOD(Busy, "threads that share an executable compete for the workers
   CHECK(agreeing == 9);
 }
 
-TEST_CASE_METHOD(Network, "products flush denormals, and the ops around them do not", "[threads]") {
+TEST_CASE_METHOD(Network, "matmuls flush denormals, and the ops around them do not", "[threads]") {
   sd.setCompileOptions({.threads = 2});
   const SDVariable tiny = input(Tensor::full(DType::f32, {512, 512}, 1e-40));
   for (const int64_t columns : {1, 64}) {

@@ -123,7 +123,7 @@ TEST_CASE("Functions in loops are within a few ulp for all floats", "[fused]") {
   }
 }
 
-TEST_CASE("Functions in wide loops are within a few ulp", "[fused]") {
+TEST_CASE("Functions on 64-bit lanes are within a few ulp", "[fused]") {
   std::vector<double> values = {0, -0.0, 1, -1, 709.7, 709.8, -745, -746, 5e-324, 1e-310, 1.7e308, kInf, -kInf, kNan};
   const RandomStream random(3);
   for (uint64_t i = 0; i < kSamples; ++i) {

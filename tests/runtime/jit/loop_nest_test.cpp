@@ -109,7 +109,7 @@ TEST_CASE("Nests take any layouts, and reduce over any axes", "[fused]") {
     const Sizes sizes = {1 + draw(7), 1 + draw(60), 1 + draw(6), 1 + draw(seed % 2 == 0 ? 8 : 90)};
     CAPTURE(seed, sizes);
     Model model;
-    // The products put the inputs into the arena, where the nests may write over them.
+    // The matmuls put the inputs into the arena, where the nests may write over them.
     const auto operand = [&](Sizes shape) {
       if (draw(3) != 0) return mmul(model.input(shape), model.input({shape[3], shape[3]})) / shape[3];
       return permute(model.input({shape[0], shape[2], shape[3], shape[1]}), {0, 3, 1, 2});

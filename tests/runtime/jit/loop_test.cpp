@@ -96,7 +96,7 @@ TEST_CASE("Many short rows are right for every length, with operands and reducti
   }
 }
 
-TEST_CASE("Wide loops take any layouts and tail lengths", "[fused]") {
+TEST_CASE("Loops on 64-bit lanes take any layouts and tail lengths", "[fused]") {
   Dice dice(2);
   for (int64_t columns = 1; columns <= 300; columns += columns < 20 ? 1 : 70) {
     CAPTURE(columns);

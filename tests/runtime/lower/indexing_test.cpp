@@ -21,9 +21,9 @@ struct Planning : Sketch {
   Schedule scheduleOf(const Variables& outputs) const {
     std::vector<Type> types;
     for (const Tensor& argument : arguments()) types.push_back(Type::of(argument));
-    const auto stages = GraphExecutor(graph(outputs), {}).preview(types);
-    REQUIRE((stages.size() == 1 && stages[0].plan));
-    return stages[0].plan->schedule();
+    const auto previews = GraphExecutor(graph(outputs), {}).preview(types);
+    REQUIRE((previews.size() == 1 && previews[0].plan));
+    return previews[0].plan->schedule();
   }
 };
 

@@ -134,18 +134,18 @@ TEST_CASE("inference sees the trained weights, and a caller's tensors stay as th
 
 TEST_CASE("frozen variables stay, and cost no gradient", "[training]") {
   SameDiff sd = classifier({.weightDecay = 0.1});
-  const auto products = [&] {
+  const auto matmuls = [&] {
     return std::ranges::count_if(sd.profileTraining(examples(8), 1),
                                  [](const KernelProfile& k) { return k.flops > 0; });
   };
-  CHECK(products() == 5);
+  CHECK(matmuls() == 5);
   checkSame(weightsOf(sd), weightsOf(classifier({})));
 
   sd.freeze({"*"});
   CHECK_FAILS(sd.fit(examples(8)), "no variable that is not frozen");
   sd.unfreeze({"head/*"});
   CHECK(sd.trainableVariables().size() == 2);
-  CHECK(products() == 3);
+  CHECK(matmuls() == 3);
   const TensorMap before = weightsOf(sd);
   sd.fit(examples(8));
   CHECK_THAT(weightsOf(sd).at("hidden/w"), equalTo(before.at("hidden/w")));

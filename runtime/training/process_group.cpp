@@ -1,4 +1,4 @@
-#include "runtime/training/team.h"
+#include "runtime/training/process_group.h"
 
 #include <algorithm>
 #include <array>
@@ -24,14 +24,14 @@ void addBuckets(std::vector<Tensor>& buckets, DType dtype, std::span<std::byte> 
 
 }  // namespace
 
-Team::Team(std::shared_ptr<Communicator> communicator) : communicator_(std::move(communicator)) {
+ProcessGroup::ProcessGroup(std::shared_ptr<Communicator> communicator) : communicator_(std::move(communicator)) {
   if (!communicator_) return;
   rank_ = communicator_->rank();
   rankCount_ = communicator_->rankCount();
   if (rank_ < 0 || rank_ >= rankCount_) fail("the communicator claims to be rank {} of {}", rank_, rankCount_);
 }
 
-void Team::together(const std::function<void()>& action, std::span<double> numbers) {
+void ProcessGroup::collectively(const std::function<void()>& action, std::span<double> numbers) {
   if (rankCount_ == 1) {
     action();
     return;
@@ -51,11 +51,11 @@ void Team::together(const std::function<void()>& action, std::span<double> numbe
   std::copy_n(message.begin(), numbers.size(), numbers.begin());
 }
 
-void Team::sum(std::span<const Cell> cells) {
+void ProcessGroup::allReduce(std::span<const StateSlot> slots) {
   if (rankCount_ == 1) return;
-  const auto isSmall = [](const Cell& cell) { return cell->value().bytes().size() < kLeastOwnBytes; };
+  const auto isSmall = [](const StateSlot& slot) { return slot->value().bytes().size() < kLeastOwnBytes; };
   size_t smallBytes = 0;
-  for (const Cell& cell : cells) smallBytes += isSmall(cell) ? cell->value().bytes().size() : 0;
+  for (const StateSlot& slot : slots) smallBytes += isSmall(slot) ? slot->value().bytes().size() : 0;
   packed_.resize(smallBytes);
 
   std::vector<Tensor> buckets;
@@ -63,12 +63,12 @@ void Team::sum(std::span<const Cell> cells) {
   auto end = packed_.begin();
   for (const DType dtype : {DType::f64, DType::f32}) {  // The wider first, for its alignment.
     const auto begin = end;
-    for (const Cell& cell : cells) {
-      if (cell->value().dataType() != dtype) continue;
-      if (isSmall(cell)) {
-        end = std::ranges::copy(homes.emplace_back(cell->beginWrite()), end).out;
+    for (const StateSlot& slot : slots) {
+      if (slot->value().dataType() != dtype) continue;
+      if (isSmall(slot)) {
+        end = std::ranges::copy(homes.emplace_back(slot->beginWrite()), end).out;
       } else {
-        addBuckets(buckets, dtype, cell->beginWrite());
+        addBuckets(buckets, dtype, slot->beginWrite());
       }
     }
     addBuckets(buckets, dtype, {begin, end});
@@ -79,19 +79,19 @@ void Team::sum(std::span<const Cell> cells) {
   }
 }
 
-void Team::broadcast(std::span<const Cell> cells) {
+void ProcessGroup::broadcast(std::span<const StateSlot> slots) {
   if (rankCount_ == 1) return;
   std::vector<Tensor> buckets;
-  for (const Cell& cell : cells) addBuckets(buckets, cell->value().dataType(), cell->beginWrite());
+  for (const StateSlot& slot : slots) addBuckets(buckets, slot->value().dataType(), slot->beginWrite());
   communicator_->broadcast(buckets);
 }
 
-void Team::checkAgreement(const std::string& description) {
+void ProcessGroup::checkAgreement(const std::string& description) {
   if (rankCount_ == 1) return;
   const Tensor own = Tensor::scalar(RandomStream(0).fork(description).bits(0));
-  const Cell first = cellOf(own);
+  const StateSlot first = cellOf(own);
   broadcast({&first, 1});
-  together([&] {
+  collectively([&] {
     if (identical(first->value(), own)) return;
     fail("rank {} differs from rank 0 in its model, seed, training configuration, progress or number of examples",
          rank_);

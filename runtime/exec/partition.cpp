@@ -1,4 +1,4 @@
-#include "runtime/exec/stages.h"
+#include "runtime/exec/partition.h"
 
 #include <algorithm>
 #include <map>
@@ -10,19 +10,20 @@
 #include "ops/control_flow/ops.h"
 #include "passes/simplify/specialize.h"
 
-// Even stages are plannable, and odd ones are not. Each node goes into the first that it can.
+// Partitions are numbered. The even ones are plannable, and the odd ones are not. Each node goes into the earliest that
+// its operands allow.
 
 namespace dodiff {
 namespace {
 
-/// The stage of a value that any stage can compute for itself, from constants and variables.
-constexpr int kAnyStage = -1;
+/// The partition of a value that any partition can compute for itself, from constants and variables.
+constexpr int kAnyPartition = -1;
 
-class StageAssignment {
+class PartitionAssignment {
  public:
   /// `inputsHoldData` is false for a placeholder whose value will follow from sizes.
-  StageAssignment(const Graph& graph, const std::vector<bool>& inputsHoldData)
-      : graph_(graph), stages_(graph.valueCount()), holdsData_(graph.valueCount()) {
+  PartitionAssignment(const Graph& graph, const std::vector<bool>& inputsHoldData)
+      : graph_(graph), partitions_(graph.valueCount()), holdsData_(graph.valueCount()) {
     for (size_t i = 0; i < inputsHoldData.size(); ++i) holdsData_[graph.inputs()[i]] = inputsHoldData[i];
     for (const Node& node : graph.nodes()) {
       if (!node.is(kPlaceholder)) assign(node);
@@ -30,10 +31,11 @@ class StageAssignment {
     for (const ValueId output : graph.outputs()) pin(output);
   }
 
-  int stageOf(ValueId value) const { return stages_[value]; }
+  int partitionOf(ValueId value) const { return partitions_[value]; }
 
  private:
-  void pin(ValueId value) { stages_[value] = std::max(stages_[value], 0); }
+  /// Makes the value belong to one partition, from which the others get it.
+  void pin(ValueId value) { partitions_[value] = std::max(partitions_[value], 0); }
 
   /// Whether all sizes in a region follow from those of the node's operands.
   bool fitsInPlan(const Node& node, const Graph& region) const {
@@ -45,14 +47,15 @@ class StageAssignment {
       holdsData.push_back(parameter < changing || holdsData_[operand]);
       if (holdsData.back() && decides[region.inputs()[parameter]]) return false;
     }
-    const StageAssignment inner(region, holdsData);
-    return std::ranges::all_of(region.outputs(), [&](ValueId output) { return inner.stageOf(output) == 0; });
+    const PartitionAssignment inner(region, holdsData);
+    return std::ranges::all_of(region.outputs(), [&](ValueId output) { return inner.partitionOf(output) == 0; });
   }
 
   bool isComputedFromData(ValueId value) const { return holdsData_[value] && !graph_.producer(value).is(kPlaceholder); }
 
-  /// Bounds that follow the data, as those of a window that moves with a loop, have many values for one size. So the
-  /// node runs by itself, and one plan serves what comes after it.
+  /// Whether the node has several size operands, and one is computed from data, like the bounds of a slice that moves
+  /// with a loop. Each value of those would need a plan of its own, although the result's size may stay the same. So
+  /// the node runs op by op, and one plan serves what comes after it.
   bool hasMovingBounds(const Node& node) const {
     if (node.op->decompose || std::ranges::count(node.op->operands, Role::shape) < 2) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -73,62 +76,63 @@ class StageAssignment {
   void assign(const Node& node) {
     const bool isPlanned = isPlannable(node);
     const std::vector<Role> roles = rolesOf(node);
-    int stage = kAnyStage;
+    int partition = kAnyPartition;
     bool holdsData = node.is(kVariable);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       const Role role = roles[i];
+      // A size that is computed from data must be known before the plan is made, so it comes from an earlier partition.
       const bool waits = isPlanned && role == Role::shape && isComputedFromData(input);
       if (waits) pin(input);
-      stage = std::max(stage, stages_[input] + (waits ? 1 : 0));
+      partition = std::max(partition, partitions_[input] + (waits ? 1 : 0));
       holdsData = holdsData || (role != Role::sizesOnly && holdsData_[input]);
     }
     if (!isPlanned) {
       for (const ValueId input : node.inputs) {
         if (!graph_.producer(input).isLeaf()) pin(input);
       }
-      stage = std::max(stage, 0) | 1;
+      partition = std::max(partition, 0) | 1;
       holdsData = true;
-    } else if (stage % 2 == 1) {
-      ++stage;
+    } else if (partition % 2 == 1) {
+      ++partition;
     }
     for (const ValueId output : node.outputs) {
-      stages_[output] = stage;
+      partitions_[output] = partition;
       holdsData_[output] = holdsData && !graph_.value(output).constant;
     }
   }
 
   const Graph& graph_;
-  std::vector<int> stages_;
+  std::vector<int> partitions_;
   /// Whether a value depends on the elements of inputs or variables, and not only on sizes.
   std::vector<bool> holdsData_;
 };
 
 }  // namespace
 
-std::vector<StageCut> cutIntoStages(const Graph& graph) {
-  const StageAssignment assignment(graph, std::vector(graph.inputs().size(), true));
+std::vector<Partition> partitionGraph(const Graph& graph) {
+  const PartitionAssignment assignment(graph, std::vector(graph.inputs().size(), true));
   std::map<int, std::set<ValueId>> wanted;
-  for (const ValueId output : graph.outputs()) wanted[assignment.stageOf(output)].insert(output);
+  for (const ValueId output : graph.outputs()) wanted[assignment.partitionOf(output)].insert(output);
   if (wanted.empty() || wanted.rbegin()->first == 0) return {{true, graph.inputs(), graph.outputs()}};
 
-  std::vector<StageCut> stages;
+  std::vector<Partition> partitions;
   while (!wanted.empty()) {
     checkCancelled();
     const auto last = wanted.extract(std::prev(wanted.end()));
-    const int stage = last.key();
+    const int partition = last.key();
     const auto isGiven = [&](ValueId value) {
-      const int own = assignment.stageOf(value);
-      return graph.producer(value).is(kPlaceholder) || (own != kAnyStage && own < stage);
+      const int own = assignment.partitionOf(value);
+      return graph.producer(value).is(kPlaceholder) || (own != kAnyPartition && own < partition);
     };
     const ValueIds outputs(last.mapped().begin(), last.mapped().end());
-    stages.push_back({stage % 2 == 0, reachedInputs(graph, outputs, isGiven), outputs});
-    for (const ValueId input : stages.back().inputs) {
-      if (!graph.producer(input).is(kPlaceholder)) wanted[assignment.stageOf(input)].insert(input);
+    partitions.push_back({partition % 2 == 0, reachedInputs(graph, outputs, isGiven), outputs});
+    for (const ValueId input : partitions.back().inputs) {
+      if (!graph.producer(input).is(kPlaceholder)) wanted[assignment.partitionOf(input)].insert(input);
     }
   }
-  std::ranges::reverse(stages);
-  return stages;
+  std::ranges::reverse(partitions);
+  return partitions;
 }
 
 }  // namespace dodiff

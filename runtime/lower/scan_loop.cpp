@@ -1,0 +1,88 @@
+#include "runtime/lower/scan_loop.h"
+
+#include <algorithm>
+
+#include "graph/support/lists.h"
+#include "graph/tensor/limits.h"
+#include "graph/tensor/memory.h"
+#include "graph/threads/parallel.h"
+
+namespace dodiff {
+namespace {
+
+/// Runs all iterations of one shard. It has state, so it serves one run at a time.
+class ShardLaunch {
+ public:
+  ShardLaunch(std::shared_ptr<const ScanLoop> loop, int64_t shard)
+      : loop_(std::move(loop)), shard_(shard), bases_(loop_->addresses.size()) {
+    for (const Step& step : loop_->schedule.steps) {
+      launches_.push_back(step.kernel.instantiate());
+      operands_.push_back(mapped(joined(step.inputs, step.outputs),
+                                 [](const Array& array) { return std::pair(array.buffer, array.byteOffset()); }));
+    }
+  }
+
+  void operator()(std::span<std::byte* const> pointers, std::byte* allScratch) {
+    std::byte* scratch = allScratch + (static_cast<size_t>(shard_) * loop_->scratchBytes);
+    for (int64_t iteration = 0; iteration < loop_->iterations; ++iteration) {
+      checkCancelled();
+      locate(iteration, pointers, scratch);
+      if (iteration + 1 < loop_->iterations) prefetchNextItems();
+      for (size_t i = 0; i < launches_.size(); ++i) {
+        operandAddresses_.clear();
+        for (const auto& [buffer, offset] : operands_[i]) operandAddresses_.push_back(bases_[buffer] + offset);
+        launches_[i](operandAddresses_, scratch + loop_->schedule.steps[i].scratchPosition);
+      }
+    }
+  }
+
+ private:
+  /// A reversed scan walks backwards from item to item, and forwards within each. The hardware prefetcher does not
+  /// follow that if the items are small.
+  void prefetchNextItems() const {
+    constexpr size_t kSmallItem = 1 << 15;
+    for (BufferId id = 0; id < bases_.size(); ++id) {
+      const int64_t stride = loop_->addresses[id].perIteration;
+      const size_t bytes = loop_->schedule.buffers[id].bytes;
+      if (stride >= 0 || bytes > kSmallItem) continue;
+      for (size_t at = 0; at < bytes; at += kAlignment) __builtin_prefetch(bases_[id] + stride + at, 0, 2);
+    }
+  }
+
+  void locate(int64_t iteration, std::span<std::byte* const> pointers, std::byte* scratch) {
+    const auto resolve = [&](const ScanLoop::Address& address) {
+      std::byte* base = address.pointer < pointers.size() ? pointers[address.pointer] : scratch;
+      return base + address.offset + (iteration * address.perIteration) + (shard_ * address.perShard);
+    };
+    std::ranges::transform(loop_->addresses, bases_.begin(), resolve);
+    // The last iteration writes the result.
+    const bool writesResult = (loop_->iterations - iteration) % 2 == 1;
+    for (const ScanLoop::CarriedState& state : loop_->states) {
+      const ScanLoop::Address& previous = writesResult ? state.spare : state.result;
+      bases_[state.read] = resolve(iteration == 0 ? state.first : previous);
+      bases_[state.written] = resolve(writesResult ? state.result : state.spare);
+    }
+  }
+
+  std::shared_ptr<const ScanLoop> loop_;
+  int64_t shard_;
+  std::vector<Launch> launches_;
+  std::vector<std::vector<std::pair<BufferId, int64_t>>> operands_;
+  std::vector<std::byte*> bases_;
+  std::vector<std::byte*> operandAddresses_;
+};
+
+}  // namespace
+
+Launch launchOf(const std::shared_ptr<const ScanLoop>& loop) {
+  std::vector<ShardLaunch> shards;
+  while (std::ssize(shards) < loop->shards) shards.emplace_back(loop, std::ssize(shards));
+  const auto work = static_cast<int64_t>(std::min(loop->work * static_cast<double>(loop->iterations), 1e18));
+  return [shards = std::move(shards), work](std::span<std::byte* const> pointers, std::byte* scratch) mutable {
+    parallelForRanges(std::ssize(shards), work, [&](int64_t begin, int64_t end) {
+      for (int64_t shard = begin; shard < end; ++shard) shards[static_cast<size_t>(shard)](pointers, scratch);
+    });
+  };
+}
+
+}  // namespace dodiff

@@ -1,0 +1,51 @@
+#pragma once
+
+// The run-time half of a scan: the loop that launches the body's kernels. scan.cpp builds its description.
+
+#include <memory>
+#include <vector>
+
+#include "runtime/schedule/schedule.h"
+
+namespace dodiff {
+
+/// A scan whose body has been lowered. If the rows of a batch are independent, the batch is cut into *shards*: the body
+/// is then that of one shard, and each shard runs all its iterations on a thread of its own.
+struct ScanLoop {
+  /// Where a buffer of the body lies, as an affine function of the iteration and the shard. Distances are in bytes.
+  struct Address {
+    /// The base: one of the scan's operands or, for the index after the last, its scratch memory.
+    size_t pointer = 0;
+    int64_t offset = 0;
+    int64_t perIteration = 0;
+    int64_t perShard = 0;
+  };
+
+  /// A loop-carried value, which is double-buffered. The first iteration reads `first`. The iterations write `result`
+  /// and `spare` in turn, so that the last one writes `result`.
+  struct CarriedState {
+    /// The body's buffers for the old and the new value.
+    BufferId read = 0;
+    BufferId written = 0;
+    Address first;
+    Address result;
+    Address spare;
+  };
+
+  /// The schedule's steps refer to its nodes.
+  Graph body;
+  Schedule schedule;
+  int64_t iterations = 0;
+  int64_t shards = 1;
+  /// For each shard: the body's arena, and then a spare buffer for each state.
+  size_t scratchBytes = 0;
+  /// FLOPs plus bytes, for one iteration of one shard.
+  double work = 0;
+  /// For each buffer of the body.
+  std::vector<Address> addresses;
+  std::vector<CarriedState> states;
+};
+
+Launch launchOf(const std::shared_ptr<const ScanLoop>& loop);
+
+}  // namespace dodiff
