@@ -16,9 +16,9 @@ namespace {
 
 /// A branch stands for the result only if the other does not broadcast it.
 Variables takeKnownBranch(const Site& site) {
-  const Tensor* condition = site.is(kWhere) ? knownValue(site.arg()) : nullptr;
-  if (condition == nullptr || condition->rank() > 0) return {};
-  const SDVariable& branch = site.arg(condition->item<bool>() ? 1 : 2);
+  bool condition = false;
+  if (!site.matches(m::op(kWhere, m::anyScalar(&condition)))) return {};
+  const SDVariable& branch = site.arg(condition ? 1 : 2);
   return branch.hasRank() && typeOf(branch) == site.result().type ? Variables{branch} : Variables{};
 }
 

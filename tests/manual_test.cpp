@@ -8,6 +8,7 @@
 #include <dodiff/dodiff.h>
 
 #include "ops/support/elementwise.h"
+#include "ops/support/known_ops.h"
 #include "passes/rewrite/rewrite.h"
 #include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/files.h"
@@ -148,12 +149,12 @@ TEST_CASE("the page on branches and loops", "[manual]") {
 TEST_CASE("the page on extending", "[manual]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f64, {2});
-  const SDVariable y = exp2(abs(abs(x)));
-  const TensorMap feeds = {{"x", f64({-3, 1})}};
-  CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(f64({8, 2})));
+  const SDVariable y = exp2(nn::relu(nn::relu(x)));
+  const TensorMap feeds = {{"x", f64({-3, 3})}};
+  CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(f64({1, 8})));
   CHECK(checkGradients(y, {x}, feeds).mismatches.empty());
   sd.setOutputs({y});
   Graph graph = Graph::of(y);
-  simplifyAbs(graph);
+  simplifyRelu(graph);
   CHECK(graph.nodes().size() == 3);
 }

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/print/parts.h"
+#include "graph/sharing.h"
 
 namespace dodiff {
 namespace {
@@ -107,7 +108,7 @@ class Painter {
       const Node& node = graph.node(id);
       const bool isLeftOut = node.is(kVariable) ? !hasDetails_ : node.is(kPlaceholder) && !arguments.empty();
       if (isLeftOut || !view.shows(id) || !isDrawn(graph, node)) continue;
-      if (node.op->name == "identity") {
+      if (isIdentity(node)) {
         sources[node.outputs[0]] = sources[node.inputs[0]];
         continue;
       }

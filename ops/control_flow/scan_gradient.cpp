@@ -9,6 +9,7 @@
 
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
+#include "graph/match.h"
 #include "graph/walk.h"
 #include "ops/control_flow/scan.h"
 #include "ops/support/family.h"
@@ -109,18 +110,20 @@ class ScanGradient {
   }
 
   ValueId transposed(ValueId matrix) {
-    const Node& node = step_.producer(matrix);
-    const bool isTransposed = node.is(kPermute) && node.attributes.get<Sizes>("axes") == Sizes{1, 0};
-    return isTransposed ? node.inputs[0] : step_.idOf(matrixTranspose(step_.handle(matrix)));
+    ValueId original = 0;
+    const auto transpose = m::allOf(m::op(kPermute, &original), m::attribute("axes", Sizes{1, 0}));
+    return matches(step_, matrix, transpose) ? original : step_.idOf(matrixTranspose(step_.handle(matrix)));
   }
 
   /// The backward pass adds each term of a gradient on the right of those before.
   ValueIds termsOf(ValueId total) const {
     ValueIds terms;
-    const auto hasItsType = [&](ValueId id) { return step_.type(id) == step_.type(total); };
-    while (step_.producer(total).is(kAdd) && std::ranges::all_of(step_.producer(total).inputs, hasItsType)) {
-      terms.push_back(step_.producer(total).inputs[1]);
-      total = step_.producer(total).inputs[0];
+    const auto hasItsType = [&](const Graph& graph, ValueId id) { return graph.type(id) == graph.type(total); };
+    ValueId earlier = 0;
+    ValueId term = 0;
+    while (matches(step_, total, m::op(kAdd, m::allOf(hasItsType, &earlier), m::allOf(hasItsType, &term)))) {
+      terms.push_back(term);
+      total = earlier;
     }
     return joined(terms, ValueIds{total});
   }
@@ -128,9 +131,10 @@ class ScanGradient {
   void splitTotal(size_t parameter) {
     SDVariable rest;
     for (const ValueId term : termsOf(step_.idOf(backward_.gradients[parameter]))) {
-      const Node& node = step_.producer(term);
-      if (node.is(kMmul) && isChangingMatrix(node.inputs[0]) && isChangingMatrix(node.inputs[1])) {
-        products_.push_back({parameter, transposed(node.inputs[0]), node.inputs[1]});
+      ValueId left = 0;
+      ValueId right = 0;
+      if (matches(step_, term, m::op(kMmul, &left, &right)) && isChangingMatrix(left) && isChangingMatrix(right)) {
+        products_.push_back({parameter, transposed(left), right});
       } else {
         rest = rest ? rest + step_.handle(term) : step_.handle(term);
       }

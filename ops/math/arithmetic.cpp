@@ -88,9 +88,6 @@ Variables clipGradients(const GradContext& c) {
   return {where(isBelow | isAbove, 0, c.grad()), where(isBelow & ~isAbove, c.grad(), 0), where(isAbove, c.grad(), 0)};
 }
 
-const OpDef kClip = composite(elementwiseOp("clip", 3, sameType(Kinds::numeric), clipGradients),
-                              [](const BuildContext& c) { return minimum(maximum(c.arg(), c.arg(1)), c.arg(2)); });
-
 const OpDef kFmod = binary<Kinds::numeric>(
     "fmod", [](auto a, auto b) { return leftOver(a, b); },
     [](const GradContext& c) { return Variables{c.grad(), c.grad() * round((c.out() - c.arg(0)) / c.arg(1))}; });
@@ -117,6 +114,9 @@ const OpDef kCube = unary<Kinds::numeric>(
     "cube", [](auto x) { return x * x * x; }, [](const GradContext& c) { return c.grad() * 3 * square(c.arg()); });
 
 }  // namespace
+
+const OpDef kClip = composite(elementwiseOp("clip", 3, sameType(Kinds::numeric), clipGradients),
+                              [](const BuildContext& c) { return minimum(maximum(c.arg(), c.arg(1)), c.arg(2)); });
 
 const OpDef kMaximum =
     binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); });

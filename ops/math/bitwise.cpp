@@ -5,6 +5,7 @@
 #include <dodiff/bitwise.h>
 
 #include "ops/support/elementwise.h"
+#include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 #include "ops/support/require.h"
 
@@ -39,16 +40,6 @@ DTypes bitCastType(const InferContext& c) {
   return {to};
 }
 
-const OpDef kBitCast{
-    .name = "bit_cast",
-    .traits = {.elementwise = true, .handlesHalves = true, .zeroGradient = true},
-    .operands = {Role::data},
-    .attributes = {{"to", DType::i32}},
-    .inferTypes = bitCastType,
-    .inferShapes = sameShape,
-    .eval = [](const EvalContext& c) { std::ranges::copy(c.input().bytes(), c.output().mutableBytes().begin()); },
-};
-
 int64_t widthOf(const SDVariable& x) { return static_cast<int64_t>(byteSize(x.dataType())) * CHAR_BIT; }
 
 /// The same bits, so that a shift to the right fills with zeros.
@@ -68,6 +59,16 @@ SDVariable rotated(const SDVariable& x, const Operand& count, int64_t direction)
 }
 
 }  // namespace
+
+const OpDef kBitCast{
+    .name = "bit_cast",
+    .traits = {.elementwise = true, .handlesHalves = true, .zeroGradient = true},
+    .operands = {Role::data},
+    .attributes = {{"to", DType::i32}},
+    .inferTypes = bitCastType,
+    .inferShapes = sameShape,
+    .eval = [](const EvalContext& c) { std::ranges::copy(c.input().bytes(), c.output().mutableBytes().begin()); },
+};
 
 SDVariable bitwise::bitAnd(const Operand& a, const Operand& b) { return applyBinary(kBitAnd, a, b); }
 SDVariable bitwise::bitOr(const Operand& a, const Operand& b) { return applyBinary(kBitOr, a, b); }

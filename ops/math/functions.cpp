@@ -3,6 +3,7 @@
 
 #include "ops/support/elementwise.h"
 #include "ops/support/half_precision.h"
+#include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 
 namespace dodiff {
@@ -11,14 +12,8 @@ namespace {
 const OpDef kSqrt = floatUnary(
     "sqrt", [](auto x) { return std::sqrt(x); }, [](const GradContext& c) { return c.grad() * 0.5 / c.out(); });
 
-const OpDef kExp =
-    floatUnary("exp", [](auto x) { return std::exp(x); }, [](const GradContext& c) { return c.grad() * c.out(); });
-
 const OpDef kExpm1 = floatUnary(
     "expm1", [](auto x) { return std::expm1(x); }, [](const GradContext& c) { return c.grad() * exp(c.arg()); });
-
-const OpDef kLog =
-    floatUnary("log", [](auto x) { return std::log(x); }, [](const GradContext& c) { return c.grad() / c.arg(); });
 
 const OpDef kLog1p = floatUnary(
     "log1p", [](auto x) { return std::log1p(x); }, [](const GradContext& c) { return c.grad() / (c.arg() + 1); });
@@ -112,6 +107,12 @@ const OpDef kAcosh = composite(
     [](const BuildContext& c) { return logOfTwiceIfLarge(c.arg(), log1p(c.arg() - 1 + hyperbolaHeight(c.arg()))); });
 
 }  // namespace
+
+const OpDef kExp =
+    floatUnary("exp", [](auto x) { return std::exp(x); }, [](const GradContext& c) { return c.grad() * c.out(); });
+
+const OpDef kLog =
+    floatUnary("log", [](auto x) { return std::log(x); }, [](const GradContext& c) { return c.grad() / c.arg(); });
 
 SDVariable sqrt(const SDVariable& x) { return applyOp(kSqrt, {x}); }
 SDVariable exp(const SDVariable& x) { return applyOp(kExp, {x}); }

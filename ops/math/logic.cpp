@@ -16,11 +16,8 @@ OpDef comparison(std::string name, Test test) {
 }
 
 const OpDef kEq = commutative(comparison<Kinds::any>("eq", std::equal_to{}));
-const OpDef kNeq = commutative(comparison<Kinds::any>("neq", std::not_equal_to{}));
 const OpDef kLt = comparison<Kinds::numeric>("lt", std::less{});
-const OpDef kLte = comparison<Kinds::numeric>("lte", std::less_equal{});
 const OpDef kGt = comparison<Kinds::numeric>("gt", std::greater{});
-const OpDef kGte = comparison<Kinds::numeric>("gte", std::greater_equal{});
 
 const OpDef kAnd = commutative(comparison<Kinds::boolean>("and", std::logical_and{}));
 const OpDef kOr = commutative(comparison<Kinds::boolean>("or", std::logical_or{}));
@@ -41,6 +38,10 @@ void evalWhere(const EvalContext& c) {
 }
 
 }  // namespace
+
+const OpDef kNeq = commutative(comparison<Kinds::any>("neq", std::not_equal_to{}));
+const OpDef kLte = comparison<Kinds::numeric>("lte", std::less_equal{});
+const OpDef kGte = comparison<Kinds::numeric>("gte", std::greater_equal{});
 
 const OpDef kNot = unary<Kinds::boolean>("not", std::logical_not{}, nullptr);
 

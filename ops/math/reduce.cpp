@@ -112,11 +112,7 @@ SDVariable prodGradient(const GradContext& c) {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-const OpDef kSum =
-    reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); });
 const OpDef kProd = reduction<Kinds::numeric>("prod", 1, std::multiplies{}, prodGradient);
-const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
-const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);
 
 /// Sums the quotients and the remainders apart, since the sum of the elements may overflow.
 SDVariable meanOfWideIntegers(const BuildContext& c) {
@@ -139,11 +135,6 @@ SDVariable decomposeMean(const BuildContext& c) {
   return where(min(x, axesOf(c), keepDimsOf(c)) == largest, largest, quotient);
 }
 
-const OpDef kMean =
-    composite(alongAxes("mean", Kinds::numeric,
-                        [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
-              decomposeMean);
-
 /// A slice whose squares would overflow or vanish is scaled by a power of two, which rounds nothing.
 SDVariable decomposeNorm2(const BuildContext& c) {
   const SDVariable x = widened(c.arg());
@@ -154,13 +145,6 @@ SDVariable decomposeNorm2(const BuildContext& c) {
   const SDVariable norm = sqrt(sum(square(x * scale), axesOf(c), keepDimsOf(c)));
   return castTo(norm / reshape(scale, shape(norm)), c.arg().dataType());
 }
-
-const OpDef kNorm2 = composite(alongAxes("norm2", Kinds::floating,
-                                         [](const GradContext& c) {
-                                           const SDVariable norm = lined(c, c.out());
-                                           return lined(c, c.grad()) * where(norm == 0, 0, c.arg() / norm);
-                                         }),
-                               decomposeNorm2);
 
 /// exp(x - peak), which is 1 also where both are the same infinity.
 SDVariable relativeExp(const SDVariable& x, const SDVariable& peak) {
@@ -211,6 +195,30 @@ Variables decomposeSumTo(const BuildContext& c) {
   return {reshape(axes.empty() ? c.arg() : sum(c.arg(), axes), to)};
 }
 
+SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDims keep) {
+  return applyOp(op, withAxes(x, axes), {{"keepDims", keep == KeepDims::yes}});
+}
+
+}  // namespace
+
+const OpDef kSum =
+    reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); });
+
+const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
+const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);
+
+const OpDef kMean =
+    composite(alongAxes("mean", Kinds::numeric,
+                        [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
+              decomposeMean);
+
+const OpDef kNorm2 = composite(alongAxes("norm2", Kinds::floating,
+                                         [](const GradContext& c) {
+                                           const SDVariable norm = lined(c, c.out());
+                                           return lined(c, c.grad()) * where(norm == 0, 0, c.arg() / norm);
+                                         }),
+                               decomposeNorm2);
+
 const OpDef kSumTo{
     .name = "sum_to",
     .traits = {.handlesHalves = true},
@@ -220,12 +228,6 @@ const OpDef kSumTo{
     .doDiff = [](const GradContext& c) { return Variables{broadcastTo(c.grad(), shape(c.arg()))}; },
     .decompose = decomposeSumTo,
 };
-
-SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDims keep) {
-  return applyOp(op, withAxes(x, axes), {{"keepDims", keep == KeepDims::yes}});
-}
-
-}  // namespace
 
 SDVariable sum(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kSum, x, axes, keep); }
 SDVariable prod(const SDVariable& x, const Axes& axes, KeepDims keep) { return reduce(kProd, x, axes, keep); }

@@ -23,10 +23,6 @@ const OpDef kElu = [] {
   return op;
 }();
 
-const OpDef kSigmoid = floatUnary(
-    "sigmoid", [](double x) { return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x)); },
-    [](const GradContext& c) { return c.grad() * c.out() * (1 - c.out()); });
-
 const OpDef kSoftplus = composite(elementwiseOp("softplus", sameType(Kinds::floating),
                                                 [](const GradContext& c) { return c.grad() * nn::sigmoid(c.arg()); }),
                                   [](const BuildContext& c) { return nn::relu(c.arg()) + log1p(exp(-abs(c.arg()))); });
@@ -66,6 +62,12 @@ SDVariable sliceSums(const NodeContext& c, const SDVariable& x) {
 /// The operand less each slice's maximum, whose exponential cannot overflow.
 SDVariable shifted(const BuildContext& c) { return c.arg() - max(c.arg(), {c.attr<int64_t>("axis")}, KeepDims::yes); }
 
+}  // namespace
+
+const OpDef kSigmoid = floatUnary(
+    "sigmoid", [](double x) { return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x)); },
+    [](const GradContext& c) { return c.grad() * c.out() * (1 - c.out()); });
+
 const OpDef kSoftmax = normalizing(
     "softmax", [](const GradContext& c) { return Variables{c.out() * (c.grad() - sliceSums(c, c.grad() * c.out()))}; },
     [](const BuildContext& c) {
@@ -79,8 +81,6 @@ const OpDef kLogSoftmax = normalizing(
       const SDVariable x = shifted(c);
       return Variables{x - log(sliceSums(c, exp(x)))};
     });
-
-}  // namespace
 
 const OpDef kRelu = unary<Kinds::numeric>(
     "relu", []<class T>(T x) { return kLarger(x, T{0}); },

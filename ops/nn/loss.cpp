@@ -7,6 +7,7 @@
 
 #include "ops/support/elementwise.h"
 #include "ops/support/half_precision.h"
+#include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 #include "ops/support/sizes.h"
 
@@ -120,41 +121,11 @@ OpDef labelled(std::string name, SDVariable (*formula)(const BuildContext&), Una
                    formula);
 }
 
-const OpDef kLikelihood = labelled(
-    "negative_log_likelihood", [](const BuildContext& c) { return sum(where(labelMask(c), -c.arg(), 0), {-1}); },
-    [](const GradContext& c) { return where(labelMask(c), -expandDims(c.grad(), {-1}), 0); });
-
 SDVariable sparseCrossEntropyGradient(const GradContext& c) {
   const SDVariable slope =
       expandDims(c.grad(), {-1}) * (nn::softmax(c.arg()) - castTo(labelMask(c), c.arg().dataType()));
   return c.attr<Sizes>("ignored").empty() ? slope : where(isCounted(expandDims(classNumbers(c), {-1})), slope, 0);
 }
-
-const OpDef kSparseCrossEntropy = labelled(
-    "sparse_cross_entropy",
-    [](const BuildContext& c) { return applyOp(kLikelihood, {nn::logSoftmax(c.arg()), c.arg(1)}, c.attributes()); },
-    sparseCrossEntropyGradient);
-
-const OpDef kCrossEntropy{
-    .name = "cross_entropy",
-    .operands = {Role::data, Role::data},
-    .inferTypes = sameType(Kinds::floating),
-    .inferShapes = [](const InferContext& c) { return exampleShape(c, 1); },
-    .doDiff =
-        [](const GradContext& c) {
-          const SDVariable& labels = c.arg(1);
-          const SDVariable g = expandDims(c.grad(), {-1});
-          return Variables{g * (nn::softmax(c.arg()) * sum(labels, {-1}, KeepDims::yes) - labels),
-                           -g * nn::logSoftmax(c.arg())};
-        },
-    .decompose =
-        [](const BuildContext& c) {
-          const SDVariable& labels = c.arg(1);
-          const SDVariable surprise = -nn::logSoftmax(c.arg());
-          const SDVariable isRuledOut = (labels == 0) & (surprise == std::numeric_limits<double>::infinity());
-          return Variables{sum(where(isRuledOut, 0, labels * surprise), {-1})};
-        },
-};
 
 SDVariable classesLast(const SDVariable& x, int64_t axis) {
   if (axis == -1) return x;
@@ -191,6 +162,38 @@ SDVariable labelledLoss(const OpDef& op, const SDVariable& scores, const SDVaria
 
 }  // namespace
 
+const OpDef kNegativeLogLikelihood = labelled(
+    "negative_log_likelihood", [](const BuildContext& c) { return sum(where(labelMask(c), -c.arg(), 0), {-1}); },
+    [](const GradContext& c) { return where(labelMask(c), -expandDims(c.grad(), {-1}), 0); });
+
+const OpDef kSparseCrossEntropy = labelled(
+    "sparse_cross_entropy",
+    [](const BuildContext& c) {
+      return applyOp(kNegativeLogLikelihood, {nn::logSoftmax(c.arg()), c.arg(1)}, c.attributes());
+    },
+    sparseCrossEntropyGradient);
+
+const OpDef kCrossEntropy{
+    .name = "cross_entropy",
+    .operands = {Role::data, Role::data},
+    .inferTypes = sameType(Kinds::floating),
+    .inferShapes = [](const InferContext& c) { return exampleShape(c, 1); },
+    .doDiff =
+        [](const GradContext& c) {
+          const SDVariable& labels = c.arg(1);
+          const SDVariable g = expandDims(c.grad(), {-1});
+          return Variables{g * (nn::softmax(c.arg()) * sum(labels, {-1}, KeepDims::yes) - labels),
+                           -g * nn::logSoftmax(c.arg())};
+        },
+    .decompose =
+        [](const BuildContext& c) {
+          const SDVariable& labels = c.arg(1);
+          const SDVariable surprise = -nn::logSoftmax(c.arg());
+          const SDVariable isRuledOut = (labels == 0) & (surprise == std::numeric_limits<double>::infinity());
+          return Variables{sum(where(isRuledOut, 0, labels * surprise), {-1})};
+        },
+};
+
 SDVariable loss::softmaxCrossEntropy(const SDVariable& labels, const SDVariable& logits, LossReduce reduce) {
   return roundedOnce({labels, logits}, [&](auto& labels, auto& logits) {
     return weighted(applyOp(kCrossEntropy, {logits, labels}), {}, reduce);
@@ -204,11 +207,11 @@ SDVariable loss::sparseSoftmaxCrossEntropy(const SDVariable& logits, const SDVar
 
 SDVariable loss::negativeLogLikelihood(const SDVariable& logProbabilities, const SDVariable& labels, LossReduce reduce,
                                        const LabelOptions& options) {
-  return labelledLoss(kLikelihood, logProbabilities, labels, reduce, options);
+  return labelledLoss(kNegativeLogLikelihood, logProbabilities, labels, reduce, options);
 }
 
 void registerLosses(OpRegistry& registry) {
-  registry.add({&kClassNumbers, &kLabelMask, &kLikelihood, &kSparseCrossEntropy, &kCrossEntropy});
+  registry.add({&kClassNumbers, &kLabelMask, &kNegativeLogLikelihood, &kSparseCrossEntropy, &kCrossEntropy});
 }
 
 }  // namespace dodiff

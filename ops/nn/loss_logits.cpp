@@ -1,16 +1,14 @@
 // Finds the logits behind a model's probabilities.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <optional>
 #include <ranges>
-#include <string_view>
 
 #include <dodiff/activations.h>
 #include <dodiff/loss.h>
 
-#include "graph/graph.h"
+#include "graph/match.h"
 #include "graph/sharing.h"
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
@@ -27,31 +25,34 @@ bool movesElements(const Node& node) { return node.is(kGather) || node.is(kGuard
 /// The node that gives this one its probabilities, if it only moves, rounds, clips or drops them, or converts them to
 /// or from logarithms.
 const Node* stepBack(const Graph& graph, const Node& node) {
-  constexpr std::array<std::string_view, 4> kOps = {"cast", "clip", "exp", "log"};
-  const bool isDropout = node.is(kWhere) && graph.producer(node.inputs[0]).is(kTrainingMode);
-  if (!isDropout && !movesElements(node) && std::ranges::count(kOps, node.op->name) == 0) return nullptr;
-  const ValueId source = node.inputs[isDropout ? 2 : 0];
+  ValueId source = 0;
+  const auto converts =
+      m::anyOf(m::op(kCast, &source), m::op(kClip, &source), m::op(kExp, &source), m::op(kLog, &source));
+  const auto dropout = m::op(kWhere, m::op(kTrainingMode), m::any(), &source);
+  if (movesElements(node)) {
+    source = node.inputs[0];
+  } else if (!matches(graph, node.outputs[0], m::anyOf(converts, dropout))) {
+    return nullptr;
+  }
   return isFloat(graph.type(source).dtype) ? &graph.producer(source) : nullptr;
+}
+
+/// A pattern that looks through `identity` nodes, which importers add to name values.
+auto throughIdentities(auto pattern) {
+  return [=](const Graph& graph, ValueId value) { return matches(graph, behindIdentities(graph, value), pattern); };
 }
 
 /// The operand and the axis of a softmax or log-softmax, also of one that is spelled `exp(x) / sum(exp(x))`.
 std::optional<loss::Logits> asSoftmax(Graph& graph, const Node& node) {
-  if (node.op->name == "softmax" || node.op->name == "log_softmax")
+  if (node.is(kSoftmax) || node.is(kLogSoftmax))
     return loss::Logits{graph.handle(node.inputs[0]), node.attributes.get<int64_t>("axis")};
-  if (!node.is(kDiv)) return std::nullopt;
-  const auto operand = [&](const Node& of, size_t i) -> const Node& {
-    return graph.producer(behindIdentities(graph, of.inputs[i]));
-  };
-  const Node& powers = operand(node, 0);
-  const Node& total = operand(node, 1);
-  if (powers.op->name != "exp" || total.op->name != "sum" || total.inputs.size() != 2) return std::nullopt;
-  const Node& summed = operand(total, 0);
-  const std::optional<Tensor>& axes = graph.value(total.inputs[1]).constant;
-  if (summed.op != powers.op || summed.inputs != powers.inputs || !total.attributes.get<bool>("keepDims") || !axes ||
-      axes->size() != 1) {
-    return std::nullopt;
-  }
-  return loss::Logits{graph.handle(powers.inputs[0]), axes->item<int64_t>()};
+  ValueId x = 0;
+  const Tensor* axes = nullptr;
+  const auto total = m::allOf(m::op(kSum, throughIdentities(m::op(kExp, m::same(&x))), m::anyConstant(&axes)),
+                              m::attribute("keepDims", true));
+  const auto quotient = m::op(kDiv, throughIdentities(m::op(kExp, &x)), throughIdentities(total));
+  if (!matches(graph, node.outputs[0], quotient) || axes->size() != 1) return std::nullopt;
+  return loss::Logits{graph.handle(x), axes->item<int64_t>()};
 }
 
 /// Where the axis of the classes is after the node. That is the last one, unless the sizes tell otherwise.
@@ -90,7 +91,7 @@ loss::Logits beforeActivation(const SDVariable& output, ForSoftmax forSoftmax) {
   }
 
   const std::optional<loss::Logits> softmax = asSoftmax(graph, *last);
-  if (!softmax && last->op->name != "sigmoid") return {output};
+  if (!softmax && !last->is(kSigmoid)) return {output};
   loss::Logits logits = softmax ? loss::Logits{forSoftmax(softmax->values, softmax->axis), softmax->axis}
                                 : loss::Logits{graph.handle(last->inputs[0])};
   for (const Node* view : views | std::views::reverse) {

@@ -75,18 +75,6 @@ Variables decomposeStandardize(const BuildContext& c) {
   return {(x - center - rest) * inverseDeviation(c, variance), center, variance};
 }
 
-/// (x, axes) gives x with the mean 0 and the variance 1 in each slice, and the mean and variance that it had.
-const OpDef kStandardize{
-    .name = "standardize",
-    .operands = {Role::data, Role::shape},
-    .optionalOperands = 1,
-    .attributes = {{"epsilon", 1e-5}},
-    .inferTypes = [](const InferContext& c) { return DTypes(3, checkOperands(c, Kinds::floating)); },
-    .inferShapes = standardizeShapes,
-    .doDiff = standardizeGradient,
-    .decompose = decomposeStandardize,
-};
-
 /// A vector, made to broadcast along one axis of x.
 SDVariable alongAxis(const SDVariable& vector, const SDVariable& x, int64_t axis) {
   if (!vector) return vector;
@@ -150,6 +138,18 @@ SDVariable normalizedGroups(const SDVariable& grouped, const SDVariable& scale, 
 }
 
 }  // namespace
+
+/// (x, axes) gives x with the mean 0 and the variance 1 in each slice, and the mean and variance that it had.
+const OpDef kStandardize{
+    .name = "standardize",
+    .operands = {Role::data, Role::shape},
+    .optionalOperands = 1,
+    .attributes = {{"epsilon", 1e-5}},
+    .inferTypes = [](const InferContext& c) { return DTypes(3, checkOperands(c, Kinds::floating)); },
+    .inferShapes = standardizeShapes,
+    .doDiff = standardizeGradient,
+    .decompose = decomposeStandardize,
+};
 
 const OpDef kBatchNorm{
     .name = "batch_norm",

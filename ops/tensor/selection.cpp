@@ -5,6 +5,7 @@
 
 #include "graph/tensor/convert.h"
 #include "ops/math/ordering.h"
+#include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 
 namespace dodiff {
@@ -25,18 +26,6 @@ void evalNonzero(const EvalContext& c) {
     }
   }
 }
-
-const OpDef kNonzero{
-    .name = "nonzero",
-    .traits = {.handlesHalves = true, .zeroGradient = true, .dynamicShape = true},
-    .operands = {Role::data},
-    .inferTypes = [](const InferContext&) { return DTypes{DType::i64}; },
-    .inferShapes =
-        [](const InferContext& c) {
-          return Shapes{Shape{Dim::unknown(), c.type().shape ? Dim(c.rank()) : Dim::unknown()}};
-        },
-    .eval = evalNonzero,
-};
 
 /// Sorts the numbers of the slices into `order`, and returns its stretches of equal slices.
 template <class T>
@@ -101,6 +90,18 @@ void checkMask(std::string_view op, const SDVariable& mask) {
 }
 
 }  // namespace
+
+const OpDef kNonzero{
+    .name = "nonzero",
+    .traits = {.handlesHalves = true, .zeroGradient = true, .dynamicShape = true},
+    .operands = {Role::data},
+    .inferTypes = [](const InferContext&) { return DTypes{DType::i64}; },
+    .inferShapes =
+        [](const InferContext& c) {
+          return Shapes{Shape{Dim::unknown(), c.type().shape ? Dim(c.rank()) : Dim::unknown()}};
+        },
+    .eval = evalNonzero,
+};
 
 SDVariable nonzero(const SDVariable& x) { return applyOp(kNonzero, {x}); }
 

@@ -107,6 +107,8 @@ const OpDef kSqueeze = [] {
   return op;
 }();
 
+}  // namespace
+
 const OpDef kIdentity = [] {
   OpDef op = reshaping("identity", sameShape);
   op.operands = {Role::data};
@@ -114,8 +116,6 @@ const OpDef kIdentity = [] {
   op.doDiff = [](const GradContext& c) { return Variables{c.grad()}; };
   return op;
 }();
-
-}  // namespace
 
 const OpDef kReshape = [] {
   OpDef op = reshaping("reshape", reshapeShape);

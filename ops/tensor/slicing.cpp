@@ -271,6 +271,8 @@ Variables splitIntoSlices(const BuildContext& c) {
   return parts;
 }
 
+}  // namespace
+
 /// Plans turn it into slices, which are free. Until then it is one node, so that its gradient is one `concat`.
 const OpDef kSplit{
     .name = "split",
@@ -284,8 +286,6 @@ const OpDef kSplit{
     .eval = evalSplit,
     .decompose = splitIntoSlices,
 };
-
-}  // namespace
 
 const OpDef kAddToSlice{
     .name = "add_to_slice",

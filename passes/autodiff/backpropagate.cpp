@@ -13,7 +13,7 @@
 #include "ops/formats/common/custom_ops.h"
 #include "ops/support/half_precision.h"
 #include "ops/support/known_ops.h"
-#include "ops/support/mask_kinds.h"
+#include "ops/support/sizes.h"
 
 namespace dodiff {
 namespace {
@@ -30,7 +30,7 @@ const Node& sourceOf(const Graph& graph, ValueId value) {
 /// Whether it gathers the elements at which a mask holds, as `x[mask]` does.
 bool gathersByMask(const Graph& graph, const Node& node) {
   return node.op->traits.movesData && node.inputs.size() == 2 && node.op->role(1) == Role::selector &&
-         isNonzero(sourceOf(graph, node.inputs[1]));
+         sourceOf(graph, node.inputs[1]).is(kNonzero);
 }
 
 /// Whether the condition of a `where` compares each element of a computed float with a finite bound, as those of
@@ -44,6 +44,17 @@ bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   const bool isInfinite = bound && bound->size() == 1 && std::isinf(bound->item<double>());
   const Node& source = sourceOf(graph, test.inputs[0]);
   return !isInfinite && !source.isLeaf() && isFloat(graph.type(source.outputs[0]).dtype);
+}
+
+/// For an op that normalizes the slices of operand 0, such as a softmax, the axes that a slice runs along.
+std::optional<Axes> normalizedAxes(const BuildContext& c) {
+  if (c.node().is(kSoftmax) || c.node().is(kLogSoftmax)) return Axes{c.attr<int64_t>("axis")};
+  return c.node().is(kStandardize) ? std::optional(axesOf(c)) : std::nullopt;
+}
+
+/// Whether the op gives one loss for each slice along the last axis of its data.
+bool isLossOfRows(const Node& node) {
+  return node.is(kCrossEntropy) || node.is(kSparseCrossEntropy) || node.is(kNegativeLogLikelihood);
 }
 
 /// Whether the mask is known to be the same all along an axis, which counts from the end.
@@ -143,7 +154,7 @@ class Step {
 
   /// Whether it cuts rows into parts, such as the gates of a recurrent cell, and the masks drop only whole rows.
   bool splitsWholeRows() const {
-    if (!isSplit(node_) || !operands_[0].hasRank()) return false;
+    if (!node_.is(kSplit) || !operands_[0].hasRank()) return false;
     const int64_t rank = operands_[0].rank();
     const int64_t axis = static_cast<int64_t>(normalizeAxis(node_.attributes.get<int64_t>("axis"), rank)) - rank;
     return std::ranges::all_of(incoming_, [&](const MaskedGradient& gradient) {

@@ -5,9 +5,8 @@
 #include <dodiff/shape.h>
 
 #include "graph/build.h"
-#include "graph/graph.h"
+#include "graph/match.h"
 #include "ops/support/known_ops.h"
-#include "passes/rewrite/rewrite.h"
 
 namespace dodiff {
 namespace {
@@ -15,8 +14,8 @@ namespace {
 bool isSame(const SDVariable& a, const SDVariable& b) { return Graph::of(a).idOf(a) == Graph::of(a).idOf(b); }
 
 bool isNegationOf(const SDVariable& a, const SDVariable& b) {
-  const std::optional<BuildContext> negation = producedBy(a, kNot);
-  return negation && isSame(negation->arg(), b);
+  const ValueId original = Graph::of(b).idOf(b);
+  return matches(a, m::op(kNot, m::same(&original)));
 }
 
 }  // namespace

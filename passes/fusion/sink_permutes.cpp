@@ -17,7 +17,7 @@ namespace {
 SDVariable unpermuted(const SDVariable& x, const Sizes& axes) {
   Sizes sizes = typeOf(x).sizes();
   if (elementCount(sizes) == 1) return x;
-  if (const auto inner = producedBy(x, kPermute); inner && inner->attr<Sizes>("axes") == axes) return inner->arg();
+  if (SDVariable inner; matches(x, m::allOf(m::op(kPermute, &inner), m::attribute("axes", axes)))) return inner;
   Sizes inverse(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) inverse[normalizeAxis(axes[i], axes.size())] = static_cast<int64_t>(i);
   sizes.insert(sizes.begin(), axes.size() - sizes.size(), 1);
@@ -47,10 +47,12 @@ void sinkPermutes(Graph& graph, const EpilogueTest& canAppend) {
 
   const Rule sink = [&](const Site& site) -> Variables {
     for (size_t i = 0; site.op().traits.elementwise && i < site.inputCount(); ++i) {
-      const auto permutation = site.isOnlyUserOf(i) ? producedBy(site.arg(i), kPermute) : std::nullopt;
-      const auto head = permutation ? heads.find(graph.idOf(permutation->arg())) : heads.end();
+      ValueId source = 0;
+      const Node* permutation = nullptr;
+      if (!site.operandMatches(i, m::oneUse(site.uses(), m::allOf(m::op(kPermute, &source), &permutation)))) continue;
+      const auto head = heads.find(source);
       if (head == heads.end() || typeOf(site.arg(i)) != site.result().type) continue;
-      const auto& axes = permutation->attr<Sizes>("axes");
+      const auto& axes = permutation->attributes.get<Sizes>("axes");
       Variables operands = site.args();
       for (SDVariable& operand : operands) operand = unpermuted(operand, axes);
       const SDVariable moved = site.rebuild(operands)[0];

@@ -33,12 +33,6 @@ Variables Site::rebuild(const Variables& operands) const {
   return applyAll(op(), operands, attributes(), node().regions);
 }
 
-std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& op) {
-  Graph& graph = Graph::of(variable);
-  const Node& node = graph.producer(graph.idOf(variable));
-  return node.is(op) ? std::optional(BuildContext(node, graph.handles(node.inputs))) : std::nullopt;
-}
-
 Variables foldKnownResults(const Site& site) {
   if (site.node().isLeaf()) return {};
   std::vector<Tensor> values;

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <span>
 
-#include "graph/graph.h"
+#include "graph/match.h"
 
 namespace dodiff {
 
@@ -19,8 +18,13 @@ class Site : public BuildContext {
   /// A rule may add nodes to it and follow operands, but not walk it as a whole.
   Graph& graph() const { return *graph_; }
   const Value& result(size_t index = 0) const { return graph_->value(node().outputs[index]); }
-  /// Whether nothing else reads that operand, so that it dies if this node goes.
-  bool isOnlyUserOf(size_t input) const { return uses_[node().inputs[input]] == 1; }
+  /// The use count of each value, for `m::oneUse`.
+  std::span<const size_t> uses() const { return uses_; }
+  /// Whether the node's first result fits the pattern.
+  bool matches(const auto& pattern) const { return dodiff::matches(*graph_, node().outputs[0], pattern); }
+  bool operandMatches(size_t input, const auto& pattern) const {
+    return dodiff::matches(*graph_, node().inputs[input], pattern);
+  }
 
   /// The same op on other operands.
   Variables rebuild(const Variables& operands) const;
@@ -30,9 +34,6 @@ class Site : public BuildContext {
   Graph* graph_;
   std::span<const size_t> uses_;
 };
-
-/// The node that computes `variable`, with its operands, if that is an `op`.
-std::optional<BuildContext> producedBy(const SDVariable& variable, const OpDef& op);
 
 /// Returns what replaces the node's results, or nothing to keep the node.
 using Rule = std::function<Variables(const Site&)>;

@@ -33,7 +33,7 @@ std::set<ValueId> plainMeansIn(const Graph& graph) {
   const std::vector<Readers> readers = readersIn(graph);
   std::set<ValueId> means;
   for (const Node& node : graph.nodes()) {
-    if (node.op->name != "mean" || readers[node.inputs[0]] != Readers{&node}) continue;
+    if (!node.is(kMean) || readers[node.inputs[0]] != Readers{&node}) continue;
     const ValueId result = node.outputs[0];
     if (!isFloat(graph.type(result).dtype) || !computes(graph.producer(node.inputs[0]))) continue;
     const bool isOnlyAdded = readers[result].size() == 1 && readers[result][0]->is(kAdd);

@@ -1,6 +1,5 @@
 #include "passes/simplify/simplify.h"
 
-#include <algorithm>
 #include <array>
 
 #include <dodiff/arithmetic.h>
@@ -9,7 +8,6 @@
 #include <dodiff/shape.h>
 
 #include "graph/build.h"
-#include "graph/infer.h"
 #include "ops/support/known_ops.h"
 #include "passes/rewrite/rewrite.h"
 
@@ -24,21 +22,6 @@ Variables asResult(const Site& site, const SDVariable& x) {
   return {sizesOf(x) == sizes ? x : broadcastTo(x, sizes)};
 }
 
-/// The element of a small constant whose elements are all the same.
-std::optional<Tensor> uniformValue(const SDVariable& x) {
-  const Tensor* tensor = knownValue(x);
-  if (tensor == nullptr || tensor->size() == 0 || tensor->size() > kMaxInferredElements) return std::nullopt;
-  const std::span<const std::byte> bytes = tensor->bytes();
-  const size_t width = byteSize(tensor->dataType());
-  if (!std::ranges::equal(bytes.subspan(width), bytes.first(bytes.size() - width))) return std::nullopt;
-  return Tensor::borrowBytes(tensor->dataType(), {}, bytes.first(width)).clone();
-}
-
-bool isAll(const SDVariable& x, double number) {
-  const std::optional<Tensor> value = uniformValue(x);
-  return value && value->item<double>() == number;
-}
-
 /// Views that keep all elements in their order become one `reshape`, or nothing.
 Variables mergeReshapes(const Site& site) {
   if (!site.op().view) return {};
@@ -47,87 +30,101 @@ Variables mergeReshapes(const Site& site) {
   const std::optional<Layout> view = site.op().view({site.graph(), site.node()}, Layout::rowMajor(from), to);
   if (elementCount(from) != elementCount(to) || !view || !view->isRowMajor()) return {};
   if (from == to) return {site.arg()};
-  if (const auto inner = producedBy(site.arg(), kReshape)) return {reshape(inner->arg(), to)};
+  if (SDVariable x; site.operandMatches(0, m::op(kReshape, &x))) return {reshape(x, to)};
   return site.is(kReshape) ? Variables{} : Variables{reshape(site.arg(), to)};
 }
 
-Sizes orderOf(const NodeContext& permutation) {
-  Sizes axes = permutation.attr<Sizes>("axes");
+/// The axes of a `permute`, none of them negative.
+Sizes orderOf(const Node& permutation) {
+  Sizes axes = permutation.attributes.get<Sizes>("axes");
   for (int64_t& axis : axes) axis = static_cast<int64_t>(normalizeAxis(axis, axes.size()));
   return axes;
 }
 
+/// permute(permute(x)) -> permute(x).
 Variables mergePermutes(const Site& site) {
-  const auto inner = site.is(kPermute) ? producedBy(site.arg(), kPermute) : std::nullopt;
-  if (!inner) return {};
+  SDVariable x;
+  const Node* inner = nullptr;
+  if (!site.matches(m::op(kPermute, m::allOf(m::op(kPermute, &x), &inner)))) return {};
   const Sizes first = orderOf(*inner);
-  Sizes axes = orderOf(site);
+  Sizes axes = orderOf(site.node());
   for (int64_t& axis : axes) axis = first[static_cast<size_t>(axis)];
-  return {permute(inner->arg(), axes)};
+  return {permute(x, axes)};
 }
 
-/// A product can be written transposed at no cost, which keeps the gradient of transposed weights in their layout.
-Variables transposeProduct(const Site& site) {
-  const auto product = site.is(kPermute) && site.isOnlyUserOf(0) ? producedBy(site.arg(), kMmul) : std::nullopt;
-  if (!product || orderOf(site) != Sizes{1, 0}) return {};
-  return {mmul(matrixTranspose(product->arg(1)), matrixTranspose(product->arg(0)))};
+/// (a b)^T -> b^T a^T. A matmul reads transposed operands at no cost, so this saves a copy. It arises in the gradient
+/// of transposed weights.
+Variables transposeMatmul(const Site& site) {
+  SDVariable a;
+  SDVariable b;
+  if (!site.matches(m::op(kPermute, m::oneUse(site.uses(), m::op(kMmul, &a, &b))))) return {};
+  if (orderOf(site.node()) != Sizes{1, 0}) return {};
+  return {mmul(matrixTranspose(b), matrixTranspose(a))};
 }
 
-Variables viewOfBroadcast(const Site& site) {
-  const auto inner = site.op().view ? producedBy(site.arg(), kBroadcast) : std::nullopt;
-  if (!inner) return {};
-  if (site.is(kBroadcast)) return asResult(site, inner->arg());
-  return elementCount(sizesOf(inner->arg())) == 1 ? asResult(site, reshape(inner->arg(), Sizes{})) : Variables{};
+/// broadcast(broadcast(x)) -> broadcast(x). If x has one element, the same holds for any view of its broadcast.
+Variables foldViewOfBroadcast(const Site& site) {
+  SDVariable x;
+  if (!site.op().view || !site.operandMatches(0, m::op(kBroadcast, &x))) return {};
+  if (site.is(kBroadcast)) return asResult(site, x);
+  return elementCount(sizesOf(x)) == 1 ? asResult(site, reshape(x, Sizes{})) : Variables{};
 }
 
-/// Elementwise ops broadcast by themselves. So a broadcast moves behind them, and mostly vanishes.
+/// f(broadcast(x)) -> broadcast(f(x)) for an elementwise f, where a splat counts as the broadcast of a scalar. Mostly
+/// another operand has the full shape, and no broadcast is left.
 Variables sinkBroadcasts(const Site& site) {
   if (!site.op().traits.elementwise) return {};
   Variables operands = site.args();
   bool changed = false;
-  for (SDVariable& operand : operands) {
-    if (const auto broadcast = producedBy(operand, kBroadcast)) {
-      operand = broadcast->arg();
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (site.operandMatches(i, m::op(kBroadcast, &operands[i]))) {
       changed = true;
-    } else if (const std::optional<Tensor> value = operand.rank() > 0 ? uniformValue(operand) : std::nullopt) {
-      operand = site.constant(*value);
+    } else if (Tensor element; operands[i].rank() > 0 && site.operandMatches(i, m::anySplat(&element))) {
+      operands[i] = site.constant(element);
       changed = true;
     }
   }
   return changed ? asResult(site, site.rebuild(operands)[0]) : Variables{};
 }
 
+/// 1 * x, x * 1, x / 1, pow(x, 1) -> x.
 Variables dropNeutralOperand(const Site& site) {
-  if (site.is(kMul) && isAll(site.arg(0), 1)) return asResult(site, site.arg(1));
-  const bool isNeutral = ((site.is(kMul) || site.is(kDiv) || site.is(kPow)) && isAll(site.arg(1), 1)) ||
-                         (site.is(kCast) && site.arg().dataType() == site.result().type.dtype);
-  return isNeutral ? asResult(site, site.arg()) : Variables{};
+  SDVariable x;
+  const auto one = m::splat(1);
+  const auto neutral = m::anyOf(m::commutative(kMul, one, &x), m::op(kDiv, &x, one), m::op(kPow, &x, one));
+  return site.matches(neutral) ? asResult(site, x) : Variables{};
 }
 
+Variables dropNoOpCast(const Site& site) {
+  return site.is(kCast) && site.arg().dataType() == site.result().type.dtype ? site.args() : Variables{};
+}
+
+/// Strength reduction of pow(x, 2) and pow(x, 3) to multiplications.
 Variables expandSmallPower(const Site& site) {
-  if (!site.is(kPow)) return {};
-  if (isAll(site.arg(1), 2)) return asResult(site, square(site.arg()));
-  return isAll(site.arg(1), 3) ? asResult(site, cube(site.arg())) : Variables{};
+  SDVariable x;
+  if (site.matches(m::op(kPow, &x, m::splat(2)))) return asResult(site, square(x));
+  return site.matches(m::op(kPow, &x, m::splat(3))) ? asResult(site, cube(x)) : Variables{};
 }
 
+/// -(-x) -> x.
 Variables cancelNegations(const Site& site) {
-  const auto inner = site.is(kNeg) ? producedBy(site.arg(), kNeg) : std::nullopt;
-  return inner ? inner->args() : Variables{};
+  SDVariable x;
+  return site.matches(m::op(kNeg, m::op(kNeg, &x))) ? Variables{x} : Variables{};
 }
 
-Variables decideWhere(const Site& site) {
-  if (!site.is(kWhere)) return {};
-  if (const auto opposite = producedBy(site.arg(), kNot)) return {where(opposite->arg(), site.arg(2), site.arg(1))};
-  const std::optional<Tensor> condition = uniformValue(site.arg());
-  return condition ? asResult(site, site.arg(condition->item<bool>() ? 1 : 2)) : Variables{};
+/// where(!c, a, b) -> where(c, b, a), where(true, a, b) -> a, and where(false, a, b) -> b.
+Variables simplifyWhere(const Site& site) {
+  if (SDVariable c; site.matches(m::op(kWhere, m::op(kNot, &c)))) return {where(c, site.arg(2), site.arg(1))};
+  if (site.matches(m::op(kWhere, m::splat(1)))) return asResult(site, site.arg(1));
+  return site.matches(m::op(kWhere, m::splat(0))) ? asResult(site, site.arg(2)) : Variables{};
 }
 
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 10> rules = {
-      foldKnownResults, mergeReshapes,      mergePermutes,    transposeProduct, viewOfBroadcast,
-      sinkBroadcasts,   dropNeutralOperand, expandSmallPower, cancelNegations,  decideWhere,
+  static const std::array<Rule, 11> rules = {
+      foldKnownResults,   mergeReshapes, mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
+      dropNeutralOperand, dropNoOpCast,  expandSmallPower, cancelNegations, simplifyWhere,
   };
   rewriteFully(graph, rules);
 }

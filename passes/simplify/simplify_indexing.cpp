@@ -18,8 +18,9 @@ namespace dodiff {
 namespace {
 
 Variables gatherAsSlice(const Site& site) {
-  const Tensor* known = site.is(kGather) ? knownValue(site.arg(1)) : nullptr;
-  if (known == nullptr || known->size() == 0 || known->dataType() == DType::u64) return {};
+  const Tensor* known = nullptr;
+  if (!site.matches(m::op(kGather, m::any(), m::anyConstant(&known)))) return {};
+  if (known->size() == 0 || known->dataType() == DType::u64) return {};
   const auto axis = site.attr<int64_t>("axis");
   const Sizes sizes = typeOf(site.arg()).sizes();
   const int64_t size = sizes[normalizeAxis(axis, sizes.size())];
@@ -42,24 +43,21 @@ Variables dropEmptyPad(const Site& site) {
   return before == Sizes(before.size()) ? Variables{site.arg()} : Variables{};
 }
 
-bool isZeros(const SDVariable& x) {
-  const auto broadcast = producedBy(x, kBroadcast);
-  const Tensor* value = broadcast ? knownValue(broadcast->arg()) : nullptr;
-  return value != nullptr && value->size() == 1 && value->item<double>() == 0;
+/// The pattern of a scatter-add, or an `add_to_slice`, into an array of zeros.
+bool isUpdateOfZeros(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(value);
+  return (node.is(kAddToSlice) || isScatterAdd(node)) && matches(graph, node.inputs[0], m::op(kBroadcast, m::splat(0)));
 }
 
+/// x + scatterAdd(zeros, ...) -> scatterAdd(x, ...).
 Variables accumulateDirectly(const Site& site) {
-  if (!site.is(kAdd) || typeOf(site.arg(0)) != typeOf(site.arg(1))) return {};
-  const Graph& graph = site.graph();
-  for (const size_t i : {1, 0}) {
-    const Node& update = graph.producer(graph.idOf(site.arg(i)));
-    if (!site.isOnlyUserOf(i) || (!update.is(kAddToSlice) && !isScatterAdd(update))) continue;
-    Variables operands = site.graph().handles(update.inputs);
-    if (!isZeros(operands[0])) continue;
-    operands[0] = site.arg(1 - i);
-    return applyAll(*update.op, operands, update.attributes);
-  }
-  return {};
+  const Node* update = nullptr;
+  SDVariable x;
+  const auto sparseTerm = m::oneUse(site.uses(), m::allOf(isUpdateOfZeros, &update));
+  if (!site.matches(m::commutative(kAdd, &x, sparseTerm)) || typeOf(site.arg(0)) != typeOf(site.arg(1))) return {};
+  Variables operands = site.graph().handles(update->inputs);
+  operands[0] = x;
+  return applyAll(*update->op, operands, update->attributes);
 }
 
 }  // namespace

@@ -151,7 +151,7 @@ const Formula* findFormula(const Graph& graph, const Node& node) {
   return entry == table.end() ? nullptr : &entry->second;
 }
 
-bool keepsBits(const Node& node) { return node.op->name == "identity" || node.op->name == "bit_cast"; }
+bool keepsBits(const Node& node) { return node.is(kIdentity) || node.is(kBitCast); }
 
 }  // namespace
 
@@ -176,9 +176,9 @@ Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args) 
 
 std::optional<ReduceOp> reduceOpOf(const Node& node) {
   if (!node.op->traits.reduction) return std::nullopt;
-  if (node.op->name == "sum") return ReduceOp::sum;
-  if (node.op->name == "max") return ReduceOp::max;
-  if (node.op->name == "min") return ReduceOp::min;
+  if (node.is(kSum)) return ReduceOp::sum;
+  if (node.is(kMax)) return ReduceOp::max;
+  if (node.is(kMin)) return ReduceOp::min;
   return std::nullopt;
 }
 

@@ -1,8 +1,6 @@
 #include "runtime/training/batch_dependence.h"
 
 #include <algorithm>
-#include <array>
-#include <string_view>
 
 #include "graph/tensor/convert.h"
 #include "graph/tensor/polynomial.h"
@@ -34,13 +32,11 @@ std::optional<std::vector<bool>> reducedAxes(const Graph& graph, const Node& nod
 
 /// Whether the result over a batch follows from sums over its parts. `any` and `all` count.
 bool followsFromSums(const Node& node, const Type& result) {
-  constexpr std::array<std::string_view, 5> kOps = {"sum", "sum_to", "mmul", "mean", "norm2"};
-  return result.isConcrete() && (result.dtype == DType::boolean || std::ranges::count(kOps, node.op->name) > 0);
+  const bool isSum = node.is(kSum) || node.is(kSumTo) || node.is(kMmul) || node.is(kMean) || node.is(kNorm2);
+  return result.isConcrete() && (result.dtype == DType::boolean || isSum);
 }
 
-bool isLinear(const Node& node) {
-  return node.op->name == "sum" || node.op->name == "mean" || node.is(kCast) || node.op->view;
-}
+bool isLinear(const Node& node) { return node.is(kSum) || node.is(kMean) || node.is(kCast) || node.op->view; }
 
 }  // namespace
 
@@ -123,7 +119,7 @@ Dependence BatchDependence::follow(const Node& node, ValueId result) const {
   if (!combinesExamples(node)) return locateBatchAxis(node, value.type);
   if (isWithinExample_[result]) return {Kind::perPart};
   if (followsFromSums(node, value.type)) return {Kind::wholeBatch};
-  return {.kind = Kind::perPart, .addsUp = node.op->name == "sum" && reducedAxes(graph_, node)};
+  return {.kind = Kind::perPart, .addsUp = node.is(kSum) && reducedAxes(graph_, node)};
 }
 
 /// For an op that reads only sizes. The number of elements adds up over the parts, and so does the size of the batch
@@ -153,7 +149,7 @@ bool BatchDependence::combinesExamples(const Node& node) const {
   const Shape first = graph_.type(node.inputs[0]).shape.value_or(Shape{});
   const Shape result = graph_.type(node.outputs[0]).shape.value_or(Shape{});
   const auto mayHold = [&](const Dim& size) { return mayHoldExamples(size); };
-  if (node.op->name == "sum_to") return graph_.type(node.outputs[0]).shape && std::ranges::none_of(result, mayHold);
+  if (node.is(kSumTo)) return graph_.type(node.outputs[0]).shape && std::ranges::none_of(result, mayHold);
   if (node.is(kMmul)) {
     const Dependence& other = of(node.inputs[1]);
     // A dot product of flattened operands is a sum over all axes.

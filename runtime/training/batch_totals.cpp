@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/match.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "graph/walk.h"
@@ -87,12 +88,13 @@ class TotalsBuilder {
   /// A model with a fixed batch size holds its counts as constants. A sum that is divided by that size, or by the
   /// number of its terms, is a mean.
   bool isMeanOfFixedBatch(const Node& node) const {
-    if (!node.is(kDiv) || kindOf(node.inputs[0]) != Kind::wholeBatch || kindOf(node.inputs[1]) != Kind::none)
+    const Node* sum = nullptr;
+    const Tensor* divisor = nullptr;
+    if (!matches(graph_, node.outputs[0], m::op(kDiv, m::allOf(m::op(kSum), &sum), m::anyConstant(&divisor))))
       return false;
-    const Node& sum = graph_.producer(node.inputs[0]);
-    const std::optional<Tensor>& divisor = graph_.value(node.inputs[1]).constant;
-    if (sum.op->name != "sum" || !reads(sum, Kind::perExample) || !divisor || divisor->size() != 1) return false;
-    const Type& terms = graph_.type(sum.inputs[0]);
+    if (kindOf(node.inputs[0]) != Kind::wholeBatch || kindOf(node.inputs[1]) != Kind::none) return false;
+    if (!reads(*sum, Kind::perExample) || divisor->size() != 1) return false;
+    const Type& terms = graph_.type(sum->inputs[0]);
     const auto count = divisor->item<double>();
     const auto results = static_cast<double>(elementCount(graph_.type(node.inputs[0]).sizes()));
     return dependence_.isFixedBatchSize(count) ||
@@ -126,16 +128,15 @@ class TotalsBuilder {
     const auto totalOf = [&](const SDVariable& terms) {
       return total(sum(terms, axesOf(c), c.attr<bool>("keepDims") ? KeepDims::yes : KeepDims::no), result);
     };
-    const std::string& op = node.op->name;
-    if (op == "mean") {
+    if (node.is(kMean)) {
       const SDVariable sums = totalOf(x);
       return sums / total(size(x) / std::max<int64_t>(elementCount(graph_.type(result).sizes()), 1));
     }
-    if (op == "norm2") {
+    if (node.is(kNorm2)) {
       const SDVariable squares = totalOf(square(castTo(x, DType::f64)));
       return where(squares == 0, 0, sqrt(squares));
     }
-    if (op == "min") return totalOf(1 - x) == 0;
+    if (node.is(kMin)) return totalOf(1 - x) == 0;
     return totalOf(x);  // A sum, or `any`, which the cast to bool completes.
   }
 

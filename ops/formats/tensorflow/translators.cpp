@@ -8,6 +8,7 @@
 #include <dodiff/indexing.h>
 
 #include "graph/graph.h"
+#include "graph/match.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "ops/formats/tensorflow/messages.h"
@@ -108,10 +109,9 @@ DType typeIn(N n, std::string_view name, DType fallback) {
 }
 
 SDVariable asSizes(const SDVariable& x) {
-  Graph& graph = Graph::of(x);
-  const Node& producer = graph.producer(graph.idOf(x));
-  if (x.dataType() != DType::i32 || !producer.is(kCast) || graph.value(producer.inputs[0]).elements.empty()) return x;
-  return graph.handle(producer.inputs[0]);
+  const auto holdsSizes = [](const Graph& graph, ValueId value) { return !graph.value(value).elements.empty(); };
+  SDVariable sizes;
+  return x.dataType() == DType::i32 && matches(x, m::op(kCast, m::allOf(holdsSizes, &sizes))) ? sizes : x;
 }
 
 SDVariable truthOf(const SDVariable& condition) {

@@ -91,11 +91,4 @@ SDVariable positionsWhere(const SDVariable& flags) {
   return topK(ones, sum(ones)).indices;
 }
 
-std::optional<BuildContext> madeBy(const SDVariable& value, std::string_view op) {
-  Graph& graph = Graph::of(value);
-  const Node& node = graph.producer(graph.idOf(value));
-  return node.op == builtinOps().find(op) ? std::optional(BuildContext(node, graph.handles(node.inputs)))
-                                          : std::nullopt;
-}
-
 }  // namespace dodiff::onnx_export

@@ -95,7 +95,5 @@ SDVariable asList(const SDVariable& list);
 SDVariable productOf(const SDVariable& list);
 /// The positions at which a bool vector holds.
 SDVariable positionsWhere(const SDVariable& flags);
-/// The operands of the node that computes the value, if that is the built-in op of this name.
-std::optional<BuildContext> madeBy(const SDVariable& value, std::string_view op);
 
 }  // namespace dodiff::onnx_export
