@@ -3,7 +3,7 @@
 #include <span>
 
 #include "passes/fusion/fuse_epilogues.h"
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 
 namespace dodiff {
 

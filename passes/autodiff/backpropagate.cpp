@@ -20,21 +20,22 @@ namespace {
 
 using Gradients = std::vector<MaskedGradient>;
 
-/// The node that made the value's elements, before they were converted or rearranged.
+/// The node that computed the value's elements, looking through views and casts.
 const Node& sourceOf(const Graph& graph, ValueId value) {
   const Node* node = &graph.producer(value);
   while (node->op->view || node->is(kCast)) node = &graph.producer(node->inputs[0]);
   return *node;
 }
 
-/// Whether it gathers the elements at which a mask holds, as `x[mask]` does.
+/// Whether the node is boolean indexing, `x[mask]`: a gather at the indices from `nonzero`.
 bool gathersByMask(const Graph& graph, const Node& node) {
   return node.op->traits.movesData && node.inputs.size() == 2 && node.op->role(1) == Role::selector &&
          sourceOf(graph, node.inputs[1]).is(kNonzero);
 }
 
-/// Whether the condition of a `where` compares each element of a computed float with a finite bound, as those of
-/// activations and of dropout do. A test for NaN or infinity is no threshold.
+/// Whether the condition of a `where` compares each element of a computed float with a finite bound, as in an
+/// activation or a dropout. Such a mask drops scattered elements. Any other, such as a test for NaN or infinity, may
+/// mark padding.
 bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   const Graph& graph = Graph::of(condition);
   const Node& test = graph.producer(graph.idOf(condition));
@@ -53,71 +54,73 @@ std::optional<Axes> normalizedAxes(const BuildContext& c) {
 }
 
 /// Whether the op gives one loss for each slice along the last axis of its data.
-bool isLossOfRows(const Node& node) {
+bool isRowwiseLoss(const Node& node) {
   return node.is(kCrossEntropy) || node.is(kSparseCrossEntropy) || node.is(kNegativeLogLikelihood);
 }
 
-/// Whether the mask is known to be the same all along an axis, which counts from the end.
-bool isUniformAlong(const SDVariable& mask, int64_t axis) {
+/// Whether the mask is broadcast along the axis, which is negative and counts from the end.
+bool isBroadcastAlong(const SDVariable& mask, int64_t axis) {
   return mask.hasRank() && (mask.rank() < -axis || mask.getShape()[mask.rank() + axis] == 1);
 }
 
-/// Whether the mask holds anywhere in each slice of the gradient along the axes, which stay with size 1.
+/// The mask, reduced by `any` over these axes of the gradient. They are kept, with size 1.
 SDVariable anyAlong(const MaskedGradient& gradient, const Axes& axes) {
   const SDVariable& value = gradient.value;
-  const IntList leastShape = value.hasRank() ? IntList(Sizes(value.rank(), 1)) : IntList(shape(value));
+  const IntList maskShape = value.hasRank() ? IntList(Sizes(value.rank(), 1)) : IntList(shape(value));
   // A sum of floats fuses with the loops around it, which `any` does not.
-  return sum(broadcastTo(castTo(gradient.mask, DType::f32), leastShape), axes, KeepDims::yes) > 0;
+  return sum(broadcastTo(castTo(gradient.mask, DType::f32), maskShape), axes, KeepDims::yes) > 0;
 }
 
-/// One node's step of the backward pass.
-class Step {
+/// Differentiates one node, and picks by the kind of op how the masks pass through it.
+class NodeVjp {
  public:
-  Step(const Node& node, const Variables& operands, const Variables& results, const Gradients& incoming,
-       const GradContext::Pass& pass)
+  NodeVjp(const Node& node, const Variables& operands, const Variables& results, const Gradients& incoming,
+          const GradContext::Pass& pass)
       : node_(node), operands_(operands), results_(results), incoming_(incoming), first_(incoming[0]), pass_(pass) {}
 
   Gradients run() const {
     if (node_.is(kWhere)) return throughWhere();
     if (std::ranges::any_of(incoming_, [](const MaskedGradient& gradient) { return gradient && !gradient.mask; })) {
-      return endingMasks();
+      return withoutMasks();
     }
     const Traits& traits = node_.op->traits;
-    if (traits.elementwise) return within(first_.mask, byRule({first_.value}));
+    if (traits.elementwise) return withMask(first_.mask, callRule({first_.value}));
     if (traits.reduction) return throughReduction();
-    if (traits.movesData && incoming_.size() == 1) return throughMove();
+    if (traits.movesData && incoming_.size() == 1) return throughDataMovement();
     if (splitsWholeRows()) return throughSlices({node_.attributes.get<int64_t>("axis")});
     if (node_.is(kMmul) && first_.mayDropRows && results_[0].hasRank()) return throughMatmul();
-    if (isLossOfRows(node_)) return within(beforeReducing({-1}), byRule({first_.value}));
+    if (isRowwiseLoss(node_)) return withMask(unreducedMask({-1}), callRule({first_.value}));
     if (const std::optional<Axes> axes = normalizedAxes({node_, operands_})) return throughSlices(*axes);
-    return endingMasks();
+    return withoutMasks();
   }
 
  private:
-  Variables byRule(const Variables& gradients, const Variables& operands) const {
+  /// Calls `doDiff` with these cotangents and operands.
+  Variables callRule(const Variables& gradients, const Variables& operands) const {
     const Formula rule = [&](const Variables& given) {
       const size_t firstGradient = operands.size() + results_.size();
       return node_.op->doDiff({node_, partOf(given, 0, operands.size()), partOf(given, operands.size(), firstGradient),
                                partOf(given, firstGradient), pass_});
     };
-    // The rules of regions and of the user's own ops may hold halves of their own.
+    // f16 and bf16 are upcast around the rule, unless it may bring in such values itself: in a region or a custom op.
     const bool isSelfContained = node_.regions.empty() && findCustomOp(node_.op->name) == nullptr;
     const Variables all = joined(operands, results_, gradients);
     return isSelfContained ? allRoundedOnce(all, rule) : rule(all);
   }
-  Variables byRule(const Variables& gradients) const { return byRule(gradients, operands_); }
+  Variables callRule(const Variables& gradients) const { return callRule(gradients, operands_); }
 
   Variables appliedIncoming() const { return mapped(incoming_, std::mem_fn(&MaskedGradient::applied)); }
 
-  /// The gradients under a mask that stems from those that came in.
-  Gradients within(const SDVariable& mask, const Variables& gradients) const {
+  /// Attaches `mask`, which was derived from the incoming masks, to each of the gradients.
+  Gradients withMask(const SDVariable& mask, const Variables& gradients) const {
     const bool mayDropRows = std::ranges::all_of(
         incoming_, [](const MaskedGradient& gradient) { return !gradient || gradient.mayDropRows; });
     return mapped(gradients, [&](const SDVariable& gradient) { return MaskedGradient{gradient, mask, mayDropRows}; });
   }
 
-  Gradients endingMasks() const {
-    return mapped(byRule(appliedIncoming()), [](const SDVariable& gradient) { return MaskedGradient{gradient}; });
+  /// The fallback: applies the incoming masks, and returns gradients without any.
+  Gradients withoutMasks() const {
+    return mapped(callRule(appliedIncoming()), [](const SDVariable& gradient) { return MaskedGradient{gradient}; });
   }
 
   Gradients throughWhere() const {
@@ -130,20 +133,20 @@ class Step {
     return {{}, branch(condition), branch(logicalNot(condition))};
   }
 
-  /// The result's mask, with the axes put back that the op took from its operand.
-  SDVariable beforeReducing(const IntList& axes) const {
+  /// The mask of the result, with the reduced axes put back at size 1.
+  SDVariable unreducedMask(const IntList& axes) const {
     return expandDims(broadcastTo(first_.mask, shape(results_[0])), axes);
   }
 
   Gradients throughReduction() const {
     const bool keptAxes = operands_.size() == 1 || node_.attributes.get<bool>("keepDims");
-    return within(keptAxes ? first_.mask : beforeReducing(operands_[1]), byRule({first_.value}));
+    return withMask(keptAxes ? first_.mask : unreducedMask(operands_[1]), callRule({first_.value}));
   }
 
-  /// The rule sends the mask to wherever it sends the gradient.
-  Gradients throughMove() const {
-    Gradients outgoing = endingMasks();
-    const Variables reached = byRule({first_.indicator()});
+  /// For an op that moves data. Its `doDiff` is linear, so on the mask as ones and zeros it gives the operands' masks.
+  Gradients throughDataMovement() const {
+    Gradients outgoing = withoutMasks();
+    const Variables reached = callRule({first_.indicator()});
     for (size_t i = 0; i < outgoing.size(); ++i) {
       if (!reached[i]) continue;
       outgoing[i] = {
@@ -152,40 +155,41 @@ class Step {
     return outgoing;
   }
 
-  /// Whether it cuts rows into parts, such as the gates of a recurrent cell, and the masks drop only whole rows.
+  /// Whether the node splits each row, as into the gates of a recurrent cell, and the masks drop only whole rows.
   bool splitsWholeRows() const {
     if (!node_.is(kSplit) || !operands_[0].hasRank()) return false;
     const int64_t rank = operands_[0].rank();
     const int64_t axis = static_cast<int64_t>(normalizeAxis(node_.attributes.get<int64_t>("axis"), rank)) - rank;
     return std::ranges::all_of(incoming_, [&](const MaskedGradient& gradient) {
-      return !gradient || (gradient.mayDropRows && isUniformAlong(gradient.mask, axis));
+      return !gradient || (gradient.mayDropRows && isBroadcastAlong(gradient.mask, axis));
     });
   }
 
-  /// A slice along the axes is dropped if all of its results are.
+  /// For an op that mixes elements only along the axes: a slice of the operand is masked out if all its results are.
   Gradients throughSlices(const Axes& axes) const {
     SDVariable reached;
     for (const MaskedGradient& gradient : incoming_) {
       if (gradient) reached = reached ? reached | anyAlong(gradient, axes) : anyAlong(gradient, axes);
     }
-    return within(reached, byRule(appliedIncoming()));
+    return withMask(reached, callRule(appliedIncoming()));
   }
 
-  /// A row of the result that is dropped drops that row of the left operand. It counts as zeros in the other operand's
-  /// gradient, which sums over the rows. If the examples lie along the columns, the same holds for the right operand.
+  /// A row that is masked out in the result is masked out in the left operand. It is also zeroed there for the gradient
+  /// of the right operand, which sums over rows, so that a NaN in padding stays out of that sum. If the examples lie
+  /// along the columns, left and right trade places.
   Gradients throughMatmul() const {
     const SDVariable& mask = first_.mask;
     const bool dropsColumns =
-        operands_[0].rank() < operands_[1].rank() || (isUniformAlong(mask, -2) && !isUniformAlong(mask, -1));
+        operands_[0].rank() < operands_[1].rank() || (isBroadcastAlong(mask, -2) && !isBroadcastAlong(mask, -1));
     const size_t side = dropsColumns ? 1 : 0;
-    // Weights that all examples share have no padding.
-    if (operands_[side].rank() < results_[0].rank()) return endingMasks();
+    // An operand that is broadcast over the batch is a shared weight, which has no padding.
+    if (operands_[side].rank() < results_[0].rank()) return withoutMasks();
 
     const int64_t across = dropsColumns ? -2 : -1;
-    const SDVariable reached = isUniformAlong(mask, across) ? mask : anyAlong(first_, {across});
+    const SDVariable reached = isBroadcastAlong(mask, across) ? mask : anyAlong(first_, {across});
     Variables operands = operands_;
     operands[side] = where(reached, operands[side], 0);
-    Gradients outgoing = within(reached, byRule({first_.applied()}, operands));
+    Gradients outgoing = withMask(reached, callRule({first_.applied()}, operands));
     outgoing[1 - side] = {outgoing[1 - side].value};
     return outgoing;
   }
@@ -202,13 +206,13 @@ class Step {
 
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
                                           const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass) {
-  Gradients arriving = incoming;
+  Gradients cotangents = incoming;
   if (gathersByMask(Graph::of(results[0]), node)) {
-    // A mask that holds everywhere becomes, on its way through the gather, that of the elements that were picked.
-    if (!arriving[0].mask) arriving[0].mask = constantBeside(results[0], Tensor::scalar(true));
-    arriving[0].mayDropRows = true;
+    // An all-true mask, propagated back through the gather, becomes the mask of the selected elements.
+    if (!cotangents[0].mask) cotangents[0].mask = constantBeside(results[0], Tensor::scalar(true));
+    cotangents[0].mayDropRows = true;
   }
-  return Step(node, operands, results, arriving, pass).run();
+  return NodeVjp(node, operands, results, cotangents, pass).run();
 }
 
 }  // namespace dodiff

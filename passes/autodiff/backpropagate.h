@@ -6,8 +6,9 @@
 
 namespace dodiff {
 
-/// The gradient for each operand of a node, by its `doDiff`, given those of its results. Each has the mask of the
-/// operand's elements that the results within their masks depend on, as far as the kind of op tells.
+/// The vector-Jacobian product (VJP) of one node: given the cotangents of its results, returns those of its operands,
+/// by the op's `doDiff`. It also propagates their masks, where the kind of op tells which operand elements reach the
+/// unmasked results. At any other op, the masks are applied and end.
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
                                           const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass);
 

@@ -11,7 +11,7 @@
 #include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "passes/autodiff/differentiate.h"
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 
 namespace dodiff {
 namespace {
@@ -24,7 +24,7 @@ Tensor shapedLike(const Tensor& like, const Numbers& numbers) {
   return Tensor::from<double>(like.shape(), numbers).castTo(like.dataType());
 }
 
-/// From -1 to 1.
+/// Uniform from -1 to 1.
 Tensor randomLike(const Tensor& like, const RandomStream& stream) {
   Numbers numbers(static_cast<size_t>(like.size()));
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = (2 * stream.uniform(i)) - 1;
@@ -33,7 +33,7 @@ Tensor randomLike(const Tensor& like, const RandomStream& stream) {
 
 std::vector<Tensor> valuesOf(const Graph& graph, const ValueIds& values, const TensorMap& feeds) {
   const Graph part =
-      settledPart(graph, values, mapped(feeds, [&](const auto& feed) { return graph.resolve(feed.first); }));
+      extractAndFold(graph, values, mapped(feeds, [&](const auto& feed) { return graph.resolve(feed.first); }));
   return evaluate(part, mapped(part.inputs(), [&](ValueId id) {
                     const Type& type = part.type(id);
                     const auto feed = feeds.find(part.name(id));
@@ -45,35 +45,35 @@ std::vector<Tensor> valuesOf(const Graph& graph, const ValueIds& values, const T
                   }));
 }
 
-/// Whether rounding is that of f32 somewhere.
-bool isCoarse(const Graph& graph) {
-  bool coarse = false;
+/// Whether any value is f32, also in regions. Throws if one is f16 or bf16.
+bool hasF32(const Graph& graph) {
+  bool isF32 = false;
   for (const Node& node : graph.nodes()) {
     for (const ValueId id : node.outputs) {
       const DType dtype = graph.type(id).dtype;
       if (isFloat(dtype) && byteSize(dtype) < byteSize(DType::f32)) {
         fail("{:?} is {}, which is too coarse for finite differences; check the graph in f64", graph.name(id), dtype);
       }
-      coarse = coarse || dtype == DType::f32;
+      isF32 = isF32 || dtype == DType::f32;
     }
-    for (const Region& region : node.regions) coarse = isCoarse(*region) || coarse;
+    for (const Region& region : node.regions) isF32 = hasF32(*region) || isF32;
   }
-  return coarse;
+  return isF32;
 }
 
-/// A weighted sum of a graph's only output, around one point.
-struct Probe {
-  double valueAfterMove(size_t input, const Numbers& direction, double distance) const {
-    std::vector<Tensor> moved = point;
+/// The scalar function that is checked, a weighted sum of a graph's only output, and the point at which it is.
+struct ScalarFunction {
+  double valueAfterStep(size_t input, const Numbers& direction, double distance) const {
+    std::vector<Tensor> perturbed = point;
     Numbers numbers = toVector<double>(point[input]);
     for (size_t i = 0; i < numbers.size(); ++i) numbers[i] += distance * direction[i];
-    moved[input] = shapedLike(point[input], numbers);
-    const Tensor result = evaluate(function, moved)[0];
+    perturbed[input] = shapedLike(point[input], numbers);
+    const Tensor result = evaluate(function, perturbed)[0];
     if (result.shape() != weights.shape()) fail("the result changes its shape within a step of {}", distance);
     return dot(toVector<double>(result), toVector<double>(weights));
   }
 
-  /// Those of the first `count` inputs.
+  /// The gradients with respect to the first `count` inputs, by autodiff.
   std::vector<Tensor> gradients(size_t count) const {
     Graph graph = function;
     const Variables slopes = vjp(graph.handles(graph.outputs()), graph.handles(partOf(graph.inputs(), 0, count)),
@@ -99,29 +99,30 @@ GradientCheck checkGradients(const SDVariable& y, const VariableList& variables,
   for (const ValueId id : graph.resolve(variables)) {
     if (std::ranges::count(wrt, id) == 0) wrt.push_back(id);
   }
-  const auto isMoved = [&](ValueId id) { return std::ranges::count(wrt, id) > 0; };
+  const auto isPerturbed = [&](ValueId id) { return std::ranges::count(wrt, id) > 0; };
   ValueIds fed = reachedInputs(graph, result, [&](ValueId id) {
-    return isMoved(id) || graph.producer(id).is(kPlaceholder) || feeds.contains(graph.name(id));
+    return isPerturbed(id) || graph.producer(id).is(kPlaceholder) || feeds.contains(graph.name(id));
   });
-  std::erase_if(fed, isMoved);
+  std::erase_if(fed, isPerturbed);
 
   const RandomStream stream(options.seed);
-  Probe probe{extract(graph, joined(wrt, fed), result), valuesOf(graph, joined(wrt, fed), feeds)};
-  probe.weights = randomLike(evaluate(probe.function, probe.point)[0], stream.fork("weights"));
-  // A step near the cube root of the rounding error makes that and the error of the formula about equal.
-  const bool coarse = isCoarse(probe.function);
-  const double step = options.step.value_or(coarse ? 5e-3 : 1e-5);
-  const double tolerance = options.tolerance.value_or(coarse ? 1e-3 : 1e-7);
+  ScalarFunction checked{extract(graph, joined(wrt, fed), result), valuesOf(graph, joined(wrt, fed), feeds)};
+  checked.weights = randomLike(evaluate(checked.function, checked.point)[0], stream.fork("weights"));
+  // A step near the cube root of the machine epsilon balances the rounding and truncation errors of central
+  // differences.
+  const bool isF32 = hasF32(checked.function);
+  const double step = options.step.value_or(isF32 ? 5e-3 : 1e-5);
+  const double tolerance = options.tolerance.value_or(isF32 ? 1e-3 : 1e-7);
 
   GradientCheck check;
-  const std::vector<Tensor> gradients = probe.gradients(wrt.size());
+  const std::vector<Tensor> gradients = checked.gradients(wrt.size());
   for (size_t i = 0; i < wrt.size(); ++i) {
     const Numbers slopes = toVector<double>(gradients[i]);
     for (int trial = 0; trial < options.directions; ++trial) {
       const Numbers direction =
-          toVector<double>(randomLike(probe.point[i], stream.fork(fmt::format("{} {}", i, trial))));
+          toVector<double>(randomLike(checked.point[i], stream.fork(fmt::format("{} {}", i, trial))));
       const double measured =
-          (probe.valueAfterMove(i, direction, step) - probe.valueAfterMove(i, direction, -step)) / (2 * step);
+          (checked.valueAfterStep(i, direction, step) - checked.valueAfterStep(i, direction, -step)) / (2 * step);
       const double predicted = dot(slopes, direction);
       const double allowed = tolerance * (1 + std::sqrt(dot(slopes, slopes)));
       if (std::isfinite(predicted) && std::fabs(predicted - measured) <= allowed) continue;

@@ -21,18 +21,20 @@ namespace {
 /// For the name of each op that lacks a gradient rule, one of its nodes.
 using MissingRules = std::map<std::string, std::string>;
 
-/// New nodes belong to the gradient of `node` for as long as the result lives.
-ScopedValue<Origin> enter(Graph& graph, const Node& node) {
+/// While the returned guard lives, new nodes are attributed to the gradient of `node` in messages and profiles.
+ScopedValue<Origin> attributeToGradientOf(Graph& graph, const Node& node) {
   return {graph.origin, {graph.originOf(node).source, true}};
 }
 
-Variables walkBack(const Variables& results, const Variables& grads, const Variables& wrt, MissingRules& missing);
+Variables reverseSweep(const Variables& results, const Variables& cotangents, const Variables& wrt,
+                       MissingRules& missing);
 
-/// One walk back through a graph. It may add gradients that nothing needs.
+/// One reverse sweep, which accumulates a cotangent for each *active* value: one that depends on `wrt` and reaches a
+/// result. It may leave dead nodes behind.
 class BackwardPass {
  public:
-  BackwardPass(Graph& graph, ValueSet path, MissingRules& missing)
-      : graph_(graph), path_(std::move(path)), missing_(missing) {}
+  BackwardPass(Graph& graph, ValueSet active, MissingRules& missing)
+      : graph_(graph), active_(std::move(active)), missing_(missing) {}
 
   void add(ValueId value, const MaskedGradient& gradient) {
     MaskedGradient& total = gradients_[value];
@@ -41,7 +43,7 @@ class BackwardPass {
 
   void run() {
     std::vector<NodeId> nodes;
-    for (const ValueId value : path_) nodes.push_back(graph_.value(value).producer);
+    for (const ValueId value : active_) nodes.push_back(graph_.value(value).producer);
     std::ranges::sort(nodes, std::greater{});
     nodes.erase(std::ranges::unique(nodes).begin(), nodes.end());
     for (const NodeId id : nodes) visit(graph_.node(id));
@@ -49,13 +51,13 @@ class BackwardPass {
 
   /// Empty if no gradient arrived.
   SDVariable gradientOf(ValueId value) {
-    const auto origin = enter(graph_, graph_.producer(value));
+    const auto origin = attributeToGradientOf(graph_, graph_.producer(value));
     return gradients_[value].applied();
   }
 
  private:
   bool needs(const Node& node, size_t input) const {
-    return carriesGradient(node, input) && path_.contains(node.inputs[input]);
+    return carriesGradient(node, input) && active_.contains(node.inputs[input]);
   }
 
   void visit(const Node& node) {
@@ -66,23 +68,24 @@ class BackwardPass {
         std::ranges::none_of(std::views::iota(size_t{0}, node.inputs.size()), isNeeded)) {
       return;
     }
-    const auto origin = enter(graph_, node);
+    const auto origin = attributeToGradientOf(graph_, node);
     const Variables operands = graph_.handles(node.inputs);
     const std::vector<MaskedGradient> outgoing =
-        node.op->doDiff ? byRule(node, operands, incoming) : passOver(node, operands);
+        node.op->doDiff ? applyRule(node, operands, incoming) : skipMissingRule(node, operands);
     for (size_t i = 0; i < outgoing.size(); ++i) {
       if (outgoing[i] && isNeeded(i)) add(node.inputs[i], outgoing[i].summedTo(operands[i]));
     }
   }
 
-  std::vector<MaskedGradient> byRule(const Node& node, const Variables& operands,
-                                     const std::vector<MaskedGradient>& incoming) const {
+  std::vector<MaskedGradient> applyRule(const Node& node, const Variables& operands,
+                                        const std::vector<MaskedGradient>& incoming) const {
     return withContext([&] { return "cannot differentiate " + graph_.describe(node); },
                        [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming, pass_); });
   }
 
-  /// Notes the missing rule. The operands stand in for their gradients, so that the walk finds all others too.
-  std::vector<MaskedGradient> passOver(const Node& node, const Variables& operands) {
+  /// Records that the op has no rule. Its operands serve as dummy cotangents, so that the sweep finds all other such
+  /// ops.
+  std::vector<MaskedGradient> skipMissingRule(const Node& node, const Variables& operands) {
     missing_[node.op->name] = graph_.describe(node);
     std::vector<MaskedGradient> outgoing;
     for (const SDVariable& operand : operands) outgoing.push_back({operand});
@@ -90,26 +93,27 @@ class BackwardPass {
   }
 
   Graph& graph_;
-  ValueSet path_;
+  ValueSet active_;
   MissingRules& missing_;
   std::unordered_map<ValueId, MaskedGradient> gradients_;
   GradContext::Pass pass_{.needs = std::bind_front(&BackwardPass::needs, this),
-                          .pullBack = [this](const auto&... lists) { return walkBack(lists..., missing_); }};
+                          .pullBack = [this](const auto&... lists) { return reverseSweep(lists..., missing_); }};
 };
 
-/// As `GradContext::pullBack`.
-Variables walkBack(const Variables& results, const Variables& grads, const Variables& wrt, MissingRules& missing) {
+/// Implements `GradContext::pullBack`.
+Variables reverseSweep(const Variables& results, const Variables& cotangents, const Variables& wrt,
+                       MissingRules& missing) {
   if (wrt.empty()) return {};
   Graph& graph = Graph::of(wrt[0]);
   const ValueIds sources = graph.idsOf(wrt);
   ValueIds roots;
   for (size_t i = 0; i < results.size(); ++i) {
-    if (grads[i]) roots.push_back(graph.idOf(results[i]));
+    if (cotangents[i]) roots.push_back(graph.idOf(results[i]));
   }
   BackwardPass pass(graph, reachedValues(graph, roots, activeValues(graph, sources, roots)), missing);
   for (size_t i = 0; i < results.size(); ++i) {
-    const auto origin = enter(graph, graph.producer(graph.idOf(results[i])));
-    pass.add(graph.idOf(results[i]), {grads[i]});
+    const auto origin = attributeToGradientOf(graph, graph.producer(graph.idOf(results[i])));
+    pass.add(graph.idOf(results[i]), {cotangents[i]});
   }
   pass.run();
   Variables gradients;
@@ -125,20 +129,20 @@ void checkFloat(const SDVariable& value, std::string_view preposition) {
 
 }  // namespace
 
-Variables pullBack(const Variables& results, const Variables& grads, const Variables& wrt) {
+Variables pullBack(const Variables& results, const Variables& cotangents, const Variables& wrt) {
   for (const SDVariable& result : results) checkFloat(result, "of");
   for (const SDVariable& value : wrt) checkFloat(value, "with respect to");
   if (wrt.empty()) return {};
   Graph& graph = Graph::of(wrt[0]);
   Draft draft(graph);
   MissingRules missing;
-  Variables gradients = walkBack(results, grads, wrt, missing);
+  Variables gradients = reverseSweep(results, cotangents, wrt, missing);
   if (!missing.empty()) {
     fail("cannot differentiate {:?}: there is no gradient rule for {}", results[0].name(),
          fmt::join(missing | std::views::values, ", "));
   }
   for (size_t i = 0; i < wrt.size(); ++i) {
-    const auto origin = enter(graph, graph.producer(graph.idOf(wrt[i])));
+    const auto origin = attributeToGradientOf(graph, graph.producer(graph.idOf(wrt[i])));
     // The identity makes each gradient a value of its own, which the caller may name.
     gradients[i] = identity(gradients[i] ? gradients[i] : zerosLike(wrt[i]));
   }
@@ -147,7 +151,7 @@ Variables pullBack(const Variables& results, const Variables& grads, const Varia
 
 ValueIds differentiate(Graph& graph, ValueId loss, std::span<const ValueId> wrt) {
   Draft draft(graph);
-  const auto origin = enter(graph, graph.producer(loss));
+  const auto origin = attributeToGradientOf(graph, graph.producer(loss));
   const SDVariable result = graph.handle(loss);
   return graph.idsOf(draft.keep(pullBack({result}, {onesLike(result)}, graph.handles(wrt))));
 }

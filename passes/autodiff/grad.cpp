@@ -14,8 +14,8 @@
 namespace dodiff {
 namespace {
 
-/// Each direction in the shape of its value.
-Variables fitted(const Variables& directions, const Variables& values) {
+/// Broadcasts each direction, a tangent or a cotangent, to the shape of its value.
+Variables broadcastDirections(const Variables& directions, const Variables& values) {
   if (directions.size() != values.size()) {
     fail("{} values need as many directions, but there are {}", values.size(), directions.size());
   }
@@ -45,7 +45,7 @@ Variables gradients(const SDVariable& loss, const VariableList& variables) {
 Variables vjp(const Variables& ys, const Variables& xs, const Variables& vs) {
   if (xs.empty()) return {};
   Draft draft(Graph::of(xs[0]));
-  return draft.keep(pullBack(ys, fitted(vs, ys), xs));
+  return draft.keep(pullBack(ys, broadcastDirections(vs, ys), xs));
 }
 
 SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
@@ -55,9 +55,10 @@ SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
 Variables jvp(const Variables& ys, const Variables& xs, const Variables& vs) {
   if (ys.empty()) return {};
   Draft draft(Graph::of(ys[0]));
-  // A vjp is linear in what arrives, so its own vjp with respect to that is the same at any point.
-  const Variables arriving = mapped(ys, zerosLike);
-  return draft.keep(pullBack(pullBack(ys, arriving, xs), fitted(vs, xs), arriving));
+  // Forward mode by two reverse passes: a VJP is linear in its cotangent, and its transpose, at any cotangent, is the
+  // JVP.
+  const Variables cotangents = mapped(ys, zerosLike);
+  return draft.keep(pullBack(pullBack(ys, cotangents, xs), broadcastDirections(vs, xs), cotangents));
 }
 
 SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
@@ -69,7 +70,8 @@ SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
   const SDVariable positions = range(size(y));
   const SDVariable positionsInY = reshape(positions, shape(y));
   const ScanBody row = [&](const Variables& /*states*/, const Variables& position) {
-    // As a mask, the choice keeps an infinite slope of one element out of the rows of the others.
+    // `where`, unlike a product with a one-hot vector, keeps an infinite derivative of one element out of the other
+    // rows.
     return ScanResult{.outputs = {grad(where(positionsInY == position[0], y, 0), x)}};
   };
   const SDVariable rows = scan({}, {positions}, row).outputs[0];

@@ -4,24 +4,25 @@
 
 namespace dodiff {
 
-/// A gradient on its way back through a graph, with the mask of the `where` ops that it came through.
+/// A cotangent, with the mask of the `where` branches that it has come back through.
 ///
-/// Outside the mask the true gradient is 0, whatever `value` holds there: a branch that was not taken may have made
-/// it NaN. The mask is applied only when it has to be, so a chain of elementwise ops pays for it once.
+/// Outside the mask the true gradient is 0, whatever `value` holds there. Ordinary autodiff multiplies that 0 by the
+/// derivative of the branch that was not taken, which gives NaN if that is not finite. So the mask travels with the
+/// value, and is applied by selection, as late as possible: a chain of elementwise ops pays for it once.
 struct MaskedGradient {
   explicit operator bool() const { return static_cast<bool>(value); }
-  /// The true gradient.
+  /// The true gradient: `value` within the mask, and 0 outside.
   SDVariable applied() const;
   /// Ones within the mask and zeros outside, in the value's type and shape.
   SDVariable indicator() const;
-  /// Sums over the axes along which `operand` was broadcast, and narrows the mask with it.
+  /// Undoes the broadcast of `operand`: sums the value over those axes, and reduces the mask by `any`.
   MaskedGradient summedTo(const SDVariable& operand) const;
 
   SDVariable value;
-  /// A bool that broadcasts to the value's shape. Empty for everywhere.
+  /// A bool array that broadcasts to the shape of the value. An empty handle means all true.
   SDVariable mask;
-  /// Whether the mask may be one of padding, which drops whole rows. Only such a mask is worth a matmul's search for
-  /// those rows; that of an activation or a dropout drops scattered elements.
+  /// Whether the mask may mark padding, and so drop whole rows. The gradient of a matmul looks for dropped rows only
+  /// then; the mask of an activation or a dropout drops scattered elements, and is not worth that cost.
   bool mayDropRows = false;
   /// Whether the value is 0 outside the mask already.
   bool isApplied = false;

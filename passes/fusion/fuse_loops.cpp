@@ -3,42 +3,44 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/fusion/disjoint_sets.h"
-#include "passes/fusion/loop_depths.h"
+#include "passes/fusion/fusion_levels.h"
 #include "passes/fusion/nest_loops.h"
 #include "passes/fusion/outline.h"
-#include "passes/fusion/recompute.h"
+#include "passes/fusion/rematerialize.h"
+#include "passes/fusion/union_find.h"
 
 namespace dodiff {
 namespace {
 
-/// Joins a value's producer with its readers, and with each other those that read all of it.
-void joinAround(const Graph& graph, const LoopDepths& depths, ValueId value, DisjointSets& sets) {
+/// Fuses the producer of a value with its consumers of the same level (vertical fusion). Consumers that read the value
+/// without broadcasting are also fused with each other (horizontal fusion), so that it is loaded once.
+void fuseAround(const Graph& graph, const FusionLevels& levels, ValueId value, UnionFind& sets) {
   const NodeId producer = graph.value(value).producer;
   std::multimap<size_t, NodeId> siblings;
-  for (const NodeId reader : depths.readers(value)) {
-    if (depths.depth(producer) == depths.depth(reader)) sets.join(producer, reader);
-    if (graph.value(value).constant || depths.domain(reader) != graph.type(value).sizes()) continue;
-    const auto [first, last] = siblings.equal_range(depths.depth(reader));
+  for (const NodeId reader : levels.readers(value)) {
+    if (levels.level(producer) == levels.level(reader)) sets.unite(producer, reader);
+    if (graph.value(value).constant || levels.domain(reader) != graph.type(value).sizes()) continue;
+    const auto [first, last] = siblings.equal_range(levels.level(reader));
     const auto sibling =
-        std::find_if(first, last, [&](const auto& other) { return depths.canShareLoop(other.second, reader); });
+        std::find_if(first, last, [&](const auto& other) { return levels.canShareLoop(other.second, reader); });
     if (sibling == last) {
-      siblings.emplace(depths.depth(reader), reader);
+      siblings.emplace(levels.level(reader), reader);
     } else {
-      sets.join(sibling->second, reader);
+      sets.unite(sibling->second, reader);
     }
   }
 }
 
-std::vector<Group> findLoops(const Graph& graph, const NodeTest& canFuse) {
-  const LoopDepths depths(graph, canFuse);
-  DisjointSets sets(graph.nodes().size());
-  for (ValueId value = 0; value < graph.valueCount(); ++value) joinAround(graph, depths, value, sets);
+std::vector<Group> findFusionGroups(const Graph& graph, const NodeTest& canFuse) {
+  const FusionLevels levels(graph, canFuse);
+  UnionFind sets(graph.nodes().size());
+  for (ValueId value = 0; value < graph.valueCount(); ++value) fuseAround(graph, levels, value, sets);
 
   std::vector<Group> groups;
+  // For each set, the group that takes its next node. A set that is too large fills several groups in turn.
   std::map<NodeId, size_t> open;
   for (NodeId id = 0; id < graph.nodes().size(); ++id) {
-    if (!depths.domain(id)) continue;
+    if (!levels.domain(id)) continue;
     size_t& index = open.try_emplace(sets.find(id), groups.size()).first->second;
     if (index < groups.size() && groups[index].size() == kMaxLoopNodes) index = groups.size();
     if (index == groups.size()) groups.emplace_back();
@@ -50,8 +52,8 @@ std::vector<Group> findLoops(const Graph& graph, const NodeTest& canFuse) {
 }  // namespace
 
 void fuseLoops(Graph& graph, const NodeTest& canFuse) {
-  recomputeCheapValues(graph, canFuse);
-  outline(graph, findLoops(graph, canFuse), kFusedLoop);
+  rematerializeCheapValues(graph, canFuse);
+  outline(graph, findFusionGroups(graph, canFuse), kFusedLoop);
   nestLoops(graph);
 }
 

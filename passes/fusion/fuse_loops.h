@@ -4,11 +4,11 @@
 
 namespace dodiff {
 
-/// The most nodes in one loop. Longer ones would spill their registers and gain nothing.
+/// The most nodes in one fused loop. A longer one would spill registers and gain nothing.
 inline constexpr size_t kMaxLoopNodes = 256;
 
-/// Puts every node for which `canFuse` holds into a `fused_loop`, with as many others as it can, and nests the loops
-/// that can run row by row together. The types are concrete.
+/// Loop fusion. Partitions the nodes for which `canFuse` holds into fusion groups, as large as possible, and outlines
+/// each as a `fused_loop`. Then nests the loops that can share an outer loop over rows. All shapes are static.
 void fuseLoops(Graph& graph, const NodeTest& canFuse);
 
 }  // namespace dodiff

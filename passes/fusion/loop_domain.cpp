@@ -17,7 +17,7 @@ std::vector<bool> reducedAxes(const Graph& graph, const Node& node) {
   return axisMask(toVector<int64_t>(graph.value(node.inputs[1]).constant.value()), rank);
 }
 
-bool isWide(const Graph& graph, const Node& node) {
+bool has64BitLanes(const Graph& graph, const Node& node) {
   return std::max(byteSize(graph.type(node.inputs[0]).dtype), byteSize(graph.type(node.outputs[0]).dtype)) == 8;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a node loops over. These take elementwise nodes and reductions whose types are concrete.
+// The iteration domain of an elementwise node or a reduction with static shapes.
 
 #include <vector>
 
@@ -14,7 +14,7 @@ Sizes domainOf(const Graph& graph, const Node& node);
 /// For each axis of the domain, whether the node reduces it.
 std::vector<bool> reducedAxes(const Graph& graph, const Node& node);
 
-/// Whether it reads or writes 64-bit elements. Such nodes share loops only with each other.
-bool isWide(const Graph& graph, const Node& node);
+/// Whether the node reads or writes 64-bit elements. All nodes of a fused loop have the same lane width.
+bool has64BitLanes(const Graph& graph, const Node& node);
 
 }  // namespace dodiff

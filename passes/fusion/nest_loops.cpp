@@ -7,34 +7,35 @@
 
 #include "graph/walk.h"
 #include "ops/support/known_ops.h"
-#include "passes/fusion/disjoint_sets.h"
 #include "passes/fusion/loop_domain.h"
 #include "passes/fusion/outline.h"
+#include "passes/fusion/union_find.h"
 
-// A nest cuts the elements of each of its loops into the same number of equal *units*, in row-major order. One unit of
-// a loop needs only the same unit of those before it.
+// A nest cuts the iteration domain of each of its loops into the same number of equal *units*, in row-major order; in a
+// softmax, a unit is a row. Unit i of a loop reads only unit i of the loops before it, so the outer loop runs over
+// units.
 //
-// A node's *depth* counts how often its longest path from the leaves comes out of a nest. So a path between two loops
-// of one depth stays within one nest, and the nests make no cycle.
+// The *level* of a node is the largest number of times that a path from the leaves to it exits a nest. So a path
+// between two loops of one level stays within one nest, and outlining the nests makes no cycle.
 
 namespace dodiff {
 namespace {
 
-/// Beyond these, what the loops pass on would leave the cache anyway.
+/// Beyond these limits, the values that the loops pass to each other would not stay in the cache anyway.
 constexpr int64_t kMaxUnitElements = 1 << 18;
 constexpr int64_t kMaxNestedLoops = 32;
 
 struct Nest {
-  void absorb(const Nest& other) {
+  void merge(const Nest& other) {
     units = std::gcd(units, other.units);
     elements = std::max(elements, other.elements);
     loops += other.loops;
   }
-  bool isWorthwhile() const { return units > 1 && elements / units <= kMaxUnitElements && loops <= kMaxNestedLoops; }
+  bool isProfitable() const { return units > 1 && elements / units <= kMaxUnitElements && loops <= kMaxNestedLoops; }
 
-  /// The most that it can be cut into. Any divisor will do as well.
+  /// The largest number of units that all its loops allow. Any divisor of it is valid too.
   int64_t units = 0;
-  /// Those of its largest loop.
+  /// The size of its largest iteration domain.
   int64_t elements = 0;
   int64_t loops = 0;
 };
@@ -44,7 +45,7 @@ Sizes domainOfLoop(const Node& loop) {
   return domainOf(body, body.producer(body.outputs()[0]));
 }
 
-/// The most units that a result of the loop can be cut into: up to the first axis that it reduces.
+/// The most units that a result of the loop allows: the product of the sizes before the first reduced axis.
 int64_t unitsWritten(const Node& loop, ValueId result) {
   const Graph& body = *loop.regions[0];
   const Node& last = body.producer(body.outputs()[std::ranges::find(loop.outputs, result) - loop.outputs.begin()]);
@@ -55,7 +56,7 @@ int64_t unitsWritten(const Node& loop, ValueId result) {
   return units;
 }
 
-/// The same for an operand: up to the first axis along which it is broadcast.
+/// The most units that an operand allows: the product of the sizes before the first axis along which it is broadcast.
 int64_t unitsRead(const Node& loop, Sizes operand) {
   const Sizes domain = domainOfLoop(loop);
   operand.insert(operand.begin(), domain.size() - operand.size(), 1);
@@ -65,66 +66,71 @@ int64_t unitsRead(const Node& loop, Sizes operand) {
 class NestFinder {
  public:
   explicit NestFinder(const Graph& graph)
-      : graph_(graph), varies_(dependsOnInputs(graph)), depths_(varies_.size()), sets_(varies_.size()) {}
+      : graph_(graph),
+        dependsOnInputs_(dependsOnInputs(graph)),
+        levels_(dependsOnInputs_.size()),
+        sets_(dependsOnInputs_.size()) {}
 
   std::vector<Group> run() {
-    for (NodeId id = 0; id < depths_.size(); ++id) place(id);
+    for (NodeId id = 0; id < levels_.size(); ++id) place(id);
     std::map<NodeId, Group> members;
-    for (NodeId id = 0; id < depths_.size(); ++id) {
+    for (NodeId id = 0; id < levels_.size(); ++id) {
       const auto nest = nests_.find(sets_.find(id));
       if (nest != nests_.end() && nest->second.loops > 1) members[nest->first].push_back(id);
     }
     std::vector<Group> groups;
-    for (auto& [leader, group] : members) groups.push_back(std::move(group));
+    for (auto& [representative, group] : members) groups.push_back(std::move(group));
     return groups;
   }
 
  private:
-  /// Work on weights alone stays apart, because a plan does it only once.
-  bool isLoop(NodeId id) const { return graph_.node(id).is(kFusedLoop) && varies_[id]; }
+  /// A loop that depends only on weights is not nested, since a plan runs it only once.
+  bool isLoop(NodeId id) const { return graph_.node(id).is(kFusedLoop) && dependsOnInputs_[id]; }
 
-  NodeId sourceOf(ValueId value) const { return graph_.value(beforeReshapes(graph_, value)).producer; }
+  NodeId producerOf(ValueId value) const { return graph_.value(beforeReshapes(graph_, value)).producer; }
 
+  /// Gives the node its level. A loop joins the nests of its operands of that level if it can.
   void place(NodeId id) {
     const ValueIds& inputs = graph_.node(id).inputs;
-    for (const ValueId input : inputs) depths_[id] = std::max(depths_[id], depths_[sourceOf(input)]);
-    ValueIds links;
-    std::ranges::copy_if(inputs, std::back_inserter(links), [&](ValueId input) {
-      return isLoop(sourceOf(input)) && depths_[sourceOf(input)] == depths_[id];
+    for (const ValueId input : inputs) levels_[id] = std::max(levels_[id], levels_[producerOf(input)]);
+    ValueIds loopOperands;
+    std::ranges::copy_if(inputs, std::back_inserter(loopOperands), [&](ValueId input) {
+      return isLoop(producerOf(input)) && levels_[producerOf(input)] == levels_[id];
     });
     if (isLoop(id)) {
       const int64_t elements = elementCount(domainOfLoop(graph_.node(id)));
       nests_[id] = {.units = elements, .elements = elements, .loops = 1};
     }
-    if (!links.empty() && !(isLoop(id) && joinSources(id, links))) ++depths_[id];
+    if (!loopOperands.empty() && !(isLoop(id) && joinProducers(id, loopOperands))) ++levels_[id];
   }
 
-  /// Joins the loop with the nests of all of these operands, or of none.
-  bool joinSources(NodeId loop, const ValueIds& links) {
-    Nest joint = nests_.at(loop);
+  /// Merges the loop with the nests that produce these operands: with all of them, or else with none, and returns
+  /// false.
+  bool joinProducers(NodeId loop, const ValueIds& loopOperands) {
+    Nest merged = nests_.at(loop);
     std::set<NodeId> sources;
-    for (const ValueId link : links) {
-      joint.absorb({.units = unitsWritten(graph_.node(sourceOf(link)), beforeReshapes(graph_, link))});
-      joint.absorb({.units = unitsRead(graph_.node(loop), graph_.type(link).sizes())});
-      if (const NodeId source = sets_.find(sourceOf(link)); sources.insert(source).second)
-        joint.absorb(nests_.at(source));
+    for (const ValueId operand : loopOperands) {
+      merged.merge({.units = unitsWritten(graph_.node(producerOf(operand)), beforeReshapes(graph_, operand))});
+      merged.merge({.units = unitsRead(graph_.node(loop), graph_.type(operand).sizes())});
+      if (const NodeId source = sets_.find(producerOf(operand)); sources.insert(source).second)
+        merged.merge(nests_.at(source));
     }
-    if (!joint.isWorthwhile()) return false;
-    nests_[loop] = joint;
-    for (ValueId link : links) {
-      sets_.join(sourceOf(link), loop);
-      for (; link != beforeReshapes(graph_, link); link = graph_.producer(link).inputs[0]) {
-        sets_.join(graph_.value(link).producer, loop);
+    if (!merged.isProfitable()) return false;
+    nests_[loop] = merged;
+    for (ValueId operand : loopOperands) {
+      sets_.unite(producerOf(operand), loop);
+      for (; operand != beforeReshapes(graph_, operand); operand = graph_.producer(operand).inputs[0]) {
+        sets_.unite(graph_.value(operand).producer, loop);
       }
     }
     return true;
   }
 
   const Graph& graph_;
-  std::vector<bool> varies_;
-  std::vector<size_t> depths_;
-  DisjointSets sets_;
-  /// By the loop that stands for each set.
+  std::vector<bool> dependsOnInputs_;
+  std::vector<size_t> levels_;
+  UnionFind sets_;
+  /// By the representative of each set.
   std::map<NodeId, Nest> nests_;
 };
 

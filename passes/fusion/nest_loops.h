@@ -4,11 +4,12 @@
 
 namespace dodiff {
 
-/// Moves loops that pass each other only what belongs to the same rows, as those of a softmax or a layer norm do, into
-/// one outer `fused_loop`, with the reshapes between them. That can run them all on a few rows at a time.
+/// Fuses outer loops. The loops of a softmax or a layer norm cannot be fused whole, because of the reductions between
+/// them, but each row depends only on the same row of the loop before. This moves such loops, and the reshapes between
+/// them, into one outer `fused_loop`, which runs them all on a few rows at a time while those are in the cache.
 void nestLoops(Graph& graph);
 
-/// The value itself, unless it is a reshape of another.
+/// Looks through a chain of reshapes to the value at its start.
 ValueId beforeReshapes(const Graph& graph, ValueId value);
 
 }  // namespace dodiff

@@ -27,46 +27,47 @@ void GraphEdit::replace(ValueId from, ValueId to) {
   if (names.isChosen(from) && !names.isChosen(to)) names.exchange(from, to);
 }
 
-std::vector<bool> GraphEdit::neededNodes() const {
-  std::vector<bool> needed(graph_->nodes().size());
+std::vector<bool> GraphEdit::liveNodes() const {
+  std::vector<bool> live(graph_->nodes().size());
   ValueIds pending = graph_->outputs();
   while (!pending.empty()) {
-    const NodeId id = sourceOf(pending.back());
+    const NodeId id = producerOf(pending.back());
     pending.pop_back();
-    if (needed[id]) continue;
-    needed[id] = true;
+    if (live[id]) continue;
+    live[id] = true;
     std::ranges::copy(graph_->node(id).inputs, std::back_inserter(pending));
   }
-  return needed;
+  return live;
 }
 
-std::vector<NodeId> GraphEdit::newOrder() const {
-  std::vector<bool> isWaiting = neededNodes();
+std::vector<NodeId> GraphEdit::topologicalOrder() const {
+  std::vector<bool> isUnplaced = liveNodes();
   std::vector<NodeId> order;
-  for (const ValueId input : graph_->inputs()) isWaiting[order.emplace_back(graph_->value(input).producer)] = false;
+  for (const ValueId input : graph_->inputs()) isUnplaced[order.emplace_back(graph_->value(input).producer)] = false;
 
+  // A depth-first post-order walk. Its stack is explicit, since a graph may be deeper than the call stack allows.
   std::vector<NodeId> pending;
   const auto placeAfterOperands = [&](NodeId root) {
     for (pending = {root}; !pending.empty();) {
       const NodeId id = pending.back();
       const size_t height = pending.size();
-      if (isWaiting[id]) {
+      if (isUnplaced[id]) {
         for (const ValueId input : graph_->node(id).inputs | std::views::reverse) {
-          if (isWaiting[sourceOf(input)]) pending.push_back(sourceOf(input));
+          if (isUnplaced[producerOf(input)]) pending.push_back(producerOf(input));
         }
       }
       if (pending.size() > height) continue;
-      if (isWaiting[id]) order.push_back(id);
-      isWaiting[id] = false;
+      if (isUnplaced[id]) order.push_back(id);
+      isUnplaced[id] = false;
       pending.pop_back();
     }
   };
-  std::vector<NodeId> added(anchors_.size());
+  std::vector<NodeId> added(insertionPoints_.size());
   std::iota(added.begin(), added.end(), 0);
-  std::ranges::stable_sort(added, {}, [&](NodeId index) { return anchors_[index]; });
+  std::ranges::stable_sort(added, {}, [&](NodeId index) { return insertionPoints_[index]; });
   auto next = added.begin();
   for (NodeId id = 0; id < oldNodes_; ++id) {
-    for (; next != added.end() && anchors_[*next] == id; ++next) placeAfterOperands(oldNodes_ + *next);
+    for (; next != added.end() && insertionPoints_[*next] == id; ++next) placeAfterOperands(oldNodes_ + *next);
     placeAfterOperands(id);
   }
   return order;
@@ -75,7 +76,7 @@ std::vector<NodeId> GraphEdit::newOrder() const {
 void GraphEdit::finish() {
   if (oldNodes_ == 0) return;
   placeNewNodesBefore(oldNodes_ - 1);
-  const std::vector<NodeId> order = newOrder();
+  const std::vector<NodeId> order = topologicalOrder();
   for (const NodeId id : order) update(id);
   ValueIds outputs = graph_->outputs();
   for (ValueId& output : outputs) output = replacementOf(output);

@@ -6,38 +6,40 @@
 
 namespace dodiff {
 
-/// Replaces values of a graph in place, so that a pass pays only for what it changes. New nodes are added to the graph
-/// as ever. Until `finish`, its nodes are out of order, so nothing may walk it.
+/// Edits a graph in place, so that a pass pays only for what it changes. New nodes are appended with the usual
+/// builders, and uses are redirected lazily. Until `finish`, the nodes are not in topological order, so nothing may
+/// walk the graph.
 class GraphEdit {
  public:
   explicit GraphEdit(Graph& graph);
 
-  /// How many nodes there were at the start.
+  /// The number of nodes before the edit. They keep their ids until `finish`.
   NodeId oldNodes() const { return oldNodes_; }
 
-  /// Lets the node read what replaces its operands.
+  /// Applies the replacements so far to the operands of the node, and returns it.
   const Node& update(NodeId id);
-  /// `to` takes over the readers of `from`. It also takes a chosen name unless it has one, so that dumps stay readable.
+  /// Replaces all uses of `from` with `to`. If only `from` has a name that the user chose, `to` gets it, for readable
+  /// dumps.
   void replace(ValueId from, ValueId to);
-  /// The nodes that were added since the last call will stand before this old one.
-  void placeNewNodesBefore(NodeId id) { anchors_.resize(graph_->nodes().size() - oldNodes_, id); }
+  /// Sets the insertion point of the nodes that were added since the last call: before this old node.
+  void placeNewNodesBefore(NodeId id) { insertionPoints_.resize(graph_->nodes().size() - oldNodes_, id); }
 
-  /// Drops the nodes that no output needs, but for placeholders. The others keep their order as far as their operands
-  /// allow. All ids change.
+  /// Removes dead nodes other than placeholders, and sorts the rest topologically, as close to their old order as
+  /// possible. All ids change.
   void finish();
 
  private:
   ValueId replacementOf(ValueId value) const;
-  NodeId sourceOf(ValueId value) const { return graph_->value(replacementOf(value)).producer; }
-  std::vector<bool> neededNodes() const;
-  std::vector<NodeId> newOrder() const;
+  NodeId producerOf(ValueId value) const { return graph_->value(replacementOf(value)).producer; }
+  std::vector<bool> liveNodes() const;
+  std::vector<NodeId> topologicalOrder() const;
 
   Graph* graph_;
   NodeId oldNodes_;
-  /// For each old value.
+  /// For each old value, its replacement or itself.
   ValueIds replacements_;
-  /// For each new node.
-  std::vector<NodeId> anchors_;
+  /// For each new node, the old node before which it goes.
+  std::vector<NodeId> insertionPoints_;
 };
 
 }  // namespace dodiff

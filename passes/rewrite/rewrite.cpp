@@ -16,8 +16,8 @@ Variables firstReplacement(const Site& site, std::span<const Rule> rules) {
   return {};
 }
 
-/// Counts the reads of the nodes from `first` on, in place of those of `replaced`.
-void recount(const Graph& graph, const Node& replaced, NodeId first, std::vector<size_t>& uses) {
+/// Updates the use counts after the nodes from `first` on have been added in place of `replaced`.
+void updateUseCounts(const Graph& graph, const Node& replaced, NodeId first, std::vector<size_t>& uses) {
   uses.resize(graph.valueCount());
   for (const ValueId input : replaced.inputs) --uses[input];
   for (NodeId id = first; id < graph.nodes().size(); ++id) {
@@ -33,7 +33,7 @@ Variables Site::rebuild(const Variables& operands) const {
   return applyAll(op(), operands, attributes(), node().regions);
 }
 
-Variables foldKnownResults(const Site& site) {
+Variables foldConstants(const Site& site) {
   if (site.node().isLeaf()) return {};
   std::vector<Tensor> values;
   for (size_t i = 0; i < site.node().outputs.size(); ++i) {
@@ -47,30 +47,30 @@ Variables foldKnownResults(const Site& site) {
 }
 
 bool rewrite(Graph& graph, std::span<const Rule> rules) {
-  const std::vector<bool> needed = reachedNodes(graph, graph.outputs());
+  const std::vector<bool> live = reachedNodes(graph, graph.outputs());
   std::vector<size_t> uses = useCounts(graph);
   GraphEdit edit(graph);
   bool fired = false;
-  for (NodeId id = 0; id < needed.size(); ++id) {
-    if (!needed[id] || graph.node(id).is(kPlaceholder)) continue;
+  for (NodeId id = 0; id < live.size(); ++id) {
+    if (!live[id] || graph.node(id).is(kPlaceholder)) continue;
     const Node& node = edit.update(id);
     const auto firstNew = static_cast<NodeId>(graph.nodes().size());
     const ValueIds replacement = graph.idsOf(firstReplacement({graph, node, uses}, rules));
     edit.placeNewNodesBefore(id);
     if (replacement.empty()) continue;
-    recount(graph, node, firstNew, uses);
+    updateUseCounts(graph, node, firstNew, uses);
     for (size_t i = 0; i < replacement.size(); ++i) {
       uses[replacement[i]] += uses[node.outputs[i]];
       edit.replace(node.outputs[i], replacement[i]);
     }
     fired = true;
   }
-  const bool isUntouched = !fired && std::cmp_equal(std::ranges::count(needed, true), graph.nodes().size());
+  const bool isUntouched = !fired && std::cmp_equal(std::ranges::count(live, true), graph.nodes().size());
   if (!isUntouched) edit.finish();
   return fired;
 }
 
-void rewriteFully(Graph& graph, std::span<const Rule> rules) {
+void rewriteToFixpoint(Graph& graph, std::span<const Rule> rules) {
   while (rewrite(graph, rules)) {
   }
 }

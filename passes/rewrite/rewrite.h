@@ -1,5 +1,7 @@
 #pragma once
 
+// The driver of peephole rewrites.
+
 #include <functional>
 #include <span>
 
@@ -7,7 +9,7 @@
 
 namespace dodiff {
 
-/// A node that rules are tried on. Its operands are already rewritten, and what is known of its results follows them.
+/// The node that a rule is tried on. Its operands are already rewritten, and its result types inferred from them anew.
 class Site : public BuildContext {
  public:
   Site(Graph& graph, const Node& node, std::span<const size_t> uses)
@@ -15,7 +17,7 @@ class Site : public BuildContext {
 
   bool is(const OpDef& op) const { return node().is(op); }
   const OpDef& op() const { return *node().op; }
-  /// A rule may add nodes to it and follow operands, but not walk it as a whole.
+  /// A rule may add nodes and follow operands, but must not iterate over the graph, which is in the middle of an edit.
   Graph& graph() const { return *graph_; }
   const Value& result(size_t index = 0) const { return graph_->value(node().outputs[index]); }
   /// The use count of each value, for `m::oneUse`.
@@ -26,7 +28,7 @@ class Site : public BuildContext {
     return dodiff::matches(*graph_, node().inputs[input], pattern);
   }
 
-  /// The same op on other operands.
+  /// Adds a copy of the node with other operands.
   Variables rebuild(const Variables& operands) const;
   SDVariable constant(const Tensor& tensor) const { return graph_->handle(graph_->addConstant(tensor)); }
 
@@ -38,15 +40,15 @@ class Site : public BuildContext {
 /// Returns what replaces the node's results, or nothing to keep the node.
 using Rule = std::function<Variables(const Site&)>;
 
-/// Makes constants of the results if all are known or empty. Inference knows only small values; a large one is left to
-/// the plan, which has faster kernels.
-Variables foldKnownResults(const Site& site);
+/// Constant folding: replaces a node whose results are all empty or known from inference. Inference evaluates only
+/// small values. Large constant expressions are left to the plan, which computes them once, with faster kernels.
+Variables foldConstants(const Site& site);
 
-/// Tries the rules in turn on each node but the placeholders, which all stay. Nodes that no output needs are dropped.
-/// Returns whether a rule fired.
+/// One pass in topological order: replaces each node by the first rule that fires, and then eliminates dead code (DCE).
+/// Placeholders are never replaced or removed. Returns whether a rule fired.
 bool rewrite(Graph& graph, std::span<const Rule> rules);
 
-/// Repeats that until no rule fires. Each rule has to make the graph simpler in some sense.
-void rewriteFully(Graph& graph, std::span<const Rule> rules);
+/// Repeats `rewrite` until no rule fires. The rules must not undo each other.
+void rewriteToFixpoint(Graph& graph, std::span<const Rule> rules);
 
 }  // namespace dodiff

@@ -4,7 +4,7 @@
 
 namespace dodiff {
 
-/// Keeps one of each set of nodes that compute the same from the same operands.
+/// Common subexpression elimination (CSE): keeps one of each set of nodes with the same op, attributes and operands.
 void mergeCommonSubexpressions(Graph& graph);
 
 }  // namespace dodiff

@@ -22,7 +22,7 @@ Variables asResult(const Site& site, const SDVariable& x) {
   return {sizesOf(x) == sizes ? x : broadcastTo(x, sizes)};
 }
 
-/// Views that keep all elements in their order become one `reshape`, or nothing.
+/// A chain of views that keep all elements in row-major order becomes one `reshape`, or none if the shape stays.
 Variables mergeReshapes(const Site& site) {
   if (!site.op().view) return {};
   const Sizes from = sizesOf(site.arg());
@@ -123,10 +123,10 @@ Variables simplifyWhere(const Site& site) {
 
 void simplify(Graph& graph) {
   static const std::array<Rule, 11> rules = {
-      foldKnownResults,   mergeReshapes, mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
+      foldConstants,      mergeReshapes, mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
       dropNeutralOperand, dropNoOpCast,  expandSmallPower, cancelNegations, simplifyWhere,
   };
-  rewriteFully(graph, rules);
+  rewriteToFixpoint(graph, rules);
 }
 
 }  // namespace dodiff

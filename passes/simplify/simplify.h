@@ -4,7 +4,7 @@
 
 namespace dodiff {
 
-/// Applies algebraic identities to a graph whose types are concrete, and removes dead code.
+/// Algebraic simplification, constant folding and dead code elimination, for a graph with static shapes.
 /// Rounding may change, but no NaN, infinity or broadcast is lost.
 void simplify(Graph& graph);
 

@@ -36,7 +36,7 @@ Variables gatherAsSlice(const Site& site) {
   return {reshape(slice, site.result().type.sizes())};
 }
 
-/// Exporters pad before every convolution, also by nothing.
+/// Some exporters write a pad before every convolution, even one of width 0.
 Variables dropEmptyPad(const Site& site) {
   if (!site.is(kPad) || typeOf(site.arg()) != site.result().type) return {};
   const Sizes before = toVector<int64_t>(*knownValue(site.arg(kPadBefore)));
@@ -50,7 +50,7 @@ bool isUpdateOfZeros(const Graph& graph, ValueId value) {
 }
 
 /// x + scatterAdd(zeros, ...) -> scatterAdd(x, ...).
-Variables accumulateDirectly(const Site& site) {
+Variables foldAddIntoScatter(const Site& site) {
   const Node* update = nullptr;
   SDVariable x;
   const auto sparseTerm = m::oneUse(site.uses(), m::allOf(isUpdateOfZeros, &update));
@@ -63,11 +63,11 @@ Variables accumulateDirectly(const Site& site) {
 }  // namespace
 
 void simplifyIndexing(Graph& graph) {
-  static const std::array<Rule, 3> rules = {gatherAsSlice, dropEmptyPad, accumulateDirectly};
-  const auto isConcerned = [](const Node& n) {
+  static const std::array<Rule, 3> rules = {gatherAsSlice, dropEmptyPad, foldAddIntoScatter};
+  const auto isIndexing = [](const Node& n) {
     return n.is(kGather) || n.is(kPad) || n.is(kAddToSlice) || isScatterAdd(n);
   };
-  if (std::ranges::any_of(graph.nodes(), isConcerned)) rewriteFully(graph, rules);
+  if (std::ranges::any_of(graph.nodes(), isIndexing)) rewriteToFixpoint(graph, rules);
 }
 
 }  // namespace dodiff

@@ -4,10 +4,9 @@
 
 namespace dodiff {
 
-/// Spares the memory traffic around small parts of large arrays, in a graph whose sizes are known.
-/// A gather at constant, evenly spaced indices becomes a view, and a pad by nothing goes.
-/// Where a part is put into zeros and these are added to an array, as in the gradients of gathers and slices, the part
-/// is added to that array directly.
+/// Avoids copying a large array to read or update a small part of it, in a graph with static shapes.
+/// A gather at constant, evenly spaced indices becomes a strided view, and a pad of width 0 is removed.
+/// x + scatterAdd(zeros, ...), which the gradients of gathers and slices produce, becomes scatterAdd(x, ...).
 void simplifyIndexing(Graph& graph);
 
 }  // namespace dodiff

@@ -10,7 +10,7 @@
 #include "graph/support/suggestion.h"
 #include "graph/walk.h"
 #include "passes/pipeline.h"
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 #include "runtime/exec/graph_executor.h"
 #include "runtime/exec/print_plan.h"
 #include "runtime/lower/lower.h"
@@ -129,7 +129,7 @@ std::string dumpModel(const Model& model, const DumpOptions& dump, const Compile
     return print({{graph, {}, hasOverview ? Overview(model).lines() : std::vector<std::string>()}}, dump);
   }
   const ValueIds outputs = takesAll ? defaultOutputs(graph) : graph.resolve(dump.outputs);
-  if (dump.stage != DumpStage::graph) return printCompiled(settledPart(graph, outputs), dump, compile);
+  if (dump.stage != DumpStage::graph) return printCompiled(extractAndFold(graph, outputs), dump, compile);
   const Graph part = extractWithFeeds(graph, outputs);
   return print({{part}}, dump);
 }

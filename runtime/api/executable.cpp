@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
-#include "passes/call_context.h"
+#include "passes/specialize/bind_context.h"
 #include "runtime/api/executable_impl.h"
 #include "runtime/diagnosis/difference.h"
 #include "runtime/diagnosis/non_finite.h"

@@ -7,7 +7,7 @@
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/walk.h"
-#include "passes/ties.h"
+#include "passes/rewrite/weight_tying.h"
 #include "runtime/api/samediff_impl.h"
 
 namespace dodiff {

@@ -6,7 +6,7 @@
 #include "graph/support/fail.h"
 #include "graph/support/machine.h"
 #include "passes/autodiff/differentiate.h"
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 #include "runtime/api/executable_impl.h"
 #include "runtime/api/samediff_impl.h"
 
@@ -33,7 +33,7 @@ ValueIds fedValues(const Graph& graph, const TensorMap& feeds) {
 
 Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueIds& fed) {
   wrt.push_back(loss);
-  Graph part = settledPart(graph, wrt, fed);
+  Graph part = extractAndFold(graph, wrt, fed);
   const std::span<const ValueId> copies = part.outputs();
   return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
 }
@@ -44,7 +44,7 @@ Executable SameDiff::Impl::compile(const Request& request) const {
   std::set<std::string> ignored = placeholderNames(graph());
   for (const ValueId value : request.fed) ignored.insert(graph().name(value));
   Graph part = request.loss ? gradientPart(graph(), *request.loss, request.values, request.fed)
-                            : settledPart(graph(), request.values, request.fed);
+                            : extractAndFold(graph(), request.values, request.fed);
   return Executable(
       std::make_shared<Executable::Impl>(std::move(part), namesOf(graph(), request.values), ignored, options, keys));
 }

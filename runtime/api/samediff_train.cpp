@@ -5,7 +5,7 @@
 #include "graph/io/graph_file.h"
 #include "graph/support/fail.h"
 #include "graph/walk.h"
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 #include "runtime/api/samediff_impl.h"
 #include "runtime/training/fit.h"
 #include "runtime/training/running_statistics.h"
@@ -120,7 +120,7 @@ void SameDiff::saveCheckpoint(const std::filesystem::path& path) const {
 void SameDiff::evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
                         const std::vector<std::reference_wrapper<Metric>>& metrics) const {
   const ValueIds output = {impl_->graph().resolve(predictions)};
-  const Feeds feeds(settledPart(impl_->graph(), output), {});
+  const Feeds feeds(extractAndFold(impl_->graph(), output), {});
   const Executable executable = impl_->compile({output});
   std::vector<std::string> names = feeds.names();
   names.push_back(labels);

@@ -12,8 +12,8 @@
 #include "graph/tensor/convert.h"
 #include "graph/threads/parallel.h"
 #include "graph/walk.h"
-#include "passes/enclose_weights.h"
 #include "passes/pipeline.h"
+#include "passes/specialize/sink_weights.h"
 #include "runtime/lower/lower.h"
 
 namespace dodiff {
@@ -38,11 +38,11 @@ void deliver(const Tensor& result, Tensor& output, size_t index) {
 /// Most graphs are one partition, which needs no copy.
 std::shared_ptr<const Graph> extractPartition(const Partition& partition, const std::shared_ptr<const Graph>& whole,
                                               bool optimizes) {
-  const bool encloses = optimizes && !partition.isPlannable;
+  const bool sinksWeights = optimizes && !partition.isPlannable;
   const bool isWhole = partition.inputs == whole->inputs() && partition.outputs == whole->outputs();
-  if (isWhole && !encloses && std::ranges::count(reachedNodes(*whole, partition.outputs), false) == 0) return whole;
+  if (isWhole && !sinksWeights && std::ranges::count(reachedNodes(*whole, partition.outputs), false) == 0) return whole;
   const auto part = std::make_shared<Graph>(extract(*whole, partition.inputs, partition.outputs));
-  if (encloses) encloseWeights(*part);
+  if (sinksWeights) sinkWeightsIntoRegions(*part);
   return part;
 }
 

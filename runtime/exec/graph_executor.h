@@ -14,7 +14,7 @@
 
 #include <dodiff/executable.h>
 
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 #include "runtime/exec/lru_cache.h"
 #include "runtime/exec/partition.h"
 #include "runtime/exec/plan.h"

@@ -8,7 +8,7 @@
 #include "graph/tensor/limits.h"
 #include "graph/walk.h"
 #include "ops/control_flow/ops.h"
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 
 // Partitions are numbered. The even ones are plannable, and the odd ones are not. Each node goes into the earliest that
 // its operands allow.

@@ -13,7 +13,7 @@
 namespace dodiff::jit {
 namespace {
 
-Width widthOf(const Graph& graph, const Node& node) { return isWide(graph, node) ? Width::bits64 : Width::bits32; }
+Width widthOf(const Graph& graph, const Node& node) { return has64BitLanes(graph, node) ? Width::bits64 : Width::bits32; }
 
 std::vector<Access> accessesOf(const IterationSpace& space) {
   std::vector<Access> accesses;

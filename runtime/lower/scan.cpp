@@ -6,9 +6,9 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
 #include "ops/control_flow/ops.h"
-#include "passes/row_bands.h"
-#include "passes/simplify/scans.h"
 #include "passes/simplify/simplify.h"
+#include "passes/specialize/scans.h"
+#include "passes/specialize/shard_batch.h"
 #include "runtime/lower/lower.h"
 #include "runtime/lower/scan_loop.h"
 #include "runtime/schedule/buffer_assignment.h"
@@ -202,7 +202,7 @@ Arrays lowerScan(const LowerContext& c) {
   const Sizes first = changing > 0 ? body.type(body.inputs()[0]).sizes() : Sizes{};
   const int64_t batch = first.empty() ? 1 : first[0];
   int64_t shards = shardCount(batch, threads);
-  const std::optional<Graph> shard = shards > 1 ? forBandOfRows(body, changing, batch / shards) : std::nullopt;
+  const std::optional<Graph> shard = shards > 1 ? shardBatch(body, changing, batch / shards) : std::nullopt;
   if (!shard) shards = 1;
 
   ScanLowering sharded(c, shard ? *shard : body, shards, 1);

@@ -11,7 +11,7 @@
 #include "graph/support/fail.h"
 #include "graph/walk.h"
 #include "passes/autodiff/differentiate.h"
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 #include "runtime/training/running_statistics.h"
 
 namespace dodiff {
@@ -34,7 +34,7 @@ Graph lossGraph(const Model& model) {
   if (model.losses.empty() && losses.size() != 1) {
     fail("cannot tell the loss among the graph's {} outputs; name it with setLossVariables", losses.size());
   }
-  Graph graph = settledPart(*model.graph, losses);
+  Graph graph = extractAndFold(*model.graph, losses);
   SDVariable total;
   for (const SDVariable& loss : graph.handles(graph.outputs())) {
     if (!isFloat(loss.dataType()))

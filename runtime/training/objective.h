@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/model.h"
-#include "passes/call_context.h"
+#include "passes/specialize/bind_context.h"
 
 namespace dodiff {
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "graph/model.h"
-#include "passes/call_context.h"
+#include "passes/specialize/bind_context.h"
 
 namespace dodiff {
 

@@ -9,7 +9,7 @@
 #include "passes/fusion/fuse_attention.h"
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 

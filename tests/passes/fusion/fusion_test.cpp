@@ -18,7 +18,7 @@ using namespace dodiff::test;
 
 namespace {
 
-/// The target's loops take all but `tan`, and its products go on with `add` and `relu`.
+/// The target's loops take all but `tan`, and its matmuls take `add` and `relu` as post-ops.
 struct Fusing : Sketch {
   Graph withLoops(const Variables& outputs) const {
     const auto canFuse = [](const Graph&, const Node& node) { return node.op->name != "tan"; };
@@ -68,7 +68,7 @@ TEST_CASE_METHOD(Fusing, "64-bit elements have loops of their own", "[passes]") 
         "fused_loop{fused_loop{exp} fused_loop{cast neg cast}}");
 }
 
-TEST_CASE_METHOD(Fusing, "a loop does not close a circle through a node outside it", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a loop does not close a cycle through a node outside it", "[passes]") {
   const SDVariable a = exp(x);
   CHECK(loops({a + mmul(a, y)}) == "fused_loop{exp} mmul fused_loop{add}");
 }
@@ -78,12 +78,12 @@ TEST_CASE_METHOD(Fusing, "a value that only a later loop reads is computed there
   CHECK(loops({early * mmul(x, y)}) == "mmul fused_loop{sin mul}");
 }
 
-TEST_CASE_METHOD(Fusing, "a later loop makes a cheap value again from the array behind it", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a later loop rematerializes a cheap value", "[passes]") {
   const SDVariable cheap = x * 2 + 1;
   CHECK(loops({mmul(exp(cheap), y) * cheap}) == "fused_loop{mul add exp} mmul fused_loop{mul add mul}");
 }
 
-TEST_CASE_METHOD(Fusing, "a value is stored if making it again would cost more", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a value is stored if recomputing it would cost more", "[passes]") {
   const auto usedTwice = [&](const SDVariable& value) { return loops({mmul(exp(value), y) / value}); };
   CHECK(usedTwice(sin(x)) == "fused_loop{sin exp} mmul fused_loop{div}");
   CHECK(usedTwice(x + y) == "fused_loop{add exp} mmul fused_loop{div}");
@@ -108,25 +108,25 @@ TEST_CASE_METHOD(Fusing, "a very long chain is cut into loops", "[passes]") {
   CHECK(countOf(*fused.producer(fused.outputs()[0]).regions[0], "fused_loop") == 2);
 }
 
-TEST_CASE_METHOD(Fusing, "a product takes the chain that its kernel can apply", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a matmul takes the chain that its kernel can apply", "[passes]") {
   CHECK(epilogues({tanh(nn::relu(mmul(x, y) + row))}) == "fused_epilogue{mmul add relu} tanh");
 }
 
-TEST_CASE_METHOD(Fusing, "a product's chain ends at a value that is needed elsewhere", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a matmul's chain ends at a value that is needed elsewhere", "[passes]") {
   const SDVariable biased = mmul(x, y) + row;
   CHECK(epilogues({nn::relu(biased), biased}) == "fused_epilogue{mmul add} relu");
 }
 
-TEST_CASE_METHOD(Fusing, "a product's chain ends where the shape grows", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a matmul's chain ends where the shape grows", "[passes]") {
   CHECK(epilogues({mmul(x, y) + random({2, 4, 4})}) == "mmul add");
 }
 
-TEST_CASE_METHOD(Fusing, "of two products that meet, the later takes the sum", "[passes]") {
+TEST_CASE_METHOD(Fusing, "of two matmuls that meet, the later takes the sum", "[passes]") {
   const SDVariable first = mmul(x, y);
   CHECK(epilogues({first + mmul(y, x)}) == "mmul fused_epilogue{mmul add}");
 }
 
-TEST_CASE_METHOD(Fusing, "a permute moves behind the ops that a kernel can go on with", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a permute moves behind the ops that a kernel can take as post-ops", "[passes]") {
   const SDVariable product = mmul(random({2, 3, 4}), x);
   const SDVariable moved = permute(product, {1, 2, 0});
   CHECK(epilogues({nn::relu(moved + random({2}))}) == "reshape permute fused_epilogue{mmul add relu} permute");

@@ -42,7 +42,7 @@ TEST_CASE_METHOD(Indexing, "other gathers stay", "[passes]") {
   CHECK(opsOf(outOfRange) == "gather");
 }
 
-TEST_CASE_METHOD(Indexing, "a pad by nothing goes, but one that shifts stays", "[passes]") {
+TEST_CASE_METHOD(Indexing, "a pad of width 0 goes, but one that shifts stays", "[passes]") {
   CHECK(simplified({-nn::pad(x, {0, 0}, {0, 0})}) == "neg");
   CHECK(simplified({nn::pad(x, {0, 1}, {0, -1})}) == "pad");
 }

@@ -1,4 +1,4 @@
-// Simplification, and the merging of common subexpressions.
+// Algebraic simplification and CSE.
 
 #include "passes/simplify/simplify.h"
 
@@ -57,7 +57,7 @@ TEST_CASE_METHOD(Simplifying, "permutations combine", "[passes]") {
   CHECK(simplified({permute(permute(block, {1, 2, 0}), {2, 0, 1})}).empty());
 }
 
-TEST_CASE_METHOD(Simplifying, "a transposed product is computed transposed, unless it is also needed as it is",
+TEST_CASE_METHOD(Simplifying, "a transposed matmul is computed transposed, unless it is also needed as it is",
                  "[passes]") {
   const SDVariable product = mmul(y, random({3, 4}));
   CHECK(simplified({transpose(product), product}) == "mmul permute");
@@ -89,7 +89,7 @@ TEST_CASE_METHOD(Simplifying, "only operands that change nothing are dropped", "
   CHECK(simplified({castTo(castTo(y, DType::bf16), DType::f32)}) == "cast cast");
 }
 
-TEST_CASE_METHOD(Simplifying, "small whole powers become products", "[passes]") {
+TEST_CASE_METHOD(Simplifying, "small whole powers become multiplications", "[passes]") {
   CHECK(simplified({pow(x, 2), pow(x, 3)}) == "square cube");
   CHECK(simplified({pow(x, 0.5), pow(2, x), pow(x, constant(f32({2, 3, 2})))}) == "pow pow pow");
 }

@@ -4,7 +4,7 @@
 
 #include <dodiff/dodiff.h>
 
-#include "passes/call_context.h"
+#include "passes/specialize/bind_context.h"
 #include "runtime/exec/graph_executor.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"

@@ -17,7 +17,7 @@
 
 #include "graph/copy.h"
 #include "ops/control_flow/ops.h"
-#include "passes/enclose_weights.h"
+#include "passes/specialize/sink_weights.h"
 #include "runtime/exec/graph_executor.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
@@ -184,7 +184,7 @@ TEST_CASE_METHOD(Workshop, "loops keep their weights between runs, and see them 
   for (const SDVariable& y : {scanned, looped}) CHECK_THAT(sd.outputSingle(feeds, y), equalTo(f32({1, 2}, {8, 27})));
 
   Graph part = extractWithFeeds(graph(), graph().idsOf(Variables{looped}));
-  encloseWeights(part);
+  sinkWeightsIntoRegions(part);
   const Node& node = *std::ranges::find(part.nodes(), &kLoop, &Node::op);
   CHECK(node.inputs.size() == 2);
   CHECK(countOf(*node.regions[0], "variable") == 1);

@@ -7,7 +7,7 @@
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/tensor/random.h"
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 #include "tests/ops/formats/onnx/suite.h"
 #include "tests/support/matchers.h"
 

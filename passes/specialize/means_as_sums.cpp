@@ -1,4 +1,4 @@
-#include "passes/simplify/plain_means.h"
+#include "passes/specialize/means_as_sums.h"
 
 #include <array>
 #include <set>
@@ -14,7 +14,7 @@ namespace {
 
 using Readers = std::vector<const Node*>;
 
-/// For each value, the nodes outside gradients that read its elements, and not just its sizes.
+/// For each value, the forward nodes that read its elements, and not just its sizes.
 std::vector<Readers> readersIn(const Graph& graph) {
   std::vector<Readers> readers(graph.valueCount());
   for (const Node& node : graph.nodes()) {
@@ -26,16 +26,18 @@ std::vector<Readers> readersIn(const Graph& graph) {
   return readers;
 }
 
-/// Whether the node makes new numbers, so that only its own readers see them.
-bool computes(const Node& node) { return node.op->traits.elementwise && !node.op->traits.movesData && !node.is(kCast); }
+/// Whether the node computes new numbers. A view or a cast passes on numbers that other nodes may read too.
+bool isArithmetic(const Node& node) {
+  return node.op->traits.elementwise && !node.op->traits.movesData && !node.is(kCast);
+}
 
-std::set<ValueId> plainMeansIn(const Graph& graph) {
+std::set<ValueId> meansWithoutCancellation(const Graph& graph) {
   const std::vector<Readers> readers = readersIn(graph);
   std::set<ValueId> means;
   for (const Node& node : graph.nodes()) {
     if (!node.is(kMean) || readers[node.inputs[0]] != Readers{&node}) continue;
     const ValueId result = node.outputs[0];
-    if (!isFloat(graph.type(result).dtype) || !computes(graph.producer(node.inputs[0]))) continue;
+    if (!isFloat(graph.type(result).dtype) || !isArithmetic(graph.producer(node.inputs[0]))) continue;
     const bool isOnlyAdded = readers[result].size() == 1 && readers[result][0]->is(kAdd);
     const bool reducesAll = node.inputs.size() == 1 || graph.type(result).shape == Shape{};
     if (isOnlyAdded || reducesAll) means.insert(result);
@@ -43,7 +45,7 @@ std::set<ValueId> plainMeansIn(const Graph& graph) {
   return means;
 }
 
-Variables asQuotient(const Site& mean) {
+Variables sumAndDivide(const Site& mean) {
   const SDVariable terms = widened(mean.arg());
   const SDVariable total = sum(terms, axesOf(mean), mean.attr<bool>("keepDims") ? KeepDims::yes : KeepDims::no);
   const SDVariable count = castTo(size(terms) / maximum(size(total), 1), terms.dataType());
@@ -52,10 +54,10 @@ Variables asQuotient(const Site& mean) {
 
 }  // namespace
 
-void usePlainMeans(Graph& graph) {
-  const std::set<ValueId> means = plainMeansIn(graph);
+void rewriteMeansAsSums(Graph& graph) {
+  const std::set<ValueId> means = meansWithoutCancellation(graph);
   const Rule rule = [&](const Site& site) {
-    return means.contains(site.node().outputs[0]) ? asQuotient(site) : Variables{};
+    return means.contains(site.node().outputs[0]) ? sumAndDivide(site) : Variables{};
   };
   if (!means.empty()) rewrite(graph, std::array{rule});
 }

@@ -1,4 +1,4 @@
-#include "passes/ties.h"
+#include "passes/rewrite/weight_tying.h"
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@
 namespace dodiff {
 namespace {
 
-/// The leaf that the value is, or is another name for.
+/// The variable or constant that the value is, or is an alias of.
 ValueId leafOf(const Graph& graph, ValueId value) {
   const ValueId leaf = behindIdentities(graph, value);
   if (!graph.producer(leaf).isLeaf() || graph.producer(leaf).is(kPlaceholder)) {
@@ -22,12 +22,12 @@ ValueId leafOf(const Graph& graph, ValueId value) {
   return leaf;
 }
 
-/// A model's next graph, while it is copied from the present one.
-class Revision {
+/// Builds an edited copy of a model: the caller copies or binds each old value, and `finish` does the rest.
+class ModelCopy {
  public:
-  explicit Revision(const Model& model) : old(*model.graph), copier(old, *graph), model_(model) {}
+  explicit ModelCopy(const Model& model) : old(*model.graph), copier(old, *graph), model_(model) {}
 
-  /// A leaf with the value of an old one, whose memory it shares until either is written.
+  /// Adds a variable or constant with the contents of an old one. The memory is copied on write.
   ValueId addCopyOf(ValueId leaf, const std::string& name) {
     const Value& value = old.value(leaf);
     const ValueId copy = value.variable ? graph->addVariable(std::make_shared<StoredVariable>(*value.variable))
@@ -37,9 +37,10 @@ class Revision {
     return copy;
   }
 
-  /// The model with the new graph, once all old values are bound. Training forgets those that are no variables now.
+  /// The model with the new graph, once all old values are bound. The training state of a variable that has become an
+  /// alias is dropped.
   Model finish() {
-    const auto moved = [&]<class T>(const std::map<ValueId, T>& byVariable) {
+    const auto remapped = [&]<class T>(const std::map<ValueId, T>& byVariable) {
       std::map<ValueId, T> result;
       for (const auto& [variable, item] : byVariable) {
         if (graph->value(copyOf(variable)).variable) result[copyOf(variable)] = item;
@@ -56,8 +57,8 @@ class Revision {
     }
     if (next.trainingState) {
       TrainingState& state = *(next.trainingState = std::make_shared<TrainingState>(*model_.trainingState));
-      state.updaterStates = moved(state.updaterStates);
-      state.bestValues = moved(state.bestValues);
+      state.updaterStates = remapped(state.updaterStates);
+      state.bestValues = remapped(state.bestValues);
     }
     return next;
   }
@@ -73,22 +74,22 @@ class Revision {
   std::set<ValueId> frozenCopies_;
 };
 
-/// The model with a leaf of its own in the place of each of these other names for one.
-Model withOwnLeaves(const Model& model, const std::set<ValueId>& aliases) {
-  Revision revision(model);
-  const Graph& old = revision.old;
+/// The model in which each of these aliases is a copy of its weight.
+Model withAliasesCopied(const Model& model, const std::set<ValueId>& aliases) {
+  ModelCopy edited(model);
+  const Graph& old = edited.old;
   for (const Node& node : old.nodes()) {
     if (const ValueId value = node.outputs[0]; aliases.contains(value)) {
-      revision.copier.bind(value, revision.addCopyOf(behindIdentities(old, value), old.name(value)));
+      edited.copier.bind(value, edited.addCopyOf(behindIdentities(old, value), old.name(value)));
     } else {
-      revision.copier.copy(node);
+      edited.copier.copy(node);
     }
   }
-  return revision.finish();
+  return edited.finish();
 }
 
-/// Copies nodes so that each reader of a shared weight gets a weight of its own.
-struct Dealer {
+/// Copies a graph or a region so that each reader of one shared weight reads a copy of its own.
+struct WeightSplitter {
   void copy(const Node& node, const Place& outer) const {
     const Place place = outer.of(source, node);
     Node changed = node;
@@ -109,11 +110,11 @@ struct Dealer {
     copier.bind(node.outputs, target.addCopy(source, changed, operands).outputs);
   }
 
-  /// The region with a further parameter for each copy.
+  /// The region with a further parameter for each copy of the weight, which the node captures.
   Region copyRegion(const Node& node, const Graph& region, size_t firstCapture, const Place& place) const {
     const auto result = std::make_shared<Graph>();
     GraphCopier innerCopier(region, *result);
-    Dealer inner{region, *result, innerCopier, readers};
+    WeightSplitter inner{region, *result, innerCopier, readers};
     for (size_t i = 1; const ValueId parameter : region.inputs()) {
       innerCopier.copy(region.producer(parameter));
       if (i >= firstCapture && shared.contains(node.inputs[i])) inner.shared.insert(parameter);
@@ -130,37 +131,38 @@ struct Dealer {
   const Graph& source;
   Graph& target;
   GraphCopier& copier;
-  /// The number of each reader that has been met. The first keeps the weight.
+  /// Numbers the readers in the order in which they are met. Reader 0 keeps the weight.
   std::map<Place, size_t>& readers;
-  /// What stands for the weight in the source.
+  /// The weight in `source`; in a region, the parameters that capture it.
   std::set<ValueId> shared = {};
-  /// The weights of the other readers, in the target. Without them, the readers are only counted.
+  /// The copies for readers 1, 2, ... in `target`. If this is empty, the readers are only numbered.
   ValueIds copies = {};
 };
 
-/// `readers` holds those that are known, for whom there will be copies, and gets all others.
-Model dealtOut(const Model& model, ValueId leaf, std::map<Place, size_t>& readers) {
-  Revision revision(model);
-  Names names = revision.old.names();
-  Dealer dealer{revision.old, *revision.graph, revision.copier, readers, {leaf}};
-  for (const Node& node : revision.old.nodes()) {
-    dealer.copy(node, {});
-    while (node.outputs[0] == leaf && dealer.copies.size() + 1 < readers.size()) {
+/// Makes copies of the weight for the readers that are already in `readers`, and adds to it all readers that it meets.
+Model splitWeight(const Model& model, ValueId leaf, std::map<Place, size_t>& readers) {
+  ModelCopy edited(model);
+  Names names = edited.old.names();
+  WeightSplitter splitter{edited.old, *edited.graph, edited.copier, readers, {leaf}};
+  for (const Node& node : edited.old.nodes()) {
+    splitter.copy(node, {});
+    while (node.outputs[0] == leaf && splitter.copies.size() + 1 < readers.size()) {
       const std::string name = names.unused(names.of(leaf));
       names.append(name);
-      dealer.copies.push_back(revision.addCopyOf(leaf, name));
+      splitter.copies.push_back(edited.addCopyOf(leaf, name));
     }
   }
-  return revision.finish();
+  return edited.finish();
 }
 
-Model withLeafForEachReader(const Model& model, ValueId leaf) {
+Model withCopyForEachReader(const Model& model, ValueId leaf) {
   std::map<Place, size_t> readers;
-  dealtOut(model, leaf, readers);
-  return dealtOut(model, leaf, readers);
+  // The first run only finds the readers.
+  splitWeight(model, leaf, readers);
+  return splitWeight(model, leaf, readers);
 }
 
-/// They hold the sum over all readers, which could not be taken apart.
+/// Existing gradient nodes sum over all readers of the weight, and that sum cannot be split afterwards.
 void refuseGradients(const Graph& graph, ValueId leaf) {
   const auto isWeight = [&](ValueId input) { return behindIdentities(graph, input) == leaf; };
   for (const Node& node : graph.nodes()) {
@@ -174,8 +176,8 @@ void refuseGradients(const Graph& graph, ValueId leaf) {
 
 void tie(Model& model, const ValueIds& weights) {
   if (weights.size() < 2) fail("it takes at least two variables to tie, but there are {}", weights.size());
-  Revision revision(model);
-  const Graph& old = revision.old;
+  ModelCopy edited(model);
+  const Graph& old = edited.old;
   const ValueId kept = leafOf(old, weights[0]);
   std::set<ValueId> replaced;
   for (const ValueId weight : weights) {
@@ -184,16 +186,16 @@ void tie(Model& model, const ValueIds& weights) {
     fail("cannot tie {:?}, which is {}, to {:?}, which is {}", old.name(weight), old.type(weight), old.name(kept),
          old.type(kept));
   }
-  Graph& graph = *revision.graph;
+  Graph& graph = *edited.graph;
   for (const Node& node : old.nodes()) {
     if (const ValueId value = node.outputs[0]; replaced.contains(value)) {
-      const SDVariable source = graph.handle(revision.copier.copyUpTo({&kept, 1})[0]);
-      revision.copier.bind(value, graph.idOf(identity(source).rename(old.name(value))));
+      const SDVariable source = graph.handle(edited.copier.copyUpTo({&kept, 1})[0]);
+      edited.copier.bind(value, graph.idOf(identity(source).rename(old.name(value))));
     } else {
-      revision.copier.copyUpTo(node.outputs);
+      edited.copier.copyUpTo(node.outputs);
     }
   }
-  model = revision.finish();
+  model = edited.finish();
 }
 
 void untie(Model& model, ValueId weight) {
@@ -201,7 +203,7 @@ void untie(Model& model, ValueId weight) {
   const ValueId leaf = leafOf(graph, weight);
   refuseGradients(graph, leaf);
   if (weight != leaf) {
-    model = withOwnLeaves(model, {weight});
+    model = withAliasesCopied(model, {weight});
     return;
   }
   std::set<ValueId> aliases;
@@ -211,8 +213,8 @@ void untie(Model& model, ValueId weight) {
     names.push_back(graph.name(value));
     if (value != leaf) aliases.insert(value);
   }
-  Model next = withOwnLeaves(model, aliases);
-  for (const std::string& name : names) next = withLeafForEachReader(next, next.graph->names().find(name).value());
+  Model next = withAliasesCopied(model, aliases);
+  for (const std::string& name : names) next = withCopyForEachReader(next, next.graph->names().find(name).value());
   model = std::move(next);
 }
 

@@ -1,4 +1,4 @@
-#include "passes/simplify/settle.h"
+#include "passes/specialize/extract_and_fold.h"
 
 #include <algorithm>
 #include <array>
@@ -12,28 +12,29 @@
 namespace dodiff {
 namespace {
 
-/// Floats stay, since gradients may have to pass through them. So does arithmetic on free sizes, which may yet fail.
-Variables foldKnownIntegers(const Site& site) {
+/// Floats are not folded, since gradients may have to pass through them. Nor is arithmetic on symbolic sizes, even if
+/// its result is known, since its checks may still fail for the real sizes.
+Variables foldIntegers(const Site& site) {
   const Graph& graph = site.graph();
   const Node& node = site.node();
   const auto isConstant = [&](ValueId id) { return graph.producer(id).is(kConstant); };
   const auto isKnownInteger = [&](ValueId id) { return graph.value(id).constant && !isFloat(graph.type(id).dtype); };
-  const bool isSettled = std::ranges::all_of(node.inputs, isConstant) || node.op->role(0) == Role::sizesOnly;
-  return isSettled && std::ranges::all_of(node.outputs, isKnownInteger) ? foldKnownResults(site) : Variables{};
+  const bool readsOnlyConstants = std::ranges::all_of(node.inputs, isConstant) || node.op->role(0) == Role::sizesOnly;
+  return readsOnlyConstants && std::ranges::all_of(node.outputs, isKnownInteger) ? foldConstants(site) : Variables{};
 }
 
-Variables inlineKnownBranch(const Site& site) {
+Variables inlineConstantBranch(const Site& site) {
   return site.is(kIf) && knownValue(site.arg()) != nullptr ? kIf.decompose(site) : Variables{};
 }
 
 }  // namespace
 
-Graph settledPart(const Graph& graph, std::span<const ValueId> outputs, std::span<const ValueId> fed) {
+Graph extractAndFold(const Graph& graph, std::span<const ValueId> outputs, std::span<const ValueId> fed) {
   checkFeedable(graph, fed);
   Graph part = extractWithFeeds(graph, outputs, fed);
-  const std::array<Rule, 2> rules = {foldKnownIntegers, inlineKnownBranch};
+  const std::array<Rule, 2> rules = {foldIntegers, inlineConstantBranch};
   if (!rewrite(part, rules)) return part;
-  rewriteFully(part, rules);
+  rewriteToFixpoint(part, rules);
   return extractWithFeeds(part, part.outputs());
 }
 

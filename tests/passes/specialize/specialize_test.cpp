@@ -1,4 +1,4 @@
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>

@@ -1,4 +1,4 @@
-#include "passes/simplify/specialize.h"
+#include "passes/specialize/specialize.h"
 
 #include <algorithm>
 #include <ranges>
@@ -11,8 +11,8 @@
 #include "graph/tensor/dispatch.h"
 #include "ops/control_flow/ops.h"
 #include "passes/rewrite/rewrite.h"
-#include "passes/simplify/plain_means.h"
-#include "passes/simplify/scans.h"
+#include "passes/specialize/means_as_sums.h"
+#include "passes/specialize/scans.h"
 
 namespace dodiff {
 namespace {
@@ -21,7 +21,7 @@ Graph withInputs(const Graph& graph, std::span<const InputFacts> inputs) {
   Graph bound;
   GraphCopier copier(graph, bound);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    // The first binding counts, so the placeholder of a known value only holds its place.
+    // Of two bindings the first counts. So readers get the constant, and the unused placeholder keeps the signature.
     if (const std::optional<Tensor>& value = inputs[i].value) copier.bind(graph.inputs()[i], bound.addConstant(*value));
     copier.bindPlaceholder(graph.inputs()[i], inputs[i].type);
   }
@@ -29,7 +29,8 @@ Graph withInputs(const Graph& graph, std::span<const InputFacts> inputs) {
   return bound;
 }
 
-Variables computeNow(const Site& site) {
+/// Constant folding by the evaluator, for values of any size.
+Variables foldByEvaluation(const Site& site) {
   if (site.node().isLeaf() || !std::ranges::all_of(site.args(), knownValue)) return {};
   std::vector<Tensor> operands;
   for (const SDVariable& operand : site.args()) operands.push_back(*knownValue(operand));
@@ -40,7 +41,8 @@ Variables computeNow(const Site& site) {
   return constants;
 }
 
-Variables widenHalves(const Site& site) {
+/// f(x) -> cast(f(cast(x, f32))) for f16 and bf16.
+Variables upcastHalves(const Site& site) {
   if (site.node().isLeaf() || !computesHalvesInF32(site.op())) return {};
   const auto holdsHalves = [](const SDVariable& variable) { return isHalf(variable.dataType()); };
   if (std::ranges::none_of(site.args(), holdsHalves)) return {};
@@ -53,8 +55,8 @@ Variables widenHalves(const Site& site) {
   return results;
 }
 
-/// Whether the node's sizes are all known, as `decompose` expects.
-bool isSettled(const Graph& graph, const Node& node) {
+/// Whether all operands have static shapes and all shape operands are constants, as `decompose` expects.
+bool hasStaticShapes(const Graph& graph, const Node& node) {
   const std::vector<Role> roles = rolesOf(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& operand = graph.value(node.inputs[i]);
@@ -63,11 +65,12 @@ bool isSettled(const Graph& graph, const Node& node) {
   return true;
 }
 
-/// Of two uses of a value, the one that needs to know more, or sooner.
+/// The join of two roles, in the order sizesOnly < data < shape.
 Role stronger(Role a, Role b) { return a == Role::shape || b == Role::sizesOnly ? a : b; }
 
-/// For each value, what the graph's outputs take from it: only its sizes, its elements, or sizes from its elements.
-std::vector<Role> usesIn(const Graph& graph) {
+/// A backward dataflow analysis. For each value, the strongest role in which it reaches the outputs: only its sizes are
+/// read, its elements are, or a shape depends on its elements.
+std::vector<Role> rolesOfValues(const Graph& graph) {
   std::vector<Role> uses(graph.valueCount(), Role::sizesOnly);
   for (const ValueId output : graph.outputs()) uses[output] = Role::data;
   for (const Node& node : graph.nodes() | std::views::reverse) {
@@ -88,10 +91,10 @@ std::vector<Role> rolesOf(const Node& node) {
   for (size_t i = 0; i < roles.size(); ++i) roles[i] = node.op->role(i);
   if (!node.op->traits.controlFlow) return roles;
   const std::span<Role> passed = std::span(roles).last(node.regions[0]->inputs().size());
-  // A node that stays in the plan is given all its operands.
+  // A node that is inlined reads only what its regions read. One that stays in the plan is passed all its operands.
   if (node.op->decompose) std::ranges::fill(passed, Role::sizesOnly);
   for (const Region& region : node.regions) {
-    const std::vector<Role> uses = usesIn(*region);
+    const std::vector<Role> uses = rolesOfValues(*region);
     for (size_t i = 0; i < passed.size(); ++i) passed[i] = stronger(passed[i], uses[region->inputs()[i]]);
   }
   return roles;
@@ -99,7 +102,7 @@ std::vector<Role> rolesOf(const Node& node) {
 
 std::vector<bool> decidesShapes(const Graph& graph) {
   std::vector<bool> decides;
-  for (const Role use : usesIn(graph)) decides.push_back(use == Role::shape);
+  for (const Role use : rolesOfValues(graph)) decides.push_back(use == Role::shape);
   return decides;
 }
 
@@ -107,25 +110,25 @@ Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const N
   std::vector<bool> decides;
   const Rule foldShapes = [&](const Site& site) {
     const bool isNeeded = std::ranges::any_of(site.node().outputs, [&](ValueId output) { return decides[output]; });
-    return isNeeded ? computeNow(site) : Variables{};
+    return isNeeded ? foldByEvaluation(site) : Variables{};
   };
   const Rule decompose = [&](const Site& site) {
     const bool applies =
-        site.op().decompose && isSettled(site.graph(), site.node()) && !hasKernel(site.graph(), site.node());
+        site.op().decompose && hasStaticShapes(site.graph(), site.node()) && !hasKernel(site.graph(), site.node());
     return applies ? site.op().decompose(site) : Variables{};
   };
-  const Rule enterScan = [&](const Site& site) {
-    return site.is(kScan) && isSettled(site.graph(), site.node()) ? settleScan(site, hasKernel) : Variables{};
+  const Rule specializeScans = [&](const Site& site) {
+    return site.is(kScan) && hasStaticShapes(site.graph(), site.node()) ? specializeScan(site, hasKernel) : Variables{};
   };
-  const std::array<Rule, 5> rules = {foldKnownResults, foldShapes, widenHalves, decompose, enterScan};
+  const std::array<Rule, 5> rules = {foldConstants, foldShapes, upcastHalves, decompose, specializeScans};
 
   Graph result = withInputs(graph, inputs);
-  usePlainMeans(result);
+  rewriteMeansAsSums(result);
   do {
     decides = decidesShapes(result);
   } while (rewrite(result, rules));
   mergeScans(result);
-  narrowScans(result, hasKernel);
+  pruneScans(result, hasKernel);
   return result;
 }
 

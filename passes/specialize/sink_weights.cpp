@@ -1,4 +1,4 @@
-#include "passes/enclose_weights.h"
+#include "passes/specialize/sink_weights.h"
 
 #include "graph/build.h"
 #include "graph/copy.h"
@@ -10,31 +10,31 @@
 namespace dodiff {
 namespace {
 
-/// Integers count too, as they may be sizes and axes.
+/// Variables and large constants, and all integer constants, since those may be sizes and axes.
 bool isWeight(const Value& value) {
   if (!value.constant) return value.variable != nullptr;
   return !isFloat(value.type.dtype) || value.constant->size() > kMaxInferredElements;
 }
 
-/// `weights` has, for each parameter, what takes its place, or null.
+/// A copy of the region in which parameter i is replaced by `weights[i]`, where that is not null.
 Region withWeights(const Graph& region, const std::vector<const Value*>& weights) {
-  const auto enclosed = std::make_shared<Graph>();
-  GraphCopier copier(region, *enclosed);
+  const auto result = std::make_shared<Graph>();
+  GraphCopier copier(region, *result);
   for (size_t i = 0; const Value* weight : weights) {
     const ValueId parameter = region.inputs()[i++];
     if (weight == nullptr) {
       copier.copy(region.producer(parameter));
     } else if (weight->constant) {
-      copier.bind(parameter, enclosed->addConstant(*weight->constant));
+      copier.bind(parameter, result->addConstant(*weight->constant));
     } else {
-      copier.bind(parameter, enclosed->addVariable(weight->variable));
+      copier.bind(parameter, result->addVariable(weight->variable));
     }
   }
-  enclosed->setOutputs(copier.copyUpTo(region.outputs()));
-  return enclosed;
+  result->setOutputs(copier.copyUpTo(region.outputs()));
+  return result;
 }
 
-Variables enclose(const Site& site) {
+Variables sinkCaptures(const Site& site) {
   if (!site.op().traits.controlFlow) return {};
   const size_t firstCapture = site.is(kIf) ? 0 : BodyParts(site.node()).firstCapture();
   Variables operands = {site.arg()};
@@ -51,8 +51,8 @@ Variables enclose(const Site& site) {
 
 }  // namespace
 
-void encloseWeights(Graph& graph) {
-  const Rule rule = enclose;
+void sinkWeightsIntoRegions(Graph& graph) {
+  const Rule rule = sinkCaptures;
   rewrite(graph, {&rule, 1});
 }
 

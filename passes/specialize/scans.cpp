@@ -1,4 +1,4 @@
-#include "passes/simplify/scans.h"
+#include "passes/specialize/scans.h"
 
 #include <algorithm>
 #include <map>
@@ -22,36 +22,37 @@ Graph withOutputs(Graph body, ValueIds outputs) {
   return body;
 }
 
-/// Equal for scans that take the same steps. Their bodies then have the same values under the same ids.
-std::string stepsOf(const Node& scan) {
+/// A key that is equal for scans with the same operands and recurrence. Their bodies then number their values alike.
+std::string recurrenceKey(const Node& scan) {
   const Graph& body = *scan.regions[0];
   return fmt::format("{}{}{}", scan.inputs, toString(scan.attributes),
                      structureOf(withOutputs(body, partOf(body.outputs(), 0, BodyParts(scan).states))));
 }
 
-/// The place of a value among the outputs after the states.
-size_t placeOf(ValueId value, const ValueIds& outputs, size_t states) {
+/// The index of a value in `outputs`, not looking at the states, or the size of `outputs` if it is not there.
+size_t outputIndex(ValueId value, const ValueIds& outputs, size_t states) {
   return std::find(outputs.begin() + static_cast<ptrdiff_t>(states), outputs.end(), value) - outputs.begin();
 }
 
-/// Which parameters and results of a body are needed.
-struct Needs {
-  Needs(const Graph& body, size_t states, std::vector<bool> read)
+/// Which parameters and results of a body are live. A live state parameter makes the result live that feeds it in the
+/// next step, so this iterates to a fixpoint.
+struct Liveness {
+  Liveness(const Graph& body, size_t states, std::vector<bool> read)
       : parameters(body.inputs().size()), results(std::move(read)) {
-    for (bool grows = true; std::exchange(grows, false);) {
-      const std::vector<bool> reached = reachedNodes(body, chosen(body.outputs(), results));
+    for (bool changed = true; std::exchange(changed, false);) {
+      const std::vector<bool> reached = reachedNodes(body, filtered(body.outputs(), results));
       for (size_t i = 0; i < parameters.size(); ++i) {
         parameters[i] = reached[body.value(body.inputs()[i]).producer] || (i < states && results[i]);
-        if (i < states && parameters[i] && !results[i]) grows = results[i] = true;
+        if (i < states && parameters[i] && !results[i]) changed = results[i] = true;
       }
     }
   }
 
   template <class T>
-  static std::vector<T> chosen(const std::vector<T>& items, const std::vector<bool>& isChosen) {
+  static std::vector<T> filtered(const std::vector<T>& items, const std::vector<bool>& isKept) {
     std::vector<T> kept;
     for (size_t i = 0; i < items.size(); ++i) {
-      if (isChosen[i]) kept.push_back(items[i]);
+      if (isKept[i]) kept.push_back(items[i]);
     }
     return kept;
   }
@@ -60,25 +61,25 @@ struct Needs {
   std::vector<bool> results;
 };
 
-Variables narrowScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
+Variables pruneScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
   const BodyParts parts(site.node());
   const Graph body = specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel);
-  const Needs needs(body, parts.states, mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
-  if (std::ranges::count(joined(needs.parameters, needs.results), false) == 0) return {};
+  const Liveness live(body, parts.states, mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
+  if (std::ranges::count(joined(live.parameters, live.results), false) == 0) return {};
 
   const auto countOf = [&](size_t begin, size_t end) {
-    return static_cast<int64_t>(std::ranges::count(partOf(needs.parameters, begin, end), true));
+    return static_cast<int64_t>(std::ranges::count(partOf(live.parameters, begin, end), true));
   };
   Attributes attributes = site.attributes();
   attributes.set("states", countOf(0, parts.states));
   attributes.set("sequences", countOf(parts.states, parts.firstCapture()));
-  const Variables operands = joined(Variables{site.arg()}, Needs::chosen(partOf(site.args(), 1), needs.parameters));
-  const Region narrow =
-      regionOf(body, Needs::chosen(body.inputs(), needs.parameters), Needs::chosen(body.outputs(), needs.results));
-  const Variables kept = applyAll(kScan, operands, attributes, {narrow});
+  const Variables operands = joined(Variables{site.arg()}, Liveness::filtered(partOf(site.args(), 1), live.parameters));
+  const Region pruned = regionOf(body, Liveness::filtered(body.inputs(), live.parameters),
+                                 Liveness::filtered(body.outputs(), live.results));
+  const Variables kept = applyAll(kScan, operands, attributes, {pruned});
   size_t next = 0;
-  // Anything may stand for a result that nothing reads.
-  return mapped(needs.results, [&](bool isKept) { return isKept ? kept[next++] : site.arg(); });
+  // A dead result still needs some replacement, which nothing will read.
+  return mapped(live.results, [&](bool isKept) { return isKept ? kept[next++] : site.arg(); });
 }
 
 }  // namespace
@@ -105,9 +106,9 @@ void mergeScans(Graph& graph) {
   for (const Node& node : graph.nodes() | std::views::filter(isScan)) {
     const ValueIds& own = node.regions[0]->outputs();
     const size_t states = BodyParts(node).states;
-    ValueIds& all = (mergedOf[&node] = &merged.try_emplace(stepsOf(node), own).first->second)->outputs;
+    ValueIds& all = (mergedOf[&node] = &merged.try_emplace(recurrenceKey(node), own).first->second)->outputs;
     for (const ValueId output : partOf(own, states)) {
-      if (placeOf(output, all, states) == all.size()) all.push_back(output);
+      if (outputIndex(output, all, states) == all.size()) all.push_back(output);
     }
   }
   const Rule share = [&](const Site& site) {
@@ -118,13 +119,14 @@ void mergeScans(Graph& graph) {
       results = applyAll(kScan, site.args(), site.attributes(), {body});
     }
     const size_t states = BodyParts(site.node()).states;
-    return joined(partOf(results, 0, states), mapped(partOf(site.region(0)->outputs(), states),
-                                                     [&](ValueId id) { return results[placeOf(id, all, states)]; }));
+    return joined(partOf(results, 0, states), mapped(partOf(site.region(0)->outputs(), states), [&](ValueId id) {
+                    return results[outputIndex(id, all, states)];
+                  }));
   };
   rewrite(graph, {&share, 1});
 }
 
-Variables settleScan(const Site& site, const NodeTest& hasKernel) {
+Variables specializeScan(const Site& site, const NodeTest& hasKernel) {
   const size_t states = BodyParts(site.node()).states;
   const Types types = typesOf(site.graph(), site.node().outputs);
   if (knownValue(site.arg())->item<int64_t>() == 0) {
@@ -134,17 +136,15 @@ Variables settleScan(const Site& site, const NodeTest& hasKernel) {
   if (std::ranges::all_of(types, &Type::isConcrete)) return {};
   const auto body =
       std::make_shared<Graph>(specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel));
-  // This throws for a size that is still open, where going on would never end.
+  // `sizes` throws if one is still symbolic. Without that check, this rule would fire forever.
   for (const ValueId output : body->outputs()) body->type(output).sizes();
   return applyAll(kScan, site.args(), site.attributes(), {body});
 }
 
-void narrowScans(Graph& graph, const NodeTest& hasKernel) {
+void pruneScans(Graph& graph, const NodeTest& hasKernel) {
   std::vector<size_t> uses;
-  const Rule narrow = [&](const Site& site) {
-    return site.is(kScan) ? narrowScan(site, uses, hasKernel) : Variables{};
-  };
-  for (bool fired = std::ranges::any_of(graph.nodes(), isScan); fired; fired = rewrite(graph, {&narrow, 1})) {
+  const Rule prune = [&](const Site& site) { return site.is(kScan) ? pruneScan(site, uses, hasKernel) : Variables{}; };
+  for (bool fired = std::ranges::any_of(graph.nodes(), isScan); fired; fired = rewrite(graph, {&prune, 1})) {
     uses = useCounts(graph);
   }
 }
