@@ -70,7 +70,7 @@ void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> 
 std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
                                  const EvalContext::RegionRunner& runner) {
   if (node.op->traits.controlFlow) {
-    // Its shape rule would replay whole regions.
+    // Shape inference is skipped, since it would go through whole regions.
     std::vector<Tensor> outputs(node.outputs.size());
     withContext([&] { return graph.describe(node); }, [&] { node.op->eval({node, inputs, outputs, runner}); });
     return outputs;

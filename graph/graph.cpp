@@ -21,7 +21,7 @@ std::string describeNode(const Node& node, const std::string& name) {
   return fmt::format("{} {}{:?}", node.op->name, node.origin.gradient ? "in the gradient of " : "", node.origin.source);
 }
 
-/// A node that is out of its graph for a moment.
+/// A node that `rollBack` keeps, between its removal and its insertion with new ids.
 struct DetachedNode {
   Node node;
   std::vector<Value> results;
@@ -29,7 +29,7 @@ struct DetachedNode {
   std::vector<bool> isChosen;
 };
 
-/// The nodes from that of the value `first` on that `roots` need, last first.
+/// Of the nodes that produce the values from `first` on, those that `roots` need, in reverse order.
 std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::span<const ValueId> roots) {
   const NodeId start = graph.value(first).producer;
   std::vector<bool> needed(graph.nodes().size() - start);
@@ -86,7 +86,7 @@ const Node& Graph::add(const OpDef& op, ValueIds inputs, const Attributes& attri
 }
 
 const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds inputs) {
-  // Inference would repeat itself if it knew the same about the inputs.
+  // Inference is skipped if the same is known about the new inputs as about the old ones.
   const bool unchanged = std::ranges::equal(inputs, node.inputs, [&](ValueId mine, ValueId theirs) {
     return knowsTheSame(value(mine), source.value(theirs));
   });

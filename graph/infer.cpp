@@ -41,7 +41,7 @@ std::vector<Value> inferTypes(const InferContext& context) {
   return results;
 }
 
-/// The message of a rule, which names at least one operand's type afterwards.
+/// The message of a failed rule, with the operands' types appended unless it already names one.
 std::string withOperandTypes(const InferContext& context, const std::string& message) {
   const size_t count = context.inputCount();
   for (size_t i = 0; i < count; ++i) {
@@ -79,7 +79,7 @@ void setElements(Value& value, std::vector<Dim> elements) {
   }
 }
 
-void foldConstants(const Graph& graph, const Node& node, std::vector<Value>& results) {
+void evaluateContents(const Graph& graph, const Node& node, std::vector<Value>& results) {
   std::vector<Tensor> inputs;
   for (const ValueId input : node.inputs) inputs.push_back(graph.value(input).constant.value_or(Tensor()));
   std::vector<Tensor> outputs = allocateResults(results);
@@ -87,7 +87,8 @@ void foldConstants(const Graph& graph, const Node& node, std::vector<Value>& res
   for (size_t i = 0; i < results.size(); ++i) results[i].constant = std::move(outputs[i]);
 }
 
-/// Runs an op that moves data on the positions of its symbolic elements in a list, and so learns where each goes.
+/// Symbolic evaluation of an op that moves data, such as a slice of a shape. It numbers the symbolic elements, runs the
+/// op on those numbers, and so learns where each element goes.
 void moveElements(const Graph& graph, const Node& node, std::vector<Value>& results) {
   std::vector<Dim> pool;
   std::vector<Tensor> inputs;
@@ -124,7 +125,7 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
   };
   const bool holdsSizes = std::ranges::all_of(results, [](const Value& v) { return v.type.dtype == DType::i64; });
   if (std::ranges::all_of(node.inputs, isCheap) && (op.eval || op.view)) {
-    foldConstants(graph, node, results);
+    evaluateContents(graph, node, results);
   } else if (holdsSizes && op.inferElements) {
     setElements(results[0], op.inferElements(InferContext(graph, node)));
   } else if (holdsSizes && op.traits.movesData) {
@@ -132,7 +133,7 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
   }
 }
 
-/// A branch on a known condition gives all that is known about the results of the region that it takes.
+/// For an `if` with a constant condition: infers the results by inlining the branch that is taken.
 std::vector<Value> inferTakenBranch(const Graph& graph, const Node& node) {
   if (node.op->inferTypes(InferContext(graph, node)).empty()) fail("it has no results");
   Graph scratch;

@@ -14,14 +14,15 @@ namespace {
 
 enum class Aspect : uint8_t { sizes, elements };
 
-/// What the sizes or the elements of a node's results take from an operand.
+/// Which aspect of an operand the given aspect of the results depends on.
 Aspect aspectOf(const Node& node, size_t input, Aspect ofResults) {
   const Role role = node.op->role(input);
   if (role == Role::shape || node.op->traits.controlFlow) return Aspect::elements;
   return role == Role::sizesOnly ? Aspect::sizes : ofResults;
 }
 
-/// To say yes only costs an op that plans fold. So the search gives up early, and building a graph stays linear.
+/// Conservative: a needless `true` only costs an op that is folded at compile time. So the search is cut off early,
+/// which keeps the time to build a graph linear.
 bool mayChange(const SDVariable& x, Aspect asked) {
   constexpr size_t kMostVisits = 128;
   const Graph& graph = Graph::of(x);
@@ -89,7 +90,7 @@ void checkFeedable(const Graph& graph, std::span<const ValueId> fed) {
   }
   for (const ValueId value : fed) {
     if (fixed.empty() || graph.producer(value).is(kPlaceholder)) continue;
-    // The copy infers them anew.
+    // Copying infers the `fixed` nodes anew, which throws if their operand is no longer known.
     withContext([&] { return fmt::format("cannot feed {:?}", graph.name(value)); },
                 [&] { return extractWithFeeds(graph, fixed, {&value, 1}); });
   }

@@ -89,7 +89,7 @@ ValueIds defaultOutputs(const Graph& graph) {
   if (!graph.outputs().empty()) return graph.outputs();
   std::vector<size_t> uses = useCounts(graph);
   for (const Node& node : graph.nodes()) {
-    // To ask for sizes that are known, or to fix a value, is not to read it.
+    // A query of static sizes or a `fixed` node does not count as a use, and is no output itself.
     const bool givesKnownSizes =
         !node.isLeaf() && node.op->role(0) == Role::sizesOnly && graph.value(node.outputs[0]).constant;
     if (!givesKnownSizes && !node.is(kFixed)) continue;
@@ -98,7 +98,7 @@ ValueIds defaultOutputs(const Graph& graph) {
   }
   ValueIds unread;
   for (ValueId id = 0; id < uses.size(); ++id) {
-    // The builders of branches and loops pass on those of their results that are meant to be seen.
+    // The unread results of control flow nodes are internal: their builders wrap those that are meant for the user.
     const Node& node = graph.producer(id);
     if (uses[id] == 0 && !node.isLeaf() && !node.op->traits.controlFlow) unread.push_back(id);
   }

@@ -14,6 +14,7 @@ const OpRegistry& builtinOps() {
     registerFunctions(ops);
     registerGather(ops);
     registerGenerators(ops);
+    registerIm2Col(ops);
     registerLinalg(ops);
     registerLogic(ops);
     registerLosses(ops);
@@ -25,12 +26,13 @@ const OpRegistry& builtinOps() {
     registerRandom(ops);
     registerReductions(ops);
     registerRequire(ops);
-    registerSampling(ops);
+    registerResize(ops);
     registerSelection(ops);
     registerShapes(ops);
     registerSignal(ops);
     registerSizes(ops);
     registerSlicing(ops);
+    registerWeightedGather(ops);
     return ops;
   }();
   return registry;

@@ -24,7 +24,7 @@ constexpr std::string_view kTemporarySuffix = ".part";
 
 fs::path folderOf(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-/// Such a link stands for a file that is open, whatever name it shows.
+/// A link in /proc stands for an open file, whatever path it shows.
 bool isInProc(const fs::path& link) {
   struct statfs system{};
   return statfs(folderOf(link).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
@@ -80,7 +80,7 @@ void sweepIfDue(const fs::path& folder) {
   savesToSkip = isSameFolder && savesToSkip > 0 ? savesToSkip - 1 : sweep(folder) / kNamesPerSave;
 }
 
-/// This also drops a list that the file has inherited from its folder.
+/// If the source has no ACL, this removes the one that the new file has inherited from its folder.
 void copyAccessControlList(const fs::path& source, int file) {
   constexpr const char* kName = "system.posix_acl_access";
   std::string list(XATTR_SIZE_MAX, '\0');
@@ -92,12 +92,12 @@ void copyAccessControlList(const fs::path& source, int file) {
   }
 }
 
-/// As far as this process may, and as the file system has them.
+/// Copies owner, group, ACL and mode, as far as this process may and the file system supports them.
 void copyPermissions(const fs::path& source, int file) {
   struct stat old{};
   if (stat(source.c_str(), &old) != 0) return;
   const bool keepsGroup = fchown(file, old.st_uid, old.st_gid) == 0 || fchown(file, -1, old.st_gid) == 0;
-  // Another group gets no more than everyone had.
+  // If the group cannot be kept, the new group gets no more rights than all others had.
   const mode_t groupMask = keepsGroup ? S_IRWXG : (old.st_mode & S_IRWXO) << 3;
   copyAccessControlList(source, file);
   fchmod(file, old.st_mode & (S_IRWXU | groupMask | S_IRWXO));

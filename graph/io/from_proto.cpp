@@ -66,7 +66,7 @@ ValueId resolveVariable(const Graph& graph, const std::string& name) {
   return *value;
 }
 
-/// Half of the range, so that counting on never overflows.
+/// A counter may take only half of the range, so that incrementing it later never overflows.
 int64_t checkedCount(int64_t count) {
   if (count < 0 || count > INT64_MAX / 2) fail("{} is not a count", count);
   return count;

@@ -92,7 +92,8 @@ void InputFile::readInto(std::span<std::byte> bytes, uint64_t offset) const {
 }
 
 void checkFitsInMemory(uint64_t bytes) {
-  // A limit may allow for swap space. A low one is meant for single tensors.
+  // A limit above the RAM allows for swap space. One below it is meant for single tensors, and does not apply to the
+  // sum.
   const int64_t memory = std::max(usableMemoryBytes(), limit(&Limits::memoryBytes));
   if (std::cmp_greater(bytes, memory)) {
     fail("the tensors take {} bytes, but the memory holds {}; map them with LoadOptions::memoryMap, or pass --mmap",

@@ -27,7 +27,7 @@ struct FirstError : protobuf::io::ErrorCollector {
   std::string text;
 };
 
-/// It spares the parser's stack, and is far beyond what a graph within `Limits::nesting` takes.
+/// Protects the parser's stack. It is far more than a graph within `Limits::nesting` needs.
 int messageDepthLimit() {
   constexpr int kMessagesPerLevel = 16;
   constexpr int64_t kFewestLevels = Limits().nesting;

@@ -79,7 +79,7 @@ TensorMap loadSafetensors(const std::filesystem::path& path, const LoadOptions& 
     if (name == kMetadata) continue;
     arrays[name] =
         withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readArray(entry, file, dataStart); });
-    // A small file could otherwise fill the memory.
+    // With overlapping arrays, a small file could fill the memory.
     total += arrays[name].bytes().size();
     if (total > file.size() - dataStart) fail("the file is damaged: its arrays overlap");
   }

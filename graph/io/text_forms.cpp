@@ -31,7 +31,7 @@ uint64_t escapedLength(std::string_view bytes) {
 
 uint64_t base64Length(std::string_view bytes) { return bytes.size() * 4 / 3; }
 
-/// As numbers, wherever that keeps every bit.
+/// Stores the elements as numbers if that keeps every bit, and else as bytes.
 void storeReadably(const Tensor& tensor, proto::Tensor& message) {
   if (const auto reals = toReals(tensor)) {
     message.mutable_reals()->Assign(reals->begin(), reals->end());

@@ -60,7 +60,7 @@ class Writer {
     }
   }
 
-  /// Call it last.
+  /// Call this after all else is written.
   std::vector<TensorSlot> takeSlots() { return std::move(slots_); }
 
  private:

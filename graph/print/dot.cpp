@@ -53,7 +53,7 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
   return text;
 }
 
-/// Within a frame, types would crowd the picture, and say little.
+/// The types that label an edge. An edge within a frame gets none, since they would crowd the picture.
 std::set<std::string> captionOf(const Drawing& drawing, std::pair<size_t, size_t> ends,
                                 const std::set<std::string>& types) {
   constexpr size_t kMostTypes = 2;

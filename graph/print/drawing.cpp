@@ -24,7 +24,7 @@ bool isDrawn(const Graph& graph, const Node& node) {
   return !std::ranges::all_of(node.outputs, [&](ValueId output) { return isSettled(graph.value(output)); });
 }
 
-/// Its region computes its results from its operands, once.
+/// Whether the node only wraps its region, as a fused node does, and is no branch or loop.
 bool isGroup(const Node& node) { return node.regions.size() == 1 && !node.op->traits.controlFlow; }
 
 void countOps(const Graph& graph, const Node& node, OpCounts& counts) {
@@ -86,7 +86,7 @@ class Painter {
     }
   }
 
-  /// Those that come from one box share one too.
+  /// Outputs that come from the same box share one output box.
   void drawOutputs(const Graph& graph, const Sources& sources) {
     std::map<size_t, ValueIds> groups;
     for (const ValueId output : graph.outputs()) {

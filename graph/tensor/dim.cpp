@@ -14,7 +14,7 @@ namespace {
 using Atom = Polynomial::Atom;
 using Product = Polynomial::Product;
 
-// Past these an expression helps nobody, and becomes an unknown.
+// An expression beyond these limits is of no use to inference, and becomes an unknown size.
 constexpr size_t kMaxTerms = 8;
 constexpr size_t kMaxFactors = 8;
 constexpr size_t kMaxQuotientLength = 80;

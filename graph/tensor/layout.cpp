@@ -65,7 +65,7 @@ std::optional<Layout> Layout::reshaped(const Sizes& target) const {
   result.offset = offset;
   if (elementCount(target) <= 1) return result;
 
-  // Each axis that is left after merging must be split among whole axes of the target.
+  // A view exists only if each axis that is left after coalescing is the product of consecutive axes of the target.
   Layout merged = *this;
   coalesce({&merged, 1});
   size_t source = merged.rank();

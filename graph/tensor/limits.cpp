@@ -76,7 +76,7 @@ void checkLimit(Limit which, uint64_t count, std::string_view subject) {
 int64_t checkedElementCount(std::span<const int64_t> sizes) {
   checkLimit(&Limits::rank, sizes.size(), "the shape has");
   const int64_t count = elementCount(sizes);
-  // An empty axis does not excuse the others, along which a reduction or a loop may still run.
+  // The limit also holds for an empty tensor, since a reduction or a loop may still run along its other axes.
   int64_t extent = 1;
   for (const int64_t size : sizes) extent *= std::max<int64_t>(size, 1);
   if (extent > limit(&Limits::elements)) {

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr std::byte kGuard{0xa5};
-/// As a float, it is NaN.
+/// Fills memory that must not be read. A float made of these bytes is NaN.
 constexpr std::byte kPoison{0xff};
 
 std::atomic<bool> checksMemory = false;
@@ -23,7 +23,7 @@ std::atomic<bool> checksMemory = false;
 std::byte* allocateAligned(size_t bytes) {
   auto* memory = static_cast<std::byte*>(std::aligned_alloc(kAlignment, alignUp(std::max<size_t>(bytes, 1))));
   if (memory == nullptr) fail("cannot allocate {} bytes", bytes);
-  // Huge pages fill faster, and spare the kernels most misses in the address cache. Only whole ones, to waste nothing.
+  // Huge pages save page faults and TLB misses. Only those wholly inside the block are asked for, to waste no memory.
   const size_t lead = -reinterpret_cast<uintptr_t>(memory) % kHugePage;
   if (bytes >= lead + kHugePage) madvise(memory + lead, (bytes - lead) / kHugePage * kHugePage, MADV_HUGEPAGE);
   return memory;

@@ -12,7 +12,7 @@ namespace {
 std::optional<Dim> broadcastDims(const Dim& a, const Dim& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
-  // Either of two different symbols may turn out to be the 1.
+  // Of two different symbols either may turn out to be 1, so the result is not known.
   if (!a.isNumber() && !b.isNumber()) return Dim::unknown();
   return unify(a, b);
 }
@@ -49,7 +49,7 @@ Shape unknownShape(size_t rank) {
 }
 
 int64_t elementCount(std::span<const int64_t> sizes) {
-  // An empty axis does not excuse the others: strides multiply them all the same.
+  // Overflow is checked for an empty tensor too, since its strides are products of its other sizes.
   int64_t product = 1;
   bool empty = false;
   for (const int64_t size : sizes) {

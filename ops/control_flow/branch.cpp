@@ -5,8 +5,8 @@
 #include <dodiff/control_flow.h>
 
 #include "graph/copy.h"
-#include "graph/draft.h"
 #include "graph/settable.h"
+#include "graph/transaction.h"
 #include "ops/control_flow/body.h"
 #include "ops/support/family.h"
 
@@ -86,7 +86,7 @@ Variables applyBranches(const SDVariable& condition, const std::array<Closure, 2
   std::ranges::sort(captures);
   captures.erase(std::ranges::unique(captures).begin(), captures.end());
   const std::vector<Region> regions = mapped(branches, [&](const Closure& branch) {
-    const Draft draft(graph);
+    const Transaction transaction(graph);
     return regionOf(graph, captures, graph.idsOf(branch(graph, {})));
   });
   return mapped(applyAll(kIf, joined(Variables{condition}, graph.handles(captures)), {}, regions), identity);
@@ -136,12 +136,12 @@ const OpDef kIf{
 Variables ifCond(const SDVariable& condition, const std::function<Variables()>& ifTrue,
                  const std::function<Variables()>& ifFalse) {
   Graph& graph = Graph::of(condition);
-  Draft draft(graph);
+  Transaction transaction(graph);
   const auto build = [&] {
     if (knownValue(condition) != nullptr) return applyKnownBranch(condition, ifTrue, ifFalse);
     return applyBranches(condition, {traced(graph, ifTrue), traced(graph, ifFalse)});
   };
-  return draft.keep(withContext([] { return "ifCond"; }, build));
+  return transaction.commit(withContext([] { return "ifCond"; }, build));
 }
 
 SDVariable ifCond(const SDVariable& condition, const std::function<SDVariable()>& ifTrue,

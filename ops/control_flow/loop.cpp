@@ -1,8 +1,8 @@
 #include "ops/control_flow/loop.h"
 
-#include "graph/draft.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/polynomial.h"
+#include "graph/transaction.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -166,18 +166,18 @@ Variables whileLoop(const Variables& initial, const std::function<SDVariable(con
                     const std::function<Variables(const Variables&)>& body) {
   if (initial.empty()) fail("whileLoop needs at least one state");
   Graph& graph = Graph::of(initial[0]);
-  Draft draft(graph);
+  Transaction transaction(graph);
   const LoopBody step = [&](const Variables& states) {
     const Variables next = body(states);
     return LoopStep{.states = next, .goesOn = next.size() == states.size() ? condition(next) : SDVariable()};
   };
-  return draft.keep(withContext([] { return "whileLoop"; },
-                                [&] {
-                                  const Closure test = trace(graph, typesOf(initial), [&](const Variables& states) {
-                                    return Variables{condition(states)};
-                                  });
-                                  return loop(test(graph, initial)[0], initial, step).states;
-                                }));
+  return transaction.commit(withContext([] { return "whileLoop"; },
+                                        [&] {
+                                          const Closure test = trace(
+                                              graph, typesOf(initial),
+                                              [&](const Variables& states) { return Variables{condition(states)}; });
+                                          return loop(test(graph, initial)[0], initial, step).states;
+                                        }));
 }
 
 }  // namespace dodiff

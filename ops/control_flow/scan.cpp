@@ -2,8 +2,8 @@
 
 #include <dodiff/control_flow.h>
 
-#include "graph/draft.h"
 #include "graph/tensor/limits.h"
+#include "graph/transaction.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -147,8 +147,8 @@ std::vector<Value> stepArguments(const BodyParts& parts, std::vector<Value> oper
 ScanResult scan(const Variables& initial, const Variables& sequences, const ScanBody& body,
                 const ScanOptions& options) {
   if (sequences.empty() && !options.steps) fail("scan needs a sequence or a number of steps");
-  Draft draft(Graph::of(options.steps ? options.steps : sequences[0]));
-  const Variables results = draft.keep(mapped(
+  Transaction transaction(Graph::of(options.steps ? options.steps : sequences[0]));
+  const Variables results = transaction.commit(mapped(
       withContext([] { return "scan"; }, [&] { return applyScan(initial, sequences, body, options); }), identity));
   return {partOf(results, 0, initial.size()), partOf(results, initial.size())};
 }

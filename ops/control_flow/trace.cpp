@@ -2,9 +2,9 @@
 
 #include "graph/build.h"
 #include "graph/copy.h"
-#include "graph/draft.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
+#include "graph/transaction.h"
 #include "graph/walk.h"
 #include "ops/math/random.h"
 
@@ -20,7 +20,8 @@ void refuseDeclarations(const Graph& graph, ValueId first) {
   }
 }
 
-/// For each value of the draft, whether it stays in the graph. The draft's constants go with whatever reads them.
+/// For each value of the transaction, whether it stays in the graph. The transaction's constants go with whatever reads
+/// them.
 std::vector<bool> hoistedValues(const Graph& graph, ValueId first, const std::function<bool(const Node&)>& isHoisted) {
   std::vector<bool> hoisted(graph.valueCount() - first);
   const auto isAvailable = [&](ValueId id) {
@@ -62,8 +63,8 @@ Region regionOf(const Graph& graph, const ValueIds& parameters, const ValueIds& 
 
 Closure trace(Graph& graph, const Types& parameters, const Traced& function,
               const std::function<bool(const Node&)>& isHoisted) {
-  Draft draft(graph);
-  const ValueId first = draft.first();
+  Transaction transaction(graph);
+  const ValueId first = transaction.first();
   const ValueIds arguments = mapped(parameters, [&](const Type& type) { return graph.addParameter({.type = type}); });
   const ValueIds results = graph.idsOf(function(graph.handles(arguments)));
   refuseDeclarations(graph, first + static_cast<ValueId>(arguments.size()));
@@ -77,7 +78,7 @@ Closure trace(Graph& graph, const Types& parameters, const Traced& function,
   for (size_t i = 0; i < captures.size(); ++i) {
     if (captures[i] >= first && graph.producer(captures[i]).is(kRandomKey)) keys.push_back(i);
   }
-  return {std::move(region), draft.keep(graph.handles(captures)), keys};
+  return {std::move(region), transaction.commit(graph.handles(captures)), keys};
 }
 
 Variables carryKeys(Closure& body, size_t states) {

@@ -1,11 +1,8 @@
-#include <dodiff/random.h>
+// Sampling an image at a grid of coordinates, as spatial transformer networks do.
 
-#include "ops/image/im2col.h"
 #include "ops/image/interpolation_taps.h"
-#include "ops/image/resize.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
-#include "ops/support/registry.h"
 
 namespace dodiff {
 namespace {
@@ -62,34 +59,6 @@ SDVariable image::affineGrid(const SDVariable& theta, const IntList& sizes, cons
     grid += component(maps, axes - 1 - axis) * beforeOnes(coordinates, axes - axis);
   }
   return castTo(grid, theta.dataType());
-}
-
-SDVariable image::randomCrop(const SDVariable& x, const IntList& sizes) {
-  const SDVariable list = castTo(toVariable(sizes, x), DType::i64);
-  expectShape("randomCrop: the sizes", list, {x.rank()}, fmt::format("one for each axis of {}", typeOf(x)));
-  const SDVariable room = maximum(shape(x) - list, 0);
-  const SDVariable starts = minimum(random::uniform(shape(room), 0, room + 1, DType::i64), room);
-  SDVariable block = x;
-  for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    block = dynamicSlice(block, component(starts, axis), component(list, axis), axis);
-  }
-  return block;
-}
-
-SDVariable image::extractImagePatches(const SDVariable& x, const IntList& kernel, const cnn::ConvConfig& config) {
-  expectShape("extractImagePatches: the image", x, unknownShape(4), "[batch, height, width, channels]");
-  const SDVariable patches = permute(cnn::im2Col(permute(x, {0, 3, 1, 2}), kernel, config), {0, 4, 5, 2, 3, 1});
-  return reshape(patches, joinSizes({sizesOf(patches, 0, 3), productOf(sizesOf(patches, 3), 3)}));
-}
-
-SDVariable cnn::upsampling(const SDVariable& x, const Sizes& scales) {
-  expectShape("upsampling: the image", x, unknownShape(scales.size() + 2),
-              "[batch, channels] and an axis for each scale");
-  return image::rescale(x, {scales.begin(), scales.end()}, {.interpolation = image::Interpolation::nearest});
-}
-
-void registerSampling(OpRegistry& registry) {
-  registry.add({&kResample, &kUnresample, &kResize, &kUnresize, &kIm2Col, &kCol2Im});
 }
 
 }  // namespace dodiff

@@ -8,6 +8,7 @@
 #include "ops/image/interpolation_taps.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
+#include "ops/support/registry.h"
 #include "ops/support/window.h"
 
 namespace dodiff {
@@ -96,7 +97,7 @@ SDVariable tapPositions(const SDVariable& like, const SDVariable& kernel, const 
          beforeOnes(starts - forEachSide(config.pads, axes)[axis], axes - 1 - axis);
 }
 
-/// What the moved taps read: [batch * deformation groups, channels of such a group, taps * results].
+/// The im2col matrix of a deformable convolution: [batch * deformation groups, channels of a group, taps * results].
 SDVariable deformedPatches(const SDVariable& x, const SDVariable& kernel, const SDVariable& results,
                            const cnn::Deformation& deformation, const cnn::ConvConfig& config) {
   const int64_t axes = lengthOf(kernel);
@@ -208,4 +209,13 @@ SDVariable deformConv(const SDVariable& x, const SDVariable& weights, const Defo
 }
 
 }  // namespace cnn
+
+SDVariable image::extractImagePatches(const SDVariable& x, const IntList& kernel, const cnn::ConvConfig& config) {
+  expectShape("extractImagePatches: the image", x, unknownShape(4), "[batch, height, width, channels]");
+  const SDVariable patches = permute(cnn::im2Col(permute(x, {0, 3, 1, 2}), kernel, config), {0, 4, 5, 2, 3, 1});
+  return reshape(patches, joinSizes({sizesOf(patches, 0, 3), productOf(sizesOf(patches, 3), 3)}));
+}
+
+void registerIm2Col(OpRegistry& registry) { registry.add({&kIm2Col, &kCol2Im}); }
+
 }  // namespace dodiff

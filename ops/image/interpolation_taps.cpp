@@ -31,7 +31,7 @@ SDVariable columnLike(const SDVariable& like, const Column& column) {
   return constantBeside(like, Tensor::from<double>({std::ssize(column), 1}, column).castTo(like.dataType()));
 }
 
-/// The mirror stands on the outer pixels, or else on their outer edges.
+/// Reflection padding, about the centres of the outermost pixels with `alignCorners`, and else about their outer edges.
 SDVariable reflected(const SDVariable& pixels, const SDVariable& size, const image::GridOptions& options) {
   const SDVariable period = maximum(2 * (options.alignCorners ? size - 1 : size), 1);
   const SDVariable phase = pixels - (period * floor(pixels / period));
@@ -55,7 +55,7 @@ SDVariable withOneTapAxis(const SDVariable& table) {
 
 Taps tapsAround(const SDVariable& positions, const SDVariable& size, const image::GridOptions& options) {
   const SDVariable length = castTo(size, positions.dataType());
-  // Beyond the filter's reach all positions give the same, and an infinite one must too.
+  // Positions beyond the filter's support all read the same. Clamping them makes an infinite one do so too.
   const SDVariable at = options.border == Border::reflect ? positions : clipByValue(positions, -3, length + 2);
   if (options.interpolation == Interpolation::nearest) return {indicesOf(round(at), length, options)};
 

@@ -13,7 +13,8 @@ namespace dodiff {
 /// The centre of pixel i lies at i.
 Taps tapsAround(const SDVariable& positions, const SDVariable& size, const image::GridOptions& options);
 
-/// The taps into two axes that are taken as one, of which the inner has `innerSize` pixels. They broadcast.
+/// Combines the taps of two axes into taps of the flattened axis. The inner axis has `innerSize` pixels. They
+/// broadcast.
 Taps merged(const Taps& outer, const Taps& inner, const SDVariable& innerSize);
 
 /// The indices and the weights, both changed in shape by `change`.

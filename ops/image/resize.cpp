@@ -4,12 +4,15 @@
 #include <cmath>
 #include <ranges>
 
+#include <dodiff/cnn.h>
+
 #include "graph/tensor/convert.h"
 #include "ops/image/resize_table.h"
 #include "ops/image/weighted_gather.h"
 #include "ops/support/family.h"
 #include "ops/support/named_choices.h"
 #include "ops/support/operands.h"
+#include "ops/support/registry.h"
 
 namespace dodiff {
 namespace {
@@ -144,8 +147,8 @@ const Tensor& valueOf(const SDVariable& operand) {
   return *value;
 }
 
-/// The axes that change, in the order that costs least. Those that shrink come first. The last axis is the slowest to
-/// resize, so its turn is when the data is smallest.
+/// The axes that change, in the cheapest order: those that shrink come first. The last axis is the slowest to resize,
+/// so it is resized when the data is smallest.
 ResizedAxes steps(const BuildContext& c, const Sizes& from, size_t target) {
   ResizedAxes axes = resizedAxes(c, from, valueOf(c.arg(target)));
   if (c.inputCount() > target + 1) crop(axes, valueOf(c.arg(target + 1)));
@@ -265,5 +268,13 @@ SDVariable image::rescale(const SDVariable& x, const std::vector<double>& scales
   const SDVariable target = constantBeside(x, Tensor::from<double>({std::ssize(scales)}, scales));
   return resizeAnyType({x, target}, ResizeMethod::attributesOf(options));
 }
+
+SDVariable cnn::upsampling(const SDVariable& x, const Sizes& scales) {
+  expectShape("upsampling: the image", x, unknownShape(scales.size() + 2),
+              "[batch, channels] and an axis for each scale");
+  return image::rescale(x, {scales.begin(), scales.end()}, {.interpolation = image::Interpolation::nearest});
+}
+
+void registerResize(OpRegistry& registry) { registry.add({&kResize, &kUnresize}); }
 
 }  // namespace dodiff

@@ -153,7 +153,7 @@ ResizeTable ResizeMethod::filterTable(const ResizedAxis& axis) const {
       source += 1;
       if (excludeOutside_ && (source < 0 || source >= axis.from)) continue;
       total += weights[i] = kernel((source - position) / width);
-      // A pixel of no weight is not read, so an infinity in it stays where it is.
+      // A tap of weight 0 is dropped, so that an infinity in its pixel does not spread as NaN.
       if (weights[i] != 0) indices[i] = clamped(source, axis);
     }
     for (int64_t i = pixel; i < taps * axis.to; i += axis.to) weights[i] /= total;

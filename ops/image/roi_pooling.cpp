@@ -18,11 +18,11 @@ namespace {
 using image::Border;
 using image::RoiOptions;
 
-/// Boxes in a batch of images, each divided into bins.
-class Regions {
+/// Regions of interest (ROIs): boxes in a batch of images, each divided into bins.
+class RoiBatch {
  public:
   /// `x` has its channels last.
-  Regions(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows, int64_t columns)
+  RoiBatch(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows, int64_t columns)
       : x_(widened(x)), count_(sizeAt(boxes, 0)), rows_(rows), columns_(columns) {
     expectShape("the boxes", boxes, {Dim::unknown(), 4}, "[boxes, 4]");
     if (rows < 1 || columns < 1) fail("a box cannot have {} by {} bins", rows, columns);
@@ -66,7 +66,7 @@ class Regions {
   int64_t columns_;
 };
 
-/// The taps [points * taps, boxes, bins] for the positions [points, boxes, bins], as far as those are `used`.
+/// The taps [points * taps, boxes, bins] for the positions [points, boxes, bins]. A point that is not `used` gets none.
 Taps tapsOfPoints(const SDVariable& positions, const SDVariable& used, const SDVariable& size,
                   image::Interpolation interpolation) {
   const SDVariable inside = clipByValue(positions, 0, castTo(size - 1, positions.dataType()));
@@ -98,7 +98,7 @@ class AlignedAxis {
     const Taps taps = tapsOf(numbers_);
     return {taps.indices, taps.weights / maximum(counts_, 1)};
   }
-  /// Here such a box repeats its last point.
+  /// For the maximum of each bin. A box that has fewer points than another repeats its last point.
   Taps repeatedTaps() const { return tapsOf(minimum(numbers_, counts_ - 1)); }
 
  private:
@@ -112,19 +112,19 @@ class AlignedAxis {
   SDVariable bins_;
   SDVariable start_;
   SDVariable binSize_;
-  /// How many points each box has in a bin, and the numbers of as many as any has.
+  /// The number of points in a bin of each box, and 0, 1, ... up to the largest of those counts.
   SDVariable counts_;
   SDVariable numbers_;
 };
 
-struct AlignedRegions {
-  AlignedRegions(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows, int64_t columns,
-                 const RoiOptions& options)
-      : regions(permute(x, {0, 2, 3, 1}), boxes, images, rows, columns),
-        down(regions.coordinate(1), regions.coordinate(3), rows, regions.height(), options),
-        across(regions.coordinate(0), regions.coordinate(2), columns, regions.width(), options) {}
+struct AlignedRois {
+  AlignedRois(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows, int64_t columns,
+              const RoiOptions& options)
+      : rois(permute(x, {0, 2, 3, 1}), boxes, images, rows, columns),
+        down(rois.coordinate(1), rois.coordinate(3), rows, rois.height(), options),
+        across(rois.coordinate(0), rois.coordinate(2), columns, rois.width(), options) {}
 
-  Regions regions;
+  RoiBatch rois;
   AlignedAxis down;
   AlignedAxis across;
 };
@@ -152,7 +152,7 @@ Interval binOf(int64_t bin, int64_t bins, int64_t first, int64_t last, int64_t s
           std::clamp<int64_t>(first + ((((bin + 1) * extent) + bins - 1) / bins), 0, size)};
 }
 
-/// NaN wins, and else the first of the largest.
+/// The index of the first maximum in the bin, where NaN counts as the largest value.
 template <class T>
 int32_t argmaxOf(const T* x, int64_t plane, int64_t width, Interval rows, Interval columns) {
   int64_t best = Taps::kNone;
@@ -225,27 +225,26 @@ SDVariable maxRoiPool(const SDVariable& x, const SDVariable& boxes, const Sizes&
 
 SDVariable roiAlignMax(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows,
                        int64_t columns, const RoiOptions& options) {
-  const auto [regions, down, across] = AlignedRegions(x, boxes, images, rows, columns, options);
-  const SDVariable bins = regions.maxima(regions.crossed(down.repeatedTaps(), across.repeatedTaps()));
+  const auto [rois, down, across] = AlignedRois(x, boxes, images, rows, columns, options);
+  const SDVariable bins = rois.maxima(rois.crossed(down.repeatedTaps(), across.repeatedTaps()));
   return castTo(permute(bins, {0, 3, 1, 2}), x.dataType());
 }
 
 SDVariable image::roiAlign(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows,
                            int64_t columns, const RoiOptions& options) {
-  const auto [regions, down, across] = AlignedRegions(x, boxes, images, rows, columns, options);
-  const SDVariable bins = regions.sums(regions.crossed(down.meanTaps(), across.meanTaps()));
+  const auto [rois, down, across] = AlignedRois(x, boxes, images, rows, columns, options);
+  const SDVariable bins = rois.sums(rois.crossed(down.meanTaps(), across.meanTaps()));
   return castTo(permute(bins, {0, 3, 1, 2}), x.dataType());
 }
 
 SDVariable image::cropAndResize(const SDVariable& x, const SDVariable& boxes, const SDVariable& images, int64_t rows,
                                 int64_t columns, const CropOptions& options) {
   expectShape("cropAndResize: the image", x, unknownShape(4), "[batch, height, width, channels]");
-  const Regions regions(x, boxes, images, rows, columns);
-  const CroppedAxis down(regions.coordinate(0), regions.coordinate(2), rows, regions.height(), options.interpolation);
-  const CroppedAxis across(regions.coordinate(1), regions.coordinate(3), columns, regions.width(),
-                           options.interpolation);
+  const RoiBatch rois(x, boxes, images, rows, columns);
+  const CroppedAxis down(rois.coordinate(0), rois.coordinate(2), rows, rois.height(), options.interpolation);
+  const CroppedAxis across(rois.coordinate(1), rois.coordinate(3), columns, rois.width(), options.interpolation);
   const SDVariable isInside = expandDims(down.isInside, {2, 3}) & expandDims(across.isInside, {1, 3});
-  const SDVariable crops = regions.sums(regions.crossed(down.taps, across.taps));
+  const SDVariable crops = rois.sums(rois.crossed(down.taps, across.taps));
   return castTo(where(isInside, crops, options.extrapolationValue), x.dataType());
 }
 

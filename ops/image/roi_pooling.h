@@ -1,6 +1,6 @@
 #pragma once
 
-// The two ways to pool boxes by their maxima that ONNX has. The operands are those of `image::roiAlign`.
+// The two kinds of ROI max pooling that ONNX has. The operands are those of `image::roiAlign`.
 
 #include <dodiff/image.h>
 

@@ -6,6 +6,7 @@
 #include "graph/threads/parallel.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
+#include "ops/support/registry.h"
 
 namespace dodiff {
 namespace {
@@ -16,10 +17,10 @@ int64_t sizeOfAxes(const Sizes& sizes, size_t begin, size_t end) {
   return elementCount(std::span(sizes).subspan(begin, end - begin));
 }
 
-/// Some of a table's entries, from one on.
+/// A pointer into the table of taps: into its indices and, if it has any, its weights.
 template <class T>
-struct Entries {
-  Entries operator+(int64_t offset) const {
+struct TapPointer {
+  TapPointer operator+(int64_t offset) const {
     return {indices + offset, weights != nullptr ? weights + offset : nullptr};
   }
   T weight(int64_t i) const { return weights != nullptr ? weights[i] : 1; }
@@ -40,24 +41,25 @@ void addScaled(T* target, T weight, const T* source, int64_t count) {
   for (int64_t i = 0; i < count; ++i) target[i] += weight * source[i];
 }
 
-/// The entries of some neighbouring results.
+/// The taps of a range of consecutive results.
 template <class T>
-struct Stretch {
-  Entries<T> tap(int64_t k) const { return first + (k * tapStride); }
+struct TapRange {
+  TapPointer<T> tap(int64_t k) const { return first + (k * tapStride); }
 
-  Entries<T> first;
+  TapPointer<T> first;
   int64_t taps;
   int64_t tapStride;
   int64_t results;
 };
 
-/// For `lines` lines of `length` neighbouring elements, which share each look at the table.
+/// Gathers along the innermost axis, for `lines` rows of `length` elements at once, so that they share each load of a
+/// tap.
 template <int lines, class T>
-void collectElements(const T* x, int64_t length, const Stretch<T>& all, T* result) {
+void gatherElements(const T* x, int64_t length, const TapRange<T>& all, T* result) {
   for (int64_t p = 0; p < all.results; ++p) {
     std::array<T, lines> totals{};
     for (int64_t k = 0; k < all.taps; ++k) {
-      const Entries<T> tap = all.tap(k);
+      const TapPointer<T> tap = all.tap(k);
       if (tap.indices[p] < 0) continue;
       const T weight = tap.weight(p);
 #pragma GCC unroll 8
@@ -68,12 +70,13 @@ void collectElements(const T* x, int64_t length, const Stretch<T>& all, T* resul
   }
 }
 
+/// Gathers whole rows of `width` contiguous elements.
 template <class T>
-void collectRows(const T* x, const Stretch<T>& stretch, int64_t width, T* result) {
-  for (int64_t p = 0; p < stretch.results; ++p, result += width) {
+void gatherRows(const T* x, const TapRange<T>& range, int64_t width, T* result) {
+  for (int64_t p = 0; p < range.results; ++p, result += width) {
     bool isSet = false;
-    for (int64_t k = 0; k < stretch.taps; ++k) {
-      const Entries<T> tap = stretch.tap(k);
+    for (int64_t k = 0; k < range.taps; ++k) {
+      const TapPointer<T> tap = range.tap(k);
       if (tap.indices[p] < 0) continue;
       const T* source = x + (tap.indices[p] * width);
       isSet ? addScaled(result, tap.weight(p), source, width) : setScaled(result, tap.weight(p), source, width);
@@ -84,10 +87,10 @@ void collectRows(const T* x, const Stretch<T>& stretch, int64_t width, T* result
 }
 
 template <class T>
-void spreadRows(const T* x, const Stretch<T>& stretch, int64_t width, T* result) {
-  for (int64_t k = 0; k < stretch.taps; ++k) {
-    const Entries<T> tap = stretch.tap(k);
-    for (int64_t p = 0; p < stretch.results; ++p) {
+void scatterRows(const T* x, const TapRange<T>& range, int64_t width, T* result) {
+  for (int64_t k = 0; k < range.taps; ++k) {
+    const TapPointer<T> tap = range.tap(k);
+    for (int64_t p = 0; p < range.results; ++p) {
       if (tap.indices[p] >= 0) addScaled(result + (tap.indices[p] * width), tap.weight(p), x + (p * width), width);
     }
   }
@@ -244,24 +247,24 @@ void Resampler::check(const int32_t* indices) const {
 template <class T>
 void Resampler::collect(const T* x, const int32_t* indices, const T* weights, T* result) const {
   check(indices);
-  const Entries<T> table{indices, weights};
+  const TapPointer<T> table{indices, weights};
   parallelForRanges(batch_ * outer_ * count_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t row, int64_t end) {
     while (row < end) {
       const int64_t line = row / count_;
       const int64_t first = row % count_;
-      const Stretch<T> stretch{table + ((line / outer_ * taps_ * count_) + first), taps_, count_,
-                               std::min(end - row, count_ - first)};
+      const TapRange<T> range{table + ((line / outer_ * taps_ * count_) + first), taps_, count_,
+                              std::min(end - row, count_ - first)};
       const T* source = x + (line * length_ * inner_);
       const int64_t wholeLines = first > 0 ? 0 : std::min((end - row) / count_, outer_ - (line % outer_));
       const bool takesMany = inner_ == 1 && wholeLines >= kLinesAtOnce;
       if (takesMany) {
-        collectElements<kLinesAtOnce>(source, length_, stretch, result + row);
+        gatherElements<kLinesAtOnce>(source, length_, range, result + row);
       } else if (inner_ == 1) {
-        collectElements<1>(source, length_, stretch, result + row);
+        gatherElements<1>(source, length_, range, result + row);
       } else {
-        collectRows(source, stretch, inner_, result + (row * inner_));
+        gatherRows(source, range, inner_, result + (row * inner_));
       }
-      row += stretch.results * (takesMany ? kLinesAtOnce : 1);
+      row += range.results * (takesMany ? kLinesAtOnce : 1);
     }
   });
 }
@@ -269,18 +272,20 @@ void Resampler::collect(const T* x, const int32_t* indices, const T* weights, T*
 template <class T>
 void Resampler::spread(const T* x, const int32_t* indices, const T* weights, T* result) const {
   check(indices);
-  const Entries<T> table{indices, weights};
+  const TapPointer<T> table{indices, weights};
   parallelForRanges(batch_ * outer_, batch_ * outer_ * count_ * inner_ * taps_, [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line) {
       T* target = result + (line * length_ * inner_);
       std::fill_n(target, length_ * inner_, 0);
-      spreadRows(x + (line * count_ * inner_), {table + (line / outer_ * taps_ * count_), taps_, count_, count_},
-                 inner_, target);
+      scatterRows(x + (line * count_ * inner_), {table + (line / outer_ * taps_ * count_), taps_, count_, count_},
+                  inner_, target);
     }
   });
 }
 
 template void Resampler::collect(const float*, const int32_t*, const float*, float*) const;
 template void Resampler::collect(const double*, const int32_t*, const double*, double*) const;
+
+void registerWeightedGather(OpRegistry& registry) { registry.add({&kResample, &kUnresample}); }
 
 }  // namespace dodiff

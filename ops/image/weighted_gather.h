@@ -1,6 +1,7 @@
 #pragma once
 
-// Weighted sums of chosen elements along an axis. Resizing, interpolation and patches are all made of these.
+// Weighted gather along an axis (the op `resample`) and its transpose, a weighted scatter-add (`unresample`). Resizing,
+// grid sampling and ROI pooling are built on them. As in a filter, a *tap* is one index with its weight.
 
 #include "graph/op_def.h"
 
@@ -24,7 +25,7 @@ SDVariable resample(const SDVariable& x, int64_t axis, const Taps& taps);
 /// Its transpose: adds each element of x, weighted, to the places that its taps name in an axis of `length` zeros.
 SDVariable unresample(const SDVariable& x, int64_t axis, const Taps& taps, const SDVariable& length);
 
-/// The same taps, with each as a result of its own: [batch..., 1, taps * count].
+/// The same taps, but with one result for each tap, so that nothing is summed: [batch..., 1, taps * count].
 Taps separated(const Taps& taps);
 
 extern const OpDef kResample;

@@ -16,6 +16,7 @@ void registerDetection(OpRegistry& registry);
 void registerFunctions(OpRegistry& registry);
 void registerGather(OpRegistry& registry);
 void registerGenerators(OpRegistry& registry);
+void registerIm2Col(OpRegistry& registry);
 void registerLinalg(OpRegistry& registry);
 void registerLogic(OpRegistry& registry);
 void registerLosses(OpRegistry& registry);
@@ -27,11 +28,12 @@ void registerPooling(OpRegistry& registry);
 void registerRandom(OpRegistry& registry);
 void registerReductions(OpRegistry& registry);
 void registerRequire(OpRegistry& registry);
-void registerSampling(OpRegistry& registry);
+void registerResize(OpRegistry& registry);
 void registerSelection(OpRegistry& registry);
 void registerShapes(OpRegistry& registry);
 void registerSignal(OpRegistry& registry);
 void registerSizes(OpRegistry& registry);
 void registerSlicing(OpRegistry& registry);
+void registerWeightedGather(OpRegistry& registry);
 
 }  // namespace dodiff

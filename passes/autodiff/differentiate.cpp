@@ -10,9 +10,9 @@
 #include <dodiff/shape.h>
 
 #include "graph/build.h"
-#include "graph/draft.h"
 #include "graph/gradient_flow.h"
 #include "graph/support/fail.h"
+#include "graph/transaction.h"
 #include "passes/autodiff/backpropagate.h"
 
 namespace dodiff {
@@ -134,7 +134,7 @@ Variables pullBack(const Variables& results, const Variables& cotangents, const 
   for (const SDVariable& value : wrt) checkFloat(value, "with respect to");
   if (wrt.empty()) return {};
   Graph& graph = Graph::of(wrt[0]);
-  Draft draft(graph);
+  Transaction transaction(graph);
   MissingRules missing;
   Variables gradients = reverseSweep(results, cotangents, wrt, missing);
   if (!missing.empty()) {
@@ -146,14 +146,14 @@ Variables pullBack(const Variables& results, const Variables& cotangents, const 
     // The identity makes each gradient a value of its own, which the caller may name.
     gradients[i] = identity(gradients[i] ? gradients[i] : zerosLike(wrt[i]));
   }
-  return draft.keep(gradients);
+  return transaction.commit(gradients);
 }
 
 ValueIds differentiate(Graph& graph, ValueId loss, std::span<const ValueId> wrt) {
-  Draft draft(graph);
+  Transaction transaction(graph);
   const auto origin = attributeToGradientOf(graph, graph.producer(loss));
   const SDVariable result = graph.handle(loss);
-  return graph.idsOf(draft.keep(pullBack({result}, {onesLike(result)}, graph.handles(wrt))));
+  return graph.idsOf(transaction.commit(pullBack({result}, {onesLike(result)}, graph.handles(wrt))));
 }
 
 }  // namespace dodiff

@@ -6,8 +6,8 @@
 #include <dodiff/slicing.h>
 
 #include "graph/build.h"
-#include "graph/draft.h"
 #include "graph/support/fail.h"
+#include "graph/transaction.h"
 #include "ops/control_flow/body.h"
 #include "passes/autodiff/differentiate.h"
 
@@ -44,8 +44,8 @@ Variables gradients(const SDVariable& loss, const VariableList& variables) {
 
 Variables vjp(const Variables& ys, const Variables& xs, const Variables& vs) {
   if (xs.empty()) return {};
-  Draft draft(Graph::of(xs[0]));
-  return draft.keep(pullBack(ys, broadcastDirections(vs, ys), xs));
+  Transaction transaction(Graph::of(xs[0]));
+  return transaction.commit(pullBack(ys, broadcastDirections(vs, ys), xs));
 }
 
 SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
@@ -54,11 +54,11 @@ SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
 
 Variables jvp(const Variables& ys, const Variables& xs, const Variables& vs) {
   if (ys.empty()) return {};
-  Draft draft(Graph::of(ys[0]));
+  Transaction transaction(Graph::of(ys[0]));
   // Forward mode by two reverse passes: a VJP is linear in its cotangent, and its transpose, at any cotangent, is the
   // JVP.
   const Variables cotangents = mapped(ys, zerosLike);
-  return draft.keep(pullBack(pullBack(ys, cotangents, xs), broadcastDirections(vs, xs), cotangents));
+  return transaction.commit(pullBack(pullBack(ys, cotangents, xs), broadcastDirections(vs, xs), cotangents));
 }
 
 SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
@@ -66,7 +66,7 @@ SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
 }
 
 SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
-  Draft draft(Graph::of(y));
+  Transaction transaction(Graph::of(y));
   const SDVariable positions = range(size(y));
   const SDVariable positionsInY = reshape(positions, shape(y));
   const ScanBody row = [&](const Variables& /*states*/, const Variables& position) {
@@ -75,31 +75,31 @@ SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
     return ScanResult{.outputs = {grad(where(positionsInY == position[0], y, 0), x)}};
   };
   const SDVariable rows = scan({}, {positions}, row).outputs[0];
-  return draft.keep({reshape(rows, concat({shape(y), shape(x)}, 0))})[0];
+  return transaction.commit({reshape(rows, concat({shape(y), shape(x)}, 0))})[0];
 }
 
 SDVariable hessian(const SDVariable& loss, const SDVariable& x) {
-  Draft draft(Graph::of(loss));
-  return draft.keep({jacobian(grad(loss, x), x)})[0];
+  Transaction transaction(Graph::of(loss));
+  return transaction.commit({jacobian(grad(loss, x), x)})[0];
 }
 
 SDVariable hvp(const SDVariable& loss, const SDVariable& x, const SDVariable& v) {
-  Draft draft(Graph::of(loss));
-  return draft.keep({vjp(grad(loss, x), x, v)})[0];
+  Transaction transaction(Graph::of(loss));
+  return transaction.commit({vjp(grad(loss, x), x, v)})[0];
 }
 
 SDVariable stopGradient(const SDVariable& x) { return applyOp(kStopGradient, {x}); }
 
 SDVariable customGradient(const SDVariable& value, const Variables& inputs, const GradientRule& rule) {
   Graph& graph = Graph::of(value);
-  Draft draft(graph);
+  Transaction transaction(graph);
   const Closure closure = withContext([] { return "customGradient"; },
                                       [&] {
                                         return trace(graph, {typeOf(value), typeOf(value)},
                                                      [&](const Variables& given) { return rule(given[0], given[1]); });
                                       });
-  return draft.keep(applyAll(kCustomGradient, joined(Variables{value}, inputs, closure.captures),
-                             {{"inputs", std::ssize(inputs)}}, {closure.region}))[0];
+  return transaction.commit(applyAll(kCustomGradient, joined(Variables{value}, inputs, closure.captures),
+                                     {{"inputs", std::ssize(inputs)}}, {closure.region}))[0];
 }
 
 }  // namespace dodiff

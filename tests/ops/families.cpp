@@ -35,7 +35,7 @@ const std::vector<Table>& caseTables() {
     FAMILY(recurrent);
     FAMILY(reduce);
     FAMILY(samediff);
-    FAMILY(sampling);
+    FAMILY(resampling);
     FAMILY(selection);
     FAMILY(shape);
     FAMILY(signal);

@@ -7,7 +7,7 @@
 #include <dodiff/indexing.h>
 #include <dodiff/slicing.h>
 
-#include "graph/draft.h"
+#include "graph/transaction.h"
 #include "ops/control_flow/loop.h"
 #include "ops/formats/tensorflow/translators.h"
 #include "ops/support/family.h"
@@ -203,7 +203,7 @@ class Loop {
   }
 
   bool sizesVary(const Variables& states, const Variables& sequences, const ScanBody& round) const {
-    const Draft draft(source_.graph);
+    const Transaction transaction(source_.graph);
     const SDVariable zero = toVariable(0, states[0], DType::i64);
     const Variables items = mapped(sequences, [&](const SDVariable& sequence) { return gather(sequence, zero); });
     const LoopBody step = [&](const Variables& values) {

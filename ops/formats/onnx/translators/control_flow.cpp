@@ -3,7 +3,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/copy.h"
-#include "graph/draft.h"
+#include "graph/transaction.h"
 #include "graph/walk.h"
 #include "ops/control_flow/loop.h"
 #include "ops/formats/onnx/translators/translators.h"
@@ -35,7 +35,7 @@ bool isKnownToHold(const SDVariable& condition) {
 /// handle.
 SDVariable steadyCondition(const Variables& initial, const LoopBody& step) {
   Graph& graph = Graph::of(initial[0]);
-  Draft draft(graph);
+  Transaction transaction(graph);
   const auto [body, sizesVary] = traceLoop(graph, initial, step);
   const Graph& region = *body.region;
   const ValueIds states = partOf(region.inputs(), 0, initial.size());
@@ -45,7 +45,7 @@ SDVariable steadyCondition(const Variables& initial, const LoopBody& step) {
   GraphCopier copier(region, graph);
   copier.bind(partOf(region.inputs(), initial.size()), graph.idsOf(body.captures));
   const SDVariable goesOn = graph.handle(copier.copyUpTo(condition)[0]);
-  return isKnownToHold(goesOn) ? draft.keep({goesOn})[0] : SDVariable();
+  return isKnownToHold(goesOn) ? transaction.commit({goesOn})[0] : SDVariable();
 }
 
 /// A loop that only counts, and whose states keep their shapes, is a scan, which plans run faster.

@@ -206,7 +206,7 @@ void patchRows(Table& t) {
 
 }  // namespace
 
-void samplingCases(Table& t) {
+void resamplingCases(Table& t) {
   resampleRows(t);
   resizeRows(t);
   onnxResizeRows(t);
