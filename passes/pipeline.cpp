@@ -17,7 +17,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"simplify", simplify},
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
-      {"fuseAttention", fuseAttention},
+      {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.canAppend); }},
       {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.canAppend); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},

@@ -1,138 +1,131 @@
 #include "passes/fusion/fuse_attention.h"
 
 #include <algorithm>
+#include <map>
+#include <optional>
+#include <ranges>
 
-#include "graph/walk.h"
+#include "graph/match.h"
 #include "ops/support/known_ops.h"
+#include "passes/fusion/fuse_loops.h"
+#include "passes/fusion/loop_domain.h"
+#include "passes/fusion/outline.h"
 
 namespace dodiff {
 namespace {
 
-/// The kernel's vectors run across queries, so with fewer of them plain products are faster.
+using Uses = std::span<const size_t>;
+
+/// With fewer, packing the keys and values costs more than fusion saves.
 constexpr int64_t kLeastQueries = 8;
 
-/// Walks back from the second product, and collects the nodes that it passes.
-class Matcher {
- public:
-  Matcher(const Graph& graph, const std::vector<size_t>& uses) : graph_(graph), uses_(uses) {}
+/// where(x != x, 0, x), which reads x three times.
+auto nanGuard(Uses uses, ValueId* x) {
+  return m::oneUse(uses, m::op(kWhere, m::oneUse(uses, m::op(kNeq, x, m::same(x))), m::scalar(0), m::same(x)));
+}
 
-  std::optional<AttentionMatch> matchUpTo(ValueId result) {
-    const Node& product = graph_.producer(result);
-    if (!product.is(kMmul) || graph_.type(result).dtype != DType::f32) return std::nullopt;
-    scores_ = graph_.type(product.inputs[0]);
-    const Sizes sizes = graph_.type(result).sizes();
-    const Sizes scoreSizes = scores_.sizes();
-    const bool repeatsScores = !std::equal(sizes.begin(), sizes.end() - 1, scoreSizes.begin(), scoreSizes.end() - 1);
-    if (repeatsScores || sizes[sizes.size() - 2] < kLeastQueries) return std::nullopt;
+/// A reduction of `*x` along the last axis, which it keeps.
+auto rowReduction(Uses uses, const OpDef& op, const ValueId* x) {
+  const auto isLastAxis = [=](const Graph& graph, ValueId value) {
+    const std::optional<Tensor>& axes = graph.value(value).constant;
+    const size_t rank = graph.type(*x).sizes().size();
+    return axes && axes->size() == 1 && normalizeAxis(axes->item<int64_t>(), rank) == rank - 1;
+  };
+  return m::oneUse(uses, m::allOf(m::op(op, m::same(x), isLastAxis), m::attribute("keepDims", true)));
+}
 
-    match_.values = product.inputs[1];
-    match_.nodes = {graph_.value(result).producer};
-    const std::optional<ValueId> scores = beforeSoftmax(beforeNanGuard(product.inputs[0]));
-    if (!scores || !takeScores(*scores, /*uses=*/2)) return std::nullopt;
-    std::ranges::reverse(match_.steps);
-    std::ranges::sort(match_.nodes);
-    return match_;
+/// powers * (1 / sum(powers)), where powers is exp(x - maximum) and maximum is max(x). It reads x twice.
+auto softmax(Uses uses, ValueId* x, ValueId* maximum, ValueId* powers) {
+  const auto shifted = m::oneUse(uses, m::op(kSub, x, m::allOf(rowReduction(uses, kMax, x), maximum)));
+  return m::op(kMul, m::withUses(uses, 2, m::allOf(m::op(kExp, shifted), powers)),
+               m::oneUse(uses, m::op(kDiv, m::scalar(1), rowReduction(uses, kSum, powers))));
+}
+
+/// x * scale, or else any x.
+auto maybeScaled(Uses uses, ValueId* x, float* scale) {
+  return m::anyOf(m::oneUse(uses, m::op(kMul, x, m::anyScalar(scale))), x);
+}
+
+/// Whether the second matmul is f32, has enough queries, and does not broadcast the weights to more heads.
+bool suitsKernel(const Type& weights, const Type& result) {
+  const Sizes sizes = result.sizes();
+  const Sizes weightSizes = weights.sizes();
+  return result.dtype == DType::f32 && sizes[sizes.size() - 2] >= kLeastQueries &&
+         std::equal(sizes.begin(), sizes.end() - 1, weightSizes.begin(), weightSizes.end() - 1);
+}
+
+/// Those of the candidates that depend on the raw scores. Absent if anything but they and the softmax reads their
+/// results or the raw scores.
+std::optional<Group> scoreFunction(const Graph& graph, Uses uses, const Group& candidates,
+                                   const AttentionMatch& match) {
+  Group nodes;
+  std::map<ValueId, size_t> innerUses = {{match.rawScores, 0}};
+  const auto isInner = [&](ValueId value) { return innerUses.contains(value); };
+  for (const NodeId id : candidates) {
+    const Node& node = graph.node(id);
+    if (std::ranges::none_of(node.inputs, isInner)) continue;
+    for (const ValueId input : node.inputs | std::views::filter(isInner)) ++innerUses[input];
+    innerUses[node.outputs[0]] = 0;
+    nodes.push_back(id);
   }
+  innerUses[match.scores] += 2;
+  const bool isPrivate = std::ranges::all_of(innerUses, [&](auto entry) { return uses[entry.first] == entry.second; });
+  return isPrivate && nodes.size() <= kMaxLoopNodes ? std::optional(nodes) : std::nullopt;
+}
 
- private:
-  /// The operands of the value's node, if it has that op and the value is read no more often than the pattern does.
-  /// Otherwise none.
-  ValueIds operandsOf(ValueId value, std::string_view op, size_t uses = 1) const {
-    const Node& node = graph_.producer(value);
-    return node.op->name == op && uses_[value] == uses ? node.inputs : ValueIds{};
-  }
-
-  void take(std::initializer_list<ValueId> values) {
-    for (const ValueId value : values) match_.nodes.push_back(graph_.value(value).producer);
-  }
-
-  std::optional<float> numberIn(ValueId value) const {
-    const std::optional<Tensor>& constant = graph_.value(value).constant;
-    return constant && constant->rank() == 0 ? std::optional(constant->item<float>()) : std::nullopt;
-  }
-
-  bool reducesRowsOf(ValueId value, std::string_view op, ValueId x) const {
-    const ValueIds operands = operandsOf(value, op);
-    if (operands.size() != 2 || operands[0] != x) return false;
-    const std::optional<Tensor>& axes = graph_.value(operands[1]).constant;
-    const size_t rank = scores_.sizes().size();
-    return axes && axes->size() == 1 && normalizeAxis(axes->item<int64_t>(), rank) == rank - 1 &&
-           graph_.producer(value).attributes.get<bool>("keepDims");
-  }
-
-  /// where(weights != weights, 0, weights). It reads them three times.
-  ValueId beforeNanGuard(ValueId value) {
-    const ValueIds guard = operandsOf(value, "where");
-    if (guard.empty() || numberIn(guard[1]) != 0 || operandsOf(guard[0], "neq") != ValueIds{guard[2], guard[2]})
-      return value;
-    take({value, guard[0]});
-    match_.dropsNan = true;
-    return guard[2];
-  }
-
-  /// e * (1 / sum(e)), where e is exp(x - max(x)).
-  std::optional<ValueId> beforeSoftmax(ValueId weights) {
-    const ValueIds factors = operandsOf(weights, "mul", match_.dropsNan ? 3 : 1);
-    if (factors.empty()) return std::nullopt;
-    const ValueIds exponent = operandsOf(factors[0], "exp", 2);
-    const ValueIds quotient = operandsOf(factors[1], "div");
-    if (exponent.empty() || quotient.empty() || numberIn(quotient[0]) != 1) return std::nullopt;
-    const ValueIds difference = operandsOf(exponent[0], "sub");
-    if (difference.empty() || !reducesRowsOf(quotient[1], "sum", factors[0]) ||
-        !reducesRowsOf(difference[1], "max", difference[0])) {
-      return std::nullopt;
-    }
-    take({weights, factors[0], factors[1], quotient[1], exponent[0], difference[1]});
-    return difference[0];
-  }
-
-  /// Takes all from the first product up to `value`, or nothing.
-  bool takeScores(ValueId value, size_t uses = 1) {
-    if (uses_[value] != uses || graph_.type(value) != scores_) return false;
-    const Node& node = graph_.producer(value);
-    if (node.is(kMmul)) {
-      match_.queries = beforeScaling(node.inputs[0], match_.queryScale);
-      match_.keys = beforeScaling(node.inputs[1], match_.keyScale);
-    } else if (match_.steps.size() == kMaxScoreSteps || !takeStep(node)) {
-      return false;
-    }
-    take({value});
-    return true;
-  }
-
-  bool takeStep(const Node& node) {
-    using enum ScoreStep::Kind;
-    const ValueIds& in = node.inputs;
-    const auto takes = [&](ValueId scores, const ScoreStep& step) {
-      match_.steps.push_back(step);
-      if (takeScores(scores)) return true;
-      match_.steps.pop_back();
-      return false;
-    };
-    const auto selects = [&](ValueId scores, ScoreStep::Kind kind, ValueId other) {
-      const std::optional<float> replacement = numberIn(other);
-      return replacement && takes(scores, {kind, in[0], *replacement});
-    };
-    if (node.is(kAdd)) return takes(in[0], {add, in[1]}) || takes(in[1], {add, in[0]});
-    if (node.is(kMul)) return takes(in[0], {multiply, in[1]}) || takes(in[1], {multiply, in[0]});
-    if (node.is(kDiv)) return takes(in[0], {divide, in[1]});
-    return node.is(kWhere) && (selects(in[1], keepWhere, in[2]) || selects(in[2], replaceWhere, in[1]));
-  }
-
-  ValueId beforeScaling(ValueId value, float& scale) {
-    const ValueIds factors = operandsOf(value, "mul");
-    const std::optional<float> number = factors.empty() ? std::nullopt : numberIn(factors[1]);
-    if (!number) return value;
-    take({value});
-    scale = *number;
-    return factors[0];
-  }
-
-  const Graph& graph_;
-  const std::vector<size_t>& uses_;
-  Type scores_;
-  AttentionMatch match_;
+struct Attention {
+  AttentionMatch match;
+  Group nodes;
 };
+
+/// Completes an attention of which the part from the scores on is known. Among the matmuls that the scores are an
+/// elementwise function of, it takes the first that fits.
+std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const NodeTest& canFuse, Attention attention) {
+  AttentionMatch& match = attention.match;
+  const Type& type = graph.type(match.scores);
+  const auto endsScoreFunction = [&](ValueId value) {
+    const Node& node = graph.producer(value);
+    return !node.op->traits.elementwise || graph.type(value).shape != type.shape || has64BitLanes(graph, node) ||
+           !canFuse(graph, node);
+  };
+  const Group candidates = nodesUpTo(graph, {&match.scores, 1}, endsScoreFunction);
+  for (const ValueId value : reachedInputs(graph, {&match.scores, 1}, endsScoreFunction)) {
+    if (!matches(graph, value, m::op(kMmul)) || graph.type(value) != type) continue;
+    match.rawScores = value;
+    const std::optional<Group> function = scoreFunction(graph, uses, candidates, match);
+    if (!function) continue;
+
+    matches(graph, value,
+            m::op(kMmul, maybeScaled(uses, &match.queries, &match.queryScale),
+                  maybeScaled(uses, &match.keys, &match.keyScale)));
+    Group nodes = nodesUpTo(graph, {&value, 1}, [&](ValueId x) {
+      return x == match.queries || x == match.keys || graph.value(x).constant;
+    });
+    nodes.insert(nodes.end(), function->begin(), function->end());
+    attention.nodes.insert(attention.nodes.begin(), nodes.begin(), nodes.end());
+    return attention;
+  }
+  return std::nullopt;
+}
+
+std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const NodeTest& canFuse, ValueId result) {
+  AttentionMatch match;
+  ValueId weights = 0;
+  if (!matches(graph, result, m::op(kMmul, &weights, &match.values))) return std::nullopt;
+  if (!suitsKernel(graph.type(weights), graph.type(result))) return std::nullopt;
+
+  ValueId unguarded = 0;
+  ValueId powers = 0;
+  match.dropsNan = matches(graph, weights, nanGuard(uses, &unguarded));
+  const auto pattern =
+      m::withUses(uses, match.dropsNan ? 3 : 1, softmax(uses, &match.scores, &match.maxScores, &powers));
+  if (!matches(graph, match.dropsNan ? unguarded : weights, pattern)) return std::nullopt;
+
+  const Group nodes = nodesUpTo(graph, {&result, 1}, [&](ValueId value) {
+    return value == match.scores || value == match.values || graph.value(value).constant;
+  });
+  return withFirstMatmul(graph, uses, canFuse, {match, nodes});
+}
 
 }  // namespace
 
@@ -146,20 +139,20 @@ const OpDef& fusedAttention() {
 }
 
 AttentionMatch attentionIn(const Graph& region) {
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it matched before it was outlined
-  return Matcher(region, useCounts(region)).matchUpTo(region.outputs()[0]).value();
+  const auto always = [](const Graph&, const Node&) { return true; };
+  return attentionEndingIn(region, useCounts(region), always, region.outputs()[0]).value().match;
 }
 
-void fuseAttention(Graph& graph) {
+void fuseAttention(Graph& graph, const NodeTest& canFuse) {
   const std::vector<size_t> uses = useCounts(graph);
   std::vector<bool> taken(graph.nodes().size());
   std::vector<Group> groups;
   for (const Node& node : graph.nodes()) {
-    const std::optional<AttentionMatch> match = Matcher(graph, uses).matchUpTo(node.outputs[0]);
-    // The last product of one attention may be the first of the next.
-    if (!match || std::ranges::any_of(match->nodes, [&](NodeId id) { return taken[id]; })) continue;
-    for (const NodeId id : match->nodes) taken[id] = true;
-    groups.push_back(match->nodes);
+    const std::optional<Attention> found = attentionEndingIn(graph, uses, canFuse, node.outputs[0]);
+    // The last matmul of one attention may be the first of the next.
+    if (!found || std::ranges::any_of(found->nodes, [&](NodeId id) { return taken[id]; })) continue;
+    for (const NodeId id : found->nodes) taken[id] = true;
+    groups.push_back(found->nodes);
   }
   outline(graph, groups, fusedAttention());
 }

@@ -92,11 +92,10 @@ struct ExpParts {
     return mulAdd(fraction, half, half) * intSub(asExponent(biasedPower), half);
   }
 
-  /// eˣ - 1, if 2ᵏ is a normal float.
-  Lane lessOne() const {
-    const Lane scale = intSub(asExponent(biasedPower), 1.0);
-    return mulAdd(fraction, scale, scale - 1);
-  }
+  /// 2ᵏ, if that is a normal float.
+  Lane scale() const { return intSub(asExponent(biasedPower), 1.0); }
+  /// eˣ - 1, on the same condition.
+  Lane lessOne() const { return mulAdd(fraction, scale(), scale() - 1); }
 
   Lane fraction;
   /// k plus twice the bias of a float's exponent, in the low bits.
@@ -203,6 +202,12 @@ Lane angleOfSlope(Lane t, Lane isInverted) {
 }  // namespace
 
 Lane exp(Lane x) { return exponential(clampedExponent(x)).value(); }
+
+Lane expOfNonPositive(Lane x) {
+  // Here 2ᵏ has the exponent field 0, which makes it 0.
+  const Exponential e = exponential(atLeast(x, -formatOf(x).bias * std::numbers::ln2));
+  return mulAdd(e.fraction, e.scale(), e.scale());
+}
 
 Lane expm1(Lane x) {
   // Far from zero, where the scale is not a normal float, nothing cancels.

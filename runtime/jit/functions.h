@@ -8,6 +8,8 @@
 namespace dodiff::jit {
 
 Lane exp(Lane x);
+/// A quicker `exp` for x ≤ 0 and NaN, as softmax has them. A result that would be denormal may be 0.
+Lane expOfNonPositive(Lane x);
 Lane expm1(Lane x);
 Lane log(Lane x);
 Lane log1p(Lane x);

@@ -8,7 +8,7 @@ namespace dodiff::jit {
 
 Loop::Loop(const Graph& body, std::span<const Layout> inputs, const LoopOptions& options) : inputCount_(inputs.size()) {
   IterationSpace space(body, inputs);
-  Program program = translate(body, space);
+  Program program = translate(body, space.streams);
   driver_ = std::make_shared<const LoopDriver>(std::move(space), std::move(program), options);
 }
 

@@ -57,7 +57,7 @@ struct TracedBody {
     arrays.insert(arrays.end(), loop.outputs.begin(), loop.outputs.end());
     const IterationSpace space(*loop.regions[0], layouts);
     for (size_t i = 0; const ValueId output : loop.outputs) views[output] = {output, space.outputLayouts[i++]};
-    loops.push_back({space, translate(*loop.regions[0], space), arrays});
+    loops.push_back({space, translate(*loop.regions[0], space.streams), arrays});
   }
 
   /// The largest number of units that divides each loop, such that what one loop writes in a unit is read in that unit

@@ -15,9 +15,9 @@ namespace {
 
 Width widthOf(const Graph& graph, const Node& node) { return has64BitLanes(graph, node) ? Width::bits64 : Width::bits32; }
 
-std::vector<Access> accessesOf(const IterationSpace& space) {
+std::vector<Access> accessesOf(std::span<const Stream> streams) {
   std::vector<Access> accesses;
-  for (const Stream& stream : space.streams) accesses.push_back(stream.access());
+  for (const Stream& stream : streams) accesses.push_back(stream.access());
   return accesses;
 }
 
@@ -37,8 +37,8 @@ Opcode writeFor(const Stream& output) {
 /// Loads each input at its first use and writes each output as soon as it is known, so that few values are live.
 class Translator {
  public:
-  Translator(const Graph& body, const IterationSpace& space)
-      : body_(body), space_(space), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(space)) {}
+  Translator(const Graph& body, std::span<const Stream> streams)
+      : body_(body), streams_(streams), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(streams)) {}
 
   Program run() {
     for (const Node& node : body_.nodes()) {
@@ -50,7 +50,7 @@ class Translator {
  private:
   void add(const Node& node) {
     if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
-      fail("{} cannot be chunk of a fused loop", body_.describe(node));
+      fail("{} cannot be part of a fused loop", body_.describe(node));
     const ValueId result = node.outputs[0];
     const Lane lane = reduceOpOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
     lanes_.emplace(result, lane);
@@ -58,7 +58,7 @@ class Translator {
     const auto output = std::ranges::find(body_.outputs(), result);
     if (output == body_.outputs().end()) return;
     const size_t operand = body_.inputs().size() + (output - body_.outputs().begin());
-    builder_.write(writeFor(space_.streams[operand]), operand, toMemory(lane, body_.type(result).dtype));
+    builder_.write(writeFor(streams_[operand]), operand, toMemory(lane, body_.type(result).dtype));
   }
 
   std::vector<Lane> argsOf(const Node& node) {
@@ -76,13 +76,13 @@ class Translator {
   }
 
   const Graph& body_;
-  const IterationSpace& space_;
+  std::span<const Stream> streams_;
   ProgramBuilder builder_;
   std::unordered_map<ValueId, Lane> lanes_;
 };
 
 }  // namespace
 
-Program translate(const Graph& body, const IterationSpace& space) { return Translator(body, space).run(); }
+Program translate(const Graph& body, std::span<const Stream> streams) { return Translator(body, streams).run(); }
 
 }  // namespace dodiff::jit

@@ -6,7 +6,7 @@
 
 namespace dodiff::jit {
 
-/// Translates a loop's body to the SSA program for one element. The program's operands are the space's streams.
-Program translate(const Graph& body, const IterationSpace& space);
+/// Translates a loop's body to the SSA program for one element. Its operands are the body's inputs, then its outputs.
+Program translate(const Graph& body, std::span<const Stream> streams);
 
 }  // namespace dodiff::jit

@@ -4,7 +4,7 @@
 
 namespace dodiff {
 
-/// For a `fusedAttention` node. It reads queries, keys and values with any strides.
+/// Runs a `fusedAttention` node as flash attention.
 Arrays lowerAttention(const LowerContext& c);
 
 }  // namespace dodiff

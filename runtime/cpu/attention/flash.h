@@ -1,51 +1,102 @@
 #pragma once
 
-#include <cstdint>
 #include <span>
+#include <vector>
 
-#include "passes/fusion/fuse_attention.h"
+#include "runtime/cpu/attention/online_softmax.h"
+#include "runtime/cpu/gemm/microkernel.h"
+#include "runtime/cpu/gemm/offsets.h"
+#include "runtime/cpu/simd/work.h"
 
 namespace dodiff::attention {
 
-/// How many queries are computed together at most.
-inline constexpr int64_t kMaxPanel = 32;
-/// How many keys meet them at a time.
-inline constexpr int64_t kKeyBlock = 96;
+/// Sizes and strides, with one matrix for each head. None is empty. The columns of the queries and of the result are
+/// contiguous.
+struct AttentionProblem {
+  /// A mask, a bias or any other operand of the score function.
+  struct ScoreOperand {
+    /// [queries, keys].
+    cpu::Matrices matrices;
+    int64_t elementBytes;
+  };
 
-/// Strides count elements.
-template <class T>
-struct Matrix {
-  auto& at(int64_t row, int64_t column) const { return data[(row * rowStride) + (column * columnStride)]; }
+  double flops() const;
 
-  T* data = nullptr;
-  int64_t rowStride = 0;
-  int64_t columnStride = 0;
-};
-
-struct Extents {
-  int64_t keys = 0;
-  int64_t features = 0;
-  int64_t outputs = 0;
-};
-
-/// Some or all of the queries of one head, with all its keys.
-struct Head {
-  int64_t queryCount = 0;
   /// [queries, features].
-  Matrix<const float> queries;
-  /// [keys, features].
-  Matrix<const float> keys;
+  cpu::Matrices queries;
+  /// [features, keys].
+  cpu::Matrices keys;
   /// [keys, outputs].
-  Matrix<const float> values;
-  /// For each score step, [queries, keys] of f32 or bool. The stride from query to query is 0 or 1.
-  std::span<const Matrix<const void>> stepOperands;
+  cpu::Matrices values;
+  std::vector<ScoreOperand> scoreOperands;
   /// [queries, outputs].
-  Matrix<float> result;
+  cpu::Matrices result;
+  float queryScale = 1;
+  float keyScale = 1;
+  /// Whether weights that are NaN become 0.
+  bool dropsNan = false;
 };
 
-size_t scratchBytes(const Extents& extents);
+/// Flash attention for one problem, on several threads. It is immutable, and making one generates no code.
+class FlashAttention {
+ public:
+  FlashAttention(AttentionProblem problem, OnlineSoftmax softmax, int maxThreads);
 
-/// `scratch` is aligned for vectors.
-void attend(const AttentionMatch& match, const Extents& extents, const Head& head, float* scratch);
+  int threads() const { return threads_; }
+  size_t scratchBytes() const { return threads_ * bytesPerThread_; }
+  /// `operands` has the queries, the keys, the values, the score operands and the result.
+  void run(std::span<std::byte* const> operands, std::byte* scratch) const;
+
+ private:
+  struct Head;
+
+  /// A row-major matrix in scratch memory, with a row for each query of a block.
+  struct BlockBuffer {
+    BlockBuffer() = default;
+    BlockBuffer(int64_t rows, int64_t columns, size_t& used);
+    jit::Cursor cursor(std::byte* scratch) const { return cursorAt(elements.in(scratch), rowStride); }
+
+    int64_t rowStride = 0;
+    std::vector<int64_t> rowOffsets;
+    cpu::ScratchSlice<float> elements;
+  };
+
+  int64_t queryCount() const { return problem_.queries.rows.count(); }
+  int64_t keyCount() const { return problem_.values.rows.count(); }
+  int64_t features() const { return problem_.queries.columns.count(); }
+  int64_t outputs() const { return problem_.values.columns.count(); }
+
+  void runChunk(Interval rows, std::span<std::byte* const> operands, std::byte* scratch) const;
+  void packKeys(const Head& head) const;
+  void packValues(const Head& head) const;
+  void attend(const Head& head, Interval queries) const;
+  void multiplyByKeys(const Head& head, int64_t rows, Interval keys) const;
+  jit::Cursor* scoreOperandsAt(const Head& head, int64_t query, int64_t key) const;
+  void addWeightedValues(const Head& head, Interval rows, Interval keys) const;
+  void dropNanWeights(const Head& head, const SoftmaxState& state) const;
+
+  AttentionProblem problem_;
+  OnlineSoftmax softmax_;
+  int threads_;
+  int64_t nr_ = cpu::nr();
+  int64_t keyBlock_;
+
+  // The microkernel and the packing take tables of offsets.
+  std::vector<int64_t> consecutive_;
+  std::vector<int64_t> keyRows_;
+  std::vector<int64_t> valueRows_;
+
+  size_t bytesPerThread_ = 0;
+  cpu::ScratchSlice<float> packedKeys_;
+  cpu::ScratchSlice<float> packedValues_;
+  BlockBuffer scaledQueries_;
+  /// They become the weights.
+  BlockBuffer scores_;
+  /// The weighted sums of the values, not yet normalized.
+  BlockBuffer sums_;
+  cpu::ScratchSlice<float> softmaxState_;
+  cpu::ScratchSlice<jit::Cursor> cursors_;
+  cpu::ScratchSlice<std::byte> jitScratch_;
+};
 
 }  // namespace dodiff::attention

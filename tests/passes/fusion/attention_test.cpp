@@ -10,11 +10,13 @@
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
 #include "passes/specialize/specialize.h"
+#include "runtime/jit/loop.h"
 #include "tests/passes/sketch.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
+using Catch::Matchers::StartsWith;
 
 namespace {
 
@@ -26,7 +28,7 @@ struct Attending : Sketch {
       graph = specialize(graph, facts, [](const Graph&, const Node&) { return false; });
       simplify(graph);
       mergeCommonSubexpressions(graph);
-      fuseAttention(graph);
+      fuseAttention(graph, jit::canFuse);
     };
     return after(passes, outputs);
   }
@@ -58,12 +60,35 @@ TEST_CASE_METHOD(Attending, "attention fuses in the forms that exporters write",
   CHECK(fuses({nn::dotProductAttention(q, matrixTranspose(k), v, {.mask = mask, .causal = true})}));
 }
 
+TEST_CASE_METHOD(Attending, "any elementwise function of the scores fuses", "[passes][attention]") {
+  const SDVariable scores = mmul(q, k);
+  CHECK(fusesWhole(weighed(tanh(scores / 5) * 5)));
+  CHECK(fusesWhole(weighed(scores * scores)));
+  CHECK(fusesWhole(weighed(where(mask, scores, bias))));
+  CHECK(fusesWhole(weighed(where(gt(scores, 0), scores, scores * bias))));
+}
+
+TEST_CASE_METHOD(Attending, "what does not depend on the first matmul stays outside", "[passes][attention]") {
+  CHECK_THAT(opsOf(fused({weighed(mmul(q, k) + exp(random({2, 16, 16})))})), StartsWith("exp fused_attention{"));
+  // Of two matmuls, the one that nothing else reads is taken.
+  const SDVariable relative = mmul(q, random({2, 4, 16}));
+  CHECK(fuses({weighed(relative + mmul(q, k)), relative}));
+}
+
+TEST_CASE_METHOD(Attending, "attention stays apart if the JIT cannot compute its scores", "[passes][attention]") {
+  const SDVariable scores = mmul(q, k);
+  const SDVariable integers = castTo(scores, DType::i32);
+  CHECK_FALSE(fuses({weighed(castTo(integers / 2, DType::f32))}));
+  CHECK_FALSE(fuses({weighed(castTo(tanh(castTo(scores, DType::f64)), DType::f32))}));
+}
+
 TEST_CASE_METHOD(Attending, "attention stays apart if its inner values are needed", "[passes][attention]") {
   const SDVariable scores = mmul(q, k);
   const SDVariable weights = nn::softmax(scores + bias);
   const SDVariable output = mmul(weights, v);
   CHECK(fuses({output}));
   CHECK_FALSE(fuses({output, scores}));
+  CHECK_FALSE(fuses({output, scores + bias}));
   CHECK_FALSE(fuses({output, weights}));
   CHECK_FALSE(fuses({output, grad(output, q)}));
 }
@@ -75,15 +100,13 @@ TEST_CASE_METHOD(Attending, "what only looks like attention stays apart", "[pass
   CHECK_FALSE(fuses({mmul(nn::logSoftmax(scores), v)}));
   CHECK_FALSE(fuses({mmul(k, weights)}));
   CHECK_FALSE(fuses({mmul(where(isNaN(weights), 1, weights), v)}));
-  CHECK_FALSE(fuses({weighed(tanh(scores))}));
-  CHECK_FALSE(fuses({weighed(2 / scores)}));
-  CHECK_FALSE(fuses({weighed(scores * scores)}));
-  CHECK_FALSE(fuses({weighed(where(mask, scores, bias))}));
+  CHECK_FALSE(fuses({weighed(matrixTranspose(scores) + scores)}));
+  CHECK_FALSE(fuses({weighed(scores * nn::softmax(scores, 1))}));
   CHECK_FALSE(fuses({weighed(mmul(random({2, 1, 4}), k) + random({16, 16}))}));
   const auto wide = [](const SDVariable& x) { return castTo(x, DType::f64); };
   CHECK_FALSE(fuses({mmul(nn::softmax(mmul(wide(q), wide(k))), wide(v))}));
 }
 
-TEST_CASE_METHOD(Attending, "two attentions do not share a product", "[passes][attention]") {
+TEST_CASE_METHOD(Attending, "two attentions do not share a matmul", "[passes][attention]") {
   CHECK(fuses({mmul(nn::softmax(weighed(mmul(q, k))), random({2, 3, 5}))}));
 }

@@ -2,14 +2,19 @@
 #include <cmath>
 
 #include <catch2/generators/catch_generators.hpp>
+#include <hwy/targets.h>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/attention.h>
+#include <dodiff/functions.h>
 #include <dodiff/logic.h>
 #include <dodiff/matmul.h>
 #include <dodiff/samediff.h>
+#include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
+#include "runtime/jit/backend.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -17,7 +22,22 @@ using namespace dodiff::test;
 
 namespace {
 
+bool isFlashAttention(const KernelProfile& kernel) { return kernel.implementation.starts_with("flash attention "); }
+
+/// Runs a test with the best code for this machine, and again with the interpreter and the narrowest vectors.
 struct Model {
+  Model() {
+    if (!GENERATE(false, true)) return;
+    jit::setBackendLimit(jit::Backend::interpreter);
+    hwy::SetSupportedTargetsForTest(HWY_STATIC_TARGET);
+  }
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  ~Model() {
+    jit::setBackendLimit(best);
+    hwy::SetSupportedTargetsForTest(0);
+  }
+
   SDVariable input(const Tensor& value) {
     const std::string name = "x" + std::to_string(feeds.size());
     feeds[name] = value;
@@ -46,20 +66,21 @@ struct Model {
     for (const int threads : {1, 4}) {
       sd.setCompileOptions({.threads = threads});
       const Executable executable = sd.compile({output});
-      CHECK(std::ranges::count(executable.profile(feeds, 1), "tiled attention", &KernelProfile::implementation) == 1);
+      CHECK(std::ranges::count_if(executable.profile(feeds, 1), isFlashAttention) == 1);
       CHECK_THAT(executable.run(feeds).at(output.name()), CloseTo(expected));
     }
   }
 
+  jit::Backend best = jit::bestBackend();
   SameDiff sd;
   TensorMap feeds;
 };
 
 }  // namespace
 
-TEST_CASE_METHOD(Model, "tiled attention takes any sizes", "[runtime][attention]") {
+TEST_CASE_METHOD(Model, "flash attention takes any sizes", "[runtime][attention]") {
   const auto [queries, keys, features, outputs] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
-      {{8, 1, 1, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}}));
+      {{8, 1, 1, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}, {10, 1101, 8, 70}}));
   CAPTURE(queries, keys, features, outputs);
   const SDVariable scores = mmul(coarse({3, queries, features}) * 0.5, coarse({3, features, keys}) * 3);
   const SDVariable masked = where(random({queries, keys}, DType::boolean), scores / 7, -1e30) + random({3, 1, keys});
@@ -67,14 +88,45 @@ TEST_CASE_METHOD(Model, "tiled attention takes any sizes", "[runtime][attention]
   check(mmul(nn::softmax(biased + random({3, queries, keys})), random({keys, outputs})));
 }
 
-TEST_CASE_METHOD(Model, "tiled attention reads split and grouped heads in place", "[runtime][attention]") {
+TEST_CASE_METHOD(Model, "flash attention reads split and grouped heads in place", "[runtime][attention]") {
   check(nn::multiHeadAttention(random({2, 40, 48}), random({2, 50, 16}), random({2, 50, 24}), 6, {.causal = true}));
 }
 
-TEST_CASE_METHOD(Model, "tiled attention keeps NaN and infinities", "[runtime][attention]") {
-  constexpr int64_t kKeys = 200;
+TEST_CASE_METHOD(Model, "flash attention takes any strides", "[runtime][attention]") {
+  const auto reversed = [&](const Sizes& n) {
+    return stridedSlice(random(n), {-1, -1}, {-n[0] - 1, -n[1] - 1}, {-1, -1});
+  };
+  const auto transposed = [&](const Sizes& n) { return transpose(random({n[1], n[0]})); };
+  const auto repeated = [&](const Sizes& n) { return broadcastTo(random({n[0], 1}), {n[0], n[1]}); };
+  const auto checkOn = [&](const auto& view) {
+    check(mmul(nn::softmax(mmul(view({20, 9}), view({9, 35})) + view({20, 35})), view({35, 17})));
+  };
+  checkOn(reversed);
+  checkOn(transposed);
+  checkOn(repeated);
+}
+
+TEST_CASE_METHOD(Model, "flash attention applies any elementwise function to the scores", "[runtime][attention]") {
+  const auto attend = [&](const SDVariable& scores) { check(mmul(nn::softmax(scores), random({2, 37, 5}))); };
+  const SDVariable scores = mmul(coarse({2, 11, 4}), coarse({2, 4, 37}));
+  attend(tanh(scores / 3) * 3);
+  attend(where(gt(scores, random({2, 1, 1})), scores, scores * random({37})));
+  attend(castTo(castTo(scores, DType::f16), DType::f32));
+  // More operands than there are registers for their addresses.
+  SDVariable sum = scores;
+  for (int i = 0; i < 9; ++i) sum = sum + random({11, 37}) * 0.25;
+  attend(sum);
+}
+
+TEST_CASE_METHOD(Model, "flash attention gives masked keys no weight at all", "[runtime][attention]") {
+  const SDVariable scores = mmul(random({8, 2}), random({2, 3})) + spoiled({3}, {{1, -1e30}, {2, -kInf}});
+  check(mmul(nn::softmax(scores), spoiled({3, 1}, {{1, 3e38}, {2, 3e38}})));
+}
+
+TEST_CASE_METHOD(Model, "flash attention keeps NaN and infinities", "[runtime][attention]") {
+  constexpr int64_t kKeys = 1200;
   // Queries 0 and 1 meet NaN and infinity, 2 sees no key, 3 none in the first blocks, and 4 a late and huge one.
-  std::map<size_t, double> bias = {{150, kNan}, {kKeys + 3, kInf}, {(4 * kKeys) + 199, 1e30}};
+  std::map<size_t, double> bias = {{150, kNan}, {kKeys + 3, kInf}, {(5 * kKeys) - 1, 1e30}};
   for (size_t place = 2 * kKeys; place < (4 * kKeys) - 2; ++place) bias[place] = -kInf;
   const SDVariable scores = mmul(spoiled({16, 2}, {{10, kNan}}), random({2, kKeys})) + spoiled({16, kKeys}, bias);
   const SDVariable weights = nn::softmax(scores);
