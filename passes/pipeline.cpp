@@ -10,6 +10,14 @@
 #include "passes/simplify/simplify_indexing.h"
 
 namespace dodiff {
+namespace {
+
+/// The choice is made here alone. The later passes and the lowering read it off the node.
+void selectKernels(Graph& graph, const Target& target) {
+  for (NodeId id = 0; id < graph.nodes().size(); ++id) graph.setKernel(id, target.selectKernel(graph, graph.node(id)));
+}
+
+}  // namespace
 
 std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& target) {
   return {
@@ -18,9 +26,11 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
-      {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.canAppend); }},
-      {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.canAppend); }},
+      {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
+      {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
+      {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.isPostOp); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
+      {"fuseEpilogueLoops", [&target](Graph& graph) { fuseEpilogueLoops(graph, target.takesEpilogue); }},
   };
 }
 

@@ -9,8 +9,14 @@ namespace dodiff {
 
 /// What the runtime's kernels can do. The passes know nothing else about them.
 struct Target {
+  /// If so, a composite op is not decomposed.
   NodeTest hasKernel;
-  EpilogueTest canAppend;
+  /// The name of the kernel for a node, which outlives the graph. Empty for none.
+  std::function<std::string_view(const Graph&, const Node&)> selectKernel;
+  /// Whether the kernel that is recorded on a node can have elementwise ops fused into it.
+  NodeTest takesEpilogue;
+  PostOpTest isPostOp;
+  /// Whether a node can be part of a fused loop.
   NodeTest canFuse;
 };
 

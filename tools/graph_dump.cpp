@@ -11,6 +11,7 @@
 #include <dodiff/error.h>
 
 #include "tools/shared/model_flags.h"
+#include "tools/shared/run_flags.h"
 
 namespace dodiff::tools {
 namespace {
@@ -67,6 +68,7 @@ class GraphDump : public Tool {
         ->check(CLI::IsMember(kFormats))
         ->type_name("");
     app.add_option("-o", path_, "Write to a file, not to standard output")->type_name("FILE");
+    declareKernelFlags(app, compileOptions_);
     modelFlags_.declare(app);
   }
 
@@ -81,7 +83,9 @@ class GraphDump : public Tool {
     options_.dims = parseCounts("--dim", dims_);
     if (path_) checkSavePath(*path_, FileKind::text);
 
-    std::string text = modelFlags_.load().dump(options_);
+    SameDiff model = modelFlags_.load();
+    model.setCompileOptions(compileOptions_);
+    std::string text = model.dump(options_);
     if (format_ == "svg") text = svgOf(text);
     if (path_) {
       saveText(text, *path_);
@@ -96,6 +100,7 @@ class GraphDump : public Tool {
 
   ModelFlags modelFlags_;
   DumpOptions options_;
+  CompileOptions compileOptions_;
   std::string stage_ = "graph";
   std::string format_;
   std::vector<std::string> dims_;

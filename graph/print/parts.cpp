@@ -60,6 +60,7 @@ std::vector<std::string> printRemarks(const Node& node, const NodeNote& note) {
   if (!node.origin.source.empty()) {
     remarks.push_back((node.origin.gradient ? "gradient of " : "from ") + quotedIfOdd(node.origin.source));
   }
+  if (!node.kernel.empty()) remarks.push_back(fmt::format("kernel: {}", node.kernel));
   if (const std::string text = note ? note(node) : ""; !text.empty()) remarks.push_back(visible(text));
   return remarks;
 }

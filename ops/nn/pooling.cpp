@@ -159,7 +159,7 @@ DTypes selectingType(const InferContext& c) {
 }
 
 Variables spreadGradient(const GradContext& c) {
-  return {applyOp(kMaxPoolSpread, {c.grad(), c.args().back()}, c.attributes())};
+  return {applyOp(kMaxPoolBackward, {c.grad(), c.args().back()}, c.attributes())};
 }
 
 /// (data, image): the transpose of `max_pool_spread`.
@@ -207,7 +207,7 @@ const OpDef kMaxPool{
     .eval = evalPick,
 };
 
-const OpDef kMaxPoolSpread{
+const OpDef kMaxPoolBackward{
     .name = "max_pool_spread",
     .operands = {Role::data, Role::selector},
     .attributes = attributesOf({}),
@@ -226,12 +226,12 @@ const OpDef kAvgPool{
     .inferShapes = pooledShape,
     .doDiff =
         [](const GradContext& c) {
-          return Variables{applyOp(kAvgPoolSpread, {c.grad(), shape(c.arg())}, c.attributes())};
+          return Variables{applyOp(kAvgPoolBackward, {c.grad(), shape(c.arg())}, c.attributes())};
         },
     .eval = evalAverage,
 };
 
-const OpDef kAvgPoolSpread{
+const OpDef kAvgPoolBackward{
     .name = "avg_pool_spread",
     .operands = {Role::data, Role::shape},
     .attributes = attributesOf({}, Divisor::image),
@@ -326,7 +326,7 @@ SDVariable cnn::localResponseNormalization(const SDVariable& x, const LrnConfig&
 }
 
 void registerPooling(OpRegistry& registry) {
-  registry.add({&kMaxPool, &kMaxPoolIndices, &kMaxPoolSpread, &kMaxPoolPick, &kAvgPool, &kAvgPoolSpread});
+  registry.add({&kMaxPool, &kMaxPoolIndices, &kMaxPoolBackward, &kMaxPoolPick, &kAvgPool, &kAvgPoolBackward});
 }
 
 }  // namespace dodiff

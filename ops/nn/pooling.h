@@ -7,11 +7,11 @@ namespace dodiff {
 /// (image).
 extern const OpDef kMaxPool;
 /// (results, image): adds each result to the place of its window's first maximum.
-extern const OpDef kMaxPoolSpread;
+extern const OpDef kMaxPoolBackward;
 /// (image).
 extern const OpDef kAvgPool;
 /// (results, the image's shape): adds its share of each result to all places of its window.
-extern const OpDef kAvgPoolSpread;
+extern const OpDef kAvgPoolBackward;
 
 /// The window of a pooling node over an image of these sizes.
 Window poolingWindow(const NodeContext& c, const Sizes& image);

@@ -33,6 +33,12 @@ OpDef fusedOp(std::string name) {
               }};
 }
 
+ValueIds inlined(const Graph& region, const ValueIds& arguments, Graph& target) {
+  GraphCopier copier(region, target);
+  copier.bind(region.inputs(), arguments);
+  return copier.copyUpTo(region.outputs());
+}
+
 /// Adds a node for each group, in the place of its last member.
 class Outliner {
  public:
@@ -99,7 +105,9 @@ class Outliner {
         const std::span input(&node.inputs[i], 1);
         inputs.push_back((isCopied(member, i) ? constants.copyUpTo(input) : values(input))[0]);
       }
-      values.bind(node.outputs, body->addCopy(graph_, node, std::move(inputs)).outputs);
+      const bool isInlined = &op_ == &kFusedEpilogue && !node.regions.empty();
+      values.bind(node.outputs, isInlined ? inlined(*node.regions[0], inputs, *body)
+                                          : body->addCopy(graph_, node, std::move(inputs)).outputs);
     }
     body->setOutputs(values(results));
     return body;

@@ -8,7 +8,8 @@ namespace dodiff {
 
 /// Elementwise ops of one shape and the reductions that end them, computed in one pass over memory.
 extern const OpDef kFusedLoop;
-/// A heavy op, such as a matrix product, and a chain of elementwise ops that its kernel applies to its result.
+/// A matmul or convolution, and elementwise ops that its kernel applies to its result. Its region is flat: members that
+/// were fused before are inlined.
 extern const OpDef kFusedEpilogue;
 
 /// Nodes in the graph's order.

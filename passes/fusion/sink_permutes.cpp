@@ -41,7 +41,7 @@ Heads headsBeforePermutes(const Graph& graph) {
 
 }  // namespace
 
-void sinkPermutes(Graph& graph, const EpilogueTest& canAppend) {
+void sinkPermutes(Graph& graph, const PostOpTest& isPostOp) {
   Heads heads = headsBeforePermutes(graph);
   if (heads.empty()) return;
 
@@ -57,7 +57,7 @@ void sinkPermutes(Graph& graph, const EpilogueTest& canAppend) {
       for (SDVariable& operand : operands) operand = unpermuted(operand, axes);
       const SDVariable moved = site.rebuild(operands)[0];
       const auto [running, kernel] = *head;
-      if (!canAppend(graph, *kernel, graph.producer(graph.idOf(moved)), running)) continue;
+      if (!isPostOp(graph, *kernel, graph.producer(graph.idOf(moved)), running)) continue;
       heads[graph.idOf(moved)] = kernel;
       return {permute(moved, axes)};
     }

@@ -1,53 +1,129 @@
 #include "runtime/epilogue/epilogue.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "ops/support/known_ops.h"
+#include <fmt/format.h>
+
+#include "graph/copy.h"
+#include "graph/support/lists.h"
+#include "graph/threads/denormals.h"
+#include "graph/walk.h"
+#include "runtime/jit/block_loop.h"
+#include "runtime/schedule/images.h"
 
 namespace dodiff {
+namespace {
 
-bool isPostOp(const Graph& graph, const Node& node, ValueId running) {
-  if (node.is(kRelu)) return true;
-  if (node.inputs[0] != running && !node.op->traits.commutative) return false;
-  if (node.is(kAdd) || node.is(kSub) || node.is(kMul)) return true;
-  const std::optional<Tensor>& other =
-      graph.value(node.inputs.back() == running ? node.inputs[0] : node.inputs.back()).constant;
-  if (!other || other->size() != 1) return false;
-  // Kernels flush denormals, so such a divisor would make NaN of 0.
-  return node.is(kDiv) ? std::isnormal(other->item<float>()) : isClamp(node) && !std::isnan(other->item<double>());
+/// The array itself if its columns are contiguous or broadcast, or else a copy in which they are contiguous.
+Array withReadableColumns(ScheduleBuilder& builder, Array array, size_t rank, size_t columnAxis) {
+  Sizes sizes = array.sizes();
+  sizes.insert(sizes.begin(), rank - sizes.size(), 1);
+  array.layout = array.layout.broadcastTo(sizes);
+  const int64_t stride = array.layout.strides[columnAxis];
+  if (sizes[columnAxis] == 1 || stride == 0 || stride == 1) return array;
+  return builder.inLayout(array, Layout::packed(sizes, withAxisLast(rank, columnAxis)));
 }
 
-bool isClamp(const Node& node) { return node.is(kRelu) || node.is(kMaximum) || node.is(kMinimum); }
+}  // namespace
 
-bool isWholeOrAlong(const Graph& graph, const Node& node, size_t axis) {
-  const Sizes result = graph.type(node.outputs[0]).sizes();
-  return std::ranges::all_of(node.inputs, [&](ValueId input) {
-    const Sizes sizes = graph.type(input).sizes();
-    return elementCount(sizes) == elementCount(result) ||
-           variesOnlyAlong(Layout::rowMajor(sizes).broadcastTo(result), axis);
-  });
-}
-
-bool variesOnlyAlong(const Layout& layout, size_t axis) {
-  for (size_t other = 0; other < layout.rank(); ++other) {
-    if (other != axis && layout.sizes[other] > 1 && layout.strides[other] != 0) return false;
+EpilogueOps::EpilogueOps(const Graph& region, const Node& head, size_t columnAxis, Arrays arrays)
+    : region_(&region),
+      arrays_(std::move(arrays)),
+      columnAxis_(columnAxis),
+      opCount_(std::ranges::count(region.nodes(), false, &Node::isLeaf) - 1),
+      values_(head.outputs) {
+  const std::vector<size_t> uses = useCounts(region);
+  const std::vector<std::vector<NodeId>> readers = consumers(region);
+  for (ValueId running = values_[0]; uses[running] == 1 && !readers[running].empty(); running = values_.back()) {
+    const Node& next = region.node(readers[running][0]);
+    const auto isAtHand = [&](ValueId input) { return input == running || region.producer(input).isLeaf(); };
+    const std::optional<PostOp> postOp = PostOp::of(region, next, running, columnAxis);
+    if (!postOp || !std::ranges::all_of(next.inputs, isAtHand)) break;
+    postOps_.push_back(*postOp);
+    values_.push_back(next.outputs[0]);
   }
-  return true;
 }
 
-Epilogue epilogueOf(const Graph& body, const Node& head, const Arrays& arrays) {
-  const Sizes sizes = body.type(head.outputs[0]).sizes();
-  Epilogue epilogue;
-  for (const Node& node : body.nodes()) {
-    if (node.isLeaf() || &node == &head) continue;
-    epilogue.push_back({node.op});
-    for (const ValueId input : node.inputs) {
-      if (body.producer(input).isLeaf())
-        epilogue.back().operand = arrays[input].with(arrays[input].layout.broadcastTo(sizes));
-    }
+int64_t EpilogueOps::cost() const {
+  constexpr int64_t kCostOfLoopOp = 8;
+  return kCostOfLoopOp * static_cast<int64_t>(opCount_ - postOps_.size());
+}
+
+void Destination::runLoop(Interval rows, Interval columns, int thread) const {
+  const KeepDenormals keep;
+  loop->run(rows, columns, {loopInputs, reinterpret_cast<std::byte*>(result), loopOutputs},
+            loopScratch + (thread * loop->scratchBytes()));
+}
+
+Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
+  const std::span outputs = operands.last(outputCount);
+  return {.result = reinterpret_cast<float*>(outputs[resultIndex]),
+          .postOps = {postOps, operands.data()},
+          .loop = loop.get(),
+          .loopInputs = operands.data() + postOps.size(),
+          .loopOutputs = outputs.data(),
+          .loopScratch = scratch};
+}
+
+Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
+    : builder_(&builder) {
+  Code code{.postOps = partOf(ops.postOps_, 0, postOpCount)};
+  for (size_t i = 0; i < postOpCount; ++i) inputs_.push_back(operandOfPostOp(ops, i, result));
+  if (ops.needsLoop(postOpCount)) {
+    addLoop(ops, ops.values_[postOpCount], result, code);
+  } else {
+    results_ = outputs_ = {builder.allocate(DType::f32, result)};
   }
-  return epilogue;
+  code.inputCount = inputs_.size();
+  code.outputCount = outputs_.size();
+  code_ = std::make_shared<const Code>(std::move(code));
+}
+
+Array Epilogue::operandOfPostOp(const EpilogueOps& ops, size_t index, const Layout& result) const {
+  const ValueIds& inputs = ops.region_->producer(ops.values_[index + 1]).inputs;
+  if (inputs.size() == 1) return builder_->constant(Tensor::scalar(0.0F));
+  const Array& operand = ops.arrays_[inputs[inputs[0] == ops.values_[index] ? 1 : 0]];
+  const Layout layout = operand.layout.broadcastTo(result.sizes);
+  const PostOp::Extent extent = ops.postOps_[index].extent;
+  if (extent == PostOp::Extent::scalar) return operand;
+  if (extent == PostOp::Extent::perElement) return builder_->inLayout(operand.with(layout), result);
+  const size_t axis = ops.columnAxis_;
+  return builder_->rowMajor(operand.with({{layout.sizes[axis]}, {layout.strides[axis]}, layout.offset}));
+}
+
+/// `stored` is the value that the kernel stores, and from which the loop goes on.
+void Epilogue::addLoop(const EpilogueOps& ops, ValueId stored, const Layout& result, Code& code) {
+  const Graph& region = *ops.region_;
+  ValueIds computed = region.outputs();
+  const bool isStoredNeeded = std::erase(computed, stored) > 0;
+  ValueIds given =
+      reachedInputs(region, computed, [&](ValueId id) { return id == stored || region.producer(id).is(kPlaceholder); });
+  std::erase(given, stored);
+
+  std::vector<Layout> layouts;
+  for (const ValueId input : given) {
+    inputs_.push_back(withReadableColumns(*builder_, ops.arrays_[input], result.rank(), ops.columnAxis_));
+    layouts.push_back(inputs_.back().layout);
+  }
+  given.push_back(stored);
+  code.loop = std::make_shared<jit::BlockLoop>(extract(region, given, computed), layouts, result, ops.columnAxis_);
+  code.scratchBytes = code.loop->scratchBytes() * builder_->threads();
+
+  // Unless something else reads what the kernel stores, the loop works in place, in one of its own outputs.
+  for (const ValueId output : computed) outputs_.push_back(builder_->allocate(region.type(output).dtype, result));
+  const std::optional<size_t> inPlace = isStoredNeeded ? std::nullopt : code.loop->outputInPlace();
+  code.resultIndex = inPlace.value_or(outputs_.size());
+  if (!inPlace) outputs_.push_back(builder_->allocate(DType::f32, result));
+  for (const ValueId output : region.outputs()) {
+    results_.push_back(outputs_[std::ranges::find(computed, output) - computed.begin()]);
+  }
+}
+
+Arrays Epilogue::emit(Kernel kernel, const Arrays& inputs) const {
+  kernel.scratchBytes += code_->scratchBytes;
+  if (code_->loop) kernel.implementation += fmt::format(", epilogue in {}", toString(code_->loop->backend()));
+  builder_->emit(std::move(kernel), joined(inputs_, inputs), outputs_);
+  return results_;
 }
 
 }  // namespace dodiff

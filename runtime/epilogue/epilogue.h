@@ -1,32 +1,106 @@
 #pragma once
 
-#include <optional>
+// An epilogue is the elementwise ops that are fused into a matmul or convolution, its head. It runs in two parts. The
+// leading post-ops are applied in registers, by our microkernel or by oneDNN. The rest becomes a JIT loop, which the
+// kernel calls on each block of its result while that block is in the cache.
+
+#include <memory>
 #include <vector>
 
-#include "runtime/schedule/schedule.h"
+#include "runtime/epilogue/post_op.h"
+#include "runtime/schedule/builder.h"
 
 namespace dodiff {
 
-/// An elementwise op that a kernel applies to its result.
-struct PostOp {
-  const OpDef* op;
-  /// The second operand, if it has one, broadcast to the result's sizes.
-  std::optional<Array> operand;
+namespace jit {
+class BlockLoop;
+}
+
+/// The ops of an epilogue, before the kernel has decided how many it takes as post-ops. By default there are none.
+class EpilogueOps {
+ public:
+  EpilogueOps() = default;
+  /// The nodes behind `head` in the region of a `fused_epilogue`. `arrays` has the region's leaves.
+  EpilogueOps(const Graph& region, const Node& head, size_t columnAxis, Arrays arrays);
+
+  /// The leading ops that have the form of post-ops.
+  std::span<const PostOp> postOps() const { return postOps_; }
+  /// Whether a loop remains if the kernel takes that many of them.
+  bool needsLoop(size_t postOpCount) const { return postOpCount < opCount_; }
+  /// What the ops add to each result, in multiply-adds: a rough figure, for choosing the number of threads.
+  int64_t cost() const;
+
+ private:
+  friend class Epilogue;
+
+  const Graph* region_ = nullptr;
+  Arrays arrays_;
+  size_t columnAxis_ = 0;
+  size_t opCount_ = 0;
+  std::vector<PostOp> postOps_;
+  /// The head's result, then that of each post-op.
+  ValueIds values_;
 };
-using Epilogue = std::vector<PostOp>;
 
-/// Whether `node` adds to, subtracts from or multiplies the result so far, `running`; divides or bounds it by a
-/// constant; or is its ReLU.
-bool isPostOp(const Graph& graph, const Node& node, ValueId running);
+/// Where one run of a kernel delivers. The kernel stores its result, with the post-ops applied, and calls `finishBlock`
+/// once for each block. Rows count over all axes of the result but that of the columns, in row-major order.
+struct Destination {
+  bool hasLoop() const { return loop != nullptr; }
+  /// `thread` is that of `parallelFor`.
+  void finishBlock(Interval rows, Interval columns, int thread) const {
+    if (hasLoop()) runLoop(rows, columns, thread);
+  }
+  void runLoop(Interval rows, Interval columns, int thread) const;
 
-/// Whether it is a ReLU or a bound.
-bool isClamp(const Node& node);
+  float* result = nullptr;
+  PostOps postOps;
+  const jit::BlockLoop* loop = nullptr;
+  std::byte* const* loopInputs = nullptr;
+  std::byte* const* loopOutputs = nullptr;
+  std::byte* loopScratch = nullptr;
+};
 
-/// Whether the node's other operand has all of the result's sizes, or varies along at most that axis of the result.
-bool isWholeOrAlong(const Graph& graph, const Node& node, size_t axis);
-bool variesOnlyAlong(const Layout& layout, size_t axis);
+/// An epilogue that is compiled for one kernel. It allocates the kernel's result, and emits the step.
+class Epilogue {
+ public:
+  /// `result` is a packed layout with contiguous columns. The kernel applies the first `postOpCount` post-ops.
+  Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result);
+  /// The kernel applies all post-ops.
+  Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, const Layout& result)
+      : Epilogue(builder, ops, ops.postOps().size(), result) {}
 
-/// The chain behind `head` in the body of a `fused_epilogue`. `arrays` has the body's leaves.
-Epilogue epilogueOf(const Graph& body, const Node& head, const Arrays& arrays);
+  /// Makes a launch of `run(inputs, destination, scratch)`, which gets the kernel's own inputs and scratch memory.
+  Launch launchOf(auto run) const {
+    return [code = code_, run = std::move(run)](std::span<std::byte* const> operands, std::byte* scratch) {
+      run(operands.subspan(code->inputCount), code->bind(operands, scratch), scratch + code->scratchBytes);
+    };
+  }
+
+  /// Emits a kernel with such a launch. Returns the results of the fused node or, without ops, that of the head.
+  Arrays emit(Kernel kernel, const Arrays& inputs) const;
+
+ private:
+  /// A step's operands are the epilogue's inputs, the kernel's own inputs, and the outputs.
+  struct Code {
+    Destination bind(std::span<std::byte* const> operands, std::byte* scratch) const;
+
+    std::vector<PostOp> postOps;
+    std::shared_ptr<const jit::BlockLoop> loop;
+    size_t inputCount = 0;
+    size_t outputCount = 1;
+    /// Which output the kernel writes.
+    size_t resultIndex = 0;
+    size_t scratchBytes = 0;
+  };
+
+  Array operandOfPostOp(const EpilogueOps& ops, size_t index, const Layout& result) const;
+  void addLoop(const EpilogueOps& ops, ValueId stored, const Layout& result, Code& code);
+
+  ScheduleBuilder* builder_;
+  Arrays inputs_;
+  Arrays outputs_;
+  Arrays results_;
+  std::shared_ptr<const Code> code_;
+};
 
 }  // namespace dodiff

@@ -30,6 +30,8 @@ struct Stream {
 /// compiled program loops over.
 struct IterationSpace {
   IterationSpace(const Graph& body, std::span<const Layout> inputs);
+  /// For a caller that has arranged the axes itself, and lays out the outputs.
+  IterationSpace(Sizes sizes, std::vector<Stream> streams) : sizes(std::move(sizes)), streams(std::move(streams)) {}
 
   int64_t rows() const { return sizes[sizes.size() - 2]; }
   int64_t columns() const { return sizes.back(); }

@@ -53,14 +53,7 @@ bool LoopDriver::mayOverwrite(size_t written, size_t read) const {
   const Stream& output = space_.streams[written];
   const Stream& input = space_.streams[read];
   if (output.reduceOp || output.elementBytes() != input.elementBytes() || output.strides != input.strides) return false;
-
-  const std::vector<Instruction>& code = program_.code;
-  const auto store = std::ranges::find_if(code, [&](const Instruction& instruction) {
-    return instruction.opcode == Opcode::store && instruction.immediate == written;
-  });
-  return std::none_of(store, code.end(), [&](const Instruction& instruction) {
-    return instruction.opcode == Opcode::load && instruction.immediate == read;
-  });
+  return loadsBeforeStore(program_, read, written);
 }
 
 void LoopDriver::beginChunk(std::byte* scratch) const {

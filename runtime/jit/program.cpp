@@ -26,6 +26,15 @@ std::vector<std::vector<Index>> usersOf(const Program& program) {
   return users;
 }
 
+bool loadsBeforeStore(const Program& program, size_t read, size_t written) {
+  const auto store = std::ranges::find_if(program.code, [&](const Instruction& instruction) {
+    return instruction.opcode == Opcode::store && instruction.immediate == written;
+  });
+  return std::none_of(store, program.code.end(), [&](const Instruction& instruction) {
+    return instruction.opcode == Opcode::load && instruction.immediate == read;
+  });
+}
+
 template <class Real>
 void callWhere(ScalarFunction function, const Real* mask, const Real* a, const Real* b, Real* result, int64_t count) {
   for (int64_t i = 0; i < count; ++i) result[i] = std::signbit(mask[i]) ? static_cast<Real>(function(a[i], b[i])) : 0;

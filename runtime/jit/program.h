@@ -122,6 +122,9 @@ int64_t costOf(const Program& program);
 /// For each instruction, those that read its result, in order.
 std::vector<std::vector<Index>> usersOf(const Program& program);
 
+/// Whether one operand is loaded only before another is stored, so that the two may share their memory.
+bool loadsBeforeStore(const Program& program, size_t read, size_t written);
+
 /// Runs `Opcode::call` on arrays of lanes.
 template <class Real>
 void callWhere(ScalarFunction function, const Real* mask, const Real* a, const Real* b, Real* result, int64_t count);

@@ -2,93 +2,16 @@
 
 #include <algorithm>
 
-#include "graph/copy.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
-#include "ops/control_flow/ops.h"
-#include "ops/image/weighted_gather.h"
-#include "ops/nn/convolution.h"
-#include "ops/nn/pooling.h"
-#include "ops/support/known_ops.h"
-#include "ops/tensor/gather.h"
-#include "ops/tensor/padding.h"
-#include "ops/tensor/slicing.h"
-#include "passes/fusion/fuse_attention.h"
 #include "passes/fusion/outline.h"
-#include "runtime/cpu/attention/attention.h"
-#include "runtime/cpu/conv/convolution.h"
-#include "runtime/cpu/gemm/matmul.h"
-#include "runtime/cpu/pool/pooling.h"
 #include "runtime/jit/loop.h"
-#include "runtime/lower/concat.h"
 #include "runtime/lower/fused_loop.h"
-#include "runtime/lower/in_place.h"
-#include "runtime/lower/pad.h"
+#include "runtime/lower/kernel_table.h"
 #include "runtime/lower/reference.h"
-#include "runtime/lower/resample.h"
-#include "runtime/lower/scan.h"
-#include "runtime/onednn/convolution.h"
-#include "runtime/onednn/matmul.h"
 
 namespace dodiff {
 namespace {
-
-/// A fast way to run an op. It has either `lower`, or `lowerWithEpilogue` and `appends`.
-struct Implementation {
-  const OpDef* op;
-  /// The cases that it is for. It may still decline one; by default it is offered all.
-  bool (*accepts)(const Graph&, const Node&) = nullptr;
-  Lowering lower = nullptr;
-  /// For an op whose kernel can go on with elementwise ops.
-  Arrays (*lowerWithEpilogue)(const LowerContext&, const Epilogue&) = nullptr;
-  /// Which post-ops that kernel can apply.
-  bool (*appends)(const Graph&, const Node& post, const CompileOptions&) = nullptr;
-};
-
-bool takesF32(const Graph& graph, const Node& node) { return graph.type(node.inputs[0]).dtype == DType::f32; }
-
-/// For a kernel whose vectors run along that axis of its result.
-template <int64_t axis>
-bool fitsVectors(const Graph& graph, const Node& post, const CompileOptions& /*options*/) {
-  return isWholeOrAlong(graph, post, normalizeAxis(axis, graph.type(post.outputs[0]).sizes().size()));
-}
-
-/// oneDNN's ReLU and bounds turn NaN into a number.
-bool fitsOneDnn(const Graph& /*graph*/, const Node& post, const CompileOptions& options) {
-  return !isClamp(post) || !options.strictNan;
-}
-
-/// The first row that accepts the node.
-const Implementation* findImplementation(const Graph& graph, const Node& node) {
-  static const std::vector<Implementation> table = {
-      {.op = &kFusedLoop, .lower = lowerFusedLoop},
-      {.op = &kScan, .lower = lowerScan},
-      {.op = &fusedAttention(), .lower = lowerAttention},
-      {.op = &kConcat, .lower = lowerConcat},
-      {.op = &kPad, .lower = lowerPad},
-      {.op = &kAddToSlice, .lower = lowerInPlace},
-      {.op = &kScatter, .lower = lowerInPlace},
-      {.op = &kScatterElements, .lower = lowerInPlace},
-      {.op = &kScatterNd, .lower = lowerInPlace},
-      {.op = &kResample, .lower = lowerResample},
-      {&kMmul, cpu::suitsMatmul, nullptr, cpu::lowerMatmul, fitsVectors<-1>},
-      {&kMmul, takesF32, nullptr, onednn::lowerMatmul, fitsOneDnn},
-      {&kConv, cpu::suitsConvolution, nullptr, cpu::lowerConvolution, fitsVectors<1>},
-      {&kConv, takesF32, nullptr, onednn::lowerConv, fitsOneDnn},
-      {&kDeconv, cpu::suitsConvolution, nullptr, cpu::lowerConvolution, fitsVectors<1>},
-      {&kDeconv, takesF32, onednn::lowerDeconv},
-      {&kConvWeights, cpu::suitsConvolution, cpu::lowerConvWeights},
-      {&kConvWeights, takesF32, onednn::lowerConvWeights},
-      {&kMaxPool, takesF32, cpu::lowerMaxPool},
-      {&kMaxPoolSpread, takesF32, cpu::lowerMaxPoolSpread},
-      {&kAvgPool, takesF32, cpu::lowerAvgPool},
-      {&kAvgPoolSpread, takesF32, cpu::lowerAvgPoolSpread},
-  };
-  const auto found = std::ranges::find_if(table, [&](const Implementation& entry) {
-    return node.is(*entry.op) && (entry.accepts == nullptr || entry.accepts(graph, node));
-  });
-  return found == table.end() ? nullptr : &*found;
-}
 
 Arrays lowerView(const LowerContext& c) {
   const auto viewOf = [&](const Array& array) { return c.node().op->view(c, array.layout, c.resultType().sizes()); };
@@ -142,44 +65,41 @@ class GraphLowering {
   Arrays arrays_;
 };
 
-/// If the head's kernel declines the chain, the two run apart.
-Arrays lowerEpilogue(const LowerContext& c) {
-  const Graph& body = *c.region(0);
-  const Node& head = *std::ranges::find_if_not(body.nodes(), &Node::isLeaf);
-  GraphLowering lowering(c.builder(), body, c.operands());
-  const Epilogue epilogue = epilogueOf(body, head, lowering.arrays());
-  const Arrays results = findImplementation(body, head)->lowerWithEpilogue(lowering.contextOf(head), epilogue);
-  if (!results.empty()) return results;
-
-  lowering.lower(head);
-  ValueIds given = body.inputs();
-  Arrays arrays = c.operands();
-  given.push_back(head.outputs[0]);
-  arrays.push_back(lowering.arrays()[head.outputs[0]]);
-  return lowerLoop(c.builder(), std::make_shared<Graph>(extract(body, given, body.outputs())), arrays);
+Arrays lowerFusedEpilogue(const LowerContext& c) {
+  const Graph& region = *c.region(0);
+  const Node& head = *std::ranges::find_if_not(region.nodes(), &Node::isLeaf);
+  const GraphLowering leaves(c.builder(), region, c.operands());
+  const EpilogueOps ops(region, head, columnAxisOf(region, head), leaves.arrays());
+  return kernelOf(head)->lowerWithEpilogue(leaves.contextOf(head), ops);
 }
 
 Arrays lowerNode(const LowerContext& c) {
   if (c.node().op->view) return lowerView(c);
-  if (c.node().is(kFusedEpilogue)) return lowerEpilogue(c);
-  Arrays results;
-  if (const Implementation* fast = findImplementation(c.graph(), c.node())) {
-    results = fast->lower != nullptr ? fast->lower(c) : fast->lowerWithEpilogue(c, {});
-  }
-  return results.empty() ? lowerReference(c) : results;
+  if (c.node().is(kFusedLoop)) return lowerFusedLoop(c);
+  if (c.node().is(kFusedEpilogue)) return lowerFusedEpilogue(c);
+  const KernelDef* kernel = kernelOf(c.node());
+  if (kernel == nullptr) return lowerReference(c);
+  return kernel->lower != nullptr ? kernel->lower(c) : kernel->lowerWithEpilogue(c, {});
+}
+
+bool takesEpilogue(const Graph& /*graph*/, const Node& node) {
+  const KernelDef* kernel = node.kernel.empty() ? nullptr : kernelOf(node);
+  return kernel != nullptr && kernel->lowerWithEpilogue != nullptr;
+}
+
+bool isPostOp(const Graph& graph, const Node& head, const Node& next, ValueId running) {
+  return takesEpilogue(graph, head) && PostOp::of(graph, next, running, columnAxisOf(graph, head));
 }
 
 }  // namespace
 
 Target kernelTarget(const CompileOptions& options) {
-  return {.hasKernel = [](const Graph& g, const Node& node) { return findImplementation(g, node) != nullptr; },
-          .canAppend =
-              [options](const Graph& g, const Node& head, const Node& next, ValueId running) {
-                const Implementation* fast = findImplementation(g, head);
-                return fast != nullptr && fast->appends != nullptr && isPostOp(g, next, running) &&
-                       fast->appends(g, next, options);
-              },
-          .canFuse = jit::canFuse};
+  return {
+      .hasKernel = [](const Graph&, const Node& node) { return hasKernel(*node.op); },
+      .selectKernel = [options](const Graph& graph, const Node& node) { return selectKernel(graph, node, options); },
+      .takesEpilogue = takesEpilogue,
+      .isPostOp = isPostOp,
+      .canFuse = jit::canFuse};
 }
 
 Arrays lowerGraph(ScheduleBuilder& builder, const Graph& graph, const Arrays& inputs) {

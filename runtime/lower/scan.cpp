@@ -34,7 +34,7 @@ class ScanLowering {
     loop_->iterations = c.constant(0)->item<int64_t>();
     loop_->shards = shards;
     const auto facts = mapped(body.inputs(), [&](ValueId id) { return InputFacts{body.type(id)}; });
-    loop_->body = optimize(body, facts, kernelTarget({}));
+    loop_->body = optimize(body, facts, kernelTarget(c.builder().options()));
     scheduleBody(threads);
     measureWork();
   }
@@ -196,7 +196,7 @@ int64_t shardCount(int64_t batch, int threads) {
 
 Arrays lowerScan(const LowerContext& c) {
   const int threads = c.builder().threads();
-  Graph body = specialize(*c.region(0), stepFacts(c.graph(), c.node()), kernelTarget({}).hasKernel);
+  Graph body = specialize(*c.region(0), stepFacts(c.graph(), c.node()), kernelTarget(c.builder().options()).hasKernel);
   simplify(body);
   const size_t changing = BodyParts(c.node()).firstCapture();
   const Sizes first = changing > 0 ? body.type(body.inputs()[0]).sizes() : Sizes{};

@@ -1,17 +1,17 @@
 #include "runtime/onednn/convolution.h"
 
 #include <algorithm>
+#include <map>
 
-#include "graph/support/lists.h"
-#include "ops/nn/convolution.h"
-#include "runtime/onednn/convolution_parts.h"
+#include "runtime/onednn/convolution_blocks.h"
+#include "runtime/onednn/matmul.h"
 #include "runtime/onednn/post_ops.h"
+#include "runtime/onednn/reorder.h"
 #include "runtime/schedule/images.h"
 
 namespace dodiff::onednn {
 namespace {
 
-using Descriptor = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
 
 constexpr auto kF32 = dnnl::memory::data_type::f32;
@@ -45,18 +45,27 @@ struct Problem {
   Descriptor plainWeights() const { return describe(Layout::rowMajor(weightSizes())); }
   Descriptor anyWeights() const { return {weightSizes(), kF32, Tag::any}; }
 
-  dnnl::convolution_forward::primitive_desc forward(dnnl::prop_kind kind, const PostOps& post) const {
-    const Descriptor bias = post.bias ? Descriptor({sizes.groups * sizes.filters}, kF32, Tag::a) : Descriptor();
-    return {engine(), kind, kDirect, image(), anyWeights(),    bias, results(),
-            strides,  gaps, before,  after,   post.attributes, true};
+  dnnl::convolution_forward::primitive_desc forward(dnnl::prop_kind kind, std::span<const PostOp> postOps) const {
+    const Descriptor bias =
+        startsWithBias(postOps) ? Descriptor({sizes.groups * sizes.filters}, kF32, Tag::a) : Descriptor();
+    return {engine(),  kind,    kDirect, image(), anyWeights(), bias,
+            results(), strides, gaps,    before,  after,        attributesFor(postOps, results()),
+            true};
   }
 
-  /// Plans either of the two backward primitives.
   template <class Primitive>
   Primitive::primitive_desc backward() const {
-    const auto hint = forward(dnnl::prop_kind::forward_training, PostOps({}, 1));
+    const auto hint = forward(dnnl::prop_kind::forward_training, {});
     return {engine(), kDirect, image(), anyWeights(), results(),        strides,
             gaps,     before,  after,   hint,         baseAttributes(), true};
+  }
+
+  /// For the op of the node. Null if oneDNN has none.
+  dnnl::primitive_desc_base primitiveFor(const Node& node, std::span<const PostOp> postOps) const {
+    const OneThread oneThread;
+    if (node.is(kConv)) return forward(dnnl::prop_kind::forward_inference, postOps);
+    if (node.is(kDeconv)) return backward<dnnl::convolution_backward_data>();
+    return backward<dnnl::convolution_backward_weights>();
   }
 
   Convolution sizes;
@@ -73,41 +82,79 @@ bool suits(const Slide& slide) {
   return slide.before >= 0 && slide.after > -slide.stride && slide.stride <= std::max(slide.kernel, kMaxSparseStride);
 }
 
-/// Calls `lower(parts)` with the convolution cut for the threads, and then whole if that is declined.
-Arrays withParts(const LowerContext& c, const Epilogue& epilogue,
-                 const std::function<Arrays(const std::vector<ConvolutionPart>&)>& lower) {
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
-  if (sizes.window.size() > 3 || sizes.flops() == 0 || !std::ranges::all_of(sizes.window, suits)) return {};
-  const int threads = threadsForFlops(sizes.flops(), c.builder().threads());
-  const Overlap overlap = c.node().is(kDeconv) ? Overlap::results : Overlap::image;
-  return planPrimitives([&] {
-    const Arrays results = lower(cutConvolution(sizes, threads, overlap));
-    // An epilogue that runs apart costs less than the loss of threads.
-    return results.empty() && epilogue.empty() ? lower(cutConvolution(sizes, 1, overlap)) : results;
-  });
+/// With the channels last, a 1x1 convolution is a GEMM. As such it can also be cut along its filters.
+bool isGemm(const Convolution& sizes) {
+  return sizes.groups == 1 && std::ranges::all_of(sizes.window, [](const Slide& slide) {
+           return slide.kernel == 1 && slide.stride == 1 && slide.before == 0 && slide.results == slide.image;
+         });
 }
 
-Array imageOf(const ConvolutionPart& part, const Array& whole) {
-  return sliced(sliced(whole, 0, part.batch), 2, part.imageRows);
+Matrices rowMajorMatrix(int64_t rows, int64_t columns) { return {{}, {rows, columns}, {columns, 1}}; }
+
+/// Each of the three ops is a GEMM of two of the matrices image, weights and results.
+Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops) {
+  ScheduleBuilder& builder = c.builder();
+  const int64_t pixels = sizes.batch * elementCount(listOf(sizes.window, &Slide::image));
+  const Matrices image = rowMajorMatrix(pixels, sizes.channels);
+  const Matrices weights = rowMajorMatrix(sizes.filters, sizes.channels);
+  const Matrices results = rowMajorMatrix(pixels, sizes.filters);
+  const Array first = channelsLast(builder, c.operand(0));
+  if (c.node().is(kConvWeights)) {
+    return emitGemm(builder, {results.transposed(), image, weights}, channelsLast(builder, c.operand(1)), first,
+                    Layout::rowMajor(c.resultType().sizes()), ops);
+  }
+  const GemmProblem problem =
+      c.node().is(kConv) ? GemmProblem{image, weights.transposed(), results} : GemmProblem{results, weights, image};
+  return emitGemm(builder, problem, first, builder.rowMajor(c.operand(1)), channelsLast(c.resultType().sizes()), ops);
 }
 
-/// For an array or an epilogue.
-auto resultsOf(const ConvolutionPart& part, const auto& whole) {
-  return sliced(sliced(whole, 0, part.batch), 2, part.resultRows);
+/// A convolution that is cut into blocks, with a primitive for each shape of block.
+struct Cut {
+  Cut(const Node& node, const Convolution& whole, int64_t count, std::span<const PostOp> postOps)
+      : blocks(cutConvolution(whole, count, node.is(kDeconv) ? Overlap::results : Overlap::image)), postOps(postOps) {
+    std::map<Sizes, size_t> known;
+    for (const ConvolutionBlock& block : blocks) {
+      const Slide& slide = block.sizes.window[0];
+      const Sizes shape = {block.sizes.batch, slide.image, slide.results, slide.before};
+      const auto [entry, isNew] = known.try_emplace(shape, known.size());
+      if (isNew) primitives.push_back(Problem(block.sizes).primitiveFor(node, postOps));
+      primitiveOfBlock.push_back(entry->second);
+    }
+  }
+
+  std::vector<ConvolutionBlock> blocks;
+  std::span<const PostOp> postOps;
+  std::vector<dnnl::primitive_desc_base> primitives;
+  std::vector<size_t> primitiveOfBlock;
+};
+
+/// One block for each thread, or smaller ones if the epilogue's loop is to find them in the cache.
+int64_t blockCount(const LowerContext& c, int threads, bool hasLoop) {
+  // Each block reads all the weights, which pays only for this many pixels.
+  constexpr int64_t kLeastPixels = 96;
+  const Sizes sizes = c.resultType().sizes();
+  const int64_t floatsEach = std::max(floatsInBlock(), kLeastPixels * sizes[1]);
+  return hasLoop ? roundUp(divideUp(elementCount(sizes), floatsEach), threads) : threads;
 }
 
-template <class Primitive>
-Chunk backwardChunk(const ConvolutionPart& part) {
-  return {Problem(part.sizes).backward<Primitive>()};
+/// A fast kernel matters more than post-ops, and those more than threads. The last resort is what
+/// `hasFastConvolution` has tried.
+Cut bestCut(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops, int threads) {
+  std::span<const PostOp> postOps;
+  if (c.node().is(kConv)) postOps = allowedPostOps(ops, c.builder().options());
+  for (const size_t count : {postOps.size(), size_t{0}}) {
+    Cut cut(c.node(), sizes, blockCount(c, threads, ops.needsLoop(count)), postOps.first(count));
+    if (std::ranges::all_of(cut.primitives, isFast)) return cut;
+  }
+  return {c.node(), sizes, 1, {}};
 }
 
-bool areFast(const std::vector<Chunk>& chunks) { return std::ranges::all_of(chunks, isFast, &Chunk::descriptor); }
-
-Kernel withFlops(const LowerContext& c) { return {.flops = Convolution::of(c.graph(), c.node()).flops()}; }
-
-PackedCopies weightsOf(const LowerContext& c) {
-  return {c.builder(), c.builder().rowMajor(c.operand(1)),
-          Problem(Convolution::of(c.graph(), c.node())).plainWeights()};
+/// Emits work that has no epilogue, and whose result has a row for each of its chunks.
+Array emitRows(ScheduleBuilder& builder, Work work, const Arrays& inputs, int64_t rowLength, double flops) {
+  const Epilogue none(builder, {}, Layout::rowMajor({std::ssize(work.chunks), rowLength}));
+  Kernel kernel = kernelFor(std::move(work), none, builder.threads());
+  kernel.flops = flops;
+  return none.emit(std::move(kernel), inputs)[0];
 }
 
 /// Adds up the rows of a matrix, in their order.
@@ -116,8 +163,8 @@ Array sumOfRows(ScheduleBuilder& builder, const Array& rows) {
   const int64_t length = rows.sizes()[1];
   if (count == 1) return rows;
   const auto launch = [=](std::span<std::byte* const> operands, std::byte*) {
-    const auto* terms = reinterpret_cast<const float*>(operands[0]);
-    auto* sums = reinterpret_cast<float*>(operands[1]);
+    const auto* terms = floats(operands[0]);
+    auto* sums = floats(operands[1]);
     parallelForRanges(length, count * length, [&](int64_t begin, int64_t end) {
       std::copy(terms + begin, terms + end, sums + begin);
       for (int64_t row = 1; row < count; ++row) {
@@ -127,78 +174,96 @@ Array sumOfRows(ScheduleBuilder& builder, const Array& rows) {
     });
   };
   Array sum = builder.allocate(DType::f32, Layout::rowMajor({length}));
-  builder.emit({.implementation = "sum of chunks", .instantiate = stateless(launch)}, {rows}, {sum});
+  builder.emit({.implementation = "sum of partial results", .instantiate = stateless(launch)}, {rows}, {sum});
   return sum;
 }
 
 }  // namespace
 
-Arrays lowerConv(const LowerContext& c, const Epilogue& epilogue) {
-  return withParts(c, epilogue, [&](const std::vector<ConvolutionPart>& parts) {
-    std::vector<Chunk> chunks;
-    for (const ConvolutionPart& part : parts) {
-      const PostOps post(resultsOf(part, epilogue), 1);
-      if (!post.isUsable) return Arrays{};
-      chunks.push_back({Problem(part.sizes).forward(dnnl::prop_kind::forward_inference, post), post.arguments});
-    }
-    if (!areFast(chunks)) return Arrays{};
-
-    PackedCopies weights = weightsOf(c);
-    const Array image = channelsLast(c.builder(), c.operand());
-    const Array results = c.builder().allocate(DType::f32, channelsLast(c.resultType().sizes()));
-    for (size_t i = 0; i < parts.size(); ++i) {
-      chunks[i].inputs.push_back({DNNL_ARG_SRC, imageOf(parts[i], image)});
-      chunks[i].inputs.push_back({DNNL_ARG_WEIGHTS, weights.in(chunks[i].descriptor.weights_desc(0))});
-      chunks[i].output = {DNNL_ARG_DST, resultsOf(parts[i], results)};
-    }
-    emit(c.builder(), chunks, results, withFlops(c));
-    return Arrays{results};
-  });
+bool hasFastConvolution(const Graph& graph, const Node& node) {
+  const Convolution sizes = Convolution::of(graph, node);
+  if (isGemm(sizes)) return true;
+  if (sizes.window.size() > 3 || !std::ranges::all_of(sizes.window, suits)) return false;
+  try {
+    return isFast(Problem(sizes).primitiveFor(node, {}));
+  } catch (const dnnl::error&) {
+    return false;
+  }
 }
 
-Arrays lowerDeconv(const LowerContext& c) {
-  return withParts(c, {}, [&](const std::vector<ConvolutionPart>& parts) {
-    std::vector<Chunk> chunks = mapped(parts, backwardChunk<dnnl::convolution_backward_data>);
-    if (!areFast(chunks)) return Arrays{};
+Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops) {
+  ScheduleBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops);
+  const bool isForward = c.node().is(kConv);
+  const int threads = threadsForFlops(sizes.flops(), builder.threads());
+  const Cut cut = bestCut(c, sizes, ops, threads);
 
-    PackedCopies weights = weightsOf(c);
-    const Array results = channelsLast(c.builder(), c.operand());
-    const Array image = c.builder().allocate(DType::f32, channelsLast(c.resultType().sizes()));
-    for (size_t i = 0; i < parts.size(); ++i) {
-      chunks[i].inputs = {{DNNL_ARG_DIFF_DST, resultsOf(parts[i], results)},
-                          {DNNL_ARG_WEIGHTS, weights.in(chunks[i].descriptor.weights_desc(0))}};
-      chunks[i].output = {DNNL_ARG_DIFF_SRC, imageOf(parts[i], image)};
+  // The primitives may differ in the layout that they want for the weights.
+  Arrays inputs = {channelsLast(builder, c.operand(0))};
+  std::vector<Descriptor> layouts;
+  const auto inputFor = [&](const Descriptor& layout) -> size_t {
+    const auto index = std::ranges::find(layouts, layout) - layouts.begin();
+    if (index == std::ssize(layouts)) {
+      layouts.push_back(layout);
+      inputs.push_back(reordered(builder, builder.rowMajor(c.operand(1)), Problem(sizes).plainWeights(), layout));
     }
-    emit(c.builder(), chunks, image, withFlops(c));
-    return Arrays{image};
-  });
+    return 1 + index;
+  };
+
+  Work work{.inputRoles = {isForward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
+            .resultRole = isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_SRC,
+            .postOpRoles = rolesOf(cut.postOps),
+            .primitives = cut.primitives};
+  work.chunks.resize(std::min<size_t>(threads, cut.blocks.size()));
+  const int64_t inputChannels = c.operand(0).sizes()[1];
+  const int64_t resultChannels = c.resultType().sizes()[1];
+  for (size_t i = 0; const ConvolutionBlock& block : cut.blocks) {
+    const size_t primitive = cut.primitiveOfBlock[i];
+    const Interval read = isForward ? block.imagePixels : block.resultPixels;
+    const Interval written = isForward ? block.resultPixels : block.imagePixels;
+    work.chunks[i++ * work.chunks.size() / cut.blocks.size()].push_back(
+        {.primitive = primitive,
+         .inputs = {{{0, read.begin * inputChannels}, {inputFor(cut.primitives[primitive].weights_desc(0)), 0}}},
+         .resultOffset = written.begin * resultChannels,
+         .rows = written,
+         .columns = {0, resultChannels}});
+  }
+  const Epilogue epilogue(builder, ops, cut.postOps.size(), channelsLast(c.resultType().sizes()));
+  Kernel kernel = kernelFor(std::move(work), epilogue, threads);
+  kernel.flops = sizes.flops();
+  return epilogue.emit(std::move(kernel), inputs);
 }
 
-// Each chunk sums over its own part of the batch, in a packed form. These sums are unpacked and then added.
+// Each thread sums over its own block of the batch, in a blocked layout. These sums are reordered and then added.
 Arrays lowerConvWeights(const LowerContext& c) {
-  return withParts(c, {}, [&](const std::vector<ConvolutionPart>& parts) {
-    std::vector<Chunk> chunks = mapped(parts, backwardChunk<dnnl::convolution_backward_weights>);
-    if (!areFast(chunks)) return Arrays{};
+  ScheduleBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, {});
+  const Cut cut = bestCut(c, sizes, {}, threadsForFlops(sizes.flops(), builder.threads()));
+  const Descriptor plain = Problem(sizes).plainWeights();
 
-    ScheduleBuilder& builder = c.builder();
-    const Array image = channelsLast(builder, c.operand(0));
-    const Array results = channelsLast(builder, c.operand(1));
-    const Descriptor plainForm = Problem(parts[0].sizes).plainWeights();
-    const auto forms = mapped(chunks, [](const Chunk& chunk) { return chunk.descriptor.diff_weights_desc(0); });
-    const int64_t count = std::ssize(parts);
-    const Array packed =
-        builder.allocate(DType::f32, Layout::rowMajor({count, std::ranges::max(mapped(forms, floatsOf))}));
-    const Array plain = builder.allocate(DType::f32, Layout::rowMajor({count, floatsOf(plainForm)}));
-    std::vector<Chunk> unpacking;
-    for (int64_t i = 0; i < count; ++i) {
-      chunks[i].inputs = {{DNNL_ARG_SRC, imageOf(parts[i], image)}, {DNNL_ARG_DIFF_DST, resultsOf(parts[i], results)}};
-      chunks[i].output = {DNNL_ARG_DIFF_WEIGHTS, sliced(packed, 0, {i, i + 1})};
-      unpacking.push_back(reorder(chunks[i].output.array, forms[i], sliced(plain, 0, {i, i + 1}), plainForm));
-    }
-    emit(builder, chunks, packed, withFlops(c));
-    emit(builder, unpacking, plain);
-    return Arrays{sumOfRows(builder, plain).with(Layout::rowMajor(c.resultType().sizes()))};
-  });
+  Work sums{.inputRoles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST},
+            .resultRole = DNNL_ARG_DIFF_WEIGHTS,
+            .primitives = cut.primitives};
+  Work reorders{.inputRoles = {DNNL_ARG_FROM}, .resultRole = DNNL_ARG_TO};
+  int64_t blockedFloats = 0;
+  for (const dnnl::primitive_desc_base& primitive : cut.primitives) {
+    reorders.primitives.push_back(reorderOf(primitive.diff_weights_desc(0), plain));
+    blockedFloats = std::max(blockedFloats, floatsOf(primitive.diff_weights_desc(0)));
+  }
+  for (int64_t i = 0; const ConvolutionBlock& block : cut.blocks) {
+    const size_t primitive = cut.primitiveOfBlock[i];
+    const Block::Input image{0, block.imagePixels.begin * sizes.groups * sizes.channels};
+    const Block::Input results{1, block.resultPixels.begin * sizes.groups * sizes.filters};
+    sums.chunks.push_back({Block{primitive, {image, results}, i * blockedFloats}});
+    reorders.chunks.push_back({Block{primitive, {{{0, i * blockedFloats}}}, i * floatsOf(plain)}});
+    ++i;
+  }
+  const Arrays inputs = {channelsLast(builder, c.operand(0)), channelsLast(builder, c.operand(1))};
+  const Array blocked = emitRows(builder, std::move(sums), inputs, blockedFloats, sizes.flops());
+  const Array partials = emitRows(builder, std::move(reorders), {blocked}, floatsOf(plain), 0);
+  return {sumOfRows(builder, partials).with(Layout::rowMajor(c.resultType().sizes()))};
 }
 
 }  // namespace dodiff::onednn

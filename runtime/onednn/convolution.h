@@ -7,9 +7,12 @@
 
 namespace dodiff::onednn {
 
-/// It declines an epilogue that would cost it its fast kernel.
-Arrays lowerConv(const LowerContext& c, const Epilogue& epilogue);
-Arrays lowerDeconv(const LowerContext& c);
+/// Whether oneDNN has more than reference code for such a node. The functions below take only those.
+bool hasFastConvolution(const Graph& graph, const Node& node);
+
+/// The forward and the backward-data pass, `conv` and `deconv`. Both read an image and the weights, and write an image.
+Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops);
+/// The backward-weights pass.
 Arrays lowerConvWeights(const LowerContext& c);
 
 }  // namespace dodiff::onednn

@@ -1,135 +1,172 @@
+// All primitives here are 2-D. The loop over a batch is ours, so its matrices may lie anywhere.
+
 #include "runtime/onednn/matmul.h"
 
 #include <algorithm>
+#include <map>
 
 #include "runtime/onednn/post_ops.h"
+#include "runtime/onednn/reorder.h"
 
 namespace dodiff::onednn {
 namespace {
 
-/// The operands of a product and of its epilogue, all with the result's batch sizes.
-struct Product {
-  Array a;
-  Array b;
-  Sizes sizes;
-  Epilogue epilogue;
+using Tag = dnnl::memory::format_tag;
+
+constexpr auto kF32 = dnnl::memory::data_type::f32;
+
+/// A block of one of the matrices.
+Descriptor describe(const Matrices& matrices, int64_t rows, int64_t columns) {
+  return onednn::describe({{rows, columns}, {matrices.rows.step(), matrices.columns.step()}});
+}
+
+/// Whether the matrices are row-major or column-major, with any leading dimension.
+bool isReadable(const Matrices& matrices) {
+  const auto encloses = [](const Offsets& outer, const Offsets& inner) {
+    return inner.isContiguous() && (outer.count() == 1 || (outer.isLinear() && outer.step() >= inner.count()));
+  };
+  const bool isVector = matrices.rows.count() == 1 || matrices.columns.count() == 1;
+  if (isVector) return matrices.rows.isContiguous() && matrices.columns.isContiguous();
+  return encloses(matrices.rows, matrices.columns) || encloses(matrices.columns, matrices.rows);
+}
+
+/// B in the layout that oneDNN prefers: panels of columns, one after the other. So a range of panels is packed too.
+struct PackedB {
+  /// Absent if oneDNN wants B as it is. It is asked for a fixed M, so that plans for all sizes share one packed copy.
+  static std::optional<PackedB> of(const GemmProblem& problem) {
+    constexpr int64_t kTypicalM = 256;
+    const Sizes sizes = {problem.k(), problem.n()};
+    const OneThread oneThread;
+    const dnnl::matmul::primitive_desc typical(engine(), {{kTypicalM, problem.k()}, kF32, Tag::ab},
+                                               {sizes, kF32, Tag::any}, {{kTypicalM, problem.n()}, kF32, Tag::ab});
+    for (const Tag tag :
+         {Tag::BA16a64b, Tag::BA16a48b, Tag::BA16a32b, Tag::BA16a16b, Tag::BA8a24b, Tag::BA8a16b, Tag::BA8a8b}) {
+      if (const Descriptor whole(sizes, kF32, tag); whole == typical.weights_desc()) return PackedB{tag, whole};
+    }
+    return std::nullopt;
+  }
+
+  int64_t panelWidth() const { return whole.get_inner_blks().back(); }
+  int64_t offsetOf(int64_t column) const { return column / panelWidth() * whole.get_strides()[1]; }
+
+  Tag tag;
+  Descriptor whole;
 };
 
-Array withBatchOf(const Array& matrices, Sizes sizes) {
-  std::copy(matrices.sizes().end() - 2, matrices.sizes().end(), sizes.end() - 2);
-  return matrices.with(matrices.layout.broadcastTo(sizes));
-}
+/// Cuts a GEMM into blocks, with a primitive for each size of block.
+class GemmBlocks {
+ public:
+  GemmBlocks(const GemmProblem& problem, const std::optional<PackedB>& packed, int threads)
+      : problem_(problem),
+        packed_(packed),
+        columnUnit_(packed ? packed->panelWidth() : kColumnUnit),
+        grid_(Grid::best(problem.batch(), problem.m(), problem.n(), columnUnit_, threads)) {}
 
-/// oneDNN needs real strides along both axes of a matrix, and one of them to be 1.
-bool isReadable(const Layout& layout) {
-  const size_t rows = layout.rank() - 2;
-  const auto isReal = [&](size_t axis) { return layout.sizes[axis] == 1 || layout.strides[axis] > 0; };
-  const auto isUnit = [&](size_t axis) { return layout.sizes[axis] > 1 && layout.strides[axis] == 1; };
-  return std::ranges::all_of(layout.strides, [](int64_t stride) { return stride >= 0; }) && isReal(rows) &&
-         isReal(rows + 1) && (isUnit(rows) || isUnit(rows + 1) || layout.sizes[rows] * layout.sizes[rows + 1] == 1);
-}
-
-/// Whether the array repeats its matrices along a batch axis that it has itself.
-bool repeatsMatrices(const Layout& layout) {
-  for (size_t axis = 0; axis + 2 < layout.rank(); ++axis) {
-    if (layout.sizes[axis] > 1 && layout.strides[axis] == 0) return true;
-  }
-  return false;
-}
-
-/// If the whole batch shares `b`, the rows of all the batch can form one matrix, where the strides allow it.
-Product stacked(const Product& product) {
-  const Layout& b = product.b.layout;
-  const size_t rows = b.rank() - 2;
-  for (size_t axis = 0; axis < rows; ++axis) {
-    if (b.sizes[axis] > 1 && b.strides[axis] != 0) return product;
-  }
-  Product flat = product;
-  flat.b.layout = {{b.sizes[rows], b.sizes[rows + 1]}, {b.strides[rows], b.strides[rows + 1]}, b.offset};
-  flat.sizes = {elementCount(product.sizes) / product.sizes.back(), product.sizes.back()};
-  const auto flatten = [&](Array& array) {
-    const std::optional<Layout> layout = array.layout.reshaped({flat.sizes[0], array.sizes().back()});
-    if (layout) array.layout = *layout;
-    return layout.has_value();
-  };
-  const bool fits =
-      flatten(flat.a) && isReadable(flat.a.layout) &&
-      std::ranges::all_of(flat.epilogue, [&](PostOp& post) { return !post.operand || flatten(*post.operand); });
-  return fits ? flat : product;
-}
-
-/// The axis of the result to cut into that many chunks: the outermost that is long enough, or else the longest.
-size_t axisToCut(const Sizes& sizes, int chunks) {
-  const std::span outer = std::span(sizes).first(sizes.size() - 1);
-  return std::ranges::max_element(outer, {}, [&](int64_t size) { return std::min<int64_t>(size, chunks); }) -
-         outer.begin();
-}
-
-std::optional<Array> emitProduct(ScheduleBuilder& builder, const Product& product, int threads, double flops) {
-  const size_t axis = axisToCut(product.sizes, threads);
-  const bool cutsBatch = axis + 2 < product.sizes.size();
-  const int64_t count = std::min<int64_t>(threads, product.sizes[axis]);
-  const auto rangeOf = [&](int64_t chunk) { return share(product.sizes[axis], chunk, count); };
-  const bool packs = builder.isInvariant(product.b) && !builder.isInvariant(product.a) && product.sizes.size() == 2;
-  const Array unplaced{.layout = Layout::rowMajor(product.sizes)};
-
-  std::vector<Chunk> chunks;
-  for (int64_t i = 0; i < count; ++i) {
-    const Array a = sliced(product.a, axis, rangeOf(i));
-    const Array b = cutsBatch ? sliced(product.b, axis, rangeOf(i)) : product.b;
-    const Array part = sliced(unplaced, axis, rangeOf(i));
-    const PostOps post(sliced(product.epilogue, axis, rangeOf(i)), product.sizes.size() - 1);
-    const dnnl::memory::desc left = describe(a.layout);
-    dnnl::memory::desc right = describe(b.layout);
-    if (!post.isUsable || !left || !right) return std::nullopt;
-    if (packs) right = {right.get_dims(), right.get_data_type(), dnnl::memory::format_tag::any};
-    const dnnl::matmul::primitive_desc descriptor(engine(), left, right,
-                                                  post.bias ? describe(post.bias->layout) : dnnl::memory::desc(),
-                                                  describe(part.layout), post.attributes, /*allow_empty=*/true);
-    if (!isFast(descriptor)) return std::nullopt;
-    chunks.push_back({descriptor, post.arguments, {DNNL_ARG_DST, part}});
-    chunks.back().inputs.insert(chunks.back().inputs.end(), {{DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}});
+  /// Whether each block of C is contiguous, as long as there is no loop.
+  bool hasWholeRows() const {
+    return grid_.across == 1 && (problem_.m() == 1 || problem_.c.rows.step() == problem_.n());
   }
 
-  PackedCopies weights(builder, product.b, describe(product.b.layout));
-  const Array result = builder.allocate(DType::f32, unplaced.layout);
-  for (Chunk& chunk : chunks) {
-    if (packs) chunk.inputs.back().array = weights.in(chunk.descriptor.weights_desc(0));
-    chunk.output.array.buffer = result.buffer;
+  Work workFor(std::span<const PostOp> postOps, bool hasLoop) {
+    Work work{
+        .inputRoles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, .resultRole = DNNL_ARG_DST, .postOpRoles = rolesOf(postOps)};
+    std::map<std::pair<int64_t, int64_t>, size_t> primitives;
+    const auto addBlock = [&](int64_t matrix, Interval rows, Interval columns) {
+      const auto [known, isNew] = primitives.try_emplace({rows.size(), columns.size()}, primitives.size());
+      if (isNew) work.primitives.push_back(primitiveFor(rows.size(), columns.size(), postOps));
+      work.chunks.back().push_back(blockOf(known->second, matrix, rows, columns));
+    };
+
+    // Without a loop, oneDNN does the cache blocking of a whole chunk.
+    const int64_t mostColumns = hasLoop ? kMostColumns : problem_.n();
+    const int64_t cells = problem_.batch() * grid_.chunks();
+    for (int64_t thread = 0; thread < grid_.threads; ++thread) {
+      work.chunks.emplace_back();
+      const Interval mine = share(cells, thread, grid_.threads);
+      for (int64_t cell = mine.begin; cell < mine.end; ++cell) {
+        forEachBlock(grid_.columnsOf(cell, problem_.n(), columnUnit_), mostColumns, columnUnit_, [&](Interval columns) {
+          forEachBlock(grid_.rowsOf(cell, problem_.m()), hasLoop ? floatsInBlock() / columns.size() : problem_.m(), 1,
+                       [&](Interval rows) { addBlock(cell / grid_.chunks(), rows, columns); });
+        });
+      }
+    }
+    return work;
   }
-  emit(builder, chunks, result, {.flops = flops});
-  return result;
+
+ private:
+  static constexpr int64_t kColumnUnit = 16;
+  static constexpr int64_t kMostColumns = 192;
+
+  dnnl::matmul::primitive_desc primitiveFor(int64_t m, int64_t n, std::span<const PostOp> postOps) const {
+    const int64_t k = problem_.k();
+    const Descriptor b = packed_ ? Descriptor({k, n}, kF32, packed_->tag) : describe(problem_.b, k, n);
+    const Descriptor bias = startsWithBias(postOps) ? Descriptor({1, n}, kF32, Tag::ab) : Descriptor();
+    const Descriptor c = describe(problem_.c, m, n);
+    const OneThread oneThread;
+    return {engine(), describe(problem_.a, m, k), b, bias, c, attributesFor(postOps, c), /*allow_empty=*/true};
+  }
+
+  Block blockOf(size_t primitive, int64_t matrix, Interval rows, Interval columns) const {
+    const auto& [a, b, c] = problem_;
+    const int64_t inB = packed_ ? packed_->offsetOf(columns.begin) : b.batch[matrix] + b.columns[columns.begin];
+    const int64_t firstRow = matrix * problem_.m();
+    return {.primitive = primitive,
+            .inputs = {{{0, a.batch[matrix] + a.rows[rows.begin]}, {1, inB}}},
+            .resultOffset = c.batch[matrix] + c.rows[rows.begin] + columns.begin,
+            .rows = {firstRow + rows.begin, firstRow + rows.end},
+            .columns = columns};
+  }
+
+  const GemmProblem& problem_;
+  std::optional<PackedB> packed_;
+  int64_t columnUnit_;
+  Grid grid_;
+};
+
+std::span<const PostOp> upToFirstArray(std::span<const PostOp> postOps) {
+  return {postOps.begin(), std::ranges::find(postOps, PostOp::Extent::perElement, &PostOp::extent)};
 }
 
 }  // namespace
 
-Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue) {
-  // oneDNN leaves the result of an empty sum unwritten.
-  if (c.operand().sizes().back() == 0) return {};
-  const Sizes sizes = c.resultType().sizes();
-  // Its kernel for a matrix by a vector can read a post-op's operand along the wrong axis.
-  const auto varies = [](const PostOp& post) {
-    return post.operand && !variesOnlyAlong(post.operand->layout, post.operand->layout.rank() - 1);
-  };
-  if (sizes.back() == 1 && std::ranges::any_of(epilogue, varies)) return {};
-  const double flops = 2.0 * static_cast<double>(elementCount(sizes)) * static_cast<double>(c.operand().sizes().back());
-  const int threads = threadsForFlops(flops, c.builder().threads());
-  const auto attempt = [&](const Array& a, const Array& b, int chunks) {
-    return emitProduct(c.builder(), stacked({withBatchOf(a, sizes), withBatchOf(b, sizes), sizes, epilogue}), chunks,
-                       flops);
-  };
-  const auto dense = [&](size_t i) { return c.builder().rowMajor(c.operand(i)); };
-  const auto readable = [&](size_t i) {
-    const Layout& layout = c.operand(i).layout;
-    return isReadable(layout) && !repeatsMatrices(layout) ? c.operand(i) : dense(i);
-  };
+Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
+                const Layout& result, const EpilogueOps& ops) {
+  const bool packs = builder.isInvariant(b) && !builder.isInvariant(a) && problem.b.batch.count() == 1;
+  const std::optional<PackedB> packed = packs ? PackedB::of(problem) : std::nullopt;
+  const double flops =
+      problem.flops() * static_cast<double>(problem.k() + ops.cost()) / static_cast<double>(problem.k());
+  GemmBlocks blocks(problem, packed, threadsForFlops(flops, builder.threads()));
 
-  return planPrimitives([&] {
-    std::optional<Array> result = attempt(readable(0), readable(1), threads);
-    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1), threads);
-    if (!result && epilogue.empty()) result = attempt(dense(0), dense(1), 1);
-    return result ? Arrays{result->with(Layout::rowMajor(sizes))} : Arrays{};
-  });
+  // oneDNN finds an element of a post-op's array by the offset in a dense result. Its matrix-vector kernels can read it
+  // along the wrong axis.
+  std::span<const PostOp> postOps = allowedPostOps(ops, builder.options());
+  if (ops.needsLoop(postOps.size()) || !blocks.hasWholeRows() || problem.n() == 1) postOps = upToFirstArray(postOps);
+  Work work = blocks.workFor(postOps, ops.needsLoop(postOps.size()));
+  if (!postOps.empty() && !std::ranges::all_of(work.primitives, isFast)) {
+    postOps = {};
+    work = blocks.workFor(postOps, /*hasLoop=*/true);
+  }
+
+  const Array weights =
+      packed ? reordered(builder, b, describe(problem.b, problem.k(), problem.n()), packed->whole) : b;
+  const Epilogue epilogue(builder, ops, postOps.size(), result);
+  Kernel kernel = kernelFor(std::move(work), epilogue, builder.threads());
+  kernel.flops = problem.flops();
+  return epilogue.emit(std::move(kernel), {a, weights});
+}
+
+Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
+  const Sizes sizes = c.resultType().sizes();
+  const auto problemOf = [&](const Array& a, const Array& b) {
+    return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout));
+  };
+  Array a = c.operand(0);
+  Array b = c.operand(1);
+  if (!isReadable(problemOf(a, b).b)) b = c.builder().rowMajor(b);
+  if (!isReadable(problemOf(a, b).a)) a = c.builder().rowMajor(a);
+  // The rows of the batch cannot form one matrix if a is broadcast too. They need not, once each has its own b.
+  if (!isReadable(problemOf(a, b).a)) b = c.builder().rowMajor(b);
+  return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops);
 }
 
 }  // namespace dodiff::onednn

@@ -2,10 +2,16 @@
 
 #include "runtime/epilogue/epilogue.h"
 #include "runtime/schedule/lowering.h"
+#include "runtime/schedule/matrices.h"
 
 namespace dodiff::onednn {
 
-/// An f32 `mmul`. Invariant weights are packed once. It declines an epilogue that would cost it its fast kernel.
-Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue);
+/// An f32 `mmul` whose K is not 0.
+Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops);
+
+/// Emits the GEMM of `a` and `b`, which `problem` describes, into a result of that layout. Each matrix is row-major or
+/// column-major. An invariant b is packed once, in a way that serves any M.
+Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
+                const Layout& result, const EpilogueOps& ops);
 
 }  // namespace dodiff::onednn

@@ -1,57 +1,50 @@
 #include "runtime/onednn/post_ops.h"
 
-#include "ops/support/known_ops.h"
+#include <algorithm>
 
 namespace dodiff::onednn {
 namespace {
 
-dnnl::algorithm algorithmOf(const OpDef* op) {
+dnnl::algorithm algorithmOf(PostOp::Kind kind) {
   using enum dnnl::algorithm;
-  if (op == &kAdd) return binary_add;
-  if (op == &kSub) return binary_sub;
-  if (op == &kMul) return binary_mul;
-  if (op == &kDiv) return binary_div;
-  if (op == &kMaximum) return binary_max;
-  return op == &kMinimum ? binary_min : eltwise_relu;
+  constexpr std::array kByKind = {binary_add, binary_sub, binary_mul, binary_div, binary_max, binary_min};
+  return kByKind.at(static_cast<size_t>(kind));
 }
 
-bool isVectorAlong(const Layout& layout, size_t axis) {
-  return variesOnlyAlong(layout, axis) && (layout.sizes[axis] == 1 || layout.strides[axis] == 1);
-}
-
-/// Whether the elements that it does not repeat lie without gaps.
-bool isPacked(Layout layout) {
-  for (size_t axis = 0; axis < layout.rank(); ++axis) {
-    if (layout.strides[axis] == 0) layout.sizes[axis] = 1;
-  }
-  return layout.permuted(layout.order()).isRowMajor();
+Descriptor operandOf(const PostOp& postOp, const Descriptor& result) {
+  if (postOp.extent == PostOp::Extent::perElement) return result;
+  Sizes sizes(result.get_ndims(), 1);
+  if (postOp.extent == PostOp::Extent::perColumn) sizes[1] = result.get_dims()[1];
+  return describe(Layout::rowMajor(sizes));
 }
 
 }  // namespace
 
-PostOps::PostOps(const Epilogue& epilogue, size_t biasAxis) {
-  dnnl::post_ops chain;
-  for (const PostOp& post : epilogue) {
-    if (!post.operand) {
-      chain.append_eltwise(algorithmOf(post.op), 0, 0);
-    } else if (&post == epilogue.data() && post.op == &kAdd && isVectorAlong(post.operand->layout, biasAxis)) {
-      bias = post.operand;
-      arguments.push_back({DNNL_ARG_BIAS, *post.operand});
-    } else if (isPacked(post.operand->layout)) {
-      arguments.push_back({DNNL_ARG_ATTR_MULTIPLE_POST_OP(chain.len()) | DNNL_ARG_SRC_1, *post.operand});
-      chain.append_binary(algorithmOf(post.op), describe(post.operand->layout));
-    } else {
-      isUsable = false;
-    }
-  }
-  attributes.set_post_ops(chain);
+std::span<const PostOp> allowedPostOps(const EpilogueOps& ops, const CompileOptions& options) {
+  const std::span<const PostOp> all = ops.postOps();
+  return {all.begin(), options.strictNan ? std::ranges::find_if(all, &PostOp::isClamp) : all.end()};
 }
 
-Epilogue sliced(Epilogue epilogue, size_t axis, Interval range) {
-  for (PostOp& post : epilogue) {
-    if (post.operand) post.operand = sliced(*post.operand, axis, range);
+bool startsWithBias(std::span<const PostOp> postOps) {
+  return !postOps.empty() && postOps[0].kind == PostOp::Kind::add && postOps[0].extent == PostOp::Extent::perColumn;
+}
+
+dnnl::primitive_attr attributesFor(std::span<const PostOp> postOps, const Descriptor& result) {
+  dnnl::post_ops chain;
+  for (const PostOp& postOp : postOps.subspan(startsWithBias(postOps) ? 1 : 0)) {
+    chain.append_binary(algorithmOf(postOp.kind), operandOf(postOp, result));
   }
-  return epilogue;
+  dnnl::primitive_attr attributes = baseAttributes();
+  attributes.set_post_ops(chain);
+  return attributes;
+}
+
+std::vector<int> rolesOf(std::span<const PostOp> postOps) {
+  std::vector<int> roles;
+  if (startsWithBias(postOps)) roles.push_back(DNNL_ARG_BIAS);
+  for (int i = 0; roles.size() < postOps.size(); ++i)
+    roles.push_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1);
+  return roles;
 }
 
 }  // namespace dodiff::onednn

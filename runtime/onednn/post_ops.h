@@ -1,24 +1,21 @@
 #pragma once
 
-#include "runtime/epilogue/epilogue.h"
+#include <dodiff/executable.h>
+
 #include "runtime/onednn/primitive.h"
 
 namespace dodiff::onednn {
 
-/// An epilogue as oneDNN takes it. Its ReLU and bounds turn NaN into a number.
-struct PostOps {
-  /// A first addition of a vector along `biasAxis` becomes the primitive's bias.
-  PostOps(const Epilogue& epilogue, size_t biasAxis);
+/// The leading post-ops that oneDNN may apply. Its `max` and `min` lose NaN, so they end the list under `strictNan`.
+std::span<const PostOp> allowedPostOps(const EpilogueOps& ops, const CompileOptions& options);
 
-  dnnl::primitive_attr attributes = baseAttributes();
-  std::optional<Array> bias;
-  /// The further inputs of the primitive, the bias among them.
-  std::vector<Argument> arguments;
-  /// False if an operand has a layout that oneDNN cannot read.
-  bool isUsable = true;
-};
+/// Whether the first post-op adds a vector, which a primitive takes as its bias.
+bool startsWithBias(std::span<const PostOp> postOps);
 
-/// The epilogue of a range of the result along one axis.
-Epilogue sliced(Epilogue epilogue, size_t axis, Interval range);
+/// The attributes of a primitive that applies the post-ops, but for the bias, to `result`. Its columns are axis 1.
+dnnl::primitive_attr attributesFor(std::span<const PostOp> postOps, const Descriptor& result);
+
+/// For `Work::postOpRoles`.
+std::vector<int> rolesOf(std::span<const PostOp> postOps);
 
 }  // namespace dodiff::onednn

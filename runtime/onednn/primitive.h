@@ -1,21 +1,39 @@
 #pragma once
 
-// What all kernels on oneDNN share. Each primitive is planned and run for one thread, on a chunk of the work, so that
-// oneDNN never starts a team of OpenMP's. It would give wrong results on a team smaller than the one it planned for.
+// What all kernels on oneDNN share. Each primitive is created and run for one thread, on a block of the work, so that
+// oneDNN never starts an OpenMP team. It would give wrong results on a team smaller than the one it was created for.
 
 #include <vector>
 
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "runtime/schedule/builder.h"
+#include "runtime/epilogue/epilogue.h"
 #include "runtime/schedule/chunks.h"
 
 namespace dodiff::onednn {
 
+using Descriptor = dnnl::memory::desc;
+
+/// oneDNN asks OpenMP for the number of threads, both when it creates a primitive and when it runs one. While this
+/// lives, the answer is 1.
+class OneThread {
+ public:
+  OneThread();
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread();
+
+ private:
+  int saved_;
+};
+
 const dnnl::engine& engine();
 
-/// Describes an f32 array without negative strides. An axis along which it is broadcast gets the size 1.
-dnnl::memory::desc describe(const Layout& layout);
+/// Describes an f32 array without negative strides. Null if oneDNN does not accept the strides.
+Descriptor describe(const Layout& layout);
+
+/// How many floats an array takes in a layout that a primitive asked for.
+int64_t floatsOf(const Descriptor& descriptor);
 
 /// What every primitive starts from: scratch memory comes from the arena, so that runs can overlap.
 dnnl::primitive_attr baseAttributes();
@@ -23,49 +41,37 @@ dnnl::primitive_attr baseAttributes();
 /// False if oneDNN has only its reference code for the primitive, or none.
 bool isFast(const dnnl::primitive_desc_base& descriptor);
 
-/// All planning of primitives happens within `lower`. Returns its result, or nothing if oneDNN throws, whose errors say
-/// no more than that it cannot run the case.
-Arrays planPrimitives(const std::function<Arrays()>& lower);
+/// The most floats in a block of results that the epilogue's loop is to find in the cache.
+int64_t floatsInBlock();
 
-/// The view of a range along one axis.
-Array sliced(Array array, size_t axis, Interval range);
+/// One call of a primitive. All offsets count floats.
+struct Block {
+  /// Which of the step's own inputs, and where in it.
+  struct Input {
+    size_t index;
+    int64_t offset;
+  };
 
-/// An operand of a primitive, such as DNNL_ARG_SRC, and the array that it is.
-struct Argument {
-  int role;
-  Array array;
+  size_t primitive;
+  std::array<Input, 2> inputs;
+  int64_t resultOffset;
+  /// What it computes, as `Destination` counts it.
+  Interval rows;
+  Interval columns;
 };
 
-/// A primitive that computes part of a result.
-struct Chunk {
-  dnnl::primitive_desc_base descriptor;
-  std::vector<Argument> inputs;
-  /// A view of the result.
-  Argument output;
+/// The calls that make up one step. Each chunk is a list of blocks that one thread runs in turn.
+struct Work {
+  /// The roles of a block's inputs and of its result, such as DNNL_ARG_SRC.
+  std::vector<int> inputRoles;
+  int resultRole;
+  /// The role of each post-op's operand.
+  std::vector<int> postOpRoles;
+  std::vector<dnnl::primitive_desc_base> primitives;
+  std::vector<std::vector<Block>> chunks;
 };
 
-/// Emits the step that runs the chunks, which together write `result`. `kernel` may have its flops and signature set.
-void emit(ScheduleBuilder& builder, const std::vector<Chunk>& chunks, const Array& result, Kernel kernel = {});
-
-/// How many floats an array takes in a form that a primitive asked for.
-int64_t floatsOf(const dnnl::memory::desc& form);
-
-/// The chunk that copies `source`, which `from` describes, to `target` in the form `to`.
-Chunk reorder(const Array& source, const dnnl::memory::desc& from, const Array& target, const dnnl::memory::desc& to);
-
-/// Copies of an array in the forms that primitives ask for. Only those primitives can read them.
-class PackedCopies {
- public:
-  PackedCopies(ScheduleBuilder& builder, Array array, dnnl::memory::desc form)
-      : builder_(&builder), copies_{{std::move(form), std::move(array)}} {}
-
-  /// Emits the copy, unless it exists.
-  Array in(const dnnl::memory::desc& form);
-
- private:
-  ScheduleBuilder* builder_;
-  /// The first is the array itself.
-  std::vector<std::pair<dnnl::memory::desc, Array>> copies_;
-};
+/// Creates the primitives. The kernel is for `epilogue.emit`.
+Kernel kernelFor(Work work, const Epilogue& epilogue, int maxThreads);
 
 }  // namespace dodiff::onednn

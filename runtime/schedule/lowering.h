@@ -25,7 +25,4 @@ class LowerContext : public InferContext {
   Arrays operands_;
 };
 
-/// Emits the steps for a node and returns its results, in any layouts. Returns none if it has no kernel for this case.
-using Lowering = Arrays (*)(const LowerContext&);
-
 }  // namespace dodiff

@@ -46,6 +46,8 @@ struct Array {
 };
 using Arrays = std::vector<Array>;
 
+inline float* floats(std::byte* address) { return reinterpret_cast<float*>(address); }
+
 /// Runs a kernel. `operands` points to the element at index 0 of each input, then of each output.
 using Launch = std::function<void(std::span<std::byte* const> operands, std::byte* scratch)>;
 

@@ -13,7 +13,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kTurns = 5;
-constexpr double kSecondsPerTurn = 0.06;
 /// Calls are timed in batches that last at least this long, so that reading the clock does not count.
 constexpr double kLeastBatchSeconds = 20e-6;
 
@@ -34,10 +33,10 @@ double secondsPerCall(const Action& action, int64_t calls) {
   return std::chrono::duration<double>(Clock::now() - start).count() / static_cast<double>(calls);
 }
 
-void takeTurn(const Action& action, std::vector<double>& samples) {
+void takeTurn(const Action& action, double seconds, std::vector<double>& samples) {
   const auto calls = 1 + static_cast<int64_t>(kLeastBatchSeconds / secondsPerCall(action, 1));
   double spent = 0;
-  while (spent < kSecondsPerTurn) spent += samples.emplace_back(secondsPerCall(action, calls)) * calls;
+  while (spent < seconds) spent += samples.emplace_back(secondsPerCall(action, calls)) * calls;
 }
 
 double bytesOf(std::span<const Tensor> tensors) {
@@ -86,11 +85,11 @@ Timing quartiles(std::vector<double> samples) {
   return {at(1), at(2), at(3)};
 }
 
-std::vector<Timing> race(const std::vector<Action>& actions) {
+std::vector<Timing> race(const std::vector<Action>& actions, double secondsForEach) {
   for (const Action& action : actions) action();
   std::vector<std::vector<double>> samples(actions.size());
   for (int turn = 0; turn < kTurns; ++turn) {
-    for (size_t i = 0; i < actions.size(); ++i) takeTurn(actions[i], samples[i]);
+    for (size_t i = 0; i < actions.size(); ++i) takeTurn(actions[i], secondsForEach / kTurns, samples[i]);
   }
   std::vector<Timing> timings(actions.size());
   std::ranges::transform(samples, timings.begin(), quartiles);
@@ -120,6 +119,10 @@ double Call::passesOverMemory() {
   double moved = 0;
   for (const KernelProfile& kernel : executable_.profile(feeds_, 1)) moved += kernel.bytes;
   return moved / (bytesOf(inputs_) + bytesOf(outputs_));
+}
+
+KernelProfile Call::heaviestKernel() const {
+  return std::ranges::max(executable_.profile(feeds_, 1), {}, &KernelProfile::flops);
 }
 
 void Call::showProfile() const {

@@ -30,7 +30,7 @@ double secondsOf(const Action& action);
 Timing quartiles(std::vector<double> samples);
 
 /// Times the actions in turns after a warm-up, so that all meet the same disturbances.
-std::vector<Timing> race(const std::vector<Action>& actions);
+std::vector<Timing> race(const std::vector<Action>& actions, double secondsForEach = 0.3);
 inline Timing measure(const Action& action) { return race({action}).front(); }
 
 /// Prints a line of results.
@@ -47,6 +47,8 @@ class Call {
   void operator()() { executable_.run(inputs_, outputs_); }
   /// The bytes that all kernels read and write, over those of the inputs and outputs.
   double passesOverMemory();
+  /// The kernel with the most flops.
+  KernelProfile heaviestKernel() const;
   /// Prints the kernels' times, if the command line asks for them.
   void showProfile() const;
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <map>
 
 namespace dodiff::tools {
 namespace {
@@ -26,13 +27,23 @@ std::vector<double> timeRepeatedly(const std::function<void()>& action, double s
 
 }  // namespace
 
+void declareKernelFlags(CLI::App& app, CompileOptions& options) {
+  const std::map<std::string, Kernels> choices = {
+      {"auto", Kernels::automatic}, {"onednn", Kernels::oneDnn}, {"own", Kernels::own}};
+  app.add_option_function<std::string>(
+         "--kernels", [&options, choices](const std::string& name) { options.kernels = choices.at(name); },
+         "Run matmuls and convolutions on oneDNN's kernels or on dodiff's own, wherever they can")
+      ->transform(CLI::IsMember(choices, CLI::ignore_case));
+  app.add_flag("--large-winograd-tiles", options.largeWinogradTiles, "Run 3x3 convolutions faster and less exactly");
+}
+
 void RunFlags::declare(CLI::App& app) {
   app.add_option("--threads", options.threads, "Use at most N threads; the default is one for each usable core")
       ->check(CLI::Range(1, CompileOptions::kMaxThreads).description(""))
       ->type_name("N");
   app.add_option("--seed", seed, "Replace the model's random seed")->type_name("N");
   app.add_flag_callback("--no-optimize", [this] { options.optimize = false; }, "Run op by op");
-  app.add_flag("--large-winograd-tiles", options.largeWinogradTiles, "Run 3x3 convolutions faster and less exactly");
+  declareKernelFlags(app, options);
   app.add_option("--bench", benchSeconds, "Repeat for this long, and report the median time")
       ->check(checkDuration)
       ->type_name("SECONDS");

@@ -10,7 +10,10 @@
 
 namespace dodiff::tools {
 
-/// --threads, --seed, --no-optimize, --bench, --json, --profile and --trace.
+/// --kernels and --large-winograd-tiles.
+void declareKernelFlags(CLI::App& app, CompileOptions& options);
+
+/// Those, and --threads, --seed, --no-optimize, --bench, --json, --profile and --trace.
 struct RunFlags {
   void declare(CLI::App& app);
   void applyTo(SameDiff& model) const;

@@ -32,10 +32,10 @@ Array withoutRepeatedColumns(Array array) {
 }
 
 /// For each head of the result, a matrix with the last two of these sizes.
-cpu::Matrices matricesOf(const LowerContext& c, const Array& array, std::span<const int64_t> matrix) {
+Matrices matricesOf(const LowerContext& c, const Array& array, std::span<const int64_t> matrix) {
   Sizes sizes = c.resultType().sizes();
   std::ranges::copy(matrix.last(2), sizes.end() - 2);
-  return cpu::Matrices::of(array.layout.broadcastTo(sizes), sizes.size() - 2, sizes.size() - 1);
+  return Matrices::of(array.layout.broadcastTo(sizes), sizes.size() - 2, sizes.size() - 1);
 }
 
 /// Heads that were split off the queries' features are then merged again without a copy.
@@ -85,7 +85,7 @@ Arrays lowerAttention(const LowerContext& c) {
   std::vector<jit::Stream> streams;
   for (const ValueId value : scoreOperandsOf(region, match)) {
     const Array operand = withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, value)));
-    const cpu::Matrices matrices = matricesOf(c, operand, region.type(match.scores).sizes());
+    const Matrices matrices = matricesOf(c, operand, region.type(match.scores).sizes());
     inputs.push_back(operand);
     streams.push_back({.strides = {matrices.rows.step(), matrices.columns.step()}, .dtype = operand.dtype});
     problem.scoreOperands.push_back({matrices, streams.back().elementBytes()});

@@ -12,10 +12,6 @@
 namespace dodiff::attention {
 namespace {
 
-using cpu::evenBlock;
-using cpu::forEachBlock;
-using cpu::roundUp;
-
 enum OperandIndex : uint8_t { queriesIndex, keysIndex, valuesIndex, firstScoreOperandIndex };
 
 /// The queries that share one pass over the packed keys and values.
@@ -27,7 +23,7 @@ int64_t maxKeyBlock(int64_t floatsPerKey, int64_t nr) {
   return std::max(keys / nr * nr, nr);
 }
 
-std::vector<int64_t> tableOf(const cpu::Offsets& offsets) {
+std::vector<int64_t> tableOf(const Offsets& offsets) {
   std::vector<int64_t> table(offsets.count());
   offsets.list(0, offsets.count(), 0, table.data());
   return table;
@@ -83,7 +79,7 @@ void FlashAttention::runChunk(Interval rows, std::span<std::byte* const> operand
   for (int64_t row = rows.begin; row < rows.end;) {
     const Head head{operands, row / queryCount(), scratch};
     // Grouped heads share their keys and values.
-    const auto isPacked = [&](const cpu::Matrices& matrices) {
+    const auto isPacked = [&](const Matrices& matrices) {
       return row > rows.begin && matrices.batch[head.index] == matrices.batch[head.index - 1];
     };
     if (!isPacked(problem_.keys)) packKeys(head);
@@ -97,7 +93,7 @@ void FlashAttention::runChunk(Interval rows, std::span<std::byte* const> operand
 }
 
 void FlashAttention::packKeys(const Head& head) const {
-  const float* keys = cpu::floats(head.operands[keysIndex]) + problem_.keys.batch[head.index];
+  const float* keys = floats(head.operands[keysIndex]) + problem_.keys.batch[head.index];
   float* packed = packedKeys_.in(head.scratch);
   cpu::packPanels(keys, keyRows_, keyCount(), problem_.keys.columns.step(), packed);
   if (problem_.keyScale == 1) return;
@@ -106,7 +102,7 @@ void FlashAttention::packKeys(const Head& head) const {
 }
 
 void FlashAttention::packValues(const Head& head) const {
-  const float* values = cpu::floats(head.operands[valuesIndex]) + problem_.values.batch[head.index];
+  const float* values = floats(head.operands[valuesIndex]) + problem_.values.batch[head.index];
   cpu::packPanels(values, valueRows_, outputs(), problem_.values.columns.step(), packedValues_.in(head.scratch));
 }
 
@@ -114,9 +110,9 @@ void FlashAttention::packValues(const Head& head) const {
 void FlashAttention::attend(const Head& head, Interval queries) const {
   const int64_t rows = queries.size();
   std::byte* jitScratch = jitScratch_.in(head.scratch);
-  const auto blockOf = [&](const cpu::Matrices& matrices, std::byte* data) {
+  const auto blockOf = [&](const Matrices& matrices, std::byte* data) {
     const int64_t start = matrices.batch[head.index] + matrices.rows[queries.begin];
-    return cursorAt(cpu::floats(data) + start, matrices.rows.step());
+    return cursorAt(floats(data) + start, matrices.rows.step());
   };
   softmax_.scaleRows(blockOf(problem_.queries, head.operands[queriesIndex]), cursorAt(&problem_.queryScale, 0),
                      scaledQueries_.cursor(head.scratch), rows, features(), jitScratch);
@@ -139,13 +135,13 @@ void FlashAttention::attend(const Head& head, Interval queries) const {
 
 /// Both GEMMs compute whole vectors, since the panels and the buffers are padded to them.
 void FlashAttention::multiplyByKeys(const Head& head, int64_t rows, Interval keys) const {
-  cpu::multiply({.rows = rows,
-                 .depth = features(),
-                 .columns = roundUp(keys.size(), cpu::laneCount()),
+  cpu::multiply({.m = rows,
+                 .k = features(),
+                 .n = roundUp(keys.size(), cpu::laneCount()),
                  .a = {scaledQueries_.elements.in(head.scratch), scaledQueries_.rowOffsets.data(), consecutive_.data()},
                  .b = {packedKeys_.in(head.scratch) + (keys.begin * features()), nr_, features() * nr_},
-                 .result = scores_.elements.in(head.scratch),
-                 .resultRows = scores_.rowOffsets.data()});
+                 .c = scores_.elements.in(head.scratch),
+                 .cRows = scores_.rowOffsets.data()});
 }
 
 jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, int64_t key) const {
@@ -160,14 +156,14 @@ jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, in
 
 /// The first block of keys overwrites the sums.
 void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval keys) const {
-  cpu::multiply({.rows = rows.size(),
-                 .depth = keys.size(),
-                 .columns = sums_.rowStride,
+  cpu::multiply({.m = rows.size(),
+                 .k = keys.size(),
+                 .n = sums_.rowStride,
                  .a = {scores_.elements.in(head.scratch), &scores_.rowOffsets[rows.begin], consecutive_.data()},
                  .b = {packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_},
-                 .result = sums_.elements.in(head.scratch),
-                 .resultRows = &sums_.rowOffsets[rows.begin],
-                 .continues = keys.begin > 0});
+                 .c = sums_.elements.in(head.scratch),
+                 .cRows = &sums_.rowOffsets[rows.begin],
+                 .accumulates = keys.begin > 0});
 }
 
 /// All weights of a query are NaN if their sum is NaN, or 0 because every key is masked. They become zeros, and still

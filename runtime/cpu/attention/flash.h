@@ -5,8 +5,10 @@
 
 #include "runtime/cpu/attention/online_softmax.h"
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/gemm/offsets.h"
-#include "runtime/cpu/simd/work.h"
+#include "runtime/cpu/simd/target.h"
+#include "runtime/schedule/matrices.h"
+#include "runtime/schedule/schedule.h"
+#include "runtime/schedule/scratch.h"
 
 namespace dodiff::attention {
 
@@ -16,21 +18,21 @@ struct AttentionProblem {
   /// A mask, a bias or any other operand of the score function.
   struct ScoreOperand {
     /// [queries, keys].
-    cpu::Matrices matrices;
+    Matrices matrices;
     int64_t elementBytes;
   };
 
   double flops() const;
 
   /// [queries, features].
-  cpu::Matrices queries;
+  Matrices queries;
   /// [features, keys].
-  cpu::Matrices keys;
+  Matrices keys;
   /// [keys, outputs].
-  cpu::Matrices values;
+  Matrices values;
   std::vector<ScoreOperand> scoreOperands;
   /// [queries, outputs].
-  cpu::Matrices result;
+  Matrices result;
   float queryScale = 1;
   float keyScale = 1;
   /// Whether weights that are NaN become 0.
@@ -58,7 +60,7 @@ class FlashAttention {
 
     int64_t rowStride = 0;
     std::vector<int64_t> rowOffsets;
-    cpu::ScratchSlice<float> elements;
+    ScratchSlice<float> elements;
   };
 
   int64_t queryCount() const { return problem_.queries.rows.count(); }
@@ -87,16 +89,16 @@ class FlashAttention {
   std::vector<int64_t> valueRows_;
 
   size_t bytesPerThread_ = 0;
-  cpu::ScratchSlice<float> packedKeys_;
-  cpu::ScratchSlice<float> packedValues_;
+  ScratchSlice<float> packedKeys_;
+  ScratchSlice<float> packedValues_;
   BlockBuffer scaledQueries_;
   /// They become the weights.
   BlockBuffer scores_;
   /// The weighted sums of the values, not yet normalized.
   BlockBuffer sums_;
-  cpu::ScratchSlice<float> softmaxState_;
-  cpu::ScratchSlice<jit::Cursor> cursors_;
-  cpu::ScratchSlice<std::byte> jitScratch_;
+  ScratchSlice<float> softmaxState_;
+  ScratchSlice<jit::Cursor> cursors_;
+  ScratchSlice<std::byte> jitScratch_;
 };
 
 }  // namespace dodiff::attention

@@ -11,8 +11,6 @@ namespace {
 
 using Operands = std::span<std::byte* const>;
 
-bool isDepthwise(const Convolution& sizes) { return sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1; }
-
 /// Without strides, the transpose of a convolution is another, by the mirrored weights.
 Convolution transposed(Convolution sizes) {
   std::swap(sizes.channels, sizes.filters);
@@ -37,117 +35,109 @@ Array mirrored(Array weights, int64_t groups) {
   return weights;
 }
 
-std::string_view nameOf(Winograd method) { return method == Winograd::smallTiles ? "winograd 2x2" : "winograd 4x4"; }
+/// A `conv` or `deconv` node as a forward convolution.
+struct Forward {
+  Forward(const LowerContext& c, const EpilogueOps& ops)
+      : name(c.node().kernel),
+        sizes(Convolution::of(c.graph(), c.node())),
+        weights(c.operand(1)),
+        epilogue(c.builder(), ops, channelsLast(c.resultType().sizes())) {
+    if (!c.node().is(kDeconv)) return;
+    sizes = transposed(sizes);
+    weights = mirrored(weights, sizes.groups);
+  }
 
-/// A convolution whose results are wanted.
-struct Job {
-  Kernel direct(Arrays& inputs) const;
-  Kernel winograd(Winograd method, Arrays& inputs) const;
-  Kernel depthwise(Arrays& inputs) const;
+  /// `run` is as `Epilogue::launchOf` takes it.
+  Arrays emit(const Arrays& inputs, int threads, size_t scratchBytes, auto run) const {
+    return epilogue.emit({.implementation = implementationName(name, threads),
+                          .instantiate = stateless(epilogue.launchOf(std::move(run))),
+                          .scratchBytes = scratchBytes,
+                          .flops = sizes.flops()},
+                         inputs);
+  }
 
-  ScheduleBuilder* builder;
+  std::string_view name;
   Convolution sizes;
-  Finish finish;
+  Array weights;
+  Epilogue epilogue;
 };
 
-// These take the image and the weights as `inputs`, and change them into what their kernel reads.
-
-Kernel Job::direct(Arrays& inputs) const {
-  ConvForward convolution(sizes, inputs[0].layout, inputs[1].layout, builder->threads());
-  inputs[1] = convolution.prepare(*builder, inputs[1]);
-  const auto launch = [convolution, finish = finish](Operands at, std::byte* scratch) {
-    convolution.run(floats(at[0]), floats(at[1]), floats(at.back()), finish.bind(at).list(), scratch);
+Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd method) {
+  const Forward forward(c, ops);
+  const int threads = c.builder().threads();
+  const Array image = channelsLast(c.builder(), c.operand());
+  WinogradForward winograd(method, forward.sizes, forward.weights.layout, threads);
+  const ConvForward exact(forward.sizes, image.layout, forward.weights.layout, threads, ops.cost());
+  const Array filters = winograd.prepack(c.builder(), forward.weights);
+  const auto run = [winograd, exact](Operands at, const Destination& result, std::byte* scratch) {
+    if (!winograd.run(floats(at[0]), floats(at[2]), result, scratch))
+      exact.run(floats(at[0]), floats(at[1]), result, scratch);
   };
-  return {.implementation = implementationName("tiles", convolution.threads()),
-          .instantiate = stateless(launch),
-          .scratchBytes = convolution.scratchBytes()};
+  return forward.emit({image, forward.weights, filters}, winograd.threads(),
+                      std::max(winograd.scratchBytes(), exact.scratchBytes()), run);
 }
 
-Kernel Job::winograd(Winograd method, Arrays& inputs) const {
-  inputs[0] = channelsLast(*builder, inputs[0]);
-  WinogradForward fast(method, sizes, inputs[1].layout, builder->threads());
-  const ConvForward safe(sizes, inputs[0].layout, inputs[1].layout, builder->threads());
-  inputs.push_back(fast.prepare(*builder, inputs[1]));
-  const auto launch = [fast, safe, finish = finish](Operands at, std::byte* scratch) {
-    const Posts posts = finish.bind(at);
-    if (fast.run(floats(at[0]), floats(at[2]), floats(at.back()), posts.list(), scratch)) return;
-    safe.run(floats(at[0]), floats(at[1]), floats(at.back()), posts.list(), scratch);
+/// With `winograd`, the implicit GEMM runs only if that meets a value that is not finite.
+Arrays lowerWeights(const LowerContext& c, const Array& image, const std::optional<WinogradBackwardWeights>& winograd) {
+  ScheduleBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  const Array results = channelsLast(builder, c.operand(1));
+  const ConvBackwardWeights exact(sizes, image.layout, results.layout, builder.threads());
+  const auto launch = [winograd, exact](Operands at, std::byte* scratch) {
+    if (winograd && winograd->run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
+    exact.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
   };
-  return {.implementation = implementationName(nameOf(method), fast.threads()),
-          .instantiate = stateless(launch),
-          .scratchBytes = std::max(fast.scratchBytes(), safe.scratchBytes())};
-}
-
-Kernel Job::depthwise(Arrays& inputs) const {
-  inputs = {channelsLast(*builder, inputs[0]), builder->inLayout(inputs[1], filtersLast(inputs[1].sizes()))};
-  const WindowWalk walk(sizes.batch, sizes.groups, sizes.window, builder->threads());
-  const auto launch = [walk, finish = finish](Operands at, std::byte*) {
-    const Posts posts = finish.bind(at);
-    const FlushDenormals flush;
-    walk.forEachRun([&](const WindowRun& run) {
-      convolveChannels(run, floats(at[0]), floats(at[1]), posts.list(), floats(at.back()));
-    });
-  };
-  return {.implementation = implementationName("depthwise", walk.threads()), .instantiate = stateless(launch)};
-}
-
-std::optional<Winograd> winogradFor(const LowerContext& c, const Convolution& sizes) {
-  if (c.attr<bool>("exact")) return std::nullopt;
-  if (c.builder().options().largeWinogradTiles && suitsWinograd(Winograd::largeTiles, sizes))
-    return Winograd::largeTiles;
-  return suitsWinograd(Winograd::smallTiles, sizes) ? std::optional(Winograd::smallTiles) : std::nullopt;
+  const Array weights = builder.allocate(c.resultType());
+  builder.emit({.implementation = implementationName(c.node().kernel, winograd ? winograd->threads() : exact.threads()),
+                .instantiate = stateless(launch),
+                .scratchBytes = std::max(winograd ? winograd->scratchBytes() : 0, exact.scratchBytes()),
+                .flops = sizes.flops()},
+               {image, results}, {weights});
+  return {weights};
 }
 
 }  // namespace
 
-bool suitsConvolution(const Graph& graph, const Node& node) {
-  if (graph.type(node.inputs[0]).dtype != DType::f32) return false;
-  const Convolution sizes = Convolution::of(graph, node);
-  const bool isStrided = std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
-  if (sizes.flops() == 0 || (node.is(kDeconv) && isStrided)) return false;
-  if (isDepthwise(sizes)) return !node.is(kConvWeights);
-  return sizes.groups == 1 && suitsTiles(node.is(kDeconv) ? sizes.channels : sizes.filters, sizes.flops());
-}
-
-Arrays lowerConvolution(const LowerContext& c, const Epilogue& epilogue) {
-  Convolution sizes = Convolution::of(c.graph(), c.node());
-  Arrays inputs = {c.operand(0), c.operand(1)};
-  if (c.node().is(kDeconv)) {
-    sizes = transposed(sizes);
-    inputs[1] = mirrored(inputs[1], sizes.groups);
-  }
-  const Layout layout = channelsLast(c.resultType().sizes());
-  const Job job{&c.builder(), sizes, Finish(c.builder(), epilogue, layout, 1)};
-  const std::optional<Winograd> method = winogradFor(c, sizes);
-  Kernel kernel = isDepthwise(sizes) ? job.depthwise(inputs)
-                  : method           ? job.winograd(*method, inputs)
-                                     : job.direct(inputs);
-  kernel.flops = sizes.flops();
-  const Array result = c.builder().allocate(DType::f32, layout);
-  c.builder().emit(std::move(kernel), job.finish.after(inputs), {result});
-  return {result};
-}
-
-Arrays lowerConvWeights(const LowerContext& c) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
-  std::optional<WinogradBackwardWeights> fast;
-  if (winogradFor(c, sizes) == Winograd::largeTiles) fast.emplace(sizes, builder.threads());
-  const Array image = fast ? channelsLast(builder, c.operand(0)) : c.operand(0);
-  const Array results = channelsLast(builder, c.operand(1));
-  const ConvBackwardWeights direct(sizes, image.layout, results.layout, builder.threads());
-  const auto launch = [fast, direct](Operands at, std::byte* scratch) {
-    if (fast && fast->run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
-    direct.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
+Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops) {
+  const Forward forward(c, ops);
+  ConvForward kernel(forward.sizes, c.operand().layout, forward.weights.layout, c.builder().threads(), ops.cost());
+  const Array weights = kernel.prepack(c.builder(), forward.weights);
+  const auto run = [kernel](Operands at, const Destination& result, std::byte* scratch) {
+    kernel.run(floats(at[0]), floats(at[1]), result, scratch);
   };
-  const Array weights = builder.allocate(c.resultType());
-  builder.emit({.implementation = fast ? implementationName(nameOf(Winograd::largeTiles), fast->threads())
-                                       : implementationName("tiles", direct.threads()),
-                .instantiate = stateless(launch),
-                .scratchBytes = std::max(fast ? fast->scratchBytes() : 0, direct.scratchBytes()),
-                .flops = sizes.flops()},
-               {image, results}, {weights});
-  return {weights};
+  return forward.emit({c.operand(), weights}, kernel.threads(), kernel.scratchBytes(), run);
+}
+
+Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) {
+  return lowerWinograd(c, ops, Winograd::smallTiles);
+}
+
+Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops) {
+  return lowerWinograd(c, ops, Winograd::largeTiles);
+}
+
+Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
+  const Forward forward(c, ops);
+  const Array image = channelsLast(c.builder(), c.operand());
+  const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
+  const WindowWalk walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
+  const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
+    const FlushDenormals flush;
+    walk.forEachRun([&](const WindowRun& run, int thread) {
+      convolveDepthwise(run, floats(at[0]), floats(at[1]), result.postOps, result.result);
+      if (!result.hasLoop()) return;
+      const int64_t firstRow = run.result / run.channelCount;
+      result.finishBlock({firstRow, firstRow + run.count}, run.channels, thread);
+    });
+  };
+  return forward.emit({image, weights}, walk.threads(), 0, launch);
+}
+
+Arrays lowerImplicitGemmWeights(const LowerContext& c) { return lowerWeights(c, c.operand(), std::nullopt); }
+
+Arrays lowerWinograd4x4Weights(const LowerContext& c) {
+  return lowerWeights(c, channelsLast(c.builder(), c.operand()),
+                      WinogradBackwardWeights(Convolution::of(c.graph(), c.node()), c.builder().threads()));
 }
 
 }  // namespace dodiff::cpu

@@ -1,17 +1,24 @@
 #pragma once
 
-// The three ops of ops/nn/convolution.h in f32. Images come out with their channels last.
+// Our kernels for the three ops of ops/nn/convolution.h, in f32. Images come out with their channels last.
 
 #include "runtime/epilogue/epilogue.h"
 #include "runtime/schedule/lowering.h"
 
 namespace dodiff::cpu {
 
-/// Whether the function for its op takes this node.
-bool suitsConvolution(const Graph& graph, const Node& node);
+// These take `conv`, and `deconv` without strides, which is a `conv` by the mirrored weights.
 
-/// For `conv` and `deconv`.
-Arrays lowerConvolution(const LowerContext& c, const Epilogue& epilogue);
-Arrays lowerConvWeights(const LowerContext& c);
+/// Without groups.
+Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops);
+/// Where `suitsWinograd` holds.
+Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops);
+Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops);
+/// With one channel and one filter in each group.
+Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops);
+
+// These take `conv_weights`, the backward-weights pass, on the same terms.
+Arrays lowerImplicitGemmWeights(const LowerContext& c);
+Arrays lowerWinograd4x4Weights(const LowerContext& c);
 
 }  // namespace dodiff::cpu

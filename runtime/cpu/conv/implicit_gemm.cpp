@@ -29,7 +29,8 @@ void launchCopy(const Launch& copy, const float* from, float* to) {
 
 }  // namespace
 
-Windows::Windows(const Layout& image, const Window& window, int threads) : order_(channelsLastOrder(image.rank())) {
+Im2colView::Im2colView(const Layout& image, const Window& window, int threads)
+    : order_(channelsLastOrder(image.rank())) {
   if (image.sizes[1] == 1 || std::abs(image.strides[1]) > 1) std::ranges::sort(order_);
   const Sizes padded = paddedSizes(image.sizes, window);
   const Layout source = padded == image.sizes ? image : Layout::packed(padded, order_);
@@ -48,15 +49,15 @@ Windows::Windows(const Layout& image, const Window& window, int threads) : order
   if (padded == image.sizes) return;
 
   bytes_ = alignUp(static_cast<size_t>(elementCount(padded)) * sizeof(float));
-  threads_ = threadsFor(static_cast<double>(bytes_) / 4, threads);
+  threads_ = threadsForInstructions(static_cast<double>(bytes_) / 4, threads);
   copy_ = copyKernel(DType::f32, {{image, inside}}, threads).instantiate();
 }
 
-Matrices Windows::matrixOf(const Layout& weights) const {
+Matrices Im2colView::matrixOf(const Layout& weights) const {
   return Matrices::of(weights.permuted(order_), 0, 1).transposed();
 }
 
-const float* Windows::in(const float* image, std::byte* scratch) const {
+const float* Im2colView::in(const float* image, std::byte* scratch) const {
   if (!copy_) return image + start_;
   parallelFor(threads_, [&](int chunk) {
     const Interval mine = share(static_cast<int64_t>(bytes_), chunk, threads_, kAlignment);
@@ -72,33 +73,33 @@ Layout filtersLast(const Sizes& sizes) {
   return Layout::packed(sizes, order);
 }
 
-ConvForward::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads)
-    : windows_(image, sizes.window, maxThreads),
-      gemm_({.a = windows_.matrix(),
-             .b = windows_.matrixOf(weights),
-             .result = {{}, {windows_.matrix().rows.count(), sizes.filters}, {sizes.filters, 1}}},
-            maxThreads) {}
+ConvForward::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
+                         int64_t epilogueCost)
+    : im2col_(image, sizes.window, maxThreads),
+      gemm_({.a = im2col_.matrix(),
+             .b = im2col_.matrixOf(weights),
+             .c = {{}, {im2col_.matrix().rows.count(), sizes.filters}, {sizes.filters, 1}}},
+            maxThreads, epilogueCost) {}
 
-void ConvForward::run(const float* image, const float* weights, float* results, std::span<const Post> posts,
-                      std::byte* scratch) const {
-  gemm_.run(windows_.in(image, scratch), weights, results, posts, scratch + windows_.scratchBytes());
+void ConvForward::run(const float* image, const float* weights, const Destination& results, std::byte* scratch) const {
+  gemm_.run(im2col_.in(image, scratch), weights, results, scratch + im2col_.scratchBytes());
 }
 
 ConvBackwardWeights::ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results,
                                          int maxThreads)
-    : windows_(image, sizes.window, maxThreads),
+    : im2col_(image, sizes.window, maxThreads),
       sums_(filtersLast(weightSizesOf(sizes))),
-      gemm_({.a = windows_.matrix().transposed(),
+      gemm_({.a = im2col_.matrix().transposed(),
              .b = Matrices::of(results.permuted(channelsLastOrder(results.rank())), 0, results.rank() - 1),
-             .result = windows_.matrixOf(sums_)},
+             .c = im2col_.matrixOf(sums_)},
             maxThreads),
       transpose_(copyKernel(DType::f32, {{sums_, Layout::rowMajor(sums_.sizes)}}, maxThreads).instantiate()),
-      bytes_(windows_.scratchBytes() + gemm_.scratchBytes()),
-      sumRoom_(elementCount(sums_.sizes), bytes_) {}
+      bytes_(im2col_.scratchBytes() + gemm_.scratchBytes()),
+      sumsSlice_(elementCount(sums_.sizes), bytes_) {}
 
 void ConvBackwardWeights::run(const float* image, const float* results, float* weights, std::byte* scratch) const {
-  gemm_.run(windows_.in(image, scratch), results, sumRoom_.in(scratch), {}, scratch + windows_.scratchBytes());
-  launchCopy(transpose_, sumRoom_.in(scratch), weights);
+  gemm_.run(im2col_.in(image, scratch), results, {.result = sumsSlice_.in(scratch)}, scratch + im2col_.scratchBytes());
+  launchCopy(transpose_, sumsSlice_.in(scratch), weights);
 }
 
 }  // namespace dodiff::cpu

@@ -1,23 +1,24 @@
 #pragma once
 
-// A convolution is a product whose left operand is a view of the padded image, with a row for each window.
+// A convolution as an implicit GEMM. Its matrix A has a row for each window of the image, as im2col would write it. But
+// it is never written: the microkernel reads the image through tables of offsets.
 
 #include "ops/nn/convolution.h"
 #include "runtime/cpu/gemm/gemm.h"
 
 namespace dodiff::cpu {
 
-/// The windows of an image. If they reach beyond it, they lie in a copy with zeros around it.
-class Windows {
+/// The im2col matrix of an image, as strides. If there is padding, they lead into a padded copy of the image.
+class Im2colView {
  public:
-  Windows(const Layout& image, const Window& window, int threads);
+  Im2colView(const Layout& image, const Window& window, int threads);
 
   /// A row for each image of the batch and result, and a column for each tap and channel.
   const Matrices& matrix() const { return matrix_; }
   /// Weights as a matrix with a row for each column of that one, and a column for each filter.
   Matrices matrixOf(const Layout& weights) const;
   size_t scratchBytes() const { return bytes_; }
-  /// Returns what the matrix is relative to.
+  /// Makes that copy, if there is one. Returns the address that the matrix's offsets count from.
   const float* in(const float* image, std::byte* scratch) const;
 
  private:
@@ -33,21 +34,21 @@ class Windows {
 /// Weights with the filters innermost.
 Layout filtersLast(const Sizes& sizes);
 
-/// The results of a convolution without groups, with their channels last.
+/// A convolution without groups. The results have their channels last.
 class ConvForward {
  public:
-  ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads);
+  ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
+              int64_t epilogueCost);
 
-  /// As `Gemm::prepare`.
-  Array prepare(ScheduleBuilder& builder, const Array& weights) { return gemm_.prepare(builder, weights); }
+  /// As `Gemm::prepack`.
+  Array prepack(ScheduleBuilder& builder, const Array& weights) { return gemm_.prepack(builder, weights); }
 
   int threads() const { return gemm_.threads(); }
-  size_t scratchBytes() const { return windows_.scratchBytes() + gemm_.scratchBytes(); }
-  void run(const float* image, const float* weights, float* results, std::span<const Post> posts,
-           std::byte* scratch) const;
+  size_t scratchBytes() const { return im2col_.scratchBytes() + gemm_.scratchBytes(); }
+  void run(const float* image, const float* weights, const Destination& results, std::byte* scratch) const;
 
  private:
-  Windows windows_;
+  Im2colView im2col_;
   Gemm gemm_;
 };
 
@@ -61,13 +62,13 @@ class ConvBackwardWeights {
   void run(const float* image, const float* results, float* weights, std::byte* scratch) const;
 
  private:
-  Windows windows_;
-  /// The product has the filters as its columns, so it is transposed afterwards.
+  Im2colView im2col_;
+  /// The GEMM has the filters as its columns, so its result is transposed afterwards.
   Layout sums_;
   Gemm gemm_;
   Launch transpose_;
   size_t bytes_;
-  ScratchSlice<float> sumRoom_;
+  ScratchSlice<float> sumsSlice_;
 };
 
 }  // namespace dodiff::cpu

@@ -2,39 +2,48 @@
 
 #include <atomic>
 
+#include "graph/support/machine.h"
 #include "graph/threads/denormals.h"
 
 namespace dodiff::cpu {
 namespace {
 
-/// How many floats the patches that a thread transforms at a time should have, at all points.
-constexpr int64_t kBlockFloats = 54 << 10;
-constexpr int64_t kLeastPatches = 36;
+/// Fewer tiles at a time would not repay reading the filters.
+constexpr int64_t kLeastTiles = 36;
 /// The filters are transformed for this many channels at a time.
 constexpr int64_t kChannelsAtOnce = 32;
-/// The weights' gradient is summed for so many filters, channels and patches at a time.
+/// The weights' gradient is summed for so many filters, channels and tiles at a time.
 constexpr int64_t kSumSide = 64;
-constexpr int64_t kSumPatches = 32;
+constexpr int64_t kSumTiles = 32;
 
 constexpr Winograd kLarge = Winograd::largeTiles;
 
-int64_t patchesAlong(Winograd method, const Slide& slide) { return divideUp(slide.results, patchStep(method)); }
+/// The size of the transformed tiles that a thread works on at a time. They share the level-2 cache with the filters.
+int64_t floatsInBlockOfTiles() { return cacheSizes().level2 / int64_t{sizeof(float)} * 27 / 64; }
 
-int64_t patchCountOf(Winograd method, const Convolution& sizes) {
-  return sizes.batch * patchesAlong(method, sizes.window[0]) * patchesAlong(method, sizes.window[1]);
+/// The grid for GEMMs of these sizes at each point.
+Grid gridFor(int64_t m, int64_t k, int64_t n, int maxThreads) {
+  const double instructions =
+      Grid::best(1, m, n, nr(), 1).cost * static_cast<double>(k) / static_cast<double>(laneCount());
+  return Grid::best(1, m, n, nr(), threadsForInstructions(instructions, maxThreads));
 }
 
-Patches imagePatches(Winograd method, const Convolution& sizes) {
-  const Slide& y = sizes.window[0];
-  const Slide& x = sizes.window[1];
-  return {method,   y.image, x.image, sizes.channels, patchesAlong(method, y), patchesAlong(method, x),
-          y.before, x.before};
+int64_t tilesAlong(Winograd method, const Slide& slide) { return divideUp(slide.results, tileStep(method)); }
+
+int64_t tileCountOf(Winograd method, const Convolution& sizes) {
+  return sizes.batch * tilesAlong(method, sizes.window[0]) * tilesAlong(method, sizes.window[1]);
 }
 
-Patches resultPatches(Winograd method, const Convolution& sizes) {
+Tiling imageTiling(Winograd method, const Convolution& sizes) {
   const Slide& y = sizes.window[0];
   const Slide& x = sizes.window[1];
-  return {method, y.results, x.results, sizes.filters, patchesAlong(method, y), patchesAlong(method, x)};
+  return {method, y.image, x.image, sizes.channels, tilesAlong(method, y), tilesAlong(method, x), y.before, x.before};
+}
+
+Tiling resultTiling(Winograd method, const Convolution& sizes) {
+  const Slide& y = sizes.window[0];
+  const Slide& x = sizes.window[1];
+  return {method, y.results, x.results, sizes.filters, tilesAlong(method, y), tilesAlong(method, x)};
 }
 
 /// An odd number of cache lines between the points keeps them out of each other's sets of the cache.
@@ -46,7 +55,7 @@ Sizes multiplesOf(int64_t step, int64_t count) {
   return multiples;
 }
 
-AtPoints placed(AtPoints points, float* data) {
+TransformedTiles placed(TransformedTiles points, float* data) {
   points.data = data;
   return points;
 }
@@ -59,58 +68,57 @@ bool suitsWinograd(Winograd method, const Convolution& sizes) {
       sizes.channels % laneCount() != 0 || sizes.filters % laneCount() != 0) {
     return false;
   }
-  // In multiplications. The larger filters cost about as much to fetch or to make as six more patches do to multiply.
+  // In multiplications. The larger filters cost about as much to fetch or to make as six more tiles do to multiply.
   constexpr double kOfTransformedPoint = 9;
   constexpr double kWorthwhileShare = 0.75;
-  const auto patches = static_cast<double>(patchCountOf(method, sizes));
+  const auto tiles = static_cast<double>(tileCountOf(method, sizes));
   const auto points = static_cast<double>(pointCount(method));
-  const double products = (patches + 6) * points * static_cast<double>(sizes.channels * sizes.filters);
-  const double transforms =
-      patches * points * kOfTransformedPoint * static_cast<double>(sizes.channels + sizes.filters);
+  const double products = (tiles + 6) * points * static_cast<double>(sizes.channels * sizes.filters);
+  const double transforms = tiles * points * kOfTransformedPoint * static_cast<double>(sizes.channels + sizes.filters);
   return products + transforms < kWorthwhileShare * sizes.flops() / 2;
 }
 
 WinogradForward::WinogradForward(Winograd method, const Convolution& sizes, const Layout& weights, int maxThreads)
     : points_(pointCount(method)),
-      image_(imagePatches(method, sizes)),
-      results_(resultPatches(method, sizes)),
-      patchCount_(patchCountOf(method, sizes)),
+      image_(imageTiling(method, sizes)),
+      results_(resultTiling(method, sizes)),
+      tileCount_(tileCountOf(method, sizes)),
       weights_(Matrices::of(weights, 0, 1).transposed()),
-      grid_(Grid::best(1, patchCount_, points_ * sizes.channels, sizes.filters, maxThreads)),
-      blockPatches_(std::min(roundUp(std::max(kBlockFloats / points_ / sizes.channels, kLeastPatches), kMr),
-                             roundUp(divideUp(patchCount_, grid_.down), kMr))),
-      imagePoints_{nullptr, pointStrideFor(blockPatches_ * sizes.channels), sizes.channels, nr_},
+      grid_(gridFor(tileCount_, points_ * sizes.channels, sizes.filters, maxThreads)),
+      blockTiles_(std::min(roundUp(std::max(floatsInBlockOfTiles() / points_ / sizes.channels, kLeastTiles), kMr),
+                           roundUp(divideUp(tileCount_, grid_.down), kMr))),
+      imagePoints_{nullptr, pointStrideFor(blockTiles_ * sizes.channels), sizes.channels, nr_},
       filterPoints_{nullptr, pointStrideFor(sizes.channels * nr_), nr_, 0},
-      resultPoints_{nullptr, pointStrideFor(blockPatches_ * nr_), nr_, 0},
-      imageRows_(multiplesOf(sizes.channels, blockPatches_)),
+      resultPoints_{nullptr, pointStrideFor(blockTiles_ * nr_), nr_, 0},
+      imageRows_(multiplesOf(sizes.channels, blockTiles_)),
       imageColumns_(multiplesOf(1, sizes.channels)),
-      resultRows_(multiplesOf(nr_, blockPatches_)),
+      resultRows_(multiplesOf(nr_, blockTiles_)),
       tapRows_(kChannelsAtOnce * kFilterTaps, bytesPerThread_),
       taps_(kChannelsAtOnce * kFilterTaps * nr_, bytesPerThread_),
-      imageRoom_(points_ * imagePoints_.pointStride, bytesPerThread_),
-      resultRoom_(points_ * resultPoints_.pointStride, bytesPerThread_),
-      filterRoom_(panelFloats(), bytesPerThread_) {}
+      imageSlice_(points_ * imagePoints_.pointStride, bytesPerThread_),
+      resultSlice_(points_ * resultPoints_.pointStride, bytesPerThread_),
+      filterSlice_(panelFloats(), bytesPerThread_) {}
 
-Array WinogradForward::prepare(ScheduleBuilder& builder, const Array& weights) {
-  if (!builder.isInvariant(weights) && patchCount_ <= blockPatches_) return weights;
+Array WinogradForward::prepack(ScheduleBuilder& builder, const Array& weights) {
+  if (!builder.isInvariant(weights) && tileCount_ <= blockTiles_) return weights;
   // Behind the panels stands a number for each: 1 if it was transformed, or else 0.
   const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte* scratch) {
     float* points = floats(operands[1]);
     parallelFor(self.panelCount(), self.threads(), [&](int64_t panel, int thread) {
       const Interval filters{panel * self.nr_, std::min((panel + 1) * self.nr_, self.results_.channels)};
       const bool isDone = self.transformPanel(floats(operands[0]), filters, points + (panel * self.panelFloats()),
-                                              scratch + (thread * self.imageRoom_.start));
+                                              scratch + (thread * self.imageSlice_.start));
       points[(self.panelCount() * self.panelFloats()) + panel] = isDone ? 1 : 0;
     });
   };
   Array points = builder.allocate(DType::f32, Layout::rowMajor({panelCount() * (panelFloats() + 1)}));
   builder.emit({.implementation = implementationName("winograd filters", threads()),
                 .instantiate = stateless(launch),
-                .scratchBytes = threads() * imageRoom_.start,
+                .scratchBytes = threads() * imageSlice_.start,
                 .signature = [count = points_] { return "winograd filters at " + std::to_string(count); }},
                {weights}, {points});
-  isPrepared_ = true;
-  bytesPerThread_ = filterRoom_.start;
+  isPrepacked_ = true;
+  bytesPerThread_ = filterSlice_.start;
   return points;
 }
 
@@ -126,92 +134,110 @@ bool WinogradForward::transformPanel(const float* weights, Interval filters, flo
   return isDone;
 }
 
-void WinogradForward::multiplyPanel(int64_t patches, int64_t filters, const float* panel,
+void WinogradForward::multiplyPanel(int64_t tiles, int64_t filters, const float* panel,
                                     std::span<const float> nextPanel, std::byte* scratch) const {
   const int64_t stride = filterPoints_.pointStride;
   for (int64_t point = 0; point < points_; ++point, panel += stride) {
-    const float* image = imageRoom_.in(scratch) + (point * imagePoints_.pointStride);
-    multiply({.rows = patches,
-              .depth = image_.channels,
-              .columns = filters,
+    const float* image = imageSlice_.in(scratch) + (point * imagePoints_.pointStride);
+    multiply({.m = tiles,
+              .k = image_.channels,
+              .n = filters,
               .a = {image, imageRows_.data(), imageColumns_.data()},
               .b = {panel, nr_, 0},
-              .result = resultRoom_.in(scratch) + (point * resultPoints_.pointStride),
-              .resultRows = resultRows_.data(),
-              .upcoming = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
+              .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
+              .cRows = resultRows_.data(),
+              .prefetch = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
   }
 }
 
-bool WinogradForward::run(const float* image, const float* filters, float* results, std::span<const Post> posts,
+bool WinogradForward::run(const float* image, const float* filters, const Destination& results,
                           std::byte* scratch) const {
-  if (isPrepared_ && std::ranges::count(std::span(filters + (panelCount() * panelFloats()), panelCount()), 0) > 0)
+  if (isPrepacked_ && std::ranges::count(std::span(filters + (panelCount() * panelFloats()), panelCount()), 0) > 0)
     return false;
   const FlushDenormals flush;
   std::atomic<bool> isDone = true;
   parallelFor(threads(), [&](int chunk) {
-    if (!runChunk(chunk, image, filters, results, posts, scratch + (chunk * bytesPerThread_))) isDone = false;
+    if (!runChunk(chunk, image, filters, results, scratch + (chunk * bytesPerThread_))) isDone = false;
   });
   return isDone;
 }
 
-bool WinogradForward::runChunk(int chunk, const float* image, const float* filters, float* results,
-                               std::span<const Post> posts, std::byte* scratch) const {
+bool WinogradForward::runChunk(int chunk, const float* image, const float* filters, const Destination& results,
+                               std::byte* scratch) const {
   const Interval mine = grid_.columnsOf(chunk, results_.channels, nr_);
   bool isDone = true;
-  forEachBlock(grid_.rowsOf(chunk, patchCount_), blockPatches_, kMr, [&](Interval patches) {
+  forEachBlock(grid_.rowsOf(chunk, tileCount_), blockTiles_, kMr, [&](Interval tiles) {
     if (isDone)
-      imageToPoints(image_, image, patches, {0, image_.channels}, placed(imagePoints_, imageRoom_.in(scratch)));
+      imageToPoints(image_, image, tiles, {0, image_.channels}, placed(imagePoints_, imageSlice_.in(scratch)));
     for (int64_t first = mine.begin; isDone && first < mine.end; first += nr_) {
       const Interval some{first, std::min(first + nr_, mine.end)};
-      const float* panel = isPrepared_ ? filters + (first / nr_ * panelFloats()) : filterRoom_.in(scratch);
-      isDone = isPrepared_ || transformPanel(filters, some, filterRoom_.in(scratch), scratch);
+      const float* panel = isPrepacked_ ? filters + (first / nr_ * panelFloats()) : filterSlice_.in(scratch);
+      isDone = isPrepacked_ || transformPanel(filters, some, filterSlice_.in(scratch), scratch);
       if (!isDone) return;
-      const size_t ahead = isPrepared_ && some.end < mine.end ? filterPoints_.pointStride : 0;
-      multiplyPanel(patches.size(), some.size(), panel, {panel + panelFloats(), ahead}, scratch);
-      isDone =
-          resultsFromPoints(placed(resultPoints_, resultRoom_.in(scratch)), results_, patches, some, posts, results);
+      const size_t ahead = isPrepacked_ && some.end < mine.end ? filterPoints_.pointStride : 0;
+      multiplyPanel(tiles.size(), some.size(), panel, {panel + panelFloats(), ahead}, scratch);
+      isDone = resultsFromPoints(placed(resultPoints_, resultSlice_.in(scratch)), results_, tiles, some,
+                                 results.postOps, results.result);
     }
+    if (isDone && results.hasLoop()) finishTiles(tiles, mine, results, chunk);
   });
   return isDone;
+}
+
+/// Neighbouring tiles cover a stretch of pixels in each of their rows.
+void WinogradForward::finishTiles(Interval tiles, Interval filters, const Destination& results, int thread) const {
+  const int64_t side = tileStep(results_.method);
+  for (int64_t tile = tiles.begin; tile < tiles.end;) {
+    const int64_t line = tile / results_.across;
+    const int64_t count = std::min(tiles.end, (line + 1) * results_.across) - tile;
+    const int64_t top = line % results_.down * side;
+    const int64_t left = tile % results_.across * side;
+    const int64_t right = std::min(left + (count * side), results_.width);
+    for (int64_t y = top; y < std::min(top + side, results_.height); ++y) {
+      const int64_t start = ((line / results_.down * results_.height) + y) * results_.width;
+      results.finishBlock({start + left, start + right}, filters, thread);
+    }
+    tile += count;
+  }
 }
 
 WinogradBackwardWeights::WinogradBackwardWeights(const Convolution& sizes, int maxThreads)
-    : image_(imagePatches(kLarge, sizes)),
-      results_(resultPatches(kLarge, sizes)),
-      patchCount_(patchCountOf(kLarge, sizes)),
-      grid_(Grid::best(1, sizes.filters, pointCount(kLarge) * patchCount_, sizes.channels, maxThreads)) {
-  const int64_t patches = std::min(patchCount_, kSumPatches);
-  patchPoints_ = {nullptr, pointStrideFor(2 * patches * kSumSide), nr_, patches * nr_};
+    : image_(imageTiling(kLarge, sizes)),
+      results_(resultTiling(kLarge, sizes)),
+      tileCount_(tileCountOf(kLarge, sizes)),
+      grid_(gridFor(sizes.filters, pointCount(kLarge) * tileCount_, sizes.channels, maxThreads)) {
+  const int64_t tiles = std::min(tileCount_, kSumTiles);
+  tilePoints_ = {nullptr, pointStrideFor(2 * tiles * kSumSide), nr_, tiles * nr_};
   sumPoints_ = {nullptr, pointStrideFor(kSumSide * kSumSide), kSumSide, nr_};
   filterRows_.resize(kSumSide);
-  Offsets({{kSumSide / nr_, nr_}, {patchPoints_.panelStride, 1}}, 0, 2).list(0, kSumSide, 0, filterRows_.data());
-  patchColumns_ = multiplesOf(nr_, patches);
+  Offsets({{kSumSide / nr_, nr_}, {tilePoints_.panelStride, 1}}, 0, 2).list(0, kSumSide, 0, filterRows_.data());
+  tileColumns_ = multiplesOf(nr_, tiles);
   sumRows_ = multiplesOf(kSumSide, kSumSide);
-  patchRoom_ = {pointCount(kLarge) * patchPoints_.pointStride, bytesPerThread_};
-  sumRoom_ = {pointCount(kLarge) * sumPoints_.pointStride, bytesPerThread_};
+  tileSlice_ = {pointCount(kLarge) * tilePoints_.pointStride, bytesPerThread_};
+  sumSlice_ = {pointCount(kLarge) * sumPoints_.pointStride, bytesPerThread_};
 }
 
 void WinogradBackwardWeights::sumBlock(const float* image, const float* results, Interval filters, Interval channels,
                                        std::byte* scratch) const {
   // At each point the results follow the image, so that both are fetched ahead as one.
-  const int64_t stride = patchPoints_.pointStride;
-  const int64_t imageFloats = divideUp(channels.size(), nr_) * patchPoints_.panelStride;
-  const auto bothFloats = static_cast<size_t>(imageFloats + (divideUp(filters.size(), nr_) * patchPoints_.panelStride));
-  float* room = patchRoom_.in(scratch);
-  forEachBlock({0, patchCount_}, kSumPatches, 1, [&](Interval patches) {
-    imageToPoints(image_, image, patches, channels, placed(patchPoints_, room));
-    resultsToPoints(results_, results, patches, filters, placed(patchPoints_, room + imageFloats));
+  const int64_t stride = tilePoints_.pointStride;
+  const int64_t imageFloats = divideUp(channels.size(), nr_) * tilePoints_.panelStride;
+  const auto bothFloats = static_cast<size_t>(imageFloats + (divideUp(filters.size(), nr_) * tilePoints_.panelStride));
+  float* slice = tileSlice_.in(scratch);
+  forEachBlock({0, tileCount_}, kSumTiles, 1, [&](Interval tiles) {
+    imageToPoints(image_, image, tiles, channels, placed(tilePoints_, slice));
+    resultsToPoints(results_, results, tiles, filters, placed(tilePoints_, slice + imageFloats));
     for (int64_t point = 0; point < pointCount(kLarge); ++point) {
-      const float* start = room + (point * stride);
-      multiply({.rows = filters.size(),
-                .depth = patches.size(),
-                .columns = channels.size(),
-                .a = {start + imageFloats, filterRows_.data(), patchColumns_.data()},
-                .b = {start, nr_, patchPoints_.panelStride},
-                .result = sumRoom_.in(scratch) + (point * sumPoints_.pointStride),
-                .resultRows = sumRows_.data(),
-                .continues = patches.begin > 0,
-                .upcoming = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
+      const float* start = slice + (point * stride);
+      multiply({.m = filters.size(),
+                .k = tiles.size(),
+                .n = channels.size(),
+                .a = {start + imageFloats, filterRows_.data(), tileColumns_.data()},
+                .b = {start, nr_, tilePoints_.panelStride},
+                .c = sumSlice_.in(scratch) + (point * sumPoints_.pointStride),
+                .cRows = sumRows_.data(),
+                .accumulates = tiles.begin > 0,
+                .prefetch = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
     }
   });
 }
@@ -227,7 +253,7 @@ bool WinogradBackwardWeights::run(const float* image, const float* results, floa
       forEachBlock(grid_.columnsOf(chunk, image_.channels, nr_), kSumSide, nr_, [&](Interval channels) {
         sumBlock(image, results, filters, channels, own);
         float* first = weights + (filters.begin * filterFloats) + (channels.begin * kFilterTaps);
-        if (!filtersFromPoints(placed(sumPoints_, sumRoom_.in(own)), filters.size(), channels.size(), first,
+        if (!filtersFromPoints(placed(sumPoints_, sumSlice_.in(own)), filters.size(), channels.size(), first,
                                filterFloats)) {
           isFinite = false;
         }

@@ -18,35 +18,35 @@ class WinogradForward {
 
   /// Emits a step that transforms the weights, unless each run would use the outcome only once. Returns what `run`
   /// then takes as the filters.
-  Array prepare(ScheduleBuilder& builder, const Array& weights);
+  Array prepack(ScheduleBuilder& builder, const Array& weights);
 
   int threads() const { return grid_.threads; }
   size_t scratchBytes() const { return grid_.threads * bytesPerThread_; }
-  bool run(const float* image, const float* filters, float* results, std::span<const Post> posts,
-           std::byte* scratch) const;
+  bool run(const float* image, const float* filters, const Destination& results, std::byte* scratch) const;
 
  private:
   bool transformPanel(const float* weights, Interval filters, float* to, std::byte* scratch) const;
-  void multiplyPanel(int64_t patches, int64_t filters, const float* panel, std::span<const float> nextPanel,
+  void multiplyPanel(int64_t tiles, int64_t filters, const float* panel, std::span<const float> nextPanel,
                      std::byte* scratch) const;
-  bool runChunk(int chunk, const float* image, const float* filters, float* results, std::span<const Post> posts,
+  bool runChunk(int chunk, const float* image, const float* filters, const Destination& results,
                 std::byte* scratch) const;
+  void finishTiles(Interval tiles, Interval filters, const Destination& results, int thread) const;
   int64_t panelFloats() const { return points_ * filterPoints_.pointStride; }
   int64_t panelCount() const { return divideUp(results_.channels, nr_); }
 
   int64_t points_;
-  Patches image_;
-  Patches results_;
-  int64_t patchCount_;
+  Tiling image_;
+  Tiling results_;
+  int64_t tileCount_;
   Matrices weights_;
   int64_t nr_ = nr();
   Grid grid_;
-  int64_t blockPatches_;
-  bool isPrepared_ = false;
+  int64_t blockTiles_;
+  bool isPrepacked_ = false;
 
-  AtPoints imagePoints_;
-  AtPoints filterPoints_;
-  AtPoints resultPoints_;
+  TransformedTiles imagePoints_;
+  TransformedTiles filterPoints_;
+  TransformedTiles resultPoints_;
   Sizes imageRows_;
   Sizes imageColumns_;
   Sizes resultRows_;
@@ -54,9 +54,9 @@ class WinogradForward {
   size_t bytesPerThread_ = 0;
   ScratchSlice<int64_t> tapRows_;
   ScratchSlice<float> taps_;
-  ScratchSlice<float> imageRoom_;
-  ScratchSlice<float> resultRoom_;
-  ScratchSlice<float> filterRoom_;
+  ScratchSlice<float> imageSlice_;
+  ScratchSlice<float> resultSlice_;
+  ScratchSlice<float> filterSlice_;
 };
 
 /// With large tiles only. Even with small ones, a tap's gradient would be computed from the inputs of its neighbours.
@@ -73,21 +73,21 @@ class WinogradBackwardWeights {
   void sumBlock(const float* image, const float* results, Interval filters, Interval channels,
                 std::byte* scratch) const;
 
-  Patches image_;
-  Patches results_;
-  int64_t patchCount_;
+  Tiling image_;
+  Tiling results_;
+  int64_t tileCount_;
   int64_t nr_ = nr();
   Grid grid_;
 
-  AtPoints patchPoints_;
-  AtPoints sumPoints_;
+  TransformedTiles tilePoints_;
+  TransformedTiles sumPoints_;
   Sizes filterRows_;
-  Sizes patchColumns_;
+  Sizes tileColumns_;
   Sizes sumRows_;
 
   size_t bytesPerThread_ = 0;
-  ScratchSlice<float> patchRoom_;
-  ScratchSlice<float> sumRoom_;
+  ScratchSlice<float> tileSlice_;
+  ScratchSlice<float> sumSlice_;
 };
 
 }  // namespace dodiff::cpu

@@ -1,7 +1,7 @@
 #include "runtime/cpu/conv/winograd_transforms.h"
 
-#include "runtime/cpu/simd/targets.h"
-#include "runtime/cpu/simd/work.h"
+#include "runtime/cpu/simd/compiled_targets.h"
+#include "runtime/cpu/simd/target.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/conv/winograd_transforms.cpp"
@@ -113,7 +113,7 @@ HWY_INLINE void transformSquare(const auto& read, const auto& write) {
   unrolled<to>([&](int row) DODIFF_INLINE { write(row, line(half[row])); });
 }
 
-HWY_INLINE float* placeOf(const AtPoints& points, int64_t row, uint64_t column) {
+HWY_INLINE float* placeOf(const TransformedTiles& points, int64_t row, uint64_t column) {
   return points.data + (row * points.rowStride) + (column / kNr * points.panelStride) + (column % kNr);
 }
 
@@ -141,29 +141,30 @@ HWY_INLINE Vector fromPoints(const float* from, int64_t pointStride, const auto&
 
 HWY_INLINE bool isFinite(Vector x) { return hn::AllTrue(kFloats, hn::IsFinite(x)); }
 
-/// For each place of one patch, its offset in the batch, or -1 if it is outside.
+/// For each place of one tile, its offset in the batch, or -1 if it is outside.
 template <int side>
-std::array<int64_t, size_t{side} * side> placesOf(const Patches& patches, int64_t patch) {
-  const int64_t image = patch / patches.across / patches.down;
-  const int64_t top = (patch / patches.across % patches.down * patchStep(patches.method)) - patches.top;
-  const int64_t left = (patch % patches.across * patchStep(patches.method)) - patches.left;
+std::array<int64_t, size_t{side} * side> placesOf(const Tiling& tiling, int64_t tile) {
+  const int64_t image = tile / tiling.across / tiling.down;
+  const int64_t top = (tile / tiling.across % tiling.down * tileStep(tiling.method)) - tiling.top;
+  const int64_t left = (tile % tiling.across * tileStep(tiling.method)) - tiling.left;
   std::array<int64_t, size_t{side} * side> places;
   for (int64_t i = 0, y = top; y < top + side; ++y) {
-    const bool isInside = y >= 0 && y < patches.height;
-    const int64_t start = ((image * patches.height) + y) * patches.width;
+    const bool isInside = y >= 0 && y < tiling.height;
+    const int64_t start = ((image * tiling.height) + y) * tiling.width;
     for (int64_t x = left; x < left + side; ++x) {
-      places[i++] = isInside && x >= 0 && x < patches.width ? (start + x) * patches.channels : -1;
+      places[i++] = isInside && x >= 0 && x < tiling.width ? (start + x) * tiling.channels : -1;
     }
   }
   return places;
 }
 
 template <int side, int points, Vectors<points> (*line)(const Vectors<side>&)>
-void patchesToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
+void tilesToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                   const TransformedTiles& to) {
   for (int64_t row = 0; row < some.size(); ++row) {
     std::array<const float*, size_t{side} * side> sources;
-    for (size_t i = 0; const int64_t place : placesOf<side>(patches, some.begin + row)) {
-      sources[i++] = place < 0 ? patches.zeros.data() : image + place + channels.begin;
+    for (size_t i = 0; const int64_t place : placesOf<side>(tiling, some.begin + row)) {
+      sources[i++] = place < 0 ? tiling.zeros.data() : image + place + channels.begin;
     }
     for (int64_t column = 0; column < channels.size(); column += kLanes) {
       toPoints<side, points, line>([&](int i) DODIFF_INLINE { return sources[i] + column; }, placeOf(to, row, column),
@@ -172,14 +173,16 @@ void patchesToPoints(const Patches& patches, const float* image, Interval some, 
   }
 }
 
-void imageToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
-  withTiles(patches.method, [&]<class Tiles>(Tiles) HWY_ATTR {
-    patchesToPoints<Tiles::kStep + 2, Tiles::kStep + 2, Tiles::lineOfImage>(patches, image, some, channels, to);
+void imageToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                   const TransformedTiles& to) {
+  withTiles(tiling.method, [&]<class Tiles>(Tiles) HWY_ATTR {
+    tilesToPoints<Tiles::kStep + 2, Tiles::kStep + 2, Tiles::lineOfImage>(tiling, image, some, channels, to);
   });
 }
 
-void resultsToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
-  patchesToPoints<4, 6, LargeTiles::lineOfResults>(patches, image, some, channels, to);
+void resultsToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                     const TransformedTiles& to) {
+  tilesToPoints<4, 6, LargeTiles::lineOfResults>(tiling, image, some, channels, to);
 }
 
 /// For each lane, whether a 3x3 kernel is as people design them: masked, shifting, smoothing. The transforms mix its
@@ -203,7 +206,7 @@ HWY_INLINE hn::Mask<Floats> needsExactTaps(const float* taps) {
   return hn::And(hn::Lt(smallest, tiny), hn::Or(hasOneSign, hn::Eq(smallest, zero)));
 }
 
-bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
+bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
   return withTiles(method, [&]<class Tiles>(Tiles) HWY_ATTR {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; column += kLanes) {
@@ -217,24 +220,25 @@ bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t 
   });
 }
 
-/// For a row of a patch that reaches beyond the image.
-HWY_NOINLINE void finishInside(const Vector* values, std::span<const Post> posts, float* results, const int64_t* places,
+/// For a row of a tile that reaches beyond the image.
+HWY_NOINLINE void finishInside(const Vector* values, const PostOps& postOps, float* results, const int64_t* places,
                                int64_t channel) {
-  for (int i = 0; places[i] >= 0; ++i) Tile<1, 1>{{values[i]}}.finish(posts, results, places + i, channel);
+  for (int i = 0; places[i] >= 0; ++i) Tile<1, 1>{{values[i]}}.store(postOps, results, places + i, channel);
 }
 
 template <class Tiles>
-bool patchesFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
-                       std::span<const Post> posts, float* results) {
+bool tilesFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                     const PostOps& postOps, float* results) {
   constexpr int kSide = Tiles::kStep;
   Vector total = hn::Zero(kFloats);
   for (int64_t row = 0; row < some.size(); ++row) {
-    const std::array places = placesOf<kSide>(patches, some.begin + row);
+    const std::array places = placesOf<kSide>(tiling, some.begin + row);
     for (int64_t channel = channels.begin; channel < channels.end; channel += kLanes) {
       const auto write = [&](int64_t line, const Vectors<kSide>& values) DODIFF_INLINE {
         const int64_t* starts = &places[kSide * line];
-        if (starts[kSide - 1] < 0) return finishInside(Vectors<kSide>(values).data(), posts, results, starts, channel);
-        Tile<kSide, 1>{values}.finish(posts, results, starts, channel);
+        if (starts[kSide - 1] < 0)
+          return finishInside(Vectors<kSide>(values).data(), postOps, results, starts, channel);
+        Tile<kSide, 1>{values}.store(postOps, results, starts, channel);
       };
       total += fromPoints<kSide + 2, kSide, Tiles::resultsOfLine>(placeOf(from, row, channel - channels.begin),
                                                                   from.pointStride, write);
@@ -243,10 +247,10 @@ bool patchesFromPoints(const AtPoints& from, const Patches& patches, Interval so
   return isFinite(total);
 }
 
-bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
-                       std::span<const Post> posts, float* results) {
-  return withTiles(patches.method, [&]<class Tiles>(Tiles) HWY_ATTR {
-    return patchesFromPoints<Tiles>(from, patches, some, channels, posts, results);
+bool resultsFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                       const PostOps& postOps, float* results) {
+  return withTiles(tiling.method, [&]<class Tiles>(Tiles) HWY_ATTR {
+    return tilesFromPoints<Tiles>(from, tiling, some, channels, postOps, results);
   });
 }
 
@@ -270,7 +274,7 @@ HWY_INLINE void interleaveTaps(const float* taps, float* to) {
   });
 }
 
-bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
+bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
   Vector total = hn::Zero(kFloats);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes) {
@@ -298,25 +302,26 @@ HWY_EXPORT(filtersToPoints);
 HWY_EXPORT(resultsFromPoints);
 HWY_EXPORT(filtersFromPoints);
 
-void imageToPoints(const Patches& patches, const float* image, Interval some, Interval channels, const AtPoints& to) {
-  HWY_DYNAMIC_DISPATCH(imageToPoints)(patches, image, some, channels, to);
+void imageToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                   const TransformedTiles& to) {
+  HWY_DYNAMIC_DISPATCH(imageToPoints)(tiling, image, some, channels, to);
 }
 
-void resultsToPoints(const Patches& patches, const float* results, Interval some, Interval channels,
-                     const AtPoints& to) {
-  HWY_DYNAMIC_DISPATCH(resultsToPoints)(patches, results, some, channels, to);
+void resultsToPoints(const Tiling& tiling, const float* results, Interval some, Interval channels,
+                     const TransformedTiles& to) {
+  HWY_DYNAMIC_DISPATCH(resultsToPoints)(tiling, results, some, channels, to);
 }
 
-bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const AtPoints& to) {
+bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
   return HWY_DYNAMIC_DISPATCH(filtersToPoints)(method, panel, rows, columns, to);
 }
 
-bool resultsFromPoints(const AtPoints& from, const Patches& patches, Interval some, Interval channels,
-                       std::span<const Post> posts, float* results) {
-  return HWY_DYNAMIC_DISPATCH(resultsFromPoints)(from, patches, some, channels, posts, results);
+bool resultsFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                       const PostOps& postOps, float* results) {
+  return HWY_DYNAMIC_DISPATCH(resultsFromPoints)(from, tiling, some, channels, postOps, results);
 }
 
-bool filtersFromPoints(const AtPoints& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
+bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
   return HWY_DYNAMIC_DISPATCH(filtersFromPoints)(from, rows, columns, filters, rowStride);
 }
 

@@ -1,184 +1,233 @@
-// A block of b stays in the second-level cache while the rows of a pass it, a tile at a time. So a is read where it
-// lies, unless neighbours along its rows are far apart.
+// The loops, from the outside: blocks of MC rows, of KC along K, and of NC columns. A KC x NC block of B stays in the
+// level-2 cache while it is multiplied by one MR x KC panel of A after another, each of which stays in the level-1
+// cache. So A needs no packing, unless its elements along K lie far apart.
 
 #include "runtime/cpu/gemm/gemm.h"
 
 #include <fmt/format.h>
 
+#include "graph/support/machine.h"
 #include "graph/threads/denormals.h"
 
 namespace dodiff::cpu {
 namespace {
 
-constexpr int64_t kMaxBlockDepth = 512;
-/// Two blocks of b, the current and the next, fit in a second-level cache.
-constexpr int64_t kBlockFloats = 1 << 15;
-constexpr int64_t kMaxPartRows = 100 * kMr;
-/// A matrix of this size stays in the first-level cache whatever its strides.
-constexpr int64_t kSmallFloats = 1 << 12;
+constexpr int64_t kMc = 100 * kMr;
+
+int64_t level1Floats() { return cacheSizes().level1 / int64_t{sizeof(float)}; }
+int64_t level2Floats() { return cacheSizes().level2 / int64_t{sizeof(float)}; }
+
+/// A panel of A takes three eighths of the level-1 cache, through the rest of which B streams.
+int64_t largestKc() { return 3 * level1Floats() / 8 / kMr; }
+/// The level-2 cache also holds the next block of B, and what passes through it of A and C.
+int64_t floatsInBlockOfB() { return level2Floats() / 4; }
 
 int64_t extentOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
 
-bool isReadableInPlace(const GemmProblem& product) {
-  const Matrices& b = product.b;
-  const bool isReused = product.a.rows.count() > kMr && extentOf(b.rows) > 2 * kSmallFloats;
-  return b.rows.isLinear() && b.columns.isContiguous() && b.columns.count() % laneCount() == 0 && !isReused;
+/// Within the size of the level-1 cache, strides cause no conflict misses.
+bool isCompact(const Offsets& offsets) { return extentOf(offsets) <= level1Floats(); }
+
+bool canReadBInPlace(const GemmProblem& problem) {
+  const Matrices& b = problem.b;
+  return b.rows.isLinear() && b.columns.isContiguous() && problem.n() % laneCount() == 0 &&
+         (problem.m() <= kMr || isCompact(b.rows));
+}
+
+/// Multiplies a few rows at a time, so that the epilogue's loop finds them in the level-1 cache.
+void multiplyWithLoop(GemmBlock block, const Destination& c, int64_t firstRow, int thread) {
+  const GemmBlock whole = block;
+  const int64_t most = roundUp(divideUp(level1Floats() / 2, whole.n), kMr);
+  const auto prefetched = std::ssize(whole.prefetch);
+  forEachBlock({0, whole.m}, most, kMr, [&](Interval rows) {
+    block.m = rows.size();
+    block.a.rows = whole.a.rows + rows.begin;
+    block.cRows = whole.cRows + rows.begin;
+    block.prefetch = whole.prefetch.subspan(prefetched * rows.begin / whole.m, prefetched * rows.size() / whole.m);
+    multiply(block);
+    c.finishBlock({firstRow + rows.begin, firstRow + rows.end}, {whole.firstColumn, whole.firstColumn + whole.n},
+                  thread);
+  });
 }
 
 }  // namespace
 
-double GemmProblem::flops() const {
-  return 2.0 * static_cast<double>(a.batch.count() * a.rows.count()) *
-         static_cast<double>(b.rows.count() * b.columns.count());
-}
-
-bool suitsTiles(int64_t columns, double flops) {
-  constexpr double kFlopsOfACall = 2e4;
-  return 2 * columns > laneCount() || flops < kFlopsOfACall;
-}
-
-Grid Grid::best(int64_t batch, int64_t rows, int64_t depth, int64_t columns, int maxThreads) {
-  constexpr int64_t kRowsWorthOfReadingB = 8;
-  constexpr int64_t kColumnsWorthOfReadingA = 8;
-  const auto cost = [&](const Grid& grid) {
-    const int64_t partRows = divideUp(rows, grid.down) + kRowsWorthOfReadingB;
-    const int64_t partColumns = std::min(roundUp(divideUp(columns, grid.across), nr()), columns);
-    return static_cast<double>(divideUp(batch * grid.parts(), grid.threads) * partRows) *
-           static_cast<double>(partColumns + kColumnsWorthOfReadingA);
-  };
-  Grid best{threadsFor(cost({}) * static_cast<double>(depth) / static_cast<double>(laneCount()), maxThreads)};
-  for (int64_t down = 1; down <= best.threads; ++down) {
-    for (int64_t across = 1; down * across <= best.threads; ++across) {
-      best = std::ranges::min(best, Grid{best.threads, down, across}, {}, cost);
-    }
-  }
-  best.threads = static_cast<int>(std::min<int64_t>(best.threads, batch * best.parts()));
-  return best;
-}
-
-/// One matrix of the batch, on one thread.
-struct Gemm::Call {
+/// What one thread needs for its share of one matrix of the batch.
+struct Gemm::Chunk {
   const float* a;
   const float* b;
-  float* result;
-  std::span<const Post> posts;
+  const Destination& c;
+  int64_t matrix;
+  int thread;
   std::byte* scratch;
-  int64_t item;
 };
 
-Gemm::Gemm(GemmProblem product, int maxThreads)
-    : problem_(std::move(product)),
-      packsA_(std::abs(problem_.a.columns.step()) > kFloatsPerLine && extentOf(problem_.a.columns) > 2 * kSmallFloats &&
-              columns() > nr_),
-      source_(isReadableInPlace(problem_) ? Source::inPlace : Source::packedOnTheWay) {
-  blockDepth_ = evenBlock(depth(), packsA_ ? kMaxBlockDepth / 2 : kMaxBlockDepth, kFloatsPerLine);
-  blockColumns_ = std::max<int64_t>(kBlockFloats / blockDepth_ / nr_, 1) * nr_;
-  grid_ = Grid::best(problem_.a.batch.count(), rows(), depth(), columns(), maxThreads);
-
-  const int64_t partRows = std::min(roundUp(rows(), kMr), kMaxPartRows);
-  aRows_ = {partRows, bytesPerThread_};
-  resultRows_ = {partRows, bytesPerThread_};
-  aColumns_ = {blockDepth_, bytesPerThread_};
-  bRows_ = {blockDepth_, bytesPerThread_};
-  tileRows_ = {packsA_ ? partRows : 0, bytesPerThread_};
-  packedA_ = {packsA_ ? partRows * blockDepth_ : 0, bytesPerThread_};
-  packedB_ = {blockDepth_ * std::min(blockColumns_, roundUp(columns(), nr_)), bytesPerThread_};
+Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
+    : problem_(std::move(problem)),
+      packsA_(std::abs(problem_.a.columns.step()) > kFloatsPerLine && !isCompact(problem_.a.columns) &&
+              problem_.n() > nr_),
+      packingOfB_(canReadBInPlace(problem_) ? Packing::none : Packing::perBlock),
+      kc_(evenBlock(problem_.k(), packsA_ ? largestKc() / 2 : largestKc(), kFloatsPerLine)),
+      nc_(std::max<int64_t>(floatsInBlockOfB() / kc_ / nr_, 1) * nr_) {
+  cutForThreads(maxThreads, epilogueCost);
+  const int64_t mc = std::min(roundUp(problem_.m(), kMr), kMc);
+  aRows_ = {mc, bytesPerThread_};
+  cRows_ = {mc, bytesPerThread_};
+  aColumns_ = {kc_, bytesPerThread_};
+  bRows_ = {kc_, bytesPerThread_};
+  packedARows_ = {packsA_ ? mc : 0, bytesPerThread_};
+  packedA_ = {packsA_ ? mc * kc_ : 0, bytesPerThread_};
+  packedB_ = {kc_ * std::min(nc_, roundUp(problem_.n(), nr_)), bytesPerThread_};
 }
 
-Array Gemm::prepare(ScheduleBuilder& builder, const Array& b) {
-  const bool isSmall = source_ == Source::inPlace && extentOf(problem_.b.rows) <= kSmallFloats;
+/// Where C is small, cutting it leaves threads idle or has all of them read the same operand. Split-K avoids both, for
+/// the price of adding up the partial sums.
+void Gemm::cutForThreads(int maxThreads, int64_t epilogueCost) {
+  // In multiply-adds.
+  constexpr double kCostOfPartialSum = 24;
+  constexpr double kCostOfSecondPhase = 1e5;
+  const auto gridFor = [&](int64_t threads) {
+    return Grid::best(problem_.batch(), problem_.m(), problem_.n(), nr_, static_cast<int>(threads));
+  };
+  const auto k = static_cast<double>(problem_.k() + epilogueCost);
+  const int threads = threadsForInstructions(gridFor(1).cost * k / static_cast<double>(laneCount()), maxThreads);
+  grid_ = gridFor(threads);
+  double least = grid_.cost * static_cast<double>(problem_.k());
+
+  const int64_t blocks = divideUp(problem_.k(), kc_);
+  for (int64_t slices = 2; problem_.batch() == 1 && slices <= std::min<int64_t>(threads, blocks); ++slices) {
+    const Grid grid = gridFor(threads / slices);
+    const double cost = (grid.cost * static_cast<double>(divideUp(blocks, slices) * kc_)) + kCostOfSecondPhase +
+                        (kCostOfPartialSum * static_cast<double>(problem_.m() * problem_.n() * slices) / threads);
+    if (cost < least) std::tie(least, grid_, slices_) = std::tie(cost, grid, slices);
+  }
+}
+
+size_t Gemm::partialSumBytes() const {
+  return slices_ > 1 ? alignUp(slices_ * problem_.m() * problem_.n() * sizeof(float)) : 0;
+}
+
+Array Gemm::prepack(ScheduleBuilder& builder, const Array& b) {
+  const bool isSmall = packingOfB_ == Packing::none && extentOf(problem_.b.rows) <= level1Floats() / 2;
   if (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall) return b;
-  source_ = Source::packedBefore;
-  const Array packed = builder.allocate(DType::f32, Layout::rowMajor({depth(), roundUp(columns(), nr_)}));
+  packingOfB_ = Packing::prepacked;
+  const Array packed = builder.allocate(DType::f32, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
   const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte*) {
-    self.packAll(floats(operands[0]), floats(operands[1]));
+    self.packAllOfB(floats(operands[0]), floats(operands[1]));
   };
   const std::string signature =
-      fmt::format("panels {}x{} {}{}", blockDepth_, nr_, problem_.b.rows.toString(), problem_.b.columns.toString());
+      fmt::format("panels {}x{} {}{}", kc_, nr_, problem_.b.rows.toString(), problem_.b.columns.toString());
   builder.emit({.implementation = "pack", .instantiate = stateless(launch), .signature = [=] { return signature; }},
                {b}, {packed});
   return packed;
 }
 
-void Gemm::packAll(const float* b, float* packed) const {
-  const Matrices& places = problem_.b;
-  Sizes starts(depth());
-  places.rows.list(0, depth(), 0, starts.data());
+void Gemm::packAllOfB(const float* b, float* packed) const {
+  const Matrices& strides = problem_.b;
+  Sizes starts(problem_.k());
+  strides.rows.list(0, problem_.k(), 0, starts.data());
   parallelFor(grid_.threads, [&](int chunk) {
-    const Interval mine = share(columns(), chunk, grid_.threads, nr_);
-    for (int64_t first = 0; first < depth(); first += blockDepth_) {
-      const std::span block = std::span(starts).subspan(first, std::min(blockDepth_, depth() - first));
-      packPanels(b + places.columns[mine.begin], block, mine.size(), places.columns.step(),
-                 packed + (packedBlock(packed, first, mine).data() - packed));
+    const Interval mine = share(problem_.n(), chunk, grid_.threads, nr_);
+    for (int64_t first = 0; first < problem_.k(); first += kc_) {
+      const std::span block = std::span(starts).subspan(first, std::min(kc_, problem_.k() - first));
+      packPanels(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
+                 packed + (prepackedBlock(packed, first, mine).data() - packed));
     }
   });
 }
 
-/// The blocks of one depth lie together.
-std::span<const float> Gemm::packedBlock(const float* packed, int64_t firstDepth, Interval columns) const {
-  const int64_t blockDepth = std::min(blockDepth_, depth() - firstDepth);
-  return {packed + (firstDepth * roundUp(this->columns(), nr_)) + (columns.begin * blockDepth),
-          static_cast<size_t>(columns.size() * blockDepth)};
+/// All panels of the same KC rows lie together.
+std::span<const float> Gemm::prepackedBlock(const float* packed, int64_t firstK, Interval columns) const {
+  const int64_t rows = std::min(kc_, problem_.k() - firstK);
+  return {packed + (firstK * roundUp(problem_.n(), nr_)) + (columns.begin * rows),
+          static_cast<size_t>(columns.size() * rows)};
 }
 
-void Gemm::run(const float* a, const float* b, float* result, std::span<const Post> posts, std::byte* scratch) const {
+void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* scratch) const {
   const FlushDenormals flush;
-  parallelFor(problem_.a.batch.count() * grid_.parts(), grid_.threads, [&](int64_t part, int thread) {
-    const Call call{a, b, result, posts, scratch + (thread * bytesPerThread_), part / grid_.parts()};
-    forEachBlock(grid_.rowsOf(part, rows()), kMaxPartRows, kMr,
-                 [&](Interval some) { multiplyPart(call, some, grid_.columnsOf(part, columns(), nr_)); });
+  float* partials = floats(scratch + (threads() * bytesPerThread_));
+  parallelFor(problem_.batch() * slices_ * grid_.chunks(), threads(), [&](int64_t index, int thread) {
+    // There is either a batch or a split along K.
+    const int64_t slice = slices_ > 1 ? index / grid_.chunks() : 0;
+    const int64_t matrix = slices_ > 1 ? 0 : index / grid_.chunks();
+    const Destination partial{.result = partials + (slice * problem_.m() * problem_.n())};
+    const Chunk chunk{a, b, slices_ > 1 ? partial : c, matrix, thread, scratch + (thread * bytesPerThread_)};
+    forEachBlock(grid_.rowsOf(index, problem_.m()), kMc, kMr, [&](Interval rows) {
+      multiplyChunk(chunk, rows, share(problem_.k(), slice, slices_, kc_), grid_.columnsOf(index, problem_.n(), nr_));
+    });
+  });
+  if (slices_ > 1) sumSlices(partials, c);
+}
+
+void Gemm::sumSlices(const float* partials, const Destination& c) const {
+  const int64_t n = problem_.n();
+  const int64_t count = problem_.m() * n;
+  const int chunks = threadsForInstructions(static_cast<double>(count * slices_), threads());
+  parallelFor(chunks, chunks, [&](int64_t chunk, int thread) {
+    const Interval rows = share(problem_.m(), chunk, chunks);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      sumPartialRows(partials + (row * n), slices_, count, n, c.postOps, c.result, problem_.c.rows[row]);
+    }
+    c.finishBlock(rows, {0, n}, thread);
   });
 }
 
-void Gemm::multiplyPart(const Call& call, Interval rows, Interval columns) const {
-  const auto& [a, b, result] = problem_;
-  a.rows.list(rows.begin, rows.size(), a.batch[call.item], aRows_.in(call.scratch));
-  result.rows.list(rows.begin, rows.size(), result.batch[call.item], resultRows_.in(call.scratch));
-  const auto columnsFrom = [&](int64_t first) { return Interval{first, std::min(first + blockColumns_, columns.end)}; };
+void Gemm::multiplyChunk(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const {
+  problem_.a.rows.list(rows.begin, rows.size(), problem_.a.batch[chunk.matrix], aRows_.in(chunk.scratch));
+  int64_t* cRows = cRows_.in(chunk.scratch);
+  if (slices_ == 1) {
+    problem_.c.rows.list(rows.begin, rows.size(), problem_.c.batch[chunk.matrix], cRows);
+  } else {
+    for (int64_t i = 0; i < rows.size(); ++i) cRows[i] = (rows.begin + i) * problem_.n();
+  }
+  const auto columnsFrom = [&](int64_t first) { return Interval{first, std::min(first + nc_, columns.end)}; };
 
-  GemmBlock block{.rows = rows.size(), .result = call.result, .resultRows = resultRows_.in(call.scratch)};
-  for (int64_t first = 0; first < depth(); first += blockDepth_) {
-    const Interval depths{first, std::min(first + blockDepth_, depth())};
-    block.depth = depths.size();
-    block.a = blockOfA(call, rows.size(), depths);
-    block.continues = first > 0;
-    if (depths.end == depth()) block.posts = call.posts;
+  GemmBlock block{.m = rows.size(), .c = chunk.c.result, .cRows = cRows};
+  for (int64_t first = ks.begin; first < ks.end; first += kc_) {
+    const Interval some{first, std::min(first + kc_, ks.end)};
+    const bool isLast = some.end == ks.end;
+    block.k = some.size();
+    block.a = blockOfA(chunk, rows.size(), some);
+    block.accumulates = first > ks.begin;
+    if (isLast) block.postOps = chunk.c.postOps;
     for (Interval span = columnsFrom(columns.begin); span.size() > 0; span = columnsFrom(span.end)) {
-      block.b = blockOfB(call, depths, span);
+      block.b = blockOfB(chunk, some, span);
       block.firstColumn = span.begin;
-      block.columns = span.size();
-      if (source_ == Source::packedBefore) {
-        block.upcoming = span.end < columns.end ? packedBlock(call.b, first, columnsFrom(span.end))
-                                                : packedBlock(call.b, depths.end, columnsFrom(columns.begin));
+      block.n = span.size();
+      if (packingOfB_ == Packing::prepacked) {
+        block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, first, columnsFrom(span.end))
+                                                : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));
       }
-      multiply(block);
+      if (isLast && chunk.c.hasLoop()) {
+        multiplyWithLoop(block, chunk.c, (chunk.matrix * problem_.m()) + rows.begin, chunk.thread);
+      } else {
+        multiply(block);
+      }
     }
   }
 }
 
-Indexed Gemm::blockOfA(const Call& call, int64_t rowCount, Interval depths) const {
-  int64_t* columns = aColumns_.in(call.scratch);
-  problem_.a.columns.list(depths.begin, depths.size(), 0, columns);
-  const Indexed block{call.a, aRows_.in(call.scratch), columns};
+Indexed Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {
+  int64_t* columns = aColumns_.in(chunk.scratch);
+  problem_.a.columns.list(ks.begin, ks.size(), 0, columns);
+  const Indexed block{chunk.a, aRows_.in(chunk.scratch), columns};
   if (!packsA_) return block;
 
-  packTiles(block, rowCount, depths.size(), packedA_.in(call.scratch));
-  int64_t* rows = tileRows_.in(call.scratch);
-  for (int64_t row = 0; row < rowCount; ++row) rows[row] = ((row - row % kMr) * depths.size()) + (row % kMr);
-  for (int64_t k = 0; k < depths.size(); ++k) columns[k] = k * kMr;
-  return {packedA_.in(call.scratch), rows, columns};
+  packRows(block, rowCount, ks.size(), packedA_.in(chunk.scratch));
+  int64_t* rows = packedARows_.in(chunk.scratch);
+  for (int64_t row = 0; row < rowCount; ++row) rows[row] = ((row - row % kMr) * ks.size()) + (row % kMr);
+  for (int64_t k = 0; k < ks.size(); ++k) columns[k] = k * kMr;
+  return {packedA_.in(chunk.scratch), rows, columns};
 }
 
-Panels Gemm::blockOfB(const Call& call, Interval depths, Interval columns) const {
-  if (source_ == Source::packedBefore) {
-    return {packedBlock(call.b, depths.begin, columns).data(), nr_, depths.size() * nr_};
-  }
+Panels Gemm::blockOfB(const Chunk& chunk, Interval ks, Interval columns) const {
+  if (packingOfB_ == Packing::prepacked)
+    return {prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_};
   const Matrices& b = problem_.b;
-  const float* start = call.b + b.batch[call.item] + b.columns[columns.begin];
-  if (source_ == Source::inPlace) return {start + b.rows[depths.begin], b.rows.step(), nr_};
-  const std::span rows(bRows_.in(call.scratch), depths.size());
-  b.rows.list(depths.begin, depths.size(), 0, rows.data());
-  return packPanels(start, rows, columns.size(), b.columns.step(), packedB_.in(call.scratch));
+  const float* start = chunk.b + b.batch[chunk.matrix] + b.columns[columns.begin];
+  if (packingOfB_ == Packing::none) return {start + b.rows[ks.begin], b.rows.step(), nr_};
+  const std::span rows(bRows_.in(chunk.scratch), ks.size());
+  b.rows.list(ks.begin, ks.size(), 0, rows.data());
+  return packPanels(start, rows, columns.size(), b.columns.step(), packedB_.in(chunk.scratch));
 }
 
 }  // namespace dodiff::cpu

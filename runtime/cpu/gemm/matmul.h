@@ -5,10 +5,7 @@
 
 namespace dodiff::cpu {
 
-/// Whether `lowerMatmul` takes this `mmul`.
-bool suitsMatmul(const Graph& graph, const Node& node);
-
-/// It reads operands of any strides in place, and packs invariant weights once.
-Arrays lowerMatmul(const LowerContext& c, const Epilogue& epilogue);
+/// An f32 `mmul` whose K is not 0. It reads operands of any strides in place, and packs invariant weights once.
+Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops);
 
 }  // namespace dodiff::cpu

@@ -1,59 +1,63 @@
 #pragma once
 
-// The innermost loops of all products. A tile of the result, six rows by one panel of columns, stays in registers.
+// The microkernel of all our GEMMs, and the routines that pack its operands. It keeps a tile of C, MR rows by NR
+// columns, in registers, and adds to it one outer product for each step along K.
 
 #include <span>
 
-#include "runtime/cpu/simd/finish.h"
+#include "runtime/epilogue/post_op.h"
 
 namespace dodiff::cpu {
 
 inline constexpr int64_t kMr = 6;
-
-/// The floats in a vector of this machine.
-int64_t laneCount();
-/// The columns of a panel.
+/// Depends on the instruction set: 16 for AVX2, 64 for AVX-512.
 int64_t nr();
 
-/// A piece of a matrix whose element (r, c) is `data[rows[r] + columns[c]]`. Tables can describe any strides, and also
-/// the overlapping windows of a convolution.
+/// A block of A, whose element (r, c) is `data[rows[r] + columns[c]]`. Such offset tables can describe any strides, and
+/// also the overlapping windows of a convolution.
 struct Indexed {
   const float* data;
   const int64_t* rows;
   const int64_t* columns;
 };
 
-/// A piece of a matrix whose columns lie together in panels. Whole vectors can be read from its last one.
+/// A block of B, as panels of NR contiguous columns. Whole vectors can be read from the last panel, too.
 struct Panels {
   const float* data;
   int64_t rowStride;
   int64_t panelStride;
 };
 
-/// A product that fits in the cache.
+/// A GEMM whose block of B fits in the level-2 cache.
 struct GemmBlock {
-  int64_t rows;
-  int64_t depth;
-  int64_t columns;
+  int64_t m;
+  int64_t k;
+  int64_t n;
   Indexed a;
   Panels b;
-  /// Element (r, c) of the result is `result[resultRows[r] + firstColumn + c]`.
-  float* result;
-  const int64_t* resultRows;
+  /// Element (r, c) of C is `c[cRows[r] + firstColumn + c]`.
+  float* c;
+  const int64_t* cRows;
   int64_t firstColumn = 0;
-  /// Whether the product is added to what the result holds.
-  bool continues = false;
-  std::span<const Post> posts;
-  /// What the next block reads. It is fetched into the cache meanwhile.
-  std::span<const float> upcoming;
+  /// Whether A * B is added to what C holds: BLAS's beta of 1.
+  bool accumulates = false;
+  PostOps postOps;
+  /// What the next block will read. It is prefetched meanwhile.
+  std::span<const float> prefetch;
 };
 
+/// Runs the microkernel over all tiles of the block.
 void multiply(const GemmBlock& block);
 
-/// Copies the matrix with the elements `b[rows[r] + c * columnStride]` into panels without gaps.
+/// Packs the matrix with the elements `b[rows[r] + c * columnStride]` into panels without gaps.
 Panels packPanels(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed);
 
-/// Copies a matrix so that each `kMr` rows lie together, column by column.
-void packTiles(const Indexed& a, int64_t rows, int64_t columns, float* packed);
+/// Packs a block of A into panels of MR rows, each of which is stored column by column.
+void packRows(const Indexed& a, int64_t rows, int64_t columns, float* packed);
+
+/// Ends a GEMM that was split along K, for one row: adds `count` rows of partial sums, which lie `stride` apart,
+/// applies the post-ops and stores the row at `c[start]`.
+void sumPartialRows(const float* partials, int64_t count, int64_t stride, int64_t columns, const PostOps& postOps,
+                    float* c, int64_t start);
 
 }  // namespace dodiff::cpu

@@ -9,9 +9,9 @@ namespace {
 
 using Operands = std::span<std::byte* const>;
 
-/// Emits `run(walk, operands)` on the node's floating-point operands.
+/// Emits `pool(walk, operands)` on the node's floating-point operands.
 Arrays emitPooling(const LowerContext& c, const Sizes& image,
-                   const std::function<void(const WindowWalk&, Operands)>& run) {
+                   const std::function<void(const WindowWalk&, Operands)>& pool) {
   ScheduleBuilder& builder = c.builder();
   Arrays inputs;
   for (const Array& operand : c.operands()) {
@@ -19,8 +19,8 @@ Arrays emitPooling(const LowerContext& c, const Sizes& image,
   }
   const WindowWalk walk(image[0], image[1], poolingWindow(c, image), builder.threads());
   const Array result = builder.allocate(DType::f32, channelsLast(c.resultType().sizes()));
-  builder.emit({.implementation = implementationName("pooling", walk.threads()),
-                .instantiate = stateless([walk, run](Operands at, std::byte*) { run(walk, at); })},
+  builder.emit({.implementation = implementationName(c.node().kernel, walk.threads()),
+                .instantiate = stateless([walk, pool](Operands at, std::byte*) { pool(walk, at); })},
                inputs, {result});
   return {result};
 }
@@ -34,29 +34,30 @@ std::vector<float> weightsOf(const LowerContext& c, const Sizes& image) {
 
 Arrays lowerMaxPool(const LowerContext& c) {
   return emitPooling(c, c.operand().sizes(), [](const WindowWalk& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run) { takeMaxima(run, floats(at[0]), floats(at[1])); });
+    walk.forEachRun([&](const WindowRun& run, int) { maxPoolForward(run, floats(at[0]), floats(at[1])); });
   });
 }
 
-Arrays lowerMaxPoolSpread(const LowerContext& c) {
+Arrays lowerMaxPoolBackward(const LowerContext& c) {
   return emitPooling(c, c.resultType().sizes(), [](const WindowWalk& walk, Operands at) {
     walk.accumulate(floats(at[2]),
-                    [&](const WindowRun& run) { spreadMaxima(run, floats(at[0]), floats(at[1]), floats(at[2])); });
+                    [&](const WindowRun& run) { maxPoolBackward(run, floats(at[0]), floats(at[1]), floats(at[2])); });
   });
 }
 
 Arrays lowerAvgPool(const LowerContext& c) {
   const Sizes& image = c.operand().sizes();
   return emitPooling(c, image, [weights = weightsOf(c, image)](const WindowWalk& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run) { takeAverages(run, floats(at[0]), weights.data(), floats(at[1])); });
+    walk.forEachRun(
+        [&](const WindowRun& run, int) { avgPoolForward(run, floats(at[0]), weights.data(), floats(at[1])); });
   });
 }
 
-Arrays lowerAvgPoolSpread(const LowerContext& c) {
+Arrays lowerAvgPoolBackward(const LowerContext& c) {
   const Sizes image = c.resultType().sizes();
   return emitPooling(c, image, [weights = weightsOf(c, image)](const WindowWalk& walk, Operands at) {
     walk.accumulate(floats(at[1]),
-                    [&](const WindowRun& run) { spreadAverages(run, floats(at[0]), weights.data(), floats(at[1])); });
+                    [&](const WindowRun& run) { avgPoolBackward(run, floats(at[0]), weights.data(), floats(at[1])); });
   });
 }
 

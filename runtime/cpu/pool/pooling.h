@@ -7,8 +7,8 @@
 namespace dodiff::cpu {
 
 Arrays lowerMaxPool(const LowerContext& c);
-Arrays lowerMaxPoolSpread(const LowerContext& c);
+Arrays lowerMaxPoolBackward(const LowerContext& c);
 Arrays lowerAvgPool(const LowerContext& c);
-Arrays lowerAvgPoolSpread(const LowerContext& c);
+Arrays lowerAvgPoolBackward(const LowerContext& c);
 
 }  // namespace dodiff::cpu

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "runtime/cpu/simd/targets.h"
+#include "runtime/cpu/simd/compiled_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/pool/window_kernels.cpp"
@@ -65,8 +65,8 @@ HWY_INLINE void forEachGroup(const WindowRun& run, const auto& action, int64_t f
   if constexpr (rows > 1) forEachGroup<rows / 2, vectors>(run, action, first);
 }
 
-void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
-                      float* results) {
+void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
+                       float* results) {
   forEachGroup<8, 4 * kPanelVectors>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : run.taps) {
@@ -76,7 +76,7 @@ void convolveChannels(const WindowRun& run, const float* image, const float* wei
         sum = hn::MulAdd(group.lanes.load(factors + at), group.lanes.load(first + (row * group.step) + at), sum);
       });
     }
-    sums.finish(posts, results, group.results, group.channel);
+    sums.store(postOps, results, group.results, group.channel);
   });
 }
 
@@ -92,13 +92,13 @@ HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const flo
   return maxima;
 }
 
-void takeMaxima(const WindowRun& run, const float* image, float* results) {
+void maxPoolForward(const WindowRun& run, const float* image, float* results) {
   forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
-    maximaOf(group, run.taps, image).finish({}, results, group.results, group.channel);
+    maximaOf(group, run.taps, image).store({}, results, group.results, group.channel);
   });
 }
 
-void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results) {
+void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {
   forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : run.taps) {
@@ -106,7 +106,7 @@ void takeAverages(const WindowRun& run, const float* image, const float* weights
                        [&](int row, int64_t at) DODIFF_INLINE { sums.values[row] += group.lanes.load(image + at); });
     }
     sums.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
-    sums.finish({}, results, group.results, group.channel);
+    sums.store({}, results, group.results, group.channel);
   });
 }
 
@@ -117,7 +117,7 @@ HWY_INLINE auto resultsOf(const auto& group, const float* results) {
   return tile;
 }
 
-void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals) {
+void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals) {
   forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
     const auto maxima = maximaOf(group, run.taps, image);
     auto unspent = resultsOf(group, results);
@@ -132,7 +132,7 @@ void spreadMaxima(const WindowRun& run, const float* results, const float* image
   });
 }
 
-void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals) {
+void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals) {
   forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
     auto shares = resultsOf(group, results);
     shares.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
@@ -151,31 +151,31 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(convolveChannels);
-HWY_EXPORT(takeMaxima);
-HWY_EXPORT(takeAverages);
-HWY_EXPORT(spreadMaxima);
-HWY_EXPORT(spreadAverages);
+HWY_EXPORT(convolveDepthwise);
+HWY_EXPORT(maxPoolForward);
+HWY_EXPORT(avgPoolForward);
+HWY_EXPORT(maxPoolBackward);
+HWY_EXPORT(avgPoolBackward);
 
-void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
-                      float* results) {
-  HWY_DYNAMIC_DISPATCH(convolveChannels)(run, image, weights, posts, results);
+void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
+                       float* results) {
+  HWY_DYNAMIC_DISPATCH(convolveDepthwise)(run, image, weights, postOps, results);
 }
 
-void takeMaxima(const WindowRun& run, const float* image, float* results) {
-  HWY_DYNAMIC_DISPATCH(takeMaxima)(run, image, results);
+void maxPoolForward(const WindowRun& run, const float* image, float* results) {
+  HWY_DYNAMIC_DISPATCH(maxPoolForward)(run, image, results);
 }
 
-void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results) {
-  HWY_DYNAMIC_DISPATCH(takeAverages)(run, image, weights, results);
+void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {
+  HWY_DYNAMIC_DISPATCH(avgPoolForward)(run, image, weights, results);
 }
 
-void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals) {
-  HWY_DYNAMIC_DISPATCH(spreadMaxima)(run, results, image, totals);
+void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals) {
+  HWY_DYNAMIC_DISPATCH(maxPoolBackward)(run, results, image, totals);
 }
 
-void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals) {
-  HWY_DYNAMIC_DISPATCH(spreadAverages)(run, results, weights, totals);
+void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals) {
+  HWY_DYNAMIC_DISPATCH(avgPoolBackward)(run, results, weights, totals);
 }
 
 }  // namespace dodiff::cpu

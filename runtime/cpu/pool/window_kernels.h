@@ -5,7 +5,7 @@
 #include <span>
 
 #include "ops/support/window.h"
-#include "runtime/cpu/simd/finish.h"
+#include "runtime/epilogue/post_op.h"
 
 namespace dodiff::cpu {
 
@@ -33,14 +33,14 @@ struct WindowRun {
 };
 
 /// The weights are [taps, channels].
-void convolveChannels(const WindowRun& run, const float* image, const float* weights, std::span<const Post> posts,
-                      float* results);
-void takeMaxima(const WindowRun& run, const float* image, float* results);
+void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
+                       float* results);
+void maxPoolForward(const WindowRun& run, const float* image, float* results);
 /// There is a weight for each result of an image.
-void takeAverages(const WindowRun& run, const float* image, const float* weights, float* results);
+void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results);
 
 // These add to `totals`, which are laid out as the image.
-void spreadMaxima(const WindowRun& run, const float* results, const float* image, float* totals);
-void spreadAverages(const WindowRun& run, const float* results, const float* weights, float* totals);
+void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals);
+void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals);
 
 }  // namespace dodiff::cpu

@@ -6,19 +6,19 @@ namespace dodiff::cpu {
 namespace {
 
 /// Neighbouring results along one axis, and the taps that they all have inside the image.
-struct Run {
+struct Segment {
   Interval results;
   Interval taps;
 };
 
-std::vector<Run> runsOf(const Slide& slide) {
-  std::vector<Run> runs;
+std::vector<Segment> segmentsOf(const Slide& slide) {
+  std::vector<Segment> segments;
   for (int64_t result = 0; result < slide.results; ++result) {
     const Interval taps = slide.tapsInside(result);
-    if (runs.empty() || runs.back().taps != taps) runs.push_back({{result, result}, taps});
-    ++runs.back().results.end;
+    if (segments.empty() || segments.back().taps != taps) segments.push_back({{result, result}, taps});
+    ++segments.back().results.end;
   }
-  return runs;
+  return segments;
 }
 
 }  // namespace
@@ -31,19 +31,22 @@ WindowWalk::WindowWalk(int64_t batch, int64_t channels, const Window& window, in
   }
   // Each tap takes a load as well, which waits for the cache.
   constexpr int64_t kCostOfTap = 4;
-  grid_ = Grid::best(1, batch * positions_, kCostOfTap * elementCount(listOf(window, &Slide::kernel)), channels,
-                     maxThreads);
+  const int64_t taps = elementCount(listOf(window, &Slide::kernel));
+  const auto gridFor = [&](int threads) { return Grid::best(1, batch * positions_, channels, nr(), threads); };
+  const double instructions =
+      gridFor(1).cost * static_cast<double>(kCostOfTap * taps) / static_cast<double>(laneCount());
+  grid_ = gridFor(threadsForInstructions(instructions, maxThreads));
 }
 
 /// Each result so far becomes a row of results along the new, innermost axis.
 void WindowWalk::addAxis(const Slide& slide) {
-  const std::vector<Run> runs = runsOf(slide);
+  const std::vector<Segment> segments = segmentsOf(slide);
   std::vector<std::vector<Tap>> patterns;
   for (const std::vector<Tap>& outer : patterns_) {
-    for (const Run& run : runs) {
+    for (const Segment& segment : segments) {
       std::vector<Tap>& pattern = patterns.emplace_back();
       for (const auto& [offset, index] : outer) {
-        for (int64_t tap = run.taps.begin; tap < run.taps.end; ++tap) {
+        for (int64_t tap = segment.taps.begin; tap < segment.taps.end; ++tap) {
           pattern.push_back({(offset * slide.image) + (tap * slide.dilation), (index * slide.kernel) + tap});
         }
       }
@@ -52,9 +55,10 @@ void WindowWalk::addAxis(const Slide& slide) {
   std::vector<Stretch> stretches;
   for (const Stretch& outer : stretches_) {
     for (int64_t i = 0; i < outer.count; ++i) {
-      for (size_t pattern = outer.pattern * runs.size(); const Run& run : runs) {
-        stretches.push_back({((outer.position + (i * stride_)) * slide.image) + slide.position(run.results.begin, 0),
-                             ((outer.result + i) * slide.results) + run.results.begin, run.results.size(), pattern++});
+      for (size_t pattern = outer.pattern * segments.size(); const Segment& segment : segments) {
+        stretches.push_back(
+            {((outer.position + (i * stride_)) * slide.image) + slide.position(segment.results.begin, 0),
+             ((outer.result + i) * slide.results) + segment.results.begin, segment.results.size(), pattern++});
       }
     }
   }

@@ -2,26 +2,27 @@
 
 #include <vector>
 
-#include "runtime/cpu/gemm/gemm.h"
+#include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/pool/window_kernels.h"
-#include "runtime/cpu/simd/work.h"
+#include "runtime/cpu/simd/target.h"
 
 namespace dodiff::cpu {
 
-/// Cuts the results of a window over a batch of images into sweeps, and shares these among threads.
+/// Cuts the results of a window over a batch of images into runs, and shares these among threads.
 class WindowWalk {
  public:
   WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads);
 
   int threads() const { return grid_.threads; }
 
-  /// For an action that writes the run's results.
+  /// Calls `action(run, thread)`, which writes the run's results.
   void forEachRun(const auto& action) const {
     parallelFor(grid_.threads, [&](int chunk) {
       const int64_t perImage = std::ssize(stretches_);
       const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
       const Interval channels = grid_.columnsOf(chunk, channels_, nr());
-      for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
+      for (int64_t i = mine.begin; i < mine.end; ++i)
+        action(runOf(i / perImage, stretches_[i % perImage], channels), chunk);
     });
   }
 
@@ -57,7 +58,7 @@ class WindowWalk {
   int64_t positions_ = 1;
   int64_t results_ = 1;
   int64_t stride_ = 1;
-  /// As that of a product which writes the image, so that a thread finds its share in its own cache.
+  /// The same as that of a GEMM which writes the image, so that each thread finds its share in its own cache.
   Grid grid_;
   std::vector<Stretch> stretches_ = {{0, 0, 1, 0}};
   std::vector<std::vector<Tap>> patterns_ = {{{0, 0}}};

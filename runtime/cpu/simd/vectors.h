@@ -12,7 +12,7 @@
 
 #include <hwy/highway.h>
 
-#include "runtime/cpu/simd/finish.h"
+#include "runtime/epilogue/post_op.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
@@ -26,7 +26,7 @@ using Vectors = std::array<Vector, count>;
 
 inline constexpr Floats kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
-/// The vectors in a row of a tile. Six such rows fill three quarters of the registers.
+/// The vectors in a row of the GEMM microkernel's tile. Its six rows then fill three quarters of the registers.
 inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int64_t kNr = kPanelVectors * kLanes;
 
@@ -42,13 +42,13 @@ HWY_INLINE void unrolled(const auto& action) {
 
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
-/// Moves whole vectors.
+/// Loads and stores whole vectors.
 struct Whole {
   static HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
   static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
 };
 
-/// Moves the first lanes of vectors.
+/// Loads and stores only the first `count` lanes.
 struct Partial {
   HWY_INLINE Vector load(const float* from) const { return hn::LoadN(kFloats, from, count); }
   HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
@@ -85,43 +85,43 @@ HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to,
   unrolled<kLanes>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
 }
 
-/// Rows of neighbouring vectors of a result.
+/// A register tile: `rows` rows of a result, with `width` neighbouring vectors each.
 template <int rows, int width, class Lanes = Whole>
 struct Tile {
   HWY_INLINE void forEach(const auto& action) {
     unrolled<rows * width>([&](int i) DODIFF_INLINE { action(values[i], i / width, i % width * kLanes); });
   }
 
-  /// Applies the post-ops and stores the tile in `result`, where its rows start at these offsets, at that column.
-  HWY_INLINE void finish(std::span<const Post> posts, float* result, const int64_t* starts, int64_t column) {
-    for (const Post& post : posts) {
-      const float* operand = post.operand + (post.span == Post::Span::all ? 0 : column);
-      if (post.span == Post::Span::all) {
-        apply(post.op, [value = splat(*operand)](int, int64_t) DODIFF_INLINE { return value; });
-      } else if (post.span == Post::Span::column) {
-        apply(post.op, [&](int, int64_t at) DODIFF_INLINE { return lanes.load(operand + at); });
+  /// Applies the post-ops and stores the tile. Its row r begins at `result[starts[r] + column]`.
+  HWY_INLINE void store(const PostOps& postOps, float* result, const int64_t* starts, int64_t column) {
+    for (size_t i = 0; const auto [kind, extent] : postOps.ops) {
+      const float* operand = postOps.operand(i++);
+      if (extent == PostOp::Extent::scalar) {
+        apply(kind, [value = splat(*operand)](int, int64_t) DODIFF_INLINE { return value; });
+      } else if (operand += column; extent == PostOp::Extent::perColumn) {
+        apply(kind, [&](int, int64_t at) DODIFF_INLINE { return lanes.load(operand + at); });
       } else {
-        apply(post.op, [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + starts[row] + at); });
+        apply(kind, [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + starts[row] + at); });
       }
     }
     forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { lanes.store(x, result + starts[row] + column + at); });
   }
 
-  HWY_INLINE void apply(Post::Op op, const auto& operand) {
+  HWY_INLINE void apply(PostOp::Kind kind, const auto& operand) {
     const auto with = [&](auto combine) DODIFF_INLINE {
       // Without it the compiler loads the whole operand before it branches, which takes more registers than there are.
       std::atomic_signal_fence(std::memory_order_seq_cst);
       forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { x = combine(x, operand(row, at)); });
     };
-    if (op == Post::Op::add)
+    if (kind == PostOp::Kind::add)
       with([](Vector x, Vector y) DODIFF_INLINE { return x + y; });
-    else if (op == Post::Op::atLeast)
+    else if (kind == PostOp::Kind::max)
       with([](Vector x, Vector y) DODIFF_INLINE { return atLeast(x, y); });
-    else if (op == Post::Op::atMost)
+    else if (kind == PostOp::Kind::min)
       with([](Vector x, Vector y) DODIFF_INLINE { return atMost(x, y); });
-    else if (op == Post::Op::mul)
+    else if (kind == PostOp::Kind::mul)
       with([](Vector x, Vector y) DODIFF_INLINE { return x * y; });
-    else if (op == Post::Op::sub)
+    else if (kind == PostOp::Kind::sub)
       with([](Vector x, Vector y) DODIFF_INLINE { return x - y; });
     else
       with([](Vector x, Vector y) DODIFF_INLINE { return x / y; });

@@ -4,7 +4,7 @@
 
 #include "ops/image/weighted_gather.h"
 #include "tests/ops/case.h"
-#include "tests/ops/formats/onnx_node.h"
+#include "tests/ops/onnx_node.h"
 
 namespace dodiff::test {
 namespace {

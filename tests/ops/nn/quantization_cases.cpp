@@ -1,6 +1,6 @@
 #include "graph/build.h"
 #include "tests/ops/case.h"
-#include "tests/ops/formats/onnx_node.h"
+#include "tests/ops/onnx_node.h"
 
 namespace dodiff::test {
 namespace {

@@ -6,7 +6,7 @@
 #include "graph/build.h"
 #include "ops/support/registry.h"
 #include "tests/ops/case.h"
-#include "tests/ops/formats/onnx_node.h"
+#include "tests/ops/onnx_node.h"
 
 namespace dodiff::test {
 namespace {

@@ -27,12 +27,12 @@ struct Fusing : Sketch {
   std::string loops(const Variables& outputs) const { return opsOf(withLoops(outputs)); }
 
   std::string epilogues(const Variables& outputs) const {
-    const auto canAppend = [](const Graph&, const Node& head, const Node& next, ValueId) {
+    const auto isPostOp = [](const Graph&, const Node& head, const Node& next, ValueId) {
       return head.is(kMmul) && (next.is(kAdd) || next.is(kRelu));
     };
     const auto fuse = [&](Graph& graph) {
-      sinkPermutes(graph, canAppend);
-      fuseEpilogues(graph, canAppend);
+      sinkPermutes(graph, isPostOp);
+      fuseEpilogues(graph, isPostOp);
     };
     return opsOf(after(fuse, outputs));
   }

@@ -5,9 +5,9 @@
 
 #include "graph/tensor/layout.h"
 
-namespace dodiff::cpu {
+namespace dodiff {
 
-/// One index that runs over several axes of an array, in row-major order, and where it leads.
+/// Maps one index, which runs over several axes of an array in row-major order, to an offset in elements.
 class Offsets {
  public:
   Offsets(int64_t count = 1, int64_t step = 0) : layout_{{count}, {step}}, count_(count) {}
@@ -42,4 +42,26 @@ struct Matrices {
   Offsets columns;
 };
 
-}  // namespace dodiff::cpu
+/// The sizes and strides of the GEMM `c = a * b`: M rows, N columns, and sums over K. None of the three is 0. The
+/// columns of b lie along one axis, and those of c are contiguous.
+struct GemmProblem {
+  /// For a matmul of these operands, whose batch axes broadcast. If the whole batch shares b, all its rows form one
+  /// matrix.
+  static GemmProblem ofMatmul(const Layout& a, const Layout& b, const Layout& c);
+
+  int64_t batch() const { return c.batch.count(); }
+  int64_t m() const { return c.rows.count(); }
+  int64_t n() const { return c.columns.count(); }
+  int64_t k() const { return a.columns.count(); }
+  double flops() const;
+
+  Matrices a;
+  Matrices b;
+  Matrices c;
+};
+
+/// The layout for a matmul's result. Where b interleaves its matrices, as the heads of an attention do, so does the
+/// result. Joining the heads is then free.
+Layout matmulResultLayout(const Sizes& sizes, const Layout& b);
+
+}  // namespace dodiff

@@ -1,0 +1,28 @@
+#pragma once
+
+// The instruction set that Highway has chosen for this machine.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "graph/tensor/memory.h"
+#include "runtime/schedule/chunks.h"
+
+namespace dodiff::cpu {
+
+inline constexpr int64_t kFloatsPerLine = kAlignment / sizeof(float);
+
+/// The floats in a vector.
+int64_t laneCount();
+
+/// How many threads a job of that many vector instructions is worth.
+inline int threadsForInstructions(double instructions, int most) {
+  constexpr double kInstructionsPerThread = 4e4;
+  return threadsFor(instructions, kInstructionsPerThread, most);
+}
+
+/// For profiles, such as "GEMM AVX2, 2 threads".
+std::string implementationName(std::string_view kernel, int threads);
+
+}  // namespace dodiff::cpu

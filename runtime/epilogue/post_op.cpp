@@ -1,0 +1,49 @@
+#include "runtime/epilogue/post_op.h"
+
+#include <cmath>
+
+#include "ops/support/known_ops.h"
+
+namespace dodiff {
+namespace {
+
+using Kind = PostOp::Kind;
+using Extent = PostOp::Extent;
+
+std::optional<Kind> kindOf(const Node& node, const std::optional<Tensor>& operand) {
+  if (node.is(kAdd)) return Kind::add;
+  if (node.is(kSub)) return Kind::sub;
+  if (node.is(kMul)) return Kind::mul;
+  if (!operand || operand->size() != 1) return std::nullopt;
+  const auto number = operand->item<float>();
+  // Kernels flush denormals, so such a divisor would make NaN of 0.
+  if (node.is(kDiv) && std::isnormal(number)) return Kind::div;
+  if (node.is(kMaximum) && !std::isnan(number)) return Kind::max;
+  if (node.is(kMinimum) && !std::isnan(number)) return Kind::min;
+  return std::nullopt;
+}
+
+std::optional<Extent> extentOf(const Sizes& operand, const Sizes& result, size_t columnAxis) {
+  const int64_t count = elementCount(operand);
+  if (count == 1) return Extent::scalar;
+  const Layout broadcast = Layout::rowMajor(operand).broadcastTo(result);
+  if (count == result[columnAxis] && broadcast.strides[columnAxis] != 0) return Extent::perColumn;
+  return count == elementCount(result) ? std::optional(Extent::perElement) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<PostOp> PostOp::of(const Graph& graph, const Node& node, ValueId running, size_t columnAxis) {
+  const Type& type = graph.type(running);
+  if (graph.type(node.outputs[0]) != type) return std::nullopt;
+  if (node.is(kRelu)) return PostOp{Kind::max, Extent::scalar};
+  if (node.inputs.size() != 2 || (node.inputs[0] != running && !node.op->traits.commutative)) return std::nullopt;
+  const ValueId other = node.inputs[node.inputs[0] == running ? 1 : 0];
+  if (graph.type(other).dtype != type.dtype) return std::nullopt;
+  const std::optional<Kind> kind = kindOf(node, graph.value(other).constant);
+  if (!kind) return std::nullopt;
+  const std::optional<Extent> extent = extentOf(graph.type(other).sizes(), type.sizes(), columnAxis);
+  return extent ? std::optional(PostOp{*kind, *extent}) : std::nullopt;
+}
+
+}  // namespace dodiff

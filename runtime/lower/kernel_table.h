@@ -1,0 +1,40 @@
+#pragma once
+
+// Which kernels there are, and the rule that chooses among them.
+
+#include <dodiff/executable.h>
+
+#include "runtime/epilogue/epilogue.h"
+#include "runtime/schedule/lowering.h"
+
+namespace dodiff {
+
+/// A kernel for one op. It has either `lower` or `lowerWithEpilogue`, which succeed for every node that it can run.
+struct KernelDef {
+  using Test = bool (*)(const Graph&, const Node&, const CompileOptions&);
+  enum class Library : uint8_t { own, oneDnn };
+
+  const OpDef* op;
+  std::string_view name;
+  /// For a node whose sizes are known. Without it, the kernel can run all.
+  Test canRun = nullptr;
+  Arrays (*lower)(const LowerContext&) = nullptr;
+  Arrays (*lowerWithEpilogue)(const LowerContext&, const EpilogueOps&) = nullptr;
+  Library library = Library::own;
+  /// Where oneDNN can run the node too: whether this kernel is clearly faster.
+  Test beatsOneDnn = nullptr;
+};
+
+/// The name of the kernel for a node whose sizes are known. Empty if only the op's `eval` can run it.
+std::string_view selectKernel(const Graph& graph, const Node& node, const CompileOptions& options);
+
+/// The kernel that is recorded on the node, or null.
+const KernelDef* kernelOf(const Node& node);
+
+/// Whether there is any kernel for the op.
+bool hasKernel(const OpDef& op);
+
+/// The axis of the result that such a node's epilogue sees as its columns.
+size_t columnAxisOf(const Graph& graph, const Node& head);
+
+}  // namespace dodiff

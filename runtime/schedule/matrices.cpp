@@ -1,0 +1,73 @@
+#include "runtime/schedule/matrices.h"
+
+#include <algorithm>
+
+#include "graph/tensor/type.h"
+
+namespace dodiff {
+namespace {
+
+Layout withBatchOf(const Layout& matrices, Sizes sizes) {
+  std::copy(matrices.sizes.end() - 2, matrices.sizes.end(), sizes.end() - 2);
+  return matrices.broadcastTo(sizes);
+}
+
+bool isSharedByBatch(const Layout& b) {
+  const Offsets batch(b, 0, b.rank() - 2);
+  return batch.count() == 1 || (batch.isLinear() && batch.step() == 0);
+}
+
+}  // namespace
+
+Offsets::Offsets(const Layout& layout, size_t begin, size_t end) : Offsets() {
+  for (size_t axis = begin; axis < end; ++axis) {
+    layout_.sizes.push_back(layout.sizes[axis]);
+    layout_.strides.push_back(layout.strides[axis]);
+  }
+  coalesce({&layout_, 1});
+  count_ = elementCount(layout_.sizes);
+}
+
+int64_t Offsets::operator[](int64_t index) const {
+  int64_t offset = 0;
+  for (size_t axis = layout_.rank() - 1; axis > 0; --axis) {
+    offset += index % layout_.sizes[axis] * layout_.strides[axis];
+    index /= layout_.sizes[axis];
+  }
+  return offset + (index * layout_.strides[0]);
+}
+
+void Offsets::list(int64_t first, int64_t count, int64_t base, int64_t* offsets) const {
+  const int64_t inner = layout_.sizes.back();
+  const int64_t stride = step();
+  for (int64_t index = first; index < first + count;) {
+    const int64_t start = base + (*this)[index];
+    const int64_t run = std::min(inner - (index % inner), first + count - index);
+#pragma omp simd
+    for (int64_t i = 0; i < run; ++i) offsets[i] = start + (i * stride);
+    offsets += run;
+    index += run;
+  }
+}
+
+std::string Offsets::toString() const { return dodiff::toString(layout_.sizes) + dodiff::toString(layout_.strides); }
+
+GemmProblem GemmProblem::ofMatmul(const Layout& a, const Layout& b, const Layout& c) {
+  const bool stacks = isSharedByBatch(b);
+  const size_t columns = c.rank() - 1;
+  const size_t rows = stacks ? 0 : columns - 1;
+  GemmProblem problem{Matrices::of(withBatchOf(a, c.sizes), rows, columns),
+                      Matrices::of(withBatchOf(b, c.sizes), columns - 1, columns), Matrices::of(c, rows, columns)};
+  if (stacks) problem.b.batch = {};
+  return problem;
+}
+
+double GemmProblem::flops() const { return 2.0 * static_cast<double>(batch() * m()) * static_cast<double>(n() * k()); }
+
+Layout matmulResultLayout(const Sizes& sizes, const Layout& b) {
+  const std::vector<size_t> order = withBatchOf(b, sizes).order();
+  const bool followsB = order.back() + 1 == sizes.size() && !isSharedByBatch(b);
+  return followsB ? Layout::packed(sizes, order) : Layout::rowMajor(sizes);
+}
+
+}  // namespace dodiff
