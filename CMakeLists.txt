@@ -4,6 +4,7 @@ project(dodiff VERSION 0.1.0 DESCRIPTION "A static-graph compiler and executor f
 option(DODIFF_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(DODIFF_INSTALL "Add the rules to install and pack dodiff" ${PROJECT_IS_TOP_LEVEL})
 option(DODIFF_MPI "Build the component dodiff::mpi, if MPI is installed" ON)
+option(DODIFF_UNITY_BUILD "Compile related files of the library together" ON)
 option(DODIFF_WERROR "Treat warnings in the library and tools as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -16,6 +17,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_package(OpenMP REQUIRED)
+find_package(absl CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
@@ -25,11 +27,14 @@ find_package(libzip CONFIG REQUIRED)
 find_package(protobuf CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
+find_package(utf8_range CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
 find_path(DODIFF_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 # Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
+# GCC would otherwise spend a twentieth of its time collecting garbage.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
 if(DODIFF_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -49,24 +54,29 @@ add_custom_command(OUTPUT proto/samediff_graph_generated.h DEPENDS proto/samedif
 add_library(dodiff_proto STATIC proto/dodiff_model.proto proto/tensorflow_graph.proto proto/samediff_graph_generated.h)
 protobuf_generate(TARGET dodiff_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR})
 target_include_directories(dodiff_proto SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
-target_link_libraries(dodiff_proto PUBLIC flatbuffers::flatbuffers protobuf::libprotobuf utf8_range::utf8_validity)
+target_link_libraries(dodiff_proto PUBLIC flatbuffers::flatbuffers protobuf::libprotobuf)
 
 # The tests link these objects directly, to reach what the shared library hides.
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
 target_link_libraries(dodiff_objects PUBLIC
-  dodiff_proto DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx
-  OpenMP::OpenMP_CXX xbyak::xbyak)
+  dodiff_proto absl::cleanup absl::function_ref absl::status absl::strings DNNL::dnnl fmt::fmt hwy::hwy libzip::zip
+  nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX utf8_range::utf8_validity xbyak::xbyak)
+# With -Bsymbolic-functions below, the library calls its exported functions directly, as it does the hidden ones.
+target_compile_options(dodiff_objects PRIVATE -fno-semantic-interposition)
 # Headers that nearly every file reads. None is the project's own, so they are compiled once.
 # <chrono> must stay out: it would add half a second to each file.
-set(common_headers algorithm array cmath filesystem functional map memory mutex numeric optional ranges set span string
-  unordered_map variant vector fmt/format.h fmt/ranges.h)
+set(common_headers algorithm array cmath deque filesystem functional map memory mutex numeric optional ranges set span
+  string unordered_map unordered_set variant vector fmt/format.h fmt/ranges.h)
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
-target_precompile_headers(dodiff_objects PRIVATE ${common_headers})
+target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/functional/function_ref.h>)
 # Eigen compiles slowly, so one file alone can include it.
 set_source_files_properties(ops/linalg/dense.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
 set_source_files_properties(graph/io/checksum.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_XXHASH_INCLUDE_DIR})
+if(DODIFF_UNITY_BUILD)
+  include(tools/unity_build.cmake)
+endif()
 
 add_library(dodiff SHARED)
 add_library(dodiff::dodiff ALIAS dodiff)
@@ -75,7 +85,8 @@ target_include_directories(dodiff INTERFACE "$<BUILD_INTERFACE:${public_include_
 target_compile_features(dodiff PUBLIC cxx_std_20)
 set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
 # The library is never unloaded, since its threads outlive all calls.
-target_link_options(dodiff PRIVATE LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-z,nodelete)
+target_link_options(dodiff PRIVATE
+  LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(dodiff PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 

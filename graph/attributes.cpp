@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
+#include "graph/support/special_members.h"
 #include "graph/tensor/type.h"
 
 namespace dodiff {
@@ -16,6 +17,13 @@ constexpr std::array kKindNames = {"a bool",          "an integer",         "a r
                                    "an element type", "a list of integers", "a list of reals"};
 
 }  // namespace
+
+Attribute::Attribute(const variant& value) : variant(value) {}
+DODIFF_DEFINE_SPECIAL_MEMBERS(Attribute);
+
+Attributes::Attributes() = default;
+Attributes::Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+DODIFF_DEFINE_SPECIAL_MEMBERS(Attributes);
 
 std::string toString(const Attribute& attribute) {
   return std::visit(

@@ -9,11 +9,16 @@
 #include <vector>
 
 #include <dodiff/dtype.h>
+#include <dodiff/export.h>
 
 namespace dodiff {
 
 /// A setting of a node that is fixed when the graph is built. Tensors are operands, never attributes.
-using Attribute = std::variant<bool, int64_t, double, std::string, DType, std::vector<int64_t>, std::vector<double>>;
+struct Attribute : std::variant<bool, int64_t, double, std::string, DType, std::vector<int64_t>, std::vector<double>> {
+  using variant::variant;
+  explicit Attribute(const variant& value);
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Attribute);
+};
 
 std::string toString(const Attribute& attribute);
 
@@ -22,8 +27,9 @@ class Attributes {
  public:
   using Entry = std::pair<std::string, Attribute>;
 
-  Attributes() = default;
-  Attributes(std::initializer_list<Entry> entries) : entries_(entries) {}
+  Attributes();
+  Attributes(std::initializer_list<Entry> entries);
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Attributes);
 
   /// The op's schema guarantees the name and the type.
   template <class T>

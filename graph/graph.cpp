@@ -5,6 +5,7 @@
 
 #include "graph/infer.h"
 #include "graph/support/fail.h"
+#include "graph/support/special_members.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/polynomial.h"
 
@@ -52,6 +53,9 @@ std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::spa
 }
 
 }  // namespace
+
+Graph::Graph() = default;
+DODIFF_DEFINE_SPECIAL_MEMBERS(Graph);
 
 ValueId Graph::addPlaceholder(Type type) {
   for (const Dim& dim : type.shape.value_or(Shape{})) {

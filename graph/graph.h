@@ -64,6 +64,9 @@ struct Value {
 /// Copies share their variables' values.
 class Graph : public std::enable_shared_from_this<Graph> {
  public:
+  Graph();
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Graph);
+
   /// The placeholder's sizes must be numbers, names or unknowns.
   ValueId addPlaceholder(Type type);
   /// A placeholder for a region. Its sizes may be any expressions, and `facts` may tell what it holds.

@@ -2,8 +2,11 @@
 
 #include "graph/graph.h"
 #include "graph/support/fail.h"
+#include "graph/support/special_members.h"
 
 namespace dodiff {
+
+DODIFF_DEFINE_SPECIAL_MEMBERS(SDVariable, noexcept);
 
 Graph& SDVariable::graph() const { return Graph::of(*this); }
 
@@ -46,5 +49,8 @@ void SDVariable::setArray(const Tensor& value) const {
   if (Type::of(value) != target.type) fail("cannot set {:?}, which is {}, to {}", name(), target.type, Type::of(value));
   target.variable->set(value);
 }
+
+Operand::Operand(SDVariable variable) : content_(std::move(variable)) {}
+DODIFF_DEFINE_SPECIAL_MEMBERS(Operand, noexcept);
 
 }  // namespace dodiff

@@ -65,10 +65,10 @@ proto::Model withInlineTensors(const Model& model, uint64_t (*lengthAsText)(std:
   return message;
 }
 
-int depthOf(const proto::Graph& graph) {
+int nestingOf(const proto::Graph& graph) {
   int depth = 0;
   for (const proto::Node& node : graph.nodes()) {
-    for (const proto::Graph& region : node.regions()) depth = std::max(depth, depthOf(region) + 1);
+    for (const proto::Graph& region : node.regions()) depth = std::max(depth, nestingOf(region) + 1);
   }
   return depth;
 }
@@ -89,7 +89,7 @@ std::string printJson(const Model& model) {
   const proto::Model message = withInlineTensors(model, base64Length);
   // Protobuf's parser for JSON has a fixed limit.
   constexpr int kMaxDepth = 20;
-  if (depthOf(message.graph()) > kMaxDepth)
+  if (nestingOf(message.graph()) > kMaxDepth)
     fail("in JSON, regions nest at most {} deep; use .ddg or .txtpb", kMaxDepth);
   const protobuf::json::PrintOptions options{
       .add_whitespace = true, .preserve_proto_field_names = true, .unquote_int64_if_possible = true};

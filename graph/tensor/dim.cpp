@@ -6,6 +6,7 @@
 #include <dodiff/dim.h>
 
 #include "graph/support/fail.h"
+#include "graph/support/special_members.h"
 #include "graph/tensor/polynomial.h"
 
 namespace dodiff {
@@ -97,6 +98,8 @@ bool isNeverNegative(const Dim& dim) {
     return term.second > 0 && std::ranges::all_of(term.first, isSize);
   });
 }
+
+DODIFF_DEFINE_SPECIAL_MEMBERS(Dim, noexcept);
 
 Dim::Dim(const std::string& name) {
   if (name.empty()) fail("the name of a size cannot be empty");

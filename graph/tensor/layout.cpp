@@ -114,7 +114,7 @@ void coalesce(std::span<Layout> layouts) {
   }
 }
 
-void forEachRow(std::vector<Layout> layouts, const std::function<void(const Row&)>& action) {
+void forEachRow(std::vector<Layout> layouts, absl::FunctionRef<void(const Row&)> action) {
   const int64_t count = elementCount(layouts.front().sizes);
   if (count == 0) return;
   coalesce(layouts);

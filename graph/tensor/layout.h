@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
+
+#include <absl/functional/function_ref.h>
 
 #include <dodiff/tensor.h>
 
@@ -52,7 +53,7 @@ struct Row {
 };
 
 /// Walks layouts of equal sizes together, in row-major order.
-void forEachRow(std::vector<Layout> layouts, const std::function<void(const Row&)>& action);
+void forEachRow(std::vector<Layout> layouts, absl::FunctionRef<void(const Row&)> action);
 
 /// Copies between layouts of equal sizes.
 void copyElements(DType dtype, const std::byte* source, const Layout& from, std::byte* target, const Layout& to);

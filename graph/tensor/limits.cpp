@@ -7,6 +7,8 @@
 
 #include <fmt/ranges.h>
 
+#include <dodiff/limits.h>
+
 #include "graph/support/fail.h"
 #include "graph/support/machine.h"
 #include "graph/tensor/type.h"
@@ -88,6 +90,10 @@ int64_t checkedElementCount(std::span<const int64_t> sizes) {
 const CancelScope*& cancelScope() {
   thread_local const CancelScope* innermost = nullptr;
   return innermost;
+}
+
+void checkCancelled() {
+  if (const CancelScope* scope = cancelScope()) scope->check();
 }
 
 CancelScope::CancelScope(std::stop_token token)

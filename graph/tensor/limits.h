@@ -4,9 +4,12 @@
 #include <span>
 #include <string_view>
 
-#include <dodiff/limits.h>
+#include <dodiff/size_limits.h>
 
 namespace dodiff {
+
+// Not from <dodiff/limits.h>, whose <chrono> would add half a second to the compile time of each file.
+class CancelScope;
 
 using Limit = int64_t Limits::*;
 
@@ -21,8 +24,7 @@ int64_t checkedElementCount(std::span<const int64_t> sizes);
 /// The innermost scope of this thread, or null. Threads that work for another take over its scope.
 const CancelScope*& cancelScope();
 
-inline void checkCancelled() {
-  if (const CancelScope* scope = cancelScope()) scope->check();
-}
+/// Throws `Cancelled` if one of this thread's scopes has ended the work.
+void checkCancelled();
 
 }  // namespace dodiff

@@ -11,6 +11,22 @@
 
 namespace dodiff {
 
+Tensor::Tensor() : shape_{0} {}
+Tensor::Tensor(const Tensor&) = default;
+Tensor::Tensor(Tensor&& other) noexcept { *this = std::move(other); }
+Tensor& Tensor::operator=(const Tensor&) = default;
+Tensor::~Tensor() = default;
+
+Tensor& Tensor::operator=(Tensor&& other) noexcept {
+  dtype_ = other.dtype_;
+  access_ = other.access_;
+  shape_ = std::exchange(other.shape_, {});
+  size_ = std::exchange(other.size_, 0);
+  data_ = std::exchange(other.data_, nullptr);
+  owner_ = std::exchange(other.owner_, nullptr);
+  return *this;
+}
+
 Tensor::Tensor(DType dtype, Sizes shape) : dtype_(dtype), shape_(std::move(shape)), size_(checkedElementCount(shape_)) {
   if (static_cast<size_t>(size_) > PTRDIFF_MAX / byteSize(dtype)) fail("{} has too many elements", Type::of(*this));
 }

@@ -102,3 +102,16 @@ std::vector<bool> axisMask(std::span<const int64_t> axes, size_t rank) {
 }
 
 }  // namespace dodiff
+
+template <dodiff::Printable T>
+fmt::appender fmt::formatter<T>::format(const T& value, format_context& context) const {
+  if constexpr (std::same_as<T, dodiff::Dim>) {
+    return format_to(context.out(), "{}", value.toString());
+  } else {
+    return format_to(context.out(), "{}", toString(value));
+  }
+}
+
+template struct fmt::formatter<dodiff::Dim>;
+template struct fmt::formatter<dodiff::DType>;
+template struct fmt::formatter<dodiff::Type>;

@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 
+#include <fmt/base.h>
+
 #include <dodiff/dim.h>
 #include <dodiff/tensor.h>
 
@@ -29,10 +31,9 @@ std::string toString(const Type& type);
 std::string toString(const Shape& shape);
 std::string toString(const Sizes& sizes);
 
-// These let fmt print them.
-inline std::string format_as(const Type& type) { return toString(type); }   // NOLINT(readability-identifier-naming)
-inline std::string format_as(const Dim& dim) { return dim.toString(); }     // NOLINT(readability-identifier-naming)
-inline std::string_view format_as(DType dtype) { return toString(dtype); }  // NOLINT(readability-identifier-naming)
+/// What fmt can print, with a plain `{}`.
+template <class T>
+concept Printable = std::same_as<T, Dim> || std::same_as<T, DType> || std::same_as<T, Type>;
 
 inline Shape toShape(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; }
 /// Absent if any size is symbolic.
@@ -55,3 +56,10 @@ size_t normalizeAxis(int64_t axis, size_t rank);
 std::vector<bool> axisMask(std::span<const int64_t> axes, size_t rank);
 
 }  // namespace dodiff
+
+/// With `format_as` in its place, each file would compile fmt's formatter for strings again.
+template <dodiff::Printable T>
+struct fmt::formatter<T> {
+  constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  appender format(const T& value, format_context& context) const;
+};

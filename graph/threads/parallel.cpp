@@ -62,7 +62,7 @@ void shareChunks(int64_t chunks, int threads, const ChunkAction& action) {
   job.rethrow();
 }
 
-void parallelForRanges(int64_t count, int64_t work, const std::function<void(int64_t, int64_t)>& action) {
+void parallelForRanges(int64_t count, int64_t work, absl::FunctionRef<void(int64_t, int64_t)> action) {
   int64_t ranges = std::min(count, std::max<int64_t>(work / kElementsPerThread, 1));
   if (ranges > 1) ranges = std::min<int64_t>(ranges, threadLimit() > 0 ? threadLimit() : defaultThreadCount());
   const auto startOf = [&](int64_t range) { return (count / ranges * range) + std::min(range, count % ranges); };

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <functional>
 
+#include <absl/functional/function_ref.h>
+
 namespace dodiff {
 
 /// `thread` is below the number of threads asked for, and no two calls that overlap have the same. It selects scratch
@@ -32,7 +34,7 @@ void parallelFor(int chunks, const auto& action) {
 
 /// Calls `action(begin, end)` for ranges that together cover [0, count), on several threads if that pays.
 /// `work` is about how many elements all of them touch.
-void parallelForRanges(int64_t count, int64_t work, const std::function<void(int64_t begin, int64_t end)>& action);
+void parallelForRanges(int64_t count, int64_t work, absl::FunctionRef<void(int64_t begin, int64_t end)> action);
 
 /// The most threads that `parallelForRanges` uses when this thread calls it. 0 stands for `defaultThreadCount`.
 int& threadLimit();

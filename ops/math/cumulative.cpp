@@ -33,7 +33,7 @@ void scanLines(const EvalContext& c, const T* terms, std::optional<T> nothing, c
   T* out = c.output().mutableValues<T>().data();
 
   const auto scanBundle = [&](int64_t line, auto count) {
-    std::array<Total, Lines::kMaxBundle> totals;  // NOLINT(cppcoreguidelines-pro-type-member-init): set at i == 0
+    std::array<Total, Lines::kMaxBundle> totals;  // Set at i == 0.
     int64_t at = lines.startOf(line) + (step < 0 ? (lines.length - 1) * lines.inner : 0);
     if (nothing) std::fill(out + at, out + at + count, *nothing);
     for (int64_t i = 0; i < length; ++i, at += step) {

@@ -26,7 +26,7 @@ TypeRule booleanResult(Kinds kinds) {
   };
 }
 
-void forEachBroadcastRow(const EvalContext& c, const std::function<void(const Row&)>& action) {
+void forEachBroadcastRow(const EvalContext& c, absl::FunctionRef<void(const Row&)> action) {
   const Sizes& sizes = c.output().shape();
   std::vector<Layout> layouts;
   for (const Tensor& input : c.inputs()) layouts.push_back(Layout::rowMajor(input.shape()).broadcastTo(sizes));

@@ -22,7 +22,7 @@ OpDef elementwiseOp(std::string name, TypeRule types, UnaryGradient gradient);
 TypeRule booleanResult(Kinds kinds);
 
 /// Walks all operands, broadcast, together with the result, which is the row's last layout.
-void forEachBroadcastRow(const EvalContext& c, const std::function<void(const Row&)>& action);
+void forEachBroadcastRow(const EvalContext& c, absl::FunctionRef<void(const Row&)> action);
 
 /// Sets each result element to `formula(x)`. `Result` is void for the operand's type.
 template <Kinds kinds, class Result = void, class Formula>

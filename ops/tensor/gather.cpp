@@ -42,7 +42,7 @@ Tensor indicesOf(const EvalContext& c) {
 /// Calls `visit(number, start)` for the stretches from number `begin` up to `end`.
 template <class Visit>
 void forEachPlace(const Places& places, int64_t begin, int64_t end, const Visit& visit) {
-  std::array<int64_t, 256> starts;  // NOLINT(cppcoreguidelines-pro-type-member-init): `locate` fills it
+  std::array<int64_t, 256> starts;  // `locate` fills it.
   while (begin < end) {
     const std::span batch = std::span(starts).first(std::min<size_t>(starts.size(), end - begin));
     places.locate(begin, batch);

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include <dodiff/limits.h>
+
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 #include "runtime/lower/lower.h"

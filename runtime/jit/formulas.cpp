@@ -21,7 +21,7 @@ struct Formula {
   using Args = const std::vector<Lane>&;
 
   template <class Function>
-  Formula(Function function)  // NOLINT(google-explicit-constructor): keeps the tables' rows short
+  Formula(Function function)  // Implicit, to keep the tables' rows short.
       : apply([function](Args args, [[maybe_unused]] const NodeContext& node) {
           if constexpr (std::is_invocable_v<Function, Lane>) {
             return function(args[0]);

@@ -17,7 +17,7 @@ Arrays lowerView(const LowerContext& c) {
   const auto viewOf = [&](const Array& array) { return c.node().op->view(c, array.layout, c.resultType().sizes()); };
   if (const std::optional<Layout> layout = viewOf(c.operand())) return {c.operand().with(*layout)};
   const Array dense = c.builder().rowMajor(c.operand());
-  return {dense.with(viewOf(dense).value())};  // NOLINT(bugprone-unchecked-optional-access): OpDef::view promises it
+  return {dense.with(viewOf(dense).value())};  // OpDef::view promises it.
 }
 
 Arrays lowerNode(const LowerContext& c);

@@ -24,6 +24,7 @@ class DODIFF_API Dim {
   Dim(const std::string& name);
   Dim(const char* name) : Dim(std::string(name)) {}
   Dim(std::nullptr_t) = delete;
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Dim, noexcept);
 
   /// A size that equals only itself and its copies.
   static Dim unknown();

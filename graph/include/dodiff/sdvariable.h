@@ -26,6 +26,7 @@ class DODIFF_API SDVariable {
  public:
   /// An empty handle, which converts to false. Any other use throws.
   SDVariable() = default;
+  DODIFF_DECLARE_SPECIAL_MEMBERS(SDVariable, noexcept);
   explicit operator bool() const { return graph_ != nullptr; }
 
   /// Unique in the graph.
@@ -56,17 +57,18 @@ class DODIFF_API SDVariable {
 
 /// An argument that is a variable or a number. A number takes the element type of the variable beside it;
 /// one that the type cannot hold, such as 0.5 for integers, throws.
-class Operand {
+class DODIFF_API Operand {
  public:
   using Content = std::variant<SDVariable, int64_t, uint64_t, double>;
 
-  Operand(SDVariable variable) : content_(std::move(variable)) {}
+  Operand(SDVariable variable);
   template <std::signed_integral T>
-  Operand(T number) : content_(static_cast<int64_t>(number)) {}
+  Operand(T number) : content_(std::in_place_type<int64_t>, static_cast<int64_t>(number)) {}
   template <std::unsigned_integral T>
-  Operand(T number) : content_(static_cast<uint64_t>(number)) {}
+  Operand(T number) : content_(std::in_place_type<uint64_t>, static_cast<uint64_t>(number)) {}
   template <std::floating_point T>
-  Operand(T number) : content_(static_cast<double>(number)) {}
+  Operand(T number) : content_(std::in_place_type<double>, static_cast<double>(number)) {}
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Operand, noexcept);
 
   const Content& content() const { return content_; }
 

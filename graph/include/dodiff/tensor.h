@@ -20,21 +20,9 @@ namespace dodiff {
 class DODIFF_API Tensor {
  public:
   /// An f32 vector with no elements.
-  Tensor() = default;
-  Tensor(const Tensor&) = default;
-  Tensor& operator=(const Tensor&) = default;
+  Tensor();
   /// A tensor that was moved from has no elements. Assign to it before any other use.
-  Tensor(Tensor&& other) noexcept : shape_() { *this = std::move(other); }
-  Tensor& operator=(Tensor&& other) noexcept {
-    dtype_ = other.dtype_;
-    access_ = other.access_;
-    shape_ = std::exchange(other.shape_, {});
-    size_ = std::exchange(other.size_, 0);
-    data_ = std::exchange(other.data_, nullptr);
-    owner_ = std::exchange(other.owner_, nullptr);
-    return *this;
-  }
-  ~Tensor() = default;
+  DODIFF_DECLARE_SPECIAL_MEMBERS(Tensor);
 
   static Tensor uninitialized(DType dtype, Sizes shape);
   static Tensor zeros(DType dtype, Sizes shape);
@@ -118,7 +106,7 @@ class DODIFF_API Tensor {
 
   DType dtype_ = DType::f32;
   Access access_ = Access::copyOnWrite;
-  Sizes shape_ = {0};
+  Sizes shape_;
   int64_t size_ = 0;
   std::byte* data_ = nullptr;
   std::shared_ptr<const void> owner_;

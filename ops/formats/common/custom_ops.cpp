@@ -28,7 +28,7 @@ CustomOps& customOps() {
 
 Attributes toInternal(const OpAttributes& attributes) {
   Attributes converted;
-  for (const auto& [name, value] : attributes) converted.set(name, value);
+  for (const auto& [name, value] : attributes) converted.set(name, Attribute(value));
   return converted;
 }
 

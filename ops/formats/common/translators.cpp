@@ -7,6 +7,12 @@
 
 namespace dodiff {
 
+Translator::Translator(SDVariable (*builder)(const SDVariable&))
+    : Translator([builder](const ForeignNode& n) { return builder(n[0]); }) {}
+
+Translator::Translator(SDVariable (*builder)(const Operand&, const Operand&))
+    : Translator([builder](const ForeignNode& n) { return builder(n[0], n[1]); }) {}
+
 Variables Translator::operator()(const ForeignNode& node) const {
   if (node.hasSubgraph()) return translate_(node);
   // The first build is on the node itself, which thus learns what was read.
@@ -16,8 +22,8 @@ Variables Translator::operator()(const ForeignNode& node) const {
   });
 }
 
-void Translators::add(const std::string& name, const std::string& op, const Translator& translator) {
-  if (!rows_.emplace(name, Row{op, translator}).second) fail("{:?} already has a translator", name);
+void Translators::add(std::string_view name, std::string_view op, const Translator& translator) {
+  if (!rows_.emplace(name, Row{std::string(op), translator}).second) fail("{:?} already has a translator", name);
 }
 
 const Translator* Translators::find(std::string_view name) const {

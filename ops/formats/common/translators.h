@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "ops/formats/common/all_results.h"
 #include "ops/formats/common/foreign_node.h"
 
 namespace dodiff {
@@ -12,12 +13,10 @@ namespace dodiff {
 /// that returns a variable or a vector of them.
 class Translator {
  public:
-  Translator(SDVariable (*builder)(const SDVariable&))
-      : translate_([builder](const ForeignNode& n) { return Variables{builder(n[0])}; }) {}
-  Translator(SDVariable (*builder)(const Operand&, const Operand&))
-      : translate_([builder](const ForeignNode& n) { return Variables{builder(n[0], n[1])}; }) {}
+  Translator(SDVariable (*builder)(const SDVariable&));
+  Translator(SDVariable (*builder)(const Operand&, const Operand&));
   template <std::invocable<const ForeignNode&> Function>
-  Translator(Function function) : translate_([function](const ForeignNode& n) { return Variables{function(n)}; }) {}
+  Translator(Function function) : translate_(withAllResults<ForeignNode>(std::move(function))) {}
 
   /// An op on f16 or bf16 rounds once, at its end. The ops in a node's subgraph each round by themselves.
   Variables operator()(const ForeignNode& node) const;
@@ -36,7 +35,7 @@ class Translators {
   };
 
   /// Throws if the name is taken.
-  void add(const std::string& name, const std::string& op, const Translator& translator);
+  void add(std::string_view name, std::string_view op, const Translator& translator);
   /// Null if there is none.
   const Translator* find(std::string_view name) const;
   const std::map<std::string, Row, std::less<>>& rows() const { return rows_; }

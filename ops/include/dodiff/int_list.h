@@ -10,15 +10,16 @@ namespace dodiff {
 
 /// An argument that lists sizes, axes or bounds: in braces, as a vector, or as an integer value of the graph.
 /// An item may be a symbolic size, if the op's operand or a placeholder has an axis of that size: `{"batch", -1}`.
-class IntList {
+class DODIFF_API IntList {
  public:
   using Content = std::variant<Shape, SDVariable>;
 
-  IntList() = default;
-  IntList(std::initializer_list<Dim> items) : content_(Shape(items)) {}
-  IntList(Shape items) : content_(std::move(items)) {}
-  IntList(const Sizes& items) : content_(Shape(items.begin(), items.end())) {}
-  IntList(SDVariable items) : content_(std::move(items)) {}
+  IntList();
+  IntList(std::initializer_list<Dim> items);
+  IntList(Shape items);
+  IntList(const Sizes& items);
+  IntList(SDVariable items);
+  DODIFF_DECLARE_SPECIAL_MEMBERS(IntList);
 
   const Content& content() const { return content_; }
 

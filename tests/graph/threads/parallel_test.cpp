@@ -5,6 +5,8 @@
 #include <csignal>
 #include <thread>
 
+#include <dodiff/limits.h>
+
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 #include "graph/threads/denormals.h"

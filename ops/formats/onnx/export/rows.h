@@ -11,6 +11,7 @@
 
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
+#include "ops/formats/common/all_results.h"
 #include "ops/formats/onnx/export/site.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
@@ -48,7 +49,7 @@ inline constexpr TypeSet kAllTypes = kNumbers + DType::boolean + DType::bf16;
 class Form {
  public:
   template <std::invocable<N> Function>
-  Form(Function function) : write_([function = std::move(function)](N n) { return Variables{function(n)}; }) {}
+  Form(Function function) : write_(withAllResults<Site>(std::move(function))) {}
   /// The ONNX op of that name, on the same operands.
   Form(const char* op);
 
