@@ -9,6 +9,7 @@
 
 #include "runtime/epilogue/post_op.h"
 #include "runtime/schedule/builder.h"
+#include "runtime/schedule/chunks.h"
 
 namespace dodiff {
 

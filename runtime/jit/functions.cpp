@@ -205,7 +205,7 @@ Lane exp(Lane x) { return exponential(clampedExponent(x)).value(); }
 
 Lane expOfNonPositive(Lane x) {
   // Here 2ᵏ has the exponent field 0, which makes it 0.
-  const Exponential e = exponential(atLeast(x, -formatOf(x).bias * std::numbers::ln2));
+  const ExpParts e = exponential(atLeast(x, -formatOf(x).bias * std::numbers::ln2));
   return mulAdd(e.fraction, e.scale(), e.scale());
 }
 

@@ -88,7 +88,7 @@ class Examination {
     std::optional<Oracle> oracle;
     std::optional<Oracle> ofExport;
     check("op by op", [&] { oracle.emplace(function, Oracle::Subject::own); });
-    const CompileOptions optimized{.threads = threads_};
+    const CompileOptions optimized{.threads = threads_, .kernels = threads_ % 2 == 0 ? Kernels::oneDnn : Kernels::own};
     check("optimized", [&] { expectNone(oracle->mismatch([&] { return run(graph_.sd, function, optimized); })); });
     if (threads_ > 1 && !oracle->wasLenient()) {
       check("on one thread", [&] {

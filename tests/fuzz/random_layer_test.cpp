@@ -108,7 +108,8 @@ class Trial : Network {
     const SDVariable terms = layer.apply(largeX, largeW);
     bounds_ = {terms};
     if (dice_.percent(50)) {
-      outputs_ = {dice_.percent(50) ? nn::relu(y) : clipByValue(y, 0, 6)};
+      // None of these has a slope above 1.
+      outputs_ = {dice_.among(std::vector{nn::relu(y), clipByValue(y, 0, 6), nn::leakyRelu(y, 0.25)})};
       return;
     }
     // Not NaN, which in the weights' gradient would meet the padding.
@@ -123,7 +124,9 @@ class Trial : Network {
     sd.setCompileOptions({.optimize = false});
     const TensorMap expected = sd.output(feeds, outputs_);
     const TensorMap bounds = sd.output(feeds, bounds_);
-    const std::string names = kernels(outputs_, {.threads = 1 + static_cast<int>(dice_.below(5))});
+    const std::string names =
+        kernels(outputs_, {.threads = 1 + static_cast<int>(dice_.below(5)),
+                           .kernels = dice_.among(std::array{Kernels::automatic, Kernels::oneDnn, Kernels::own})});
     const TensorMap actual = sd.output(feeds, outputs_);
     TensorMap alone;
     onOneThread([&] { alone = sd.output(feeds, outputs_); });
@@ -163,7 +166,8 @@ TEST_CASE("each element of a random layer depends only on the inputs in its form
   uint64_t first = 0;
   uint64_t count = 120;
   if (const char* chosen = std::getenv("DODIFF_LAYERS")) std::istringstream(chosen) >> first >> count;
-  std::map<std::string, uint64_t> reached = {{"winograd", 0}, {"oneDNN", 0}, {"tiles", 0}, {"depthwise", 0}};
+  std::map<std::string, uint64_t> reached = {
+      {"Winograd", 0}, {"oneDNN", 0}, {"GEMM", 0}, {"implicit", 0}, {"depthwise", 0}};
   for (uint64_t seed = first; seed < first + count; ++seed) {
     INFO("DODIFF_LAYERS=\"" << seed << " 1\"");
     const std::string kernels = Trial(seed).check();

@@ -59,9 +59,15 @@ ToleranceRule upToRounding(const Tensors& arguments) {
   };
 }
 
-void expectBothRunsGive(const Trial& trial, const Function& function, const Tensors& expected) {
+void expectBothSidesGive(const Trial& trial, const Function& function, const Tensors& expected,
+                         const ToleranceRule& tolerance) {
+  during("on oneDNN", [&] { compare(trial.runOptimized(function, Kernels::oneDnn), expected, tolerance); });
+  during("on our kernels", [&] { compare(trial.runOptimized(function, Kernels::own), expected, tolerance); });
+}
+
+void expectAllRunsGive(const Trial& trial, const Function& function, const Tensors& expected) {
   during("op by op", [&] { compare(function.evaluate(), expected, forEachElement); });
-  during("optimized", [&] { compare(trial.runOptimized(function), expected, forEachElement); });
+  expectBothSidesGive(trial, function, expected, forEachElement);
 }
 
 Tensors onesFor(const Function& function) {
@@ -71,7 +77,7 @@ Tensors onesFor(const Function& function) {
 }
 
 void expectOptimizedAgrees(const Trial& trial, const Function& function) {
-  compare(trial.runOptimized(function), function.evaluate(), upToRounding(function.arguments));
+  expectBothSidesGive(trial, function, function.evaluate(), upToRounding(function.arguments));
 }
 
 void expectOptimizedAgrees(const Case& row, const Tensors& values) {
@@ -161,11 +167,11 @@ void collectOps(const Graph& graph, const ValueIds& outputs, std::set<std::strin
 
 void checkKnownValues(const Case& row) {
   const Trial trial(row, smallInputs(row));
-  if (!row.values.empty()) expectBothRunsGive(trial, trial.function(), row.values);
+  if (!row.values.empty()) expectAllRunsGive(trial, trial.function(), row.values);
   if (row.gradients.empty()) return;
   const Function gradient =
       gradientOf(trial.function(), row.incoming.empty() ? onesFor(trial.function()) : row.incoming);
-  during("gradients", [&] { expectBothRunsGive(trial, gradient, row.gradients); });
+  during("gradients", [&] { expectAllRunsGive(trial, gradient, row.gradients); });
 }
 
 void checkFloatTypes(const Case& row) {

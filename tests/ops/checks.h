@@ -16,8 +16,8 @@ void checkKnownValues(const Case& row);
 /// Op by op, each floating-point type gives what f64 gives, up to its rounding.
 void checkFloatTypes(const Case& row);
 
-/// The optimized run agrees with the op-by-op one: in each floating-point type, with the inputs as weights, and at
-/// large sizes.
+/// The optimized runs, on oneDNN's kernels and on ours, agree with the op-by-op one: in each floating-point type, with
+/// the inputs as weights, and at large sizes.
 void checkOptimized(const Case& row);
 
 /// First and second derivatives agree with finite differences in f64, as far as the ops have gradient rules.

@@ -110,7 +110,8 @@ Function Trial::withGradients() const {
   return both;
 }
 
-std::vector<Tensor> Trial::runOptimized(const Function& function) const {
+std::vector<Tensor> Trial::runOptimized(const Function& function, Kernels kernels) const {
+  sameDiff_.setCompileOptions({.kernels = kernels});
   const TensorMap named = sameDiff_.output(function.feeds(), function.outputs);
   std::vector<Tensor> results;
   for (const SDVariable& output : function.outputs) results.push_back(named.at(output.name()));

@@ -47,12 +47,12 @@ class Trial {
   /// The same, followed by the gradients for random incoming ones if it is differentiable.
   Function withGradients() const;
   /// Compiles and runs a function of this graph.
-  std::vector<Tensor> runOptimized(const Function& function) const;
+  std::vector<Tensor> runOptimized(const Function& function, Kernels kernels = Kernels::automatic) const;
 
  private:
   SDVariable declare(const Input& input, const Tensor& value, const std::string& name, Declaration declaration);
 
-  SameDiff sameDiff_;
+  mutable SameDiff sameDiff_;
   SizeValues sizeValues_;
   Function function_;
 };

@@ -43,11 +43,15 @@ void Network::check(const std::vector<SDVariable>& outputs, CompileOptions optio
   sd.setCompileOptions({.optimize = false});
   const TensorMap expected = sd.output(feeds, outputs);
   for (const int threads : {1, 2, 3}) {
-    options.threads = threads;
-    sd.setCompileOptions(options);
-    for (const auto& [name, actual] : sd.output(feeds, outputs)) {
-      CAPTURE(threads, name);
-      CHECK_THAT(actual, CloseTo(expected.at(name), {.absolute = kShareOfLargest * largestFinite(expected.at(name))}));
+    for (const Kernels side : {Kernels::oneDnn, Kernels::own}) {
+      options.threads = threads;
+      options.kernels = side;
+      sd.setCompileOptions(options);
+      for (const auto& [name, actual] : sd.output(feeds, outputs)) {
+        CAPTURE(threads, side, name);
+        CHECK_THAT(actual,
+                   CloseTo(expected.at(name), {.absolute = kShareOfLargest * largestFinite(expected.at(name))}));
+      }
     }
   }
 }

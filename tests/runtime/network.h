@@ -18,7 +18,7 @@ struct Network {
 
   /// Checks that plans for one, two and three threads give what the plain implementations do, up to rounding.
   void check(const std::vector<SDVariable>& outputs, CompileOptions options = {});
-  /// The first word of each kernel's implementation, such as "winograd copy oneDNN".
+  /// The first word of each kernel's implementation, such as "Winograd copy oneDNN".
   std::string kernels(const std::vector<SDVariable>& outputs, const CompileOptions& options = {});
 
   SameDiff sd;

@@ -37,6 +37,16 @@ struct Fusing : Sketch {
     return opsOf(after(fuse, outputs));
   }
 
+  std::string epilogueLoops(const Variables& outputs) const {
+    const auto fuse = [&](Graph& graph) {
+      fuseLoops(graph, [](const Graph&, const Node& node) {
+        return node.op->traits.elementwise || node.op->traits.reduction;
+      });
+      fuseEpilogueLoops(graph, [](const Graph&, const Node& node) { return node.is(kMmul); });
+    };
+    return opsOf(after(fuse, outputs));
+  }
+
   SDVariable x = random({4, 4});
   SDVariable y = random({4, 4});
   SDVariable row = random({4});
@@ -135,4 +145,19 @@ TEST_CASE_METHOD(Fusing, "a permute moves behind the ops that a kernel can take 
   CHECK(epilogues({nn::relu(moved), moved}) == "mmul permute relu");
   CHECK(epilogues({nn::relu(moved), product}) == "mmul permute relu");
   CHECK(epilogues({moved + random({2, 1, 1, 1})}) == "mmul permute add");
+}
+
+TEST_CASE_METHOD(Fusing, "a matmul takes the elementwise loop that first reads it", "[passes]") {
+  const SDVariable z = mmul(x, y);
+  CHECK(epilogueLoops({z * tanh(z)}) == "fused_epilogue{mmul tanh mul}");
+  CHECK(epilogueLoops({mmul(tanh(z), z)}) == "fused_epilogue{mmul tanh} mmul");
+  CHECK(epilogueLoops({tanh(z) * mmul(y, x)}) == "mmul fused_epilogue{mmul tanh mul}");
+}
+
+TEST_CASE_METHOD(Fusing, "a matmul takes no loop that reduces, broadcasts it or needs another of its readers",
+                 "[passes]") {
+  const SDVariable z = mmul(x, y);
+  CHECK(epilogueLoops({sum(tanh(z), {0})}) == "mmul fused_loop{tanh sum}");
+  CHECK(epilogueLoops({z * random({2, 4, 4})}) == "mmul fused_loop{mul}");
+  CHECK(epilogueLoops({z * mmul(z, y)}) == "mmul fused_epilogue{mmul mul}");
 }

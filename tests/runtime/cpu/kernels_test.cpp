@@ -21,6 +21,8 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
+const CompileOptions kOwn{.kernels = Kernels::own};
+
 /// Runs a test with the best instruction set of this machine, and again with the one that the build assumes.
 struct OnEachTarget : Network {
   OnEachTarget() { hwy::SetSupportedTargetsForTest(GENERATE(int64_t{0}, int64_t{HWY_STATIC_TARGET})); }
@@ -46,7 +48,7 @@ Tensor withElement(Tensor tensor, size_t index, double value) {
 
 }  // namespace
 
-TEST_CASE_METHOD(OnEachTarget, "products of any size and orientation are right", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "matmuls of any size and orientation are right", "[cpu]") {
   for (const Sizes& n : {Sizes{1, 1, 1}, {1, 70, 33}, {7, 3, 10}, {13, 600, 90}, {11, 64, 64}, {650, 40, 24}}) {
     CAPTURE(n);
     const SDVariable a = input({n[0], n[1]});
@@ -57,63 +59,77 @@ TEST_CASE_METHOD(OnEachTarget, "products of any size and orientation are right",
   }
 }
 
-TEST_CASE_METHOD(OnEachTarget, "products read views in place", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "a small result of a long sum is split along K", "[cpu]") {
+  for (const Sizes& n : {Sizes{1, 200'000, 1}, {3, 20'011, 21}}) {
+    const SDVariable a = input({n[0], n[1]});
+    const std::vector<SDVariable> outputs = {
+        nn::relu(mmul(a, weights({n[1], n[2]})) + weights({n[2]})) + input({n[0], n[2]}),
+        mmul(transpose(input({n[1], n[0]})), input({n[1], n[2]}))};
+    check(outputs);
+  }
+  // Rows and columns alone could not keep three threads busy here.
+  const SDVariable dot = mmul(input({1, 200'000}), input({200'000, 1}));
+  sd.setCompileOptions({.threads = 3, .kernels = Kernels::own});
+  CHECK_THAT(sd.compile({dot}).profile(feeds, 1)[0].implementation, ContainsSubstring("3 threads"));
+}
+
+TEST_CASE_METHOD(OnEachTarget, "matmuls read views in place", "[cpu]") {
   const SDVariable a = stridedSlice(input({3, 20, 30}), {0, -1, 0}, {3, -21, 30}, {1, -1, 2});
   const SDVariable b = broadcastTo(input({3, 15, 1}), {3, 15, 20});
   check({mmul(a, b)});
-  CHECK(kernels({mmul(a, b)}) == "tiles");
+  CHECK(kernels({mmul(a, b)}, kOwn) == "GEMM");
 }
 
-TEST_CASE_METHOD(OnEachTarget, "the heads of an attention are split and joined without copies", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "the heads of an attention are split and joined without copies", "[cpu]") {
   const auto heads = [&] { return permute(input({2, 9, 3, 16}), {0, 2, 1, 3}); };
   const SDVariable mixed = mmul(mmul(heads(), matrixTranspose(heads())), heads());
   const SDVariable out = mmul(reshape(permute(mixed, {0, 2, 1, 3}), {2, 9, 48}), weights({48, 20}));
   check({out});
-  CHECK(kernels({out}) == "tiles tiles tiles");
+  CHECK(kernels({out}, kOwn) == "GEMM GEMM GEMM");
 }
 
-TEST_CASE_METHOD(OnEachTarget, "a product applies its epilogue, and keeps NaN", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "a matmul applies its post-ops, and keeps NaN", "[cpu]") {
   const SDVariable x = input(withElement(randomTensor(DType::f32, {9, 530}, 1), 600, kNan));
   const SDVariable y = (mmul(x, weights({530, 37})) * 0.25 + weights({37}) - input({9, 37})) / 3;
   const SDVariable out = nn::relu(clipByValue(y, -1, 0.5));
   check({out});
-  CHECK(kernels({out}) == "tiles");
+  CHECK(kernels({out}, kOwn) == "GEMM");
   check({mmul(x, weights({530, 37})) + transpose(input({37, 9})), mmul(x, weights({530, 37})) * input({9, 1})});
 }
 
-TEST_CASE_METHOD(OnEachTarget, "direct convolutions are right", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "convolutions as implicit GEMMs are right", "[cpu]") {
   checkConv({2, 3, 21, 18}, {20, 3, 7, 7}, {.strides = {2}, .pads = {3}});
   checkConv({2, 70, 9, 8}, {33, 70, 3, 3}, {.pads = {2, -1, 0, 1}, .dilations = {2, 1}});
   checkConv({3, 40, 15, 15}, {24, 40, 1, 1}, {});
   checkConv({1, 17, 4, 5, 6}, {18, 17, 2, 3, 1}, {.pads = {1}});
 }
 
-TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[cpu]") {
   checkConv({2, 37, 19, 17}, {37, 1, 3, 3}, {.pads = {1}, .groups = 37});
   checkConv({1, 16, 12, 31}, {16, 1, 5, 2}, {.strides = {2}, .pads = {5, 1}, .dilations = {1, 2}, .groups = 16});
 }
 
-TEST_CASE_METHOD(OnEachTarget, "Winograd's convolutions are right", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "Winograd's convolutions are right", "[cpu]") {
   for (const bool isLarge : {false, true}) {
     checkConv({3, 32, 23, 26}, {48, 32, 3, 3}, {.pads = {1}}, {.largeWinogradTiles = isLarge});
     checkConv({1, 80, 14, 14}, {80, 80, 3, 3}, {.pads = {0, 3, 1, -1}}, {.largeWinogradTiles = isLarge});
   }
 }
 
-TEST_CASE_METHOD(OnEachTarget, "Winograd's method neither spreads NaN nor loses infinities", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "Winograd's method neither spreads NaN nor loses infinities", "[cpu]") {
   const Tensor image = randomTensor(DType::f32, {1, 32, 16, 16}, 1);
   const SDVariable x = input(withElement(withElement(image, 100, kInf), 1000, kNan));
   const SDVariable w = weights({32, 32, 3, 3});
   const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w), {w});
-  CHECK_THAT(kernels(outputs), ContainsSubstring("winograd"));
+  CHECK_THAT(kernels(outputs), ContainsSubstring("Winograd"));
   check(outputs);
   CHECK_THAT(kernels(outputs, {.largeWinogradTiles = true}),
-             ContainsSubstring("winograd") && !ContainsSubstring("tiles"));
+             ContainsSubstring("Winograd") && !ContainsSubstring("implicit"));
   check(outputs, {.largeWinogradTiles = true});
-  CHECK(kernels({cnn::conv(x, w, {}, {.exact = true})}) == "tiles copy");
+  CHECK(kernels({cnn::conv(x, w, {}, {.exact = true})}, kOwn) == "implicit copy");
 }
 
-TEST_CASE_METHOD(OnEachTarget, "squares under weights of one sign have a square root", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "squares under weights of one sign have a square root", "[cpu]") {
   // Single pixels, so that many windows meet them with one tap alone.
   Tensor image = Tensor::zeros(DType::f32, {1, 32, 24, 24});
   for (size_t i = 0; i < 20; ++i) image = withElement(image, i * 907, 0.37 * static_cast<double>(i));
@@ -121,12 +137,12 @@ TEST_CASE_METHOD(OnEachTarget, "squares under weights of one sign have a square 
   const SDVariable w = weights({32, 32, 3, 3});
   for (const SDVariable& positive : {abs(w), nn::relu(w), exp(w * 20)}) {
     const SDVariable norms = sqrt(cnn::conv(x * x, positive, {}, {.pads = {1}}));
-    CHECK_THAT(kernels({norms}), ContainsSubstring("winograd"));
+    CHECK_THAT(kernels({norms}), ContainsSubstring("Winograd"));
     CHECK(std::ranges::all_of(sd.outputSingle(feeds, norms).values<float>(), [](float norm) { return norm >= 0; }));
   }
 }
 
-TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[simd]") {
+TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[cpu]") {
   const cnn::PoolConfig config{.kernel = {3, 2}, .strides = {2, 1}, .pads = {1}, .ceilMode = true};
   for (const int64_t batch : {1, 4}) {
     const SDVariable x = input(withElement(randomTensor(DType::f32, {batch, 53, 30, 21}, 1), 500, kNan));
@@ -135,7 +151,7 @@ TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[simd]") {
   }
 }
 
-TEST_CASE_METHOD(Network, "each layer of a network is one kernel, and no image is copied between them", "[simd]") {
+TEST_CASE_METHOD(Network, "each layer of a network is one kernel, and no image is copied between them", "[cpu]") {
   const auto layer = [&](const SDVariable& x, const Sizes& filters, const cnn::ConvConfig& config) {
     const SDVariable vector = weights({filters[0]});
     return nn::batchNorm(cnn::conv(x, weights(filters), vector, config), vector, vector, vector, square(vector) + 1);
@@ -146,11 +162,11 @@ TEST_CASE_METHOD(Network, "each layer of a network is one kernel, and no image i
   const SDVariable depthwise = clipByValue(layer(block, {32, 1, 3, 3}, {.groups = 32}), 0, 6);
   const SDVariable out = permute(layer(depthwise, {16, 32, 1, 1}, {}), {0, 2, 3, 1});
   check({out});
-  CHECK(kernels({out}) == "tiles pooling winograd depthwise tiles");
+  CHECK(kernels({out}, kOwn) == "implicit pooling Winograd depthwise implicit");
   CHECK_THAT(kernels(withGradients(out, sd.variables(VariableType::variable))), !ContainsSubstring("reference"));
 }
 
-TEST_CASE_METHOD(Network, "packed weights follow their variable, which stays as it was set", "[simd]") {
+TEST_CASE_METHOD(Network, "packed weights follow their variable, which stays as it was set", "[cpu]") {
   const SDVariable w = weights({32, 32, 3, 3});
   const SDVariable x = input({1, 32, 16, 16});
   const std::vector<SDVariable> outputs = {cnn::conv(x, w) * 2, cnn::conv(x, w, {}, {.strides = {2}})};

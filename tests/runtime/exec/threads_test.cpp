@@ -43,7 +43,7 @@ bool haveSameBits(const TensorMap& a, const TensorMap& b) {
 TEST_CASE_METHOD(Busy, "all chunks on one thread give the same bits as on several", "[threads]") {
   const Executable executable = sd.compile(outputs);
   const std::string kernels = toString(executable.profile(feeds, 1));
-  CHECK_THAT(kernels, ContainsSubstring("oneDNN") && ContainsSubstring("winograd") && ContainsSubstring("4 threads"));
+  CHECK_THAT(kernels, ContainsSubstring("oneDNN") && ContainsSubstring("Winograd") && ContainsSubstring("4 threads"));
   TensorMap alone;
   onOneThread([&] { alone = sd.compile(outputs).run(feeds); });
   for (int round = 0; round < 3; ++round) CHECK(haveSameBits(executable.run(feeds), alone));

@@ -11,7 +11,9 @@ using namespace dodiff;
 using namespace dodiff::test;
 using Catch::Matchers::ContainsSubstring;
 
-TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels in all directions", "[dnnl]") {
+const CompileOptions kOneDnn{.kernels = Kernels::oneDnn};
+
+TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels in all directions", "[onednn]") {
   const auto checkConv = [&](const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config) {
     CAPTURE(image, filters);
     const SDVariable x = input(image);
@@ -26,31 +28,35 @@ TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels i
   checkConv({1, 8, 6, 7, 8}, {16, 4, 3, 3, 3}, {.strides = {2}, .groups = 2});
 }
 
-TEST_CASE_METHOD(Network, "oneDNN applies a bias, a residual, and bounds only if NaN may be lost", "[dnnl]") {
+TEST_CASE_METHOD(Network, "oneDNN applies bounds as post-ops only if NaN may be lost", "[onednn]") {
   const auto channelsFirst = [&] { return permute(input({1, 8, 8, 32}), {0, 3, 1, 2}); };
   const SDVariable y = cnn::conv(channelsFirst(), weights({32, 16, 3, 3}), weights({32}), {.pads = {1}, .groups = 2});
   const SDVariable out = permute(clipByValue(nn::relu(y * weights({32, 1, 1}) + channelsFirst()), -1, 6), {0, 2, 3, 1});
   check({out});
   const Tensor withLoop = sd.outputSingle(feeds, out);
-  CHECK(kernels({out}) == "oneDNN loop");
-  CHECK(kernels({out}, {.strictNan = false}) == "oneDNN");
+  const auto implementation = [&](bool strictNan) {
+    CHECK(kernels({out}, {.strictNan = strictNan}) == "oneDNN");
+    return sd.compile({out}).profile(feeds, 1)[0].implementation;
+  };
+  CHECK_THAT(implementation(true), ContainsSubstring("epilogue"));
+  CHECK_THAT(implementation(false), !ContainsSubstring("epilogue"));
   CHECK_THAT(sd.outputSingle(feeds, out), CloseTo(withLoop));
 }
 
-TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[dnnl]") {
+TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[onednn]") {
   const SDVariable out = mmul(input({300, 200}), weights({200, 1})) + weights({1});
   check({out});
-  CHECK(kernels({out}) == "oneDNN");
+  CHECK(kernels({out}, kOneDnn) == "oneDNN");
 }
 
-TEST_CASE_METHOD(Network, "a batch of transposed matrices by vectors broadcasts the operands that follow", "[dnnl]") {
+TEST_CASE_METHOD(Network, "a batch of transposed matrices by vectors broadcasts the operands that follow", "[onednn]") {
   for (const Sizes& sizes : std::vector<Sizes>{{}, {50, 1}, {2, 1, 1}, {2, 50, 1}}) {
     CAPTURE(sizes);
     check({mmul(matrixTranspose(input({2, 300, 50})), input({2, 300, 1})) + input(sizes)});
   }
 }
 
-TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[dnnl]") {
+TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[onednn]") {
   for (const cnn::ConvConfig& config : std::vector<cnn::ConvConfig>{{.pads = {1}, .groups = 2},
                                                                     {.strides = {2}, .pads = {2, 1, 0, 1}, .groups = 2},
                                                                     {.strides = {4}, .groups = 2}}) {
@@ -65,8 +71,24 @@ TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[dnnl]"
   }
 }
 
-TEST_CASE_METHOD(Network, "a stride far beyond the image costs neither time nor memory", "[dnnl]") {
+TEST_CASE_METHOD(Network, "a stride far beyond the image costs neither time nor memory", "[onednn]") {
   const SDVariable x = input({1, 32, 9, 9});
   const SDVariable w = input({32, 16, 3, 3});
   check(withGradients(cnn::conv(x, w, {}, {.strides = {1 << 22}, .pads = {1 << 22}, .groups = 2}), {x, w}));
+}
+
+TEST_CASE_METHOD(Network, "1x1 convolutions run as matmuls in all directions", "[onednn]") {
+  const SDVariable x = input({2, 70, 9, 11});
+  const SDVariable w = input({50, 70, 1, 1});
+  const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w, input({50})), {x, w});
+  check(outputs);
+  sd.setCompileOptions(kOneDnn);
+  for (const KernelProfile& kernel : sd.compile(outputs).profile(feeds, 1)) {
+    if (kernel.flops > 0) CHECK_THAT(kernel.implementation, ContainsSubstring("oneDNN") && !ContainsSubstring("conv"));
+  }
+}
+
+TEST_CASE_METHOD(Network, "both operands of a matmul may be broadcast along the batch", "[onednn]") {
+  check({mmul(input({20, 30}), broadcastTo(input({30, 40}), {3, 30, 40})),
+         mmul(broadcastTo(input({2, 1, 20, 30}), {2, 3, 20, 30}), input({30, 40}))});
 }

@@ -1,0 +1,43 @@
+#include <dodiff/dodiff.h>
+
+#include "tests/runtime/network.h"
+#include "tests/support/matchers.h"
+
+using namespace dodiff;
+using namespace dodiff::test;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+const CompileOptions kOneDnn{.kernels = Kernels::oneDnn};
+const CompileOptions kOwn{.kernels = Kernels::own};
+
+}  // namespace
+
+TEST_CASE_METHOD(Network, "the option forces either side, wherever it can run", "[kernel-table]") {
+  const auto heaviest = [&](const SDVariable& output, const CompileOptions& options) {
+    sd.setCompileOptions(options);
+    return std::ranges::max(sd.compile({output}).profile(feeds, 1), {}, &KernelProfile::flops).implementation;
+  };
+  const SDVariable image = input({1, 32, 20, 20});
+  for (const SDVariable& output : {mmul(input({2, 3}), input({3, 2})), mmul(input({200, 300}), weights({300, 400})),
+                                   cnn::conv(image, weights({32, 32, 3, 3})), cnn::conv(image, weights({2, 32, 5, 5})),
+                                   cnn::conv(image, weights({32, 1, 3, 3}), {}, {.groups = 32})}) {
+    CHECK_THAT(heaviest(output, kOneDnn), ContainsSubstring("oneDNN"));
+    CHECK_THAT(heaviest(output, kOwn), !ContainsSubstring("oneDNN") && !ContainsSubstring("reference"));
+  }
+  // We have no kernel for groups, and oneDNN cannot crop.
+  CHECK_THAT(heaviest(cnn::conv(image, weights({32, 8, 3, 3}), {}, {.groups = 4}), kOwn), ContainsSubstring("oneDNN"));
+  CHECK_THAT(heaviest(cnn::conv(image, weights({32, 32, 5, 5}), {}, {.pads = {-1}}), kOneDnn),
+             ContainsSubstring("GEMM"));
+}
+
+TEST_CASE_METHOD(Network, "the choice is recorded on the node, also inside a fused one", "[kernel-table]") {
+  sd.setOutputs({nn::gelu(mmul(input({20, 30}), weights({30, 40})))});
+  for (const DumpStage stage : {DumpStage::optimized, DumpStage::plan}) {
+    sd.setCompileOptions(kOneDnn);
+    CHECK_THAT(sd.dump({.stage = stage}), ContainsSubstring("kernel: oneDNN matmul"));
+    sd.setCompileOptions(kOwn);
+    CHECK_THAT(sd.dump({.stage = stage}), ContainsSubstring("kernel: GEMM"));
+  }
+}
