@@ -70,7 +70,7 @@ bool suitsWinograd(const Graph& graph, const Node& node, const CompileOptions& o
   return isAllowed && !node.attributes.get<bool>("exact") && sizes && cpu::suitsWinograd(method, *sizes);
 }
 
-bool always(const Graph& /*graph*/, const Node& /*node*/, const CompileOptions& /*options*/) { return true; }
+bool always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 
 /// Of our kernels for one op, the better come first.
 std::vector<KernelDef> makeTable() {
@@ -98,13 +98,12 @@ std::vector<KernelDef> makeTable() {
       {&kResample, "weighted gather", nullptr, lowerResample},
   };
   for (const OpDef* op : {&kConv, &kDeconv}) {
-    table.insert(
-        table.end(),
-        {{op, "oneDNN convolution", suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
-         {op, "Winograd 4x4", kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
-         {op, "Winograd 2x2", kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
-         {op, "implicit GEMM", suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn, implicitGemmBeatsOneDnn},
-         {op, "depthwise", suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, depthwiseBeatsOneDnn}});
+    table.insert(table.end(), {{op, "oneDNN convolution", suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
+                               {op, "Winograd 4x4", kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
+                               {op, "Winograd 2x2", kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
+                               {op, "implicit GEMM", suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
+                                implicitGemmBeatsOneDnn},
+                               {op, "depthwise", suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always}});
   }
   for (const OpDef* op : {&kAddToSlice, &kScatter, &kScatterElements, &kScatterNd}) {
     table.push_back({op, "in place", nullptr, lowerInPlace});
@@ -133,7 +132,7 @@ std::string_view selectKernel(const Graph& graph, const Node& node, const Compil
     });
   };
   const KernelDef* own = firstOf(Library::own);
-  const bool isAhead = own != nullptr && own->beatsOneDnn != nullptr && own->beatsOneDnn(graph, node, options);
+  const bool isAhead = own != nullptr && own->beatsOneDnn != nullptr && own->beatsOneDnn(graph, node);
   const bool prefersOwn = options.kernels == Kernels::own || (options.kernels == Kernels::automatic && isAhead);
   if (own != nullptr && prefersOwn) return own->name;
   if (const KernelDef* oneDnn = firstOf(Library::oneDnn)) return oneDnn->name;

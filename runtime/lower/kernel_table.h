@@ -11,18 +11,17 @@ namespace dodiff {
 
 /// A kernel for one op. It has either `lower` or `lowerWithEpilogue`, which succeed for every node that it can run.
 struct KernelDef {
-  using Test = bool (*)(const Graph&, const Node&, const CompileOptions&);
   enum class Library : uint8_t { own, oneDnn };
 
   const OpDef* op;
   std::string_view name;
   /// For a node whose sizes are known. Without it, the kernel can run all.
-  Test canRun = nullptr;
+  bool (*canRun)(const Graph&, const Node&, const CompileOptions&) = nullptr;
   Arrays (*lower)(const LowerContext&) = nullptr;
   Arrays (*lowerWithEpilogue)(const LowerContext&, const EpilogueOps&) = nullptr;
   Library library = Library::own;
   /// Where oneDNN can run the node too: whether this kernel is clearly faster.
-  Test beatsOneDnn = nullptr;
+  bool (*beatsOneDnn)(const Graph&, const Node&) = nullptr;
 };
 
 /// The name of the kernel for a node whose sizes are known. Empty if only the op's `eval` can run it.

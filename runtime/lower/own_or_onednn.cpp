@@ -1,9 +1,74 @@
 #include "runtime/lower/own_or_onednn.h"
 
-namespace dodiff {
+#include <algorithm>
 
-bool gemmBeatsOneDnn(const Graph&, const Node&, const CompileOptions&) { return false; }
-bool implicitGemmBeatsOneDnn(const Graph&, const Node&, const CompileOptions&) { return false; }
-bool depthwiseBeatsOneDnn(const Graph&, const Node&, const CompileOptions&) { return false; }
+#include "ops/nn/convolution.h"
+#include "runtime/jit/backend.h"
+#include "runtime/schedule/matrices.h"
+
+namespace dodiff {
+namespace {
+
+/// One GEMM of a batch.
+struct GemmSizes {
+  double flops() const { return 2.0 * static_cast<double>(m) * static_cast<double>(n * k); }
+
+  int64_t m;
+  int64_t n;
+  int64_t k;
+};
+
+/// A size below this leaves much of our microkernel's tile empty, or does not repay storing it. oneDNN generates code
+/// for the exact size.
+constexpr int64_t kThin = 32;
+
+/// With AVX2 our microkernel and its prefetching are ahead on all shapes that are not thin. With AVX-512 they are not.
+bool isAheadInGeneral(const GemmSizes& gemm) {
+  return jit::bestBackend() == jit::Backend::avx2 && gemm.n >= kThin && gemm.k >= kThin;
+}
+
+/// A call of oneDNN costs a microsecond or more. Few rows count as many, so that the same weights are not packed for
+/// one side with few rows and for the other with many.
+bool isTiny(const GemmSizes& gemm) {
+  constexpr double kFlopsOfACall = 2e4;
+  constexpr double kSmallFlops = 1 << 20;
+  constexpr int64_t kLeastColumns = 8;
+  if (gemm.n < kLeastColumns) return gemm.flops() < kFlopsOfACall;
+  return GemmSizes{std::max(gemm.m, kThin), gemm.n, gemm.k}.flops() <= kSmallFlops;
+}
+
+/// Only our GEMM can give threads a share of K.
+bool wantsSplitK(const GemmSizes& gemm) {
+  constexpr int64_t kLeastRatio = 16;
+  return std::min(gemm.m, gemm.n) >= kThin && gemm.k >= kLeastRatio * std::max(gemm.m, gemm.n);
+}
+
+bool beatsOneDnn(const GemmSizes& gemm) { return isAheadInGeneral(gemm) || isTiny(gemm) || wantsSplitK(gemm); }
+
+}  // namespace
+
+bool gemmBeatsOneDnn(const Graph& graph, const Node& node) {
+  const auto layoutOf = [&](ValueId value) { return Layout::rowMajor(graph.type(value).sizes()); };
+  const GemmProblem problem =
+      GemmProblem::ofMatmul(layoutOf(node.inputs[0]), layoutOf(node.inputs[1]), layoutOf(node.outputs[0]));
+  return beatsOneDnn({problem.m(), problem.n(), problem.k()});
+}
+
+bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node) {
+  const Convolution sizes = Convolution::of(graph, node);
+  const int64_t pixels = sizes.batch * elementCount(listOf(sizes.window, &Slide::results));
+  const int64_t taps = elementCount(listOf(sizes.window, &Slide::kernel));
+  GemmSizes gemm{pixels, sizes.filters, taps * sizes.channels};
+  if (node.is(kDeconv)) gemm = {pixels, sizes.channels, taps * sizes.filters};
+  if (node.is(kConvWeights)) gemm = {taps * sizes.channels, sizes.filters, pixels};
+  if (taps == 1 || gemm.n < kThin) return beatsOneDnn(gemm);
+
+  // We read a picture's few channels in any layout, where oneDNN needs a copy with the channels last.
+  constexpr int64_t kMostColours = 4;
+  const bool isFirstLayer = sizes.channels <= kMostColours;
+  // oneDNN's convolutions are cut by pixels alone, so each thread has to read or write all the weights.
+  const bool weightsOutweighImage = pixels < sizes.filters;
+  return isFirstLayer || weightsOutweighImage || beatsOneDnn(gemm);
+}
 
 }  // namespace dodiff

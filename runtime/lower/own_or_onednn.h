@@ -1,16 +1,16 @@
 #pragma once
 
-// The classes of shapes on which our kernels are clearly faster than oneDNN's. All others go to oneDNN. The benchmark
-// `kernels` races the two sides and shows how far these rules are from the best choice.
-
-#include <dodiff/executable.h>
+// The classes of shapes on which a kernel of ours is clearly faster than oneDNN's. All others go to oneDNN. The rules
+// follow from `./dev bench kernels`, and docs/performance.md has its figures.
 
 #include "graph/graph.h"
 
 namespace dodiff {
 
-bool gemmBeatsOneDnn(const Graph& graph, const Node& node, const CompileOptions& options);
-bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node, const CompileOptions& options);
-bool depthwiseBeatsOneDnn(const Graph& graph, const Node& node, const CompileOptions& options);
+/// For an `mmul` whose sizes are known.
+bool gemmBeatsOneDnn(const Graph& graph, const Node& node);
+
+/// For any of the three convolution ops, without groups.
+bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node);
 
 }  // namespace dodiff

@@ -123,6 +123,13 @@ class GemmBlocks {
   Grid grid_;
 };
 
+/// It counts the reading of the operands too, which is most of the work for few rows or columns.
+int threadsFor(const GemmProblem& problem, const EpilogueOps& ops, int most) {
+  constexpr double kMultiplyAddsPerThread = 3e5;
+  const double perStep = Grid::best(problem.batch(), problem.m(), problem.n(), 1, 1).cost;
+  return dodiff::threadsFor(perStep * static_cast<double>(problem.k() + ops.cost()), kMultiplyAddsPerThread, most);
+}
+
 std::span<const PostOp> upToFirstArray(std::span<const PostOp> postOps) {
   return {postOps.begin(), std::ranges::find(postOps, PostOp::Extent::perElement, &PostOp::extent)};
 }
@@ -133,9 +140,7 @@ Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Arra
                 const Layout& result, const EpilogueOps& ops) {
   const bool packs = builder.isInvariant(b) && !builder.isInvariant(a) && problem.b.batch.count() == 1;
   const std::optional<PackedB> packed = packs ? PackedB::of(problem) : std::nullopt;
-  const double flops =
-      problem.flops() * static_cast<double>(problem.k() + ops.cost()) / static_cast<double>(problem.k());
-  GemmBlocks blocks(problem, packed, threadsForFlops(flops, builder.threads()));
+  GemmBlocks blocks(problem, packed, threadsFor(problem, ops, builder.threads()));
 
   // oneDNN finds an element of a post-op's array by the offset in a dense result. Its matrix-vector kernels can read it
   // along the wrong axis.

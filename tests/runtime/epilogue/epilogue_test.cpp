@@ -73,7 +73,7 @@ TEST_CASE_METHOD(Fused, "each kind of convolution runs an epilogue", "[epilogue]
 
 TEST_CASE_METHOD(Fused, "an epilogue keeps NaN, infinities and denormals", "[epilogue]") {
   const Kernels side = GENERATE(Kernels::oneDnn, Kernels::own);
-  const SDVariable x = input(Tensor::of<float>({4, 1}, {kNan, -kInf, -100, 2}));
+  const SDVariable x = input(Tensor::from<double>({4, 1}, {kNan, -kInf, -100, 2}).castTo(DType::f32));
   const auto product = [&] { return mmul(x, input(Tensor::ones(DType::f32, {1, 16}))); };
   const SDVariable rectified = nn::relu(product());
   const SDVariable tiny = exp(product());
