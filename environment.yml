@@ -5,6 +5,7 @@ channels:
 dependencies:
   # Libraries
   - libprotobuf=7.35.1
+  - libabseil
   - onednn=3.13.4=omp*
   - libonnx=1.22
   - eigen=5
