@@ -2,7 +2,15 @@
 # The batches are spelled out, so that adding a file, which compiles alone, never brings two others together.
 #
 # The files of a batch share one anonymous namespace. If two names clash, rename one, or take its file off the line.
-# An edit recompiles its whole batch, so keep each to a few seconds.
+
+# ./dev lists the files that are newer than the stamp. They leave their batches, so further edits recompile them alone.
+set(edited_list ${PROJECT_BINARY_DIR}/batches/edited.txt)
+if(NOT EXISTS ${edited_list})
+  file(WRITE ${edited_list} "")
+  file(TOUCH ${PROJECT_BINARY_DIR}/batches/stamp)
+endif()
+file(STRINGS ${edited_list} edited)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${edited_list})
 
 # This target is never built. It gives clang-tidy and editors a compile command for each file of a batch.
 add_library(dodiff_batched_files OBJECT EXCLUDE_FROM_ALL)
@@ -16,6 +24,8 @@ function(batch folder)
     set(file ${folder}/${name}.cpp)
     if(NOT EXISTS ${PROJECT_SOURCE_DIR}/${file})
       message(WARNING "${file} is in a batch, but does not exist")
+      continue()
+    elseif(file IN_LIST edited)
       continue()
     endif()
     string(APPEND includes "#include \"${file}\"\n")
