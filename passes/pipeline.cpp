@@ -28,7 +28,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
-      {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.isPostOp); }},
+      {"fusePostOps", [&target](Graph& graph) { fusePostOps(graph, target.isPostOp); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
       {"fuseEpilogueLoops", [&target](Graph& graph) { fuseEpilogueLoops(graph, target.takesEpilogue); }},
   };

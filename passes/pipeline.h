@@ -20,7 +20,7 @@ struct Target {
   NodeTest canFuse;
 };
 
-/// It keeps the graph's placeholders and outputs, in their order.
+/// A pass keeps the graph's placeholders and outputs, in their order.
 struct Pass {
   std::string_view name;
   std::function<void(Graph&)> run;

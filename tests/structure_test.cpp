@@ -36,8 +36,9 @@ const std::map<std::string, Layers> kLayers = {
       {"onednn", "cpu"},
       {"epilogue"},
       {"jit"},
+      {"kernel_support"},
       {"schedule"}}},
-    {"runtime/cpu", {{"attention", "conv"}, {"pool"}, {"gemm"}, {"simd"}}},
+    {"runtime/cpu", {{"attention", "conv"}, {"window"}, {"gemm"}, {"simd"}}},
 };
 
 constexpr size_t kMaxFilesInFolder = 40;

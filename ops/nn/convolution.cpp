@@ -79,9 +79,9 @@ Convolution convolutionOf(const NodeContext& c, const Sizes& first, const Sizes&
 
 /// The plain form of the three ops. It takes one channel of one image at a time, unfolded into a row for each tap.
 template <class T>
-class Unfolder {
+class Im2col {
  public:
-  explicit Unfolder(const Convolution& sizes)
+  explicit Im2col(const Convolution& sizes)
       : n_(sizes),
         positions_(elementCount(listOf(sizes.window, &Slide::image))),
         results_(elementCount(listOf(sizes.window, &Slide::results))),
@@ -173,10 +173,10 @@ void evalIn(const EvalContext& c) {
   Tensor totals = Tensor::zeros(dtypeOf<T>(), c.output().shape());
   const Convolution sizes = convolutionOf(c, first.shape(), second.shape(), totals.shape());
   if (sizes.flops() > 0) {
-    const auto add = c.node().is(kConv)     ? &Unfolder<T>::addToResults
-                     : c.node().is(kDeconv) ? &Unfolder<T>::addToImage
-                                            : &Unfolder<T>::addToWeights;
-    (Unfolder<T>(sizes).*add)(first.values<T>().data(), second.values<T>().data(), totals.mutableValues<T>().data());
+    const auto add = c.node().is(kConv)     ? &Im2col<T>::addToResults
+                     : c.node().is(kDeconv) ? &Im2col<T>::addToImage
+                                            : &Im2col<T>::addToWeights;
+    (Im2col<T>(sizes).*add)(first.values<T>().data(), second.values<T>().data(), totals.mutableValues<T>().data());
   }
   convertInto(totals, c.output());
 }

@@ -91,6 +91,7 @@ std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const No
   const Group candidates = nodesUpTo(graph, {&match.scores, 1}, endsScoreFunction);
   for (const ValueId value : reachedInputs(graph, {&match.scores, 1}, endsScoreFunction)) {
     if (!matches(graph, value, m::op(kMmul)) || graph.type(value) != type) continue;
+    if (graph.type(graph.producer(value).inputs[0]).sizes().back() == 0) continue;
     match.rawScores = value;
     const std::optional<Group> function = scoreFunction(graph, uses, candidates, match);
     if (!function) continue;

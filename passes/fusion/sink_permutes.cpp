@@ -13,7 +13,7 @@
 namespace dodiff {
 namespace {
 
-/// What gives x, which broadcasts to the rank of `axes`, when it is permuted by them.
+/// The y for which `permute(y, axes)` is x, once x has been raised to that rank.
 SDVariable unpermuted(const SDVariable& x, const Sizes& axes) {
   Sizes sizes = typeOf(x).sizes();
   if (elementCount(sizes) == 1) return x;
@@ -24,41 +24,41 @@ SDVariable unpermuted(const SDVariable& x, const Sizes& axes) {
   return permute(x.rank() == std::ssize(axes) ? x : reshape(x, sizes), inverse);
 }
 
-/// For each value that a kernel could still go on from, the node of that kernel.
-using Heads = std::unordered_map<ValueId, const Node*>;
+/// For each value at the end of a chain of post-ops, the chain's anchor.
+using Anchors = std::unordered_map<ValueId, const Node*>;
 
 /// The results that only a permute reads.
-Heads headsBeforePermutes(const Graph& graph) {
-  Heads heads;
+Anchors anchorsBeforePermutes(const Graph& graph) {
+  Anchors anchors;
   const std::vector<size_t> uses = useCounts(graph);
   for (const Node& node : graph.nodes()) {
     if (!node.is(kPermute) || uses[node.inputs[0]] > 1) continue;
     const Node& producer = graph.producer(node.inputs[0]);
-    if (!producer.isLeaf() && !producer.op->view) heads[node.inputs[0]] = &producer;
+    if (!producer.isLeaf() && !producer.op->view) anchors[node.inputs[0]] = &producer;
   }
-  return heads;
+  return anchors;
 }
 
 }  // namespace
 
 void sinkPermutes(Graph& graph, const PostOpTest& isPostOp) {
-  Heads heads = headsBeforePermutes(graph);
-  if (heads.empty()) return;
+  Anchors anchors = anchorsBeforePermutes(graph);
+  if (anchors.empty()) return;
 
   const Rule sink = [&](const Site& site) -> Variables {
     for (size_t i = 0; site.op().traits.elementwise && i < site.inputCount(); ++i) {
       ValueId source = 0;
       const Node* permutation = nullptr;
       if (!site.operandMatches(i, m::oneUse(site.uses(), m::allOf(m::op(kPermute, &source), &permutation)))) continue;
-      const auto head = heads.find(source);
-      if (head == heads.end() || typeOf(site.arg(i)) != site.result().type) continue;
+      const auto anchor = anchors.find(source);
+      if (anchor == anchors.end() || typeOf(site.arg(i)) != site.result().type) continue;
       const auto& axes = permutation->attributes.get<Sizes>("axes");
       Variables operands = site.args();
       for (SDVariable& operand : operands) operand = unpermuted(operand, axes);
       const SDVariable moved = site.rebuild(operands)[0];
-      const auto [running, kernel] = *head;
+      const auto [running, kernel] = *anchor;
       if (!isPostOp(graph, *kernel, graph.producer(graph.idOf(moved)), running)) continue;
-      heads[graph.idOf(moved)] = kernel;
+      anchors[graph.idOf(moved)] = kernel;
       return {permute(moved, axes)};
     }
     return {};

@@ -4,8 +4,8 @@
 
 namespace dodiff {
 
-/// Moves a permute that stands between a heavy op and an elementwise op behind the latter, if that can then join the
-/// heavy op's kernel. Models with their channels last have one after each convolution. All sizes are known.
+/// Moves a permute that stands between a matmul or convolution and an elementwise op behind the latter, if that can
+/// then become a post-op. Models with their channels last have one after each convolution. All sizes are known.
 void sinkPermutes(Graph& graph, const PostOpTest& isPostOp);
 
 }  // namespace dodiff

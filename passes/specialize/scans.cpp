@@ -36,8 +36,8 @@ size_t outputIndex(ValueId value, const ValueIds& outputs, size_t states) {
 
 /// Which parameters and results of a body are live. A live state parameter makes the result live that feeds it in the
 /// next step, so this iterates to a fixpoint.
-struct Liveness {
-  Liveness(const Graph& body, size_t states, std::vector<bool> read)
+struct LiveScanOperands {
+  LiveScanOperands(const Graph& body, size_t states, std::vector<bool> read)
       : parameters(body.inputs().size()), results(std::move(read)) {
     for (bool changed = true; std::exchange(changed, false);) {
       const std::vector<bool> reached = reachedNodes(body, filtered(body.outputs(), results));
@@ -64,7 +64,8 @@ struct Liveness {
 Variables pruneScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
   const BodyParts parts(site.node());
   const Graph body = specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel);
-  const Liveness live(body, parts.states, mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
+  const LiveScanOperands live(body, parts.states,
+                              mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
   if (std::ranges::count(joined(live.parameters, live.results), false) == 0) return {};
 
   const auto countOf = [&](size_t begin, size_t end) {
@@ -73,9 +74,10 @@ Variables pruneScan(const Site& site, std::span<const size_t> uses, const NodeTe
   Attributes attributes = site.attributes();
   attributes.set("states", countOf(0, parts.states));
   attributes.set("sequences", countOf(parts.states, parts.firstCapture()));
-  const Variables operands = joined(Variables{site.arg()}, Liveness::filtered(partOf(site.args(), 1), live.parameters));
-  const Region pruned = regionOf(body, Liveness::filtered(body.inputs(), live.parameters),
-                                 Liveness::filtered(body.outputs(), live.results));
+  const Variables operands =
+      joined(Variables{site.arg()}, LiveScanOperands::filtered(partOf(site.args(), 1), live.parameters));
+  const Region pruned = regionOf(body, LiveScanOperands::filtered(body.inputs(), live.parameters),
+                                 LiveScanOperands::filtered(body.outputs(), live.results));
   const Variables kept = applyAll(kScan, operands, attributes, {pruned});
   size_t next = 0;
   // A dead result still needs some replacement, which nothing will read.

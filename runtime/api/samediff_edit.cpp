@@ -7,8 +7,8 @@
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/walk.h"
-#include "passes/rewrite/weight_tying.h"
 #include "runtime/api/samediff_impl.h"
+#include "runtime/api/weight_tying.h"
 
 namespace dodiff {
 namespace {

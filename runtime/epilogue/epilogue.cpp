@@ -8,8 +8,9 @@
 #include "graph/support/lists.h"
 #include "graph/threads/denormals.h"
 #include "graph/walk.h"
+#include "passes/fusion/fuse_epilogues.h"
 #include "runtime/jit/block_loop.h"
-#include "runtime/schedule/images.h"
+#include "runtime/kernel_support/images.h"
 
 namespace dodiff {
 namespace {
@@ -24,21 +25,32 @@ Array withReadableColumns(ScheduleBuilder& builder, Array array, size_t rank, si
   return builder.inLayout(array, Layout::packed(sizes, withAxisLast(rank, columnAxis)));
 }
 
+std::vector<size_t> indicesLike(const Layout& result, const Arrays& arrays) {
+  std::vector<size_t> indices;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    Layout layout = arrays[i].layout;
+    layout.offset = 0;
+    if (arrays[i].dtype == DType::f32 && layout.sizes == result.sizes && sameAddresses(layout, result))
+      indices.push_back(i);
+  }
+  return indices;
+}
+
 }  // namespace
 
-EpilogueOps::EpilogueOps(const Graph& region, const Node& head, size_t columnAxis, Arrays arrays)
+EpilogueOps::EpilogueOps(const Graph& region, const Node& anchor, size_t columnAxis, Arrays arrays)
     : region_(&region),
       arrays_(std::move(arrays)),
       columnAxis_(columnAxis),
       opCount_(std::ranges::count(region.nodes(), false, &Node::isLeaf) - 1),
-      values_(head.outputs) {
+      values_(anchor.outputs) {
   const std::vector<size_t> uses = useCounts(region);
   const std::vector<std::vector<NodeId>> readers = consumers(region);
   for (ValueId running = values_[0]; uses[running] == 1 && !readers[running].empty(); running = values_.back()) {
     const Node& next = region.node(readers[running][0]);
     const auto isAtHand = [&](ValueId input) { return input == running || region.producer(input).isLeaf(); };
     const std::optional<PostOp> postOp = PostOp::of(region, next, running, columnAxis);
-    if (!postOp || !std::ranges::all_of(next.inputs, isAtHand)) break;
+    if (!postOp || postOps_.size() == kMaxPostOps || !std::ranges::all_of(next.inputs, isAtHand)) break;
     postOps_.push_back(*postOp);
     values_.push_back(next.outputs[0]);
   }
@@ -57,12 +69,19 @@ void Destination::runLoop(Interval rows, Interval columns, int thread) const {
 
 Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
   const std::span outputs = operands.last(outputCount);
-  return {.result = reinterpret_cast<float*>(outputs[resultIndex]),
-          .postOps = {postOps, operands.data()},
-          .loop = loop.get(),
-          .loopInputs = operands.data() + postOps.size(),
-          .loopOutputs = outputs.data(),
-          .loopScratch = scratch};
+  Destination destination{.result = floats(outputs[resultIndex]),
+                          .postOps = {postOps, operands.data()},
+                          .loop = loop.get(),
+                          .loopInputs = operands.data() + postOps.size(),
+                          .loopOutputs = outputs.data(),
+                          .loopScratch = scratch};
+  size_t count = 0;
+  const auto add = [&](std::byte* array) {
+    if (count < destination.arraysLikeResult.size()) destination.arraysLikeResult[count++] = floats(array);
+  };
+  for (const size_t input : inputsLikeResult) add(operands[input]);
+  for (const size_t output : outputsLikeResult) add(outputs[output]);
+  return destination;
 }
 
 Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
@@ -74,6 +93,9 @@ Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t post
   } else {
     results_ = outputs_ = {builder.allocate(DType::f32, result)};
   }
+  code.inputsLikeResult = indicesLike(result, inputs_);
+  code.outputsLikeResult = indicesLike(result, outputs_);
+  std::erase(code.outputsLikeResult, code.resultIndex);
   code.inputCount = inputs_.size();
   code.outputCount = outputs_.size();
   code_ = std::make_shared<const Code>(std::move(code));
@@ -84,9 +106,9 @@ Array Epilogue::operandOfPostOp(const EpilogueOps& ops, size_t index, const Layo
   if (inputs.size() == 1) return builder_->constant(Tensor::scalar(0.0F));
   const Array& operand = ops.arrays_[inputs[inputs[0] == ops.values_[index] ? 1 : 0]];
   const Layout layout = operand.layout.broadcastTo(result.sizes);
-  const PostOp::Extent extent = ops.postOps_[index].extent;
-  if (extent == PostOp::Extent::scalar) return operand;
-  if (extent == PostOp::Extent::perElement) return builder_->inLayout(operand.with(layout), result);
+  const PostOp::Broadcast broadcast = ops.postOps_[index].broadcast;
+  if (broadcast == PostOp::Broadcast::scalar) return operand;
+  if (broadcast == PostOp::Broadcast::perElement) return builder_->inLayout(operand.with(layout), result);
   const size_t axis = ops.columnAxis_;
   return builder_->rowMajor(operand.with({{layout.sizes[axis]}, {layout.strides[axis]}, layout.offset}));
 }

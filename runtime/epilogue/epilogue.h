@@ -1,9 +1,10 @@
 #pragma once
 
-// An epilogue is the elementwise ops that are fused into a matmul or convolution, its head. It runs in two parts. The
+// An epilogue is the elementwise ops that are fused into a matmul or convolution, its anchor. It runs in two parts. The
 // leading post-ops are applied in registers, by our microkernel or by oneDNN. The rest becomes a JIT loop, which the
 // kernel calls on each block of its result while that block is in the cache.
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -21,8 +22,8 @@ class BlockLoop;
 class EpilogueOps {
  public:
   EpilogueOps() = default;
-  /// The nodes behind `head` in the region of a `fused_epilogue`. `arrays` has the region's leaves.
-  EpilogueOps(const Graph& region, const Node& head, size_t columnAxis, Arrays arrays);
+  /// The nodes behind `anchor` in the region of a `fused_epilogue`. `arrays` has the region's leaves.
+  EpilogueOps(const Graph& region, const Node& anchor, size_t columnAxis, Arrays arrays);
 
   /// The leading ops that have the form of post-ops.
   std::span<const PostOp> postOps() const { return postOps_; }
@@ -39,7 +40,7 @@ class EpilogueOps {
   size_t columnAxis_ = 0;
   size_t opCount_ = 0;
   std::vector<PostOp> postOps_;
-  /// The head's result, then that of each post-op.
+  /// The anchor's result, then that of each post-op.
   ValueIds values_;
 };
 
@@ -55,6 +56,8 @@ struct Destination {
 
   float* result = nullptr;
   PostOps postOps;
+  /// The first few of the epilogue's f32 inputs and outputs that are laid out as the result is, for prefetching.
+  std::array<const float*, 4> arraysLikeResult{};
   const jit::BlockLoop* loop = nullptr;
   std::byte* const* loopInputs = nullptr;
   std::byte* const* loopOutputs = nullptr;
@@ -77,7 +80,7 @@ class Epilogue {
     };
   }
 
-  /// Emits a kernel with such a launch. Returns the results of the fused node or, without ops, that of the head.
+  /// Emits a kernel with such a launch. Returns the results of the fused node or, without ops, that of the anchor.
   Arrays emit(Kernel kernel, const Arrays& inputs) const;
 
  private:
@@ -88,6 +91,9 @@ class Epilogue {
     std::vector<PostOp> postOps;
     std::shared_ptr<const jit::BlockLoop> loop;
     size_t inputCount = 0;
+    /// The inputs and outputs for `Destination::arraysLikeResult`.
+    std::vector<size_t> inputsLikeResult;
+    std::vector<size_t> outputsLikeResult;
     size_t outputCount = 1;
     /// Which output the kernel writes.
     size_t resultIndex = 0;

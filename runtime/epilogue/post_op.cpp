@@ -8,27 +8,27 @@ namespace dodiff {
 namespace {
 
 using Kind = PostOp::Kind;
-using Extent = PostOp::Extent;
+using Broadcast = PostOp::Broadcast;
 
 std::optional<Kind> kindOf(const Node& node, const std::optional<Tensor>& operand) {
   if (node.is(kAdd)) return Kind::add;
   if (node.is(kSub)) return Kind::sub;
-  if (node.is(kMul)) return Kind::mul;
-  if (!operand || operand->size() != 1) return std::nullopt;
+  if (!operand || operand->size() != 1) return node.is(kMul) ? std::optional(Kind::mul) : std::nullopt;
   const auto number = operand->item<float>();
-  // Kernels flush denormals, so such a divisor would make NaN of 0.
+  // Kernels flush denormals, so such a factor would make NaN of infinity, and such a divisor NaN of 0.
+  if (node.is(kMul) && std::fpclassify(number) != FP_SUBNORMAL) return Kind::mul;
   if (node.is(kDiv) && std::isnormal(number)) return Kind::div;
   if (node.is(kMaximum) && !std::isnan(number)) return Kind::max;
   if (node.is(kMinimum) && !std::isnan(number)) return Kind::min;
   return std::nullopt;
 }
 
-std::optional<Extent> extentOf(const Sizes& operand, const Sizes& result, size_t columnAxis) {
+std::optional<Broadcast> broadcastOf(const Sizes& operand, const Sizes& result, size_t columnAxis) {
   const int64_t count = elementCount(operand);
-  if (count == 1) return Extent::scalar;
+  if (count == 1) return Broadcast::scalar;
   const Layout broadcast = Layout::rowMajor(operand).broadcastTo(result);
-  if (count == result[columnAxis] && broadcast.strides[columnAxis] != 0) return Extent::perColumn;
-  return count == elementCount(result) ? std::optional(Extent::perElement) : std::nullopt;
+  if (count == result[columnAxis] && broadcast.strides[columnAxis] != 0) return Broadcast::perColumn;
+  return count == elementCount(result) ? std::optional(Broadcast::perElement) : std::nullopt;
 }
 
 }  // namespace
@@ -36,14 +36,14 @@ std::optional<Extent> extentOf(const Sizes& operand, const Sizes& result, size_t
 std::optional<PostOp> PostOp::of(const Graph& graph, const Node& node, ValueId running, size_t columnAxis) {
   const Type& type = graph.type(running);
   if (graph.type(node.outputs[0]) != type) return std::nullopt;
-  if (node.is(kRelu)) return PostOp{Kind::max, Extent::scalar};
+  if (node.is(kRelu)) return PostOp{Kind::max, Broadcast::scalar};
   if (node.inputs.size() != 2 || (node.inputs[0] != running && !node.op->traits.commutative)) return std::nullopt;
   const ValueId other = node.inputs[node.inputs[0] == running ? 1 : 0];
   if (graph.type(other).dtype != type.dtype) return std::nullopt;
   const std::optional<Kind> kind = kindOf(node, graph.value(other).constant);
   if (!kind) return std::nullopt;
-  const std::optional<Extent> extent = extentOf(graph.type(other).sizes(), type.sizes(), columnAxis);
-  return extent ? std::optional(PostOp{*kind, *extent}) : std::nullopt;
+  const std::optional<Broadcast> broadcast = broadcastOf(graph.type(other).sizes(), type.sizes(), columnAxis);
+  return broadcast ? std::optional(PostOp{*kind, *broadcast}) : std::nullopt;
 }
 
 }  // namespace dodiff

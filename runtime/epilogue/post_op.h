@@ -13,7 +13,7 @@ struct PostOp {
   /// ReLU is `max` with 0. Both `max` and `min` keep a NaN in x.
   enum class Kind : uint8_t { add, sub, mul, div, max, min };
   /// What the operand holds: one number, a contiguous vector, or an array that is laid out as the result is.
-  enum class Extent : uint8_t { scalar, perColumn, perElement };
+  enum class Broadcast : uint8_t { scalar, perColumn, perElement };
 
   /// The post-op that `node` is for the result so far, `running`, if it is one.
   static std::optional<PostOp> of(const Graph& graph, const Node& node, ValueId running, size_t columnAxis);
@@ -21,7 +21,7 @@ struct PostOp {
   bool isClamp() const { return kind == Kind::max || kind == Kind::min; }
 
   Kind kind;
-  Extent extent;
+  Broadcast broadcast;
 };
 
 /// The post-ops of one run of a kernel.

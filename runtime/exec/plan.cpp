@@ -101,7 +101,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
   std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
   bind(*state, inputs, outputs, memory);
 
-  // Kernels check for cancellation too, so it is switched off in the thread's own scope.
+  // From `firstOverwrite_` on, the thread's cancel scope is null, so that the kernels' own checks cannot stop the run.
   const CancelScope*& scope = cancelScope();
   const ScopedValue restored(scope, scope);
   using Clock = std::chrono::steady_clock;

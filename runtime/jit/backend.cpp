@@ -10,6 +10,7 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "graph/support/fail.h"
+#include "runtime/schedule/chunks.h"
 
 namespace dodiff::jit {
 namespace {
@@ -19,8 +20,6 @@ constexpr bool kIsX86 = true;
 #else
 constexpr bool kIsX86 = false;
 #endif
-
-constexpr size_t kMaxCachedPrograms = 1024;
 
 std::atomic<Backend> backendLimit = Backend::avx512;
 
@@ -39,9 +38,7 @@ std::string_view toString(Backend backend) {
   return backend == Backend::avx2 ? "JIT avx2" : "JIT avx512";
 }
 
-std::string describe(Backend backend, int threads) {
-  return fmt::format("{}, {} thread{}", toString(backend), threads, threads == 1 ? "" : "s");
-}
+std::string describe(Backend backend, int threads) { return withThreadCount(toString(backend), threads); }
 
 Backend bestBackend() {
   // oneDNN's instruction sets are bit masks, each with the bits of the sets that it includes.
@@ -54,13 +51,18 @@ Backend setBackendLimit(Backend limit) { return backendLimit.exchange(limit); }
 
 std::shared_ptr<const CompiledProgram> compile(const Program& program, Backend backend) {
   static std::mutex mutex;
-  static std::map<std::pair<Backend, Program>, std::shared_ptr<const CompiledProgram>> cache;
+  // The code lives only as long as some plan holds it.
+  static std::map<std::pair<Backend, Program>, std::weak_ptr<const CompiledProgram>> cache;
+  static size_t nextSweep = 0;
 
   const std::scoped_lock lock(mutex);
-  // Dropping all is harmless: each loop keeps its own code alive, and compiling is quick.
-  if (cache.size() == kMaxCachedPrograms) cache.clear();
-  std::shared_ptr<const CompiledProgram>& compiled = cache[{backend, program}];
-  if (!compiled) compiled = compileUncached(program, backend);
+  std::weak_ptr<const CompiledProgram>& known = cache[{backend, program}];
+  std::shared_ptr<const CompiledProgram> compiled = known.lock();
+  if (!compiled) known = compiled = compileUncached(program, backend);
+  if (cache.size() >= nextSweep) {
+    std::erase_if(cache, [](const auto& entry) { return entry.second.expired(); });
+    nextSweep = 2 * cache.size();
+  }
   return compiled;
 }
 

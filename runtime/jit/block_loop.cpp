@@ -5,7 +5,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
 #include "runtime/jit/translate.h"
-#include "runtime/schedule/images.h"
+#include "runtime/kernel_support/images.h"
 
 namespace dodiff::jit {
 namespace {

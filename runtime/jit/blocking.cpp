@@ -14,7 +14,7 @@ constexpr int64_t kMaxReducedColumns = 8192;
 
 /// A block that is packed, or whose partial results are buffered, has to fit the L1 cache.
 constexpr int64_t kMaxBufferedElements = 4096;
-/// With this many rows, a transposed input is read in period cache lines.
+/// With this many rows, a transposed input is read in whole cache lines.
 constexpr int64_t kLeastBufferedRows = 32;
 
 /// Shorter rows are joined into lines. Alone, they spend much of their time on loop overhead, tails and the latency of
@@ -41,9 +41,6 @@ bool isBuffered(const Stream& stream) {
   return stream.isStrided() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
 }
 
-/// The size of the pieces when `size` is cut evenly into as few as `limit` allows.
-int64_t evenPiece(int64_t size, int64_t limit) { return divideUp(size, divideUp(size, std::max<int64_t>(limit, 1))); }
-
 }  // namespace
 
 Blocking::Blocking(const IterationSpace& space, const Program& program, int maxThreads)
@@ -58,8 +55,8 @@ Blocking::Blocking(const IterationSpace& space, const Program& program, int maxT
     elements = std::min(elements, kMaxBufferedElements);
     columns = std::min(columns, kMaxBufferedElements / std::min(rows, kLeastBufferedRows));
   }
-  columns = std::min(space.columns(), padToLanes(evenPiece(space.columns(), std::min(columns, elements))));
-  rows = evenPiece(space.rows(), std::min(rows, elements / columns));
+  columns = std::min(space.columns(), evenBlock(space.columns(), std::min(columns, elements), kMaxLanes));
+  rows = evenBlock(space.rows(), std::min(rows, elements / columns), 1);
   if (rows < rowsPerLine) rowsPerLine = 1;
   rows = divideUp(rows, rowsPerLine) * rowsPerLine;
 

@@ -13,7 +13,7 @@ namespace dodiff::jit {
 inline constexpr int64_t kMaxReducedRows = 128;
 
 /// The size of a block.
-struct Extent {
+struct BlockSize {
   int64_t rows;
   int64_t columns;
 };
@@ -49,6 +49,6 @@ int64_t workOf(const IterationSpace& space, const Program& program);
 inline constexpr double kLoopWorkPerThread = 1e5;
 
 /// Rounds up to whole vectors of any backend.
-constexpr int64_t padToLanes(int64_t count) { return divideUp(count, kMaxLanes) * kMaxLanes; }
+constexpr int64_t padToLanes(int64_t count) { return roundUp(count, kMaxLanes); }
 
 }  // namespace dodiff::jit

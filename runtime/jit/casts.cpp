@@ -15,33 +15,33 @@ constexpr unsigned kHalfShift = 13;
 constexpr uint32_t kHalfRebias = (127 - 15) << 23;
 constexpr double kLeastNormalHalf = 0x1p-14;
 
-Lane integer(uint64_t value) { return Lane::ofBits(value); }
+Expr integer(uint64_t value) { return Expr::ofBits(value); }
 unsigned bitsIn(DType dtype) { return 8 * static_cast<unsigned>(byteSize(dtype)); }
 
 /// Drops the low `count` bits, rounding to nearest and ties to even.
-Lane shiftRightRounding(Lane bits, unsigned count) {
+Expr shiftRightRounding(Expr bits, unsigned count) {
   return intAdd(intAdd(bits, integer((1U << (count - 1)) - 1)), (bits >> count) & integer(1)) >> count;
 }
 
-Lane halfToFloat(Lane half) {
-  const Lane size = half & integer(0x7fff);
-  const Lane normal = intAdd(size << kHalfShift, integer(kHalfRebias));
-  const Lane finite = select(normal < kLeastNormalHalf, intToFloat(size) * 0x1p-24, normal);
+Expr halfToFloat(Expr half) {
+  const Expr size = half & integer(0x7fff);
+  const Expr normal = intAdd(size << kHalfShift, integer(kHalfRebias));
+  const Expr finite = select(normal < kLeastNormalHalf, intToFloat(size) * 0x1p-24, normal);
   return finite | select(normal >= 0x1p16, std::numeric_limits<double>::infinity(), 0) | signBit(half << 16);
 }
 
-Lane floatToHalf(Lane x) {
-  const Lane size = atMost(abs(x), 0x1p16);
-  const Lane normal = shiftRightRounding(intSub(size, integer(kHalfRebias)), kHalfShift);
+Expr floatToHalf(Expr x) {
+  const Expr size = atMost(abs(x), 0x1p16);
+  const Expr normal = shiftRightRounding(intSub(size, integer(kHalfRebias)), kHalfShift);
   // Adding 0.5 rounds to a denormal f16, whose bits are then the lowest of the sum: the ulp of 0.5 is 2⁻²⁴.
-  const Lane denormal = intSub(size + 0.5, 0.5);
+  const Expr denormal = intSub(size + 0.5, 0.5);
   return select(isNan(x), integer(0x7e00), select(size < kLeastNormalHalf, denormal, normal)) | (signBit(x) >> 16);
 }
 
 /// Whether the type is unsigned and fills the lane, so that its large values would be taken for negative.
-bool exceedsSigned(Lane lane, DType dtype) { return !isSignedInteger(dtype) && bitsIn(dtype) == lane.bitCount(); }
+bool exceedsSigned(Expr lane, DType dtype) { return !isSignedInteger(dtype) && bitsIn(dtype) == lane.bitCount(); }
 
-Lane integerToFloat(Lane value, DType from) {
+Expr integerToFloat(Expr value, DType from) {
   if (!exceedsSigned(value, from)) return intToFloat(extended(value, from));
   const unsigned half = value.bitCount() / 2;
   return mulAdd(intToFloat(value >> half), std::exp2(half), intToFloat(value & integer(lowBits(half))));
@@ -49,22 +49,22 @@ Lane integerToFloat(Lane value, DType from) {
 
 /// Folds the low 11 bits of a large 64-bit integer into a sticky bit. It is then exact as an f64, so converting it to
 /// f32 by way of f64 rounds only once.
-Lane withStickyBit(Lane value, DType dtype) {
-  const Lane low = integer(lowBits(11));
+Expr withStickyBit(Expr value, DType dtype) {
+  const Expr low = integer(lowBits(11));
   return select(abs(integerToFloat(value, dtype)) < 0x1p53, value, andNot(value | intAdd(value & low, low), low));
 }
 
-Lane floatToInteger(Lane x, DType to) {
+Expr floatToInteger(Expr x, DType to) {
   const unsigned digits = bitsIn(to) - (isSignedInteger(to) ? 1 : 0);
   const double end = std::exp2(digits);
-  const Lane bounded = atLeast(x, isSignedInteger(to) ? -end : 0);
-  Lane result = floatToInt(bounded);
+  const Expr bounded = atLeast(x, isSignedInteger(to) ? -end : 0);
+  Expr result = floatToInt(bounded);
   if (exceedsSigned(x, to)) result = select(x < end / 2, result, floatToInt(bounded - end / 2) ^ kSignBit);
   return andNot(select(x >= end, integer(lowBits(digits)), wrapped(result, to)), isNan(x));
 }
 
 /// To f32 in 32-bit lanes, and to f64 in 64-bit lanes.
-Lane toFloat(Lane value, DType from) {
+Expr toFloat(Expr value, DType from) {
   switch (from) {
     case DType::boolean:
       return select(value, 1, 0);
@@ -81,7 +81,7 @@ Lane toFloat(Lane value, DType from) {
   }
 }
 
-Lane fromFloat(Lane x, DType to) {
+Expr fromFloat(Expr x, DType to) {
   switch (to) {
     case DType::boolean:
       return x != 0;
@@ -100,22 +100,22 @@ Lane fromFloat(Lane x, DType to) {
 
 }  // namespace
 
-Lane fromMemory(Lane stored, DType dtype) { return dtype == DType::boolean ? intGreater(stored, integer(0)) : stored; }
+Expr fromMemory(Expr stored, DType dtype) { return dtype == DType::boolean ? intGreater(stored, integer(0)) : stored; }
 
-Lane toMemory(Lane value, DType dtype) { return dtype == DType::boolean ? value & integer(1) : value; }
+Expr toMemory(Expr value, DType dtype) { return dtype == DType::boolean ? value & integer(1) : value; }
 
-Lane extended(Lane value, DType dtype) {
+Expr extended(Expr value, DType dtype) {
   const unsigned spare = value.bitCount() - bitsIn(dtype);
   return isSignedInteger(dtype) && spare > 0 ? shiftRightSigned(value << spare, spare) : value;
 }
 
-Lane wrapped(Lane value, DType dtype) {
+Expr wrapped(Expr value, DType dtype) {
   return bitsIn(dtype) < value.bitCount() ? value & integer(lowBits(bitsIn(dtype))) : value;
 }
 
 bool canCast(DType from, DType to) { return std::max(bitsIn(from), bitsIn(to)) <= 32 || !(isHalf(from) || isHalf(to)); }
 
-Lane cast(Lane value, DType from, DType to) {
+Expr cast(Expr value, DType from, DType to) {
   if (from == DType::boolean && isInteger(to)) return toMemory(value, from);
   if (isInteger(from) && isInteger(to)) return wrapped(extended(value, from), to);
   if (isInteger(from) && to == DType::boolean) return ~intEqual(value, integer(0));

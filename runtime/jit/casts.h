@@ -5,21 +5,21 @@
 
 #include <dodiff/dtype.h>
 
-#include "runtime/jit/lane.h"
+#include "runtime/jit/expr.h"
 
 namespace dodiff::jit {
 
 /// Between the bits in memory and that form. Only bools differ.
-Lane fromMemory(Lane stored, DType dtype);
-Lane toMemory(Lane value, DType dtype);
+Expr fromMemory(Expr stored, DType dtype);
+Expr toMemory(Expr value, DType dtype);
 
 constexpr bool isSignedInteger(DType dtype) { return dtype >= DType::i8 && dtype <= DType::i64; }
 /// Sign-extends a signed integer to the whole lane.
-Lane extended(Lane value, DType dtype);
+Expr extended(Expr value, DType dtype);
 /// Truncates an integer to the type's width.
-Lane wrapped(Lane value, DType dtype);
+Expr wrapped(Expr value, DType dtype);
 
 bool canCast(DType from, DType to);
-Lane cast(Lane value, DType from, DType to);
+Expr cast(Expr value, DType from, DType to);
 
 }  // namespace dodiff::jit

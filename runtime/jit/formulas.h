@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "runtime/jit/lane.h"
+#include "runtime/jit/expr.h"
 
 namespace dodiff::jit {
 
 /// An elementwise node's result, from its operands. The node has passed `canFuse`.
-Lane applyFormula(const Graph& graph, const Node& node, std::vector<Lane> args);
+Expr applyFormula(const Graph& graph, const Node& node, std::vector<Expr> args);
 
 /// Absent unless the node is a sum, max or min reduction.
 std::optional<ReduceOp> reduceOpOf(const Node& node);

@@ -3,29 +3,29 @@
 // Elementary functions on lanes. Each is within a few ulp for all floats, and treats NaN, infinities, signed zeros and
 // denormals as <cmath> does. On 64-bit lanes, pow, erf, erfc and the trigonometric functions call <cmath>.
 
-#include "runtime/jit/lane.h"
+#include "runtime/jit/expr.h"
 
 namespace dodiff::jit {
 
-Lane exp(Lane x);
+Expr exp(Expr x);
 /// A quicker `exp` for x ≤ 0 and NaN, as softmax has them. A result that would be denormal may be 0.
-Lane expOfNonPositive(Lane x);
-Lane expm1(Lane x);
-Lane log(Lane x);
-Lane log1p(Lane x);
-Lane pow(Lane x, Lane y);
-Lane fmod(Lane x, Lane y);
+Expr expOfNonPositive(Expr x);
+Expr expm1(Expr x);
+Expr log(Expr x);
+Expr log1p(Expr x);
+Expr pow(Expr x, Expr y);
+Expr fmod(Expr x, Expr y);
 
-Lane sigmoid(Lane x);
-Lane tanh(Lane x);
-Lane atanh(Lane x);
+Expr sigmoid(Expr x);
+Expr tanh(Expr x);
+Expr atanh(Expr x);
 
-Lane erf(Lane x);
-Lane erfc(Lane x);
-Lane sin(Lane x);
-Lane cos(Lane x);
-Lane tan(Lane x);
-Lane atan(Lane x);
-Lane atan2(Lane y, Lane x);
+Expr erf(Expr x);
+Expr erfc(Expr x);
+Expr sin(Expr x);
+Expr cos(Expr x);
+Expr tan(Expr x);
+Expr atan(Expr x);
+Expr atan2(Expr y, Expr x);
 
 }  // namespace dodiff::jit

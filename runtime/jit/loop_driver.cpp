@@ -68,8 +68,8 @@ void LoopDriver::runBlocks(int64_t begin, int64_t end, Operands operands, std::b
   for (int64_t block = begin; block < end; ++block) {
     const int64_t row = block / across % down * blocking_.rows;
     const int64_t column = block % across * blocking_.columns;
-    const Extent extent{std::min(blocking_.rows, space_.rows() - row),
-                        std::min(blocking_.columns, space_.columns() - column)};
+    const BlockSize extent{std::min(blocking_.rows, space_.rows() - row),
+                           std::min(blocking_.columns, space_.columns() - column)};
     runBlock({block / across / down, row, column, extent}, operands, scratch);
   }
 }
@@ -87,7 +87,7 @@ void LoopDriver::runStrip(int64_t firstUnit, int64_t units, Operands operands, s
     const int64_t rows =
         right - left < width ? 1 : std::min({blocking_.rows, space_.rows() - row, (end - next) / width});
     for (int64_t column = left; column < right; column += blocking_.columns) {
-      const Extent extent{rows, std::min(blocking_.columns, right - column)};
+      const BlockSize extent{rows, std::min(blocking_.columns, right - column)};
       runBlock({next / width / space_.rows(), row, column, extent, firstUnit}, operands, scratch);
     }
     next += rows * (right - left);

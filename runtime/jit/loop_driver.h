@@ -76,7 +76,7 @@ class LoopDriver {
     int64_t plane;
     int64_t row;
     int64_t column;
-    Extent extent;
+    BlockSize extent;
     int64_t firstUnit = 0;
   };
 

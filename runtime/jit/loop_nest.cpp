@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "graph/support/machine.h"
 #include "graph/tensor/memory.h"
 #include "graph/threads/parallel.h"
 #include "ops/support/known_ops.h"
@@ -17,7 +18,8 @@ namespace dodiff::jit {
 namespace {
 
 /// The bytes that all loops together may touch in one strip, so that it stays in the L2 cache.
-constexpr int64_t kStripBytes = 192 << 10;
+int64_t stripBytes() { return cacheSizes().level2 * 3 / 8; }
+
 /// The largest chunk may have this many times the units of an even share.
 constexpr double kMaxImbalance = 1.2;
 
@@ -88,7 +90,7 @@ struct TracedBody {
     int64_t total = 0;
     for (const auto& [array, share] : bytes) total += share;
     // A multiple of the vector length suits the loops that have one element for each unit.
-    const int64_t count = std::clamp<int64_t>(kStripBytes / total, 1, units);
+    const int64_t count = std::clamp<int64_t>(stripBytes() / total, 1, units);
     return count < kMaxLanes || count == units ? count : count / kMaxLanes * kMaxLanes;
   }
 

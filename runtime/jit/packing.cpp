@@ -80,7 +80,7 @@ size_t packedBytes(const Stream& input, const Blocking& blocking) {
   return (input.rowStride() == 0 ? blocking.rowsPerLine : blocking.rows) * blocking.columns * input.elementBytes();
 }
 
-Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent,
+Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, BlockSize extent,
                  std::byte* buffer) {
   const bool rowsRepeat = input.rowStride() == 0;
   const int64_t columns = std::min(extent.columns, blocking.columns);

@@ -18,7 +18,7 @@ bool needsPacking(const Stream& stream, const Blocking& blocking);
 size_t packedBytes(const Stream& input, const Blocking& blocking);
 
 /// Copies the block that begins at `source` to `buffer`, and returns the cursor for the copy.
-Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, Extent extent,
+Cursor packBlock(const Stream& input, const Blocking& blocking, const std::byte* source, BlockSize extent,
                  std::byte* buffer);
 
 }  // namespace dodiff::jit

@@ -64,7 +64,7 @@ void Reducer::begin(std::byte* memory) const {
   std::fill_n(totalsIn(memory), totalCount_, identityOf(reduceOp_));
 }
 
-Cursor Reducer::beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const {
+Cursor Reducer::beginBlock(int64_t first, BlockSize extent, std::byte* memory, std::byte* result) const {
   if (totalCount_ == 0 && !accumulates()) return {result + (first * elementBytes_), rowStride_ * elementBytes_};
   Pending& pending = pendingIn(memory);
   const bool continues = accumulates() && pending.first == first && pending.extent.columns == extent.columns &&
@@ -80,7 +80,7 @@ Cursor Reducer::beginBlock(int64_t first, Extent extent, std::byte* memory, std:
 }
 
 template <class Real, class Target, class Combine>
-void Reducer::combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const {
+void Reducer::combinePartials(const Real* partials, BlockSize extent, Target* targets, Combine combine) const {
   if (!keepsColumns_) return combineLine(partials, extent.rows, targets, rowStride_, combine);
   for (int64_t row = 0; row < (accumulates() ? 1 : extent.rows); ++row) {
     for (int64_t column = 0; column < extent.columns; column += period_) {

@@ -28,7 +28,7 @@ class Reducer {
   void begin(std::byte* memory) const;
   /// Where the compiled program is to write. `first` is the offset in the result to which the block's first element
   /// contributes.
-  Cursor beginBlock(int64_t first, Extent extent, std::byte* memory, std::byte* result) const;
+  Cursor beginBlock(int64_t first, BlockSize extent, std::byte* memory, std::byte* result) const;
   /// Moves the pending partial results into the totals or, if they are final, into the result.
   void flush(std::byte* memory, std::byte* result) const;
   /// Writes the results in [begin, end). The chunks' memories are `chunkStride` bytes apart.
@@ -38,7 +38,7 @@ class Reducer {
   /// The part of the space whose partial results have not been flushed yet.
   struct Pending {
     int64_t first = 0;
-    Extent extent{};
+    BlockSize extent{};
   };
 
   static Pending& pendingIn(std::byte* memory) { return *reinterpret_cast<Pending*>(memory); }
@@ -47,7 +47,7 @@ class Reducer {
   /// Whether all rows are reduced into one row of partial results.
   bool accumulates() const { return keepsColumns_ && rowStride_ == 0; }
   template <class Real, class Target, class Combine>
-  void combinePartials(const Real* partials, Extent extent, Target* targets, Combine combine) const;
+  void combinePartials(const Real* partials, BlockSize extent, Target* targets, Combine combine) const;
 
   ReduceOp reduceOp_;
   DType dtype_;

@@ -13,7 +13,9 @@
 namespace dodiff::jit {
 namespace {
 
-Width widthOf(const Graph& graph, const Node& node) { return has64BitLanes(graph, node) ? Width::bits64 : Width::bits32; }
+Width widthOf(const Graph& graph, const Node& node) {
+  return has64BitLanes(graph, node) ? Width::bits64 : Width::bits32;
+}
 
 std::vector<Access> accessesOf(std::span<const Stream> streams) {
   std::vector<Access> accesses;
@@ -38,7 +40,9 @@ Opcode writeFor(const Stream& output) {
 class Translator {
  public:
   Translator(const Graph& body, std::span<const Stream> streams)
-      : body_(body), streams_(streams), builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(streams)) {}
+      : body_(body),
+        streams_(streams),
+        builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(streams)) {}
 
   Program run() {
     for (const Node& node : body_.nodes()) {
@@ -52,24 +56,24 @@ class Translator {
     if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
       fail("{} cannot be part of a fused loop", body_.describe(node));
     const ValueId result = node.outputs[0];
-    const Lane lane = reduceOpOf(node) ? laneOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
-    lanes_.emplace(result, lane);
+    const Expr expr = reduceOpOf(node) ? exprOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
+    exprs_.emplace(result, expr);
 
     const auto output = std::ranges::find(body_.outputs(), result);
     if (output == body_.outputs().end()) return;
     const size_t operand = body_.inputs().size() + (output - body_.outputs().begin());
-    builder_.write(writeFor(streams_[operand]), operand, toMemory(lane, body_.type(result).dtype));
+    builder_.write(writeFor(streams_[operand]), operand, toMemory(expr, body_.type(result).dtype));
   }
 
-  std::vector<Lane> argsOf(const Node& node) {
-    std::vector<Lane> args;
-    for (const ValueId input : node.inputs) args.push_back(laneOf(input));
+  std::vector<Expr> argsOf(const Node& node) {
+    std::vector<Expr> args;
+    for (const ValueId input : node.inputs) args.push_back(exprOf(input));
     return args;
   }
 
-  Lane laneOf(ValueId value) {
+  Expr exprOf(ValueId value) {
     const Node& producer = body_.producer(value);
-    if (!producer.isLeaf()) return lanes_.at(value);
+    if (!producer.isLeaf()) return exprs_.at(value);
     if (producer.is(kConstant)) return builder_.constant(laneBits(body_.value(value).constant.value()));
     const size_t operand = std::ranges::find(body_.inputs(), value) - body_.inputs().begin();
     return fromMemory(builder_.load(operand), body_.type(value).dtype);
@@ -78,7 +82,7 @@ class Translator {
   const Graph& body_;
   std::span<const Stream> streams_;
   ProgramBuilder builder_;
-  std::unordered_map<ValueId, Lane> lanes_;
+  std::unordered_map<ValueId, Expr> exprs_;
 };
 
 }  // namespace

@@ -53,12 +53,12 @@ Arrays lowerNest(ScheduleBuilder& builder, const Region& body, const Arrays& inp
   return outputs;
 }
 
-}  // namespace
-
 Arrays lowerLoop(ScheduleBuilder& builder, const Region& body, const Arrays& inputs) {
   const jit::Loop loop(*body, layoutsOf(inputs), {.threads = builder.threads()});
   return emit(builder, loop, body, inputs, body->outputs());
 }
+
+}  // namespace
 
 Arrays lowerFusedLoop(const LowerContext& c) {
   const bool isNest = std::ranges::any_of(c.region(0)->nodes(), [](const Node& node) { return node.is(kFusedLoop); });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff {
 

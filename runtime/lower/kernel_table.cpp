@@ -15,7 +15,7 @@
 #include "runtime/cpu/conv/convolution.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/gemm/matmul.h"
-#include "runtime/cpu/pool/pooling.h"
+#include "runtime/cpu/window/pooling.h"
 #include "runtime/lower/concat.h"
 #include "runtime/lower/in_place.h"
 #include "runtime/lower/own_or_onednn.h"
@@ -35,19 +35,19 @@ bool takesF32(const Graph& graph, const Node& node, const CompileOptions& /*opti
 }
 
 /// An f32 op on operands that are not empty, so that no sum is empty.
-bool isHeavy(const Graph& graph, const Node& node, const CompileOptions& options) {
+bool isNonEmptyF32(const Graph& graph, const Node& node, const CompileOptions& options) {
   const auto hasElements = [&](ValueId value) { return elementCount(graph.type(value).sizes()) > 0; };
   return takesF32(graph, node, options) && std::ranges::all_of(node.inputs, hasElements) &&
          hasElements(node.outputs[0]);
 }
 
 bool suitsOneDnn(const Graph& graph, const Node& node, const CompileOptions& options) {
-  return isHeavy(graph, node, options) && onednn::hasFastConvolution(graph, node);
+  return isNonEmptyF32(graph, node, options) && onednn::hasFastConvolution(graph, node);
 }
 
 /// The sizes, if our convolutions can take the node at all. They have no strided backward-data pass.
 std::optional<Convolution> ownConvolution(const Graph& graph, const Node& node, const CompileOptions& options) {
-  if (!isHeavy(graph, node, options)) return std::nullopt;
+  if (!isNonEmptyF32(graph, node, options)) return std::nullopt;
   const Convolution sizes = Convolution::of(graph, node);
   const bool isStrided = std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
   return node.is(kDeconv) && isStrided ? std::nullopt : std::optional(sizes);
@@ -65,7 +65,7 @@ bool suitsDepthwise(const Graph& graph, const Node& node, const CompileOptions& 
 
 template <cpu::Winograd method>
 bool suitsWinograd(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const bool isAllowed = method == cpu::Winograd::smallTiles || options.largeWinogradTiles;
+  const bool isAllowed = method == cpu::Winograd::f2x2 || options.largeWinogradTiles;
   const std::optional<Convolution> sizes = ownConvolution(graph, node, options);
   return isAllowed && !node.attributes.get<bool>("exact") && sizes && cpu::suitsWinograd(method, *sizes);
 }
@@ -76,11 +76,11 @@ bool always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
 std::vector<KernelDef> makeTable() {
   constexpr auto kOwn = Library::own;
   constexpr auto kOneDnn = Library::oneDnn;
-  constexpr auto kSuitsWinograd2x2 = suitsWinograd<cpu::Winograd::smallTiles>;
-  constexpr auto kSuitsWinograd4x4 = suitsWinograd<cpu::Winograd::largeTiles>;
+  constexpr auto kSuitsWinograd2x2 = suitsWinograd<cpu::Winograd::f2x2>;
+  constexpr auto kSuitsWinograd4x4 = suitsWinograd<cpu::Winograd::f4x4>;
   std::vector<KernelDef> table = {
-      {&kMmul, "oneDNN matmul", isHeavy, nullptr, onednn::lowerMatmul, kOneDnn},
-      {&kMmul, "GEMM", isHeavy, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
+      {&kMmul, "oneDNN matmul", isNonEmptyF32, nullptr, onednn::lowerMatmul, kOneDnn},
+      {&kMmul, "GEMM", isNonEmptyF32, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
 
       {&kConvWeights, "oneDNN convolution", suitsOneDnn, onednn::lowerConvWeights, nullptr, kOneDnn},
       {&kConvWeights, "Winograd 4x4", kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
@@ -91,11 +91,11 @@ std::vector<KernelDef> makeTable() {
       {&kMaxPoolBackward, "pooling", takesF32, cpu::lowerMaxPoolBackward},
       {&kAvgPool, "pooling", takesF32, cpu::lowerAvgPool},
       {&kAvgPoolBackward, "pooling", takesF32, cpu::lowerAvgPoolBackward},
-      {&fusedAttention(), "flash attention", nullptr, lowerAttention},
+      {&fusedAttention(), "flash attention", nullptr, cpu::lowerAttention},
       {&kScan, "scan", nullptr, lowerScan},
       {&kConcat, "copy", nullptr, lowerConcat},
       {&kPad, "pad", nullptr, lowerPad},
-      {&kResample, "weighted gather", nullptr, lowerResample},
+      {&kResample, "resample", nullptr, lowerResample},
   };
   for (const OpDef* op : {&kConv, &kDeconv}) {
     table.insert(table.end(), {{op, "oneDNN convolution", suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
@@ -147,8 +147,8 @@ bool hasKernel(const OpDef& op) {
   return findKernel([&](const KernelDef& kernel) { return kernel.op == &op; }) != nullptr;
 }
 
-size_t columnAxisOf(const Graph& graph, const Node& head) {
-  return head.is(kMmul) ? graph.type(head.outputs[0]).sizes().size() - 1 : 1;
+size_t columnAxisOf(const Graph& graph, const Node& anchor) {
+  return anchor.is(kMmul) ? graph.type(anchor.outputs[0]).sizes().size() - 1 : 1;
 }
 
 }  // namespace dodiff

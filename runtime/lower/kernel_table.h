@@ -5,7 +5,7 @@
 #include <dodiff/executable.h>
 
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff {
 
@@ -15,7 +15,7 @@ struct KernelDef {
 
   const OpDef* op;
   std::string_view name;
-  /// For a node whose sizes are known. Without it, the kernel can run all.
+  /// Whether it supports a node, whose sizes are known. Null if it supports all.
   bool (*canRun)(const Graph&, const Node&, const CompileOptions&) = nullptr;
   Arrays (*lower)(const LowerContext&) = nullptr;
   Arrays (*lowerWithEpilogue)(const LowerContext&, const EpilogueOps&) = nullptr;
@@ -33,7 +33,7 @@ const KernelDef* kernelOf(const Node& node);
 /// Whether there is any kernel for the op.
 bool hasKernel(const OpDef& op);
 
-/// The axis of the result that such a node's epilogue sees as its columns.
-size_t columnAxisOf(const Graph& graph, const Node& head);
+/// For a matmul or convolution: the axis of its result that the epilogue treats as the columns.
+size_t columnAxisOf(const Graph& graph, const Node& anchor);
 
 }  // namespace dodiff

@@ -1,10 +1,12 @@
 #include "runtime/lower/lower.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 #include "passes/fusion/outline.h"
+#include "runtime/cpu/simd/isa.h"
 #include "runtime/jit/loop.h"
 #include "runtime/lower/fused_loop.h"
 #include "runtime/lower/kernel_table.h"
@@ -67,10 +69,10 @@ class GraphLowering {
 
 Arrays lowerFusedEpilogue(const LowerContext& c) {
   const Graph& region = *c.region(0);
-  const Node& head = *std::ranges::find_if_not(region.nodes(), &Node::isLeaf);
+  const Node& anchor = *std::ranges::find_if_not(region.nodes(), &Node::isLeaf);
   const GraphLowering leaves(c.builder(), region, c.operands());
-  const EpilogueOps ops(region, head, columnAxisOf(region, head), leaves.arrays());
-  return kernelOf(head)->lowerWithEpilogue(leaves.contextOf(head), ops);
+  const EpilogueOps ops(region, anchor, columnAxisOf(region, anchor), leaves.arrays());
+  return kernelOf(anchor)->lowerWithEpilogue(leaves.contextOf(anchor), ops);
 }
 
 Arrays lowerNode(const LowerContext& c) {
@@ -87,13 +89,15 @@ bool takesEpilogue(const Graph& /*graph*/, const Node& node) {
   return kernel != nullptr && kernel->lowerWithEpilogue != nullptr;
 }
 
-bool isPostOp(const Graph& graph, const Node& head, const Node& next, ValueId running) {
-  return takesEpilogue(graph, head) && PostOp::of(graph, next, running, columnAxisOf(graph, head));
+bool isPostOp(const Graph& graph, const Node& anchor, const Node& next, ValueId running) {
+  return takesEpilogue(graph, anchor) && PostOp::of(graph, next, running, columnAxisOf(graph, anchor));
 }
 
 }  // namespace
 
 Target kernelTarget(const CompileOptions& options) {
+  static std::once_flag once;
+  std::call_once(once, cpu::followIsaLimitOfOneDnn);
   return {
       .hasKernel = [](const Graph&, const Node& node) { return hasKernel(*node.op); },
       .selectKernel = [options](const Graph& graph, const Node& node) { return selectKernel(graph, node, options); },

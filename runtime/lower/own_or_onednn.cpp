@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "ops/nn/convolution.h"
-#include "runtime/jit/backend.h"
-#include "runtime/schedule/matrices.h"
+#include "runtime/cpu/simd/isa.h"
+#include "runtime/kernel_support/matrices.h"
 
 namespace dodiff {
 namespace {
@@ -24,11 +24,12 @@ constexpr int64_t kThin = 32;
 
 /// With AVX2 our microkernel and its prefetching are ahead on all shapes that are not thin. With AVX-512 they are not.
 bool isAheadInGeneral(const GemmSizes& gemm) {
-  return jit::bestBackend() == jit::Backend::avx2 && gemm.n >= kThin && gemm.k >= kThin;
+  constexpr int64_t kLanesOfAvx2 = 8;
+  return cpu::laneCount() == kLanesOfAvx2 && gemm.n >= kThin && gemm.k >= kThin;
 }
 
-/// A call of oneDNN costs a microsecond or more. Few rows count as many, so that the same weights are not packed for
-/// one side with few rows and for the other with many.
+/// A call of oneDNN costs a microsecond or more. M counts as at least `kThin`, so that small and large batches choose
+/// the same side for large weights, and share one packed copy of them.
 bool isTiny(const GemmSizes& gemm) {
   constexpr double kFlopsOfACall = 2e4;
   constexpr double kSmallFlops = 1 << 20;
@@ -66,7 +67,7 @@ bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node) {
   // We read a picture's few channels in any layout, where oneDNN needs a copy with the channels last.
   constexpr int64_t kMostColours = 4;
   const bool isFirstLayer = sizes.channels <= kMostColours;
-  // oneDNN's convolutions are cut by pixels alone, so each thread has to read or write all the weights.
+  // We split oneDNN's convolutions among threads by pixels only, so each thread has to read or write all the weights.
   const bool weightsOutweighImage = pixels < sizes.filters;
   return isFirstLayer || weightsOutweighImage || beatsOneDnn(gemm);
 }

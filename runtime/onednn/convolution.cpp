@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/kernel_support/images.h"
 #include "runtime/onednn/convolution_blocks.h"
 #include "runtime/onednn/matmul.h"
 #include "runtime/onednn/post_ops.h"
 #include "runtime/onednn/reorder.h"
-#include "runtime/schedule/images.h"
 
 namespace dodiff::onednn {
 namespace {
@@ -22,7 +22,7 @@ struct Problem {
   explicit Problem(Convolution convolution) : sizes(std::move(convolution)) {
     for (const Slide& slide : sizes.window) {
       strides.push_back(slide.stride);
-      gaps.push_back(slide.dilation - 1);
+      dilates.push_back(slide.dilation - 1);
       before.push_back(slide.before);
       after.push_back(std::max<int64_t>(slide.position(slide.results - 1, slide.kernel - 1) + 1 - slide.image, 0));
     }
@@ -49,7 +49,7 @@ struct Problem {
     const Descriptor bias =
         startsWithBias(postOps) ? Descriptor({sizes.groups * sizes.filters}, kF32, Tag::a) : Descriptor();
     return {engine(),  kind,    kDirect, image(), anyWeights(), bias,
-            results(), strides, gaps,    before,  after,        attributesFor(postOps, results()),
+            results(), strides, dilates, before,  after,        attributesFor(postOps, results()),
             true};
   }
 
@@ -57,7 +57,7 @@ struct Problem {
   Primitive::primitive_desc backward() const {
     const auto hint = forward(dnnl::prop_kind::forward_training, {});
     return {engine(), kDirect, image(), anyWeights(), results(),        strides,
-            gaps,     before,  after,   hint,         baseAttributes(), true};
+            dilates,  before,  after,   hint,         baseAttributes(), true};
   }
 
   /// For the op of the node. Null if oneDNN has none.
@@ -70,7 +70,7 @@ struct Problem {
 
   Convolution sizes;
   Sizes strides;
-  Sizes gaps;
+  Sizes dilates;
   Sizes before;
   Sizes after;
 };
@@ -109,8 +109,8 @@ Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const Epilog
 }
 
 /// A convolution that is cut into blocks, with a primitive for each shape of block.
-struct Cut {
-  Cut(const Node& node, const Convolution& whole, int64_t count, std::span<const PostOp> postOps)
+struct SplitConvolution {
+  SplitConvolution(const Node& node, const Convolution& whole, int64_t count, std::span<const PostOp> postOps)
       : blocks(cutConvolution(whole, count, node.is(kDeconv) ? Overlap::results : Overlap::image)), postOps(postOps) {
     std::map<Sizes, size_t> known;
     for (const ConvolutionBlock& block : blocks) {
@@ -137,24 +137,15 @@ int64_t blockCount(const LowerContext& c, int threads, bool hasLoop) {
   return hasLoop ? roundUp(divideUp(elementCount(sizes), floatsEach), threads) : threads;
 }
 
-/// A fast kernel matters more than post-ops, and those more than threads. The last resort is what
-/// `hasFastConvolution` has tried.
-Cut bestCut(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops, int threads) {
+/// Tries in turn: blocks with post-ops, blocks without, and one block without, which `hasFastConvolution` has checked.
+SplitConvolution bestSplit(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops, int threads) {
   std::span<const PostOp> postOps;
   if (c.node().is(kConv)) postOps = allowedPostOps(ops, c.builder().options());
   for (const size_t count : {postOps.size(), size_t{0}}) {
-    Cut cut(c.node(), sizes, blockCount(c, threads, ops.needsLoop(count)), postOps.first(count));
-    if (std::ranges::all_of(cut.primitives, isFast)) return cut;
+    SplitConvolution split(c.node(), sizes, blockCount(c, threads, ops.needsLoop(count)), postOps.first(count));
+    if (std::ranges::all_of(split.primitives, isFast)) return split;
   }
   return {c.node(), sizes, 1, {}};
-}
-
-/// Emits work that has no epilogue, and whose result has a row for each of its chunks.
-Array emitRows(ScheduleBuilder& builder, Work work, const Arrays& inputs, int64_t rowLength, double flops) {
-  const Epilogue none(builder, {}, Layout::rowMajor({std::ssize(work.chunks), rowLength}));
-  Kernel kernel = kernelFor(std::move(work), none, builder.threads());
-  kernel.flops = flops;
-  return none.emit(std::move(kernel), inputs)[0];
 }
 
 /// Adds up the rows of a matrix, in their order.
@@ -178,6 +169,83 @@ Array sumOfRows(ScheduleBuilder& builder, const Array& rows) {
   return sum;
 }
 
+Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
+  ScheduleBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops);
+  const bool isForward = c.node().is(kConv);
+  const int threads = threadsForFlops(sizes.flops(), builder.threads());
+  const SplitConvolution split = bestSplit(c, sizes, ops, threads);
+
+  // The primitives may differ in the layout that they want for the weights.
+  Arrays inputs = {channelsLast(builder, c.operand(0))};
+  std::vector<Descriptor> layouts;
+  const auto inputFor = [&](const Descriptor& layout) -> size_t {
+    const auto index = std::ranges::find(layouts, layout) - layouts.begin();
+    if (index == std::ssize(layouts)) {
+      layouts.push_back(layout);
+      inputs.push_back(reordered(builder, builder.rowMajor(c.operand(1)), Problem(sizes).plainWeights(), layout));
+    }
+    return 1 + index;
+  };
+
+  Work work{.inputArgs = {isForward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
+            .resultArg = isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_SRC,
+            .postOpArgs = argsOf(split.postOps),
+            .primitives = split.primitives};
+  work.chunks.resize(std::min<size_t>(threads, split.blocks.size()));
+  const int64_t inputChannels = c.operand(0).sizes()[1];
+  const int64_t resultChannels = c.resultType().sizes()[1];
+  for (size_t i = 0; const ConvolutionBlock& block : split.blocks) {
+    const size_t primitive = split.primitiveOfBlock[i];
+    const Interval read = isForward ? block.imagePixels : block.resultPixels;
+    const Interval written = isForward ? block.resultPixels : block.imagePixels;
+    work.chunks[i++ * work.chunks.size() / split.blocks.size()].push_back(
+        {.primitive = primitive,
+         .inputs = {{{0, read.begin * inputChannels}, {inputFor(split.primitives[primitive].weights_desc(0)), 0}}},
+         .resultOffset = written.begin * resultChannels,
+         .rows = written,
+         .columns = {0, resultChannels}});
+  }
+  work.flops = sizes.flops();
+  return emit(builder, std::move(work), inputs,
+              Epilogue(builder, ops, split.postOps.size(), channelsLast(c.resultType().sizes())));
+}
+
+/// Each thread computes a partial gradient from its share of the pixels, in oneDNN's layout for weights. These are
+/// reordered to row-major, and summed.
+Arrays emitWeights(const LowerContext& c) {
+  ScheduleBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, {});
+  const SplitConvolution split = bestSplit(c, sizes, {}, threadsForFlops(sizes.flops(), builder.threads()));
+  const Descriptor plain = Problem(sizes).plainWeights();
+
+  Work sums{.inputArgs = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST},
+            .resultArg = DNNL_ARG_DIFF_WEIGHTS,
+            .primitives = split.primitives};
+  Work reorders{.inputArgs = {DNNL_ARG_FROM}, .resultArg = DNNL_ARG_TO};
+  int64_t blockedFloats = 0;
+  for (const dnnl::primitive_desc_base& primitive : split.primitives) {
+    reorders.primitives.push_back(reorderOf(primitive.diff_weights_desc(0), plain));
+    blockedFloats = std::max(blockedFloats, floatsOf(primitive.diff_weights_desc(0)));
+  }
+  for (int64_t i = 0; const ConvolutionBlock& block : split.blocks) {
+    const size_t primitive = split.primitiveOfBlock[i];
+    const Block::Input image{0, block.imagePixels.begin * sizes.groups * sizes.channels};
+    const Block::Input results{1, block.resultPixels.begin * sizes.groups * sizes.filters};
+    sums.chunks.push_back({Block{primitive, {image, results}, i * blockedFloats}});
+    reorders.chunks.push_back({Block{primitive, {{{0, i * blockedFloats}}}, i * floatsOf(plain)}});
+    ++i;
+  }
+  const Arrays inputs = {channelsLast(builder, c.operand(0)), channelsLast(builder, c.operand(1))};
+  const int64_t count = std::ssize(split.blocks);
+  sums.flops = sizes.flops();
+  const Array blocked = emit(builder, std::move(sums), inputs, Layout::rowMajor({count, blockedFloats}));
+  const Array partials = emit(builder, std::move(reorders), {blocked}, Layout::rowMajor({count, floatsOf(plain)}));
+  return {sumOfRows(builder, partials).with(Layout::rowMajor(c.resultType().sizes()))};
+}
+
 }  // namespace
 
 bool hasFastConvolution(const Graph& graph, const Node& node) {
@@ -192,78 +260,11 @@ bool hasFastConvolution(const Graph& graph, const Node& node) {
 }
 
 Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
-  if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops);
-  const bool isForward = c.node().is(kConv);
-  const int threads = threadsForFlops(sizes.flops(), builder.threads());
-  const Cut cut = bestCut(c, sizes, ops, threads);
-
-  // The primitives may differ in the layout that they want for the weights.
-  Arrays inputs = {channelsLast(builder, c.operand(0))};
-  std::vector<Descriptor> layouts;
-  const auto inputFor = [&](const Descriptor& layout) -> size_t {
-    const auto index = std::ranges::find(layouts, layout) - layouts.begin();
-    if (index == std::ssize(layouts)) {
-      layouts.push_back(layout);
-      inputs.push_back(reordered(builder, builder.rowMajor(c.operand(1)), Problem(sizes).plainWeights(), layout));
-    }
-    return 1 + index;
-  };
-
-  Work work{.inputRoles = {isForward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS},
-            .resultRole = isForward ? DNNL_ARG_DST : DNNL_ARG_DIFF_SRC,
-            .postOpRoles = rolesOf(cut.postOps),
-            .primitives = cut.primitives};
-  work.chunks.resize(std::min<size_t>(threads, cut.blocks.size()));
-  const int64_t inputChannels = c.operand(0).sizes()[1];
-  const int64_t resultChannels = c.resultType().sizes()[1];
-  for (size_t i = 0; const ConvolutionBlock& block : cut.blocks) {
-    const size_t primitive = cut.primitiveOfBlock[i];
-    const Interval read = isForward ? block.imagePixels : block.resultPixels;
-    const Interval written = isForward ? block.resultPixels : block.imagePixels;
-    work.chunks[i++ * work.chunks.size() / cut.blocks.size()].push_back(
-        {.primitive = primitive,
-         .inputs = {{{0, read.begin * inputChannels}, {inputFor(cut.primitives[primitive].weights_desc(0)), 0}}},
-         .resultOffset = written.begin * resultChannels,
-         .rows = written,
-         .columns = {0, resultChannels}});
-  }
-  const Epilogue epilogue(builder, ops, cut.postOps.size(), channelsLast(c.resultType().sizes()));
-  Kernel kernel = kernelFor(std::move(work), epilogue, threads);
-  kernel.flops = sizes.flops();
-  return epilogue.emit(std::move(kernel), inputs);
+  return translatingErrors([&] { return emitImage(c, ops); });
 }
 
-// Each thread sums over its own block of the batch, in a blocked layout. These sums are reordered and then added.
 Arrays lowerConvWeights(const LowerContext& c) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
-  if (isGemm(sizes)) return lowerAsGemm(c, sizes, {});
-  const Cut cut = bestCut(c, sizes, {}, threadsForFlops(sizes.flops(), builder.threads()));
-  const Descriptor plain = Problem(sizes).plainWeights();
-
-  Work sums{.inputRoles = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST},
-            .resultRole = DNNL_ARG_DIFF_WEIGHTS,
-            .primitives = cut.primitives};
-  Work reorders{.inputRoles = {DNNL_ARG_FROM}, .resultRole = DNNL_ARG_TO};
-  int64_t blockedFloats = 0;
-  for (const dnnl::primitive_desc_base& primitive : cut.primitives) {
-    reorders.primitives.push_back(reorderOf(primitive.diff_weights_desc(0), plain));
-    blockedFloats = std::max(blockedFloats, floatsOf(primitive.diff_weights_desc(0)));
-  }
-  for (int64_t i = 0; const ConvolutionBlock& block : cut.blocks) {
-    const size_t primitive = cut.primitiveOfBlock[i];
-    const Block::Input image{0, block.imagePixels.begin * sizes.groups * sizes.channels};
-    const Block::Input results{1, block.resultPixels.begin * sizes.groups * sizes.filters};
-    sums.chunks.push_back({Block{primitive, {image, results}, i * blockedFloats}});
-    reorders.chunks.push_back({Block{primitive, {{{0, i * blockedFloats}}}, i * floatsOf(plain)}});
-    ++i;
-  }
-  const Arrays inputs = {channelsLast(builder, c.operand(0)), channelsLast(builder, c.operand(1))};
-  const Array blocked = emitRows(builder, std::move(sums), inputs, blockedFloats, sizes.flops());
-  const Array partials = emitRows(builder, std::move(reorders), {blocked}, floatsOf(plain), 0);
-  return {sumOfRows(builder, partials).with(Layout::rowMajor(c.resultType().sizes()))};
+  return translatingErrors([&] { return emitWeights(c); });
 }
 
 }  // namespace dodiff::onednn

@@ -3,7 +3,7 @@
 // The three ops of ops/nn/convolution.h in f32, over one to three spatial axes. Images have their channels last.
 
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff::onednn {
 

@@ -17,7 +17,11 @@ constexpr auto kF32 = dnnl::memory::data_type::f32;
 
 /// A block of one of the matrices.
 Descriptor describe(const Matrices& matrices, int64_t rows, int64_t columns) {
-  return onednn::describe({{rows, columns}, {matrices.rows.step(), matrices.columns.step()}});
+  const Sizes strides = {matrices.rows.step(), matrices.columns.step()};
+  // The fast kernels need a stride of 1, even if the block has just one row of a column-major matrix, or the reverse.
+  const bool isStridedVector = rows * columns > 1 && (rows == 1 ? strides[1] > 1 : columns == 1 && strides[0] > 1);
+  if (isStridedVector) return {{rows, columns}, kF32, rows == 1 ? Sizes{1, strides[1]} : Sizes{strides[0], 1}};
+  return onednn::describe({{rows, columns}, strides});
 }
 
 /// Whether the matrices are row-major or column-major, with any leading dimension.
@@ -68,8 +72,7 @@ class GemmBlocks {
   }
 
   Work workFor(std::span<const PostOp> postOps, bool hasLoop) {
-    Work work{
-        .inputRoles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, .resultRole = DNNL_ARG_DST, .postOpRoles = rolesOf(postOps)};
+    Work work{.inputArgs = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS}, .resultArg = DNNL_ARG_DST, .postOpArgs = argsOf(postOps)};
     std::map<std::pair<int64_t, int64_t>, size_t> primitives;
     const auto addBlock = [&](int64_t matrix, Interval rows, Interval columns) {
       const auto [known, isNew] = primitives.try_emplace({rows.size(), columns.size()}, primitives.size());
@@ -85,7 +88,8 @@ class GemmBlocks {
       const Interval mine = share(cells, thread, grid_.threads);
       for (int64_t cell = mine.begin; cell < mine.end; ++cell) {
         forEachBlock(grid_.columnsOf(cell, problem_.n(), columnUnit_), mostColumns, columnUnit_, [&](Interval columns) {
-          forEachBlock(grid_.rowsOf(cell, problem_.m()), hasLoop ? floatsInBlock() / columns.size() : problem_.m(), 1,
+          forEachBlock(grid_.rowsOf(cell, problem_.m()),
+                       hasLoop ? std::max(floatsInBlock() / columns.size(), kLeastRows) : problem_.m(), 1,
                        [&](Interval rows) { addBlock(cell / grid_.chunks(), rows, columns); });
         });
       }
@@ -95,7 +99,9 @@ class GemmBlocks {
 
  private:
   static constexpr int64_t kColumnUnit = 16;
-  static constexpr int64_t kMostColumns = 192;
+  /// oneDNN packs a B of up to 256 columns only if it is transposed, however badly its strides suit the cache.
+  static constexpr int64_t kMostColumns = 512;
+  static constexpr int64_t kLeastRows = 64;
 
   dnnl::matmul::primitive_desc primitiveFor(int64_t m, int64_t n, std::span<const PostOp> postOps) const {
     const int64_t k = problem_.k();
@@ -123,15 +129,15 @@ class GemmBlocks {
   Grid grid_;
 };
 
-/// It counts the reading of the operands too, which is most of the work for few rows or columns.
+/// The threads that the GEMM is worth. Its cost includes reading A and B, which dominates for a small M or N.
 int threadsFor(const GemmProblem& problem, const EpilogueOps& ops, int most) {
   constexpr double kMultiplyAddsPerThread = 3e5;
   const double perStep = Grid::best(problem.batch(), problem.m(), problem.n(), 1, 1).cost;
   return dodiff::threadsFor(perStep * static_cast<double>(problem.k() + ops.cost()), kMultiplyAddsPerThread, most);
 }
 
-std::span<const PostOp> upToFirstArray(std::span<const PostOp> postOps) {
-  return {postOps.begin(), std::ranges::find(postOps, PostOp::Extent::perElement, &PostOp::extent)};
+std::span<const PostOp> beforeFirstPerElement(std::span<const PostOp> postOps) {
+  return {postOps.begin(), std::ranges::find(postOps, PostOp::Broadcast::perElement, &PostOp::broadcast)};
 }
 
 }  // namespace
@@ -142,10 +148,11 @@ Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Arra
   const std::optional<PackedB> packed = packs ? PackedB::of(problem) : std::nullopt;
   GemmBlocks blocks(problem, packed, threadsFor(problem, ops, builder.threads()));
 
-  // oneDNN finds an element of a post-op's array by the offset in a dense result. Its matrix-vector kernels can read it
-  // along the wrong axis.
+  // oneDNN indexes a per-element operand as if C were dense, so blocks must be whole rows, which a loop's blocks are
+  // not. With N = 1, its GEMV reads the operand along the wrong axis.
   std::span<const PostOp> postOps = allowedPostOps(ops, builder.options());
-  if (ops.needsLoop(postOps.size()) || !blocks.hasWholeRows() || problem.n() == 1) postOps = upToFirstArray(postOps);
+  if (ops.needsLoop(postOps.size()) || !blocks.hasWholeRows() || problem.n() == 1)
+    postOps = beforeFirstPerElement(postOps);
   Work work = blocks.workFor(postOps, ops.needsLoop(postOps.size()));
   if (!postOps.empty() && !std::ranges::all_of(work.primitives, isFast)) {
     postOps = {};
@@ -154,10 +161,8 @@ Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Arra
 
   const Array weights =
       packed ? reordered(builder, b, describe(problem.b, problem.k(), problem.n()), packed->whole) : b;
-  const Epilogue epilogue(builder, ops, postOps.size(), result);
-  Kernel kernel = kernelFor(std::move(work), epilogue, builder.threads());
-  kernel.flops = problem.flops();
-  return epilogue.emit(std::move(kernel), {a, weights});
+  work.flops = problem.flops();
+  return emit(builder, std::move(work), {a, weights}, Epilogue(builder, ops, postOps.size(), result));
 }
 
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
@@ -169,9 +174,10 @@ Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   Array b = c.operand(1);
   if (!isReadable(problemOf(a, b).b)) b = c.builder().rowMajor(b);
   if (!isReadable(problemOf(a, b).a)) a = c.builder().rowMajor(a);
-  // The rows of the batch cannot form one matrix if a is broadcast too. They need not, once each has its own b.
+  // If a is broadcast over the batch too, its rows cannot be stacked. A copy of b makes it an ordinary batched GEMM.
   if (!isReadable(problemOf(a, b).a)) b = c.builder().rowMajor(b);
-  return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops);
+  return translatingErrors(
+      [&] { return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops); });
 }
 
 }  // namespace dodiff::onednn

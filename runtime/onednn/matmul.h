@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/lowering.h"
-#include "runtime/schedule/matrices.h"
+#include "runtime/kernel_support/lower_context.h"
+#include "runtime/kernel_support/matrices.h"
 
 namespace dodiff::onednn {
 

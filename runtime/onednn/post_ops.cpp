@@ -12,9 +12,9 @@ dnnl::algorithm algorithmOf(PostOp::Kind kind) {
 }
 
 Descriptor operandOf(const PostOp& postOp, const Descriptor& result) {
-  if (postOp.extent == PostOp::Extent::perElement) return result;
+  if (postOp.broadcast == PostOp::Broadcast::perElement) return result;
   Sizes sizes(result.get_ndims(), 1);
-  if (postOp.extent == PostOp::Extent::perColumn) sizes[1] = result.get_dims()[1];
+  if (postOp.broadcast == PostOp::Broadcast::perColumn) sizes[1] = result.get_dims()[1];
   return describe(Layout::rowMajor(sizes));
 }
 
@@ -26,7 +26,8 @@ std::span<const PostOp> allowedPostOps(const EpilogueOps& ops, const CompileOpti
 }
 
 bool startsWithBias(std::span<const PostOp> postOps) {
-  return !postOps.empty() && postOps[0].kind == PostOp::Kind::add && postOps[0].extent == PostOp::Extent::perColumn;
+  return !postOps.empty() && postOps[0].kind == PostOp::Kind::add &&
+         postOps[0].broadcast == PostOp::Broadcast::perColumn;
 }
 
 dnnl::primitive_attr attributesFor(std::span<const PostOp> postOps, const Descriptor& result) {
@@ -39,12 +40,11 @@ dnnl::primitive_attr attributesFor(std::span<const PostOp> postOps, const Descri
   return attributes;
 }
 
-std::vector<int> rolesOf(std::span<const PostOp> postOps) {
-  std::vector<int> roles;
-  if (startsWithBias(postOps)) roles.push_back(DNNL_ARG_BIAS);
-  for (int i = 0; roles.size() < postOps.size(); ++i)
-    roles.push_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1);
-  return roles;
+std::vector<int> argsOf(std::span<const PostOp> postOps) {
+  std::vector<int> args;
+  if (startsWithBias(postOps)) args.push_back(DNNL_ARG_BIAS);
+  for (int i = 0; args.size() < postOps.size(); ++i) args.push_back(DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1);
+  return args;
 }
 
 }  // namespace dodiff::onednn

@@ -15,7 +15,7 @@ bool startsWithBias(std::span<const PostOp> postOps);
 /// The attributes of a primitive that applies the post-ops, but for the bias, to `result`. Its columns are axis 1.
 dnnl::primitive_attr attributesFor(std::span<const PostOp> postOps, const Descriptor& result);
 
-/// For `Work::postOpRoles`.
-std::vector<int> rolesOf(std::span<const PostOp> postOps);
+/// For `Work::postOpArgs`.
+std::vector<int> argsOf(std::span<const PostOp> postOps);
 
 }  // namespace dodiff::onednn

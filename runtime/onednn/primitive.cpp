@@ -27,14 +27,12 @@ void emptyPrimitiveCache() {
 
 /// A step's work with its machine code, which all runs share.
 struct Primitives {
-  explicit Primitives(Work given) try : work(std::move(given)) {
+  explicit Primitives(Work given) : work(std::move(given)) {
     const OneThread oneThread;
     for (const dnnl::primitive_desc_base& descriptor : work.primitives) {
       code.emplace_back(descriptor.get());
       scratchBytes = std::max(scratchBytes, alignUp(descriptor.scratchpad_desc().get_size()));
     }
-  } catch (const dnnl::error& error) {
-    fail("oneDNN failed: {}", error.what());
   }
   Primitives(const Primitives&) = delete;
   Primitives& operator=(const Primitives&) = delete;
@@ -47,17 +45,17 @@ struct Primitives {
 };
 
 /// A primitive with its memory objects and stream. Those are mutable, so each thread of each run has its own.
-class Caller {
+class BoundPrimitive {
  public:
-  Caller(const Primitives& primitives, size_t index) try : code_(primitives.code[index]), stream_(engine()) {
+  BoundPrimitive(const Primitives& primitives, size_t index) try : code_(primitives.code[index]), stream_(engine()) {
     const Work& work = primitives.work;
-    const auto add = [&](int role) {
-      memories_.emplace_back(work.primitives[index].query_md(dnnl::query::exec_arg_md, role), engine(), nullptr);
-      arguments_.push_back({role, memories_.back().get()});
+    const auto add = [&](int arg) {
+      memories_.emplace_back(work.primitives[index].query_md(dnnl::query::exec_arg_md, arg), engine(), nullptr);
+      arguments_.push_back({arg, memories_.back().get()});
     };
-    std::ranges::for_each(work.inputRoles, add);
-    std::ranges::for_each(work.postOpRoles, add);
-    add(work.resultRole);
+    std::ranges::for_each(work.inputArgs, add);
+    std::ranges::for_each(work.postOpArgs, add);
+    add(work.resultArg);
     add(DNNL_ARG_SCRATCHPAD);
   } catch (const dnnl::error& error) {
     fail("oneDNN failed: {}", error.what());
@@ -82,8 +80,8 @@ class Caller {
 
  private:
   static int64_t offsetOf(const PostOp& postOp, const Block& block) {
-    if (postOp.extent == PostOp::Extent::scalar) return 0;
-    return postOp.extent == PostOp::Extent::perColumn ? block.columns.begin : block.resultOffset;
+    if (postOp.broadcast == PostOp::Broadcast::scalar) return 0;
+    return postOp.broadcast == PostOp::Broadcast::perColumn ? block.columns.begin : block.resultOffset;
   }
 
   dnnl::primitive code_;
@@ -96,19 +94,19 @@ class Caller {
 class Runner {
  public:
   Runner(std::shared_ptr<const Primitives> primitives, int threads)
-      : primitives_(std::move(primitives)), callers_(threads) {
-    for (std::vector<Caller>& callers : callers_) {
-      while (callers.size() < primitives_->code.size()) callers.emplace_back(*primitives_, callers.size());
+      : primitives_(std::move(primitives)), bound_(threads) {
+    for (std::vector<BoundPrimitive>& bound : bound_) {
+      while (bound.size() < primitives_->code.size()) bound.emplace_back(*primitives_, bound.size());
     }
   }
 
   void operator()(std::span<std::byte* const> inputs, const Destination& result, std::byte* scratch) const {
     const FlushDenormals flush;
     const auto& chunks = primitives_->work.chunks;
-    parallelFor(std::ssize(chunks), static_cast<int>(callers_.size()), [&](int64_t chunk, int thread) {
+    parallelFor(std::ssize(chunks), static_cast<int>(bound_.size()), [&](int64_t chunk, int thread) {
       const OneThread oneThread;
       for (const Block& block : chunks[chunk]) {
-        callers_[thread][block.primitive].run(block, inputs, result, scratch + (thread * primitives_->scratchBytes));
+        bound_[thread][block.primitive].run(block, inputs, result, scratch + (thread * primitives_->scratchBytes));
         result.finishBlock(block.rows, block.columns, thread);
       }
     });
@@ -117,7 +115,7 @@ class Runner {
  private:
   std::shared_ptr<const Primitives> primitives_;
   /// For each thread and primitive.
-  std::vector<std::vector<Caller>> callers_;
+  std::vector<std::vector<BoundPrimitive>> bound_;
 };
 
 }  // namespace
@@ -146,6 +144,8 @@ int64_t floatsOf(const Descriptor& descriptor) { return static_cast<int64_t>(des
 dnnl::primitive_attr baseAttributes() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // The environment could otherwise allow bf16 or tf32.
+  attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attributes;
 }
 
@@ -155,13 +155,26 @@ bool isFast(const dnnl::primitive_desc_base& descriptor) {
 
 int64_t floatsInBlock() { return cacheSizes().level2 / int64_t{sizeof(float)} / 4; }
 
-Kernel kernelFor(Work work, const Epilogue& epilogue, int maxThreads) {
-  const int threads = static_cast<int>(std::min<int64_t>(std::ssize(work.chunks), maxThreads));
+Arrays emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue) {
+  const int threads = static_cast<int>(std::min<int64_t>(std::ssize(work.chunks), builder.threads()));
+  const std::string_view name = std::ranges::min_element(work.primitives, {}, isFast)->impl_info_str();
+  Kernel kernel{.implementation = withThreadCount(fmt::format("oneDNN {}", name), threads),
+                .flops = work.flops,
+                .signature = work.signature};
   const auto primitives = std::make_shared<const Primitives>(std::move(work));
-  return {.implementation = fmt::format("oneDNN {}, {} thread{}", primitives->work.primitives[0].impl_info_str(),
-                                        threads, threads > 1 ? "s" : ""),
-          .instantiate = [=] { return epilogue.launchOf(Runner(primitives, threads)); },
-          .scratchBytes = primitives->scratchBytes * threads};
+  kernel.instantiate = [=] { return epilogue.launchOf(Runner(primitives, threads)); };
+  kernel.scratchBytes = primitives->scratchBytes * threads;
+  return epilogue.emit(std::move(kernel), inputs);
+}
+
+Array emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Layout& result) {
+  return emit(builder, std::move(work), inputs, Epilogue(builder, {}, result))[0];
+}
+
+Arrays translatingErrors(const std::function<Arrays()>& lower) try {
+  return lower();
+} catch (const dnnl::error& error) {
+  fail("oneDNN failed: {}", error.what());
 }
 
 }  // namespace dodiff::onednn

@@ -1,7 +1,7 @@
 #pragma once
 
 // What all kernels on oneDNN share. Each primitive is created and run for one thread, on a block of the work, so that
-// oneDNN never starts an OpenMP team. It would give wrong results on a team smaller than the one it was created for.
+// oneDNN never starts an OpenMP team. A primitive gives wrong results on fewer threads than it was created for.
 
 #include <vector>
 
@@ -62,16 +62,24 @@ struct Block {
 
 /// The calls that make up one step. Each chunk is a list of blocks that one thread runs in turn.
 struct Work {
-  /// The roles of a block's inputs and of its result, such as DNNL_ARG_SRC.
-  std::vector<int> inputRoles;
-  int resultRole;
-  /// The role of each post-op's operand.
-  std::vector<int> postOpRoles;
+  /// Which of the primitive's arguments a block's inputs and its result are, such as DNNL_ARG_SRC.
+  std::vector<int> inputArgs;
+  int resultArg;
+  /// The same for each post-op's operand.
+  std::vector<int> postOpArgs;
   std::vector<dnnl::primitive_desc_base> primitives;
   std::vector<std::vector<Block>> chunks;
+  /// As in `Kernel`.
+  double flops = 0;
+  std::function<std::string()> signature;
 };
 
-/// Creates the primitives. The kernel is for `epilogue.emit`.
-Kernel kernelFor(Work work, const Epilogue& epilogue, int maxThreads);
+/// Creates the primitives, and emits the step that calls them on `inputs`. Returns what `epilogue.emit` does.
+Arrays emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue);
+/// The same without an epilogue, into a new array of that layout.
+Array emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Layout& result);
+
+/// Returns `lower()`. An exception of oneDNN's leaves it as an `Error`.
+Arrays translatingErrors(const std::function<Arrays()>& lower);
 
 }  // namespace dodiff::onednn

@@ -43,16 +43,14 @@ Array reordered(ScheduleBuilder& builder, const Array& array, const Descriptor& 
   const int64_t block = blockOfFirstAxis(to);
   const int64_t chunks = std::clamp<int64_t>(
       rows / block, 1, threadsFor(static_cast<double>(floatsOf(to)), kFloatsPerThread, builder.threads()));
-  Work work{.inputRoles = {DNNL_ARG_FROM}, .resultRole = DNNL_ARG_TO};
+  Work work{.inputArgs = {DNNL_ARG_FROM}, .resultArg = DNNL_ARG_TO};
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const Interval range = share(rows, chunk, chunks, block);
     work.chunks.push_back({Block{.primitive = work.primitives.size()}});
     work.primitives.push_back(reorderOf(sliced(from, range), sliced(to, range)));
   }
-  const Epilogue none(builder, {}, Layout::rowMajor({floatsOf(to)}));
-  Kernel kernel = kernelFor(std::move(work), none, builder.threads());
-  kernel.signature = [from, to] { return "reorder " + signatureOf(from) + signatureOf(to); };
-  return none.emit(std::move(kernel), {array})[0];
+  work.signature = [from, to] { return "reorder " + signatureOf(from) + signatureOf(to); };
+  return emit(builder, std::move(work), {array}, Layout::rowMajor({floatsOf(to)}));
 }
 
 }  // namespace dodiff::onednn

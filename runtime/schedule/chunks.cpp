@@ -1,6 +1,12 @@
 #include "runtime/schedule/chunks.h"
 
+#include <fmt/format.h>
+
 namespace dodiff {
+
+std::string withThreadCount(std::string_view implementation, int threads) {
+  return fmt::format("{}, {} thread{}", implementation, threads, threads == 1 ? "" : "s");
+}
 
 Grid Grid::best(int64_t batch, int64_t rows, int64_t columns, int64_t columnUnit, int threads) {
   // Each chunk reads its own rows of A and columns of B. Reading an element costs about this many multiply-adds.

@@ -3,6 +3,7 @@
 // How kernels cut their work: into chunks for threads, and into blocks for the cache.
 
 #include <algorithm>
+#include <string>
 
 #include "graph/threads/parallel.h"
 #include "ops/support/window.h"
@@ -21,7 +22,7 @@ constexpr Interval share(int64_t count, int64_t part, int64_t parts, int64_t uni
 
 /// The size of the fewest equal blocks, of at most about `most`, that cover `count`. It is a multiple of `unit`.
 constexpr int64_t evenBlock(int64_t count, int64_t most, int64_t unit) {
-  return roundUp(count <= most ? count : divideUp(count, divideUp(count, most)), unit);
+  return roundUp(count <= most ? count : divideUp(count, divideUp(count, std::max<int64_t>(most, 1))), unit);
 }
 
 /// Calls `action(interval)` for each such block of `whole`.
@@ -42,6 +43,9 @@ inline int threadsForFlops(double flops, int most) {
   constexpr double kFlopsPerThread = 2e5;
   return threadsFor(flops, kFlopsPerThread, most);
 }
+
+/// For profiles, such as "JIT avx2, 2 threads".
+std::string withThreadCount(std::string_view implementation, int threads);
 
 /// Cuts each matrix of a batch into `down` by `across` chunks.
 struct Grid {

@@ -12,7 +12,8 @@
 namespace dodiff::bench {
 namespace {
 
-/// In inference the weights are packed once. In the three passes of training they change with each call.
+/// In inference the weights are packed once, and a convolution is followed by a bias and a ReLU. In the three passes of
+/// training they change with each call.
 enum class Pass : uint8_t { inference, forward, backwardData, backwardWeights };
 constexpr std::array kPassNames = {"infer", "forward", "bwd-data", "bwd-weights"};
 const std::vector<Pass> kInference = {Pass::inference};
@@ -41,6 +42,8 @@ class Scoreboard {
     const SDVariable w = pass == Pass::inference ? sd.var("w", init::normal(0, 1)(weightSizes, 7).castTo(DType::f32))
                                                  : randomInput(sd, feeds, "w", weightSizes);
     SDVariable output = layer(x, w);
+    if (pass == Pass::inference && xSizes.size() == 4)
+      output = nn::relu(output + randomInput(sd, feeds, "bias", {weightSizes[0]}));
     if (pass >= Pass::backwardData) {
       Sizes sizes;
       for (const Dim& size : output.getShape()) sizes.push_back(size.number());
@@ -122,7 +125,7 @@ const Benchmark kConvolutions("kernels-convolution", [] {
     const auto layer = [&](const SDVariable& x, const SDVariable& w) {
       return permute(cnn::conv(permute(x, {0, 3, 1, 2}), w, {}, config), {0, 2, 3, 1});
     };
-    board.add(fmt::format("{} {}x{}² {}>{} {}x{}/{}{}", model, c.batch, c.side, c.channels, c.filters, c.kernel,
+    board.add(fmt::format("{} {}x{}^2 {}>{} {}x{}/{}{}", model, c.batch, c.side, c.channels, c.filters, c.kernel,
                           c.kernel, c.stride, c.groups > 1 ? " depthwise" : ""),
               {c.batch, c.side, c.side, c.channels}, {c.filters, c.channels / c.groups, c.kernel, c.kernel}, layer,
               passes);

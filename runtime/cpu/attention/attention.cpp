@@ -8,7 +8,7 @@
 #include "passes/fusion/fuse_attention.h"
 #include "runtime/cpu/attention/flash.h"
 
-namespace dodiff {
+namespace dodiff::cpu {
 namespace {
 
 /// Where a value that the region reads lies.
@@ -73,13 +73,13 @@ Arrays lowerAttention(const LowerContext& c) {
   const Array keys = arrayOf(c, match.keys);
   const Array values = arrayOf(c, match.values);
   const Array result = c.builder().allocate(DType::f32, resultLayout(queries.layout, c.resultType().sizes()));
-  attention::AttentionProblem problem{.queries = matricesOf(c, queries, queries.sizes()),
-                                      .keys = matricesOf(c, keys, keys.sizes()),
-                                      .values = matricesOf(c, values, values.sizes()),
-                                      .result = matricesOf(c, result, result.sizes()),
-                                      .queryScale = match.queryScale,
-                                      .keyScale = match.keyScale,
-                                      .dropsNan = match.dropsNan};
+  AttentionProblem problem{.queries = matricesOf(c, queries, queries.sizes()),
+                           .keys = matricesOf(c, keys, keys.sizes()),
+                           .values = matricesOf(c, values, values.sizes()),
+                           .result = matricesOf(c, result, result.sizes()),
+                           .queryScale = match.queryScale,
+                           .keyScale = match.keyScale,
+                           .dropsNan = match.dropsNan};
 
   Arrays inputs = {queries, keys, values};
   std::vector<jit::Stream> streams;
@@ -91,11 +91,11 @@ Arrays lowerAttention(const LowerContext& c) {
     problem.scoreOperands.push_back({matrices, streams.back().elementBytes()});
   }
 
-  const attention::FlashAttention flash(problem, {scoreFunctionOf(region, match), streams}, c.builder().threads());
+  const FlashAttention flash(problem, {scoreFunctionOf(region, match), streams}, c.builder().threads());
   const auto launch = [flash](std::span<std::byte* const> operands, std::byte* scratch) {
     flash.run(operands, scratch);
   };
-  c.builder().emit({.implementation = cpu::implementationName("flash attention", flash.threads()),
+  c.builder().emit({.implementation = implementationName(c.node().kernel, flash.threads()),
                     .instantiate = stateless(launch),
                     .scratchBytes = flash.scratchBytes(),
                     .flops = problem.flops(),
@@ -104,4 +104,4 @@ Arrays lowerAttention(const LowerContext& c) {
   return {result};
 }
 
-}  // namespace dodiff
+}  // namespace dodiff::cpu

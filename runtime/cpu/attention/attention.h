@@ -1,10 +1,10 @@
 #pragma once
 
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
-namespace dodiff {
+namespace dodiff::cpu {
 
 /// Runs a `fusedAttention` node as flash attention.
 Arrays lowerAttention(const LowerContext& c);
 
-}  // namespace dodiff
+}  // namespace dodiff::cpu

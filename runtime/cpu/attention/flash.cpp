@@ -9,13 +9,13 @@
 #include "graph/support/machine.h"
 #include "graph/threads/denormals.h"
 
-namespace dodiff::attention {
+namespace dodiff::cpu {
 namespace {
 
 enum OperandIndex : uint8_t { queriesIndex, keysIndex, valuesIndex, firstScoreOperandIndex };
 
 /// The queries that share one pass over the packed keys and values.
-constexpr int64_t kQueryBlock = 8 * cpu::kMr;
+constexpr int64_t kQueryBlock = 8 * kMr;
 
 /// A block's keys, values and scores take up to a quarter of the level-2 cache.
 int64_t maxKeyBlock(int64_t floatsPerKey, int64_t nr) {
@@ -44,7 +44,7 @@ struct FlashAttention::Head {
 };
 
 FlashAttention::BlockBuffer::BlockBuffer(int64_t rows, int64_t columns, size_t& used)
-    : rowStride(roundUp(columns, cpu::laneCount())),
+    : rowStride(roundUp(columns, laneCount())),
       rowOffsets(tableOf({rows, rowStride})),
       elements(rows * rowStride, used) {}
 
@@ -52,15 +52,15 @@ FlashAttention::FlashAttention(AttentionProblem problem, OnlineSoftmax softmax, 
     : problem_(std::move(problem)),
       softmax_(std::move(softmax)),
       threads_(threadsForFlops(problem_.flops(), maxThreads)),
-      keyBlock_(evenBlock(keyCount(), maxKeyBlock(features() + outputs(), nr_), nr_)),
-      consecutive_(tableOf({std::max(features(), keyBlock_), 1})),
+      keyBlock_(evenBlock(keyCount(), maxKeyBlock(headDim() + valueDim(), nr_), nr_)),
+      consecutive_(tableOf({std::max(headDim(), keyBlock_), 1})),
       keyRows_(tableOf(problem_.keys.rows)),
       valueRows_(tableOf(problem_.values.rows)) {
-  packedKeys_ = {features() * roundUp(keyCount(), nr_), bytesPerThread_};
-  packedValues_ = {keyCount() * roundUp(outputs(), nr_), bytesPerThread_};
-  scaledQueries_ = {kQueryBlock, features(), bytesPerThread_};
+  packedKeys_ = {headDim() * roundUp(keyCount(), nr_), bytesPerThread_};
+  packedValues_ = {keyCount() * roundUp(valueDim(), nr_), bytesPerThread_};
+  scaledQueries_ = {kQueryBlock, headDim(), bytesPerThread_};
   scores_ = {kQueryBlock, keyBlock_, bytesPerThread_};
-  sums_ = {kQueryBlock, outputs(), bytesPerThread_};
+  sums_ = {kQueryBlock, valueDim(), bytesPerThread_};
   softmaxState_ = {SoftmaxState::kArrays * kQueryBlock, bytesPerThread_};
   cursors_ = {std::ssize(problem_.scoreOperands) + OnlineSoftmax::kOwnCursors, bytesPerThread_};
   jitScratch_ = {static_cast<int64_t>(softmax_.scratchBytes()), bytesPerThread_};
@@ -87,7 +87,7 @@ void FlashAttention::runChunk(Interval rows, std::span<std::byte* const> operand
 
     const int64_t first = row % queryCount();
     const Interval queries{first, std::min(queryCount(), first + rows.end - row)};
-    forEachBlock(queries, kQueryBlock, cpu::kMr, [&](Interval block) { attend(head, block); });
+    forEachBlock(queries, kQueryBlock, kMr, [&](Interval block) { attend(head, block); });
     row += queries.size();
   }
 }
@@ -95,15 +95,15 @@ void FlashAttention::runChunk(Interval rows, std::span<std::byte* const> operand
 void FlashAttention::packKeys(const Head& head) const {
   const float* keys = floats(head.operands[keysIndex]) + problem_.keys.batch[head.index];
   float* packed = packedKeys_.in(head.scratch);
-  cpu::packPanels(keys, keyRows_, keyCount(), problem_.keys.columns.step(), packed);
+  packB(keys, keyRows_, keyCount(), problem_.keys.columns.step(), packed);
   if (problem_.keyScale == 1) return;
   softmax_.scaleRows(cursorAt(packed, 0), cursorAt(&problem_.keyScale, 0), cursorAt(packed, 0), 1,
-                     features() * roundUp(keyCount(), nr_), jitScratch_.in(head.scratch));
+                     headDim() * roundUp(keyCount(), nr_), jitScratch_.in(head.scratch));
 }
 
 void FlashAttention::packValues(const Head& head) const {
   const float* values = floats(head.operands[valuesIndex]) + problem_.values.batch[head.index];
-  cpu::packPanels(values, valueRows_, outputs(), problem_.values.columns.step(), packedValues_.in(head.scratch));
+  packB(values, valueRows_, valueDim(), problem_.values.columns.step(), packedValues_.in(head.scratch));
 }
 
 /// Computes the result for one block of queries.
@@ -115,7 +115,7 @@ void FlashAttention::attend(const Head& head, Interval queries) const {
     return cursorAt(floats(data) + start, matrices.rows.step());
   };
   softmax_.scaleRows(blockOf(problem_.queries, head.operands[queriesIndex]), cursorAt(&problem_.queryScale, 0),
-                     scaledQueries_.cursor(head.scratch), rows, features(), jitScratch);
+                     scaledQueries_.cursor(head.scratch), rows, headDim(), jitScratch);
 
   const SoftmaxState state(softmaxState_.in(head.scratch), rows);
   const jit::Cursor sums = sums_.cursor(head.scratch);
@@ -130,18 +130,18 @@ void FlashAttention::attend(const Head& head, Interval queries) const {
 
   if (problem_.dropsNan) dropNanWeights(head, state);
   softmax_.scaleRows(sums, cursorAt(state.normalizer, 1), blockOf(problem_.result, head.operands.back()), rows,
-                     outputs(), jitScratch);
+                     valueDim(), jitScratch);
 }
 
 /// Both GEMMs compute whole vectors, since the panels and the buffers are padded to them.
 void FlashAttention::multiplyByKeys(const Head& head, int64_t rows, Interval keys) const {
-  cpu::multiply({.m = rows,
-                 .k = features(),
-                 .n = roundUp(keys.size(), cpu::laneCount()),
-                 .a = {scaledQueries_.elements.in(head.scratch), scaledQueries_.rowOffsets.data(), consecutive_.data()},
-                 .b = {packedKeys_.in(head.scratch) + (keys.begin * features()), nr_, features() * nr_},
-                 .c = scores_.elements.in(head.scratch),
-                 .cRows = scores_.rowOffsets.data()});
+  macrokernel({.m = rows,
+               .k = headDim(),
+               .n = roundUp(keys.size(), laneCount()),
+               .a = {scaledQueries_.elements.in(head.scratch), scaledQueries_.rowOffsets.data(), consecutive_.data()},
+               .b = {packedKeys_.in(head.scratch) + (keys.begin * headDim()), nr_, headDim() * nr_},
+               .c = scores_.elements.in(head.scratch),
+               .cRows = scores_.rowOffsets.data()});
 }
 
 jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, int64_t key) const {
@@ -156,14 +156,14 @@ jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, in
 
 /// The first block of keys overwrites the sums.
 void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval keys) const {
-  cpu::multiply({.m = rows.size(),
-                 .k = keys.size(),
-                 .n = sums_.rowStride,
-                 .a = {scores_.elements.in(head.scratch), &scores_.rowOffsets[rows.begin], consecutive_.data()},
-                 .b = {packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_},
-                 .c = sums_.elements.in(head.scratch),
-                 .cRows = &sums_.rowOffsets[rows.begin],
-                 .accumulates = keys.begin > 0});
+  macrokernel({.m = rows.size(),
+               .k = keys.size(),
+               .n = sums_.rowStride,
+               .a = {scores_.elements.in(head.scratch), &scores_.rowOffsets[rows.begin], consecutive_.data()},
+               .b = {packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_},
+               .c = sums_.elements.in(head.scratch),
+               .cRows = &sums_.rowOffsets[rows.begin],
+               .accumulates = keys.begin > 0});
 }
 
 /// All weights of a query are NaN if their sum is NaN, or 0 because every key is masked. They become zeros, and still
@@ -180,4 +180,4 @@ void FlashAttention::dropNanWeights(const Head& head, const SoftmaxState& state)
   }
 }
 
-}  // namespace dodiff::attention
+}  // namespace dodiff::cpu

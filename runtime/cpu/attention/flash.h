@@ -5,12 +5,12 @@
 
 #include "runtime/cpu/attention/online_softmax.h"
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/simd/target.h"
-#include "runtime/schedule/matrices.h"
+#include "runtime/cpu/simd/isa.h"
+#include "runtime/kernel_support/matrices.h"
+#include "runtime/kernel_support/scratch.h"
 #include "runtime/schedule/schedule.h"
-#include "runtime/schedule/scratch.h"
 
-namespace dodiff::attention {
+namespace dodiff::cpu {
 
 /// Sizes and strides, with one matrix for each head. None is empty. The columns of the queries and of the result are
 /// contiguous.
@@ -24,14 +24,14 @@ struct AttentionProblem {
 
   double flops() const;
 
-  /// [queries, features].
+  /// [queries, headDim].
   Matrices queries;
-  /// [features, keys].
+  /// [headDim, keys].
   Matrices keys;
-  /// [keys, outputs].
+  /// [keys, valueDim].
   Matrices values;
   std::vector<ScoreOperand> scoreOperands;
-  /// [queries, outputs].
+  /// [queries, valueDim].
   Matrices result;
   float queryScale = 1;
   float keyScale = 1;
@@ -65,8 +65,8 @@ class FlashAttention {
 
   int64_t queryCount() const { return problem_.queries.rows.count(); }
   int64_t keyCount() const { return problem_.values.rows.count(); }
-  int64_t features() const { return problem_.queries.columns.count(); }
-  int64_t outputs() const { return problem_.values.columns.count(); }
+  int64_t headDim() const { return problem_.queries.columns.count(); }
+  int64_t valueDim() const { return problem_.values.columns.count(); }
 
   void runChunk(Interval rows, std::span<std::byte* const> operands, std::byte* scratch) const;
   void packKeys(const Head& head) const;
@@ -80,7 +80,7 @@ class FlashAttention {
   AttentionProblem problem_;
   OnlineSoftmax softmax_;
   int threads_;
-  int64_t nr_ = cpu::nr();
+  int64_t nr_ = nr();
   int64_t keyBlock_;
 
   // The microkernel and the packing take tables of offsets.
@@ -101,4 +101,4 @@ class FlashAttention {
   ScratchSlice<std::byte> jitScratch_;
 };
 
-}  // namespace dodiff::attention
+}  // namespace dodiff::cpu

@@ -8,12 +8,12 @@
 #include "runtime/jit/functions.h"
 #include "runtime/jit/translate.h"
 
-namespace dodiff::attention {
+namespace dodiff::cpu {
 namespace {
 
 using jit::Access;
 using jit::Cursor;
-using jit::Lane;
+using jit::Expr;
 using jit::Opcode;
 using jit::Program;
 using jit::ProgramBuilder;
@@ -32,7 +32,7 @@ Program scoresProgram(const Graph& scoreFunction, std::span<const jit::Stream> o
 Program weightsProgram() {
   enum : uint8_t { block, runningMax, blockMax, blockSum };
   ProgramBuilder b(jit::Width::bits32, {kPerElement, kPerRow, kPerRow, kPerRow});
-  const Lane weight = jit::expOfNonPositive(b.load(block) - atLeast(b.load(blockMax), b.load(runningMax)));
+  const Expr weight = jit::expOfNonPositive(b.load(block) - atLeast(b.load(blockMax), b.load(runningMax)));
   b.write(Opcode::store, block, weight);
   b.write(Opcode::reduceRow, blockSum, weight);
   return b.finish();
@@ -42,9 +42,9 @@ Program weightsProgram() {
 Program updateProgram() {
   enum : uint8_t { runningMax, runningSum, blockMax, blockSum, correction, normalizer };
   ProgramBuilder b(jit::Width::bits32, std::vector(SoftmaxState::kArrays, kPerElement));
-  const Lane newMax = atLeast(b.load(blockMax), b.load(runningMax));
-  const Lane factor = jit::expOfNonPositive(b.load(runningMax) - newMax);
-  const Lane newSum = mulAdd(b.load(runningSum), factor, b.load(blockSum));
+  const Expr newMax = atLeast(b.load(blockMax), b.load(runningMax));
+  const Expr factor = jit::expOfNonPositive(b.load(runningMax) - newMax);
+  const Expr newSum = mulAdd(b.load(runningSum), factor, b.load(blockSum));
   b.write(Opcode::store, runningMax, newMax);
   b.write(Opcode::store, runningSum, newSum);
   b.write(Opcode::store, correction, factor);
@@ -106,4 +106,4 @@ void OnlineSoftmax::scaleRows(Cursor from, Cursor factors, Cursor to, int64_t ro
   scale_->run(cursors.data(), rows, columns, scratch);
 }
 
-}  // namespace dodiff::attention
+}  // namespace dodiff::cpu

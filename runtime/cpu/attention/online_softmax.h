@@ -10,7 +10,7 @@
 #include "runtime/jit/backend.h"
 #include "runtime/jit/iteration_space.h"
 
-namespace dodiff::attention {
+namespace dodiff::cpu {
 
 /// For rows of contiguous floats that start `rowStride` elements apart.
 inline jit::Cursor cursorAt(const float* data, int64_t rowStride) {
@@ -66,4 +66,4 @@ class OnlineSoftmax {
   Code scale_;
 };
 
-}  // namespace dodiff::attention
+}  // namespace dodiff::cpu

@@ -3,8 +3,8 @@
 #include "graph/threads/denormals.h"
 #include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
-#include "runtime/cpu/pool/window_walk.h"
-#include "runtime/schedule/images.h"
+#include "runtime/cpu/window/window_walk.h"
+#include "runtime/kernel_support/images.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -108,13 +108,9 @@ Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops) {
   return forward.emit({c.operand(), weights}, kernel.threads(), kernel.scratchBytes(), run);
 }
 
-Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) {
-  return lowerWinograd(c, ops, Winograd::smallTiles);
-}
+Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f2x2); }
 
-Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops) {
-  return lowerWinograd(c, ops, Winograd::largeTiles);
-}
+Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f4x4); }
 
 Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Forward forward(c, ops);

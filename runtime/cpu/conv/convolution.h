@@ -3,7 +3,7 @@
 // Our kernels for the three ops of ops/nn/convolution.h, in f32. Images come out with their channels last.
 
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff::cpu {
 

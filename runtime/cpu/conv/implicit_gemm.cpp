@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "runtime/kernel_support/images.h"
 #include "runtime/schedule/copy.h"
-#include "runtime/schedule/images.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -93,13 +93,19 @@ ConvBackwardWeights::ConvBackwardWeights(const Convolution& sizes, const Layout&
              .b = Matrices::of(results.permuted(channelsLastOrder(results.rank())), 0, results.rank() - 1),
              .c = im2col_.matrixOf(sums_)},
             maxThreads),
-      transpose_(copyKernel(DType::f32, {{sums_, Layout::rowMajor(sums_.sizes)}}, maxThreads).instantiate()),
       bytes_(im2col_.scratchBytes() + gemm_.scratchBytes()),
       sumsSlice_(elementCount(sums_.sizes), bytes_) {}
 
 void ConvBackwardWeights::run(const float* image, const float* results, float* weights, std::byte* scratch) const {
   gemm_.run(im2col_.in(image, scratch), results, {.result = sumsSlice_.in(scratch)}, scratch + im2col_.scratchBytes());
-  launchCopy(transpose_, sumsSlice_.in(scratch), weights);
+  const int64_t filters = sums_.sizes[0];
+  const int64_t rows = elementCount(sums_.sizes) / filters;
+  const int chunks = threadsForInstructions(static_cast<double>(rows * filters), threads());
+  parallelFor(chunks, [&](int chunk) {
+    const Interval mine = share(rows, chunk, chunks, kFloatsPerLine);
+    transposeMatrix(sumsSlice_.in(scratch) + (mine.begin * filters), filters, mine.size(), filters,
+                    weights + mine.begin, rows);
+  });
 }
 
 }  // namespace dodiff::cpu

@@ -66,7 +66,6 @@ class ConvBackwardWeights {
   /// The GEMM has the filters as its columns, so its result is transposed afterwards.
   Layout sums_;
   Gemm gemm_;
-  Launch transpose_;
   size_t bytes_;
   ScratchSlice<float> sumsSlice_;
 };

@@ -16,7 +16,7 @@ constexpr int64_t kChannelsAtOnce = 32;
 constexpr int64_t kSumSide = 64;
 constexpr int64_t kSumTiles = 32;
 
-constexpr Winograd kLarge = Winograd::largeTiles;
+constexpr Winograd kLarge = Winograd::f4x4;
 
 /// The size of the transformed tiles that a thread works on at a time. They share the level-2 cache with the filters.
 int64_t floatsInBlockOfTiles() { return cacheSizes().level2 / int64_t{sizeof(float)} * 27 / 64; }
@@ -127,8 +127,8 @@ bool WinogradForward::transformPanel(const float* weights, Interval filters, flo
   forEachBlock({0, image_.channels}, kChannelsAtOnce, 1, [&](Interval channels) {
     const std::span rows(tapRows_.in(scratch), channels.size() * kFilterTaps);
     weights_.rows.list(channels.begin * kFilterTaps, std::ssize(rows), weights_.columns[filters.begin], rows.data());
-    packPanels(weights, rows, filters.size(), weights_.columns.step(), taps_.in(scratch));
-    isDone &= filtersToPoints(image_.method, taps_.in(scratch), channels.size(), filters.size(),
+    packB(weights, rows, filters.size(), weights_.columns.step(), taps_.in(scratch));
+    isDone &= filterTransform(image_.method, taps_.in(scratch), channels.size(), filters.size(),
                               placed(filterPoints_, to + (channels.begin * nr_)));
   });
   return isDone;
@@ -139,14 +139,14 @@ void WinogradForward::multiplyPanel(int64_t tiles, int64_t filters, const float*
   const int64_t stride = filterPoints_.pointStride;
   for (int64_t point = 0; point < points_; ++point, panel += stride) {
     const float* image = imageSlice_.in(scratch) + (point * imagePoints_.pointStride);
-    multiply({.m = tiles,
-              .k = image_.channels,
-              .n = filters,
-              .a = {image, imageRows_.data(), imageColumns_.data()},
-              .b = {panel, nr_, 0},
-              .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
-              .cRows = resultRows_.data(),
-              .prefetch = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
+    macrokernel({.m = tiles,
+                 .k = image_.channels,
+                 .n = filters,
+                 .a = {image, imageRows_.data(), imageColumns_.data()},
+                 .b = {panel, nr_, 0},
+                 .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
+                 .cRows = resultRows_.data(),
+                 .prefetch = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
   }
 }
 
@@ -168,7 +168,7 @@ bool WinogradForward::runChunk(int chunk, const float* image, const float* filte
   bool isDone = true;
   forEachBlock(grid_.rowsOf(chunk, tileCount_), blockTiles_, kMr, [&](Interval tiles) {
     if (isDone)
-      imageToPoints(image_, image, tiles, {0, image_.channels}, placed(imagePoints_, imageSlice_.in(scratch)));
+      inputTransform(image_, image, tiles, {0, image_.channels}, placed(imagePoints_, imageSlice_.in(scratch)));
     for (int64_t first = mine.begin; isDone && first < mine.end; first += nr_) {
       const Interval some{first, std::min(first + nr_, mine.end)};
       const float* panel = isPrepacked_ ? filters + (first / nr_ * panelFloats()) : filterSlice_.in(scratch);
@@ -176,8 +176,8 @@ bool WinogradForward::runChunk(int chunk, const float* image, const float* filte
       if (!isDone) return;
       const size_t ahead = isPrepacked_ && some.end < mine.end ? filterPoints_.pointStride : 0;
       multiplyPanel(tiles.size(), some.size(), panel, {panel + panelFloats(), ahead}, scratch);
-      isDone = resultsFromPoints(placed(resultPoints_, resultSlice_.in(scratch)), results_, tiles, some,
-                                 results.postOps, results.result);
+      isDone = outputTransform(placed(resultPoints_, resultSlice_.in(scratch)), results_, tiles, some, results.postOps,
+                               results.result);
     }
     if (isDone && results.hasLoop()) finishTiles(tiles, mine, results, chunk);
   });
@@ -225,19 +225,19 @@ void WinogradBackwardWeights::sumBlock(const float* image, const float* results,
   const auto bothFloats = static_cast<size_t>(imageFloats + (divideUp(filters.size(), nr_) * tilePoints_.panelStride));
   float* slice = tileSlice_.in(scratch);
   forEachBlock({0, tileCount_}, kSumTiles, 1, [&](Interval tiles) {
-    imageToPoints(image_, image, tiles, channels, placed(tilePoints_, slice));
-    resultsToPoints(results_, results, tiles, filters, placed(tilePoints_, slice + imageFloats));
+    inputTransform(image_, image, tiles, channels, placed(tilePoints_, slice));
+    outputGradientTransform(results_, results, tiles, filters, placed(tilePoints_, slice + imageFloats));
     for (int64_t point = 0; point < pointCount(kLarge); ++point) {
       const float* start = slice + (point * stride);
-      multiply({.m = filters.size(),
-                .k = tiles.size(),
-                .n = channels.size(),
-                .a = {start + imageFloats, filterRows_.data(), tileColumns_.data()},
-                .b = {start, nr_, tilePoints_.panelStride},
-                .c = sumSlice_.in(scratch) + (point * sumPoints_.pointStride),
-                .cRows = sumRows_.data(),
-                .accumulates = tiles.begin > 0,
-                .prefetch = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
+      macrokernel({.m = filters.size(),
+                   .k = tiles.size(),
+                   .n = channels.size(),
+                   .a = {start + imageFloats, filterRows_.data(), tileColumns_.data()},
+                   .b = {start, nr_, tilePoints_.panelStride},
+                   .c = sumSlice_.in(scratch) + (point * sumPoints_.pointStride),
+                   .cRows = sumRows_.data(),
+                   .accumulates = tiles.begin > 0,
+                   .prefetch = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
     }
   });
 }
@@ -253,8 +253,8 @@ bool WinogradBackwardWeights::run(const float* image, const float* results, floa
       forEachBlock(grid_.columnsOf(chunk, image_.channels, nr_), kSumSide, nr_, [&](Interval channels) {
         sumBlock(image, results, filters, channels, own);
         float* first = weights + (filters.begin * filterFloats) + (channels.begin * kFilterTaps);
-        if (!filtersFromPoints(placed(sumPoints_, sumSlice_.in(own)), filters.size(), channels.size(), first,
-                               filterFloats)) {
+        if (!filterGradientTransform(placed(sumPoints_, sumSlice_.in(own)), filters.size(), channels.size(), first,
+                                     filterFloats)) {
           isFinite = false;
         }
       });

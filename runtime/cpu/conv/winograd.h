@@ -59,7 +59,7 @@ class WinogradForward {
   ScratchSlice<float> filterSlice_;
 };
 
-/// With large tiles only. Even with small ones, a tap's gradient would be computed from the inputs of its neighbours.
+/// With F(4x4) only. Even with small ones, a tap's gradient would be computed from the inputs of its neighbours.
 class WinogradBackwardWeights {
  public:
   WinogradBackwardWeights(const Convolution& sizes, int maxThreads);

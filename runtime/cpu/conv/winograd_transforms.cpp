@@ -1,7 +1,7 @@
 #include "runtime/cpu/conv/winograd_transforms.h"
 
 #include "runtime/cpu/simd/compiled_targets.h"
-#include "runtime/cpu/simd/target.h"
+#include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/conv/winograd_transforms.cpp"
@@ -16,7 +16,7 @@ namespace {
 HWY_INLINE Vector mulAdd(float factor, Vector x, Vector y) { return hn::MulAdd(splat(factor), x, y); }
 
 /// F(2, 3) along one axis, at the points 0, ±1 and infinity.
-struct SmallTiles {
+struct F2x2 {
   static constexpr int kStep = 2;
 
   static HWY_INLINE Vectors<4> lineOfImage(const Vectors<4>& d) {
@@ -34,7 +34,7 @@ struct SmallTiles {
 };
 
 /// F(4, 3) along one axis, at the points 0, ±p, ±q and infinity.
-struct LargeTiles {
+struct F4x4 {
   static constexpr int kStep = 4;
 
   // These two round less than the customary 1 and 2.
@@ -97,7 +97,7 @@ struct LargeTiles {
 
 /// Calls `action` with the struct that has the method's formulas.
 HWY_INLINE auto withTiles(Winograd method, const auto& action) {
-  return method == Winograd::smallTiles ? action(SmallTiles{}) : action(LargeTiles{});
+  return method == Winograd::f2x2 ? action(F2x2{}) : action(F4x4{});
 }
 
 /// Applies `line` to the columns of a square and then to its rows. Calls `write(row, its vectors)`.
@@ -173,21 +173,20 @@ void tilesToPoints(const Tiling& tiling, const float* image, Interval some, Inte
   }
 }
 
-void imageToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
-                   const TransformedTiles& to) {
+void inputTransform(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                    const TransformedTiles& to) {
   withTiles(tiling.method, [&]<class Tiles>(Tiles) HWY_ATTR {
     tilesToPoints<Tiles::kStep + 2, Tiles::kStep + 2, Tiles::lineOfImage>(tiling, image, some, channels, to);
   });
 }
 
-void resultsToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
-                     const TransformedTiles& to) {
-  tilesToPoints<4, 6, LargeTiles::lineOfResults>(tiling, image, some, channels, to);
+void outputGradientTransform(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                             const TransformedTiles& to) {
+  tilesToPoints<4, 6, F4x4::lineOfResults>(tiling, image, some, channels, to);
 }
 
-/// For each lane, whether a 3x3 kernel is as people design them: masked, shifting, smoothing. The transforms mix its
-/// taps, so a tap of 0 would let its input leak, and a tiny tap among others of its sign could end up with the wrong
-/// one.
+/// For each lane, whether a 3x3 filter has a tap of 0, or a tiny tap among taps of one sign, as hand-made filters do.
+/// The transforms mix the taps, so the former would let its input leak, and the latter could change its sign.
 HWY_INLINE hn::Mask<Floats> needsExactTaps(const float* taps) {
   // Well above the rounding errors of the transforms.
   constexpr float kTinyShare = 0x1p-18F;
@@ -206,12 +205,12 @@ HWY_INLINE hn::Mask<Floats> needsExactTaps(const float* taps) {
   return hn::And(hn::Lt(smallest, tiny), hn::Or(hasOneSign, hn::Eq(smallest, zero)));
 }
 
-bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
+bool filterTransform(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
   return withTiles(method, [&]<class Tiles>(Tiles) HWY_ATTR {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < columns; column += kLanes) {
         const float* taps = panel + (row * kFilterTaps * kNr) + column;
-        if (std::is_same_v<Tiles, SmallTiles> && !hn::AllFalse(kFloats, needsExactTaps(taps))) return false;
+        if (std::is_same_v<Tiles, F2x2> && !hn::AllFalse(kFloats, needsExactTaps(taps))) return false;
         toPoints<3, Tiles::kStep + 2, Tiles::lineOfFilter>([&](int tap) DODIFF_INLINE { return taps + (tap * kNr); },
                                                            placeOf(to, row, column), to.pointStride);
       }
@@ -247,8 +246,8 @@ bool tilesFromPoints(const TransformedTiles& from, const Tiling& tiling, Interva
   return isFinite(total);
 }
 
-bool resultsFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
-                       const PostOps& postOps, float* results) {
+bool outputTransform(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                     const PostOps& postOps, float* results) {
   return withTiles(tiling.method, [&]<class Tiles>(Tiles) HWY_ATTR {
     return tilesFromPoints<Tiles>(from, tiling, some, channels, postOps, results);
   });
@@ -274,7 +273,8 @@ HWY_INLINE void interleaveTaps(const float* taps, float* to) {
   });
 }
 
-bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
+bool filterGradientTransform(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters,
+                             int64_t rowStride) {
   Vector total = hn::Zero(kFloats);
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; column += kLanes) {
@@ -282,7 +282,7 @@ bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t colum
       const auto write = [&](int64_t line, const Vectors<3>& values) DODIFF_INLINE {
         unrolled<3>([&](int i) DODIFF_INLINE { Whole::store(values[i], &taps[(3 * line + i) * kLanes]); });
       };
-      total += fromPoints<6, 3, LargeTiles::filterOfLine>(placeOf(from, row, column), from.pointStride, write);
+      total += fromPoints<6, 3, F4x4::filterOfLine>(placeOf(from, row, column), from.pointStride, write);
       interleaveTaps(taps.data(), filters + (row * rowStride) + (column * kFilterTaps));
     }
   }
@@ -296,33 +296,34 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(imageToPoints);
-HWY_EXPORT(resultsToPoints);
-HWY_EXPORT(filtersToPoints);
-HWY_EXPORT(resultsFromPoints);
-HWY_EXPORT(filtersFromPoints);
+HWY_EXPORT(inputTransform);
+HWY_EXPORT(outputGradientTransform);
+HWY_EXPORT(filterTransform);
+HWY_EXPORT(outputTransform);
+HWY_EXPORT(filterGradientTransform);
 
-void imageToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
-                   const TransformedTiles& to) {
-  HWY_DYNAMIC_DISPATCH(imageToPoints)(tiling, image, some, channels, to);
+void inputTransform(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                    const TransformedTiles& to) {
+  HWY_DYNAMIC_DISPATCH(inputTransform)(tiling, image, some, channels, to);
 }
 
-void resultsToPoints(const Tiling& tiling, const float* results, Interval some, Interval channels,
-                     const TransformedTiles& to) {
-  HWY_DYNAMIC_DISPATCH(resultsToPoints)(tiling, results, some, channels, to);
+void outputGradientTransform(const Tiling& tiling, const float* results, Interval some, Interval channels,
+                             const TransformedTiles& to) {
+  HWY_DYNAMIC_DISPATCH(outputGradientTransform)(tiling, results, some, channels, to);
 }
 
-bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
-  return HWY_DYNAMIC_DISPATCH(filtersToPoints)(method, panel, rows, columns, to);
+bool filterTransform(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to) {
+  return HWY_DYNAMIC_DISPATCH(filterTransform)(method, panel, rows, columns, to);
 }
 
-bool resultsFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
-                       const PostOps& postOps, float* results) {
-  return HWY_DYNAMIC_DISPATCH(resultsFromPoints)(from, tiling, some, channels, postOps, results);
+bool outputTransform(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                     const PostOps& postOps, float* results) {
+  return HWY_DYNAMIC_DISPATCH(outputTransform)(from, tiling, some, channels, postOps, results);
 }
 
-bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride) {
-  return HWY_DYNAMIC_DISPATCH(filtersFromPoints)(from, rows, columns, filters, rowStride);
+bool filterGradientTransform(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters,
+                             int64_t rowStride) {
+  return HWY_DYNAMIC_DISPATCH(filterGradientTransform)(from, rows, columns, filters, rowStride);
 }
 
 }  // namespace dodiff::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
 // The transforms of Winograd's F(m x m, 3x3). They turn tiles of an image, 3x3 filters and m x m tiles of results
-// into values at (m + 2)^2 points, where a convolution is a plain product. Channels come in whole vectors.
+// into values at (m + 2)^2 points, where a convolution is a GEMM. Channels come in whole vectors.
 
 #include <span>
 #include <vector>
@@ -15,9 +15,9 @@ inline constexpr int64_t kFilterTaps = 9;
 
 enum class Winograd : uint8_t {
   /// F(2x2, 3x3). Each result is computed from its own window alone.
-  smallTiles = 2,
+  f2x2 = 2,
   /// F(4x4, 3x3). Each result is computed from the whole 6x6 tile, and the rest cancels only up to rounding.
-  largeTiles = 4,
+  f4x4 = 4,
 };
 
 /// The side of a tile of results, and so the step from one tile to the next.
@@ -48,20 +48,21 @@ struct TransformedTiles {
 };
 
 /// Writes a row for each tile, and a column for each channel.
-void imageToPoints(const Tiling& tiling, const float* image, Interval some, Interval channels,
-                   const TransformedTiles& to);
-/// Takes one packed panel with nine rows for each row that it writes. Returns false, for small tiles, if a filter
+void inputTransform(const Tiling& tiling, const float* image, Interval some, Interval channels,
+                    const TransformedTiles& to);
+/// Takes one packed panel with nine rows for each row that it writes. Returns false, for F(2x2), if a filter
 /// relies on a tap of 0, or on all its taps having one sign. The transforms would keep neither exactly.
-bool filtersToPoints(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to);
+bool filterTransform(Winograd method, const float* panel, int64_t rows, int64_t columns, const TransformedTiles& to);
 
 /// Returns false if a value is not finite. NaN may then have spread, and infinities may have become NaN.
-bool resultsFromPoints(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
-                       const PostOps& postOps, float* results);
+bool outputTransform(const TransformedTiles& from, const Tiling& tiling, Interval some, Interval channels,
+                     const PostOps& postOps, float* results);
 
-// For the gradient of the weights, with large tiles.
-void resultsToPoints(const Tiling& tiling, const float* results, Interval some, Interval channels,
-                     const TransformedTiles& to);
-/// Writes nine taps for each column, and the rows `rowStride` apart. Returns as `resultsFromPoints` does.
-bool filtersFromPoints(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters, int64_t rowStride);
+// For the gradient of the weights, with F(4x4).
+void outputGradientTransform(const Tiling& tiling, const float* results, Interval some, Interval channels,
+                             const TransformedTiles& to);
+/// Writes nine taps for each column, and the rows `rowStride` apart. Returns as `outputTransform` does.
+bool filterGradientTransform(const TransformedTiles& from, int64_t rows, int64_t columns, float* filters,
+                             int64_t rowStride);
 
 }  // namespace dodiff::cpu

@@ -13,6 +13,8 @@ namespace dodiff::cpu {
 namespace {
 
 constexpr int64_t kMc = 100 * kMr;
+/// An epilogue's loop is unrolled for about this many columns.
+constexpr int64_t kColumnsOfLoop = 32;
 
 int64_t level1Floats() { return cacheSizes().level1 / int64_t{sizeof(float)}; }
 int64_t level2Floats() { return cacheSizes().level2 / int64_t{sizeof(float)}; }
@@ -22,15 +24,30 @@ int64_t largestKc() { return 3 * level1Floats() / 8 / kMr; }
 /// The level-2 cache also holds the next block of B, and what passes through it of A and C.
 int64_t floatsInBlockOfB() { return level2Floats() / 4; }
 
-int64_t extentOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
+int64_t footprintOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
 
 /// Within the size of the level-1 cache, strides cause no conflict misses.
-bool isCompact(const Offsets& offsets) { return extentOf(offsets) <= level1Floats(); }
+bool isCompact(const Offsets& offsets) { return footprintOf(offsets) <= level1Floats(); }
 
 bool canReadBInPlace(const GemmProblem& problem) {
   const Matrices& b = problem.b;
   return b.rows.isLinear() && b.columns.isContiguous() && problem.n() % laneCount() == 0 &&
          (problem.m() <= kMr || isCompact(b.rows));
+}
+
+/// A block of one matrix of the batch. Empty unless the matrix is row-major or column-major.
+Runs runsOf(const float* data, const Matrices& strides, int64_t matrix, Interval rows, Interval columns) {
+  if (rows.size() <= 0 || columns.size() <= 0 || !strides.rows.isLinear() || !strides.columns.isLinear()) return {};
+  const float* start = data + strides.batch[matrix] + strides.rows[rows.begin] + strides.columns[columns.begin];
+  if (strides.columns.step() == 1) return {start, rows.size(), strides.rows.step(), columns.size()};
+  if (strides.rows.step() == 1) return {start, columns.size(), strides.columns.step(), rows.size()};
+  return {};
+}
+
+/// The share of the runs that goes with some of `count` rows.
+Runs partOf(Runs runs, Interval rows, int64_t count) {
+  const int64_t first = runs.count * rows.begin / count;
+  return {runs.data + (first * runs.stride), (runs.count * rows.end / count) - first, runs.stride, runs.length};
 }
 
 /// Multiplies a few rows at a time, so that the epilogue's loop finds them in the level-1 cache.
@@ -43,7 +60,9 @@ void multiplyWithLoop(GemmBlock block, const Destination& c, int64_t firstRow, i
     block.a.rows = whole.a.rows + rows.begin;
     block.cRows = whole.cRows + rows.begin;
     block.prefetch = whole.prefetch.subspan(prefetched * rows.begin / whole.m, prefetched * rows.size() / whole.m);
-    multiply(block);
+    for (size_t i = 0; i < whole.packedNext.size(); ++i)
+      block.packedNext[i] = partOf(whole.packedNext[i], rows, whole.m);
+    macrokernel(block);
     c.finishBlock({firstRow + rows.begin, firstRow + rows.end}, {whole.firstColumn, whole.firstColumn + whole.n},
                   thread);
   });
@@ -67,7 +86,7 @@ Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
               problem_.n() > nr_),
       packingOfB_(canReadBInPlace(problem_) ? Packing::none : Packing::perBlock),
       kc_(evenBlock(problem_.k(), packsA_ ? largestKc() / 2 : largestKc(), kFloatsPerLine)),
-      nc_(std::max<int64_t>(floatsInBlockOfB() / kc_ / nr_, 1) * nr_) {
+      nc_(roundUp(floatsInBlockOfB() / kc_, std::max(nr_, kColumnsOfLoop))) {
   cutForThreads(maxThreads, epilogueCost);
   const int64_t mc = std::min(roundUp(problem_.m(), kMr), kMc);
   aRows_ = {mc, bytesPerThread_};
@@ -107,7 +126,7 @@ size_t Gemm::partialSumBytes() const {
 }
 
 Array Gemm::prepack(ScheduleBuilder& builder, const Array& b) {
-  const bool isSmall = packingOfB_ == Packing::none && extentOf(problem_.b.rows) <= level1Floats() / 2;
+  const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= level1Floats() / 2;
   if (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall) return b;
   packingOfB_ = Packing::prepacked;
   const Array packed = builder.allocate(DType::f32, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
@@ -129,8 +148,8 @@ void Gemm::packAllOfB(const float* b, float* packed) const {
     const Interval mine = share(problem_.n(), chunk, grid_.threads, nr_);
     for (int64_t first = 0; first < problem_.k(); first += kc_) {
       const std::span block = std::span(starts).subspan(first, std::min(kc_, problem_.k() - first));
-      packPanels(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
-                 packed + (prepackedBlock(packed, first, mine).data() - packed));
+      packB(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
+            packed + (prepackedBlock(packed, first, mine).data() - packed));
     }
   });
 }
@@ -152,7 +171,8 @@ void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* 
     const Destination partial{.result = partials + (slice * problem_.m() * problem_.n())};
     const Chunk chunk{a, b, slices_ > 1 ? partial : c, matrix, thread, scratch + (thread * bytesPerThread_)};
     forEachBlock(grid_.rowsOf(index, problem_.m()), kMc, kMr, [&](Interval rows) {
-      multiplyChunk(chunk, rows, share(problem_.k(), slice, slices_, kc_), grid_.columnsOf(index, problem_.n(), nr_));
+      multiplyRowBlock(chunk, rows, share(problem_.k(), slice, slices_, kc_),
+                       grid_.columnsOf(index, problem_.n(), nr_));
     });
   });
   if (slices_ > 1) sumSlices(partials, c);
@@ -171,7 +191,7 @@ void Gemm::sumSlices(const float* partials, const Destination& c) const {
   });
 }
 
-void Gemm::multiplyChunk(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const {
+void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const {
   problem_.a.rows.list(rows.begin, rows.size(), problem_.a.batch[chunk.matrix], aRows_.in(chunk.scratch));
   int64_t* cRows = cRows_.in(chunk.scratch);
   if (slices_ == 1) {
@@ -180,39 +200,47 @@ void Gemm::multiplyChunk(const Chunk& chunk, Interval rows, Interval ks, Interva
     for (int64_t i = 0; i < rows.size(); ++i) cRows[i] = (rows.begin + i) * problem_.n();
   }
   const auto columnsFrom = [&](int64_t first) { return Interval{first, std::min(first + nc_, columns.end)}; };
+  const auto ksFrom = [&](int64_t first) { return Interval{first, std::min(first + kc_, ks.end)}; };
 
-  GemmBlock block{.m = rows.size(), .c = chunk.c.result, .cRows = cRows};
-  for (int64_t first = ks.begin; first < ks.end; first += kc_) {
-    const Interval some{first, std::min(first + kc_, ks.end)};
+  for (Interval some = ksFrom(ks.begin); some.size() > 0; some = ksFrom(some.end)) {
     const bool isLast = some.end == ks.end;
+    GemmBlock block{.m = rows.size(), .c = chunk.c.result, .cRows = cRows};
     block.k = some.size();
     block.a = blockOfA(chunk, rows.size(), some);
-    block.accumulates = first > ks.begin;
-    if (isLast) block.postOps = chunk.c.postOps;
+    block.accumulates = some.begin > ks.begin;
+    if (isLast) {
+      block.postOps = chunk.c.postOps;
+      block.arraysLikeC = chunk.c.arraysLikeResult;
+    }
     for (Interval span = columnsFrom(columns.begin); span.size() > 0; span = columnsFrom(span.end)) {
       block.b = blockOfB(chunk, some, span);
       block.firstColumn = span.begin;
       block.n = span.size();
-      if (packingOfB_ == Packing::prepacked) {
-        block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, first, columnsFrom(span.end))
-                                                : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));
-      }
+      const bool endsRow = span.end == columns.end;
+      prefetchB(block, chunk, endsRow ? ksFrom(some.end) : some, columnsFrom(endsRow ? columns.begin : span.end));
+      if (packsA_ && endsRow) block.packedNext[0] = runsOf(chunk.a, problem_.a, chunk.matrix, rows, ksFrom(some.end));
       if (isLast && chunk.c.hasLoop()) {
         multiplyWithLoop(block, chunk.c, (chunk.matrix * problem_.m()) + rows.begin, chunk.thread);
       } else {
-        multiply(block);
+        macrokernel(block);
       }
     }
   }
 }
 
-Indexed Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {
+/// Has `block` prefetch another block of B.
+void Gemm::prefetchB(GemmBlock& block, const Chunk& chunk, Interval ks, Interval columns) const {
+  if (packingOfB_ == Packing::prepacked) block.prefetch = prepackedBlock(chunk.b, ks.begin, columns);
+  if (packingOfB_ == Packing::perBlock) block.packedNext[1] = runsOf(chunk.b, problem_.b, chunk.matrix, ks, columns);
+}
+
+IndirectMatrix Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {
   int64_t* columns = aColumns_.in(chunk.scratch);
   problem_.a.columns.list(ks.begin, ks.size(), 0, columns);
-  const Indexed block{chunk.a, aRows_.in(chunk.scratch), columns};
+  const IndirectMatrix block{chunk.a, aRows_.in(chunk.scratch), columns};
   if (!packsA_) return block;
 
-  packRows(block, rowCount, ks.size(), packedA_.in(chunk.scratch));
+  packA(block, rowCount, ks.size(), packedA_.in(chunk.scratch));
   int64_t* rows = packedARows_.in(chunk.scratch);
   for (int64_t row = 0; row < rowCount; ++row) rows[row] = ((row - row % kMr) * ks.size()) + (row % kMr);
   for (int64_t k = 0; k < ks.size(); ++k) columns[k] = k * kMr;
@@ -227,7 +255,7 @@ Panels Gemm::blockOfB(const Chunk& chunk, Interval ks, Interval columns) const {
   if (packingOfB_ == Packing::none) return {start + b.rows[ks.begin], b.rows.step(), nr_};
   const std::span rows(bRows_.in(chunk.scratch), ks.size());
   b.rows.list(ks.begin, ks.size(), 0, rows.data());
-  return packPanels(start, rows, columns.size(), b.columns.step(), packedB_.in(chunk.scratch));
+  return packB(start, rows, columns.size(), b.columns.step(), packedB_.in(chunk.scratch));
 }
 
 }  // namespace dodiff::cpu

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/simd/target.h"
+#include "runtime/cpu/simd/isa.h"
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/matrices.h"
-#include "runtime/schedule/scratch.h"
+#include "runtime/kernel_support/matrices.h"
+#include "runtime/kernel_support/scratch.h"
 
 namespace dodiff::cpu {
 
@@ -28,9 +28,10 @@ class Gemm {
 
   void cutForThreads(int maxThreads, int64_t epilogueCost);
   size_t partialSumBytes() const;
-  void multiplyChunk(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const;
+  void multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const;
   void sumSlices(const float* partials, const Destination& c) const;
-  Indexed blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
+  void prefetchB(GemmBlock& block, const Chunk& chunk, Interval ks, Interval columns) const;
+  IndirectMatrix blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
   Panels blockOfB(const Chunk& chunk, Interval ks, Interval columns) const;
   std::span<const float> prepackedBlock(const float* packed, int64_t firstK, Interval columns) const;
   void packAllOfB(const float* b, float* packed) const;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/epilogue/epilogue.h"
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff::cpu {
 

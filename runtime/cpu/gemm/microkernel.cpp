@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/cpu/simd/compiled_targets.h"
-#include "runtime/cpu/simd/target.h"
+#include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/gemm/microkernel.cpp"
@@ -15,10 +15,36 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Walks through the memory that the next block needs, by `step` bytes for each step along K.
+/// Prefetches runs of memory, a few cache lines before each tile. More at a time would stall the core.
+class RunPrefetcher {
+ public:
+  RunPrefetcher() = default;
+  RunPrefetcher(const Runs& runs, int64_t tiles)
+      : runs_(runs), linesPerTile_(divideUp(runs.count * divideUp(runs.length, kFloatsPerLine), tiles)) {}
+
+  HWY_INLINE void advance() {
+    for (int64_t i = 0; i < linesPerTile_ && runs_.count > 0; ++i) {
+      __builtin_prefetch(runs_.data + position_, 0, 2);
+      position_ += kFloatsPerLine;
+      if (position_ < runs_.length) continue;
+      position_ = 0;
+      runs_.data += runs_.stride;
+      --runs_.count;
+    }
+  }
+
+ private:
+  Runs runs_;
+  int64_t linesPerTile_ = 0;
+  int64_t position_ = 0;
+};
+
+/// Walks through the memory that the next block needs.
 struct Prefetcher {
+  /// Contiguous memory is prefetched within the microkernel, `step` bytes for each step along K.
   const char* address;
   int64_t step;
+  std::array<RunPrefetcher, 2> runs;
 };
 
 template <int rows, int width>
@@ -29,8 +55,8 @@ HWY_INLINE Tile<rows, width> microkernel(const GemmBlock& block, int64_t firstRo
   std::array<const float*, rows> a;
   unrolled<rows>([&](int row) DODIFF_INLINE { a[row] = block.a.data + block.a.rows[firstRow + row]; });
   const int64_t stride = block.b.rowStride;
-  const auto [start, step] = prefetcher;
-  const char* upcoming = start;
+  const int64_t step = prefetcher.step;
+  const char* upcoming = prefetcher.address;
   for (const int64_t offset : std::span(block.a.columns, block.k)) {
     Vectors<width> factors;
     unrolled<width>([&](int i) DODIFF_INLINE { factors[i] = Whole::load(b + (i * kLanes)); });
@@ -54,9 +80,7 @@ HWY_INLINE void prefetchResult(const GemmBlock& block, int64_t firstRow, int64_t
     });
   };
   fetch(block.c);
-  for (size_t i = 0; i < block.postOps.ops.size(); ++i) {
-    if (block.postOps.ops[i].extent == PostOp::Extent::perElement) fetch(block.postOps.operand(i));
-  }
+  for (size_t i = 0; i < block.arraysLikeC.size() && block.arraysLikeC[i] != nullptr; ++i) fetch(block.arraysLikeC[i]);
 }
 
 template <class AnyTile>
@@ -88,6 +112,7 @@ HWY_NOINLINE void multiplyRows(const GemmBlock& block, int64_t firstRow, int64_t
   for (; block.n - column > (width - 1) * kLanes; column += kNr) {
     const float* b = block.b.data + (column / kNr * block.b.panelStride);
     prefetchResult<rows, width>(block, firstRow, column);
+    for (RunPrefetcher& runs : prefetcher.runs) runs.advance();
     Tile<rows, width> tile = microkernel<rows, width>(block, firstRow, b, prefetcher);
     if (block.n - column >= width * kLanes) {
       storeTile(tile, block, firstRow, column);
@@ -102,13 +127,17 @@ HWY_NOINLINE void multiplyRows(const GemmBlock& block, int64_t firstRow, int64_t
   }
 }
 
-void multiply(const GemmBlock& block) {
+void macrokernel(const GemmBlock& block) {
   static constexpr std::array kByRows = {multiplyRows<1>, multiplyRows<2>, multiplyRows<3>,
                                          multiplyRows<4>, multiplyRows<5>, multiplyRows<6>};
   Prefetcher prefetcher{reinterpret_cast<const char*>(block.b.data), 0};
+  const int64_t tiles = divideUp(block.m, kMr) * divideUp(block.n, kNr);
   if (!block.prefetch.empty()) {
-    const int64_t steps = divideUp(block.m, kMr) * divideUp(block.n, kNr) * block.k;
-    prefetcher = {reinterpret_cast<const char*>(block.prefetch.data()), divideUp(block.prefetch.size_bytes(), steps)};
+    prefetcher = {reinterpret_cast<const char*>(block.prefetch.data()),
+                  divideUp(block.prefetch.size_bytes(), tiles * block.k)};
+  }
+  for (size_t i = 0; i < block.packedNext.size(); ++i) {
+    if (block.packedNext[i].count > 0) prefetcher.runs[i] = {block.packedNext[i], tiles};
   }
   for (int64_t row = 0; row < block.m;) {
     // A tile of few rows cannot hide the latency of its FMAs, so the last two tiles share their rows evenly.
@@ -164,7 +193,7 @@ void packStridedRows(const float* b, std::span<const int64_t> rows, int64_t colu
   }
 }
 
-Panels packPanels(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t stride, float* packed) {
+Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t stride, float* packed) {
   if (stride == 1) {
     packContiguousRows(b, rows, columns, packed);
   } else {
@@ -176,7 +205,7 @@ Panels packPanels(const float* b, std::span<const int64_t> rows, int64_t columns
   return {packed, kNr, std::ssize(rows) * kNr};
 }
 
-void packRows(const Indexed& a, int64_t rows, int64_t columns, float* packed) {
+void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed) {
   // A few columns at a time, so that their cache lines serve several panels before they are evicted.
   constexpr int64_t kColumnsAtOnce = 8;
   for (int64_t first = 0; first < columns; first += kColumnsAtOnce) {
@@ -194,6 +223,26 @@ void packRows(const Indexed& a, int64_t rows, int64_t columns, float* packed) {
         }
         to += kMr;
       }
+    }
+  }
+}
+
+void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to,
+                     int64_t toStride) {
+  // Blocks of whole cache lines, on both sides.
+  constexpr int64_t kRowsAtOnce = 4 * kFloatsPerLine;
+  const int64_t squareRows = rows / kLanes * kLanes;
+  const int64_t squareColumns = columns / kLanes * kLanes;
+  for (int64_t first = 0; first < squareRows; first += kRowsAtOnce) {
+    for (int64_t column = 0; column < squareColumns; column += kLanes) {
+      for (int64_t row = first; row < std::min(first + kRowsAtOnce, squareRows); row += kLanes) {
+        copyTransposed(from + (row * fromStride) + column, fromStride, to + (column * toStride) + row, toStride);
+      }
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = row < squareRows ? squareColumns : 0; column < columns; ++column) {
+      to[(column * toStride) + row] = from[(row * fromStride) + column];
     }
   }
 }
@@ -218,19 +267,25 @@ namespace dodiff::cpu {
 
 HWY_EXPORT(nr);
 HWY_EXPORT(sumPartialRows);
-HWY_EXPORT(multiply);
-HWY_EXPORT(packPanels);
-HWY_EXPORT(packRows);
+HWY_EXPORT(macrokernel);
+HWY_EXPORT(packB);
+HWY_EXPORT(packA);
+HWY_EXPORT(transposeMatrix);
 
 int64_t nr() { return HWY_DYNAMIC_DISPATCH(nr)(); }
-void multiply(const GemmBlock& block) { HWY_DYNAMIC_DISPATCH(multiply)(block); }
+void macrokernel(const GemmBlock& block) { HWY_DYNAMIC_DISPATCH(macrokernel)(block); }
 
-Panels packPanels(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed) {
-  return HWY_DYNAMIC_DISPATCH(packPanels)(b, rows, columns, columnStride, packed);
+Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed) {
+  return HWY_DYNAMIC_DISPATCH(packB)(b, rows, columns, columnStride, packed);
 }
 
-void packRows(const Indexed& a, int64_t rows, int64_t columns, float* packed) {
-  HWY_DYNAMIC_DISPATCH(packRows)(a, rows, columns, packed);
+void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed) {
+  HWY_DYNAMIC_DISPATCH(packA)(a, rows, columns, packed);
+}
+
+void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to,
+                     int64_t toStride) {
+  HWY_DYNAMIC_DISPATCH(transposeMatrix)(from, fromStride, rows, columns, to, toStride);
 }
 
 void sumPartialRows(const float* partials, int64_t count, int64_t stride, int64_t columns, const PostOps& postOps,

@@ -3,6 +3,7 @@
 // The microkernel of all our GEMMs, and the routines that pack its operands. It keeps a tile of C, MR rows by NR
 // columns, in registers, and adds to it one outer product for each step along K.
 
+#include <array>
 #include <span>
 
 #include "runtime/epilogue/post_op.h"
@@ -13,9 +14,9 @@ inline constexpr int64_t kMr = 6;
 /// Depends on the instruction set: 16 for AVX2, 64 for AVX-512.
 int64_t nr();
 
-/// A block of A, whose element (r, c) is `data[rows[r] + columns[c]]`. Such offset tables can describe any strides, and
-/// also the overlapping windows of a convolution.
-struct Indexed {
+/// A block of A, whose element (r, c) is `data[rows[r] + columns[c]]`. As in the indirect GEMM of XNNPACK, such
+/// tables can describe any strides, and also the overlapping windows of a convolution.
+struct IndirectMatrix {
   const float* data;
   const int64_t* rows;
   const int64_t* columns;
@@ -28,12 +29,20 @@ struct Panels {
   int64_t panelStride;
 };
 
+/// A block of a row-major or column-major matrix, as `count` runs of `length` contiguous floats.
+struct Runs {
+  const float* data = nullptr;
+  int64_t count = 0;
+  int64_t stride = 0;
+  int64_t length = 0;
+};
+
 /// A GEMM whose block of B fits in the level-2 cache.
 struct GemmBlock {
   int64_t m;
   int64_t k;
   int64_t n;
-  Indexed a;
+  IndirectMatrix a;
   Panels b;
   /// Element (r, c) of C is `c[cRows[r] + firstColumn + c]`.
   float* c;
@@ -42,18 +51,26 @@ struct GemmBlock {
   /// Whether A * B is added to what C holds: BLAS's beta of 1.
   bool accumulates = false;
   PostOps postOps;
+  /// Arrays with the layout of C that the epilogue needs, up to the first null. Their lines are prefetched tile by
+  /// tile.
+  std::span<const float* const> arraysLikeC;
   /// What the next block will read. It is prefetched meanwhile.
   std::span<const float> prefetch;
+  /// What will be packed for the next block, of A and of B. It is prefetched too.
+  std::array<Runs, 2> packedNext;
 };
 
 /// Runs the microkernel over all tiles of the block.
-void multiply(const GemmBlock& block);
+void macrokernel(const GemmBlock& block);
 
 /// Packs the matrix with the elements `b[rows[r] + c * columnStride]` into panels without gaps.
-Panels packPanels(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed);
+Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed);
 
 /// Packs a block of A into panels of MR rows, each of which is stored column by column.
-void packRows(const Indexed& a, int64_t rows, int64_t columns, float* packed);
+void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed);
+
+/// Sets `to[c * toStride + r]` to `from[r * fromStride + c]`.
+void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to, int64_t toStride);
 
 /// Ends a GEMM that was split along K, for one row: adds `count` rows of partial sums, which lie `stride` apart,
 /// applies the post-ops and stores the row at `c[start]`.

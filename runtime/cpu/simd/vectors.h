@@ -77,10 +77,10 @@ HWY_INLINE void transpose(Vectors<kLanes>& square) {
 #endif
 }
 
-/// Sets `to[c * toStride + r]` to `from[r * fromStride + c]` times `scale`, for a square with a vector's side.
-HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to, int64_t toStride, float scale = 1) {
+/// Sets `to[c * toStride + r]` to `from[r * fromStride + c]`, for a square with a vector's side.
+HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to, int64_t toStride) {
   Vectors<kLanes> square;
-  unrolled<kLanes>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)) * splat(scale); });
+  unrolled<kLanes>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)); });
   transpose(square);
   unrolled<kLanes>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
 }
@@ -94,11 +94,11 @@ struct Tile {
 
   /// Applies the post-ops and stores the tile. Its row r begins at `result[starts[r] + column]`.
   HWY_INLINE void store(const PostOps& postOps, float* result, const int64_t* starts, int64_t column) {
-    for (size_t i = 0; const auto [kind, extent] : postOps.ops) {
+    for (size_t i = 0; const auto [kind, broadcast] : postOps.ops) {
       const float* operand = postOps.operand(i++);
-      if (extent == PostOp::Extent::scalar) {
+      if (broadcast == PostOp::Broadcast::scalar) {
         apply(kind, [value = splat(*operand)](int, int64_t) DODIFF_INLINE { return value; });
-      } else if (operand += column; extent == PostOp::Extent::perColumn) {
+      } else if (operand += column; broadcast == PostOp::Broadcast::perColumn) {
         apply(kind, [&](int, int64_t at) DODIFF_INLINE { return lanes.load(operand + at); });
       } else {
         apply(kind, [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + starts[row] + at); });

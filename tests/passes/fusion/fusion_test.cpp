@@ -32,7 +32,7 @@ struct Fusing : Sketch {
     };
     const auto fuse = [&](Graph& graph) {
       sinkPermutes(graph, isPostOp);
-      fuseEpilogues(graph, isPostOp);
+      fusePostOps(graph, isPostOp);
     };
     return opsOf(after(fuse, outputs));
   }

@@ -15,6 +15,7 @@
 #include <dodiff/slicing.h>
 
 #include "runtime/jit/backend.h"
+#include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -116,6 +117,11 @@ TEST_CASE_METHOD(Model, "flash attention applies any elementwise function to the
   SDVariable sum = scores;
   for (int i = 0; i < 9; ++i) sum = sum + random({11, 37}) * 0.25;
   attend(sum);
+}
+
+TEST_CASE("attention over heads of size 0 averages the values", "[runtime][attention]") {
+  Network net;
+  net.check({mmul(nn::softmax(mmul(net.input({8, 0}), net.input({0, 5}))), net.input({5, 4}))});
 }
 
 TEST_CASE_METHOD(Model, "flash attention gives masked keys no weight at all", "[runtime][attention]") {

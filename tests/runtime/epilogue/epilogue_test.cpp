@@ -71,6 +71,14 @@ TEST_CASE_METHOD(Fused, "each kind of convolution runs an epilogue", "[epilogue]
       {channelsLast(tanh(cnn::deconv(channelsFirst({1, 40, 40, 24}), weights({24, 16, 4, 4}), {}, {.strides = {2}})))});
 }
 
+TEST_CASE_METHOD(Fused, "a chain may be longer than a kernel's list of post-ops, or go on in 64 bits", "[epilogue]") {
+  const auto dense = [&] { return mmul(input({20, 30}), weights({30, 40})); };
+  SDVariable y = dense();
+  for (int i = 0; i < 20; ++i) y = (y * 1.01) + weights({40});
+  checkOneKernel({y});
+  check({castTo(castTo(nn::relu(dense()), DType::f64) + 1e-3, DType::f32)});
+}
+
 TEST_CASE_METHOD(Fused, "an epilogue keeps NaN, infinities and denormals", "[epilogue]") {
   const Kernels side = GENERATE(Kernels::oneDnn, Kernels::own);
   const SDVariable x = input(Tensor::from<double>({4, 1}, {kNan, -kInf, -100, 2}).castTo(DType::f32));

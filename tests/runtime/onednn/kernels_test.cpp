@@ -1,6 +1,9 @@
+#include <fstream>
+
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/cnn.h>
+#include <dodiff/functions.h>
 #include <dodiff/matmul.h>
 #include <dodiff/shape.h>
 
@@ -91,4 +94,36 @@ TEST_CASE_METHOD(Network, "1x1 convolutions run as matmuls in all directions", "
 TEST_CASE_METHOD(Network, "both operands of a matmul may be broadcast along the batch", "[onednn]") {
   check({mmul(input({20, 30}), broadcastTo(input({30, 40}), {3, 30, 40})),
          mmul(broadcastTo(input({2, 1, 20, 30}), {2, 3, 20, 30}), input({30, 40}))});
+}
+
+TEST_CASE_METHOD(Network, "a block of one row of a transposed matrix has a fast kernel too", "[onednn]") {
+  const SDVariable out = mmul(transpose(input({50'000, 3})), input({50'000, 16}));
+  check({out});
+  sd.setCompileOptions({.threads = 2, .kernels = Kernels::oneDnn});
+  CHECK_THAT(sd.compile({out}).profile(feeds, 1)[0].implementation,
+             ContainsSubstring("2 threads") && !ContainsSubstring("ref"));
+}
+
+TEST_CASE("the machine code of a model is freed with it", "[onednn]") {
+  const auto bytesOfGeneratedCode = [] {
+    size_t bytes = 0;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      const bool isAnonymous = line.find_first_of("/[") == std::string::npos;
+      if (!isAnonymous || line[line.find(' ') + 3] != 'x') continue;
+      bytes += std::stoul(line.substr(line.find('-') + 1), nullptr, 16) - std::stoul(line, nullptr, 16);
+    }
+    return bytes;
+  };
+  const auto runModel = [&](int64_t size) {
+    Network model;
+    const SDVariable features = cnn::conv(model.input({1, 8, size, size}), model.weights({16, 8, 3, 3}));
+    model.kernels({tanh(mmul(features, model.weights({size - 2, 30})) + size)}, kOneDnn);
+    return bytesOfGeneratedCode();
+  };
+  // The first model also makes the code that oneDNN keeps once for the process.
+  runModel(20);
+  const size_t before = bytesOfGeneratedCode();
+  CHECK(runModel(31) > before);
+  CHECK(bytesOfGeneratedCode() == before);
 }

@@ -1,11 +1,11 @@
-#include "runtime/cpu/pool/window_kernels.h"
+#include "runtime/cpu/window/window_kernels.h"
 
 #include <limits>
 
 #include "runtime/cpu/simd/compiled_targets.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "runtime/cpu/pool/window_kernels.cpp"
+#define HWY_TARGET_INCLUDE "runtime/cpu/window/window_kernels.cpp"
 #include <hwy/foreach_target.h>
 
 #include "runtime/cpu/simd/vectors.h"

@@ -13,6 +13,9 @@ namespace dodiff::cpu {
 
 inline constexpr int64_t kFloatsPerLine = kAlignment / sizeof(float);
 
+/// Lets ONEDNN_MAX_CPU_ISA hold our kernels too. It has to come before any of them is planned.
+void followIsaLimitOfOneDnn();
+
 /// The floats in a vector.
 int64_t laneCount();
 

@@ -1,4 +1,4 @@
-#include "runtime/jit/lane.h"
+#include "runtime/jit/expr.h"
 
 #include <algorithm>
 #include <bit>
@@ -6,29 +6,29 @@
 
 namespace dodiff::jit {
 
-Width Lane::width() const { return builder_->width(); }
+Width Expr::width() const { return builder_->width(); }
 
-Lane Lane::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
+Expr Expr::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
 
-Lane ProgramBuilder::constant(uint64_t bits) {
+Expr ProgramBuilder::constant(uint64_t bits) {
   const auto low = static_cast<uint32_t>(bits);
   const bool is64Bit = width() == Width::bits64;
   return {this, intern({.opcode = Opcode::constant, .immediate = is64Bit ? bits : low}),
           is64Bit ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
 }
 
-Lane ProgramBuilder::load(size_t operand) {
+Expr ProgramBuilder::load(size_t operand) {
   const Instruction load{.opcode = Opcode::load, .rate = program_.operands[operand].rate, .immediate = operand};
   return {this, intern(load)};
 }
 
-void ProgramBuilder::write(Opcode opcode, size_t operand, Lane value) {
+void ProgramBuilder::write(Opcode opcode, size_t operand, Expr value) {
   intern({.opcode = opcode, .rate = Rate::perElement, .args = {indexOf(value), kNone, kNone}, .immediate = operand});
 }
 
-Lane ProgramBuilder::add(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
+Expr ProgramBuilder::add(Opcode opcode, std::initializer_list<Expr> args, uint64_t immediate) {
   Instruction instruction{.opcode = opcode, .immediate = immediate};
-  for (size_t position = 0; const Lane& arg : args) {
+  for (size_t position = 0; const Expr& arg : args) {
     const Index index = indexOf(arg);
     instruction.args[position++] = index;
     instruction.rate = std::max(instruction.rate, program_.code[index].rate);
@@ -56,11 +56,11 @@ Program ProgramBuilder::finish() const {
   return result;
 }
 
-Index ProgramBuilder::indexOf(Lane lane) {
-  if (lane.builder_ != nullptr) return lane.index_;
-  if (!lane.number_) return constant(lane.bits_).index_;
-  if (width() == Width::bits64) return constant(std::bit_cast<uint64_t>(*lane.number_)).index_;
-  return constant(std::bit_cast<uint32_t>(static_cast<float>(*lane.number_))).index_;
+Index ProgramBuilder::indexOf(Expr expr) {
+  if (expr.builder_ != nullptr) return expr.index_;
+  if (!expr.number_) return constant(expr.bits_).index_;
+  if (width() == Width::bits64) return constant(std::bit_cast<uint64_t>(*expr.number_)).index_;
+  return constant(std::bit_cast<uint32_t>(static_cast<float>(*expr.number_))).index_;
 }
 
 Index ProgramBuilder::intern(const Instruction& instruction) {
@@ -69,12 +69,12 @@ Index ProgramBuilder::intern(const Instruction& instruction) {
   return entry->second;
 }
 
-Lane emit(Opcode opcode, std::initializer_list<Lane> args, uint64_t immediate) {
-  const Lane* built = std::ranges::find_if(args, [](const Lane& arg) { return arg.builder_ != nullptr; });
+Expr emit(Opcode opcode, std::initializer_list<Expr> args, uint64_t immediate) {
+  const Expr* built = std::ranges::find_if(args, [](const Expr& arg) { return arg.builder_ != nullptr; });
   return built->builder_->add(opcode, args, immediate);
 }
 
-Lane operator/(Lane a, Lane b) {
+Expr operator/(Expr a, Expr b) {
   // Only a power of two has an exact reciprocal.
   const double divisor = b.number().value_or(0);
   const bool isInRange = std::isnormal(static_cast<float>(divisor));
@@ -82,19 +82,19 @@ Lane operator/(Lane a, Lane b) {
   return emit(Opcode::div, {a, b});
 }
 
-Lane select(Lane mask, Lane a, Lane b) {
-  const auto hasNoBits = [](Lane lane) { return lane.number() == 0.0 && !std::signbit(*lane.number()); };
+Expr select(Expr mask, Expr a, Expr b) {
+  const auto hasNoBits = [](Expr expr) { return expr.number() == 0.0 && !std::signbit(*expr.number()); };
   if (hasNoBits(b)) return mask & a;
   if (hasNoBits(a)) return andNot(b, mask);
   return emit(Opcode::select, {mask, a, b});
 }
 
-Lane callWhere(Lane mask, ScalarFunction function, Lane a, Lane b, Lane otherwise) {
+Expr callWhere(Expr mask, ScalarFunction function, Expr a, Expr b, Expr otherwise) {
   return select(mask, emit(Opcode::call, {mask, a, b}, std::bit_cast<uint64_t>(function)), otherwise);
 }
 
-Lane call(ScalarFunction function, Lane a, Lane b) {
-  return emit(Opcode::call, {Lane::ofBits(kAllBits), a, b}, std::bit_cast<uint64_t>(function));
+Expr call(ScalarFunction function, Expr a, Expr b) {
+  return emit(Opcode::call, {Expr::ofBits(kAllBits), a, b}, std::bit_cast<uint64_t>(function));
 }
 
 }  // namespace dodiff::jit

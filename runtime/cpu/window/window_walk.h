@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/pool/window_kernels.h"
-#include "runtime/cpu/simd/target.h"
+#include "runtime/cpu/simd/isa.h"
+#include "runtime/cpu/window/window_kernels.h"
 
 namespace dodiff::cpu {
 

@@ -2,7 +2,7 @@
 
 // The ops of ops/nn/pooling.h in f32. Images come out with their channels last.
 
-#include "runtime/schedule/lowering.h"
+#include "runtime/kernel_support/lower_context.h"
 
 namespace dodiff::cpu {
 

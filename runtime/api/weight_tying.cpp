@@ -1,4 +1,4 @@
-#include "passes/rewrite/weight_tying.h"
+#include "runtime/api/weight_tying.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "runtime/schedule/matrices.h"
+#include "runtime/kernel_support/matrices.h"
 
 #include <algorithm>
 

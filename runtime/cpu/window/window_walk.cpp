@@ -1,4 +1,4 @@
-#include "runtime/cpu/pool/window_walk.h"
+#include "runtime/cpu/window/window_walk.h"
 
 #include "runtime/cpu/gemm/microkernel.h"
 

@@ -1,8 +1,8 @@
-#include "runtime/cpu/pool/pooling.h"
+#include "runtime/cpu/window/pooling.h"
 
 #include "ops/nn/pooling.h"
-#include "runtime/cpu/pool/window_walk.h"
-#include "runtime/schedule/images.h"
+#include "runtime/cpu/window/window_walk.h"
+#include "runtime/kernel_support/images.h"
 
 namespace dodiff::cpu {
 namespace {

@@ -1,0 +1,46 @@
+#include "runtime/cpu/simd/isa.h"
+
+#include <fmt/format.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include "runtime/cpu/simd/compiled_targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "runtime/cpu/simd/isa.cpp"
+#include <hwy/foreach_target.h>
+
+#include "runtime/cpu/simd/vectors.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace dodiff::cpu::HWY_NAMESPACE {
+namespace {
+
+int64_t laneCount() { return kLanes; }
+const char* targetName() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace dodiff::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace dodiff::cpu {
+
+HWY_EXPORT(laneCount);
+HWY_EXPORT(targetName);
+
+void followIsaLimitOfOneDnn() {
+  // Each of oneDNN's instruction sets has the bits of those that it includes. Highway's better ones have lower bits.
+  const auto has = [](dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; };
+  if (!HWY_ARCH_X86 || has(dnnl_cpu_isa_avx512_core)) return;
+  const int64_t ruledOut = has(dnnl_cpu_isa_avx2) ? HWY_AVX2 - 1 : (HWY_AVX2 << 1) - 1;
+  if ((hwy::SupportedTargets() & ruledOut) != 0) hwy::DisableTargets(ruledOut);
+}
+
+int64_t laneCount() { return HWY_DYNAMIC_DISPATCH(laneCount)(); }
+
+std::string implementationName(std::string_view kernel, int threads) {
+  return withThreadCount(fmt::format("{} {}", kernel, HWY_DYNAMIC_DISPATCH(targetName)()), threads);
+}
+
+}  // namespace dodiff::cpu
+#endif
