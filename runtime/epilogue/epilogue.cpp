@@ -25,17 +25,6 @@ Array withReadableColumns(ScheduleBuilder& builder, Array array, size_t rank, si
   return builder.inLayout(array, Layout::packed(sizes, withAxisLast(rank, columnAxis)));
 }
 
-std::vector<size_t> indicesLike(const Layout& result, const Arrays& arrays) {
-  std::vector<size_t> indices;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    Layout layout = arrays[i].layout;
-    layout.offset = 0;
-    if (arrays[i].dtype == DType::f32 && layout.sizes == result.sizes && sameAddresses(layout, result))
-      indices.push_back(i);
-  }
-  return indices;
-}
-
 }  // namespace
 
 EpilogueOps::EpilogueOps(const Graph& region, const Node& anchor, size_t columnAxis, Arrays arrays)
@@ -69,19 +58,12 @@ void Destination::runLoop(Interval rows, Interval columns, int thread) const {
 
 Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
   const std::span outputs = operands.last(outputCount);
-  Destination destination{.result = floats(outputs[resultIndex]),
-                          .postOps = {postOps, operands.data()},
-                          .loop = loop.get(),
-                          .loopInputs = operands.data() + postOps.size(),
-                          .loopOutputs = outputs.data(),
-                          .loopScratch = scratch};
-  size_t count = 0;
-  const auto add = [&](std::byte* array) {
-    if (count < destination.arraysLikeResult.size()) destination.arraysLikeResult[count++] = floats(array);
-  };
-  for (const size_t input : inputsLikeResult) add(operands[input]);
-  for (const size_t output : outputsLikeResult) add(outputs[output]);
-  return destination;
+  return {.result = floats(outputs[resultIndex]),
+          .postOps = {postOps, operands.data()},
+          .loop = loop.get(),
+          .loopInputs = operands.data() + postOps.size(),
+          .loopOutputs = outputs.data(),
+          .loopScratch = scratch};
 }
 
 Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
@@ -93,9 +75,6 @@ Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t post
   } else {
     results_ = outputs_ = {builder.allocate(DType::f32, result)};
   }
-  code.inputsLikeResult = indicesLike(result, inputs_);
-  code.outputsLikeResult = indicesLike(result, outputs_);
-  std::erase(code.outputsLikeResult, code.resultIndex);
   code.inputCount = inputs_.size();
   code.outputCount = outputs_.size();
   code_ = std::make_shared<const Code>(std::move(code));

@@ -4,7 +4,6 @@
 // leading post-ops are applied in registers, by our microkernel or by oneDNN. The rest becomes a JIT loop, which the
 // kernel calls on each block of its result while that block is in the cache.
 
-#include <array>
 #include <memory>
 #include <vector>
 
@@ -56,8 +55,6 @@ struct Destination {
 
   float* result = nullptr;
   PostOps postOps;
-  /// The first few of the epilogue's f32 inputs and outputs that are laid out as the result is, for prefetching.
-  std::array<const float*, 4> arraysLikeResult{};
   const jit::BlockLoop* loop = nullptr;
   std::byte* const* loopInputs = nullptr;
   std::byte* const* loopOutputs = nullptr;
@@ -91,9 +88,6 @@ class Epilogue {
     std::vector<PostOp> postOps;
     std::shared_ptr<const jit::BlockLoop> loop;
     size_t inputCount = 0;
-    /// The inputs and outputs for `Destination::arraysLikeResult`.
-    std::vector<size_t> inputsLikeResult;
-    std::vector<size_t> outputsLikeResult;
     size_t outputCount = 1;
     /// Which output the kernel writes.
     size_t resultIndex = 0;

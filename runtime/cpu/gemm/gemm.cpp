@@ -35,33 +35,16 @@ bool canReadBInPlace(const GemmProblem& problem) {
          (problem.m() <= kMr || isCompact(b.rows));
 }
 
-/// A block of one matrix of the batch. Empty unless the matrix is row-major or column-major.
-Runs runsOf(const float* data, const Matrices& strides, int64_t matrix, Interval rows, Interval columns) {
-  if (rows.size() <= 0 || columns.size() <= 0 || !strides.rows.isLinear() || !strides.columns.isLinear()) return {};
-  const float* start = data + strides.batch[matrix] + strides.rows[rows.begin] + strides.columns[columns.begin];
-  if (strides.columns.step() == 1) return {start, rows.size(), strides.rows.step(), columns.size()};
-  if (strides.rows.step() == 1) return {start, columns.size(), strides.columns.step(), rows.size()};
-  return {};
-}
-
-/// The share of the runs that goes with some of `count` rows.
-Runs partOf(Runs runs, Interval rows, int64_t count) {
-  const int64_t first = runs.count * rows.begin / count;
-  return {runs.data + (first * runs.stride), (runs.count * rows.end / count) - first, runs.stride, runs.length};
-}
-
-/// Multiplies a few rows at a time, so that the epilogue's loop finds them in the level-1 cache.
+/// Multiplies some rows at a time, so that the epilogue's loop finds them in the level-2 cache, beside the block of B.
 void multiplyWithLoop(GemmBlock block, const Destination& c, int64_t firstRow, int thread) {
   const GemmBlock whole = block;
-  const int64_t most = roundUp(divideUp(level1Floats() / 2, whole.n), kMr);
+  const int64_t most = roundUp(divideUp(level2Floats() / 8, whole.n), kMr);
   const auto prefetched = std::ssize(whole.prefetch);
   forEachBlock({0, whole.m}, most, kMr, [&](Interval rows) {
     block.m = rows.size();
     block.a.rows = whole.a.rows + rows.begin;
     block.cRows = whole.cRows + rows.begin;
     block.prefetch = whole.prefetch.subspan(prefetched * rows.begin / whole.m, prefetched * rows.size() / whole.m);
-    for (size_t i = 0; i < whole.packedNext.size(); ++i)
-      block.packedNext[i] = partOf(whole.packedNext[i], rows, whole.m);
     macrokernel(block);
     c.finishBlock({firstRow + rows.begin, firstRow + rows.end}, {whole.firstColumn, whole.firstColumn + whole.n},
                   thread);
@@ -208,17 +191,15 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
     block.k = some.size();
     block.a = blockOfA(chunk, rows.size(), some);
     block.accumulates = some.begin > ks.begin;
-    if (isLast) {
-      block.postOps = chunk.c.postOps;
-      block.arraysLikeC = chunk.c.arraysLikeResult;
-    }
+    if (isLast) block.postOps = chunk.c.postOps;
     for (Interval span = columnsFrom(columns.begin); span.size() > 0; span = columnsFrom(span.end)) {
       block.b = blockOfB(chunk, some, span);
       block.firstColumn = span.begin;
       block.n = span.size();
-      const bool endsRow = span.end == columns.end;
-      prefetchB(block, chunk, endsRow ? ksFrom(some.end) : some, columnsFrom(endsRow ? columns.begin : span.end));
-      if (packsA_ && endsRow) block.packedNext[0] = runsOf(chunk.a, problem_.a, chunk.matrix, rows, ksFrom(some.end));
+      if (packingOfB_ == Packing::prepacked) {
+        block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, some.begin, columnsFrom(span.end))
+                                                : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));
+      }
       if (isLast && chunk.c.hasLoop()) {
         multiplyWithLoop(block, chunk.c, (chunk.matrix * problem_.m()) + rows.begin, chunk.thread);
       } else {
@@ -226,12 +207,6 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
       }
     }
   }
-}
-
-/// Has `block` prefetch another block of B.
-void Gemm::prefetchB(GemmBlock& block, const Chunk& chunk, Interval ks, Interval columns) const {
-  if (packingOfB_ == Packing::prepacked) block.prefetch = prepackedBlock(chunk.b, ks.begin, columns);
-  if (packingOfB_ == Packing::perBlock) block.packedNext[1] = runsOf(chunk.b, problem_.b, chunk.matrix, ks, columns);
 }
 
 IndirectMatrix Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {

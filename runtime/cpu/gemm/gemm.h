@@ -30,7 +30,6 @@ class Gemm {
   size_t partialSumBytes() const;
   void multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const;
   void sumSlices(const float* partials, const Destination& c) const;
-  void prefetchB(GemmBlock& block, const Chunk& chunk, Interval ks, Interval columns) const;
   IndirectMatrix blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
   Panels blockOfB(const Chunk& chunk, Interval ks, Interval columns) const;
   std::span<const float> prepackedBlock(const float* packed, int64_t firstK, Interval columns) const;

@@ -15,36 +15,10 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Prefetches runs of memory, a few cache lines before each tile. More at a time would stall the core.
-class RunPrefetcher {
- public:
-  RunPrefetcher() = default;
-  RunPrefetcher(const Runs& runs, int64_t tiles)
-      : runs_(runs), linesPerTile_(divideUp(runs.count * divideUp(runs.length, kFloatsPerLine), tiles)) {}
-
-  HWY_INLINE void advance() {
-    for (int64_t i = 0; i < linesPerTile_ && runs_.count > 0; ++i) {
-      __builtin_prefetch(runs_.data + position_, 0, 2);
-      position_ += kFloatsPerLine;
-      if (position_ < runs_.length) continue;
-      position_ = 0;
-      runs_.data += runs_.stride;
-      --runs_.count;
-    }
-  }
-
- private:
-  Runs runs_;
-  int64_t linesPerTile_ = 0;
-  int64_t position_ = 0;
-};
-
-/// Walks through the memory that the next block needs.
+/// Walks through the memory that the next block needs, by `step` bytes for each step along K.
 struct Prefetcher {
-  /// Contiguous memory is prefetched within the microkernel, `step` bytes for each step along K.
   const char* address;
   int64_t step;
-  std::array<RunPrefetcher, 2> runs;
 };
 
 template <int rows, int width>
@@ -80,7 +54,9 @@ HWY_INLINE void prefetchResult(const GemmBlock& block, int64_t firstRow, int64_t
     });
   };
   fetch(block.c);
-  for (size_t i = 0; i < block.arraysLikeC.size() && block.arraysLikeC[i] != nullptr; ++i) fetch(block.arraysLikeC[i]);
+  for (size_t i = 0; i < block.postOps.ops.size(); ++i) {
+    if (block.postOps.ops[i].broadcast == PostOp::Broadcast::perElement) fetch(block.postOps.operand(i));
+  }
 }
 
 template <class AnyTile>
@@ -112,7 +88,6 @@ HWY_NOINLINE void multiplyRows(const GemmBlock& block, int64_t firstRow, int64_t
   for (; block.n - column > (width - 1) * kLanes; column += kNr) {
     const float* b = block.b.data + (column / kNr * block.b.panelStride);
     prefetchResult<rows, width>(block, firstRow, column);
-    for (RunPrefetcher& runs : prefetcher.runs) runs.advance();
     Tile<rows, width> tile = microkernel<rows, width>(block, firstRow, b, prefetcher);
     if (block.n - column >= width * kLanes) {
       storeTile(tile, block, firstRow, column);
@@ -135,9 +110,6 @@ void macrokernel(const GemmBlock& block) {
   if (!block.prefetch.empty()) {
     prefetcher = {reinterpret_cast<const char*>(block.prefetch.data()),
                   divideUp(block.prefetch.size_bytes(), tiles * block.k)};
-  }
-  for (size_t i = 0; i < block.packedNext.size(); ++i) {
-    if (block.packedNext[i].count > 0) prefetcher.runs[i] = {block.packedNext[i], tiles};
   }
   for (int64_t row = 0; row < block.m;) {
     // A tile of few rows cannot hide the latency of its FMAs, so the last two tiles share their rows evenly.

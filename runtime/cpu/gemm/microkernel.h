@@ -3,7 +3,6 @@
 // The microkernel of all our GEMMs, and the routines that pack its operands. It keeps a tile of C, MR rows by NR
 // columns, in registers, and adds to it one outer product for each step along K.
 
-#include <array>
 #include <span>
 
 #include "runtime/epilogue/post_op.h"
@@ -29,14 +28,6 @@ struct Panels {
   int64_t panelStride;
 };
 
-/// A block of a row-major or column-major matrix, as `count` runs of `length` contiguous floats.
-struct Runs {
-  const float* data = nullptr;
-  int64_t count = 0;
-  int64_t stride = 0;
-  int64_t length = 0;
-};
-
 /// A GEMM whose block of B fits in the level-2 cache.
 struct GemmBlock {
   int64_t m;
@@ -51,13 +42,8 @@ struct GemmBlock {
   /// Whether A * B is added to what C holds: BLAS's beta of 1.
   bool accumulates = false;
   PostOps postOps;
-  /// Arrays with the layout of C that the epilogue needs, up to the first null. Their lines are prefetched tile by
-  /// tile.
-  std::span<const float* const> arraysLikeC;
   /// What the next block will read. It is prefetched meanwhile.
   std::span<const float> prefetch;
-  /// What will be packed for the next block, of A and of B. It is prefetched too.
-  std::array<Runs, 2> packedNext;
 };
 
 /// Runs the microkernel over all tiles of the block.
