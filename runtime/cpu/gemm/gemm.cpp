@@ -22,7 +22,7 @@ int64_t level2Floats() { return cacheSizes().level2 / int64_t{sizeof(float)}; }
 /// A panel of A takes three eighths of the level-1 cache, through the rest of which B streams.
 int64_t largestKc() { return 3 * level1Floats() / 8 / kMr; }
 /// The level-2 cache also holds the next block of B, and what passes through it of A and C.
-int64_t floatsInBlockOfB() { return level2Floats() / 4; }
+int64_t floatsInBlockOfB() { return level2Floats() / 8; }
 
 int64_t footprintOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
 
@@ -68,7 +68,7 @@ Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
       packsA_(std::abs(problem_.a.columns.step()) > kFloatsPerLine && !isCompact(problem_.a.columns) &&
               problem_.n() > nr_),
       packingOfB_(canReadBInPlace(problem_) ? Packing::none : Packing::perBlock),
-      kc_(evenBlock(problem_.k(), packsA_ ? largestKc() / 2 : largestKc(), kFloatsPerLine)),
+      kc_(evenBlock(problem_.k(), largestKc(), kFloatsPerLine)),
       nc_(roundUp(floatsInBlockOfB() / kc_, std::max(nr_, kColumnsOfLoop))) {
   cutForThreads(maxThreads, epilogueCost);
   const int64_t mc = std::min(roundUp(problem_.m(), kMr), kMc);
