@@ -128,7 +128,13 @@ HWY_INLINE float* placeOf(int64_t column, int64_t k, float* packed) {
 void packContiguousRows(const float* b, std::span<const int64_t> rows, int64_t columns, float* packed) {
   const int64_t k = std::ssize(rows);
   const int64_t whole = columns / kNr * kNr;
-  for (const int64_t start : rows) {
+  // The rows of a block are too short for the hardware's prefetcher.
+  constexpr int64_t kRowsAhead = 12;
+  for (int64_t row = 0; row < k; ++row) {
+    const int64_t start = rows[row];
+    for (int64_t column = 0; row + kRowsAhead < k && column < columns; column += kFloatsPerLine) {
+      __builtin_prefetch(b + rows[row + kRowsAhead] + column);
+    }
     for (int64_t column = 0; column < whole; column += kNr) {
       unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
         Whole::store(Whole::load(b + start + column + (i * kLanes)), packed + (column * k) + (i * kLanes));
