@@ -26,7 +26,9 @@ class StoredVariable {
   uint64_t version_ = 0;
 };
 
-inline std::shared_ptr<StoredVariable> cellOf(const Tensor& value) { return std::make_shared<StoredVariable>(value); }
+inline std::shared_ptr<StoredVariable> makeStoredVariable(const Tensor& value) {
+  return std::make_shared<StoredVariable>(value);
+}
 
 /// A tensor that keeps its memory alive: this one, or a copy if it is borrowed.
 inline Tensor retained(const Tensor& tensor) { return tensor.isBorrowed() ? tensor.clone() : tensor; }

@@ -30,7 +30,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
       {"fusePostOps", [&target](Graph& graph) { fusePostOps(graph, target.isPostOp); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
-      {"fuseEpilogueLoops", [&target](Graph& graph) { fuseEpilogueLoops(graph, target.takesEpilogue); }},
+      {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.takesEpilogue); }},
   };
 }
 

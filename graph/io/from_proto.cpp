@@ -143,7 +143,7 @@ class Reader {
       kept.kind = unescape(updater.kind());
       kept.updates = checkedCount(updater.updates());
       for (const proto::NamedTensor& named : updater.tensors()) {
-        kept.tensors[unescape(named.name())] = cellOf(readTensor(named.tensor()));
+        kept.tensors[unescape(named.name())] = makeStoredVariable(readTensor(named.tensor()));
       }
     }
     return state;
@@ -164,7 +164,7 @@ class Reader {
     checkFields(message, op);
     const ScopedValue origin(graph.origin, Origin{unescape(message.origin().source()), message.origin().gradient()});
     if (&op == &kPlaceholder) return {graph.addPlaceholder(types_.read(message.type()))};
-    if (&op == &kVariable) return {graph.addVariable(cellOf(readTensor(message.tensor())))};
+    if (&op == &kVariable) return {graph.addVariable(makeStoredVariable(readTensor(message.tensor())))};
     if (&op == &kConstant) return {graph.addConstant(readTensor(message.tensor()))};
     std::vector<Region> regions;
     for (const proto::Graph& region : message.regions()) regions.push_back(readGraph(region));

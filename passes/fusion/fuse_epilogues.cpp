@@ -45,7 +45,7 @@ void fusePostOps(Graph& graph, const PostOpTest& isPostOp) {
   outline(graph, groups, kFusedEpilogue);
 }
 
-void fuseEpilogueLoops(Graph& graph, const NodeTest& takesEpilogue) {
+void fuseEpilogues(Graph& graph, const NodeTest& takesEpilogue) {
   const std::vector<std::vector<NodeId>> readers = consumers(graph);
   const std::vector<bool> varies = dependsOnInputs(graph);
   std::vector<bool> taken(graph.nodes().size());

@@ -23,6 +23,6 @@ void fusePostOps(Graph& graph, const PostOpTest& isPostOp);
 /// After `fuseLoops`: fuses each anchor, with its post-ops, and the first reader of its result, if that is a
 /// `fused_loop` of the same sizes without reductions. The anchor's result may have other readers, and the loop several
 /// results.
-void fuseEpilogueLoops(Graph& graph, const NodeTest& takesEpilogue);
+void fuseEpilogues(Graph& graph, const NodeTest& takesEpilogue);
 
 }  // namespace dodiff

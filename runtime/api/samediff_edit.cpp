@@ -13,7 +13,7 @@
 namespace dodiff {
 namespace {
 
-Value asVariable(const Tensor& value) { return {.type = Type::of(value), .variable = cellOf(value)}; }
+Value asVariable(const Tensor& value) { return {.type = Type::of(value), .variable = makeStoredVariable(value)}; }
 Value asConstant(const Tensor& value) { return {.type = Type::of(value), .constant = retained(value)}; }
 
 /// Drops what training keeps under the id of a variable that no longer is one.
@@ -115,7 +115,7 @@ SameDiff SameDiff::dup() const {
   if (model.trainingState) {
     model.trainingState = std::make_shared<TrainingState>(*model.trainingState);
     for (auto& [variable, state] : model.trainingState->updaterStates) {
-      for (auto& [name, slot] : state.tensors) slot = cellOf(slot->value());
+      for (auto& [name, slot] : state.tensors) slot = makeStoredVariable(slot->value());
     }
   }
   copy.impl_->options = impl_->options;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/nn/convolution.h"
+#include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/matrices.h"
 
@@ -22,19 +23,20 @@ struct GemmSizes {
 /// for the exact size.
 constexpr int64_t kThin = 32;
 
-/// With AVX2 our microkernel and its prefetching are ahead on all shapes that are not thin. With AVX-512 they are not.
-bool isAheadInGeneral(const GemmSizes& gemm) {
+bool runsOnAvx2() {
   constexpr int64_t kLanesOfAvx2 = 8;
-  return cpu::laneCount() == kLanesOfAvx2 && gemm.n >= kThin && gemm.k >= kThin;
+  return cpu::laneCount() == kLanesOfAvx2;
 }
+
+/// With AVX2 our microkernel and its prefetching are ahead on shapes that are not thin. With AVX-512 they are not.
+bool isAheadInGeneral(const GemmSizes& gemm) { return runsOnAvx2() && gemm.n >= kThin && gemm.k >= kThin; }
 
 /// A call of oneDNN costs a microsecond or more. M counts as at least `kThin`, so that small and large batches choose
 /// the same side for large weights, and share one packed copy of them.
 bool isTiny(const GemmSizes& gemm) {
-  constexpr double kFlopsOfACall = 2e4;
   constexpr double kSmallFlops = 1 << 20;
-  constexpr int64_t kLeastColumns = 8;
-  if (gemm.n < kLeastColumns) return gemm.flops() < kFlopsOfACall;
+  constexpr double kSmallFlopsIfThin = 1 << 16;
+  if (gemm.n < kThin) return gemm.flops() <= kSmallFlopsIfThin;
   return GemmSizes{std::max(gemm.m, kThin), gemm.n, gemm.k}.flops() <= kSmallFlops;
 }
 
@@ -62,6 +64,8 @@ bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node) {
   GemmSizes gemm{pixels, sizes.filters, taps * sizes.channels};
   if (node.is(kDeconv)) gemm = {pixels, sizes.channels, taps * sizes.filters};
   if (node.is(kConvWeights)) gemm = {taps * sizes.channels, sizes.filters, pixels};
+  // For the weights' gradient, oneDNN has only an older, slower kernel on AVX2. One full panel is enough to beat it.
+  if (node.is(kConvWeights) && taps > 1 && runsOnAvx2() && gemm.n >= cpu::nr()) return true;
   if (taps == 1 || gemm.n < kThin) return beatsOneDnn(gemm);
 
   // We read a picture's few channels in any layout, where oneDNN needs a copy with the channels last.

@@ -102,7 +102,7 @@ class TotalsBuilder {
   }
 
   SDVariable total(const SDVariable& term, std::optional<ValueId> source = {}) {
-    const StateSlot slot = cellOf(Tensor::zeros(DType::f64, typeOf(term).sizes()));
+    const StateSlot slot = makeStoredVariable(Tensor::zeros(DType::f64, typeOf(term).sizes()));
     totals_.push_back({slot, graph_.addVariable(slot), graph_.idOf(castTo(term, DType::f64)), source});
     return graph_.handle(totals_.back().leaf);
   }

@@ -8,7 +8,7 @@
 
 namespace dodiff {
 
-StateSlot scalarSlot(DType dtype) { return cellOf(Tensor::zeros(dtype, {})); }
+StateSlot scalarSlot(DType dtype) { return makeStoredVariable(Tensor::zeros(dtype, {})); }
 
 void setScalar(StoredVariable& slot, double number) {
   std::byte* memory = slot.beginWrite().data();

@@ -89,7 +89,7 @@ void ProcessGroup::broadcast(std::span<const StateSlot> slots) {
 void ProcessGroup::checkAgreement(const std::string& description) {
   if (rankCount_ == 1) return;
   const Tensor own = Tensor::scalar(RandomStream(0).fork(description).bits(0));
-  const StateSlot first = cellOf(own);
+  const StateSlot first = makeStoredVariable(own);
   broadcast({&first, 1});
   collectively([&] {
     if (identical(first->value(), own)) return;

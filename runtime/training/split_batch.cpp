@@ -115,7 +115,7 @@ std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const S
   for (const BatchTotal& total : totals) {
     sums.push_back({total.slot, total.term});
     if (!total.source || !differentiated.contains(*total.source)) continue;
-    cotangents.push_back(cellOf(total.slot->value().clone()));
+    cotangents.push_back(makeStoredVariable(total.slot->value().clone()));
     roots.push_back(graph.handle(total.term));
     seeds.push_back(graph.handle(graph.addVariable(cotangents.back())));
     wrt.push_back(graph.handle(total.leaf));

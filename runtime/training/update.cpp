@@ -72,7 +72,7 @@ class Update::FormulaBuilder : public UpdaterContext {
                      const std::function<SDVariable(const SDVariable&)>& next) override {
     const Type needed{updateType(dataType()), graph_.type(variable_).shape};
     StateSlot& slot = state().tensors[part];
-    if (!slot) slot = cellOf(Tensor::full(needed.dtype, needed.sizes(), initial));
+    if (!slot) slot = makeStoredVariable(Tensor::full(needed.dtype, needed.sizes(), initial));
     if (Type::of(slot->value()) != needed)
       fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), Type::of(slot->value()), needed);
     const SDVariable value = next(formulas_.read(slot));
@@ -144,7 +144,7 @@ Update::Update(const Model& model, const TrainingConfig& config, const Objective
 
 void Update::addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring) {
   const Type& type = model.graph->type(variable);
-  inputs_.push_back(cellOf(Tensor::zeros(updateType(type.dtype), type.sizes())));
+  inputs_.push_back(makeStoredVariable(Tensor::zeros(updateType(type.dtype), type.sizes())));
   inputNames_.push_back(fmt::format("{} {:?}", role, model.graph->name(variable)));
   maxAbs_.push_back(scalarSlot(updateType(type.dtype)));
   if (inputs_.back()->value().size() > 0) measuring.assign(maxAbs_.back(), max(abs(measuring.read(inputs_.back()))));

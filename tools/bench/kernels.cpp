@@ -165,6 +165,7 @@ const Benchmark kConvolutions("kernels-convolution", [] {
                                          {8, 4, 512, 512, 3}}) {
     conv("ResNet-18", c, kTraining);
   }
+  conv("U-Net", {4, 96, 48, 16, 3}, kTraining);
   conv("LeNet", {64, 28, 1, 32, 3}, kTraining);
   conv("LeNet", {64, 14, 32, 64, 3}, kTraining);
   conv("MobileNet", {16, 16, 40, 240, 1}, kTraining);

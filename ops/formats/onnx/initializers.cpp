@@ -114,7 +114,8 @@ class Importer {
     if (!canBeWeight(tensor) || settings_.contains(alias.name)) return graph_.handle(graph_.addConstant(tensor));
     // With the same version, plans pack both only once.
     const std::shared_ptr<StoredVariable>& stored = graph_.value(graph_.idOf(source)).variable;
-    return graph_.handle(graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : cellOf(tensor)));
+    return graph_.handle(
+        graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : makeStoredVariable(tensor)));
   }
 
   /// The leaf takes the name if no other value of the model will.

@@ -28,7 +28,7 @@ Model modelOf(uint64_t seed, int64_t count = 300) {
   Model model;
   model.graph->addConstant(randomTensor(DType::f32, {}, seed));
   model.graph->addConstant(randomTensor(DType::u8, {1025}, seed, {0, 256}));
-  model.graph->addVariable(cellOf(randomTensor(DType::f32, {count}, seed)));
+  model.graph->addVariable(makeStoredVariable(randomTensor(DType::f32, {count}, seed)));
   return model;
 }
 

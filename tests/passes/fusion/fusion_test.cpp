@@ -42,7 +42,7 @@ struct Fusing : Sketch {
       fuseLoops(graph, [](const Graph&, const Node& node) {
         return node.op->traits.elementwise || node.op->traits.reduction;
       });
-      fuseEpilogueLoops(graph, [](const Graph&, const Node& node) { return node.is(kMmul); });
+      fuseEpilogues(graph, [](const Graph&, const Node& node) { return node.is(kMmul); });
     };
     return opsOf(after(fuse, outputs));
   }
