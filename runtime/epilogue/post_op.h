@@ -10,7 +10,7 @@ namespace dodiff {
 /// An elementwise op that a kernel applies to its result while that is still in registers: `x = x op operand`.
 /// The result counts as a matrix, whose columns are a matmul's last axis or a convolution's channels.
 struct PostOp {
-  /// ReLU is `max` with 0. Both `max` and `min` keep a NaN in x.
+  /// The last three take only a scalar. ReLU is `max` with 0. Both `max` and `min` keep a NaN in x.
   enum class Kind : uint8_t { add, sub, mul, div, max, min };
   /// What the operand holds: one number, a contiguous vector, or an array that is laid out as the result is.
   enum class Broadcast : uint8_t { scalar, perColumn, perElement };

@@ -193,7 +193,7 @@ HWY_INLINE hn::Mask<Floats> needsExactTaps(const float* taps) {
   Vector lowest = Whole::load(taps);
   Vector highest = lowest;
   Vector smallest = hn::Abs(lowest);
-  unrolled<kFilterTaps, 1>([&](int tap) DODIFF_INLINE {
+  unrolled<kFilterTaps>([&](int tap) DODIFF_INLINE {
     const Vector weight = Whole::load(taps + (tap * kNr));
     lowest = hn::Min(lowest, weight);
     highest = hn::Max(highest, weight);

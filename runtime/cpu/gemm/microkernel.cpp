@@ -64,8 +64,8 @@ HWY_INLINE void storeTile(AnyTile& tile, const GemmBlock& block, int64_t firstRo
   const int64_t* starts = block.cRows + firstRow;
   column += block.firstColumn;
   if (block.accumulates) {
-    tile.apply(PostOp::Kind::add,
-               [&](int row, int64_t at) DODIFF_INLINE { return tile.lanes.load(block.c + starts[row] + column + at); });
+    tile.forEach([&](Vector& x, int row, int64_t at)
+                     DODIFF_INLINE { x += tile.lanes.load(block.c + starts[row] + column + at); });
   }
   tile.store(block.postOps, block.c, starts, column);
 }

@@ -9,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <utility>
 
 #include <hwy/highway.h>
 
@@ -31,12 +32,13 @@ inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 inline constexpr int64_t kNr = kPanelVectors * kLanes;
 
 /// Calls `action(i)` for each i below `count` without a loop, so that arrays of vectors can stay in registers.
-template <int count, int next = 0>
+template <int... indices>
+HWY_INLINE void unrolled(const auto& action, std::integer_sequence<int, indices...>) {
+  (action(indices), ...);
+}
+template <int count>
 HWY_INLINE void unrolled(const auto& action) {
-  if constexpr (next < count) {
-    action(next);
-    unrolled<count, next + 1>(action);
-  }
+  unrolled(action, std::make_integer_sequence<int, count>());
 }
 #define DODIFF_INLINE HWY_ATTR __attribute__((always_inline))
 
@@ -97,34 +99,39 @@ struct Tile {
     for (size_t i = 0; const auto [kind, broadcast] : postOps.ops) {
       const float* operand = postOps.operand(i++);
       if (broadcast == PostOp::Broadcast::scalar) {
-        apply(kind, [value = splat(*operand)](int, int64_t) DODIFF_INLINE { return value; });
-      } else if (operand += column; broadcast == PostOp::Broadcast::perColumn) {
-        apply(kind, [&](int, int64_t at) DODIFF_INLINE { return lanes.load(operand + at); });
-      } else {
-        apply(kind, [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + starts[row] + at); });
+        applyScalar(kind, splat(*operand));
+        continue;
       }
+      static constexpr std::array<int64_t, rows> kSameRow{};
+      const int64_t* rowStarts = broadcast == PostOp::Broadcast::perColumn ? kSameRow.data() : starts;
+      operand += column;
+      applyArithmetic(kind,
+                      [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + rowStarts[row] + at); });
     }
     forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { lanes.store(x, result + starts[row] + column + at); });
   }
 
-  HWY_INLINE void apply(PostOp::Kind kind, const auto& operand) {
-    const auto with = [&](auto combine) DODIFF_INLINE {
-      // Without it the compiler loads the whole operand before it branches, which takes more registers than there are.
-      std::atomic_signal_fence(std::memory_order_seq_cst);
-      forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { x = combine(x, operand(row, at)); });
-    };
-    if (kind == PostOp::Kind::add)
-      with([](Vector x, Vector y) DODIFF_INLINE { return x + y; });
-    else if (kind == PostOp::Kind::max)
-      with([](Vector x, Vector y) DODIFF_INLINE { return atLeast(x, y); });
-    else if (kind == PostOp::Kind::min)
-      with([](Vector x, Vector y) DODIFF_INLINE { return atMost(x, y); });
-    else if (kind == PostOp::Kind::mul)
-      with([](Vector x, Vector y) DODIFF_INLINE { return x * y; });
-    else if (kind == PostOp::Kind::sub)
-      with([](Vector x, Vector y) DODIFF_INLINE { return x - y; });
-    else
-      with([](Vector x, Vector y) DODIFF_INLINE { return x / y; });
+  /// Sets each x to `operation(x, operand(row, column))`.
+  HWY_INLINE void combine(const auto& operand, const auto& operation) {
+    // Without it the compiler loads the whole operand before it branches, which takes more registers than there are.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { x = operation(x, operand(row, at)); });
+  }
+
+  HWY_INLINE void applyArithmetic(PostOp::Kind kind, const auto& operand) {
+    if (kind == PostOp::Kind::add) return combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return x + y; });
+    if (kind == PostOp::Kind::mul) return combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return x * y; });
+    combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return x - y; });
+  }
+
+  HWY_INLINE void applyScalar(PostOp::Kind kind, Vector value) {
+    const auto operand = [value](int, int64_t) DODIFF_INLINE { return value; };
+    if (kind == PostOp::Kind::max)
+      return combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return atLeast(x, y); });
+    if (kind == PostOp::Kind::min)
+      return combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return atMost(x, y); });
+    if (kind == PostOp::Kind::div) return combine(operand, [](Vector x, Vector y) DODIFF_INLINE { return x / y; });
+    applyArithmetic(kind, operand);
   }
 
   Vectors<rows * width> values;
