@@ -27,6 +27,15 @@ TEST_CASE_METHOD(Workbench, "the later stages have the sizes that --dim gives", 
   CHECK_THAT(output({"graph-dump", "model.txtpb", "--stage", "plan"}), ContainsSubstring("x: f32[1,2]"));
 }
 
+TEST_CASE_METHOD(Workbench, "the plan shows the kernels that --kernels asks for", "[tools]") {
+  const auto plan = [&](const std::string& side) {
+    return output({"graph-dump", "model.txtpb", "--stage", "plan", "--kernels", side});
+  };
+  CHECK_THAT(plan("oneDNN"), ContainsSubstring("kernel: oneDNN matmul"));
+  CHECK_THAT(plan("own"), ContainsSubstring("kernel: GEMM"));
+  CHECK(plan("auto") == plan("own"));
+}
+
 TEST_CASE_METHOD(Workbench, "graph-dump writes to a file what it would print", "[tools]") {
   CHECK(output({"graph-dump", "model.txtpb", "--format", "dot", "-o", "model.dot"}).empty());
   CHECK_THAT(readFile(path() / "model.dot"), StartsWith("digraph {"));

@@ -32,7 +32,7 @@ TEST_CASE_METHOD(Workbench, "graph-run needs only the feeds that the chosen outp
 }
 
 TEST_CASE_METHOD(Workbench, "graph-run saves the gradients of all floating-point variables", "[tools]") {
-  const std::string mode = GENERATE("--threads=2", "--no-optimize");
+  const std::string mode = GENERATE("--threads=2", "--no-optimize", "--kernels=onednn", "--kernels=own");
   output(graphRun({"--input", "batch.npz", "--grad", "loss", "--save", "out.npz", mode}));
   const TensorMap results = loadArrays(path() / "out.npz");
   CHECK(results.size() == 3);

@@ -101,7 +101,7 @@ WinogradForward::WinogradForward(Winograd method, const Convolution& sizes, cons
 
 Array WinogradForward::prepack(ScheduleBuilder& builder, const Array& weights) {
   if (!builder.isInvariant(weights) && tileCount_ <= blockTiles_) return weights;
-  // Behind the panels stands a number for each: 1 if it was transformed, or else 0.
+  // The panels are followed by a flag for each: 1 if it was transformed, or 0 if its filters need exact taps.
   const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte* scratch) {
     float* points = floats(operands[1]);
     parallelFor(self.panelCount(), self.threads(), [&](int64_t panel, int thread) {

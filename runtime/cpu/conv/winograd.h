@@ -1,6 +1,6 @@
 #pragma once
 
-// Convolutions by 3x3 filters with fewer multiplications. Images have their channels last. Each `run` returns false if
+// Winograd's algorithm for convolutions by 3x3 filters. Images have their channels last. Each `run` returns false if
 // it met a value that is not finite, or filters that need exact taps. The result must then be computed directly.
 
 #include "ops/nn/convolution.h"
@@ -59,7 +59,7 @@ class WinogradForward {
   ScratchSlice<float> filterSlice_;
 };
 
-/// With F(4x4) only. Even with small ones, a tap's gradient would be computed from the inputs of its neighbours.
+/// With F(4x4) only. Even with F(2x2), a tap's gradient would be computed from the inputs of its neighbours.
 class WinogradBackwardWeights {
  public:
   WinogradBackwardWeights(const Convolution& sizes, int maxThreads);
