@@ -91,7 +91,7 @@ auto commutative(const OpDef& def, A a, B b) {
 
 /// The result of a node with that attribute. Put it after an `op` in `allOf`, since the node must have the attribute.
 template <class T>
-auto attribute(std::string_view name, T wanted) {
+auto attribute(std::string_view name, const T& wanted) {
   return [=](const Graph& graph, ValueId value) { return graph.producer(value).attributes.get<T>(name) == wanted; };
 }
 

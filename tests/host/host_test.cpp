@@ -195,7 +195,8 @@ TEST_CASE_METHOD(OnOneDnn, "threads that cannot start are not missed") {
   }));
 }
 
-TEST_CASE_METHOD(Model, "a warm run allocates nothing") {
+TEST_CASE_METHOD(Model, "a warm run on our own kernels allocates nothing") {
+  sd.setCompileOptions({.kernels = Kernels::own});
   const bool hasGradients = GENERATE(false, true);
   const Executable executable =
       sd.compile(hasGradients ? gradients(sum(square(y)), sd.trainableVariables()) : sd.outputs());

@@ -23,7 +23,7 @@ TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels i
     const SDVariable w = input(filters);
     const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w, {}, config), {x, w});
     check(outputs);
-    CHECK_THAT(kernels(outputs), ContainsSubstring("oneDNN") && !ContainsSubstring("reference"));
+    CHECK_THAT(kernels(outputs, kOneDnn), ContainsSubstring("oneDNN") && !ContainsSubstring("reference"));
   };
   checkConv({2, 32, 14, 13}, {48, 8, 3, 3}, {.pads = {1}, .groups = 4});
   checkConv({2, 24, 15, 14}, {24, 1, 3, 3}, {.strides = {2}, .pads = {1}, .groups = 24});
@@ -118,7 +118,8 @@ TEST_CASE("the machine code of a model is freed with it", "[onednn]") {
   const auto runModel = [&](int64_t size) {
     Network model;
     const SDVariable features = cnn::conv(model.input({1, 8, size, size}), model.weights({16, 8, 3, 3}));
-    model.kernels({tanh(mmul(features, model.weights({size - 2, 30})) + size)}, kOneDnn);
+    model.sd.setCompileOptions(kOneDnn);
+    model.sd.outputSingle(model.feeds, tanh(mmul(features, model.weights({size - 2, 30})) + size));
     return bytesOfGeneratedCode();
   };
   // The first model also makes the code that oneDNN keeps once for the process.
