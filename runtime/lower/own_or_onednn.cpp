@@ -28,7 +28,7 @@ bool runsOnAvx2() {
   return cpu::laneCount() == kLanesOfAvx2;
 }
 
-/// With AVX2 our microkernel and its prefetching are ahead on shapes that are not thin. With AVX-512 they are not.
+/// With AVX2, whole models run faster with all shapes that are not thin on our GEMM. With AVX-512 they do not.
 bool isAheadInGeneral(const GemmSizes& gemm) { return runsOnAvx2() && gemm.n >= kThin && gemm.k >= kThin; }
 
 /// A call of oneDNN costs a microsecond or more. M counts as at least `kThin`, so that small and large batches choose
