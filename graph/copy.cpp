@@ -3,16 +3,17 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "graph/tensor/polynomial.h"
 #include "graph/walk.h"
 
 namespace dodiff {
 namespace {
 
-/// A placeholder cannot have sizes that are expressions.
+/// A placeholder cannot have sizes that are expressions over names.
 Type withoutExpressions(Type type) {
   if (!type.shape) return type;
   for (Dim& dim : *type.shape) {
-    if (!dim.isNumber() && !dim.name()) dim = Dim::unknown();
+    if (!dim.name() && !isBindable(dim)) dim = Dim::unknown();
   }
   return type;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <unordered_map>
 
 #include "graph/graph.h"
 
@@ -28,7 +27,7 @@ class GraphCopier {
  private:
   const Graph* source_;
   Graph* target_;
-  std::unordered_map<ValueId, ValueId> copies_;
+  absl::flat_hash_map<ValueId, ValueId> copies_;
 };
 
 /// The part of `graph` that computes `outputs`, with a placeholder for each of `inputs`.

@@ -49,13 +49,14 @@ bool computesHalvesInF32(const OpDef& op) {
   return !op.traits.movesData && !op.traits.handlesHalves && op.regionCount == 0;
 }
 
-void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+void evaluateInto(const InferContext& context, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                   const EvalContext::RegionRunner& runner) {
+  const Node& node = context.node();
   const OpDef& op = *node.op;
   if (!op.traits.dynamicShape && std::ranges::all_of(outputs, [](const Tensor& t) { return t.size() == 0; })) return;
   if (op.view) {
     const Sizes& sizes = outputs[0].shape();
-    const std::optional<Layout> view = op.view({graph, node}, Layout::rowMajor(inputs[0].shape()), sizes);
+    const std::optional<Layout> view = op.view(context, Layout::rowMajor(inputs[0].shape()), sizes);
     if (!view) fail("its view of a row-major operand is missing");
     copyElements(inputs[0].dataType(), inputs[0].bytes().data(), *view, outputs[0].mutableBytes().data(),
                  Layout::rowMajor(sizes));
@@ -99,7 +100,7 @@ std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span
           const Type& type = scratch.type(output);
           outputs.push_back(Tensor::uninitialized(type.dtype, node.op->traits.dynamicShape ? Sizes{0} : type.sizes()));
         }
-        evaluateInto(scratch, concrete, inputs, outputs, runner);
+        evaluateInto({scratch, concrete}, inputs, outputs, runner);
       });
   return outputs;
 }
@@ -118,7 +119,7 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
     const Node& node = graph.node(id);
     if (!needed[id] || node.is(kPlaceholder)) continue;
     if (const Value& leaf = graph.value(node.outputs[0]); node.isLeaf()) {
-      values[node.outputs[0]] = leaf.constant ? *leaf.constant : leaf.variable->value();
+      values[node.outputs[0]] = leaf.constant ? *leaf.constant : leaf.variable->resident();
       continue;
     }
     checkCancelled();

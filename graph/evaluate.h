@@ -22,8 +22,8 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
 std::vector<Tensor> evaluateNode(const Graph& graph, const Node& node, std::span<const Tensor> inputs,
                                  const EvalContext::RegionRunner& runner);
 
-/// Runs a node that has a `view` or an `eval`, and whose shape operands `graph` knows, into allocated results.
-void evaluateInto(const Graph& graph, const Node& node, std::span<const Tensor> inputs, std::span<Tensor> outputs,
+/// Runs a node that has a `view` or an `eval`, and whose shape operands are known, into allocated results.
+void evaluateInto(const InferContext& context, std::span<const Tensor> inputs, std::span<Tensor> outputs,
                   const EvalContext::RegionRunner& runner = evaluateRegion);
 
 /// True if the op has to be given f32 in place of f16 and bf16.

@@ -14,6 +14,7 @@ namespace dodiff {
 const OpDef kPlaceholder{.name = "placeholder"};
 const OpDef kVariable{.name = "variable"};
 const OpDef kConstant{.name = "constant"};
+const OpDef kSizeValue{.name = "size_value"};
 
 namespace {
 
@@ -52,14 +53,35 @@ std::vector<DetachedNode> neededTail(const Graph& graph, ValueId first, std::spa
   return tail;
 }
 
+/// Keeps the items with these indices, in this order. It works in place, and takes time for the items that move.
+template <class T>
+void keepInOrder(StableVector<T>& items, std::span<const uint32_t> order) {
+  std::vector<bool> isKept(items.size());
+  for (const uint32_t index : order) isKept[index] = true;
+  // An item whose place is taken before its turn waits here.
+  absl::flat_hash_map<uint32_t, T> waiting;
+  for (uint32_t place = 0; place < order.size(); ++place) {
+    const uint32_t from = order[place];
+    isKept[from] = false;
+    if (from == place) continue;
+    if (isKept[place]) waiting.emplace(place, std::move(items[place]));
+    items[place] = from > place ? std::move(items[from]) : std::move(waiting.extract(from).mapped());
+  }
+  items.truncate(order.size());
+}
+
 }  // namespace
+
+bool Value::isKnownWhenBound() const {
+  return constant || slot || (!elements.empty() && std::ranges::all_of(elements, isBindable));
+}
 
 Graph::Graph() = default;
 DODIFF_DEFINE_SPECIAL_MEMBERS(Graph);
 
 ValueId Graph::addPlaceholder(Type type) {
   for (const Dim& dim : type.shape.value_or(Shape{})) {
-    if (dim.isNumber() ? dim.number() < 0 : !dim.name() && !hasUnknown(dim)) {
+    if (dim.isNumber() ? dim.number() < 0 : !dim.name() && !hasUnknown(dim) && !isBindable(dim)) {
       fail("a placeholder cannot be {}: each size must be a count, a name or unknown, and {} is not", type, dim);
     }
   }
@@ -70,11 +92,16 @@ ValueId Graph::addPlaceholder(Type type) {
 ValueId Graph::addParameter(Value facts) { return appendLeaf(kPlaceholder, std::move(facts)); }
 
 ValueId Graph::addVariable(std::shared_ptr<StoredVariable> variable) {
-  return appendLeaf(kVariable, {.type = Type::of(variable->value()), .variable = std::move(variable)});
+  return appendLeaf(kVariable, {.type = variable->type(), .variable = std::move(variable)});
 }
 
 ValueId Graph::addConstant(const Tensor& tensor) {
   return appendLeaf(kConstant, {.type = Type::of(tensor), .constant = retained(tensor)});
+}
+
+ValueId Graph::addKnown(const Value& facts) {
+  if (facts.constant) return addConstant(*facts.constant);
+  return appendLeaf(kSizeValue, {.type = facts.type, .elements = facts.elements, .slot = facts.slot});
 }
 
 const Node& Graph::add(const OpDef& op, ValueIds inputs, const Attributes& attributes, std::vector<Region> regions) {
@@ -123,8 +150,8 @@ ValueIds Graph::rollBack(ValueId first, std::span<const ValueId> kept) {
   ValueIds newIds(values_.size() - first);
   const auto renumber = [&](ValueId& id) { id = id < first ? id : newIds[id - first]; };
 
-  nodes_.resize(values_[first].producer);
-  values_.resize(first);
+  nodes_.truncate(values_[first].producer);
+  values_.truncate(first);
   names_.truncate(first);
   for (ValueIds* list : {&inputs_, &outputs_}) std::erase_if(*list, [&](ValueId id) { return id >= first; });
   ++generation_;
@@ -150,6 +177,18 @@ void Graph::setLeaves(const std::map<ValueId, Value>& leaves) {
   }
   for (NodeId id = 0; id < nodes_.size(); ++id) redirect(id, std::identity());
   changed_.clear();
+}
+
+void Graph::substitute(const std::function<void(Value&)>& rewrite) {
+  std::ranges::for_each(values_, rewrite);
+  for (Node& node : nodes_) {
+    if (node.is(kSizeValue) && values_[node.outputs[0]].constant) node.op = &kConstant;
+    for (Region& region : node.regions) {
+      const auto copy = std::make_shared<Graph>(*region);
+      copy->substitute(rewrite);
+      region = copy;
+    }
+  }
 }
 
 void Graph::redirect(NodeId id, const std::function<ValueId(ValueId)>& replacementOf) {
@@ -178,19 +217,18 @@ void Graph::setResults(const Node& node, std::vector<Value> results) {
 
 void Graph::rearrange(std::span<const NodeId> order) {
   ValueIds newIds(values_.size(), UINT32_MAX);
-  std::deque<Node> nodes;
-  std::deque<Value> values;
-  for (const NodeId id : order) {
-    Node& node = nodes.emplace_back(std::move(nodes_[id]));
+  ValueIds valueOrder;
+  for (NodeId place = 0; place < order.size(); ++place) {
+    Node& node = nodes_[order[place]];
     for (ValueId& input : node.inputs) input = newIds[input];
     for (ValueId& output : node.outputs) {
-      newIds[output] = static_cast<ValueId>(values.size());
-      values.emplace_back(std::move(values_[output])).producer = static_cast<NodeId>(nodes.size() - 1);
-      output = newIds[output];
+      values_[output].producer = place;
+      newIds[output] = static_cast<ValueId>(valueOrder.size());
+      valueOrder.push_back(std::exchange(output, newIds[output]));
     }
   }
-  nodes_ = std::move(nodes);
-  values_ = std::move(values);
+  keepInOrder(nodes_, order);
+  keepInOrder(values_, valueOrder);
   names_.renumber(newIds, static_cast<ValueId>(values_.size()));
   for (ValueIds* list : {&inputs_, &outputs_}) std::ranges::for_each(*list, [&](ValueId& id) { id = newIds[id]; });
   changed_.clear();
@@ -212,7 +250,7 @@ const Node& Graph::append(Node node, std::vector<Value> results, std::span<const
   }
   for (const Region& region : node.regions) depth_ = std::max(depth_, region->depth_ + 1);
   if (node.is(kPlaceholder)) inputs_.push_back(node.outputs[0]);
-  return nodes_.emplace_back(std::move(node));
+  return nodes_.push_back(std::move(node));
 }
 
 ValueId Graph::appendLeaf(const OpDef& op, Value value) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,6 +13,7 @@
 #include "graph/op_def.h"
 #include "graph/stored_variable.h"
 #include "graph/support/scoped_value.h"
+#include "graph/support/stable_vector.h"
 
 namespace dodiff {
 
@@ -24,6 +24,8 @@ using ValueIds = std::vector<ValueId>;
 extern const OpDef kPlaceholder;
 extern const OpDef kVariable;
 extern const OpDef kConstant;
+/// In a graph that is being compiled: a value that follows from the sizes, and is constant once those are bound.
+extern const OpDef kSizeValue;
 
 /// What a node that a pass or an importer made stands for.
 struct Origin {
@@ -35,7 +37,7 @@ struct Origin {
 
 struct Node {
   bool is(const OpDef& def) const { return op == &def; }
-  bool isLeaf() const { return is(kPlaceholder) || is(kVariable) || is(kConstant); }
+  bool isLeaf() const { return is(kPlaceholder) || is(kVariable) || is(kConstant) || is(kSizeValue); }
 
   const OpDef* op = nullptr;
   ValueIds inputs;
@@ -48,12 +50,17 @@ struct Node {
 };
 
 struct Value {
+  /// Whether its contents are known once sizes are bound.
+  bool isKnownWhenBound() const;
+
   Type type;
   NodeId producer = 0;
   /// The contents of a constant, and of a small value that follows from constants and sizes alone.
   std::optional<Tensor> constant;
-  /// Otherwise, the contents of a small i64 value where they are expressions over sizes. Empty if not known.
+  /// Otherwise, the contents of a small integer value where they are expressions over sizes. Empty if not known.
   std::vector<Dim> elements;
+  /// Otherwise, for a `size_value`: where a `Binding` has the contents.
+  std::optional<uint32_t> slot;
   /// Set for a variable.
   std::shared_ptr<StoredVariable> variable;
   /// How often the graph had been rolled back when the value was added. It tells apart values that had one id.
@@ -67,12 +74,14 @@ class Graph : public std::enable_shared_from_this<Graph> {
   Graph();
   DODIFF_DECLARE_SPECIAL_MEMBERS(Graph);
 
-  /// The placeholder's sizes must be numbers, names or unknowns.
+  /// The placeholder's sizes must be numbers, names, unknowns or bindable.
   ValueId addPlaceholder(Type type);
   /// A placeholder for a region. Its sizes may be any expressions, and `facts` may tell what it holds.
   ValueId addParameter(Value facts);
   ValueId addVariable(std::shared_ptr<StoredVariable> variable);
   ValueId addConstant(const Tensor& tensor);
+  /// A constant or a `size_value`, for a value that `isKnownWhenBound`.
+  ValueId addKnown(const Value& facts);
   /// Checks the node and infers its results. If that fails, it throws with the op and name, and adds nothing.
   const Node& add(const OpDef& op, ValueIds inputs, const Attributes& attributes = {},
                   std::vector<Region> regions = {});
@@ -83,6 +92,10 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueIds rollBack(ValueId first, std::span<const ValueId> kept = {});
   /// Turns leaves into other constants or variables, and infers anew what follows from them. Handles stay valid.
   void setLeaves(const std::map<ValueId, Value>& leaves);
+  /// Rewrites what is known about each value, also within regions, to something that means the same. Nothing is
+  /// inferred anew. A `size_value` that gets contents becomes a constant.
+  void substitute(const std::function<void(Value&)>& rewrite);
+
   /// `name` outlives the graph.
   void setKernel(NodeId id, std::string_view name) { nodes_[id].kernel = name; }
 
@@ -92,7 +105,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Keeps these nodes, in this order. All ids change, and no handle may be used again.
   void rearrange(std::span<const NodeId> order);
 
-  const std::deque<Node>& nodes() const { return nodes_; }
+  const StableVector<Node>& nodes() const { return nodes_; }
   const Node& node(NodeId id) const { return nodes_[id]; }
   const Node& producer(ValueId id) const { return nodes_[values_[id].producer]; }
   size_t valueCount() const { return values_.size(); }
@@ -135,8 +148,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   void checkGrowth(const Node& node, size_t results) const;
   void setResults(const Node& node, std::vector<Value> results);
 
-  std::deque<Node> nodes_;
-  std::deque<Value> values_;
+  StableVector<Node> nodes_;
+  StableVector<Value> values_;
   ValueIds inputs_;
   ValueIds outputs_;
   Names names_;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/bound.h"
 #include "graph/evaluate.h"
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/limits.h"
 
@@ -71,19 +73,20 @@ std::vector<Tensor> allocateResults(const std::vector<Value>& results) {
   return tensors;
 }
 
-void setElements(Value& value, std::vector<Dim> elements) {
-  if (const std::optional<Sizes> numbers = toSizes(elements)) {
-    if (!elements.empty()) value.constant = toTensor(*numbers).reshape(value.type.sizes());
-  } else {
-    value.elements = std::move(elements);
-  }
+/// For a result that may be narrower than sizes are. Bools have to be known outright.
+void setElementsIfTheyFit(Value& value, std::vector<Dim> elements) {
+  const auto fits = [&](const Dim& element) {
+    if (value.type.dtype == DType::i64 || element.isNumber()) return true;
+    return value.type.dtype == DType::i32 && isLess(element, INT32_MIN) == false && isLess(INT32_MAX, element) == false;
+  };
+  if (std::ranges::all_of(elements, fits)) setElements(value, std::move(elements));
 }
 
 void evaluateContents(const Graph& graph, const Node& node, std::vector<Value>& results) {
   std::vector<Tensor> inputs;
   for (const ValueId input : node.inputs) inputs.push_back(graph.value(input).constant.value_or(Tensor()));
   std::vector<Tensor> outputs = allocateResults(results);
-  evaluateInto(graph, node, inputs, outputs);
+  evaluateInto({graph, node}, inputs, outputs);
   for (size_t i = 0; i < results.size(); ++i) results[i].constant = std::move(outputs[i]);
 }
 
@@ -108,12 +111,13 @@ void moveElements(const Graph& graph, const Node& node, std::vector<Value>& resu
                                                                : input.elements;
     pool.insert(pool.end(), elements.begin(), elements.end());
   }
-  std::vector<Tensor> outputs = allocateResults(results);
-  evaluateInto(graph, node, inputs, outputs);
+  std::vector<Tensor> outputs =
+      mapped(results, [](const Value& result) { return Tensor::uninitialized(DType::i64, result.type.sizes()); });
+  evaluateInto({graph, node}, inputs, outputs);
   for (size_t i = 0; i < results.size(); ++i) {
     std::vector<Dim> elements;
     for (const int64_t position : outputs[i].values<int64_t>()) elements.push_back(pool.at(position));
-    setElements(results[i], std::move(elements));
+    setElementsIfTheyFit(results[i], std::move(elements));
   }
 }
 
@@ -123,14 +127,32 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
   const auto isCheap = [&](ValueId input) {
     return isKnown(input) && (op.traits.movesData || isSmall(graph.value(input)));
   };
-  const bool holdsSizes = std::ranges::all_of(results, [](const Value& v) { return v.type.dtype == DType::i64; });
+  const auto hasElements = [&](ValueId input) { return !graph.value(input).elements.empty(); };
+  // With guards, arithmetic on sizes can also be followed through narrower types.
+  const bool isGuarded = Guards::current() != nullptr && std::ranges::any_of(node.inputs, hasElements);
+  const bool holdsSizes = std::ranges::all_of(results, [&](const Value& result) {
+    const DType dtype = result.type.dtype;
+    return dtype == DType::i64 || (isGuarded && (dtype == DType::i32 || dtype == DType::boolean));
+  });
   if (std::ranges::all_of(node.inputs, isCheap) && (op.eval || op.view)) {
     evaluateContents(graph, node, results);
   } else if (holdsSizes && op.inferElements) {
-    setElements(results[0], op.inferElements(InferContext(graph, node)));
+    setElementsIfTheyFit(results[0], op.inferElements(InferContext(graph, node)));
   } else if (holdsSizes && op.traits.movesData) {
     moveElements(graph, node, results);
   }
+}
+
+/// In a graph that is being compiled, all sizes have to follow from a binding, and all checks to hold for each.
+void completeForAllSizes(const Graph& graph, const Node& node, std::vector<Value>& results) {
+  const Traits& traits = node.op->traits;
+  const bool isGuarded = (traits.guardsSizes || traits.elementwise || traits.reduction) &&
+                         std::ranges::all_of(results, &Type::isBindable, &Value::type);
+  if (!isGuarded && node.regions.empty() && !traits.dynamicShape && hasBindableOperands(graph, node) &&
+      hasFreeSizes(graph, node)) {
+    inferWhenBound(graph, node, results);
+  }
+  for (Value& result : results) simplifySizes(result, *Guards::current());
 }
 
 /// For an `if` with a constant condition: infers the results by inlining the branch that is taken.
@@ -156,9 +178,8 @@ void checkShape(const Type& type) {
   Sizes sizes;
   sizes.reserve(type.shape->size());
   for (const Dim& dim : *type.shape) {
-    if (sizes.emplace_back(dim.isNumber() ? dim.number() : 1) < 0) {
-      fail("the result would be {}, which has a negative size", type);
-    }
+    if (isLess(dim, 0) == true) fail("the result would be {}, which has a negative size", type);
+    sizes.push_back(dim.isNumber() ? dim.number() : 1);
   }
   checkedElementCount(sizes);
 }
@@ -169,6 +190,7 @@ std::vector<Value> inferResults(const Graph& graph, const Node& node) {
     return inferTakenBranch(graph, node);
   }
   std::vector<Value> results = inferTypesOrExplain(InferContext(graph, node));
+  if (Guards::current() != nullptr) completeForAllSizes(graph, node, results);
   if (!node.regions.empty() || node.op->traits.dynamicShape || !std::ranges::all_of(results, isSmall)) return results;
   try {
     inferContents(graph, node, results);
@@ -179,7 +201,7 @@ std::vector<Value> inferResults(const Graph& graph, const Node& node) {
 }
 
 bool knowsTheSame(const Value& a, const Value& b) {
-  if (a.type != b.type || a.elements != b.elements) return false;
+  if (a.type != b.type || a.elements != b.elements || a.slot != b.slot) return false;
   return a.constant && b.constant ? identical(*a.constant, *b.constant) : !a.constant && !b.constant;
 }
 

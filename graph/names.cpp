@@ -42,7 +42,7 @@ void Names::renumber(std::span<const ValueId> newIds, ValueId count) {
   }
   entries_ = std::move(entries);
   for (auto& [name, value] : values_) value = newIds[value];
-  std::erase_if(values_, [&](const auto& named) { return named.second >= count; });
+  absl::erase_if(values_, [&](const auto& named) { return named.second >= count; });
 }
 
 void Names::exchange(ValueId a, ValueId b) {

@@ -4,8 +4,9 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <unordered_map>
 #include <vector>
+
+#include <absl/container/flat_hash_map.h>
 
 namespace dodiff {
 
@@ -44,8 +45,8 @@ class Names {
   };
 
   std::vector<Entry> entries_;
-  std::unordered_map<std::string, ValueId> values_;
-  std::unordered_map<std::string, size_t> lastSuffix_;
+  absl::flat_hash_map<std::string, ValueId> values_;
+  absl::flat_hash_map<std::string, size_t> lastSuffix_;
 };
 
 }  // namespace dodiff

@@ -19,7 +19,10 @@ Role NodeContext::role(size_t input) const { return node_->op->role(input); }
 const Attributes& NodeContext::attributes() const { return node_->attributes; }
 const Region& NodeContext::region(size_t index) const { return node_->regions.at(index); }
 
-const Value& InferContext::value(size_t input) const { return graph_->value(node().inputs.at(input)); }
+const Value& InferContext::value(size_t input) const {
+  const ValueId id = node().inputs.at(input);
+  return graph_ != nullptr ? graph_->value(id) : operands_[input];
+}
 const Type& InferContext::type(size_t input) const { return value(input).type; }
 
 const Shape& InferContext::shape(size_t input) const {

@@ -26,7 +26,7 @@ using Region = std::shared_ptr<const Graph>;
 enum class Role : uint8_t {
   data,       ///< Computes with it or moves it. Gradients flow back to it.
   selector,   ///< Picks elements of the data with it: indices or a mask.
-  shape,      ///< Takes sizes or axes from its values, so a plan is made for each value.
+  shape,      ///< Takes sizes or axes from its values, so they have to be known before a plan is made.
   sizesOnly,  ///< Looks at its sizes and not at its values.
 };
 
@@ -48,6 +48,9 @@ struct Traits {
   /// The parameters of its regions stand for its last operands. `eval` checks the operands' sizes itself, and gives the
   /// results to `setOutput`. The plan is cut at the node if it would be cut in a region.
   bool controlFlow = false;
+  /// Its shape rule asks about symbolic sizes through guards (`unify`, `areEqual`, `isLess`) and leaves no check out,
+  /// as those of elementwise ops and reductions do. Any other rule runs again whenever its operands have new sizes.
+  bool guardsSizes = false;
   /// The last operand can be repeated.
   bool variadic = false;
 };
@@ -79,6 +82,8 @@ class InferContext : public NodeContext {
   struct RankUnknown {};
 
   InferContext(const Graph& graph, const Node& node) : NodeContext(node), graph_(&graph) {}
+  /// With other facts about the operands than a graph has.
+  InferContext(const Node& node, const Value* operands) : NodeContext(node), operands_(operands) {}
 
   /// All that is known about the operand.
   const Value& value(size_t input) const;
@@ -97,7 +102,8 @@ class InferContext : public NodeContext {
   std::vector<Dim> dims(size_t input) const;
 
  private:
-  const Graph* graph_;
+  const Graph* graph_ = nullptr;
+  const Value* operands_ = nullptr;
 };
 
 /// The operands' types for a message: "f32[2] and f32[3]".
@@ -194,7 +200,8 @@ struct OpDef {
   std::function<DTypes(const InferContext&)> inferTypes;
   /// Checks the operands' shapes and returns the results'. It runs on symbolic sizes, and again on the real ones.
   std::function<Shapes(const InferContext&)> inferShapes;
-  /// The elements of a small i64 result, where they are expressions over sizes. Ops that move data need no such rule.
+  /// The elements of a small integer result, where they are expressions over sizes. Ops that move data need no such
+  /// rule.
   std::function<std::vector<Dim>(const InferContext&)> inferElements;
 
   /// The gradient for each operand; empty or left off where there is none. The pass drops those that it does not need,
@@ -206,7 +213,7 @@ struct OpDef {
   std::function<std::optional<Layout>(const InferContext&, const Layout&, const Sizes&)> view;
   /// The plain implementation: constant folder, test oracle and last fallback. Not called if all results are empty.
   std::function<void(const EvalContext&)> eval;
-  /// The same results from simpler ops, once sizes are known. Plans use it unless they have a kernel for the op.
+  /// The same results from simpler ops, once sizes are bindable. Plans use it unless they have a kernel for the op.
   std::function<Variables(const BuildContext&)> decompose;
 };
 

@@ -10,8 +10,12 @@ std::string structureOf(const Graph& graph, const Node& node) {
   const Value& result = graph.value(node.outputs[0]);
   if (node.is(kPlaceholder)) return fmt::format("placeholder {} {}", node.outputs[0], result.type);
   if (result.variable) return fmt::format("variable {}", fmt::ptr(result.variable.get()));
-  if (node.is(kConstant) && result.constant) return structureOf(*result.constant);
+  if (node.isLeaf()) return structureOf(result);
 
+  return structureOf(node);
+}
+
+std::string structureOf(const Node& node) {
   std::string text = fmt::format("{}({})", node.op->name, toString(node.attributes));
   for (const Region& region : node.regions) text += structureOf(*region);
   return text;
@@ -21,6 +25,11 @@ std::string structureOf(const Graph& graph) {
   std::string text = "{";
   for (const Node& node : graph.nodes()) text += fmt::format("{}{};", structureOf(graph, node), node.inputs);
   return text + fmt::format("{}}}", graph.outputs());
+}
+
+std::string structureOf(const Value& value) {
+  if (value.constant) return structureOf(*value.constant);
+  return fmt::format("{}{}{}", value.type, toString(value.elements), value.slot ? fmt::format("#{}", *value.slot) : "");
 }
 
 std::string structureOf(const Tensor& tensor) {

@@ -10,6 +10,10 @@ namespace dodiff {
 /// A variable or a large constant counts by its address, so the text holds only while it lives.
 std::string structureOf(const Graph& graph, const Node& node);
 
+/// The same for nodes that are no leaves.
+std::string structureOf(const Node& node);
+/// The same for what is known about two values.
+std::string structureOf(const Value& value);
 /// The same for two graphs.
 std::string structureOf(const Graph& graph);
 

@@ -56,7 +56,7 @@ std::vector<bool> dependsOnInputs(const Graph& graph) {
   std::vector<bool> depends;
   const auto varies = [&](ValueId input) -> bool { return depends[graph.value(input).producer]; };
   for (const Node& node : graph.nodes())
-    depends.push_back(node.is(kPlaceholder) || std::ranges::any_of(node.inputs, varies));
+    depends.push_back(node.is(kPlaceholder) || node.is(kSizeValue) || std::ranges::any_of(node.inputs, varies));
   return depends;
 }
 

@@ -25,7 +25,7 @@ using NodeTest = std::function<bool(const Graph&, const Node&)>;
 /// Whether the test holds for a node of the graph or of a region at any depth.
 bool anyNode(const Graph& graph, const NodeTest& test);
 
-/// For each node, whether it depends on a placeholder.
+/// For each node, whether it depends on a placeholder, or on the sizes of one.
 std::vector<bool> dependsOnInputs(const Graph& graph);
 
 /// For each value, how often it is an operand or an output of the graph.

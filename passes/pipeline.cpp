@@ -19,7 +19,7 @@ void selectKernels(Graph& graph, const Target& target) {
 
 }  // namespace
 
-std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& target) {
+std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target) {
   return {
       {"specialize", [inputs, &target](Graph& graph) { graph = specialize(graph, inputs, target.hasKernel); }},
       {"simplify", simplify},
@@ -34,7 +34,7 @@ std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& ta
   };
 }
 
-Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Target& target) {
+Graph optimize(const Graph& graph, std::span<const Value> inputs, const Target& target) {
   // The first pass makes a copy anyway.
   Graph result = specialize(graph, inputs, target.hasKernel);
   for (const Pass& pass : passesFor(inputs, target) | std::views::drop(1)) pass.run(result);

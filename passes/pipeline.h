@@ -26,10 +26,10 @@ struct Pass {
   std::function<void(Graph&)> run;
 };
 
-/// The passes for one set of inputs, in order. They refer to both arguments.
-std::vector<Pass> passesFor(std::span<const InputFacts> inputs, const Target& target);
+/// The passes for inputs of which this is known, in order. They refer to both arguments.
+std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target);
 
 /// Runs them all.
-Graph optimize(const Graph& graph, std::span<const InputFacts> inputs, const Target& target);
+Graph optimize(const Graph& graph, std::span<const Value> inputs, const Target& target);
 
 }  // namespace dodiff

@@ -7,7 +7,7 @@ target_link_libraries(dodiff-tests PRIVATE dodiff_objects Catch2::Catch2WithMain
 add_dependencies(dodiff-tests dodiff_tools)
 # The time goes into compiling the tests, not into running them.
 target_compile_options(dodiff-tests PRIVATE -O0 -Wno-error)
-target_precompile_headers(dodiff-tests PRIVATE ${common_headers}
+target_precompile_headers(dodiff-tests PRIVATE ${common_headers} <absl/container/flat_hash_map.h>
   <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp> <catch2/matchers/catch_matchers_string.hpp>)
 # ONNX's Python package holds its backend test suite.
 get_target_property(onnx_headers ONNX::onnx INTERFACE_INCLUDE_DIRECTORIES)

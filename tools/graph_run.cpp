@@ -9,6 +9,7 @@
 #include "tools/shared/feeds.h"
 #include "tools/shared/model_flags.h"
 #include "tools/shared/run_flags.h"
+#include "tools/shared/series.h"
 
 namespace dodiff::tools {
 namespace {
@@ -19,12 +20,15 @@ struct Timing {
   /// With the first run, which plans for the inputs' sizes.
   double compileMs = 0;
   std::optional<double> medianMs;
+  /// The mean over a series, without its first call.
+  std::optional<double> callMs;
 };
 
 void printJson(const Timing& timing) {
   std::cout << fmt::format(R"({{"load_ms": {:.6g}, "compile_ms": {:.6g}, "peak_memory_mb": {:.6g})", timing.loadMs,
                            timing.compileMs, peakMegabytes());
   if (timing.medianMs) std::cout << fmt::format(R"(, "median_ms": {:.6g})", *timing.medianMs);
+  if (timing.callMs) std::cout << fmt::format(R"(, "call_ms": {:.6g})", *timing.callMs);
   std::cout << "}\n";
 }
 
@@ -57,7 +61,8 @@ class GraphRun : public Tool {
     app.footer(
         "Examples:\n"
         "  graph-run model.ddg --input x=images.npy --save results.npz\n"
-        "  graph-run model.ddg --input batch.npz --grad loss --bench 2 --profile");
+        "  graph-run model.ddg --input batch.npz --grad loss --bench 2 --profile\n"
+        "  graph-run decoder.onnx --series prompt.npz step1.npz step2.npz --carry 'present.*=past_key_values.*'");
     addRepeatable(app, "--input", inputs_, "Feed the arrays of FILE.npz, or NAME=FILE.npy")->type_name("FILE");
     addRepeatable(app, "--output", outputs_, "Compute this value, not the model's outputs")->type_name("NAME");
     app.add_option("--save", savePath_, "Write the results to a .npz or .safetensors file")->type_name("FILE");
@@ -66,6 +71,12 @@ class GraphRun : public Tool {
                  "Fail if a result has a NaN or an infinity, and name the node that makes it");
     modelFlags_.declare(app);
     runFlags_.declare(app);
+    CLI::Option* series =
+        app.add_option("--series", series_, "Run once for each FILE.npz, in turn")->type_name("FILE...");
+    for (const char* other : {"--bench", "--profile", "--trace", "--check", "--check-nan"}) series->excludes(other);
+    addRepeatable(app, "--carry", carried_, "Feed an output to the next run of the series; both names may have a *")
+        ->type_name("OUTPUT=INPUT")
+        ->needs(series);
   }
 
   void run() override {
@@ -75,6 +86,7 @@ class GraphRun : public Tool {
     SameDiff model;
     timing.loadMs = millisecondsOf([&] { model = modelFlags_.load(outputs_); });
     runFlags_.applyTo(model);
+    if (!series_.empty()) return runSeries(model, timing);
     const Feeds feeds(model, inputs_);
 
     std::optional<Executable> executable;
@@ -94,10 +106,32 @@ class GraphRun : public Tool {
     runFlags_.showProfile([&] { return executable->profile(feeds.arrays); });
   }
 
+  void runSeries(const SameDiff& model, Timing timing) const {
+    Series series(model, inputs_, carried_);
+    TensorMap saved;
+    double laterMs = 0;
+    for (size_t call = 0; call < series_.size(); ++call) {
+      const Series::Call done = series.run(series_[call]);
+      (call == 0 ? timing.compileMs : laterMs) += done.milliseconds;
+      for (const auto& [name, result] : done.results) {
+        const std::string numbered = fmt::format("{}/{}", call, name);
+        if (savePath_) saved[numbered] = result;
+        if (!runFlags_.json) std::cout << fmt::format("{:?}: {}\n", numbered, result.toString());
+      }
+    }
+    if (series_.size() > 1) timing.callMs = laterMs / static_cast<double>(series_.size() - 1);
+    if (runFlags_.json) printJson(timing);
+    if (!savePath_) return;
+    saved.merge(series.states());
+    saveArrays(saved, *savePath_);
+  }
+
   ModelFlags modelFlags_;
   RunFlags runFlags_;
   std::vector<std::string> inputs_;
   std::vector<std::string> outputs_;
+  std::vector<std::string> series_;
+  std::vector<std::string> carried_;
   std::optional<std::string> savePath_;
   bool check_ = false;
   bool checkNan_ = false;

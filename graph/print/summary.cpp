@@ -74,10 +74,10 @@ Overview::Overview(const Model& model)
   for (const Node& node : model.graph->nodes()) {
     if (!node.isLeaf()) ++ops[node.op->name];
     if (!node.is(kVariable)) continue;
-    const Tensor& tensor = model.graph->value(node.outputs[0]).variable->value();
+    const Type& type = model.graph->type(node.outputs[0]);
     ++variables;
-    parameters += tensor.size();
-    bytes += std::ssize(tensor.bytes());
+    parameters += elementCount(type.sizes());
+    bytes += elementCount(type.sizes()) * static_cast<int64_t>(byteSize(type.dtype));
   }
   for (const auto& [variable, readers] : sharedVariables(*model.graph)) {
     shared.push_back(fmt::format("{} by {} nodes", printName(*model.graph, variable), readers));

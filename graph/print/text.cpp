@@ -60,7 +60,7 @@ class Listing {
     }
     text += '\n';
     for (const Region& region : node.regions) {
-      add({*region, view.note}, indent + "  ");
+      add({*region, view.note ? NodeNote(std::cref(view.note)) : nullptr}, indent + "  ");
       text += indent + (&region == &node.regions.back() ? "}\n" : "} {\n");
     }
   }

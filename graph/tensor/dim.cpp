@@ -47,6 +47,27 @@ std::optional<Dim> divideByTerm(const Polynomial& dividend, const Product& facto
   return quotient.toDim();
 }
 
+/// Long division by a sum of terms. Absent if it leaves a remainder.
+std::optional<Dim> divideBySum(Dim dividend, const Dim& divisor) {
+  const auto leadingTerm = [](const Dim& dim) {
+    const auto degreeFirst = [](const auto& term) { return std::pair(term.first.size(), term.first); };
+    return std::pair<Product, int64_t>(*std::ranges::max_element(Polynomial::in(dim)->terms, {}, degreeFirst));
+  };
+  const auto [factors, coefficient] = leadingTerm(divisor);
+  Dim quotient = 0;
+  for (size_t terms = 0; terms < kMaxTerms && !dividend.isNumber(); ++terms) {
+    const auto [product, multiple] = leadingTerm(dividend);
+    if (product.empty() || multiple == INT64_MIN || multiple % coefficient != 0) return std::nullopt;
+    if (!std::ranges::includes(product, factors)) return std::nullopt;
+    Product rest;
+    std::ranges::set_difference(product, factors, std::back_inserter(rest));
+    const Dim term = Polynomial{{{rest, multiple / coefficient}}}.toDim();
+    quotient = quotient + term;
+    dividend = dividend - (term * divisor);
+  }
+  return dividend == 0 ? std::optional(quotient) : std::nullopt;
+}
+
 /// `(n / b + c) / d` as `(n + b * c) / (b * d)`, so that the sizes behind many strides stay short.
 std::optional<Dim> divideOnce(const Dim& dividend, const Dim& divisor) {
   const auto isStride = [](const Dim& dim) { return dim.isNumber() && dim.number() > 0 && dim.number() <= INT32_MAX; };
@@ -110,6 +131,27 @@ bool hasUnknown(const Dim& dim) {
   return std::ranges::any_of(Polynomial::of(dim).terms, [](const auto& term) {
     return std::ranges::count(term.first, Atom::Kind::unknown, &Atom::kind) > 0;
   });
+}
+
+bool isBindable(const Dim& dim) {
+  const auto isKnown = [](const Atom& atom) {
+    if (atom.kind == Atom::Kind::quotient) return isBindable(atom.dividend) && isBindable(atom.divisor);
+    return atom.kind == Atom::Kind::symbol;
+  };
+  return dim.isNumber() || std::ranges::all_of(Polynomial::in(dim)->terms, [&](const auto& term) {
+           return std::ranges::all_of(term.first, isKnown);
+         });
+}
+
+void forEachSymbol(const Dim& dim, absl::FunctionRef<void(size_t)> action) {
+  if (dim.isNumber()) return;
+  for (const auto& [product, coefficient] : Polynomial::in(dim)->terms) {
+    for (const Atom& atom : product) {
+      if (atom.kind == Atom::Kind::symbol) action(atom.serial);
+      forEachSymbol(atom.dividend, action);
+      forEachSymbol(atom.divisor, action);
+    }
+  }
 }
 
 Dim Dim::unknown() {
@@ -193,6 +235,8 @@ Dim operator/(const Dim& a, const Dim& b) {
   if (const Polynomial divisor = Polynomial::of(b); divisor.terms.size() == 1) {
     const auto& [factors, coefficient] = *divisor.terms.begin();
     if (std::optional<Dim> exact = divideByTerm(Polynomial::of(a), factors, coefficient)) return *exact;
+  } else if (std::optional<Dim> exact = divideBySum(a, b)) {
+    return *exact;
   }
   if (std::optional<Dim> joined = divideOnce(a, b)) return *joined;
   const std::string text = parenthesized(a) + "/" + parenthesized(b);

@@ -7,6 +7,8 @@
 #include <tuple>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include <dodiff/dim.h>
 
 namespace dodiff {
@@ -14,10 +16,11 @@ namespace dodiff {
 /// The canonical form of a Dim: a sum of products of atoms, so that equal expressions compare equal.
 struct Polynomial {
   struct Atom {
-    enum class Kind : uint8_t { name, quotient, unknown };
+    /// A symbol is a size of a graph that is being compiled. It is never negative.
+    enum class Kind : uint8_t { name, symbol, quotient, unknown };
     Kind kind = Kind::name;
     std::string text;
-    /// Tells unknowns apart.
+    /// Tells unknowns apart. For a symbol, its index in a `Binding`.
     uint64_t serial = 0;
     /// The operands of a quotient, which its text already tells apart.
     Dim dividend;
@@ -31,6 +34,8 @@ struct Polynomial {
   using Product = std::vector<Atom>;
 
   static Polynomial of(const Dim& dim);
+  /// Null for a number.
+  static const Polynomial* in(const Dim& dim) { return dim.expression_.get(); }
   static Dim toDim(const Atom& atom);
   Dim toDim() const;
 
@@ -43,5 +48,9 @@ bool isNeverNegative(const Dim& dim);
 
 /// Whether the size is unknown, or an expression over one that is.
 bool hasUnknown(const Dim& dim);
+/// Whether it is a number or an expression over symbols, so that a `Binding` can evaluate it.
+bool isBindable(const Dim& dim);
+/// Calls `action(index)` for each mention of a symbol.
+void forEachSymbol(const Dim& dim, absl::FunctionRef<void(size_t)> action);
 
 }  // namespace dodiff

@@ -5,6 +5,8 @@
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
+#include "graph/tensor/guards.h"
+#include "graph/tensor/polynomial.h"
 
 namespace dodiff {
 namespace {
@@ -12,9 +14,12 @@ namespace {
 std::optional<Dim> broadcastDims(const Dim& a, const Dim& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
+  const std::optional<bool> areSame = areEqual(a, b);
   // Of two different symbols either may turn out to be 1, so the result is not known.
-  if (!a.isNumber() && !b.isNumber()) return Dim::unknown();
-  return unify(a, b);
+  if (!areSame) return a.isNumber() || b.isNumber() ? unify(a, b) : Dim::unknown();
+  if (*areSame) return unify(a, b);
+  if (areEqual(b, 1) == true) return a;
+  return areEqual(a, 1) == true ? std::optional(b) : std::nullopt;
 }
 
 }  // namespace
@@ -22,6 +27,8 @@ std::optional<Dim> broadcastDims(const Dim& a, const Dim& b) {
 Type Type::of(const Tensor& tensor) { return {tensor.dataType(), toShape(tensor.shape())}; }
 
 bool Type::isConcrete() const { return shape && std::ranges::all_of(*shape, &Dim::isNumber); }
+
+bool Type::isBindable() const { return shape && std::ranges::all_of(*shape, dodiff::isBindable); }
 
 Sizes Type::sizes() const {
   std::optional<Sizes> sizes = shape ? toSizes(*shape) : std::nullopt;
@@ -48,6 +55,17 @@ Shape unknownShape(size_t rank) {
   return shape;
 }
 
+Sizes typicalSizes(const Shape& shape) {
+  constexpr int64_t kTypicalSize = 64;
+  constexpr int64_t kMostElements = int64_t{1} << 24;
+  Sizes sizes;
+  for (int64_t elements = 1; const Dim& dim : shape) {
+    if (!dim.isNumber()) elements = std::min(elements * kTypicalSize, kMostElements + 1);
+    sizes.push_back(dim.isNumber() ? dim.number() : elements <= kMostElements ? kTypicalSize : 1);
+  }
+  return sizes;
+}
+
 int64_t elementCount(std::span<const int64_t> sizes) {
   // Overflow is checked for an empty tensor too, since its strides are products of its other sizes.
   int64_t product = 1;
@@ -69,7 +87,7 @@ Dim elementCount(std::span<const Dim> shape) {
 }
 
 std::optional<Dim> unify(const Dim& a, const Dim& b) {
-  if (a.isNumber() && b.isNumber() && a != b) return std::nullopt;
+  if (areEqual(a, b) == false) return std::nullopt;
   return b.isNumber() || (!a.isNumber() && !a.name() && b.name()) ? b : a;
 }
 

@@ -17,6 +17,8 @@ struct Type {
 
   /// True if every size is a number.
   bool isConcrete() const;
+  /// True if every size is a number or an expression over symbols, as in a graph that is being compiled.
+  bool isBindable() const;
   /// Throws unless the type is concrete.
   Sizes sizes() const;
   bool operator==(const Type&) const = default;
@@ -40,6 +42,8 @@ inline Shape toShape(const Sizes& sizes) { return {sizes.begin(), sizes.end()}; 
 std::optional<Sizes> toSizes(const Shape& shape);
 /// `rank` different unknowns.
 Shape unknownShape(size_t rank);
+/// For choices of speed alone: a middling number in the place of each symbolic size.
+Sizes typicalSizes(const Shape& shape);
 
 /// The number of elements. Throws if it overflows or a size is negative.
 int64_t elementCount(std::span<const int64_t> sizes);

@@ -47,7 +47,7 @@ std::vector<bool> reachedResults(const GradContext& c, const Graph& body, size_t
 }
 
 Value factsIn(const Value& value) {
-  return {.type = value.type, .constant = value.constant, .elements = value.elements};
+  return {.type = value.type, .constant = value.constant, .elements = value.elements, .slot = value.slot};
 }
 
 /// A copy under the same ids that knows what follows from the arguments, as gradient rules need ranks and axes.

@@ -45,7 +45,7 @@ Variables customGradients(const GradContext& c) {
 
 const OpDef kStopGradient{
     .name = "stop_gradient",
-    .traits = {.movesData = true, .zeroGradient = true},
+    .traits = {.movesData = true, .zeroGradient = true, .guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::any),
     .inferShapes = sameShape,

@@ -2,6 +2,7 @@
 
 #include <dodiff/control_flow.h>
 
+#include "graph/tensor/guards.h"
 #include "graph/tensor/limits.h"
 #include "graph/transaction.h"
 #include "ops/support/family.h"
@@ -17,7 +18,7 @@ Type itemType(const Type& sequence) {
 
 /// Throws unless all the sequences have that many items.
 Dim checkSteps(const std::vector<Dim>& counts, const BodyParts& parts, std::span<const Value> operands) {
-  if (counts.size() != 1 || (counts[0].isNumber() && counts[0].number() < 0)) {
+  if (counts.size() != 1 || isLess(counts[0], 0) == true) {
     fail("the number of steps must be one count, but is {}", toString(counts));
   }
   Dim steps = counts[0];

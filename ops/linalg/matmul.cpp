@@ -127,6 +127,7 @@ const OpDef kMatrixTranspose{
 
 const OpDef kMmul{
     .name = "mmul",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data, Role::data},
     .inferTypes = sameType(Kinds::numeric),
     .inferShapes = mmulShape,

@@ -1,6 +1,9 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/graph.h"
+#include "graph/support/lists.h"
+#include "graph/tensor/guards.h"
 #include "graph/tensor/polynomial.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
@@ -62,24 +65,13 @@ Variables pickedGradients(const GradContext& c, SDVariable (*loses)(const Operan
   return {where(loses(c.arg(0), c.arg(1)), 0, share), where(loses(c.arg(1), c.arg(0)), 0, share)};
 }
 
-/// Lets the op compute with symbolic sizes.
-template <class Formula>
-OpDef onSizes(OpDef op, Formula formula) {
-  op.inferElements = [formula](const InferContext& c) {
-    const std::vector<Dim> a = c.dims(0);
-    const std::vector<Dim> b = c.dims(1);
-    std::vector<Dim> result(a.size() == 1 ? b.size() : a.size());
-    for (size_t i = 0; i < result.size(); ++i) result[i] = formula(a[i % a.size()], b[i % b.size()]);
-    return result;
-  };
-  return op;
-}
-
 /// Sizes divide rounding down and integers toward zero, which is the same for a size but not for a difference.
 Dim divideSizes(const Dim& a, const Dim& b) {
   if (a.isNumber() && b.isNumber()) return divide(a.number(), b.number());
+  if (areEqual(b, 0) == true) return Dim::unknown();
+  const auto isSize = [](const Dim& dim) { return isNeverNegative(dim) || isLess(dim, 0) == false; };
   const Dim quotient = a / b;
-  return quotient * b == a || (isNeverNegative(a) && isNeverNegative(b)) ? quotient : Dim::unknown();
+  return quotient * b == a || (isSize(a) && isSize(b)) ? quotient : Dim::unknown();
 }
 
 Variables clipGradients(const GradContext& c) {
@@ -118,10 +110,10 @@ const OpDef kCube = unary<Kinds::numeric>(
 const OpDef kClip = composite(elementwiseOp("clip", 3, sameType(Kinds::numeric), clipGradients),
                               [](const BuildContext& c) { return minimum(maximum(c.arg(), c.arg(1)), c.arg(2)); });
 
-const OpDef kMaximum =
-    binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); });
-const OpDef kMinimum =
-    binary<Kinds::numeric>("minimum", kSmaller, [](const GradContext& c) { return pickedGradients(c, gt); });
+const OpDef kMaximum = onGuardedSizes(
+    binary<Kinds::numeric>("maximum", kLarger, [](const GradContext& c) { return pickedGradients(c, lt); }), larger);
+const OpDef kMinimum = onGuardedSizes(
+    binary<Kinds::numeric>("minimum", kSmaller, [](const GradContext& c) { return pickedGradients(c, gt); }), smaller);
 
 const OpDef kAdd = onSizes(commutative(binary<Kinds::numeric>(
                                "add", std::plus{}, [](const GradContext& c) { return Variables{c.grad(), c.grad()}; })),
@@ -147,7 +139,13 @@ const OpDef kDiv = onSizes(binary<Kinds::numeric>(
 
 const OpDef kPow = binary<Kinds::numeric>("pow", [](auto a, auto b) { return power(a, b); }, powGradients);
 
-const OpDef kNeg = unary<Kinds::numeric>("neg", std::negate{}, [](const GradContext& c) { return -c.grad(); });
+const OpDef kNeg = [] {
+  OpDef op = unary<Kinds::numeric>("neg", std::negate{}, [](const GradContext& c) { return -c.grad(); });
+  op.inferElements = [](const InferContext& c) {
+    return mapped(c.value(0).elements, [](const Dim& element) { return element * -1; });
+  };
+  return op;
+}();
 
 SDVariable add(const Operand& a, const Operand& b) { return applyBinary(kAdd, a, b); }
 SDVariable sub(const Operand& a, const Operand& b) { return applyBinary(kSub, a, b); }

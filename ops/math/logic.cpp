@@ -1,12 +1,16 @@
 #include <limits>
 
+#include "graph/graph.h"
 #include "graph/tensor/convert.h"
+#include "graph/tensor/guards.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 
 namespace dodiff {
 namespace {
+
+std::optional<bool> negated(std::optional<bool> answer) { return answer ? std::optional(!*answer) : std::nullopt; }
 
 template <Kinds kinds, class Test>
 OpDef comparison(std::string name, Test test) {
@@ -15,9 +19,22 @@ OpDef comparison(std::string name, Test test) {
   return op;
 }
 
-const OpDef kEq = commutative(comparison<Kinds::any>("eq", std::equal_to{}));
-const OpDef kLt = comparison<Kinds::numeric>("lt", std::less{});
-const OpDef kGt = comparison<Kinds::numeric>("gt", std::greater{});
+/// A comparison of numbers. Sizes are compared through their order, for which it asks no more than the test needs.
+template <Kinds kinds, class Test>
+OpDef comparisonOfNumbers(std::string name, Test test) {
+  return onGuardedSizes(comparison<kinds>(std::move(name), test), [test](const Dim& a, const Dim& b) {
+    const bool ifLess = test(0, 1);
+    const bool ifEqual = test(0, 0);
+    const std::optional<bool> differs = ifLess != ifEqual && test(1, 0) != ifEqual ? negated(areEqual(a, b))
+                                        : ifLess != ifEqual                        ? isLess(a, b)
+                                                                                   : isLess(b, a);
+    return differs ? Dim(int{*differs != ifEqual}) : Dim::unknown();
+  });
+}
+
+const OpDef kEq = commutative(comparisonOfNumbers<Kinds::any>("eq", std::equal_to{}));
+const OpDef kLt = comparisonOfNumbers<Kinds::numeric>("lt", std::less{});
+const OpDef kGt = comparisonOfNumbers<Kinds::numeric>("gt", std::greater{});
 
 const OpDef kAnd = commutative(comparison<Kinds::boolean>("and", std::logical_and{}));
 const OpDef kOr = commutative(comparison<Kinds::boolean>("or", std::logical_or{}));
@@ -39,9 +56,9 @@ void evalWhere(const EvalContext& c) {
 
 }  // namespace
 
-const OpDef kNeq = commutative(comparison<Kinds::any>("neq", std::not_equal_to{}));
-const OpDef kLte = comparison<Kinds::numeric>("lte", std::less_equal{});
-const OpDef kGte = comparison<Kinds::numeric>("gte", std::greater_equal{});
+const OpDef kNeq = commutative(comparisonOfNumbers<Kinds::any>("neq", std::not_equal_to{}));
+const OpDef kLte = comparisonOfNumbers<Kinds::numeric>("lte", std::less_equal{});
+const OpDef kGte = comparisonOfNumbers<Kinds::numeric>("gte", std::greater_equal{});
 
 const OpDef kNot = unary<Kinds::boolean>("not", std::logical_not{}, nullptr);
 
@@ -67,6 +84,8 @@ const OpDef kCast{
     .attributes = {{"to", DType::f32}},
     .inferTypes = [](const InferContext& c) { return DTypes{c.attr<DType>("to")}; },
     .inferShapes = sameShape,
+    .inferElements =
+        [](const InferContext& c) { return isInteger(c.attr<DType>("to")) ? c.value(0).elements : std::vector<Dim>(); },
     .doDiff = [](const GradContext& c) { return Variables{castTo(c.grad(), c.arg().dataType())}; },
     .eval = [](const EvalContext& c) { convertInto(c.input(), c.output()); },
 };

@@ -178,19 +178,24 @@ SDVariable degreesOfFreedom(const SDVariable& reduced, const SDVariable& x, doub
 
 Shapes sumToShape(const InferContext& c) {
   const Shape target = c.dims(1);
-  if (c.type().isConcrete() && toSizes(target) && broadcastShapes(target, c.shape()) != c.shape()) {
+  const auto becomes = [](const Dim& a, const Dim& b) {
+    return a == 1 || areEqual(a, b) != false || areEqual(a, 1) != false;
+  };
+  if (c.type().shape &&
+      (target.size() > c.rank() || !std::equal(target.rbegin(), target.rend(), c.shape().rbegin(), becomes))) {
     fail("{} is not a broadcast of the shape {}", c.type(), toString(target));
   }
   return {target};
 }
 
 Variables decomposeSumTo(const BuildContext& c) {
-  const Sizes from = typeOf(c.arg()).sizes();
-  const Sizes to = toVector<int64_t>(*knownValue(c.arg(1)));
+  const Shape from = c.arg().getShape();
+  const Shape to = knownDims(c.arg(1));
   const size_t lead = from.size() - to.size();
   Sizes axes;
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    if (from[axis] != (axis < lead ? 1 : to[axis - lead])) axes.push_back(static_cast<int64_t>(axis));
+    const Dim kept = axis < lead ? 1 : to[axis - lead];
+    if (kept == 1 ? from[axis] != 1 : areEqual(from[axis], kept) != true) axes.push_back(static_cast<int64_t>(axis));
   }
   return {reshape(axes.empty() ? c.arg() : sum(c.arg(), axes), to)};
 }
@@ -221,7 +226,7 @@ const OpDef kNorm2 = composite(alongAxes("norm2", Kinds::floating,
 
 const OpDef kSumTo{
     .name = "sum_to",
-    .traits = {.handlesHalves = true},
+    .traits = {.handlesHalves = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .inferTypes = sameType(Kinds::numeric),
     .inferShapes = sumToShape,

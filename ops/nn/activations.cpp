@@ -43,6 +43,7 @@ const OpDef kGelu =
 /// An op that normalizes each slice along one axis.
 OpDef normalizing(std::string name, Gradients gradients, Variables (*decompose)(const BuildContext&)) {
   return {.name = std::move(name),
+          .traits = {.guardsSizes = true},
           .operands = {Role::data},
           .attributes = {{"axis", int64_t{-1}}},
           .inferTypes = sameType(Kinds::floating),

@@ -133,6 +133,12 @@ SDVariable splitHeads(const SDVariable& x, const Operand& heads) {
 
 SDVariable mergeHeads(const SDVariable& x) { return mergeAxes(permute(x, {0, 2, 1, 3}), 2, 4); }
 
+SDVariable rotatedPairs(const SDVariable& members, int64_t axis, const SDVariable& cosines, const SDVariable& sines) {
+  const Tensor signs = Tensor::from<float>(axis == -1 ? Sizes{2} : Sizes{2, 1}, {-1, 1}).castTo(members.dataType());
+  const SDVariable partners = stridedSlice(members, {-1}, {INT64_MIN}, {-1}, {axis});
+  return members * cosines + partners * (sines * constantBeside(members, signs));
+}
+
 SDVariable nn::dotProductAttention(const SDVariable& queries, const SDVariable& keys, const SDVariable& values,
                                    const AttentionOptions& options) {
   return withContext([] { return "attention"; }, [&] { return attentionSteps(queries, keys, values, options).output; });
@@ -173,15 +179,11 @@ SDVariable nn::rotaryEmbedding(const SDVariable& x, const SDVariable& cosines, c
   return roundedOnce({x, cosines, sines}, [&](auto& x, auto& cosines, auto& sines) {
     const bool isInterleaved = pairs == RotaryPairs::interleaved;
     const SDVariable count = sizesOf(cosines, -1);
-    const SDVariable sizes = concat({sizesOf(x, 0, -1), count}, 0);
-    const auto members = [&](int64_t which) {
-      return reshape(isInterleaved ? stridedSlice(x, {which}, count * 2, {2}, {-1})
-                                   : stridedSlice(x, count * which, count * (which + 1), {1}, {-1}),
-                     sizes);
-    };
-    const SDVariable a = members(0);
-    const SDVariable b = members(1);
-    const SDVariable turned = stack({a * cosines - b * sines, a * sines + b * cosines}, isInterleaved ? -1 : -2);
+    const SDVariable two = toVariable({2}, x);
+    const SDVariable sizes = concat({sizesOf(x, 0, -1), isInterleaved ? count : two, isInterleaved ? two : count}, 0);
+    const SDVariable members = reshape(stridedSlice(x, {0}, count * 2, {1}, {-1}), sizes);
+    const int64_t axis = isInterleaved ? -1 : -2;
+    const SDVariable turned = rotatedPairs(members, axis, expandDims(cosines, {axis}), expandDims(sines, {axis}));
     const SDVariable rest = stridedSlice(x, count * 2, {INT64_MAX}, {1}, {-1});
     return reshape(concat({mergeAxes(turned, turned.rank() - 2, turned.rank()), rest}, -1), shape(x));
   });

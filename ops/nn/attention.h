@@ -1,6 +1,6 @@
 #pragma once
 
-// The parts of attention that importers need.
+// The parts of attention that importers and passes need.
 
 #include <dodiff/attention.h>
 
@@ -23,5 +23,8 @@ AttentionSteps attentionSteps(const SDVariable& queries, const SDVariable& keys,
 SDVariable splitHeads(const SDVariable& x, const Operand& heads);
 /// The inverse of that.
 SDVariable mergeHeads(const SDVariable& x);
+
+/// Turns the pairs whose two members lie along `axis`, which is -1 or -2. It is elementwise on views, so one loop.
+SDVariable rotatedPairs(const SDVariable& members, int64_t axis, const SDVariable& cosines, const SDVariable& sines);
 
 }  // namespace dodiff

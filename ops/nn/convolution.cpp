@@ -36,7 +36,7 @@ Shape resultShape(const NodeContext& c, const Shape& image, const Shape& weights
   if (!unify(image[1], weights[1] * groups)) {
     fail("the image has {} channels, but the weights take {} in each of {} groups", image[1], weights[1], groups);
   }
-  if (weights[0].isNumber() && weights[0].number() % groups != 0) {
+  if (areEqual(weights[0] / groups * groups, weights[0]) == false) {
     fail("{} filters cannot form {} groups", weights[0], groups);
   }
   return imageShape(image[0], weights[0], rule.resultSizes(spatialPart(image), spatialPart(weights)));
@@ -189,6 +189,7 @@ Attributes attributesOf(const cnn::ConvConfig& config) {
 }
 
 OpDef bilinear(OpDef op) {
+  op.traits.guardsSizes = true;
   op.attributes = attributesOf({});
   op.inferTypes = sameType(Kinds::numeric);
   op.eval = [](const EvalContext& c) { isFloat(c.input().dataType()) ? evalIn<double>(c) : evalIn<int64_t>(c); };
@@ -258,9 +259,8 @@ const OpDef kConvWeights = bilinear({
         },
 });
 
-Convolution Convolution::of(const Graph& graph, const Node& node) {
-  return convolutionOf(NodeContext(node), graph.type(node.inputs[0]).sizes(), graph.type(node.inputs[1]).sizes(),
-                       graph.type(node.outputs[0]).sizes());
+Convolution Convolution::of(const BoundNode& node) {
+  return convolutionOf(node, node.sizes(0), node.sizes(1), node.resultSizes());
 }
 
 double Convolution::flops() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/bound.h"
 #include "ops/support/window.h"
 
 namespace dodiff {
@@ -16,8 +17,7 @@ extern const OpDef kConvWeights;
 
 /// The sizes of such a node.
 struct Convolution {
-  /// For a node whose sizes are known.
-  static Convolution of(const Graph& graph, const Node& node);
+  static Convolution of(const BoundNode& node);
 
   double flops() const;
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include <dodiff/activations.h>
+#include <dodiff/generators.h>
 #include <dodiff/loss.h>
 
 #include "ops/support/elementwise.h"
@@ -16,7 +17,7 @@ namespace {
 
 Dim classCount(const InferContext& c) {
   const std::vector<Dim> classes = c.dims(1);
-  if (classes.size() != 1 || (classes[0].isNumber() && (classes[0].number() < 1 || classes[0].number() > INT32_MAX))) {
+  if (classes.size() != 1 || isLess(classes[0], 1) == true || isLess(INT32_MAX, classes[0]) == true) {
     fail("needs one positive number of classes that fits an i32, not {}", toString(classes));
   }
   return classes[0];
@@ -41,7 +42,7 @@ void evalClassNumbers(const EvalContext& c) {
 /// Checks labels against a number of classes, and turns the ignored ones into -1. All that follows it can fuse.
 const OpDef kClassNumbers{
     .name = "class_numbers",
-    .traits = {.zeroGradient = true},
+    .traits = {.zeroGradient = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .attributes = {{"ignored", Sizes{}}},
     .inferTypes =
@@ -58,18 +59,16 @@ const OpDef kClassNumbers{
 };
 
 Variables decomposeLabelMask(const BuildContext& c) {
-  Tensor classes = Tensor::uninitialized(DType::i32, {knownValue(c.arg(1))->item<int64_t>()});
-  const std::span<int32_t> numbers = classes.mutableValues<int32_t>();
-  std::iota(numbers.begin(), numbers.end(), 0);
   // A comparison of floats fuses, and they tell this many classes apart.
-  const DType dtype = classes.size() <= int64_t{1} << std::numeric_limits<float>::digits ? DType::f32 : DType::i64;
-  return {castTo(expandDims(c.arg(), {-1}), dtype) == constantBeside(c.arg(), classes.castTo(dtype))};
+  constexpr int64_t kMostInFloats = int64_t{1} << std::numeric_limits<float>::digits;
+  const DType dtype = isLess(kMostInFloats, knownDims(c.arg(1))[0]) == false ? DType::f32 : DType::i64;
+  return {castTo(expandDims(c.arg(), {-1}), dtype) == castTo(range(reshape(c.arg(1), Sizes{})), dtype)};
 }
 
 /// For class numbers and the number of classes: a further axis that is true at each one's class, if there is one.
 const OpDef kLabelMask{
     .name = "label_mask",
-    .traits = {.zeroGradient = true},
+    .traits = {.zeroGradient = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .inferTypes = booleanResult(Kinds::integer),
     .inferShapes =
@@ -113,6 +112,7 @@ OpDef labelled(std::string name, SDVariable (*formula)(const BuildContext&), Una
     return DTypes{checkOperands(c, Kinds::floating)};
   };
   return composite({.name = std::move(name),
+                    .traits = {.guardsSizes = true},
                     .operands = {Role::data, Role::selector},
                     .attributes = {{"ignored", Sizes{}}},
                     .inferTypes = types,
@@ -175,6 +175,7 @@ const OpDef kSparseCrossEntropy = labelled(
 
 const OpDef kCrossEntropy{
     .name = "cross_entropy",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data, Role::data},
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = [](const InferContext& c) { return exampleShape(c, 1); },

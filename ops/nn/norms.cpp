@@ -142,6 +142,7 @@ SDVariable normalizedGroups(const SDVariable& grouped, const SDVariable& scale, 
 /// (x, axes) gives x with the mean 0 and the variance 1 in each slice, and the mean and variance that it had.
 const OpDef kStandardize{
     .name = "standardize",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .optionalOperands = 1,
     .attributes = {{"epsilon", 1e-5}},
@@ -153,6 +154,7 @@ const OpDef kStandardize{
 
 const OpDef kBatchNorm{
     .name = "batch_norm",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data, Role::data, Role::data, Role::data, Role::data},
     .attributes = {{"epsilon", 1e-5}, {"momentum", 0.9}, {"axis", int64_t{1}}, {"imported", false}},
     .inferTypes = sameType(Kinds::floating),

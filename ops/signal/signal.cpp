@@ -81,7 +81,9 @@ void transformLines(const EvalContext& c) {
       line.resize(count);
       for (int64_t i = 0; i < count; ++i) {
         y[2 * place(count, i)] = static_cast<T>(line[i].real());
-        y[(2 * place(count, i)) + 1] = static_cast<T>(turn * line[i].imag());
+        // Of a real signal these two bins are real. Rounding noise would flip their phase between pi and -pi.
+        const bool isReal = parts == 1 && (i == 0 || 2 * i == length) && std::isfinite(line[i].imag());
+        y[(2 * place(count, i)) + 1] = isReal ? 0 : static_cast<T>(turn * line[i].imag());
       }
     }
   });

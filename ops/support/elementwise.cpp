@@ -1,5 +1,7 @@
 #include "ops/support/elementwise.h"
 
+#include "graph/tensor/guards.h"
+
 namespace dodiff {
 
 OpDef elementwiseOp(std::string name, size_t arity, TypeRule types,
@@ -36,6 +38,25 @@ void forEachBroadcastRow(const EvalContext& c, absl::FunctionRef<void(const Row&
 
 OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&)) {
   op.decompose = [formula](const BuildContext& c) { return Variables{formula(c)}; };
+  return op;
+}
+
+OpDef onSizes(OpDef op, std::function<Dim(const Dim&, const Dim&)> formula) {
+  op.inferElements = [formula = std::move(formula)](const InferContext& c) {
+    const std::vector<Dim> a = c.dims(0);
+    const std::vector<Dim> b = c.dims(1);
+    std::vector<Dim> result(a.size() == 1 ? b.size() : a.size());
+    for (size_t i = 0; i < result.size(); ++i) result[i] = formula(a[i % a.size()], b[i % b.size()]);
+    return result;
+  };
+  return op;
+}
+
+OpDef onGuardedSizes(OpDef op, std::function<Dim(const Dim&, const Dim&)> formula) {
+  op = onSizes(std::move(op), std::move(formula));
+  op.inferElements = [rule = op.inferElements](const InferContext& c) {
+    return Guards::current() != nullptr ? rule(c) : std::vector<Dim>();
+  };
   return op;
 }
 

@@ -76,6 +76,11 @@ inline OpDef commutative(OpDef op) {
 /// Gives the op a decomposition, which plans use in its place, so that it needs no kernel of its own.
 OpDef composite(OpDef op, SDVariable (*formula)(const BuildContext&));
 
+/// Lets an op of two operands compute with symbolic sizes.
+OpDef onSizes(OpDef op, std::function<Dim(const Dim&, const Dim&)> formula);
+/// The same only while a graph is compiled, for a formula that needs guards.
+OpDef onGuardedSizes(OpDef op, std::function<Dim(const Dim&, const Dim&)> formula);
+
 /// The type that sums and long formulas need: f32 for halves, 64 bits for integers.
 DType countingType(DType dtype);
 

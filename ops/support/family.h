@@ -15,6 +15,7 @@
 #include "graph/op_registry.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/dispatch.h"
+#include "graph/tensor/guards.h"
 #include "ops/support/sizes.h"
 
 namespace dodiff {

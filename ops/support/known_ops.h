@@ -41,6 +41,7 @@ extern const OpDef kIdentity;
 extern const OpDef kReshape;
 extern const OpDef kPermute;
 extern const OpDef kBroadcast;
+extern const OpDef kSlice;
 extern const OpDef kConcat;
 extern const OpDef kSplit;
 extern const OpDef kNonzero;

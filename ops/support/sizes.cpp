@@ -27,7 +27,7 @@ DTypes i64Result(const InferContext& /*c*/) { return {DType::i64}; }
 
 const OpDef kShape{
     .name = "shape",
-    .traits = {.handlesHalves = true, .zeroGradient = true},
+    .traits = {.handlesHalves = true, .zeroGradient = true, .guardsSizes = true},
     .operands = {Role::sizesOnly},
     .attributes = {{"begin", int64_t{0}}, {"end", INT64_MAX}},
     .inferTypes = i64Result,
@@ -44,7 +44,7 @@ const OpDef kShape{
 
 const OpDef kSize{
     .name = "size",
-    .traits = {.handlesHalves = true, .zeroGradient = true},
+    .traits = {.handlesHalves = true, .zeroGradient = true, .guardsSizes = true},
     .operands = {Role::sizesOnly},
     .inferTypes = i64Result,
     .inferShapes = [](const InferContext&) { return Shapes{Shape{}}; },
@@ -118,9 +118,19 @@ SDVariable toVariable(const IntList& list, const SDVariable& x) {
   if (const auto* variable = std::get_if<SDVariable>(&list.content())) return *variable;
   const auto& dims = std::get<Shape>(list.content());
   if (const std::optional<Sizes> numbers = toSizes(dims)) return constantBeside(x, toTensor(*numbers));
+  if (Graph& graph = Graph::of(x); std::ranges::all_of(dims, isBindable)) {
+    return graph.handle(graph.addKnown({.type = {DType::i64, Shape{dims.size()}}, .elements = dims}));
+  }
   Variables parts;
   for (const Dim& dim : dims) parts.push_back(computedSize(dim, x));
   return concat(parts, 0);
+}
+
+Shape knownDims(const SDVariable& list) {
+  const Value& value = Graph::of(list).value(Graph::of(list).idOf(list));
+  if (value.constant) return toShape(toVector<int64_t>(*value.constant));
+  if (value.elements.empty()) fail("the sizes in {:?} are not known yet", list.name());
+  return value.elements;
 }
 
 Sizes axisRange(int64_t begin, int64_t end) {

@@ -14,6 +14,9 @@ SDVariable sizesOf(const SDVariable& x, int64_t begin, int64_t end = INT64_MAX);
 /// The list as a value in the graph of `x`. Symbolic sizes are read off x if it has them, else off placeholders.
 SDVariable toVariable(const IntList& list, const SDVariable& x);
 
+/// The items of a shape operand, for a decomposition.
+Shape knownDims(const SDVariable& list);
+
 /// The axes from `begin` up to `end`.
 Sizes axisRange(int64_t begin, int64_t end);
 

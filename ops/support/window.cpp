@@ -4,6 +4,7 @@
 
 #include "graph/build.h"
 #include "graph/support/fail.h"
+#include "graph/tensor/guards.h"
 #include "graph/tensor/limits.h"
 #include "ops/support/named_choices.h"
 
@@ -18,7 +19,7 @@ Interval stepsWithin(int64_t start, int64_t step, int64_t count, Interval bounds
   return {firstAt(bounds.begin), std::max(firstAt(bounds.begin), firstAt(bounds.end))};
 }
 
-bool isBelow(const Dim& size, int64_t least) { return size.isNumber() && size.number() < least; }
+bool isBelow(const Dim& size, int64_t least) { return isLess(size, least) == true; }
 
 }  // namespace
 

@@ -186,9 +186,12 @@ Shapes scatterShape(const Addressing& addressing, const InferContext& c) {
            c.type(2));
     }
     // An empty result is never computed, so nothing else would look at these indices.
-    if (const Dim count = elementCount(picked); elementCount(c.shape()) == 0 && count.isNumber() && count != 0)
+    if (const Dim count = elementCount(picked);
+        areEqual(elementCount(c.shape()), 0) == true && areEqual(count, 0) == false)
       fail("the indices {} are out of range for {}, which is empty", c.type(1), c.type());
-  } catch (const InferContext::RankUnknown&) {  // NOLINT(bugprone-empty-catch): the check is repeated on real sizes
+  } catch (const InferContext::RankUnknown&) {
+    // The check is repeated on real sizes.
+    if (Guards::current() != nullptr) throw;
   }
   return {c.shape()};
 }
@@ -202,7 +205,7 @@ OpPair::OpPair(const Addressing& addressing) {
   };
   gather = {
       .name = "gather" + addressing.suffix,
-      .traits = {.movesData = true},
+      .traits = {.movesData = true, .guardsSizes = true},
       .operands = {Role::data, Role::selector},
       .attributes = {{addressing.attribute, int64_t{0}}},
       .inferTypes = [](const InferContext& c) { return DTypes{checkTypes(c, Kinds::any)}; },
@@ -216,6 +219,7 @@ OpPair::OpPair(const Addressing& addressing) {
   };
   scatter = {
       .name = "scatter" + addressing.suffix,
+      .traits = {.guardsSizes = true},
       .operands = {Role::data, Role::selector, Role::data},
       .attributes = {{addressing.attribute, int64_t{0}}, kMode.entry(ScatterMode::replace)},
       .inferTypes =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/support/fail.h"
+#include "graph/tensor/guards.h"
 
 namespace dodiff {
 namespace {
@@ -50,7 +51,7 @@ Shape elementsShape(const InferContext& c) {
   const size_t indexed = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
   for (size_t axis = 0; axis < c.rank(); ++axis) {
     const Dim spare = c.shape()[axis] - c.shape(1)[axis];
-    if (axis != indexed && spare.isNumber() && spare.number() < 0) {
+    if (axis != indexed && isLess(spare, 0) == true) {
       fail("the indices {} are longer than {} along axis {}", c.type(1), c.type(), axis);
     }
   }

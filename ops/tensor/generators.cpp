@@ -22,7 +22,7 @@ void checkScalars(const InferContext& c) {
 
 const OpDef kIota{
     .name = "iota",
-    .traits = {.zeroGradient = true},
+    .traits = {.zeroGradient = true, .guardsSizes = true},
     .operands = {Role::shape},
     .inferTypes =
         [](const InferContext& c) {
@@ -59,17 +59,17 @@ int64_t rangeLength(T start, T limit, T step) {
 }
 
 std::vector<Dim> symbolicRangeLength(const InferContext& c) {
-  if (c.dtype() != DType::i64) return {Dim::unknown()};
+  if (c.dtype() != DType::i64 && c.dtype() != DType::i32) return {Dim::unknown()};
   const Dim distance = c.dims(1)[0] - c.dims(0)[0];
   const Dim step = c.dims(2)[0];
-  const bool isPlain = step.isNumber() && step.number() > 0 && isNeverNegative(distance);
-  return {isPlain ? (distance + step - 1) / step : Dim::unknown()};
+  if (!step.isNumber() || step.number() <= 0) return {Dim::unknown()};
+  return {((isNeverNegative(distance) ? distance : larger(distance, 0)) + step - 1) / step};
 }
 
 /// The number of elements of a range. It is an op of its own, so that ranges of one length share a plan.
 const OpDef kRangeLength{
     .name = "range_length",
-    .traits = {.zeroGradient = true},
+    .traits = {.zeroGradient = true, .guardsSizes = true},
     .operands = {Role::data, Role::data, Role::data},
     .inferTypes =
         [](const InferContext& c) {

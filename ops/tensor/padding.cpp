@@ -175,7 +175,7 @@ SDVariable interleaved(const SDVariable& a, const SDVariable& b) { return reshap
 
 const OpDef kPad{
     .name = "pad",
-    .traits = {.movesData = true},
+    .traits = {.movesData = true, .guardsSizes = true},
     .operands = {Role::data, Role::data, Role::shape, Role::shape, Role::shape},
     .optionalOperands = 1,
     .attributes = {kMode.entry(PadMode::constant)},

@@ -11,7 +11,7 @@ namespace {
 /// An op that keeps the elements in their row-major order.
 OpDef reshaping(std::string name, Shapes (*shapes)(const InferContext&)) {
   return {.name = std::move(name),
-          .traits = {.movesData = true},
+          .traits = {.movesData = true, .guardsSizes = true},
           .operands = {Role::data, Role::shape},
           .inferTypes = sameType(Kinds::any),
           .inferShapes = shapes,
@@ -28,8 +28,10 @@ Shapes reshapeShape(const InferContext& c) {
 
   Shape result = asked;
   for (size_t axis = 0; axis < result.size(); ++axis) {
-    if (result[axis].isNumber() && result[axis].number() < -1) refuse("a size is negative");
-    if (result[axis] != 0 || !c.attr<bool>("zeroKeepsSize")) continue;
+    if (isLess(result[axis], -1) == true) refuse("a size is negative");
+    if (areEqual(result[axis], -1) == true) result[axis] = -1;
+    const bool isKept = from && axis < from->size() && result[axis] == (*from)[axis];
+    if (isKept || !c.attr<bool>("zeroKeepsSize") || areEqual(result[axis], 0) != true) continue;
     if (from && axis >= from->size()) refuse("a 0 stands for an axis that it does not have");
     result[axis] = from ? (*from)[axis] : Dim::unknown();
   }
@@ -38,7 +40,7 @@ Shapes reshapeShape(const InferContext& c) {
   const Dim count = from ? elementCount(*from) : Dim::unknown();
   if (const auto rest = std::ranges::find(result, Dim(-1)); rest != result.end()) {
     *rest = 1;
-    if (elementCount(result) == 0) refuse("beside a size of 0, -1 could be any size");
+    if (areEqual(elementCount(result), 0) == true) refuse("beside a size of 0, -1 could be any size");
     *rest = count / elementCount(result);
   }
   if (!unify(count, elementCount(result))) refuse(fmt::format("its {} elements do not fit", count));
@@ -125,7 +127,7 @@ const OpDef kReshape = [] {
 
 const OpDef kPermute{
     .name = "permute",
-    .traits = {.movesData = true},
+    .traits = {.movesData = true, .guardsSizes = true},
     .operands = {Role::data},
     .attributes = {{"axes", Sizes{}}},
     .inferTypes = sameType(Kinds::any),
@@ -136,7 +138,7 @@ const OpDef kPermute{
 
 const OpDef kBroadcast{
     .name = "broadcast",
-    .traits = {.movesData = true},
+    .traits = {.movesData = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .inferTypes = sameType(Kinds::any),
     .inferShapes =

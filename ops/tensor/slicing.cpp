@@ -57,13 +57,31 @@ Layout sliced(Layout layout, const Bounds& bounds) {
   return layout;
 }
 
+/// `sliced` for one axis of a graph that is being compiled.
+Dim guardedSlicedSize(const Dim& size, const Dim& begin, const Dim& end, int64_t stride) {
+  constexpr int64_t kBeyondAnySize = int64_t{1} << 62;
+  const int64_t lowest = stride > 0 ? 0 : -1;
+  const auto clamped = [&](const Dim& at) {
+    if (at.isNumber() && at.number() >= kBeyondAnySize) return size + lowest;
+    if (at.isNumber() && at.number() <= -kBeyondAnySize) return Dim(lowest);
+    const std::optional<bool> countsFromEnd = isLess(at, 0);
+    if (!countsFromEnd) return Dim::unknown();
+    return *countsFromEnd ? larger(at + size, lowest) : smaller(at, size + lowest);
+  };
+  const Dim distance = stride > 0 ? clamped(end) - clamped(begin) : clamped(begin) - clamped(end);
+  return (larger(distance, 0) + (std::abs(stride) - 1)) / std::abs(stride);
+}
+
 Dim slicedSize(const Dim& size, const Dim& begin, const Dim& end, const Dim& stride) {
   if (const std::optional<Sizes> n = toSizes({size, begin, end, stride})) {
     return sliced(Layout::rowMajor({(*n)[0]}), {{(*n)[1]}, {(*n)[2]}, {(*n)[3]}, {0}}).sizes[0];
   }
   const bool isWhole = begin == 0 && stride == 1 && (end == size || end == INT64_MAX);
   const bool isReversed = begin == -1 && stride == -1 && (end == INT64_MIN || end == -INT64_MAX);
-  return isWhole || isReversed ? size : Dim::unknown();
+  if (isWhole || isReversed) return size;
+  const bool isPlain = stride.isNumber() && stride != 0 && std::in_range<int32_t>(stride.number());
+  return isPlain && Guards::current() != nullptr ? guardedSlicedSize(size, begin, end, stride.number())
+                                                 : Dim::unknown();
 }
 
 Shapes sliceShape(const InferContext& c) {
@@ -80,28 +98,6 @@ Shapes sliceShape(const InferContext& c) {
   }
   return {result};
 }
-
-extern const OpDef kUnslice;
-
-const OpDef kSlice{
-    .name = "slice",
-    .traits = {.movesData = true},
-    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape},
-    .optionalOperands = 1,
-    .inferTypes = sameType(Kinds::any),
-    .inferShapes = sliceShape,
-    .doDiff =
-        [](const GradContext& c) {
-          Variables operands = c.args();
-          operands[0] = shape(c.arg());
-          operands.insert(operands.begin(), c.grad());
-          return Variables{applyOp(kUnslice, operands)};
-        },
-    .view =
-        [](const InferContext& c, const Layout& layout, const Sizes&) {
-          return sliced(layout, boundsOf(c, 1, [&](size_t i) { return c.ints(i).value_or(Sizes{}); }));
-        },
-};
 
 /// Adds the first layout's elements of `in` to the second's of `out`.
 template <class T>
@@ -150,7 +146,7 @@ Variables addToZeros(const BuildContext& c) {
 /// The transpose of `slice`: zeros of a shape, with the data in one slice of them.
 const OpDef kUnslice{
     .name = "unslice",
-    .traits = {.handlesHalves = true},
+    .traits = {.handlesHalves = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape, Role::shape},
     .optionalOperands = 1,
     .inferTypes = sameType(Kinds::any),
@@ -258,10 +254,10 @@ void evalSplit(const EvalContext& c) {
 
 Variables splitIntoSlices(const BuildContext& c) {
   const auto axis = c.attr<int64_t>("axis");
-  const Sizes whole = typeOf(c.arg()).sizes();
+  const Shape whole = c.arg().getShape();
   const Shape sizes = c.inputCount() == 1
                           ? equalParts(whole[normalizeAxis(axis, whole.size())], c.attr<int64_t>("count"))
-                          : toShape(toVector<int64_t>(*knownValue(c.arg(1))));
+                          : knownDims(c.arg(1));
   Variables parts;
   Dim begin = 0;
   for (const Dim& size : sizes) {
@@ -273,10 +269,30 @@ Variables splitIntoSlices(const BuildContext& c) {
 
 }  // namespace
 
+const OpDef kSlice{
+    .name = "slice",
+    .traits = {.movesData = true, .guardsSizes = true},
+    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape},
+    .optionalOperands = 1,
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = sliceShape,
+    .doDiff =
+        [](const GradContext& c) {
+          Variables operands = c.args();
+          operands[0] = shape(c.arg());
+          operands.insert(operands.begin(), c.grad());
+          return Variables{applyOp(kUnslice, operands)};
+        },
+    .view =
+        [](const InferContext& c, const Layout& layout, const Sizes&) {
+          return sliced(layout, boundsOf(c, 1, [&](size_t i) { return c.ints(i).value_or(Sizes{}); }));
+        },
+};
+
 /// Plans turn it into slices, which are free. Until then it is one node, so that its gradient is one `concat`.
 const OpDef kSplit{
     .name = "split",
-    .traits = {.movesData = true},
+    .traits = {.movesData = true, .guardsSizes = true},
     .operands = {Role::data, Role::shape},
     .optionalOperands = 1,
     .attributes = {{"axis", int64_t{0}}, {"count", int64_t{1}}},
@@ -289,6 +305,7 @@ const OpDef kSplit{
 
 const OpDef kAddToSlice{
     .name = "add_to_slice",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data, Role::data, Role::shape, Role::shape, Role::shape, Role::shape},
     .optionalOperands = 1,
     .inferTypes = sameType(Kinds::any),
@@ -298,7 +315,7 @@ const OpDef kAddToSlice{
 
 const OpDef kConcat{
     .name = "concat",
-    .traits = {.movesData = true, .variadic = true},
+    .traits = {.movesData = true, .guardsSizes = true, .variadic = true},
     .operands = {Role::data},
     .attributes = {{"axis", int64_t{0}}},
     .inferTypes = sameType(Kinds::any),

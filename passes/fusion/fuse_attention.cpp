@@ -16,9 +16,6 @@ namespace {
 
 using Uses = std::span<const size_t>;
 
-/// With fewer, packing the keys and values costs more than fusion saves.
-constexpr int64_t kLeastQueries = 8;
-
 /// where(x != x, 0, x), which reads x three times.
 auto nanGuard(Uses uses, ValueId* x) {
   return m::oneUse(uses, m::op(kWhere, m::oneUse(uses, m::op(kNeq, x, m::same(x))), m::scalar(0), m::same(x)));
@@ -28,7 +25,7 @@ auto nanGuard(Uses uses, ValueId* x) {
 auto rowReduction(Uses uses, const OpDef& op, const ValueId* x) {
   const auto isLastAxis = [=](const Graph& graph, ValueId value) {
     const std::optional<Tensor>& axes = graph.value(value).constant;
-    const size_t rank = graph.type(*x).sizes().size();
+    const size_t rank = graph.type(*x).shape.value().size();
     return axes && axes->size() == 1 && normalizeAxis(axes->item<int64_t>(), rank) == rank - 1;
   };
   return m::oneUse(uses, m::allOf(m::op(op, m::same(x), isLastAxis), m::attribute("keepDims", true)));
@@ -46,12 +43,40 @@ auto maybeScaled(Uses uses, ValueId* x, float* scale) {
   return m::anyOf(m::oneUse(uses, m::op(kMul, x, m::anyScalar(scale))), x);
 }
 
-/// Whether the second matmul is f32, has enough queries, and does not broadcast the weights to more heads.
+bool sameButLast(const Shape& a, const Shape& b, int64_t ignoredAxes) {
+  return std::equal(a.begin(), a.end() - ignoredAxes, b.begin(), b.end() - ignoredAxes);
+}
+
+/// Whether the second matmul is f32, and does not broadcast the weights to more heads.
 bool suitsKernel(const Type& weights, const Type& result) {
-  const Sizes sizes = result.sizes();
-  const Sizes weightSizes = weights.sizes();
-  return result.dtype == DType::f32 && sizes[sizes.size() - 2] >= kLeastQueries &&
-         std::equal(sizes.begin(), sizes.end() - 1, weightSizes.begin(), weightSizes.end() - 1);
+  return result.dtype == DType::f32 && sameButLast(*weights.shape, *result.shape, 1);
+}
+
+bool swapsLastTwoAxes(const Node& permutation) {
+  Sizes axes = permutation.attributes.get<Sizes>("axes");
+  for (int64_t& axis : axes) axis = static_cast<int64_t>(normalizeAxis(axis, axes.size()));
+  std::iter_swap(axes.rbegin(), axes.rbegin() + 1);
+  return std::ranges::is_sorted(axes);
+}
+
+/// Looks through reshapes that only regroup the heads, and the transposes between them. Such a reshape would copy keys
+/// that a broadcast repeats for grouped heads.
+HeadMatrices beforeRegrouping(const Graph& graph, Uses uses, ValueId value, const Shape& scores) {
+  HeadMatrices found{value};
+  if (!sameButLast(*graph.type(value).shape, scores, 2)) return found;
+  for (bool isTransposed = false; uses[value] == 1; value = graph.producer(value).inputs[0]) {
+    const Node& node = graph.producer(value);
+    if (node.is(kPermute) && swapsLastTwoAxes(node)) {
+      isTransposed = !isTransposed;
+      continue;
+    }
+    if (!node.is(kReshape)) break;
+    const Shape& from = *graph.type(node.inputs[0]).shape;
+    const Shape& to = *graph.type(value).shape;
+    if (from.size() < 2 || !std::equal(to.end() - 2, to.end(), from.end() - 2)) break;
+    found = {.value = node.inputs[0], .isRegrouped = true, .isTransposed = isTransposed};
+  }
+  return found;
 }
 
 /// Those of the candidates that depend on the raw scores. Absent if anything but they and the softmax reads their
@@ -91,19 +116,22 @@ std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const No
   const Group candidates = nodesUpTo(graph, {&match.scores, 1}, endsScoreFunction);
   for (const ValueId value : reachedInputs(graph, {&match.scores, 1}, endsScoreFunction)) {
     if (!matches(graph, value, m::op(kMmul)) || graph.type(value) != type) continue;
-    if (graph.type(graph.producer(value).inputs[0]).sizes().back() == 0) continue;
+    if (graph.type(graph.producer(value).inputs[0]).shape->back() == 0) continue;
     match.rawScores = value;
     const std::optional<Group> function = scoreFunction(graph, uses, candidates, match);
     if (!function) continue;
 
-    matches(graph, value,
-            m::op(kMmul, maybeScaled(uses, &match.queries, &match.queryScale),
-                  maybeScaled(uses, &match.keys, &match.keyScale)));
+    ValueId keys = 0;
+    matches(
+        graph, value,
+        m::op(kMmul, maybeScaled(uses, &match.queries, &match.queryScale), maybeScaled(uses, &keys, &match.keyScale)));
+    match.keys = beforeRegrouping(graph, uses, keys, *type.shape);
     Group nodes = nodesUpTo(graph, {&value, 1}, [&](ValueId x) {
-      return x == match.queries || x == match.keys || graph.value(x).constant;
+      return x == match.queries || x == match.keys.value || graph.value(x).isKnownWhenBound();
     });
     nodes.insert(nodes.end(), function->begin(), function->end());
     attention.nodes.insert(attention.nodes.begin(), nodes.begin(), nodes.end());
+    std::ranges::sort(attention.nodes);
     return attention;
   }
   return std::nullopt;
@@ -112,7 +140,8 @@ std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const No
 std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const NodeTest& canFuse, ValueId result) {
   AttentionMatch match;
   ValueId weights = 0;
-  if (!matches(graph, result, m::op(kMmul, &weights, &match.values))) return std::nullopt;
+  ValueId values = 0;
+  if (!matches(graph, result, m::op(kMmul, &weights, &values))) return std::nullopt;
   if (!suitsKernel(graph.type(weights), graph.type(result))) return std::nullopt;
 
   ValueId unguarded = 0;
@@ -122,8 +151,9 @@ std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const 
       m::withUses(uses, match.dropsNan ? 3 : 1, softmax(uses, &match.scores, &match.maxScores, &powers));
   if (!matches(graph, match.dropsNan ? unguarded : weights, pattern)) return std::nullopt;
 
+  match.values = beforeRegrouping(graph, uses, values, *graph.type(weights).shape);
   const Group nodes = nodesUpTo(graph, {&result, 1}, [&](ValueId value) {
-    return value == match.scores || value == match.values || graph.value(value).constant;
+    return value == match.scores || value == match.values.value || graph.value(value).isKnownWhenBound();
   });
   return withFirstMatmul(graph, uses, canFuse, {match, nodes});
 }

@@ -7,14 +7,22 @@ namespace dodiff {
 /// Two matmuls with a softmax between them, computed without ever holding all the scores.
 const OpDef& fusedAttention();
 
+/// The keys or the values.
+struct HeadMatrices {
+  ValueId value = 0;
+  /// If so, it has a matrix for each head, in their order, but over other axes. If not, it broadcasts to the heads.
+  bool isRegrouped = false;
+  bool isTransposed = false;
+};
+
 /// mmul(softmax(f(mmul(queries * queryScale, keys * keyScale))), values), in f32 and along the last axis. The score
 /// function f is any elementwise code, such as a mask, a bias or soft-capping. Its other operands broadcast to the
 /// scores.
 struct AttentionMatch {
   ValueId queries = 0;
   /// [..., features, keys].
-  ValueId keys = 0;
-  ValueId values = 0;
+  HeadMatrices keys;
+  HeadMatrices values;
   float queryScale = 1;
   float keyScale = 1;
   /// What f takes, and what it returns.

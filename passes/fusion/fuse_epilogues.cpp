@@ -9,8 +9,8 @@ namespace dodiff {
 namespace {
 
 /// Post-ops that a kernel cannot apply join this loop, so it needs their 32-bit lanes.
-bool canBeEpilogueLoop(const Graph& graph, const Node& node, const Sizes& sizes) {
-  if (!node.is(kFusedLoop) || graph.type(node.outputs[0]).sizes() != sizes) return false;
+bool canBeEpilogueLoop(const Graph& graph, const Node& node, const Type& result) {
+  if (!node.is(kFusedLoop) || graph.type(node.outputs[0]).shape != result.shape) return false;
   const Graph& body = *node.regions[0];
   return std::ranges::all_of(body.nodes(), [&](const Node& inner) {
     return inner.isLeaf() || (inner.op->traits.elementwise && !has64BitLanes(body, inner));
@@ -56,7 +56,7 @@ void fuseEpilogues(Graph& graph, const NodeTest& takesEpilogue) {
     // The anchor moves down to the loop. That closes no cycle, since nothing between the two reads its result.
     const NodeId loop = readers[anchor.outputs[0]][0];
     if (taken[loop] || varies[loop] != varies[id]) continue;
-    if (!canBeEpilogueLoop(graph, graph.node(loop), graph.type(anchor.outputs[0]).sizes())) continue;
+    if (!canBeEpilogueLoop(graph, graph.node(loop), graph.type(anchor.outputs[0]))) continue;
     taken[loop] = true;
     groups.push_back({id, loop});
   }

@@ -19,7 +19,8 @@ void fuseAround(const Graph& graph, const FusionLevels& levels, ValueId value, U
   std::multimap<size_t, NodeId> siblings;
   for (const NodeId reader : levels.readers(value)) {
     if (levels.level(producer) == levels.level(reader)) sets.unite(producer, reader);
-    if (graph.value(value).constant || levels.domain(reader) != graph.type(value).sizes()) continue;
+    const Shape* domain = levels.domain(reader);
+    if (graph.value(value).constant || domain == nullptr || *domain != graph.type(value).shape) continue;
     const auto [first, last] = siblings.equal_range(levels.level(reader));
     const auto sibling =
         std::find_if(first, last, [&](const auto& other) { return levels.canShareLoop(other.second, reader); });
@@ -40,7 +41,7 @@ std::vector<Group> findFusionGroups(const Graph& graph, const NodeTest& canFuse)
   // For each set, the group that takes its next node. A set that is too large fills several groups in turn.
   std::map<NodeId, size_t> open;
   for (NodeId id = 0; id < graph.nodes().size(); ++id) {
-    if (!levels.domain(id)) continue;
+    if (levels.domain(id) == nullptr) continue;
     size_t& index = open.try_emplace(sets.find(id), groups.size()).first->second;
     if (index < groups.size() && groups[index].size() == kMaxLoopNodes) index = groups.size();
     if (index == groups.size()) groups.emplace_back();

@@ -16,8 +16,8 @@ FusionLevels::FusionLevels(const Graph& graph, const NodeTest& canFuse)
   for (const Node& node : graph.nodes()) {
     const Traits& traits = node.op->traits;
     const bool fuses = (traits.elementwise || traits.reduction) && canFuse(graph, node);
-    const Sizes domain = fuses ? domainOf(graph, node) : Sizes{0};
-    domains_.push_back(elementCount(domain) > 0 ? std::optional(domain) : std::nullopt);
+    const bool hasElements = fuses && std::ranges::count(domainOf(graph, node), Dim(0)) == 0;
+    domains_.push_back(hasElements ? &domainOf(graph, node) : nullptr);
   }
   scheduleEarly();
   sinkToConsumers();
@@ -26,7 +26,8 @@ FusionLevels::FusionLevels(const Graph& graph, const NodeTest& canFuse)
 /// A node that depends only on weights is not fused with one that depends on inputs, since a plan computes it only
 /// once.
 bool FusionLevels::canShareLoop(NodeId a, NodeId b) const {
-  return domains_[a] && domains_[a] == domains_[b] && dependsOnInputs_[a] == dependsOnInputs_[b] &&
+  return domains_[a] != nullptr && domains_[b] != nullptr && *domains_[a] == *domains_[b] &&
+         dependsOnInputs_[a] == dependsOnInputs_[b] &&
          has64BitLanes(graph_, graph_.node(a)) == has64BitLanes(graph_, graph_.node(b));
 }
 
@@ -43,7 +44,7 @@ void FusionLevels::scheduleEarly() {
 /// Moves a node up to the level of its first consumers if it can fuse with them, which saves storing its result.
 void FusionLevels::sinkToConsumers() {
   for (auto id = static_cast<NodeId>(levels_.size()); id-- > 0;) {
-    if (!domains_[id]) continue;
+    if (domains_[id] == nullptr) continue;
     constexpr size_t kNever = std::numeric_limits<size_t>::max();
     size_t firstFusible = kNever;
     size_t firstOther = kNever;

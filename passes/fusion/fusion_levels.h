@@ -17,8 +17,8 @@ class FusionLevels {
   FusionLevels(const Graph& graph, const NodeTest& canFuse);
 
   size_t level(NodeId id) const { return levels_[id]; }
-  /// The iteration domain of the node. Absent if the node cannot be fused.
-  const std::optional<Sizes>& domain(NodeId id) const { return domains_[id]; }
+  /// The iteration domain of the node. Null if the node cannot be fused.
+  const Shape* domain(NodeId id) const { return domains_[id]; }
   const std::vector<NodeId>& readers(ValueId value) const { return readers_[value]; }
   bool canShareLoop(NodeId a, NodeId b) const;
   /// A reduction is never fused with its consumers, since its result is complete only after the loop.
@@ -33,7 +33,7 @@ class FusionLevels {
   const Graph& graph_;
   std::vector<std::vector<NodeId>> readers_;
   std::vector<bool> dependsOnInputs_;
-  std::vector<std::optional<Sizes>> domains_;
+  std::vector<const Shape*> domains_;
   std::vector<size_t> levels_;
 };
 

@@ -6,8 +6,8 @@
 
 namespace dodiff {
 
-Sizes domainOf(const Graph& graph, const Node& node) {
-  return graph.type(node.op->traits.reduction ? node.inputs[0] : node.outputs[0]).sizes();
+const Shape& domainOf(const Graph& graph, const Node& node) {
+  return graph.type(node.op->traits.reduction ? node.inputs[0] : node.outputs[0]).shape.value();
 }
 
 std::vector<bool> reducedAxes(const Graph& graph, const Node& node) {

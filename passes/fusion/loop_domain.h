@@ -1,6 +1,6 @@
 #pragma once
 
-// The iteration domain of an elementwise node or a reduction with static shapes.
+// The iteration domain of an elementwise node or a reduction.
 
 #include <vector>
 
@@ -8,8 +8,8 @@
 
 namespace dodiff {
 
-/// The sizes of the result, or of a reduction's operand.
-Sizes domainOf(const Graph& graph, const Node& node);
+/// The shape of the result, or of a reduction's operand.
+const Shape& domainOf(const Graph& graph, const Node& node);
 
 /// For each axis of the domain, whether the node reduces it.
 std::vector<bool> reducedAxes(const Graph& graph, const Node& node);

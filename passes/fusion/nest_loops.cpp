@@ -14,6 +14,7 @@
 // A nest cuts the iteration domain of each of its loops into the same number of equal *units*, in row-major order; in a
 // softmax, a unit is a row. Unit i of a loop reads only unit i of the loops before it, so the outer loop runs over
 // units.
+// Symbolic sizes count as typical ones here. Lowering finds the real units, and runs the loops apart if there are none.
 //
 // The *level* of a node is the largest number of times that a path from the leaves to it exits a nest. So a path
 // between two loops of one level stays within one nest, and outlining the nests makes no cycle.
@@ -40,7 +41,7 @@ struct Nest {
   int64_t loops = 0;
 };
 
-Sizes domainOfLoop(const Node& loop) {
+const Shape& domainOfLoop(const Node& loop) {
   const Graph& body = *loop.regions[0];
   return domainOf(body, body.producer(body.outputs()[0]));
 }
@@ -49,7 +50,7 @@ Sizes domainOfLoop(const Node& loop) {
 int64_t unitsWritten(const Node& loop, ValueId result) {
   const Graph& body = *loop.regions[0];
   const Node& last = body.producer(body.outputs()[std::ranges::find(loop.outputs, result) - loop.outputs.begin()]);
-  const Sizes domain = domainOf(body, last);
+  const Sizes domain = typicalSizes(domainOf(body, last));
   const std::vector<bool> reduced = reducedAxes(body, last);
   int64_t units = 1;
   for (size_t axis = 0; axis < domain.size() && (!reduced[axis] || domain[axis] == 1); ++axis) units *= domain[axis];
@@ -57,10 +58,10 @@ int64_t unitsWritten(const Node& loop, ValueId result) {
 }
 
 /// The most units that an operand allows: the product of the sizes before the first axis along which it is broadcast.
-int64_t unitsRead(const Node& loop, Sizes operand) {
-  const Sizes domain = domainOfLoop(loop);
+int64_t unitsRead(const Node& loop, Shape operand) {
+  const Shape& domain = domainOfLoop(loop);
   operand.insert(operand.begin(), domain.size() - operand.size(), 1);
-  return elementCount(std::span(domain.begin(), std::ranges::mismatch(domain, operand).in1));
+  return elementCount(typicalSizes({domain.begin(), std::ranges::mismatch(domain, operand).in1}));
 }
 
 class NestFinder {
@@ -98,7 +99,7 @@ class NestFinder {
       return isLoop(producerOf(input)) && levels_[producerOf(input)] == levels_[id];
     });
     if (isLoop(id)) {
-      const int64_t elements = elementCount(domainOfLoop(graph_.node(id)));
+      const int64_t elements = elementCount(typicalSizes(domainOfLoop(graph_.node(id))));
       nests_[id] = {.units = elements, .elements = elements, .loops = 1};
     }
     if (!loopOperands.empty() && !(isLoop(id) && joinProducers(id, loopOperands))) ++levels_[id];
@@ -111,7 +112,7 @@ class NestFinder {
     std::set<NodeId> sources;
     for (const ValueId operand : loopOperands) {
       merged.merge({.units = unitsWritten(graph_.node(producerOf(operand)), beforeReshapes(graph_, operand))});
-      merged.merge({.units = unitsRead(graph_.node(loop), graph_.type(operand).sizes())});
+      merged.merge({.units = unitsRead(graph_.node(loop), graph_.type(operand).shape.value())});
       if (const NodeId source = sets_.find(producerOf(operand)); sources.insert(source).second)
         merged.merge(nests_.at(source));
     }

@@ -74,8 +74,9 @@ class Outliner {
   /// Whether the region gets a constant of its own for that operand.
   bool isCopied(NodeId member, size_t input) const {
     const Node& node = graph_.node(member);
-    const std::optional<Tensor>& constant = graph_.value(node.inputs[input]).constant;
-    return constant && (constant->size() == 1 || node.op->role(input) == Role::shape) &&
+    const Value& operand = graph_.value(node.inputs[input]);
+    const bool isScalar = operand.constant && operand.constant->size() == 1;
+    return (isScalar || (node.op->role(input) == Role::shape && operand.isKnownWhenBound())) &&
            comesFromOutside(member, input);
   }
 

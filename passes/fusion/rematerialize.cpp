@@ -38,7 +38,7 @@ class Rematerializer {
     expressions_.resize(graph.valueCount());
     for (NodeId id = 0; id < graph.nodes().size(); ++id) {
       const Node& node = graph.node(id);
-      if (levels_.domain(id) && hasOnlyFusibleUses(id) && isCheap(graph, node))
+      if (levels_.domain(id) != nullptr && hasOnlyFusibleUses(id) && isCheap(graph, node))
         expressions_[node.outputs[0]] = expressionOf(node);
     }
   }
@@ -72,7 +72,7 @@ class Rematerializer {
     return std::cmp_equal(std::ranges::count_if(levels_.readers(result), isFusible), uses_[result]);
   }
 
-  int64_t sizeOf(ValueId value) const { return elementCount(graph_.type(value).sizes()); }
+  int64_t sizeOf(ValueId value) const { return elementCount(typicalSizes(graph_.type(value).shape.value())); }
 
   std::optional<Expression> expressionOf(const Node& node) const {
     Expression expression{.nodes = 1};

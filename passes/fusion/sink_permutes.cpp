@@ -15,7 +15,7 @@ namespace {
 
 /// The y for which `permute(y, axes)` is x, once x has been raised to that rank.
 SDVariable unpermuted(const SDVariable& x, const Sizes& axes) {
-  Sizes sizes = typeOf(x).sizes();
+  Shape sizes = x.getShape();
   if (elementCount(sizes) == 1) return x;
   if (SDVariable inner; matches(x, m::allOf(m::op(kPermute, &inner), m::attribute("axes", axes)))) return inner;
   Sizes inverse(axes.size());

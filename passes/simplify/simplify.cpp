@@ -8,30 +8,18 @@
 #include <dodiff/shape.h>
 
 #include "graph/build.h"
+#include "graph/tensor/convert.h"
 #include "ops/support/known_ops.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/simplify/rotary.h"
 
 namespace dodiff {
 namespace {
 
-Sizes sizesOf(const SDVariable& x) { return typeOf(x).sizes(); }
-
 /// `x`, broadcast to the shape of the site's result.
 Variables asResult(const Site& site, const SDVariable& x) {
-  const Sizes sizes = site.result().type.sizes();
-  return {sizesOf(x) == sizes ? x : broadcastTo(x, sizes)};
-}
-
-/// A chain of views that keep all elements in row-major order becomes one `reshape`, or none if the shape stays.
-Variables mergeReshapes(const Site& site) {
-  if (!site.op().view) return {};
-  const Sizes from = sizesOf(site.arg());
-  const Sizes to = site.result().type.sizes();
-  const std::optional<Layout> view = site.op().view({site.graph(), site.node()}, Layout::rowMajor(from), to);
-  if (elementCount(from) != elementCount(to) || !view || !view->isRowMajor()) return {};
-  if (from == to) return {site.arg()};
-  if (SDVariable x; site.operandMatches(0, m::op(kReshape, &x))) return {reshape(x, to)};
-  return site.is(kReshape) ? Variables{} : Variables{reshape(site.arg(), to)};
+  const Shape& shape = site.result().type.shape.value();
+  return {x.getShape() == shape ? x : broadcastTo(x, shape)};
 }
 
 /// The axes of a `permute`, none of them negative.
@@ -39,6 +27,29 @@ Sizes orderOf(const Node& permutation) {
   Sizes axes = permutation.attributes.get<Sizes>("axes");
   for (int64_t& axis : axes) axis = static_cast<int64_t>(normalizeAxis(axis, axes.size()));
   return axes;
+}
+
+/// For a view that keeps all elements: whether they stay in row-major order.
+bool keepsOrder(const Site& site, const Shape& from) {
+  if (site.is(kSlice)) {
+    const Tensor* strides = knownValue(site.arg(3));
+    return strides != nullptr && std::ranges::all_of(toVector<int64_t>(*strides), [](int64_t by) { return by > 0; });
+  }
+  Sizes moved = site.is(kPermute) ? orderOf(site.node()) : Sizes{};
+  std::erase_if(moved, [&](int64_t axis) { return from[axis] == 1; });
+  return std::ranges::is_sorted(moved);
+}
+
+/// A chain of views that keep all elements in row-major order becomes one `reshape`, or none if the shape stays.
+Variables mergeReshapes(const Site& site) {
+  if (!site.op().view) return {};
+  const Shape from = site.arg().getShape();
+  const Shape& to = site.result().type.shape.value();
+  const bool keepsAll = !(site.is(kSlice) || site.is(kBroadcast)) || elementCount(from) == elementCount(to);
+  if (!keepsAll || !keepsOrder(site, from)) return {};
+  if (from == to) return {site.arg()};
+  if (SDVariable x; site.operandMatches(0, m::op(kReshape, &x))) return {reshape(x, to)};
+  return site.is(kReshape) ? Variables{} : Variables{reshape(site.arg(), to)};
 }
 
 /// permute(permute(x)) -> permute(x).
@@ -67,7 +78,7 @@ Variables foldViewOfBroadcast(const Site& site) {
   SDVariable x;
   if (!site.op().view || !site.operandMatches(0, m::op(kBroadcast, &x))) return {};
   if (site.is(kBroadcast)) return asResult(site, x);
-  return elementCount(sizesOf(x)) == 1 ? asResult(site, reshape(x, Sizes{})) : Variables{};
+  return elementCount(x.getShape()) == 1 ? asResult(site, reshape(x, Sizes{})) : Variables{};
 }
 
 /// f(broadcast(x)) -> broadcast(f(x)) for an elementwise f, where a splat counts as the broadcast of a scalar. Mostly
@@ -119,12 +130,22 @@ Variables simplifyWhere(const Site& site) {
   return site.matches(m::op(kWhere, m::splat(0))) ? asResult(site, site.arg(2)) : Variables{};
 }
 
+/// concat(x, empty) -> x.
+Variables dropEmptyParts(const Site& site) {
+  if (!site.is(kConcat)) return {};
+  const size_t axis = normalizeAxis(site.attr<int64_t>("axis"), site.arg().rank());
+  Variables parts = site.args();
+  std::erase_if(parts, [&](const SDVariable& part) { return part.getShape()[axis] == 0; });
+  return parts.size() == 1 ? parts : Variables{};
+}
+
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 11> rules = {
-      foldConstants,      mergeReshapes, mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
-      dropNeutralOperand, dropNoOpCast,  expandSmallPower, cancelNegations, simplifyWhere,
+  static const std::array<Rule, 13> rules = {
+      foldConstants,  mergeReshapes,      mergePermutes,       transposeMatmul,  foldViewOfBroadcast,
+      sinkBroadcasts, dropNeutralOperand, dropNoOpCast,        expandSmallPower, cancelNegations,
+      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies,
   };
   rewriteToFixpoint(graph, rules);
 }

@@ -4,7 +4,7 @@
 
 namespace dodiff {
 
-/// Algebraic simplification, constant folding and dead code elimination, for a graph with static shapes.
+/// Algebraic simplification, constant folding and dead code elimination, for a graph with bindable types.
 /// Rounding may change, but no NaN, infinity or broadcast is lost.
 void simplify(Graph& graph);
 

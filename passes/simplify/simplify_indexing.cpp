@@ -8,6 +8,7 @@
 
 #include "graph/build.h"
 #include "graph/tensor/convert.h"
+#include "graph/tensor/guards.h"
 #include "ops/support/known_ops.h"
 #include "ops/tensor/gather.h"
 #include "ops/tensor/padding.h"
@@ -22,23 +23,24 @@ Variables gatherAsSlice(const Site& site) {
   if (!site.matches(m::op(kGather, m::any(), m::anyConstant(&known)))) return {};
   if (known->size() == 0 || known->dataType() == DType::u64) return {};
   const auto axis = site.attr<int64_t>("axis");
-  const Sizes sizes = typeOf(site.arg()).sizes();
-  const int64_t size = sizes[normalizeAxis(axis, sizes.size())];
+  const Dim size = site.arg().getShape()[normalizeAxis(axis, site.arg().rank())];
   Sizes indices = toVector<int64_t>(*known);
-  for (int64_t& index : indices) {
-    if (index < -size || index >= size) return {};
-    if (index < 0) index += size;
-  }
+  const auto [lowest, highest] = std::ranges::minmax(indices);
+  if (lowest == INT64_MIN || isLess(highest, size) != true || isLess(size, -lowest) != false) return {};
+  if (lowest < 0 && highest >= 0 && !size.isNumber()) return {};
+  for (int64_t& index : indices) index += index < 0 && size.isNumber() ? size.number() : 0;
   const int64_t step = indices.size() > 1 ? indices[1] - indices[0] : 1;
   const auto isUneven = [&](int64_t a, int64_t b) { return b - a != step; };
   if (step <= 0 || std::ranges::adjacent_find(indices, isUneven) != indices.end()) return {};
-  const SDVariable slice = stridedSlice(site.arg(), {indices.front()}, {indices.back() + 1}, {step}, {axis});
-  return {reshape(slice, site.result().type.sizes())};
+  const int64_t end = indices.back() == -1 ? INT64_MAX : indices.back() + 1;
+  return {
+      reshape(stridedSlice(site.arg(), {indices.front()}, {end}, {step}, {axis}), site.result().type.shape.value())};
 }
 
 /// Some exporters write a pad before every convolution, even one of width 0.
 Variables dropEmptyPad(const Site& site) {
-  if (!site.is(kPad) || typeOf(site.arg()) != site.result().type) return {};
+  if (!site.is(kPad) || typeOf(site.arg()) != site.result().type || knownValue(site.arg(kPadBefore)) == nullptr)
+    return {};
   const Sizes before = toVector<int64_t>(*knownValue(site.arg(kPadBefore)));
   return before == Sizes(before.size()) ? Variables{site.arg()} : Variables{};
 }

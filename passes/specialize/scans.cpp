@@ -5,12 +5,17 @@
 
 #include <fmt/ranges.h>
 
+#include <dodiff/shape.h>
+
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/infer.h"
 #include "graph/structure.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/guards.h"
 #include "graph/walk.h"
 #include "ops/control_flow/scan.h"
+#include "ops/support/sizes.h"
 
 namespace dodiff {
 namespace {
@@ -63,7 +68,7 @@ struct LiveScanOperands {
 
 Variables pruneScan(const Site& site, std::span<const size_t> uses, const NodeTest& hasKernel) {
   const BodyParts parts(site.node());
-  const Graph body = specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel);
+  const Graph body = specialize(*site.region(0), stepFacts({site.graph(), site.node()}), hasKernel);
   const LiveScanOperands live(body, parts.states,
                               mapped(site.node().outputs, [&](ValueId id) { return uses[id] > 0; }));
   if (std::ranges::count(joined(live.parameters, live.results), false) == 0) return {};
@@ -86,13 +91,12 @@ Variables pruneScan(const Site& site, std::span<const size_t> uses, const NodeTe
 
 }  // namespace
 
-std::vector<InputFacts> stepFacts(const Graph& graph, const Node& scan) {
-  const std::vector<Role> roles = rolesOf(scan);
-  std::vector<InputFacts> facts;
-  for (const Value& argument : stepArguments(BodyParts(scan), argumentsOf(InferContext(graph, scan)))) {
-    const bool isSmall = elementCount(argument.type.sizes()) <= kMaxInferredElements;
-    const bool isBound = isSmall || roles[facts.size() + 1] == Role::shape;
-    facts.push_back({argument.type, isBound ? argument.constant : std::nullopt});
+std::vector<Value> stepFacts(const InferContext& scan) {
+  const std::vector<Role> roles = rolesOf(scan.node());
+  std::vector<Value> facts;
+  for (const Value& argument : stepArguments(BodyParts(scan.node()), argumentsOf(scan))) {
+    const bool isSmall = argument.type.isConcrete() && elementCount(argument.type.sizes()) <= kMaxInferredElements;
+    facts.push_back(isSmall || roles[facts.size() + 1] == Role::shape ? argument : Value{.type = argument.type});
   }
   return facts;
 }
@@ -131,15 +135,17 @@ void mergeScans(Graph& graph) {
 Variables specializeScan(const Site& site, const NodeTest& hasKernel) {
   const size_t states = BodyParts(site.node()).states;
   const Types types = typesOf(site.graph(), site.node().outputs);
-  if (knownValue(site.arg())->item<int64_t>() == 0) {
-    const auto none = [&](const Type& type) { return site.constant(Tensor::zeros(type.dtype, type.sizes())); };
-    return joined(partOf(site.args(), 1, states + 1), mapped(partOf(types, states), none));
+  if (areEqual(knownDims(site.arg())[0], 0) == true) {
+    const auto none = [&](const Type& type) {
+      return broadcastTo(site.constant(Tensor::zeros(type.dtype, {})), type.shape.value());
+    };
+    const auto rows = partOf(types, states);
+    if (!std::ranges::all_of(rows, &Type::isBindable)) fail("the sizes of its results are not known");
+    return joined(partOf(site.args(), 1, states + 1), mapped(rows, none));
   }
-  if (std::ranges::all_of(types, &Type::isConcrete)) return {};
+  if (std::ranges::all_of(types, &Type::isBindable)) return {};
   const auto body =
-      std::make_shared<Graph>(specialize(*site.region(0), stepFacts(site.graph(), site.node()), hasKernel));
-  // `sizes` throws if one is still symbolic. Without that check, this rule would fire forever.
-  for (const ValueId output : body->outputs()) body->type(output).sizes();
+      std::make_shared<Graph>(specialize(*site.region(0), stepFacts({site.graph(), site.node()}), hasKernel));
   return applyAll(kScan, site.args(), site.attributes(), {body});
 }
 

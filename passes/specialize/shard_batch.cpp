@@ -13,8 +13,12 @@ namespace {
 /// Copies the graph with a smaller batch, and propagates which values are batched along axis 0.
 class BatchSharder {
  public:
-  BatchSharder(const Graph& graph, int64_t batch, int64_t rows)
-      : graph_(graph), batch_(batch), rows_(rows), isBatched_(graph.valueCount()), copier_(graph, shard_) {}
+  BatchSharder(const Graph& graph, Dim batch, Dim rows)
+      : graph_(graph),
+        batch_(std::move(batch)),
+        rows_(std::move(rows)),
+        isBatched_(graph.valueCount()),
+        copier_(graph, shard_) {}
 
   std::optional<Graph> run(size_t batchedInputs) {
     for (size_t i = 0; const ValueId input : graph_.inputs()) {
@@ -31,25 +35,26 @@ class BatchSharder {
   }
 
  private:
-  Sizes sizesOf(ValueId id) const { return graph_.type(id).sizes(); }
+  const Shape& sizesOf(ValueId id) const { return graph_.type(id).shape.value(); }
   bool hasBatchSize(ValueId id) const { return !sizesOf(id).empty() && sizesOf(id)[0] == batch_; }
 
   Type shardType(ValueId id) const {
-    Sizes sizes = sizesOf(id);
+    Shape sizes = sizesOf(id);
     sizes[0] = rows_;
-    return {graph_.type(id).dtype, toShape(sizes)};
+    return {graph_.type(id).dtype, sizes};
   }
 
-  /// Whether row i of the view lies within row i of its operand.
+  /// For a view whose axis 0 has the batch's size: whether its row i lies within row i of its operand.
   bool viewIsRowwise(const Node& node) const {
-    const Layout whole = Layout::rowMajor(sizesOf(node.inputs[0]));
-    const std::optional<Layout> view = node.op->view({graph_, node}, whole, sizesOf(node.outputs[0]));
-    if (!view || view->strides[0] != whole.strides[0]) return false;
-    int64_t last = view->offset;
-    for (size_t axis = 1; axis < view->rank(); ++axis) {
-      last += std::max<int64_t>((view->sizes[axis] - 1) * view->strides[axis], 0);
-    }
-    return last < whole.strides[0];
+    const size_t rank = sizesOf(node.inputs[0]).size();
+    if (node.is(kPermute)) return normalizeAxis(node.attributes.get<Sizes>("axes")[0], rank) == 0;
+    if (node.is(kBroadcast)) return sizesOf(node.outputs[0]).size() == rank;
+    if (!node.is(kSlice)) return node.is(kReshape);
+    const std::optional<Sizes> strides = InferContext(graph_, node).ints(3);
+    const std::optional<Sizes> axes = node.inputs.size() > 4 ? InferContext(graph_, node).ints(4) : Sizes{0};
+    if (!strides || !axes) return false;
+    const auto first = std::ranges::find(*axes, size_t{0}, [&](int64_t axis) { return normalizeAxis(axis, rank); });
+    return first == axes->end() || strides->empty() || (*strides)[first - axes->begin()] == 1;
   }
 
   /// Whether row i of the result reads only row i of the batched operands. False where that is not known.
@@ -57,7 +62,7 @@ class BatchSharder {
     if (node.outputs.size() > 1 || !hasBatchSize(node.outputs[0])) return false;
     const size_t rank = sizesOf(node.outputs[0]).size();
     const auto isAligned = [&](ValueId id) {
-      const Sizes sizes = sizesOf(id);
+      const Shape& sizes = sizesOf(id);
       return isBatched_[id] ? sizes.size() == rank : sizes.size() < rank || sizes[0] == 1;
     };
     if (node.op->traits.elementwise) return std::ranges::all_of(node.inputs, isAligned);
@@ -84,13 +89,13 @@ class BatchSharder {
       return shard_.type(copier_.copy(node).outputs[0]) == shardType(result);
     // Their shape operand holds the batch size, so they are built anew.
     const SDVariable x = shard_.handle(copier_(node.inputs)[0]);
-    copier_.bind(result, shard_.idOf((node.is(kReshape) ? reshape : broadcastTo)(x, shardType(result).sizes())));
+    copier_.bind(result, shard_.idOf((node.is(kReshape) ? reshape : broadcastTo)(x, *shardType(result).shape)));
     return true;
   }
 
   const Graph& graph_;
-  int64_t batch_;
-  int64_t rows_;
+  Dim batch_;
+  Dim rows_;
   std::vector<bool> isBatched_;
   Graph shard_;
   GraphCopier copier_;
@@ -98,8 +103,8 @@ class BatchSharder {
 
 }  // namespace
 
-std::optional<Graph> shardBatch(const Graph& graph, size_t batchedInputs, int64_t rows) {
-  return BatchSharder(graph, graph.type(graph.inputs()[0]).sizes()[0], rows).run(batchedInputs);
+std::optional<Graph> shardBatch(const Graph& graph, size_t batchedInputs, const Dim& rows) {
+  return BatchSharder(graph, graph.type(graph.inputs()[0]).shape.value()[0], rows).run(batchedInputs);
 }
 
 }  // namespace dodiff

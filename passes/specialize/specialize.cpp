@@ -5,25 +5,30 @@
 
 #include <dodiff/logic.h>
 
+#include "graph/bound.h"
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "graph/support/fail.h"
 #include "graph/tensor/dispatch.h"
 #include "ops/control_flow/ops.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/specialize/means_as_sums.h"
 #include "passes/specialize/scans.h"
+#include "passes/specialize/size_values.h"
 
 namespace dodiff {
 namespace {
 
-Graph withInputs(const Graph& graph, std::span<const InputFacts> inputs) {
+Graph withInputs(const Graph& graph, std::span<const Value> inputs) {
   Graph bound;
   GraphCopier copier(graph, bound);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    // Of two bindings the first counts. So readers get the constant, and the unused placeholder keeps the signature.
-    if (const std::optional<Tensor>& value = inputs[i].value) copier.bind(graph.inputs()[i], bound.addConstant(*value));
-    copier.bindPlaceholder(graph.inputs()[i], inputs[i].type);
+    Value input = inputs[i];
+    if (const Guards* guards = Guards::current()) simplifySizes(input, *guards);
+    // Of two bindings the first counts. So readers get the contents, and the unused placeholder keeps the signature.
+    if (input.isKnownWhenBound()) copier.bind(graph.inputs()[i], bound.addKnown(input));
+    copier.bindPlaceholder(graph.inputs()[i], input.type);
   }
   bound.setOutputs(copier.copyUpTo(graph.outputs()));
   return bound;
@@ -55,14 +60,22 @@ Variables upcastHalves(const Site& site) {
   return results;
 }
 
-/// Whether all operands have static shapes and all shape operands are constants, as `decompose` expects.
-bool hasStaticShapes(const Graph& graph, const Node& node) {
-  const std::vector<Role> roles = rolesOf(node);
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Value& operand = graph.value(node.inputs[i]);
-    if (!operand.type.isConcrete() || (roles[i] == Role::shape && !operand.constant)) return false;
+/// Whether all operands have bindable types and all that decide shapes are known, as `decompose` expects.
+bool isSized(const Site& site) {
+  const std::vector<Role> roles = rolesOf(site.node());
+  for (size_t i = 0; i < roles.size(); ++i) {
+    const Value& operand = site.graph().value(site.node().inputs[i]);
+    if (!operand.type.isBindable() || (roles[i] == Role::shape && !operand.isKnownWhenBound())) return false;
   }
   return true;
+}
+
+void checkBindable(const Graph& graph) {
+  for (ValueId id = 0; id < graph.valueCount(); ++id) {
+    if (graph.type(id).isBindable()) continue;
+    fail("{}: the sizes of {} are not known until the graph is run", graph.describe(graph.producer(id)),
+         graph.type(id));
+  }
 }
 
 /// The join of two roles, in the order sizesOnly < data < shape.
@@ -106,27 +119,39 @@ std::vector<bool> decidesShapes(const Graph& graph) {
   return decides;
 }
 
-Graph specialize(const Graph& graph, std::span<const InputFacts> inputs, const NodeTest& hasKernel) {
+Graph specialize(const Graph& graph, std::span<const Value> inputs, const NodeTest& hasKernel) {
   std::vector<bool> decides;
   const Rule foldShapes = [&](const Site& site) {
     const bool isNeeded = std::ranges::any_of(site.node().outputs, [&](ValueId output) { return decides[output]; });
     return isNeeded ? foldByEvaluation(site) : Variables{};
   };
   const Rule decompose = [&](const Site& site) {
-    const bool applies =
-        site.op().decompose && hasStaticShapes(site.graph(), site.node()) && !hasKernel(site.graph(), site.node());
+    const bool applies = site.op().decompose && isSized(site) && !hasKernel(site.graph(), site.node());
     return applies ? site.op().decompose(site) : Variables{};
   };
   const Rule specializeScans = [&](const Site& site) {
-    return site.is(kScan) && hasStaticShapes(site.graph(), site.node()) ? specializeScan(site, hasKernel) : Variables{};
+    return site.is(kScan) && isSized(site) ? specializeScan(site, hasKernel) : Variables{};
   };
-  const std::array<Rule, 5> rules = {foldConstants, foldShapes, upcastHalves, decompose, specializeScans};
+  const Rule foldSizes = [&](const Site& site) { return foldSizeArithmetic(site, decides); };
+  const Guards* guards = Guards::current();
+  std::vector<Rule> rules = {foldConstants, foldShapes, upcastHalves, decompose, specializeScans};
+  if (guards != nullptr) {
+    rules = {foldConstants,     foldSizeElements, foldShapes,      upcastHalves,
+             fixControlOperand, decompose,        specializeScans, foldSizes};
+  }
 
   Graph result = withInputs(graph, inputs);
   rewriteMeansAsSums(result);
+  size_t replacements = 0;
+  const auto hasNewReplacements = [&] { return guards != nullptr && guards->replacementCount() > replacements; };
   do {
+    if (hasNewReplacements()) {
+      replacements = guards->replacementCount();
+      result.substitute([&](Value& value) { simplifySizes(value, *guards); });
+    }
     decides = decidesShapes(result);
-  } while (rewrite(result, rules));
+  } while (rewrite(result, rules) || hasNewReplacements());
+  checkBindable(result);
   mergeScans(result);
   pruneScans(result, hasKernel);
   return result;

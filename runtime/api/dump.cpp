@@ -103,11 +103,15 @@ std::string printCompiled(Graph graph, const DumpOptions& dump, const CompileOpt
   const std::vector<GraphExecutor::Preview> previews = executor.preview(types);
   std::deque<Graph> halfDone;
   std::vector<View> views;
-  for (const auto& [source, facts, plan] : previews) {
+  for (const auto& [source, call, plan] : previews) {
     if (!plan) {
       views.push_back({*source, {}, {"not planned ahead of the run"}});
     } else if (!dump.afterPass.empty()) {
-      views.push_back({halfDone.emplace_back(afterPass(*source, passesFor(facts, target), dump.afterPass))});
+      Graph& shown = halfDone.emplace_back();
+      withSymbolicInputs(*source, call, [&, &source = source](std::span<const Value> facts) {
+        shown = boundToCall(afterPass(*source, passesFor(facts, target), dump.afterPass));
+      });
+      views.push_back({shown});
     } else {
       views.push_back(dump.stage == DumpStage::plan ? viewOf(*plan) : View{plan->graph()});
     }

@@ -80,7 +80,7 @@ std::vector<KernelProfile> Executable::profile(const TensorMap& feeds, int repea
 std::optional<Finding> Executable::findDifference(const TensorMap& feeds, double tolerance) const {
   const GraphExecutor& executor = impl_->executor;
   const Target target = kernelTarget(executor.options());
-  const auto passes = [&](std::span<const InputFacts> facts) { return passesFor(facts, target); };
+  const auto passes = [&](std::span<const Value> facts) { return passesFor(facts, target); };
   return dodiff::findDifference(executor.graph(), impl_->inputsFor(feeds), passes, executor.options(), tolerance);
 }
 

@@ -3,6 +3,7 @@
 #include <dodiff/executable.h>
 
 #include "runtime/api/call_keys.h"
+#include "runtime/api/stateful_graph.h"
 #include "runtime/exec/feeds.h"
 #include "runtime/exec/graph_executor.h"
 
@@ -21,6 +22,8 @@ struct Executable::Impl {
   std::vector<std::string> outputNames;
   std::shared_ptr<CallKeys> keys;
   GraphExecutor executor;
+  /// For each way of carrying states that sessions have asked for.
+  mutable LruCache<StatefulGraph> statefulGraphs{4};
 };
 
 }  // namespace dodiff

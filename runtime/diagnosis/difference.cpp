@@ -13,6 +13,7 @@
 #include "graph/threads/parallel.h"
 #include "runtime/exec/partition.h"
 #include "runtime/exec/plan.h"
+#include "runtime/exec/program.h"
 
 namespace dodiff {
 namespace {
@@ -63,10 +64,17 @@ class Comparison {
     outputs.assign(values.begin(), values.begin() + std::ssize(graph_.outputs()));
   }
 
-  std::optional<Finding> run(const std::vector<Pass>& passes) const {
+  std::optional<Finding> run(const PassList& passList, std::span<const Value> call) const {
+    std::vector<Pass> passes;
     std::vector<Graph> afterPass;
-    for (const Pass& pass : passes)
-      pass.run(afterPass.emplace_back(afterPass.empty() ? graph_ : Graph(afterPass.back())));
+    withSymbolicInputs(graph_, call, [&](std::span<const Value> facts) {
+      passes = passList(facts);
+      afterPass.clear();
+      for (Graph graph = graph_; const Pass& pass : passes) {
+        pass.run(graph);
+        afterPass.push_back(boundToCall(graph));
+      }
+    });
     const std::vector<Tensor> planned = runPlan(afterPass.back());
     if (outputsAgree(planned)) return std::nullopt;
 
@@ -89,7 +97,7 @@ class Comparison {
   std::vector<Tensor> runPlan(const Graph& optimized) const {
     std::vector<Tensor> results(optimized.outputs().size());
     Arena arena;
-    Plan(optimized, ScheduleBuilder(options_, evaluateRegion), {}).run(inputs_, results, arena, nullptr);
+    Plan(optimized, options_).run(inputs_, results, arena);
     return results;
   }
 
@@ -122,11 +130,12 @@ class Comparison {
   std::unordered_map<std::string, Tensor> expected_;
 };
 
-std::vector<InputFacts> factsOf(const Graph& graph, std::span<const Tensor> inputs) {
+std::vector<Value> factsOf(const Graph& graph, std::span<const Tensor> inputs) {
   const std::vector<bool> decides = decidesShapes(graph);
-  std::vector<InputFacts> facts;
+  std::vector<Value> facts;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    facts.push_back({Type::of(inputs[i]), decides[graph.inputs()[i]] ? std::optional(inputs[i]) : std::nullopt});
+    facts.push_back({.type = Type::of(inputs[i]),
+                     .constant = decides[graph.inputs()[i]] ? std::optional(inputs[i]) : std::nullopt});
   }
   return facts;
 }
@@ -144,8 +153,7 @@ std::optional<Finding> findDifference(const Graph& graph, std::span<const Tensor
     const Graph subgraph = extract(graph, partition.inputs, partition.outputs);
     const Comparison comparison(subgraph, operands, options, tolerance);
     if (partition.isPlannable) {
-      const std::vector<InputFacts> facts = factsOf(subgraph, operands);
-      if (std::optional<Finding> found = comparison.run(passes(facts))) return found;
+      if (std::optional<Finding> found = comparison.run(passes, factsOf(subgraph, operands))) return found;
     }
     for (size_t i = 0; i < partition.outputs.size(); ++i) values[partition.outputs[i]] = comparison.outputs[i];
   }

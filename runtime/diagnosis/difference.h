@@ -13,7 +13,7 @@
 
 namespace dodiff {
 
-using PassList = std::function<std::vector<Pass>(std::span<const InputFacts>)>;
+using PassList = std::function<std::vector<Pass>(std::span<const Value>)>;
 
 /// What `Executable::findDifference` returns, for a compiler with these passes.
 std::optional<Finding> findDifference(const Graph& graph, std::span<const Tensor> inputs, const PassList& passes,

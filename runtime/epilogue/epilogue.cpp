@@ -16,7 +16,7 @@ namespace dodiff {
 namespace {
 
 /// The array itself if its columns are contiguous or broadcast, or else a copy in which they are contiguous.
-Array withReadableColumns(ScheduleBuilder& builder, Array array, size_t rank, size_t columnAxis) {
+Array withReadableColumns(FragmentBuilder& builder, Array array, size_t rank, size_t columnAxis) {
   Sizes sizes = array.sizes();
   sizes.insert(sizes.begin(), rank - sizes.size(), 1);
   array.layout = array.layout.broadcastTo(sizes);
@@ -25,29 +25,45 @@ Array withReadableColumns(ScheduleBuilder& builder, Array array, size_t rank, si
   return builder.inLayout(array, Layout::packed(sizes, withAxisLast(rank, columnAxis)));
 }
 
+/// The ops of a region from the value on that the kernel stores.
+struct RemainingLoop {
+  RemainingLoop(const Graph& region, ValueId stored)
+      : computed(region.outputs()), isStoredNeeded(std::erase(computed, stored) > 0) {
+    given = reachedInputs(region, computed,
+                          [&](ValueId id) { return id == stored || region.producer(id).is(kPlaceholder); });
+    std::erase(given, stored);
+    body = extract(region, joined(given, ValueIds{stored}), computed);
+  }
+
+  ValueIds computed;
+  bool isStoredNeeded;
+  ValueIds given;
+  /// Takes `given` and the stored value.
+  Graph body;
+};
+
 }  // namespace
 
-EpilogueOps::EpilogueOps(const Graph& region, const Node& anchor, size_t columnAxis, Arrays arrays)
-    : region_(&region),
-      arrays_(std::move(arrays)),
-      columnAxis_(columnAxis),
-      opCount_(std::ranges::count(region.nodes(), false, &Node::isLeaf) - 1),
-      values_(anchor.outputs) {
+EpilogueForm::EpilogueForm(const Graph& region, const Node& anchor, size_t columnAxis)
+    : region(&region),
+      columnAxis(columnAxis),
+      opCount(std::ranges::count(region.nodes(), false, &Node::isLeaf) - 1),
+      values(anchor.outputs) {
   const std::vector<size_t> uses = useCounts(region);
   const std::vector<std::vector<NodeId>> readers = consumers(region);
-  for (ValueId running = values_[0]; uses[running] == 1 && !readers[running].empty(); running = values_.back()) {
+  for (ValueId running = values[0]; uses[running] == 1 && !readers[running].empty(); running = values.back()) {
     const Node& next = region.node(readers[running][0]);
     const auto isAtHand = [&](ValueId input) { return input == running || region.producer(input).isLeaf(); };
     const std::optional<PostOp> postOp = PostOp::of(region, next, running, columnAxis);
-    if (!postOp || postOps_.size() == kMaxPostOps || !std::ranges::all_of(next.inputs, isAtHand)) break;
-    postOps_.push_back(*postOp);
-    values_.push_back(next.outputs[0]);
+    if (!postOp || postOps.size() == kMaxPostOps || !std::ranges::all_of(next.inputs, isAtHand)) break;
+    postOps.push_back(*postOp);
+    values.push_back(next.outputs[0]);
   }
 }
 
 int64_t EpilogueOps::cost() const {
   constexpr int64_t kCostOfLoopOp = 8;
-  return kCostOfLoopOp * static_cast<int64_t>(opCount_ - postOps_.size());
+  return kCostOfLoopOp * static_cast<int64_t>(form_.opCount - form_.postOps.size());
 }
 
 void Destination::runLoop(Interval rows, Interval columns, int thread) const {
@@ -66,12 +82,12 @@ Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte
           .loopScratch = scratch};
 }
 
-Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
+Epilogue::Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
     : builder_(&builder) {
-  Code code{.postOps = partOf(ops.postOps_, 0, postOpCount)};
+  Code code{.postOps = partOf(ops.form_.postOps, 0, postOpCount)};
   for (size_t i = 0; i < postOpCount; ++i) inputs_.push_back(operandOfPostOp(ops, i, result));
   if (ops.needsLoop(postOpCount)) {
-    addLoop(ops, ops.values_[postOpCount], result, code);
+    addLoop(ops, ops.form_.values[postOpCount], result, code);
   } else {
     results_ = outputs_ = {builder.allocate(DType::f32, result)};
   }
@@ -81,33 +97,29 @@ Epilogue::Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t post
 }
 
 Array Epilogue::operandOfPostOp(const EpilogueOps& ops, size_t index, const Layout& result) const {
-  const ValueIds& inputs = ops.region_->producer(ops.values_[index + 1]).inputs;
+  const ValueIds& inputs = ops.form_.region->producer(ops.form_.values[index + 1]).inputs;
   if (inputs.size() == 1) return builder_->constant(Tensor::scalar(0.0F));
-  const Array& operand = ops.arrays_[inputs[inputs[0] == ops.values_[index] ? 1 : 0]];
+  const Array& operand = ops.arrays_[inputs[inputs[0] == ops.form_.values[index] ? 1 : 0]];
   const Layout layout = operand.layout.broadcastTo(result.sizes);
-  const PostOp::Broadcast broadcast = ops.postOps_[index].broadcast;
+  const PostOp::Broadcast broadcast = ops.form_.postOps[index].broadcast;
   if (broadcast == PostOp::Broadcast::scalar) return operand;
   if (broadcast == PostOp::Broadcast::perElement) return builder_->inLayout(operand.with(layout), result);
-  const size_t axis = ops.columnAxis_;
+  const size_t axis = ops.form_.columnAxis;
   return builder_->rowMajor(operand.with({{layout.sizes[axis]}, {layout.strides[axis]}, layout.offset}));
 }
 
 /// `stored` is the value that the kernel stores, and from which the loop goes on.
 void Epilogue::addLoop(const EpilogueOps& ops, ValueId stored, const Layout& result, Code& code) {
-  const Graph& region = *ops.region_;
-  ValueIds computed = region.outputs();
-  const bool isStoredNeeded = std::erase(computed, stored) > 0;
-  ValueIds given =
-      reachedInputs(region, computed, [&](ValueId id) { return id == stored || region.producer(id).is(kPlaceholder); });
-  std::erase(given, stored);
-
+  const Graph& region = *ops.form_.region;
+  Memo& memo = *builder_->memo;
+  const auto& [computed, isStoredNeeded, given, body] =
+      memo.get<RemainingLoop>(&region.value(stored), [&] { return RemainingLoop(region, stored); });
   std::vector<Layout> layouts;
   for (const ValueId input : given) {
-    inputs_.push_back(withReadableColumns(*builder_, ops.arrays_[input], result.rank(), ops.columnAxis_));
+    inputs_.push_back(withReadableColumns(*builder_, ops.arrays_[input], result.rank(), ops.form_.columnAxis));
     layouts.push_back(inputs_.back().layout);
   }
-  given.push_back(stored);
-  code.loop = std::make_shared<jit::BlockLoop>(extract(region, given, computed), layouts, result, ops.columnAxis_);
+  code.loop = std::make_shared<jit::BlockLoop>(body, layouts, result, ops.form_.columnAxis, memo.get<jit::CodeCache>());
   code.scratchBytes = code.loop->scratchBytes() * builder_->threads();
 
   // Unless something else reads what the kernel stores, the loop works in place, in one of its own outputs.

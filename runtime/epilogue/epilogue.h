@@ -17,30 +17,38 @@ namespace jit {
 class BlockLoop;
 }
 
+/// The nodes behind the anchor in the region of a `fused_epilogue`, for all sizes.
+struct EpilogueForm {
+  EpilogueForm() = default;
+  EpilogueForm(const Graph& region, const Node& anchor, size_t columnAxis);
+
+  const Graph* region = nullptr;
+  size_t columnAxis = 0;
+  size_t opCount = 0;
+  /// The leading ops that have the form of post-ops.
+  std::vector<PostOp> postOps;
+  /// The anchor's result, then that of each post-op.
+  ValueIds values;
+};
+
 /// The ops of an epilogue, before the kernel has decided how many it takes as post-ops. By default there are none.
 class EpilogueOps {
  public:
   EpilogueOps() = default;
-  /// The nodes behind `anchor` in the region of a `fused_epilogue`. `arrays` has the region's leaves.
-  EpilogueOps(const Graph& region, const Node& anchor, size_t columnAxis, Arrays arrays);
+  /// `arrays` has the region's leaves.
+  EpilogueOps(EpilogueForm form, Arrays arrays) : form_(std::move(form)), arrays_(std::move(arrays)) {}
 
-  /// The leading ops that have the form of post-ops.
-  std::span<const PostOp> postOps() const { return postOps_; }
+  std::span<const PostOp> postOps() const { return form_.postOps; }
   /// Whether a loop remains if the kernel takes that many of them.
-  bool needsLoop(size_t postOpCount) const { return postOpCount < opCount_; }
+  bool needsLoop(size_t postOpCount) const { return postOpCount < form_.opCount; }
   /// What the ops add to each result, in multiply-adds: a rough figure, for choosing the number of threads.
   int64_t cost() const;
 
  private:
   friend class Epilogue;
 
-  const Graph* region_ = nullptr;
+  EpilogueForm form_;
   Arrays arrays_;
-  size_t columnAxis_ = 0;
-  size_t opCount_ = 0;
-  std::vector<PostOp> postOps_;
-  /// The anchor's result, then that of each post-op.
-  ValueIds values_;
 };
 
 /// Where one run of a kernel delivers. The kernel stores its result, with the post-ops applied, and calls `finishBlock`
@@ -54,6 +62,8 @@ struct Destination {
   void runLoop(Interval rows, Interval columns, int thread) const;
 
   float* result = nullptr;
+  /// For a GEMM that computes only some of the columns, as for one group of a convolution.
+  int64_t firstColumn = 0;
   PostOps postOps;
   const jit::BlockLoop* loop = nullptr;
   std::byte* const* loopInputs = nullptr;
@@ -65,9 +75,9 @@ struct Destination {
 class Epilogue {
  public:
   /// `result` is a packed layout with contiguous columns. The kernel applies the first `postOpCount` post-ops.
-  Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result);
+  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result);
   /// The kernel applies all post-ops.
-  Epilogue(ScheduleBuilder& builder, const EpilogueOps& ops, const Layout& result)
+  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, const Layout& result)
       : Epilogue(builder, ops, ops.postOps().size(), result) {}
 
   /// Makes a launch of `run(inputs, destination, scratch)`, which gets the kernel's own inputs and scratch memory.
@@ -97,7 +107,7 @@ class Epilogue {
   Array operandOfPostOp(const EpilogueOps& ops, size_t index, const Layout& result) const;
   void addLoop(const EpilogueOps& ops, ValueId stored, const Layout& result, Code& code);
 
-  ScheduleBuilder* builder_;
+  FragmentBuilder* builder_;
   Arrays inputs_;
   Arrays outputs_;
   Arrays results_;

@@ -23,12 +23,13 @@ std::optional<Kind> kindOf(const Node& node, const std::optional<Tensor>& operan
   return std::nullopt;
 }
 
-std::optional<Broadcast> broadcastOf(const Sizes& operand, const Sizes& result, size_t columnAxis) {
-  const int64_t count = elementCount(operand);
-  if (count == 1) return Broadcast::scalar;
-  const Layout broadcast = Layout::rowMajor(operand).broadcastTo(result);
-  if (count == result[columnAxis] && broadcast.strides[columnAxis] != 0) return Broadcast::perColumn;
-  return count == elementCount(result) ? std::optional(Broadcast::perElement) : std::nullopt;
+std::optional<Broadcast> broadcastOf(Shape operand, const Shape& result, size_t columnAxis) {
+  operand.insert(operand.begin(), result.size() - operand.size(), 1);
+  Shape column(result.size(), 1);
+  if (operand == column) return Broadcast::scalar;
+  column[columnAxis] = result[columnAxis];
+  if (operand == column) return Broadcast::perColumn;
+  return operand == result ? std::optional(Broadcast::perElement) : std::nullopt;
 }
 
 }  // namespace
@@ -42,7 +43,7 @@ std::optional<PostOp> PostOp::of(const Graph& graph, const Node& node, ValueId r
   if (graph.type(other).dtype != type.dtype) return std::nullopt;
   const std::optional<Kind> kind = kindOf(node, graph.value(other).constant);
   if (!kind) return std::nullopt;
-  const std::optional<Broadcast> broadcast = broadcastOf(graph.type(other).sizes(), type.sizes(), columnAxis);
+  const std::optional<Broadcast> broadcast = broadcastOf(*graph.type(other).shape, *type.shape, columnAxis);
   return broadcast ? std::optional(PostOp{*kind, *broadcast}) : std::nullopt;
 }
 

@@ -27,13 +27,17 @@ Feeds::Feeds(const Graph& graph, std::set<std::string> ignored) : known_(std::mo
   known_.insert(names_.begin(), names_.end());
 }
 
-std::vector<Tensor> Feeds::inOrder(const TensorMap& feeds) const {
+std::vector<Tensor> Feeds::inOrder(const TensorMap& feeds, std::span<const std::optional<Tensor>> given) const {
   for (const auto& feed : feeds) {
     if (!known_.contains(feed.first))
       fail("there is no input named {:?}; the inputs are {}{}", feed.first, names_, suggestion(feed.first, names_));
   }
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < names_.size(); ++i) {
+    if (i < given.size() && given[i]) {
+      inputs.push_back(*given[i]);
+      continue;
+    }
     const auto feed = feeds.find(names_[i]);
     if (feed == feeds.end()) fail("input {:?} was not given; it needs {}", names_[i], types_[i]);
     inputs.push_back(feed->second);
@@ -41,17 +45,29 @@ std::vector<Tensor> Feeds::inOrder(const TensorMap& feeds) const {
   return inputs;
 }
 
-bool Feeds::fits(const Tensor& tensor, size_t input) const {
+std::optional<int64_t> Feeds::sizeIn(const TensorMap& feeds, const Dim& size) const {
+  for (size_t i = 0; i < names_.size(); ++i) {
+    const auto feed = feeds.find(names_[i]);
+    if (feed == feeds.end() || !types_[i].shape) continue;
+    const Shape& shape = *types_[i].shape;
+    const auto axis = std::ranges::find(shape, size);
+    if (axis == shape.end()) continue;
+    checkOne(feed->second, i);
+    return feed->second.shape()[axis - shape.begin()];
+  }
+  return std::nullopt;
+}
+
+void Feeds::checkOne(const Tensor& tensor, size_t input) const {
   const auto& [dtype, shape] = types_[input];
   const auto allows = [](const Dim& dim, int64_t size) { return !dim.isNumber() || dim.number() == size; };
-  return tensor.dataType() == dtype && (!shape || std::ranges::equal(*shape, tensor.shape(), allows));
+  if (tensor.dataType() == dtype && (!shape || std::ranges::equal(*shape, tensor.shape(), allows))) return;
+  fail("input {:?} is {}, but it needs {}", names_[input], Type::of(tensor), types_[input]);
 }
 
 void Feeds::check(std::span<const Tensor> inputs) const {
   if (inputs.size() != names_.size()) fail("got {} inputs, but the inputs are {}", inputs.size(), names_);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!fits(inputs[i], i)) fail("input {:?} is {}, but it needs {}", names_[i], Type::of(inputs[i]), types_[i]);
-  }
+  for (size_t i = 0; i < inputs.size(); ++i) checkOne(inputs[i], i);
   for (const auto& [a, b] : sameNamed_) {
     const int64_t first = inputs[a.input].shape()[a.axis];
     const int64_t second = inputs[b.input].shape()[b.axis];

@@ -8,6 +8,7 @@
 
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "graph/support/lists.h"
 #include "graph/support/machine.h"
 #include "graph/tensor/convert.h"
 #include "graph/threads/parallel.h"
@@ -25,15 +26,8 @@ double bytesOf(std::span<const Tensor> tensors) {
   return static_cast<double>(total);
 }
 
-/// Copies only into an output that is to be written in place.
-void deliver(const Tensor& result, Tensor& output, size_t index) {
-  if (!output.isBorrowed() && (output.dataType() != result.dataType() || output.shape() != result.shape())) {
-    output = retained(result);
-    return;
-  }
-  prepareOutput(output, index, result.dataType(), result.shape());
-  std::ranges::copy(result.bytes(), output.mutableBytes().begin());
-}
+/// Most graphs need one program or a few. One that reads its axes from an input needs one for each value.
+constexpr size_t kCachedPrograms = 64;
 
 /// Most graphs are one partition, which needs no copy.
 std::shared_ptr<const Graph> extractPartition(const Partition& partition, const std::shared_ptr<const Graph>& whole,
@@ -49,28 +43,46 @@ std::shared_ptr<const Graph> extractPartition(const Partition& partition, const 
 }  // namespace
 
 struct GraphExecutor::CachedPlan {
-  bool fits(std::span<const Tensor> inputs) const {
+  CachedPlan(std::span<const Tensor> inputs, const std::vector<bool>& isKey, std::unique_ptr<Plan> made)
+      : plan(std::move(made)) {
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const std::optional<Tensor>& value = facts[i].value;
-      if (inputs[i].shape() != sizes[i] || (value && !identical(*value, inputs[i]))) return false;
+      sizes.push_back(inputs[i].rank());
+      sizes.insert(sizes.end(), inputs[i].shape().begin(), inputs[i].shape().end());
+      if (isKey[i]) keys.emplace_back(i, inputs[i].clone());
     }
-    return true;
   }
 
-  std::vector<Sizes> sizes;
-  std::vector<InputFacts> facts;
+  bool fits(std::span<const Tensor> inputs) const {
+    auto next = sizes.begin();
+    for (const Tensor& input : inputs) {
+      if (*next++ != input.rank()) return false;
+      for (const int64_t size : input.shape()) {
+        if (*next++ != size) return false;
+      }
+    }
+    return std::ranges::all_of(keys, [&](const auto& key) { return identical(key.second, inputs[key.first]); });
+  }
+
+  /// Each input's rank, and then its sizes.
+  Sizes sizes;
+  /// The inputs whose values decide sizes, with their indices.
+  std::vector<std::pair<size_t, Tensor>> keys;
   std::unique_ptr<Plan> plan;
 };
 
 GraphExecutor::CompiledPartition::CompiledPartition(Partition partition, std::shared_ptr<const Graph> graph,
                                                     size_t cacheSize)
-    : Partition(std::move(partition)), graph(std::move(graph)), plans(cacheSize) {
+    : Partition(std::move(partition)),
+      graph(std::move(graph)),
+      writes(outputs.size()),
+      programs(kCachedPrograms),
+      plans(cacheSize) {
   const std::vector<bool> decides = decidesShapes(*this->graph);
   for (const ValueId input : this->graph->inputs()) isKey.push_back(decides[input]);
 }
 
-GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, std::vector<Donation> donations)
-    : graph_(std::make_shared<Graph>(std::move(graph))), options_(options), donations_(std::move(donations)) {
+GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, const std::vector<Donation>& donations)
+    : graph_(std::make_shared<Graph>(std::move(graph))), options_(options) {
   if (options_.threads == 0) options_.threads = defaultThreadCount();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
   options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
@@ -83,29 +95,72 @@ GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, std::ve
     std::ranges::copy_if(partition.inputs, std::back_inserter(partition.lastReads),
                          [&](ValueId input) { return readLater.insert(input).second; });
   }
+  const Partition& first = partitions.front();
+  isOnePlan_ = first.isPlannable && first.inputs == graph_->inputs() && first.outputs == graph_->outputs() &&
+               partitions.size() == 1;
+  if (isOnePlan_) {
+    partitions_[0].donations = donations;
+  } else {
+    assignOutputs(donations);
+  }
 }
 
-void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile) const {
-  const ScopedValue limit(threadLimit(), options_.threads);
-  if (isOnePlan()) {
-    runPlanned(partitions_[0], inputs, outputs, profile);
-    return;
+/// A plan writes the caller's outputs itself. But only the last may write over inputs, since the others are followed by
+/// work that may read those, or fail.
+void GraphExecutor::assignOutputs(std::span<const Donation> donations) {
+  std::unordered_map<ValueId, std::pair<CompiledPartition*, size_t>> sources;
+  for (CompiledPartition& partition : partitions_) {
+    for (size_t i = 0; partition.isPlannable && i < partition.outputs.size(); ++i)
+      sources[partition.outputs[i]] = {&partition, i};
   }
+  std::unordered_map<size_t, ValueId> overwritten;
+  for (const auto& [output, input] : donations) overwritten[output] = graph_->inputs()[input];
+  CompiledPartition& last = partitions_.back();
+  for (size_t output = 0; output < graph_->outputs().size(); ++output) {
+    const auto source = sources.extract(graph_->outputs()[output]);
+    const auto donor = overwritten.find(output);
+    if (!source || (donor != overwritten.end() && source.mapped().first != &last)) {
+      delivered_.push_back(output);
+      continue;
+    }
+    const auto [partition, index] = source.mapped();
+    partition->writes[index] = output;
+    if (donor == overwritten.end()) continue;
+    const auto input = std::ranges::lower_bound(last.inputs, donor->second);
+    if (input != last.inputs.end() && *input == donor->second)
+      last.donations.emplace_back(index, input - last.inputs.begin());
+  }
+}
+
+void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile,
+                        const OutputAllocator& allocator) const {
+  const ScopedValue limit(threadLimit(), options_.threads);
+  if (isOnePlan_) return runPlanned(partitions_[0], inputs, outputs, profile, allocator);
+
   std::unordered_map<ValueId, Tensor> values;
   for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs()[i]] = inputs[i];
   for (const CompiledPartition& partition : partitions_) {
-    std::vector<Tensor> operands;
-    for (const ValueId input : partition.inputs) operands.push_back(values.at(input));
-    std::vector<Tensor> results(partition.outputs.size());
-    if (partition.isPlannable) {
-      runPlanned(partition, operands, results, profile);
-    } else {
-      results = runOpByOp(*partition.graph, operands, profile);
-    }
+    const std::vector<Tensor> operands = mapped(partition.inputs, [&](ValueId input) { return values.at(input); });
+    std::vector<Tensor> results = runPartition(partition, operands, outputs, profile, allocator);
     for (size_t i = 0; i < results.size(); ++i) values[partition.outputs[i]] = std::move(results[i]);
     for (const ValueId input : partition.lastReads) values.erase(input);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) deliver(values.at(graph_->outputs()[i]), outputs[i], i);
+  for (const size_t i : delivered_) deliver(values.at(graph_->outputs()[i]), outputs[i], i, allocator);
+}
+
+/// `outputs` are those of the whole graph.
+std::vector<Tensor> GraphExecutor::runPartition(const CompiledPartition& partition, std::span<const Tensor> inputs,
+                                                std::span<Tensor> outputs, Profile* profile,
+                                                const OutputAllocator& allocator) const {
+  if (!partition.isPlannable) return runOpByOp(*partition.graph, inputs, profile);
+  std::vector<Tensor> results(partition.outputs.size());
+  runPlanned(partition, inputs, results, profile, [&](const OutputRequest& request) -> std::optional<Tensor> {
+    const std::optional<size_t> index = partition.writes[request.index];
+    if (!index) return std::nullopt;
+    prepareOutput(outputs[*index], {*index, request.dtype, request.sizes, request.extends}, allocator);
+    return Tensor::borrowMutableBytes(request.dtype, request.sizes, outputs[*index].mutableBytes());
+  });
+  return results;
 }
 
 std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type> inputs) const {
@@ -113,41 +168,49 @@ std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type>
   std::unordered_map<ValueId, Type> types;
   for (size_t i = 0; i < inputs.size(); ++i) types[graph_->inputs()[i]] = inputs[i];
   for (const CompiledPartition& partition : partitions_) {
-    std::vector<InputFacts> facts;
+    Preview& preview = previews.emplace_back(partition.graph);
     for (size_t i = 0; i < partition.inputs.size(); ++i) {
       const auto known = types.find(partition.inputs[i]);
-      if (known != types.end() && known->second.isConcrete() && !partition.isKey[i]) facts.push_back({known->second});
+      if (known != types.end() && known->second.isConcrete() && !partition.isKey[i])
+        preview.call.push_back({known->second});
     }
-    const bool canPlan = partition.isPlannable && facts.size() == partition.inputs.size();
-    const auto& plan =
-        previews.emplace_back(partition.graph, facts, canPlan ? makePlan(partition, facts) : nullptr).plan;
-    const Graph& last = plan ? plan->graph() : *partition.graph;
+    if (partition.isPlannable && preview.call.size() == partition.inputs.size()) {
+      Graph optimized;
+      withSymbolicInputs(*partition.graph, preview.call, [&](std::span<const Value> facts) {
+        optimized = boundToCall(optimize(*partition.graph, facts, kernelTarget(options_)));
+      });
+      preview.plan = std::make_unique<Plan>(std::move(optimized), options_);
+    }
+    const Graph& last = preview.plan ? preview.plan->graph() : *partition.graph;
     for (size_t i = 0; i < partition.outputs.size(); ++i) types[partition.outputs[i]] = last.type(last.outputs()[i]);
   }
   return previews;
 }
 
 std::unique_ptr<Plan> GraphExecutor::makePlan(const CompiledPartition& partition,
-                                              std::span<const InputFacts> inputs) const {
-  return std::make_unique<Plan>(optimize(*partition.graph, inputs, kernelTarget(options_)),
-                                ScheduleBuilder(options_, std::bind_front(&GraphExecutor::runRegion, this)),
-                                isOnePlan() ? donations_ : std::vector<Donation>{});
+                                              std::span<const Tensor> inputs) const {
+  std::optional<Binding> binding;
+  const auto compile = [&] {
+    std::vector<Value> call;
+    for (const Tensor& input : inputs) {
+      const bool isKey = partition.isKey[call.size()];
+      call.push_back({.type = Type::of(input), .constant = isKey ? std::optional(input.clone()) : std::nullopt});
+    }
+    const auto program = std::make_shared<Program>(*partition.graph, call, options_);
+    binding = program->bind(inputs);
+    return program;
+  };
+  const auto program =
+      partition.programs.get([&](const Program& known) { return (binding = known.bind(inputs)).has_value(); }, compile);
+  return std::make_unique<Plan>(program->lowering(), binding.value(), partition.donations);
 }
 
 void GraphExecutor::runPlanned(const CompiledPartition& partition, std::span<const Tensor> inputs,
-                               std::span<Tensor> outputs, Profile* profile) const {
-  const auto make = [&] {
-    auto entry = std::make_shared<CachedPlan>();
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      entry->sizes.push_back(inputs[i].shape());
-      entry->facts.push_back(
-          {Type::of(inputs[i]), partition.isKey[i] ? std::optional(inputs[i].clone()) : std::nullopt});
-    }
-    entry->plan = makePlan(partition, entry->facts);
-    return entry;
-  };
-  const auto cached = partition.plans.get([&](const CachedPlan& entry) { return entry.fits(inputs); }, make);
-  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile);
+                               std::span<Tensor> outputs, Profile* profile, const OutputAllocator& allocator) const {
+  const auto cached = partition.plans.get(
+      [&](const CachedPlan& entry) { return entry.fits(inputs); },
+      [&] { return std::make_shared<CachedPlan>(inputs, partition.isKey, makePlan(partition, inputs)); });
+  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile, allocator);
 }
 
 std::vector<Tensor> GraphExecutor::runOpByOp(const Graph& graph, std::span<const Tensor> inputs,

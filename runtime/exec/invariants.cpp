@@ -9,8 +9,10 @@
 #include <fmt/ranges.h>
 
 #include "graph/structure.h"
+#include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/memory.h"
+#include "runtime/schedule/builder.h"
 
 namespace dodiff {
 
@@ -45,61 +47,71 @@ std::shared_ptr<Derivation> derivationFor(const std::string& key) {
   return derivation;
 }
 
-std::string describe(const Array& array) {
-  return fmt::format("{}{}{}{};", array.dtype, array.sizes(), array.layout.strides, array.layout.offset);
-}
-
-std::string describe(const Buffer& stored) {
-  return stored.variable ? fmt::format("version {}", stored.variable->version()) : structureOf(stored.constant);
+std::string keyOf(const Buffer& stored) {
+  return stored.variable != nullptr ? "version " + std::to_string(stored.variable->version())
+                                    : structureOf(*stored.constant);
 }
 
 /// For each buffer that the prelude reads or writes.
 std::vector<std::shared_ptr<Derivation>> derivationsOf(const Schedule& schedule) {
-  static std::atomic<uint64_t> stepsWithoutSignature = 0;
   std::vector<std::shared_ptr<Derivation>> derivations(schedule.buffers.size());
+  std::string key;
   for (const Step& step : schedule.prelude) {
-    std::string key = step.kernel.signature ? step.kernel.signature() : fmt::format("step {}", ++stepsWithoutSignature);
-    for (const Array& input : step.inputs) {
-      if (!derivations[input.buffer])
-        derivations[input.buffer] = derivationFor(describe(schedule.buffers[input.buffer]));
-      key += fmt::format(" {} {}", derivations[input.buffer]->number, describe(input));
+    key = step.call->invariantKey;
+    for (const auto& [buffer, byteOffset] : schedule.inputsOf(step)) {
+      if (!derivations[buffer]) derivations[buffer] = derivationFor(keyOf(schedule.buffers[buffer]));
+      key.append(" ")
+          .append(std::to_string(derivations[buffer]->number))
+          .append("+")
+          .append(std::to_string(byteOffset));
     }
-    for (const Array& output : step.outputs) derivations[output.buffer] = derivationFor(key += describe(output));
+    for (const Location& output : schedule.outputsOf(step)) derivations[output.buffer] = derivationFor(key += ';');
   }
   return derivations;
 }
 
 std::byte* addressOf(const Tensor& tensor) { return const_cast<std::byte*>(tensor.bytes().data()); }
 
+/// Whether the step packs all of a variable that is large enough to be worth holding only once.
+bool packsWholeVariable(const Schedule& schedule, const Step& step) {
+  constexpr size_t kLeastBytes = 1 << 16;
+  if (!step.kernel().unpack) return false;
+  const Buffer& source = schedule.buffers[schedule.inputsOf(step)[0].buffer];
+  const Layout& read = step.call->inputs[0].layout;
+  return source.variable != nullptr && source.bytes >= kLeastBytes && source.bytes == bytesOf(DType::f32, read.sizes) &&
+         read.permuted(read.order()).isRowMajor();
+}
+
 }  // namespace
 
-Invariants::Invariants(const Schedule& schedule)
-    : derivations_(derivationsOf(schedule)), derived_(schedule.buffers.size()) {
-  for (const Buffer& buffer : schedule.buffers) {
-    addresses_.push_back(addressOf(buffer.variable ? buffer.variable->value() : buffer.constant));
-    if (buffer.variable) versions_.emplace_back(buffer.variable.get(), buffer.variable->version());
+Invariants::Invariants(const Graph& graph, const Schedule& schedule)
+    : addresses_(schedule.buffers.size()), derivations_(derivationsOf(schedule)), derived_(schedule.buffers.size()) {
+  std::vector<size_t> readers(schedule.buffers.size());
+  for (const Step& step : schedule.steps) {
+    for (const Location& input : schedule.inputsOf(step)) ++readers[input.buffer];
   }
-  derive(schedule);
+  for (BufferId id = 0; id < readers.size(); ++id) {
+    const Buffer& buffer = schedule.buffers[id];
+    if (buffer.constant != nullptr) addresses_[id] = addressOf(*buffer.constant);
+    if (buffer.variable == nullptr) continue;
+    versions_.emplace_back(buffer.variable, buffer.variable->version());
+    if (readers[id] > 0) addresses_[id] = addressOf(buffer.variable->resident());
+  }
+  derive(graph, schedule, std::move(readers));
 }
 
 bool Invariants::isCurrent() const {
   return std::ranges::all_of(versions_, [](const auto& seen) { return seen.first->version() == seen.second; });
 }
 
-void Invariants::derive(const Schedule& schedule) {
-  // A backward pass over the prelude finds the steps whose results are needed and not memoized. A forward pass runs
-  // them, and frees each intermediate result after its last reader. Reads by the main steps are never counted off, so
-  // what those read is kept.
-  std::vector<size_t> readersLeft(derived_.size());
-  const auto countReads = [&](const Step& step) {
-    for (const Array& input : step.inputs) ++readersLeft[input.buffer];
-  };
-  std::ranges::for_each(schedule.steps, countReads);
-
+/// A backward pass over the prelude finds the steps whose results are needed and not memoized. A forward pass runs
+/// them, and frees each intermediate result after its last reader. Reads by the main steps, with which `readersLeft`
+/// starts, are never counted off, so what those read is kept.
+void Invariants::derive(const Graph& graph, const Schedule& schedule, std::vector<size_t> readersLeft) {
   std::vector<const Step*> missing;
   for (const Step& step : schedule.prelude | std::views::reverse) {
     bool isComplete = true;
-    for (const Array& output : step.outputs) {
+    for (const Location& output : schedule.outputsOf(step)) {
       if (readersLeft[output.buffer] == 0) continue;
       derived_[output.buffer] = derivations_[output.buffer]->result.load().lock();
       addresses_[output.buffer] = derived_[output.buffer].get();
@@ -107,27 +119,47 @@ void Invariants::derive(const Schedule& schedule) {
     }
     if (isComplete) continue;
     missing.push_back(&step);
-    countReads(step);
+    for (const Location& input : schedule.inputsOf(step)) ++readersLeft[input.buffer];
   }
 
   for (const Step* step : missing | std::views::reverse) {
     checkCancelled();
-    run(schedule, *step);
-    for (const Array& output : step->outputs) derivations_[output.buffer]->result = derived_[output.buffer];
-    for (const Array& input : step->inputs) {
+    withContext([&] { return describe(graph, *step); }, [&] { run(schedule, *step); });
+    for (const Location& output : schedule.outputsOf(*step))
+      derivations_[output.buffer]->result = derived_[output.buffer];
+    if (packsWholeVariable(schedule, *step)) keepOnlyPacked(schedule, *step);
+    for (const Location& input : schedule.inputsOf(*step)) {
       if (--readersLeft[input.buffer] == 0) derived_[input.buffer] = nullptr;
     }
   }
 }
 
 void Invariants::run(const Schedule& schedule, const Step& step) {
+  std::vector<Tensor> weights;
   std::vector<std::byte*> operands;
-  for (const Array& input : step.inputs) operands.push_back(addresses_[input.buffer] + input.byteOffset());
-  for (const Array& output : step.outputs) {
+  for (const auto& [buffer, byteOffset] : schedule.inputsOf(step)) {
+    const StoredVariable* variable = schedule.buffers[buffer].variable;
+    operands.push_back((variable != nullptr ? addressOf(weights.emplace_back(variable->value())) : addresses_[buffer]) +
+                       byteOffset);
+  }
+  for (const Location& output : schedule.outputsOf(step)) {
     derived_[output.buffer] = allocate(schedule.buffers[output.buffer].bytes);
     operands.push_back(addresses_[output.buffer] = derived_[output.buffer].get());
   }
-  step.kernel.instantiate()(operands, allocate(step.kernel.scratchBytes).get());
+  step.kernel().newLaunch()(operands, allocate(step.kernel().scratchBytes).get());
+}
+
+void Invariants::keepOnlyPacked(const Schedule& schedule, const Step& step) const {
+  const BufferId source = schedule.inputsOf(step)[0].buffer;
+  const BufferId packed = schedule.outputsOf(step)[0].buffer;
+  StoredVariable& variable = *schedule.buffers[source].variable;
+  // With the derivations, later plans find the packed form too.
+  variable.keepPacked([unpack = step.kernel().unpack, type = variable.type(), memory = derived_[packed],
+                       derivations = std::pair(derivations_[source], derivations_[packed])] {
+    Tensor tensor = Tensor::uninitialized(type.dtype, type.sizes());
+    unpack(std::array{tensor.mutableBytes().data(), memory.get()}, nullptr);
+    return tensor;
+  });
 }
 
 }  // namespace dodiff

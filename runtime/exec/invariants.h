@@ -14,16 +14,17 @@ struct Derivation;
 class Invariants {
  public:
   /// Runs the steps of the prelude whose results no plan holds yet.
-  explicit Invariants(const Schedule& schedule);
+  Invariants(const Graph& graph, const Schedule& schedule);
 
   /// False once a variable has changed.
   bool isCurrent() const;
-  /// The start of each buffer that the schedule's steps read. Null for those that are not invariant.
+  /// The start of each buffer that the schedule's steps read. Null for those that change with the run.
   const std::vector<std::byte*>& addresses() const { return addresses_; }
 
  private:
-  void derive(const Schedule& schedule);
+  void derive(const Graph& graph, const Schedule& schedule, std::vector<size_t> readersLeft);
   void run(const Schedule& schedule, const Step& step);
+  void keepOnlyPacked(const Schedule& schedule, const Step& step) const;
 
   std::vector<std::pair<const StoredVariable*, uint64_t>> versions_;
   std::vector<std::byte*> addresses_;

@@ -8,6 +8,7 @@
 #include "graph/tensor/limits.h"
 #include "graph/walk.h"
 #include "ops/control_flow/ops.h"
+#include "ops/support/known_ops.h"
 #include "passes/specialize/specialize.h"
 
 // Partitions are numbered. The even ones are plannable, and the odd ones are not. Each node goes into the earliest that
@@ -16,7 +17,7 @@
 namespace dodiff {
 namespace {
 
-/// The partition of a value that any partition can compute for itself, from constants and variables.
+/// The partition of a value that any partition can compute for itself, from constants, variables and inputs.
 constexpr int kAnyPartition = -1;
 
 class PartitionAssignment {
@@ -87,6 +88,8 @@ class PartitionAssignment {
       partition = std::max(partition, partitions_[input] + (waits ? 1 : 0));
       holdsData = holdsData || (role != Role::sizesOnly && holdsData_[input]);
     }
+    // Handing a view on from the first partition would copy it.
+    if (node.is(kPermute) && graph_.producer(node.inputs[0]).is(kPlaceholder)) partition = kAnyPartition;
     if (!isPlanned) {
       for (const ValueId input : node.inputs) {
         if (!graph_.producer(input).isLeaf()) pin(input);

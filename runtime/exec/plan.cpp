@@ -10,71 +10,69 @@
 
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
-#include "runtime/lower/lower.h"
 
 namespace dodiff {
 namespace {
 
-Schedule scheduleOf(const Graph& graph, ScheduleBuilder& builder, std::span<const Donation> donations) {
-  Arrays inputs;
-  for (const ValueId input : graph.inputs()) inputs.push_back(builder.input(inputs.size(), graph.type(input)));
-  return builder.finish(lowerGraph(builder, graph, inputs), donations);
-}
-
 const Step* firstOverwriteIn(const Schedule& schedule, std::span<const Donation> donations) {
+  if (donations.empty()) return nullptr;
   std::set<size_t> donated;
   for (const Donation& donation : donations) donated.insert(donation.output);
-  const auto isDonated = [&](const Array& array) {
-    const Buffer& buffer = schedule.buffers[array.buffer];
+  const auto isDonated = [&](const Location& output) {
+    const Buffer& buffer = schedule.buffers[output.buffer];
     return buffer.kind == Buffer::Kind::output && donated.contains(buffer.position);
   };
   for (const Step& step : schedule.steps) {
-    if (std::ranges::any_of(step.outputs, isDonated)) return &step;
+    if (std::ranges::any_of(schedule.outputsOf(step), isDonated)) return &step;
   }
   return nullptr;
 }
 
 }  // namespace
 
-void prepareOutput(Tensor& output, size_t index, DType dtype, const Sizes& sizes) {
-  if (output.dataType() == dtype && output.shape() == sizes) return;
-  if (output.isBorrowed()) {
-    fail("output {} is {}, but the memory given for it is {}", index, Type{dtype, toShape(sizes)}, Type::of(output));
-  }
-  output = Tensor::uninitialized(dtype, sizes);
-}
-
-Plan::Plan(Graph graph, ScheduleBuilder builder, std::span<const Donation> donations)
-    : graph_(std::move(graph)),
-      schedule_(scheduleOf(graph_, builder, donations)),
+Plan::Plan(std::shared_ptr<const Lowering> lowering, const Binding& binding, std::span<const Donation> donations)
+    : lowering_(std::move(lowering)),
+      schedule_(lowering_->schedule(binding, lowering_->options().threads, donations)),
       arena_(assignBuffers(schedule_)),
       firstOverwrite_(firstOverwriteIn(schedule_, donations)) {
   checkMemory();
-  for (const ValueId output : graph_.outputs())
-    outputTypes_.emplace_back(graph_.type(output).dtype, graph_.type(output).sizes());
+  for (const ValueId output : graph().outputs()) {
+    outputs_.emplace_back(graph().type(output).dtype, binding.sizesOf(graph().type(output)));
+  }
+  findExtensions();
   for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
     const Buffer& buffer = schedule_.buffers[id];
-    if (!buffer.isInvariant()) placements_.push_back({id, buffer.kind, buffer.position});
+    if (buffer.kind <= Buffer::Kind::temporary) placements_.push_back({id, buffer.kind, buffer.position});
   }
+  operands_.reserve(schedule_.locations.size());
+  for (const Step& step : schedule_.steps) std::ranges::copy(schedule_.operandsOf(step), std::back_inserter(operands_));
+}
+
+void Plan::findExtensions() {
   for (const Step& step : schedule_.steps) {
-    for (const Array& input : step.inputs) operands_.push_back({input.buffer, input.byteOffset()});
-    for (const Array& output : step.outputs) operands_.push_back({output.buffer, output.byteOffset()});
+    if (!step.kernel().appends) continue;
+    const Buffer& source = schedule_.buffers[schedule_.inputsOf(step)[0].buffer];
+    const Buffer& target = schedule_.buffers[schedule_.outputsOf(step)[0].buffer];
+    const Array& read = step.call->inputs[0];
+    const bool readsWholeInput =
+        source.kind == Buffer::Kind::input && source.bytes == bytesOf(read.dtype, read.sizes());
+    if (readsWholeInput && target.kind == Buffer::Kind::output) outputs_[target.position].extends = source.position;
   }
 }
 
 void Plan::checkMemory() const {
   const auto ownerOf = [&](const Step& step) -> const Node& {
     if (step.node != nullptr) return *step.node;
-    return graph_.producer(graph_.outputs()[schedule_.buffers[step.outputs[0].buffer].position]);
+    return graph().producer(graph().outputs()[schedule_.buffers[schedule_.outputsOf(step)[0].buffer].position]);
   };
   size_t preludeScratch = 0;
-  for (const Step& step : schedule_.prelude) preludeScratch = std::max(preludeScratch, step.kernel.scratchBytes);
+  for (const Step& step : schedule_.prelude) preludeScratch = std::max(preludeScratch, step.kernel().scratchBytes);
   size_t total = arena_.bytes + preludeScratch;
   const Step* largest = nullptr;
   size_t largestBytes = 0;
   for (const std::vector<Step>* steps : {&schedule_.prelude, &schedule_.steps}) {
     for (const Step& step : *steps) {
-      for (const Array& output : step.outputs) {
+      for (const Location& output : schedule_.outputsOf(step)) {
         const Buffer& buffer = schedule_.buffers[output.buffer];
         if (buffer.kind != Buffer::Kind::temporary) total += buffer.bytes;
         const bool hasOwner = step.node != nullptr || buffer.kind == Buffer::Kind::output;
@@ -86,15 +84,18 @@ void Plan::checkMemory() const {
     }
   }
   if (std::cmp_less_equal(total, limit(&Limits::memoryBytes))) return;
-  const std::string culprit = largest != nullptr ? ", most for " + graph_.describe(ownerOf(*largest)) + "," : "";
+  const std::string culprit = largest != nullptr ? ", most for " + graph().describe(ownerOf(*largest)) + "," : "";
   checkLimit(&Limits::memoryBytes, total, fmt::format("the plan{} would take", culprit));
 }
 
-void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile) const {
+void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena& arena, Profile* profile,
+               const OutputAllocator& allocator) const {
   checkCancelled();
   for (size_t i = 0; i < outputs.size(); ++i) {
-    withContext([&] { return graph_.describe(graph_.producer(graph_.outputs()[i])); },
-                [&] { prepareOutput(outputs[i], i, outputTypes_[i].first, outputTypes_[i].second); });
+    const Output& output = outputs_[i];
+    const std::byte* extended = output.extends ? inputs[*output.extends].bytes().data() : nullptr;
+    withContext([&] { return graph().describe(graph().producer(graph().outputs()[i])); },
+                [&] { prepareOutput(outputs[i], {i, output.dtype, output.sizes, extended}, allocator); });
   }
   const ObjectPool<RunState>::Loan state = runStates_.borrow();
   prepare(*state);
@@ -110,22 +111,21 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
     if (scope != nullptr) scope->check();
     const Step& step = schedule_.steps[i];
     if (&step == firstOverwrite_) scope = nullptr;
-    const size_t count = step.inputs.size() + step.outputs.size();
+    const size_t count = step.call->inputs.size() + step.call->outputs.size();
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
-    state->launches[i](operands.first(count), memory + step.scratchPosition);
+    withContext([&] { return describe(graph(), step); },
+                [&] { (*state->launches)[i](operands.first(count), memory + step.scratchPosition); });
     if (profile != nullptr)
-      profile->push_back(recordOf(graph_, step, std::chrono::duration<double>(Clock::now() - start).count()));
+      profile->push_back(recordOf(graph(), step, std::chrono::duration<double>(Clock::now() - start).count()));
     operands = operands.subspan(count);
   }
 }
 
 void Plan::prepare(RunState& state) const {
-  while (state.launches.size() < schedule_.steps.size()) {
-    state.launches.push_back(schedule_.steps[state.launches.size()].kernel.instantiate());
-  }
+  if (!state.launches) state.launches.emplace(schedule_);
   if (state.invariants && state.invariants->isCurrent()) return;
   // The old ones live until the new ones exist, so only what depends on a changed variable is derived again.
-  state.invariants = Invariants(schedule_);
+  state.invariants = Invariants(graph(), schedule_);
   state.bases = state.invariants->addresses();
   state.operands.resize(operands_.size());
 }

@@ -22,11 +22,12 @@ std::string placeOf(const Array& array, const Buffer& buffer) {
   return text;
 }
 
-std::string describe(const Step& step, const Schedule& schedule) {
+std::string noteOf(const Step& step, const Schedule& schedule) {
   std::vector<std::string> places;
-  for (const Array& output : step.outputs) places.push_back(placeOf(output, schedule.buffers[output.buffer]));
-  const std::string work = step.kernel.flops > 0 ? ", " + withPrefix(step.kernel.flops, "FLOP") : "";
-  return fmt::format("{}{} -> {}", step.kernel.implementation, work, fmt::join(places, ", "));
+  for (size_t i = 0; const Location& output : schedule.outputsOf(step))
+    places.push_back(placeOf(step.call->outputs[i++], schedule.buffers[output.buffer]));
+  const std::string work = step.kernel().flops > 0 ? ", " + withPrefix(step.kernel().flops, "FLOP") : "";
+  return fmt::format("{}{} -> {}", step.kernel().implementation, work, fmt::join(places, ", "));
 }
 
 }  // namespace
@@ -35,10 +36,10 @@ View viewOf(const Plan& plan) {
   const Schedule& schedule = plan.schedule();
   std::map<const Node*, std::vector<std::string>> notes;
   double flops = 0;
-  for (const Step& step : schedule.prelude) notes[step.node].push_back(describe(step, schedule));
+  for (const Step& step : schedule.prelude) notes[step.node].push_back(noteOf(step, schedule));
   for (const Step& step : schedule.steps) {
-    notes[step.node].push_back(describe(step, schedule));
-    flops += step.kernel.flops;
+    notes[step.node].push_back(noteOf(step, schedule));
+    flops += step.kernel().flops;
   }
   const auto note = [notes = std::move(notes)](const Node& node) {
     const auto found = notes.find(&node);

@@ -48,10 +48,10 @@ std::string titleOf(const Graph& graph, const Node& node) {
 
 KernelProfile recordOf(const Graph& graph, const Step& step, double seconds) {
   return {.name = step.node != nullptr ? titleOf(graph, *step.node) : "output",
-          .implementation = step.kernel.implementation,
+          .implementation = step.kernel().implementation,
           .seconds = seconds,
-          .flops = step.kernel.flops,
-          .bytes = bytesOf(step.inputs) + bytesOf(step.outputs)};
+          .flops = step.kernel().flops,
+          .bytes = bytesOf(step.call->inputs) + bytesOf(step.call->outputs)};
 }
 
 Profile medianProfile(int repeats, const std::function<void(Profile*)>& run) {

@@ -4,7 +4,6 @@
 
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
-#include "runtime/jit/translate.h"
 #include "runtime/kernel_support/images.h"
 
 namespace dodiff::jit {
@@ -36,25 +35,24 @@ IterationSpace spaceOf(const Graph& body, std::span<const Layout> inputs, const 
 
 }  // namespace
 
-BlockLoop::BlockLoop(const Graph& body, std::span<const Layout> inputs, const Layout& result, size_t columnAxis)
+BlockLoop::BlockLoop(const Graph& body, std::span<const Layout> inputs, const Layout& result, size_t columnAxis,
+                     CodeCache& cache)
     : inputCount_(inputs.size()),
       space_(spaceOf(body, inputs, result, columnAxis)),
-      rowsAreContiguous_(std::ranges::all_of(space_.streams, [&](const Stream& stream) {
-        return stream.rowStride() == stream.columnStride() * space_.columns();
-      })) {
-  const Program program = translate(body, space_.streams);
-  backend_ = backendFor(program, bestBackend());
-  code_ = compile(program, backend_);
+      rowsAreContiguous_(std::ranges::all_of(
+          space_.streams,
+          [&](const Stream& stream) { return stream.rowStride() == stream.columnStride() * space_.columns(); })),
+      code_(cache.get(body, space_.streams, bestBackend())) {
   for (size_t output = 0; output < body.outputs().size() && !outputInPlace_; ++output) {
     const size_t stream = inputCount_ + 1 + output;
-    if (space_.streams[stream].dtype == DType::f32 && loadsBeforeStore(program, inputCount_, stream))
+    if (space_.streams[stream].dtype == DType::f32 && loadsBeforeStore(code_->program, inputCount_, stream))
       outputInPlace_ = output;
   }
 }
 
 size_t BlockLoop::cursorBytes() const { return alignUp(space_.streams.size() * sizeof(Cursor)); }
 
-size_t BlockLoop::scratchBytes() const { return cursorBytes() + alignUp(code_->scratchBytes()); }
+size_t BlockLoop::scratchBytes() const { return cursorBytes() + alignUp(code_->compiled->scratchBytes()); }
 
 void BlockLoop::run(Interval rows, Interval columns, const Addresses& addresses, std::byte* scratch) const {
   auto* cursors = reinterpret_cast<Cursor*>(scratch);
@@ -63,7 +61,8 @@ void BlockLoop::run(Interval rows, Interval columns, const Addresses& addresses,
     // The rows are equally far apart only along the innermost of their axes.
     const int64_t count = std::min(rows.end - row, space_.rows() - (row % space_.rows()));
     locate(row, columns.begin, addresses, cursors);
-    code_->run(cursors, isOneLine ? 1 : count, columns.size() * (isOneLine ? count : 1), scratch + cursorBytes());
+    code_->compiled->run(cursors, isOneLine ? 1 : count, columns.size() * (isOneLine ? count : 1),
+                         scratch + cursorBytes());
     row += count;
   }
 }

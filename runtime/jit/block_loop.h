@@ -4,6 +4,7 @@
 #include <span>
 
 #include "runtime/jit/backend.h"
+#include "runtime/jit/code_cache.h"
 #include "runtime/jit/iteration_space.h"
 #include "runtime/schedule/chunks.h"
 
@@ -22,9 +23,10 @@ class BlockLoop {
 
   /// `body` is as for a `Loop`, without reductions. Its placeholders are the `inputs` and then the result. The outputs
   /// are laid out as the result is. Along the columns, all strides are 0 or 1.
-  BlockLoop(const Graph& body, std::span<const Layout> inputs, const Layout& result, size_t columnAxis);
+  BlockLoop(const Graph& body, std::span<const Layout> inputs, const Layout& result, size_t columnAxis,
+            CodeCache& cache);
 
-  Backend backend() const { return backend_; }
+  Backend backend() const { return code_->backend; }
   /// For one thread.
   size_t scratchBytes() const;
   /// An output that may have the address of the result.
@@ -41,8 +43,7 @@ class BlockLoop {
   IterationSpace space_;
   /// Whether each operand goes on from the end of one row to the start of the next, or is one number.
   bool rowsAreContiguous_;
-  Backend backend_;
-  std::shared_ptr<const CompiledProgram> code_;
+  std::shared_ptr<const LoopCode> code_;
   std::optional<size_t> outputInPlace_;
 };
 

@@ -73,8 +73,8 @@ Access Stream::access() const {
           .reduceOp = reduceOp.value_or(ReduceOp::sum)};
 }
 
-IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs) {
-  const Sizes shape = domainOf(body, body.producer(body.outputs().front()));
+IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs, const Binding& binding) {
+  const Sizes shape = binding(domainOf(body, body.producer(body.outputs().front())));
   std::vector<Layout> layouts;
   const auto addStream = [&](ValueId value, const Layout& layout) {
     layouts.push_back(layout.broadcastTo(shape));
@@ -87,7 +87,7 @@ IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs
     const std::vector<bool> reduced = reducedAxes(body, body.producer(output));
     const Layout result = packedResult(shape, reduced, order);
     addStream(output, result);
-    outputLayouts.push_back(body.type(output).sizes().size() == shape.size() ? result : withoutAxes(result, reduced));
+    outputLayouts.push_back(body.type(output).shape->size() == shape.size() ? result : withoutAxes(result, reduced));
   }
 
   for (Layout& layout : layouts) layout = layout.permuted(order);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/tensor/binding.h"
 #include "runtime/jit/program.h"
 
 namespace dodiff::jit {
@@ -29,7 +30,7 @@ struct Stream {
 /// operands allow it (loop coalescing). There are at least two: the last two are the rows and the columns, which the
 /// compiled program loops over.
 struct IterationSpace {
-  IterationSpace(const Graph& body, std::span<const Layout> inputs);
+  IterationSpace(const Graph& body, std::span<const Layout> inputs, const Binding& binding);
   /// For a caller that has arranged the axes itself, and lays out the outputs.
   IterationSpace(Sizes sizes, std::vector<Stream> streams) : sizes(std::move(sizes)), streams(std::move(streams)) {}
 

@@ -2,14 +2,13 @@
 
 #include "graph/threads/parallel.h"
 #include "runtime/jit/loop_driver.h"
-#include "runtime/jit/translate.h"
 
 namespace dodiff::jit {
 
-Loop::Loop(const Graph& body, std::span<const Layout> inputs, const LoopOptions& options) : inputCount_(inputs.size()) {
-  IterationSpace space(body, inputs);
-  Program program = translate(body, space.streams);
-  driver_ = std::make_shared<const LoopDriver>(std::move(space), std::move(program), options);
+Loop::Loop(const Graph& body, std::span<const Layout> inputs, const LoopContext& context) : inputCount_(inputs.size()) {
+  IterationSpace space(body, inputs, context.binding);
+  std::shared_ptr<const LoopCode> code = context.cache.get(body, space.streams, context.options.backend);
+  driver_ = std::make_shared<const LoopDriver>(std::move(space), std::move(code), context.options.threads);
 }
 
 const std::vector<Layout>& Loop::outputLayouts() const { return driver_->space().outputLayouts; }

@@ -22,18 +22,26 @@
 
 #include "graph/graph.h"
 #include "runtime/jit/backend.h"
+#include "runtime/jit/code_cache.h"
 
 namespace dodiff::jit {
 
 class LoopDriver;
 
-/// Whether a loop can compute this elementwise node, or end in this reduction. The node's sizes are known.
+/// Whether a loop can compute this elementwise node, or end in this reduction.
 bool canFuse(const Graph& graph, const Node& node);
 
 struct LoopOptions {
   /// The most threads to use. Small loops use one.
   int threads = 1;
   Backend backend = bestBackend();
+};
+
+/// What a loop is made for and from, apart from its body.
+struct LoopContext {
+  const Binding& binding;
+  CodeCache& cache;
+  LoopOptions options;
 };
 
 /// A compiled fused loop: one pass over memory that computes a region of fusable nodes. It is immutable, so threads may
@@ -48,7 +56,7 @@ struct LoopOptions {
 class Loop {
  public:
   /// `inputs` has a layout for each of the body's placeholders.
-  Loop(const Graph& body, std::span<const Layout> inputs, const LoopOptions& options);
+  Loop(const Graph& body, std::span<const Layout> inputs, const LoopContext& context);
 
   /// Each output is dense, with the order of axes that most of the input elements have.
   const std::vector<Layout>& outputLayouts() const;

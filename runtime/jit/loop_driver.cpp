@@ -15,12 +15,11 @@ constexpr int64_t kLeastTotalsForThreads = 16384;
 
 }  // namespace
 
-LoopDriver::LoopDriver(IterationSpace space, Program program, const LoopOptions& options, const StripMining& strips)
+LoopDriver::LoopDriver(IterationSpace space, std::shared_ptr<const LoopCode> code, int threads,
+                       const StripMining& strips)
     : space_(std::move(space)),
-      program_(std::move(program)),
-      blocking_(space_, program_, options.threads),
-      backend_(backendFor(program_, options.backend)),
-      compiled_(compile(program_, backend_)),
+      code_(std::move(code)),
+      blocking_(space_, code_->program, threads),
       unitElements_(elementCount(space_.sizes) / std::max<int64_t>(strips.units, 1)) {
   for (size_t i = 0; const Stream& stream : space_.streams) {
     const bool isCut = strips.units > 0 && space_.unitsOf(stream) % strips.units == 0;
@@ -43,7 +42,7 @@ void LoopDriver::layOutScratch() {
   const auto reserve = [&](size_t bytes) { return std::exchange(offsets_.end, alignUp(offsets_.end + bytes)); };
   offsets_.cursors = reserve(strides_.size() * sizeof(Cursor));
   offsets_.firsts = reserve(strides_.size() * sizeof(int64_t));
-  offsets_.program = reserve(compiled_->scratchBytes());
+  offsets_.program = reserve(code_->compiled->scratchBytes());
   offsets_.streams.resize(strides_.size());
   for (const size_t i : packed_) offsets_.streams[i] = reserve(packedBytes(space_.streams[i], blocking_));
   for (const auto& [i, reducer] : reducers_) offsets_.streams[i] = reserve(reducer.scratchBytes());
@@ -53,7 +52,7 @@ bool LoopDriver::mayOverwrite(size_t written, size_t read) const {
   const Stream& output = space_.streams[written];
   const Stream& input = space_.streams[read];
   if (output.reduceOp || output.elementBytes() != input.elementBytes() || output.strides != input.strides) return false;
-  return loadsBeforeStore(program_, read, written);
+  return loadsBeforeStore(code_->program, read, written);
 }
 
 void LoopDriver::beginChunk(std::byte* scratch) const {
@@ -157,7 +156,7 @@ void LoopDriver::runLines(const Block& block, Operands operands, std::byte* scra
   for (const auto& [i, reducer] : reducers_) {
     cursors[i] = reducer.beginBlock(firsts[i], block.extent, scratch + offsets_.streams[i], operands[i]);
   }
-  compiled_->run(cursors, block.extent.rows, block.extent.columns, scratch + offsets_.program);
+  code_->compiled->run(cursors, block.extent.rows, block.extent.columns, scratch + offsets_.program);
 }
 
 }  // namespace dodiff::jit

@@ -24,18 +24,18 @@ struct StripMining {
   int64_t unitsPerStrip = 0;
 };
 
-/// Compiles a program and runs it over an iteration space, block by block.
+/// Runs compiled code over an iteration space, block by block.
 ///
 /// The work is shared among threads as chunks, each with `scratchBytes()` of its own. For each chunk, call
 /// `beginChunk`, then `runBlocks` or `runStrip` any number of times, then `endChunk`. At last call `mergeChunks` once.
 class LoopDriver {
  public:
-  /// With strips, the caller makes the chunks, and `options.threads` is 1.
-  LoopDriver(IterationSpace space, Program program, const LoopOptions& options, const StripMining& strips = {});
+  /// With strips, the caller makes the chunks, and `threads` is 1.
+  LoopDriver(IterationSpace space, std::shared_ptr<const LoopCode> code, int threads, const StripMining& strips = {});
 
   const IterationSpace& space() const { return space_; }
   const Blocking& blocking() const { return blocking_; }
-  Backend backend() const { return backend_; }
+  Backend backend() const { return code_->backend; }
   size_t scratchBytes() const { return offsets_.end; }
   /// Whether the stream `written` may have the address of the stream `read`.
   bool mayOverwrite(size_t written, size_t read) const;
@@ -87,10 +87,8 @@ class LoopDriver {
   void runLines(const Block& block, Operands operands, std::byte* scratch) const;
 
   IterationSpace space_;
-  Program program_;
+  std::shared_ptr<const LoopCode> code_;
   Blocking blocking_;
-  Backend backend_;
-  std::shared_ptr<const CompiledProgram> compiled_;
   int64_t unitElements_;
   std::vector<Strides> strides_;
   /// Each with the index of its stream.

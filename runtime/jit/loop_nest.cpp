@@ -12,7 +12,6 @@
 #include "graph/threads/parallel.h"
 #include "ops/support/known_ops.h"
 #include "runtime/jit/loop_driver.h"
-#include "runtime/jit/translate.h"
 
 namespace dodiff::jit {
 namespace {
@@ -26,7 +25,7 @@ constexpr double kMaxImbalance = 1.2;
 /// A loop that has been translated, but not yet strip-mined.
 struct TracedLoop {
   IterationSpace space;
-  Program program;
+  std::shared_ptr<const LoopCode> code;
   /// For each stream, the placeholder or result that holds its elements.
   ValueIds arrays;
 };
@@ -34,22 +33,23 @@ struct TracedLoop {
 /// The loops of a body, with layouts that follow from the inputs'.
 struct TracedBody {
   /// Returns false if a reshape would need a copy.
-  bool trace(const Graph& body, std::span<const Layout> inputs) {
+  bool trace(const Graph& body, std::span<const Layout> inputs, const LoopContext& context) {
     for (size_t i = 0; const ValueId input : body.inputs()) views[input] = {input, inputs[i++]};
     for (const Node& node : body.nodes()) {  // NOLINT(readability-use-anyofallof): it does more than test
       if (node.is(kReshape)) {
         const View& source = views.at(node.inputs[0]);
-        const std::optional<Layout> layout = source.layout.reshaped(body.type(node.outputs[0]).sizes());
+        const std::optional<Layout> layout =
+            source.layout.reshaped(context.binding.sizesOf(body.type(node.outputs[0])));
         if (!layout) return false;
         views[node.outputs[0]] = {source.array, *layout};
       } else if (!node.isLeaf()) {
-        add(node);
+        add(node, context);
       }
     }
     return true;
   }
 
-  void add(const Node& loop) {
+  void add(const Node& loop, const LoopContext& context) {
     std::vector<Layout> layouts;
     ValueIds arrays;
     for (const ValueId input : loop.inputs) {
@@ -57,9 +57,10 @@ struct TracedBody {
       arrays.push_back(views.at(input).array);
     }
     arrays.insert(arrays.end(), loop.outputs.begin(), loop.outputs.end());
-    const IterationSpace space(*loop.regions[0], layouts);
+    IterationSpace space(*loop.regions[0], layouts, context.binding);
     for (size_t i = 0; const ValueId output : loop.outputs) views[output] = {output, space.outputLayouts[i++]};
-    loops.push_back({space, translate(*loop.regions[0], space.streams), arrays});
+    std::shared_ptr<const LoopCode> code = context.cache.get(*loop.regions[0], space.streams, context.options.backend);
+    loops.emplace_back(std::move(space), std::move(code), std::move(arrays));
   }
 
   /// The largest number of units that divides each loop, such that what one loop writes in a unit is read in that unit
@@ -67,7 +68,7 @@ struct TracedBody {
   int64_t commonUnits() const {
     std::map<ValueId, int64_t> written;
     int64_t units = 0;
-    for (const auto& [space, program, arrays] : loops) {
+    for (const auto& [space, code, arrays] : loops) {
       units = std::gcd(units, elementCount(space.sizes));
       for (size_t i = 0; i < arrays.size(); ++i) {
         const int64_t own = space.unitsOf(space.streams[i]);
@@ -80,7 +81,7 @@ struct TracedBody {
 
   int64_t unitsPerStrip(int64_t units) const {
     std::map<ValueId, int64_t> bytes;
-    for (const auto& [space, program, arrays] : loops) {
+    for (const auto& [space, code, arrays] : loops) {
       for (size_t i = 0; const Stream& stream : space.streams) {
         if (space.unitsOf(stream) % units == 0)
           bytes[arrays[i]] = space.countOf(stream) / units * stream.elementBytes();
@@ -96,7 +97,7 @@ struct TracedBody {
 
   int64_t work() const {
     int64_t total = 0;
-    for (const TracedLoop& loop : loops) total += workOf(loop.space, loop.program);
+    for (const TracedLoop& loop : loops) total += workOf(loop.space, loop.code->program);
     return total;
   }
 
@@ -113,8 +114,7 @@ struct TracedBody {
 
 class LoopNest::Impl {
  public:
-  Impl(const TracedBody& traced, const ValueIds& inputs, const ValueIds& outputs, StripMining strips, int chunks,
-       Backend backend)
+  Impl(TracedBody traced, const ValueIds& inputs, const ValueIds& outputs, StripMining strips, int chunks)
       : strips_(strips), chunks_(chunks), inputCount_(inputs.size()) {
     std::map<ValueId, Location> locations;
     for (const ValueId input : inputs) locations.emplace(input, Location{.operand = locations.size()});
@@ -122,8 +122,9 @@ class LoopNest::Impl {
       locations.emplace(output, Location{.operand = locations.size()});
       outputLayouts_.push_back(traced.views.at(output).layout);
     }
-    for (const TracedLoop& loop : traced.loops) {
-      Member& member = members_.emplace_back(LoopDriver(loop.space, loop.program, {.backend = backend}, strips));
+    members_.reserve(traced.loops.size());
+    for (TracedLoop& loop : traced.loops) {
+      Member& member = members_.emplace_back(LoopDriver(std::move(loop.space), loop.code, 1, strips));
       member.scratch = reserve(member.driver.scratchBytes());
       member.operands = reserve(loop.arrays.size() * sizeof(std::byte*));
     }
@@ -136,7 +137,8 @@ class LoopNest::Impl {
   std::string implementation() const {
     const auto backendOf = [](const Member& member) { return member.driver.backend(); };
     return fmt::format("{}, {} loops in strips",
-                       describe(backendOf(std::ranges::max(members_, {}, backendOf)), chunks_), members_.size());
+                       describe(backendOf(*std::ranges::max_element(members_, {}, backendOf)), chunks_),
+                       members_.size());
   }
 
   bool mayOverwrite(size_t output, size_t input) const {
@@ -246,14 +248,14 @@ class LoopNest::Impl {
 };
 
 std::optional<LoopNest> LoopNest::of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
-                                     const LoopOptions& options) {
+                                     const LoopContext& context) {
   TracedBody traced;
-  if (!traced.trace(body, inputs)) return std::nullopt;
+  if (!traced.trace(body, inputs, context)) return std::nullopt;
   const int64_t units = traced.commonUnits();
-  const int chunks = threadsFor(traced.work(), kLoopWorkPerThread, options.threads);
+  const int chunks = threadsFor(traced.work(), kLoopWorkPerThread, context.options.threads);
   if (units == 1 || divideUp(units, chunks) * chunks > kMaxImbalance * units) return std::nullopt;
   const StripMining strips{units, traced.unitsPerStrip(units)};
-  return LoopNest(std::make_shared<const Impl>(traced, body.inputs(), outputs, strips, chunks, options.backend));
+  return LoopNest(std::make_shared<const Impl>(std::move(traced), body.inputs(), outputs, strips, chunks));
 }
 
 const std::vector<Layout>& LoopNest::outputLayouts() const { return impl_->outputLayouts(); }

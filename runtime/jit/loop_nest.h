@@ -18,7 +18,7 @@ class LoopNest {
   /// The body has `fused_loop` nodes and reshapes; `outputs` are distinct results of the former. Absent if the layouts
   /// allow no strips that suit all the loops, or too few to keep the threads busy.
   static std::optional<LoopNest> of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
-                                    const LoopOptions& options);
+                                    const LoopContext& context);
 
   const std::vector<Layout>& outputLayouts() const;
   bool mayOverwrite(size_t output, size_t input) const;

@@ -30,12 +30,6 @@ uint64_t laneBits(const Tensor& scalar) {
   return bits;
 }
 
-/// A reduction that keeps both the rows and the columns has nothing to combine within a block.
-Opcode writeFor(const Stream& output) {
-  if (output.columnStride() == 0) return Opcode::reduceRow;
-  return output.reduceOp && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
-}
-
 /// Loads each input at its first use and writes each output as soon as it is known, so that few values are live.
 class Translator {
  public:
@@ -86,6 +80,12 @@ class Translator {
 };
 
 }  // namespace
+
+/// A reduction that keeps both the rows and the columns has nothing to combine within a block.
+Opcode writeFor(const Stream& output) {
+  if (output.columnStride() == 0) return Opcode::reduceRow;
+  return output.reduceOp && output.rowStride() == 0 ? Opcode::accumulate : Opcode::store;
+}
 
 Program translate(const Graph& body, std::span<const Stream> streams) { return Translator(body, streams).run(); }
 

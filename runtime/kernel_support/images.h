@@ -23,7 +23,7 @@ inline std::vector<size_t> channelsLastOrder(size_t rank) { return withAxisLast(
 inline Layout channelsLast(const Sizes& sizes) { return Layout::packed(sizes, channelsLastOrder(sizes.size())); }
 
 /// The image itself, or a copy.
-inline Array channelsLast(ScheduleBuilder& builder, const Array& image) {
+inline Array channelsLast(FragmentBuilder& builder, const Array& image) {
   return builder.inLayout(image, channelsLast(image.sizes()));
 }
 

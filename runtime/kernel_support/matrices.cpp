@@ -50,6 +50,14 @@ void Offsets::list(int64_t first, int64_t count, int64_t base, int64_t* offsets)
   }
 }
 
+std::optional<std::pair<Offsets, Offsets>> Offsets::inGroupsOf(int64_t size) const {
+  if (layout_.sizes.back() % size != 0) return std::nullopt;
+  Layout groups = layout_;
+  groups.sizes.back() /= size;
+  groups.strides.back() *= size;
+  return std::pair(Offsets(groups, 0, groups.rank()), Offsets(size, step()));
+}
+
 std::string Offsets::toString() const { return dodiff::toString(layout_.sizes) + dodiff::toString(layout_.strides); }
 
 GemmProblem GemmProblem::ofMatmul(const Layout& a, const Layout& b, const Layout& c) {

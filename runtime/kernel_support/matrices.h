@@ -22,6 +22,12 @@ class Offsets {
   int64_t operator[](int64_t index) const;
   /// Writes the offsets of `count` indices, from `first` on, each increased by `base`.
   void list(int64_t first, int64_t count, int64_t base, int64_t* offsets) const;
+  /// The two factors of an index that counts through groups of `size`: which group, and where within it. Absent unless
+  /// the offsets within a group are evenly spaced.
+  std::optional<std::pair<Offsets, Offsets>> inGroupsOf(int64_t size) const;
+  /// How many neighbours share each offset.
+  int64_t repeats() const { return step() == 0 ? layout_.sizes.back() : 1; }
+
   std::string toString() const;
 
  private:

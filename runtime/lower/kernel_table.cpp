@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/control_flow/ops.h"
+#include "ops/image/resize.h"
 #include "ops/image/weighted_gather.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/pooling.h"
@@ -12,11 +13,13 @@
 #include "ops/tensor/slicing.h"
 #include "passes/fusion/fuse_attention.h"
 #include "runtime/cpu/attention/attention.h"
+#include "runtime/cpu/conv/col2im.h"
 #include "runtime/cpu/conv/convolution.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/gemm/matmul.h"
 #include "runtime/cpu/window/pooling.h"
 #include "runtime/lower/concat.h"
+#include "runtime/lower/decomposed.h"
 #include "runtime/lower/in_place.h"
 #include "runtime/lower/own_or_onednn.h"
 #include "runtime/lower/pad.h"
@@ -29,126 +32,151 @@ namespace dodiff {
 namespace {
 
 using Library = KernelDef::Library;
+using Takes = KernelDef::Takes;
 
-bool takesF32(const Graph& graph, const Node& node, const CompileOptions& /*options*/) {
-  return graph.type(node.inputs[0]).dtype == DType::f32;
+constexpr std::string_view kChosenBySize = "chosen by size";
+
+bool suitsOneDnn(const BoundNode& node, const CompileOptions& /*options*/) { return onednn::hasFastConvolution(node); }
+
+bool isStridedDeconv(const BoundNode& node, const Convolution& sizes) {
+  return node.node().is(kDeconv) &&
+         std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
 }
 
-/// An f32 op on operands that are not empty, so that no sum is empty.
-bool isNonEmptyF32(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const auto hasElements = [&](ValueId value) { return elementCount(graph.type(value).sizes()) > 0; };
-  return takesF32(graph, node, options) && std::ranges::all_of(node.inputs, hasElements) &&
-         hasElements(node.outputs[0]);
+bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& /*options*/) {
+  // Each group is a GEMM of its own, which has to fill a vector.
+  constexpr int64_t kLeastInGroup = 8;
+  const Convolution sizes = Convolution::of(node);
+  const bool suitsGroups = node.node().is(kConv) && sizes.filters >= kLeastInGroup;
+  return !isStridedDeconv(node, sizes) && (sizes.groups == 1 || suitsGroups);
 }
 
-bool suitsOneDnn(const Graph& graph, const Node& node, const CompileOptions& options) {
-  return isNonEmptyF32(graph, node, options) && onednn::hasFastConvolution(graph, node);
-}
+bool suitsCol2im(const BoundNode& node, const CompileOptions& /*options*/) { return Convolution::of(node).groups == 1; }
 
-/// The sizes, if our convolutions can take the node at all. They have no strided backward-data pass.
-std::optional<Convolution> ownConvolution(const Graph& graph, const Node& node, const CompileOptions& options) {
-  if (!isNonEmptyF32(graph, node, options)) return std::nullopt;
-  const Convolution sizes = Convolution::of(graph, node);
-  const bool isStrided = std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
-  return node.is(kDeconv) && isStrided ? std::nullopt : std::optional(sizes);
-}
-
-bool suitsImplicitGemm(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const std::optional<Convolution> sizes = ownConvolution(graph, node, options);
-  return sizes && sizes->groups == 1;
-}
-
-bool suitsDepthwise(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const std::optional<Convolution> sizes = ownConvolution(graph, node, options);
-  return sizes && sizes->groups > 1 && sizes->channels == 1 && sizes->filters == 1;
+bool suitsDepthwise(const BoundNode& node, const CompileOptions& /*options*/) {
+  const Convolution sizes = Convolution::of(node);
+  return !isStridedDeconv(node, sizes) && sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1;
 }
 
 template <cpu::Winograd method>
-bool suitsWinograd(const Graph& graph, const Node& node, const CompileOptions& options) {
+bool suitsWinograd(const BoundNode& node, const CompileOptions& options) {
   const bool isAllowed = method == cpu::Winograd::f2x2 || options.largeWinogradTiles;
-  const std::optional<Convolution> sizes = ownConvolution(graph, node, options);
-  return isAllowed && !node.attributes.get<bool>("exact") && sizes && cpu::suitsWinograd(method, *sizes);
+  return isAllowed && !node.attr<bool>("exact") && cpu::suitsWinograd(method, Convolution::of(node));
 }
 
-bool always(const Graph& /*graph*/, const Node& /*node*/) { return true; }
+bool always(const BoundNode& /*node*/) { return true; }
 
 /// Of our kernels for one op, the better come first.
 std::vector<KernelDef> makeTable() {
   constexpr auto kOwn = Library::own;
   constexpr auto kOneDnn = Library::oneDnn;
+  constexpr auto kF32 = Takes::nonEmptyF32;
+  constexpr auto kAny = Takes::anyOperands;
   constexpr auto kSuitsWinograd2x2 = suitsWinograd<cpu::Winograd::f2x2>;
   constexpr auto kSuitsWinograd4x4 = suitsWinograd<cpu::Winograd::f4x4>;
   std::vector<KernelDef> table = {
-      {&kMmul, "oneDNN matmul", isNonEmptyF32, nullptr, onednn::lowerMatmul, kOneDnn},
-      {&kMmul, "GEMM", isNonEmptyF32, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
-
-      {&kConvWeights, "oneDNN convolution", suitsOneDnn, onednn::lowerConvWeights, nullptr, kOneDnn},
-      {&kConvWeights, "Winograd 4x4", kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
-      {&kConvWeights, "implicit GEMM", suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
+      {&kMmul, "oneDNN matmul", kF32, nullptr, nullptr, onednn::lowerMatmul, kOneDnn},
+      {&kMmul, "GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
+      {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights, nullptr, kOneDnn},
+      {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
+      {&kConvWeights, "implicit GEMM", kF32, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
-
-      {&kMaxPool, "pooling", takesF32, cpu::lowerMaxPool},
-      {&kMaxPoolBackward, "pooling", takesF32, cpu::lowerMaxPoolBackward},
-      {&kAvgPool, "pooling", takesF32, cpu::lowerAvgPool},
-      {&kAvgPoolBackward, "pooling", takesF32, cpu::lowerAvgPoolBackward},
-      {&fusedAttention(), "flash attention", nullptr, cpu::lowerAttention},
-      {&kScan, "scan", nullptr, lowerScan},
-      {&kConcat, "copy", nullptr, lowerConcat},
-      {&kPad, "pad", nullptr, lowerPad},
-      {&kResample, "resample", nullptr, lowerResample},
+      {&kMaxPool, "pooling", kF32, nullptr, cpu::lowerMaxPool},
+      {&kMaxPoolBackward, "pooling", kF32, nullptr, cpu::lowerMaxPoolBackward},
+      {&kAvgPool, "pooling", kF32, nullptr, cpu::lowerAvgPool},
+      {&kAvgPoolBackward, "pooling", kF32, nullptr, cpu::lowerAvgPoolBackward},
+      {&fusedAttention(), "flash attention", kAny, nullptr, cpu::lowerAttention},
+      {&kScan, "scan", kAny, nullptr, lowerScan},
+      {&kConcat, "copy", kAny, nullptr, lowerConcat},
+      {&kPad, "pad", kAny, nullptr, lowerPad},
+      {&kResample, "resample", kAny, nullptr, lowerResample},
+      {&kResize, "resample", kAny, nullptr, lowerDecomposed},
+      {&kUnresize, "resample", kAny, nullptr, lowerDecomposed},
   };
   for (const OpDef* op : {&kConv, &kDeconv}) {
-    table.insert(table.end(), {{op, "oneDNN convolution", suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
-                               {op, "Winograd 4x4", kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
-                               {op, "Winograd 2x2", kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
-                               {op, "implicit GEMM", suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
-                                implicitGemmBeatsOneDnn},
-                               {op, "depthwise", suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always}});
+    table.insert(table.end(),
+                 {{op, "oneDNN convolution", kF32, suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
+                  {op, "Winograd 4x4", kF32, kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
+                  {op, "Winograd 2x2", kF32, kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
+                  {op, "depthwise", kF32, suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always},
+                  {op, "implicit GEMM", kF32, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
+                   implicitGemmBeatsOneDnn}});
   }
+  table.push_back({&kDeconv, "GEMM and col2im", kF32, suitsCol2im, nullptr, cpu::lowerCol2im});
   for (const OpDef* op : {&kAddToSlice, &kScatter, &kScatterElements, &kScatterNd}) {
-    table.push_back({op, "in place", nullptr, lowerInPlace});
+    table.push_back({op, "in place", kAny, nullptr, lowerInPlace});
   }
   return table;
 }
 
-const std::vector<KernelDef>& kernelTable() {
+const KernelDef* findKernel(const Node& node, const auto& test) {
   static const std::vector<KernelDef> table = makeTable();
-  return table;
+  const auto found =
+      std::ranges::find_if(table, [&](const KernelDef& kernel) { return node.is(*kernel.op) && test(kernel); });
+  return found == table.end() ? nullptr : &*found;
 }
 
-const KernelDef* findKernel(const auto& test) {
-  const std::vector<KernelDef>& table = kernelTable();
-  const auto found = std::ranges::find_if(table, test);
-  return found == table.end() ? nullptr : &*found;
+const KernelDef* firstKernel(const Node& node) {
+  return findKernel(node, [](const KernelDef&) { return true; });
+}
+
+bool takesOperands(const KernelDef& kernel, const BoundNode& node) {
+  if (kernel.takes == Takes::anyOperands) return true;
+  for (size_t i = 0; i < node.inputCount(); ++i) {
+    if (node.role(i) != Role::shape && elementCount(node.shape(i)) == 0) return false;
+  }
+  return node.dtype() == DType::f32 && elementCount(node.resultSizes()) > 0;
+}
+
+const KernelDef* chooseKernel(const BoundNode& node, const CompileOptions& options, Kernels side) {
+  const auto firstOf = [&](Library library) {
+    return findKernel(node.node(), [&](const KernelDef& kernel) {
+      return kernel.library == library && takesOperands(kernel, node) &&
+             (kernel.canRun == nullptr || kernel.canRun(node, options));
+    });
+  };
+  const KernelDef* own = firstOf(Library::own);
+  if (own != nullptr && side == Kernels::own) return own;
+  if (own != nullptr && side == Kernels::automatic && own->beatsOneDnn != nullptr && own->beatsOneDnn(node)) return own;
+  const KernelDef* oneDnn = firstOf(Library::oneDnn);
+  return oneDnn != nullptr ? oneDnn : own;
+}
+
+Kernels sideForFreeSizes(const CompileOptions& options) {
+  return options.kernels == Kernels::oneDnn ? Kernels::oneDnn : Kernels::own;
 }
 
 }  // namespace
 
 std::string_view selectKernel(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const auto firstOf = [&](Library library) {
-    return findKernel([&](const KernelDef& kernel) {
-      return node.is(*kernel.op) && kernel.library == library &&
-             (kernel.canRun == nullptr || kernel.canRun(graph, node, options));
-    });
-  };
-  const KernelDef* own = firstOf(Library::own);
-  const bool isAhead = own != nullptr && own->beatsOneDnn != nullptr && own->beatsOneDnn(graph, node);
-  const bool prefersOwn = options.kernels == Kernels::own || (options.kernels == Kernels::automatic && isAhead);
-  if (own != nullptr && prefersOwn) return own->name;
-  if (const KernelDef* oneDnn = firstOf(Library::oneDnn)) return oneDnn->name;
-  return own != nullptr ? own->name : "";
+  const KernelDef* any = firstKernel(node);
+  if (any == nullptr) return "";
+  if (!hasFreeSizes(graph, node)) {
+    const KernelDef* chosen = chooseKernel(BoundNode(graph, node), options, options.kernels);
+    return chosen != nullptr ? chosen->name : "";
+  }
+  if (any->takes == Takes::nonEmptyF32 && graph.type(node.inputs[0]).dtype != DType::f32) return "";
+  const Library side = sideForFreeSizes(options) == Kernels::own ? Library::own : Library::oneDnn;
+  const KernelDef* first = findKernel(node, [&](const KernelDef& kernel) { return kernel.library == side; });
+  if (first == nullptr) first = any;
+  return first->canRun == nullptr ? first->name : kChosenBySize;
 }
 
-const KernelDef* kernelOf(const Node& node) {
-  return findKernel([&](const KernelDef& kernel) { return node.is(*kernel.op) && kernel.name == node.kernel; });
+const KernelDef* kernelOf(const BoundNode& node, const CompileOptions& options) {
+  const std::string_view name = node.node().kernel;
+  if (name == kChosenBySize) return chooseKernel(node, options, sideForFreeSizes(options));
+  return findKernel(node.node(),
+                    [&](const KernelDef& kernel) { return kernel.name == name && takesOperands(kernel, node); });
 }
 
-bool hasKernel(const OpDef& op) {
-  return findKernel([&](const KernelDef& kernel) { return kernel.op == &op; }) != nullptr;
+bool takesEpilogue(const Node& node) { return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr; }
+
+bool hasKernel(const Graph& graph, const Node& node) {
+  return firstKernel(node) != nullptr && hasFreeSizes(graph, node);
 }
 
 size_t columnAxisOf(const Graph& graph, const Node& anchor) {
-  return anchor.is(kMmul) ? graph.type(anchor.outputs[0]).sizes().size() - 1 : 1;
+  return anchor.is(kMmul) ? graph.type(anchor.outputs[0]).shape->size() - 1 : 1;
 }
 
 }  // namespace dodiff

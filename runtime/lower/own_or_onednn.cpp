@@ -50,15 +50,16 @@ bool beatsOneDnn(const GemmSizes& gemm) { return isAheadInGeneral(gemm) || isTin
 
 }  // namespace
 
-bool gemmBeatsOneDnn(const Graph& graph, const Node& node) {
-  const auto layoutOf = [&](ValueId value) { return Layout::rowMajor(graph.type(value).sizes()); };
-  const GemmProblem problem =
-      GemmProblem::ofMatmul(layoutOf(node.inputs[0]), layoutOf(node.inputs[1]), layoutOf(node.outputs[0]));
+bool gemmBeatsOneDnn(const BoundNode& node) {
+  const GemmProblem problem = GemmProblem::ofMatmul(Layout::rowMajor(node.sizes(0)), Layout::rowMajor(node.sizes(1)),
+                                                    Layout::rowMajor(node.resultSizes()));
   return beatsOneDnn({problem.m(), problem.n(), problem.k()});
 }
 
-bool implicitGemmBeatsOneDnn(const Graph& graph, const Node& node) {
-  const Convolution sizes = Convolution::of(graph, node);
+bool implicitGemmBeatsOneDnn(const BoundNode& convolution) {
+  const Node& node = convolution.node();
+  const Convolution sizes = Convolution::of(convolution);
+  if (sizes.groups > 1) return false;
   const int64_t pixels = sizes.batch * elementCount(listOf(sizes.window, &Slide::results));
   const int64_t taps = elementCount(listOf(sizes.window, &Slide::kernel));
   GemmSizes gemm{pixels, sizes.filters, taps * sizes.channels};

@@ -9,10 +9,10 @@
 namespace dodiff {
 
 Arrays lowerPad(const LowerContext& c) {
-  ScheduleBuilder& builder = c.builder();
+  FragmentBuilder& builder = c.builder();
   const std::vector<size_t> order = c.operand().layout.order();
   const Array source = builder.inLayout(c.operand(), Layout::packed(c.operand().sizes(), order));
-  const Array result = builder.allocate(c.dtype(), Layout::packed(c.resultType().sizes(), order));
+  const Array result = builder.allocate(c.dtype(), Layout::packed(c.resultSizes(), order));
   const auto asStored = [&](const Array& array) { return array.with(array.layout.permuted(order)); };
 
   // `eval` is given the axes in memory order. So the op's list of axes is renumbered or, if it has none, its amounts

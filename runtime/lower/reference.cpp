@@ -15,19 +15,21 @@ Tensor borrowed(const Array& array, std::byte* address) {
 }  // namespace
 
 Kernel referenceKernel(const LowerContext& c, const Arrays& inputs, const Arrays& outputs) {
-  const Graph* graph = &c.graph();
   const Node* node = &c.node();
-  const auto launch = [=, runner = c.builder().regionRunner()](std::span<std::byte* const> operands, std::byte*) {
+  if (!node->regions.empty()) {
+    const auto sized = std::make_shared<const Node>(bound(*node, c.builder().binding()));
+    c.builder().keepAlive(sized);
+    node = sized.get();
+  }
+  const auto launch = [=, facts = c.operandFacts()](std::span<std::byte* const> operands, std::byte*) {
     std::vector<Tensor> tensors;
+    tensors.reserve(operands.size());
     for (const Array& array : inputs) tensors.push_back(borrowed(array, operands[tensors.size()]));
     for (const Array& array : outputs) tensors.push_back(borrowed(array, operands[tensors.size()]));
     const std::span all(tensors);
-    withContext([&] { return graph->describe(*node); },
-                [&] { evaluateInto(*graph, *node, all.first(inputs.size()), all.last(outputs.size()), runner); });
+    evaluateInto({*node, facts->data()}, all.first(inputs.size()), all.last(outputs.size()));
   };
-  return {.implementation = "reference", .instantiate = stateless(launch), .signature = [=] {
-            return structureOf(*graph, *node);
-          }};
+  return {.implementation = "reference", .launch = launch, .signature = [=] { return structureOf(*node); }};
 }
 
 Arrays lowerReference(const LowerContext& c) {
@@ -35,7 +37,7 @@ Arrays lowerReference(const LowerContext& c) {
   Arrays inputs;
   Arrays outputs;
   for (const Array& operand : c.operands()) inputs.push_back(c.builder().rowMajor(operand));
-  for (size_t i = 0; i < c.node().outputs.size(); ++i) outputs.push_back(c.builder().allocate(c.resultType(i)));
+  for (size_t i = 0; i < c.node().outputs.size(); ++i) outputs.push_back(c.allocateResult(i));
   c.builder().emit(referenceKernel(c, inputs, outputs), inputs, outputs);
   return outputs;
 }

@@ -30,17 +30,16 @@ std::vector<size_t> loopOrder(const Layout& data, size_t axis, const Sizes& tabl
 }  // namespace
 
 Arrays lowerResample(const LowerContext& c) {
-  ScheduleBuilder& builder = c.builder();
+  FragmentBuilder& builder = c.builder();
   const size_t axis = normalizeAxis(c.attr<int64_t>("axis"), c.rank());
   const std::vector<size_t> order = loopOrder(c.operand().layout, axis, c.operand(1).sizes());
   const Layout packed = Layout::packed(c.operand().sizes(), order);
   Arrays inputs = {builder.inLayout(c.operand(), packed)};
   for (size_t i = 1; i < c.inputCount(); ++i) inputs.push_back(builder.rowMajor(c.operand(i)));
-  const Array result = builder.allocate(c.dtype(), Layout::packed(c.resultType().sizes(), order));
+  const Array result = builder.allocate(c.dtype(), Layout::packed(c.resultSizes(), order));
 
   const Resampler loops(packed.permuted(order).sizes, std::ranges::find(order, axis) - order.begin(),
                         c.operand(1).sizes());
-  const Graph* graph = &c.graph();
   const Node* node = &c.node();
   const auto launch = [=, dtype = c.dtype()](std::span<std::byte* const> operands, std::byte*) {
     const auto run = [&]<class T>() {
@@ -48,11 +47,9 @@ Arrays lowerResample(const LowerContext& c) {
       loops.collect(reinterpret_cast<const T*>(operands[0]), reinterpret_cast<const int32_t*>(operands[1]), weights,
                     reinterpret_cast<T*>(operands.back()));
     };
-    withContext([&] { return graph->describe(*node); }, [&] { dispatch<Kinds::floating>(dtype, run); });
+    dispatch<Kinds::floating>(dtype, run);
   };
-  builder.emit({.implementation = "resample",
-                .instantiate = stateless(launch),
-                .signature = [=] { return structureOf(*graph, *node); }},
+  builder.emit({.implementation = "resample", .launch = launch, .signature = [=] { return structureOf(*node); }},
                inputs, {result});
   return {result};
 }

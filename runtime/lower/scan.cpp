@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
@@ -25,16 +26,22 @@ constexpr int64_t kLeastShardRows = 4;
 
 using Address = ScanLoop::Address;
 
-/// Compiles the body for one way of sharing it. It adds nothing to the enclosing schedule before `run`.
+/// The optimized body, for the whole batch and, if its rows are independent, for a shard.
+struct ScanBodies {
+  Dim batch = 1;
+  std::shared_ptr<const Lowering> whole;
+  std::shared_ptr<const Lowering> shard;
+};
+
+/// Lowers the body for one way of sharing it. It adds nothing to the enclosing fragment before `run`.
 class ScanLowering {
  public:
-  /// `body` is specialized for one of the shards, and its kernels may use that many threads.
-  ScanLowering(const LowerContext& c, const Graph& body, int64_t shards, int threads)
+  /// `body` is for one of the shards, and its kernels may use that many threads.
+  ScanLowering(const LowerContext& c, std::shared_ptr<const Lowering> body, int64_t shards, int threads)
       : c_(c), parts_(c.node()), loop_(std::make_shared<ScanLoop>()) {
     loop_->iterations = c.constant(0)->item<int64_t>();
     loop_->shards = shards;
-    const auto facts = mapped(body.inputs(), [&](ValueId id) { return InputFacts{body.type(id)}; });
-    loop_->body = optimize(body, facts, kernelTarget(c.builder().options()));
+    loop_->body = std::move(body);
     scheduleBody(threads);
     measureWork();
   }
@@ -45,13 +52,14 @@ class ScanLowering {
     for (size_t i = 0; i < parts_.firstCapture(); ++i) {
       inputs_.push_back(i < parts_.states ? c_.builder().rowMajor(c_.operand(i + 1)) : c_.operand(i + 1));
     }
-    for (Step& step : std::exchange(loop_->schedule.prelude, {})) hoist(std::move(step));
+    for (const Step& step : loop_->schedule.prelude) hoist(step);
+    c_.builder().keepAlive(loop_);
     passInvariants();
-    for (size_t i = 0; i < c_.node().outputs.size(); ++i) outputs_.push_back(c_.builder().allocate(c_.resultType(i)));
+    for (size_t i = 0; i < c_.node().outputs.size(); ++i) outputs_.push_back(c_.allocateResult(i));
     placeBuffers();
 
     double flops = 0;
-    for (const Step& step : loop_->schedule.steps) flops += step.kernel.flops;
+    for (const Step& step : loop_->schedule.steps) flops += step.kernel().flops;
     c_.builder().emit({.implementation = describe(),
                        .instantiate = [loop = loop_] { return launchOf(loop); },
                        .scratchBytes = loop_->scratchBytes * static_cast<size_t>(loop_->shards),
@@ -61,65 +69,66 @@ class ScanLowering {
   }
 
  private:
-  /// The body's builder takes captured values for constants, so that what depends only on them goes into its prelude.
-  /// `outerBuffers_` tells where they really lie.
+  /// Captured values count as invariant, so that what depends only on them goes into the body's prelude.
   void scheduleBody(int threads) {
-    const Graph& body = loop_->body;
-    CompileOptions options = c_.builder().options();
-    options.threads = threads;
-    ScheduleBuilder inner(options, c_.builder().regionRunner());
-    Arrays parameters;
+    const Graph& body = loop_->body->graph();
+    const Binding& binding = c_.builder().binding();
+    std::vector<Lowering::Parameter> parameters;
     for (size_t i = 0; i < body.inputs().size(); ++i) {
-      const Array& operand = c_.operand(i + 1);
-      if (i < parts_.firstCapture()) {
-        Array& input = parameters.emplace_back(inner.input(i, body.type(body.inputs()[i])));
-        if (i >= parts_.states) input.layout.strides = partOf(operand.layout.strides, 1);
-      } else {
-        parameters.push_back({inner.constant({}).buffer, operand.dtype, operand.layout});
-        outerBuffers_[parameters.back().buffer] = operand.buffer;
-      }
+      const Layout& operand = c_.operand(i + 1).layout;
+      const bool isCaptured = i >= parts_.firstCapture();
+      Layout layout = isCaptured ? operand : Layout::rowMajor(binding.sizesOf(body.type(body.inputs()[i])));
+      if (i >= parts_.states && !isCaptured) layout.strides = partOf(operand.strides, 1);
+      parameters.emplace_back(std::move(layout), isCaptured);
     }
-    loop_->schedule = inner.finish(lowerGraph(inner, body, parameters), {});
+    loop_->schedule = loop_->body->schedule(binding, threads, {}, parameters);
     loop_->scratchBytes = alignUp(assignBuffers(loop_->schedule).bytes);
     loop_->addresses.resize(loop_->schedule.buffers.size());
   }
 
   void measureWork() {
     for (const Step& step : loop_->schedule.steps) {
-      loop_->work += step.kernel.flops;
-      for (const Array& array : joined(step.inputs, step.outputs)) {
-        loop_->work += static_cast<double>(elementCount(array.sizes())) * static_cast<double>(byteSize(array.dtype));
+      loop_->work += step.kernel().flops;
+      for (const Arrays* arrays : {&step.call->inputs, &step.call->outputs}) {
+        for (const Array& array : *arrays) loop_->work += static_cast<double>(bytesOf(array.dtype, array.sizes()));
       }
     }
   }
 
-  /// The buffer of the enclosing plan that holds an invariant buffer of the body.
-  BufferId outerBuffer(BufferId id) {
-    if (const auto known = outerBuffers_.find(id); known != outerBuffers_.end()) return known->second;
+  /// Where a buffer of the body starts in the enclosing fragment, for one that no iteration changes.
+  const Array& outerArray(BufferId id) {
+    if (const auto known = outerArrays_.find(id); known != outerArrays_.end()) return known->second;
     const Buffer& buffer = loop_->schedule.buffers[id];
-    ScheduleBuilder& outer = c_.builder();
-    const Array array = buffer.kind == Buffer::Kind::constant ? outer.constant(buffer.constant)
-                        : buffer.variable                     ? outer.variable(buffer.variable)
-                                                              : outer.allocate({DType::u8, Shape{buffer.bytes}});
-    return outerBuffers_[id] = array.buffer;
+    FragmentBuilder& outer = c_.builder();
+    if (buffer.constant != nullptr) return outerArrays_[id] = outer.constant(*buffer.constant);
+    if (buffer.variable != nullptr) return outerArrays_[id] = outer.variable({loop_, buffer.variable});
+    if (buffer.kind == Buffer::Kind::constant) return outerArrays_[id] = c_.operand(buffer.position + 1);
+    return outerArrays_[id] = outer.allocate(DType::u8, Layout::rowMajor({static_cast<int64_t>(buffer.bytes)}));
   }
 
-  void hoist(Step step) {
-    for (Arrays* arrays : {&step.inputs, &step.outputs}) {
-      for (Array& array : *arrays) array.buffer = outerBuffer(array.buffer);
+  void hoist(const Step& step) {
+    Call call = *step.call;
+    const Location* place = loop_->schedule.operandsOf(step).data();
+    for (Arrays* arrays : {&call.inputs, &call.outputs}) {
+      for (Array& array : *arrays) {
+        const Array& start = outerArray(place->buffer);
+        array.buffer = start.buffer;
+        array.layout.offset = (start.byteOffset() + place++->byteOffset) / static_cast<int64_t>(byteSize(array.dtype));
+      }
     }
-    c_.builder().emit(std::move(step.kernel), std::move(step.inputs), std::move(step.outputs));
+    c_.builder().emit(std::move(call.kernel), std::move(call.inputs), std::move(call.outputs));
   }
 
-  /// Makes the start of each invariant buffer that an iteration reads an operand of the scan.
+  /// Makes the start of each buffer that iterations only read an operand of the scan.
   void passInvariants() {
-    std::map<BufferId, size_t> pointers;
+    std::set<BufferId> passed;
     for (const Step& step : loop_->schedule.steps) {
-      for (const Array& array : step.inputs) {
-        const bool isInvariant = loop_->schedule.buffers[array.buffer].isInvariant();
-        if (!isInvariant || !pointers.try_emplace(array.buffer, inputs_.size()).second) continue;
-        loop_->addresses[array.buffer] = {inputs_.size()};
-        inputs_.push_back({outerBuffer(array.buffer), DType::u8, Layout::rowMajor({})});
+      for (const Location& input : loop_->schedule.inputsOf(step)) {
+        const Buffer& buffer = loop_->schedule.buffers[input.buffer];
+        if (!(buffer.isInvariant() || buffer.constant != nullptr) || !passed.insert(input.buffer).second) continue;
+        loop_->addresses[input.buffer] = {inputs_.size()};
+        const Array& start = outerArray(input.buffer);
+        inputs_.push_back(start.with({.offset = start.layout.offset}));
       }
     }
   }
@@ -172,14 +181,14 @@ class ScanLowering {
   std::string describe() const {
     std::string text = loop_->shards > 1 ? std::to_string(loop_->shards) + " shards, each " : "";
     text += std::to_string(loop_->iterations) + " iterations of";
-    for (const Step& step : loop_->schedule.steps) text += " [" + step.kernel.implementation + "]";
+    for (const Step& step : loop_->schedule.steps) text += " [" + step.kernel().implementation + "]";
     return text;
   }
 
   const LowerContext& c_;
   BodyParts parts_;
   std::shared_ptr<ScanLoop> loop_;
-  std::map<BufferId, BufferId> outerBuffers_;
+  std::map<BufferId, Array> outerArrays_;
   /// The initial states, the sequences, and the invariant buffers.
   Arrays inputs_;
   Arrays outputs_;
@@ -192,21 +201,41 @@ int64_t shardCount(int64_t batch, int threads) {
   return shards;
 }
 
+/// The rows of one shard.
+Dim shardRows(const Dim& batch, int threads) {
+  if (batch.isNumber()) return batch / shardCount(batch.number(), threads);
+  Guards& guards = *Guards::current();
+  return guards.elementsOf(guards.compute(fmt::format("rows of a shard of {}", batch), [=](const Binding& binding) {
+    return std::vector{Tensor::scalar(binding(batch) / shardCount(binding(batch), threads))};
+  }))[0];
+}
+
 }  // namespace
+
+void compileScan(const Graph& graph, const Node& scan, const CompileOptions& options, Memo& memo) {
+  const Target target = kernelTarget(options);
+  const auto compiled = [&](const Graph& body) {
+    const auto facts = mapped(body.inputs(), [&](ValueId id) { return Value{.type = body.type(id)}; });
+    return std::make_shared<const Lowering>(optimize(body, facts, target), options);
+  };
+  Graph body = specialize(*scan.regions[0], stepFacts({graph, scan}), target.hasKernel);
+  simplify(body);
+  auto& bodies = memo.get<ScanBodies>();
+  bodies.whole = compiled(body);
+  const size_t changing = BodyParts(scan).firstCapture();
+  if (changing == 0 || options.threads == 1 || body.type(body.inputs()[0]).shape->empty()) return;
+  bodies.batch = body.type(body.inputs()[0]).shape->front();
+  const Dim rows = shardRows(bodies.batch, options.threads);
+  if (rows == bodies.batch) return;
+  if (const std::optional<Graph> shard = shardBatch(body, changing, rows)) bodies.shard = compiled(*shard);
+}
 
 Arrays lowerScan(const LowerContext& c) {
   const int threads = c.builder().threads();
-  Graph body = specialize(*c.region(0), stepFacts(c.graph(), c.node()), kernelTarget(c.builder().options()).hasKernel);
-  simplify(body);
-  const size_t changing = BodyParts(c.node()).firstCapture();
-  const Sizes first = changing > 0 ? body.type(body.inputs()[0]).sizes() : Sizes{};
-  const int64_t batch = first.empty() ? 1 : first[0];
-  int64_t shards = shardCount(batch, threads);
-  const std::optional<Graph> shard = shards > 1 ? shardBatch(body, changing, batch / shards) : std::nullopt;
-  if (!shard) shards = 1;
-
-  ScanLowering sharded(c, shard ? *shard : body, shards, 1);
-  return shards < threads && sharded.isWorthSharing() ? ScanLowering(c, body, 1, threads).run() : sharded.run();
+  const auto& [batch, whole, shard] = c.memo().get<ScanBodies>();
+  const int64_t shards = shard ? shardCount(c.builder().binding()(batch), threads) : 1;
+  ScanLowering sharded(c, shards > 1 ? shard : whole, shards, 1);
+  return shards < threads && sharded.isWorthSharing() ? ScanLowering(c, whole, 1, threads).run() : sharded.run();
 }
 
 }  // namespace dodiff

@@ -4,7 +4,10 @@
 
 namespace dodiff {
 
-/// Compiles the body once, to a schedule of its own, and emits one step that runs it for each iteration. What the body
+/// Runs the passes on the body of a scan, for all sizes, and leaves the result in the memo of the scan's class.
+void compileScan(const Graph& graph, const Node& scan, const CompileOptions& options, Memo& memo);
+
+/// Lowers that body to a schedule of its own, and emits one call that runs it for each iteration. What the body
 /// computes from captured values alone, such as packed weights, is hoisted out of the loop (loop-invariant code
 /// motion), and into the prelude if it depends only on weights.
 Arrays lowerScan(const LowerContext& c);

@@ -1,11 +1,14 @@
 #include "runtime/lower/scan_loop.h"
 
 #include <algorithm>
+#include <deque>
 
+#include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/memory.h"
 #include "graph/threads/parallel.h"
+#include "runtime/schedule/launches.h"
 
 namespace dodiff {
 namespace {
@@ -14,13 +17,7 @@ namespace {
 class ShardLaunch {
  public:
   ShardLaunch(std::shared_ptr<const ScanLoop> loop, int64_t shard)
-      : loop_(std::move(loop)), shard_(shard), bases_(loop_->addresses.size()) {
-    for (const Step& step : loop_->schedule.steps) {
-      launches_.push_back(step.kernel.instantiate());
-      operands_.push_back(mapped(joined(step.inputs, step.outputs),
-                                 [](const Array& array) { return std::pair(array.buffer, array.byteOffset()); }));
-    }
-  }
+      : loop_(std::move(loop)), shard_(shard), launches_(loop_->schedule), bases_(loop_->addresses.size()) {}
 
   void operator()(std::span<std::byte* const> pointers, std::byte* allScratch) {
     std::byte* scratch = allScratch + (static_cast<size_t>(shard_) * loop_->scratchBytes);
@@ -28,10 +25,12 @@ class ShardLaunch {
       checkCancelled();
       locate(iteration, pointers, scratch);
       if (iteration + 1 < loop_->iterations) prefetchNextItems();
-      for (size_t i = 0; i < launches_.size(); ++i) {
+      for (size_t i = 0; const Step& step : loop_->schedule.steps) {
         operandAddresses_.clear();
-        for (const auto& [buffer, offset] : operands_[i]) operandAddresses_.push_back(bases_[buffer] + offset);
-        launches_[i](operandAddresses_, scratch + loop_->schedule.steps[i].scratchPosition);
+        for (const auto& [buffer, offset] : loop_->schedule.operandsOf(step))
+          operandAddresses_.push_back(bases_[buffer] + offset);
+        withContext([&] { return describe(loop_->body->graph(), step); },
+                    [&] { launches_[i++](operandAddresses_, scratch + step.scratchPosition); });
       }
     }
   }
@@ -66,8 +65,7 @@ class ShardLaunch {
 
   std::shared_ptr<const ScanLoop> loop_;
   int64_t shard_;
-  std::vector<Launch> launches_;
-  std::vector<std::vector<std::pair<BufferId, int64_t>>> operands_;
+  Launches launches_;
   std::vector<std::byte*> bases_;
   std::vector<std::byte*> operandAddresses_;
 };
@@ -75,12 +73,12 @@ class ShardLaunch {
 }  // namespace
 
 Launch launchOf(const std::shared_ptr<const ScanLoop>& loop) {
-  std::vector<ShardLaunch> shards;
-  while (std::ssize(shards) < loop->shards) shards.emplace_back(loop, std::ssize(shards));
+  const auto shards = std::make_shared<std::deque<ShardLaunch>>();
+  while (std::ssize(*shards) < loop->shards) shards->emplace_back(loop, std::ssize(*shards));
   const auto work = static_cast<int64_t>(std::min(loop->work * static_cast<double>(loop->iterations), 1e18));
-  return [shards = std::move(shards), work](std::span<std::byte* const> pointers, std::byte* scratch) mutable {
-    parallelForRanges(std::ssize(shards), work, [&](int64_t begin, int64_t end) {
-      for (int64_t shard = begin; shard < end; ++shard) shards[static_cast<size_t>(shard)](pointers, scratch);
+  return [shards, work](std::span<std::byte* const> pointers, std::byte* scratch) {
+    parallelForRanges(std::ssize(*shards), work, [&](int64_t begin, int64_t end) {
+      for (int64_t shard = begin; shard < end; ++shard) (*shards)[static_cast<size_t>(shard)](pointers, scratch);
     });
   };
 }

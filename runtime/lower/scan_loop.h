@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/schedule/schedule.h"
+#include "runtime/lower/lowering.h"
 
 namespace dodiff {
 
@@ -32,8 +32,8 @@ struct ScanLoop {
     Address spare;
   };
 
-  /// The schedule's steps refer to its nodes.
-  Graph body;
+  /// The schedule refers to it.
+  std::shared_ptr<const Lowering> body;
   Schedule schedule;
   int64_t iterations = 0;
   int64_t shards = 1;

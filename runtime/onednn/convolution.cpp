@@ -93,7 +93,7 @@ Matrices rowMajorMatrix(int64_t rows, int64_t columns) { return {{}, {rows, colu
 
 /// Each of the three ops is a GEMM of two of the matrices image, weights and results.
 Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops) {
-  ScheduleBuilder& builder = c.builder();
+  FragmentBuilder& builder = c.builder();
   const int64_t pixels = sizes.batch * elementCount(listOf(sizes.window, &Slide::image));
   const Matrices image = rowMajorMatrix(pixels, sizes.channels);
   const Matrices weights = rowMajorMatrix(sizes.filters, sizes.channels);
@@ -101,11 +101,11 @@ Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const Epilog
   const Array first = channelsLast(builder, c.operand(0));
   if (c.node().is(kConvWeights)) {
     return emitGemm(builder, {results.transposed(), image, weights}, channelsLast(builder, c.operand(1)), first,
-                    Layout::rowMajor(c.resultType().sizes()), ops);
+                    Layout::rowMajor(c.resultSizes()), ops);
   }
   const GemmProblem problem =
       c.node().is(kConv) ? GemmProblem{image, weights.transposed(), results} : GemmProblem{results, weights, image};
-  return emitGemm(builder, problem, first, builder.rowMajor(c.operand(1)), channelsLast(c.resultType().sizes()), ops);
+  return emitGemm(builder, problem, first, builder.rowMajor(c.operand(1)), channelsLast(c.resultSizes()), ops);
 }
 
 /// A convolution that is cut into blocks, with a primitive for each shape of block.
@@ -132,7 +132,7 @@ struct SplitConvolution {
 int64_t blockCount(const LowerContext& c, int threads, bool hasLoop) {
   // Each block reads all the weights, which pays only for this many pixels.
   constexpr int64_t kLeastPixels = 96;
-  const Sizes sizes = c.resultType().sizes();
+  const Sizes sizes = c.resultSizes();
   const int64_t floatsEach = std::max(floatsInBlock(), kLeastPixels * sizes[1]);
   return hasLoop ? roundUp(divideUp(elementCount(sizes), floatsEach), threads) : threads;
 }
@@ -149,7 +149,7 @@ SplitConvolution bestSplit(const LowerContext& c, const Convolution& sizes, cons
 }
 
 /// Adds up the rows of a matrix, in their order.
-Array sumOfRows(ScheduleBuilder& builder, const Array& rows) {
+Array sumOfRows(FragmentBuilder& builder, const Array& rows) {
   const int64_t count = rows.sizes()[0];
   const int64_t length = rows.sizes()[1];
   if (count == 1) return rows;
@@ -165,13 +165,13 @@ Array sumOfRows(ScheduleBuilder& builder, const Array& rows) {
     });
   };
   Array sum = builder.allocate(DType::f32, Layout::rowMajor({length}));
-  builder.emit({.implementation = "sum of partial results", .instantiate = stateless(launch)}, {rows}, {sum});
+  builder.emit({.implementation = "sum of partial results", .launch = launch}, {rows}, {sum});
   return sum;
 }
 
 Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  FragmentBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c);
   if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops);
   const bool isForward = c.node().is(kConv);
   const int threads = threadsForFlops(sizes.flops(), builder.threads());
@@ -195,7 +195,7 @@ Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
             .primitives = split.primitives};
   work.chunks.resize(std::min<size_t>(threads, split.blocks.size()));
   const int64_t inputChannels = c.operand(0).sizes()[1];
-  const int64_t resultChannels = c.resultType().sizes()[1];
+  const int64_t resultChannels = c.resultSizes()[1];
   for (size_t i = 0; const ConvolutionBlock& block : split.blocks) {
     const size_t primitive = split.primitiveOfBlock[i];
     const Interval read = isForward ? block.imagePixels : block.resultPixels;
@@ -209,14 +209,14 @@ Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
   }
   work.flops = sizes.flops();
   return emit(builder, std::move(work), inputs,
-              Epilogue(builder, ops, split.postOps.size(), channelsLast(c.resultType().sizes())));
+              Epilogue(builder, ops, split.postOps.size(), channelsLast(c.resultSizes())));
 }
 
 /// Each thread computes a partial gradient from its share of the pixels, in oneDNN's layout for weights. These are
 /// reordered to row-major, and summed.
 Arrays emitWeights(const LowerContext& c) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  FragmentBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c);
   if (isGemm(sizes)) return lowerAsGemm(c, sizes, {});
   const SplitConvolution split = bestSplit(c, sizes, {}, threadsForFlops(sizes.flops(), builder.threads()));
   const Descriptor plain = Problem(sizes).plainWeights();
@@ -243,17 +243,17 @@ Arrays emitWeights(const LowerContext& c) {
   sums.flops = sizes.flops();
   const Array blocked = emit(builder, std::move(sums), inputs, Layout::rowMajor({count, blockedFloats}));
   const Array partials = emit(builder, std::move(reorders), {blocked}, Layout::rowMajor({count, floatsOf(plain)}));
-  return {sumOfRows(builder, partials).with(Layout::rowMajor(c.resultType().sizes()))};
+  return {sumOfRows(builder, partials).with(Layout::rowMajor(c.resultSizes()))};
 }
 
 }  // namespace
 
-bool hasFastConvolution(const Graph& graph, const Node& node) {
-  const Convolution sizes = Convolution::of(graph, node);
+bool hasFastConvolution(const BoundNode& node) {
+  const Convolution sizes = Convolution::of(node);
   if (isGemm(sizes)) return true;
   if (sizes.window.size() > 3 || !std::ranges::all_of(sizes.window, suits)) return false;
   try {
-    return isFast(Problem(sizes).primitiveFor(node, {}));
+    return isFast(Problem(sizes).primitiveFor(node.node(), {}));
   } catch (const dnnl::error&) {
     return false;
   }

@@ -8,7 +8,7 @@
 namespace dodiff::onednn {
 
 /// Whether oneDNN has more than reference code for such a node. The functions below take only those.
-bool hasFastConvolution(const Graph& graph, const Node& node);
+bool hasFastConvolution(const BoundNode& node);
 
 /// The forward and the backward-data pass, `conv` and `deconv`. Both read an image and the weights, and write an image.
 Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops);

@@ -142,7 +142,7 @@ std::span<const PostOp> beforeFirstPerElement(std::span<const PostOp> postOps) {
 
 }  // namespace
 
-Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
+Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
                 const Layout& result, const EpilogueOps& ops) {
   const bool packs = builder.isInvariant(b) && !builder.isInvariant(a) && problem.b.batch.count() == 1;
   const std::optional<PackedB> packed = packs ? PackedB::of(problem) : std::nullopt;
@@ -166,7 +166,7 @@ Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Arra
 }
 
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
-  const Sizes sizes = c.resultType().sizes();
+  const Sizes sizes = c.resultSizes();
   const auto problemOf = [&](const Array& a, const Array& b) {
     return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout));
   };

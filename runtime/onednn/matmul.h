@@ -11,7 +11,7 @@ Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops);
 
 /// Emits the GEMM of `a` and `b`, which `problem` describes, into a result of that layout. Each matrix is row-major or
 /// column-major. An invariant b is packed once, in a way that serves any M.
-Arrays emitGemm(ScheduleBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
+Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
                 const Layout& result, const EpilogueOps& ops);
 
 }  // namespace dodiff::onednn

@@ -155,19 +155,20 @@ bool isFast(const dnnl::primitive_desc_base& descriptor) {
 
 int64_t floatsInBlock() { return cacheSizes().level2 / int64_t{sizeof(float)} / 4; }
 
-Arrays emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue) {
+Arrays emit(FragmentBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue) {
   const int threads = static_cast<int>(std::min<int64_t>(std::ssize(work.chunks), builder.threads()));
   const std::string_view name = std::ranges::min_element(work.primitives, {}, isFast)->impl_info_str();
   Kernel kernel{.implementation = withThreadCount(fmt::format("oneDNN {}", name), threads),
                 .flops = work.flops,
-                .signature = work.signature};
+                .signature = work.signature,
+                .unpack = work.unpack};
   const auto primitives = std::make_shared<const Primitives>(std::move(work));
   kernel.instantiate = [=] { return epilogue.launchOf(Runner(primitives, threads)); };
   kernel.scratchBytes = primitives->scratchBytes * threads;
   return epilogue.emit(std::move(kernel), inputs);
 }
 
-Array emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Layout& result) {
+Array emit(FragmentBuilder& builder, Work work, const Arrays& inputs, const Layout& result) {
   return emit(builder, std::move(work), inputs, Epilogue(builder, {}, result))[0];
 }
 

@@ -72,12 +72,13 @@ struct Work {
   /// As in `Kernel`.
   double flops = 0;
   std::function<std::string()> signature;
+  Launch unpack;
 };
 
 /// Creates the primitives, and emits the step that calls them on `inputs`. Returns what `epilogue.emit` does.
-Arrays emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue);
+Arrays emit(FragmentBuilder& builder, Work work, const Arrays& inputs, const Epilogue& epilogue);
 /// The same without an epilogue, into a new array of that layout.
-Array emit(ScheduleBuilder& builder, Work work, const Arrays& inputs, const Layout& result);
+Array emit(FragmentBuilder& builder, Work work, const Arrays& inputs, const Layout& result);
 
 /// Returns `lower()`. An exception of oneDNN's leaves it as an `Error`.
 Arrays translatingErrors(const std::function<Arrays()>& lower);

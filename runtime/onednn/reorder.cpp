@@ -37,7 +37,7 @@ dnnl::reorder::primitive_desc reorderOf(const Descriptor& from, const Descriptor
   return {engine(), from, engine(), to, baseAttributes()};
 }
 
-Array reordered(ScheduleBuilder& builder, const Array& array, const Descriptor& from, const Descriptor& to) {
+Array reordered(FragmentBuilder& builder, const Array& array, const Descriptor& from, const Descriptor& to) {
   constexpr double kFloatsPerThread = 1 << 15;
   const int64_t rows = to.get_dims()[0];
   const int64_t block = blockOfFirstAxis(to);
@@ -50,6 +50,13 @@ Array reordered(ScheduleBuilder& builder, const Array& array, const Descriptor& 
     work.primitives.push_back(reorderOf(sliced(from, range), sliced(to, range)));
   }
   work.signature = [from, to] { return "reorder " + signatureOf(from) + signatureOf(to); };
+  work.unpack = [from, to](std::span<std::byte* const> operands, std::byte*) {
+    const OneThread oneThread;
+    dnnl::memory plain(from, engine(), operands[0]);
+    dnnl::memory packed(to, engine(), operands[1]);
+    dnnl::stream stream(engine());
+    dnnl::reorder(packed, plain).execute(stream, packed, plain);
+  };
   return emit(builder, std::move(work), {array}, Layout::rowMajor({floatsOf(to)}));
 }
 

@@ -8,6 +8,6 @@ dnnl::reorder::primitive_desc reorderOf(const Descriptor& from, const Descriptor
 
 /// Emits the copy of an array from the layout `from` into one that a primitive asked for. Only such a primitive can
 /// read the result.
-Array reordered(ScheduleBuilder& builder, const Array& array, const Descriptor& from, const Descriptor& to);
+Array reordered(FragmentBuilder& builder, const Array& array, const Descriptor& from, const Descriptor& to);
 
 }  // namespace dodiff::onednn

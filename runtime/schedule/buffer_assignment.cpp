@@ -18,16 +18,18 @@ struct ArenaRequests {
     const Liveness liveness(schedule);
     int64_t time = 0;
     for (Step& step : schedule.steps) {
-      if (step.kernel.scratchBytes > 0) users.emplace_back(add(step.kernel.scratchBytes, time), &step.scratchPosition);
-      for (const Array& output : step.outputs) {
+      if (step.kernel().scratchBytes > 0)
+        users.emplace_back(add(step.kernel().scratchBytes, time), &step.scratchPosition);
+      const std::span inputs = schedule.inputsOf(step);
+      for (const Location& output : schedule.outputsOf(step)) {
         Buffer& buffer = schedule.buffers[output.buffer];
         if (buffer.kind != Buffer::Kind::temporary) continue;
-        const auto dying = std::ranges::find_if(step.inputs, [&](const Array& input) {
+        const auto dying = std::ranges::find_if(inputs, [&](const Location& input) {
           return allocationOf_[input.buffer] && schedule.buffers[input.buffer].bytes == buffer.bytes &&
                  liveness.mayReplace(output.buffer, input.buffer);
         });
-        const size_t index = dying != step.inputs.end() ? *std::exchange(allocationOf_[dying->buffer], std::nullopt)
-                                                        : add(buffer.bytes, time);
+        const size_t index = dying != inputs.end() ? *std::exchange(allocationOf_[dying->buffer], std::nullopt)
+                                                   : add(buffer.bytes, time);
         allocations[index].end = liveness.end(output.buffer);
         users.emplace_back(index, &buffer.position);
         allocationOf_[output.buffer] = index;
@@ -56,11 +58,12 @@ struct ArenaRequests {
 
 ArenaSize assignBuffers(Schedule& schedule) {
   ArenaRequests requests(schedule);
-  const size_t bytes = assignOffsets(requests.allocations);
+  const size_t liveBytes = peakLiveBytes(requests.allocations);
+  const size_t bytes = assignOffsets(requests.allocations, liveBytes);
   for (const auto& [index, position] : requests.users)
     *position = requests.allocations[index].offset + requests.redZone;
   if (requests.redZone > 0) addRedZoneChecks(schedule);
-  return {bytes, peakLiveBytes(requests.allocations)};
+  return {bytes, liveBytes};
 }
 
 }  // namespace dodiff

@@ -1,64 +1,61 @@
 #pragma once
 
-#include <map>
-#include <span>
-
 #include <dodiff/executable.h>
 
+#include "graph/tensor/binding.h"
+#include "runtime/schedule/memo.h"
 #include "runtime/schedule/schedule.h"
 
 namespace dodiff {
 
-/// An output that the caller will have written over an input of the same type, as training does with weights.
-struct Donation {
-  size_t output;
-  size_t input;
-};
+/// Throws if there are too many.
+size_t bytesOf(DType dtype, const Sizes& sizes);
 
-/// Collects the buffers and steps of a plan.
-class ScheduleBuilder {
+/// Collects the buffers and calls of one fragment.
+class FragmentBuilder {
  public:
-  /// The options give the number of threads, and not 0 for the default.
-  ScheduleBuilder(const CompileOptions& options, EvalContext::RegionRunner regionRunner)
-      : options_(options), regionRunner_(std::move(regionRunner)) {}
+  /// The options give the number of threads, and not 0 for the default. All arguments outlive the builder.
+  FragmentBuilder(const CompileOptions& options, const Binding& binding, Memo& memo)
+      : memo(&memo), options_(options), binding_(&binding) {}
 
   const CompileOptions& options() const { return options_; }
   /// The most that a kernel may use.
   int threads() const { return options_.threads; }
-  const EvalContext::RegionRunner& regionRunner() const { return regionRunner_; }
+  const Binding& binding() const { return *binding_; }
 
-  Array input(size_t index, const Type& type);
+  /// The operands come before all other buffers.
+  Array operand(DType dtype, Layout layout, bool isInvariant);
   Array constant(const Tensor& tensor);
+  /// For a constant or a `size_value`.
+  Array known(const Value& value);
   Array variable(const std::shared_ptr<StoredVariable>& variable);
-  /// A new buffer for a step to write, with the axes packed in any order.
+  /// A new buffer for a call to write, with the axes packed in any order.
   Array allocate(DType dtype, Layout layout);
-  Array allocate(const Type& type) { return allocate(type.dtype, Layout::rowMajor(type.sizes())); }
 
-  /// Whether the array stays the same until a variable changes. A step that reads only such arrays runs only then.
-  bool isInvariant(const Array& array) const { return schedule_.buffers[array.buffer].isInvariant(); }
+  /// Whether the array stays the same until a variable changes. A call that reads only such arrays runs only then.
+  bool isInvariant(const Array& array) const { return fragment_.buffers[array.buffer].isInvariant(); }
 
   void emit(Kernel kernel, Arrays inputs, Arrays outputs);
-  /// The array itself if it has the strides of the packed `layout`, or else a copy that has. Equal copies are made
-  /// once.
+
+  /// The array itself if it has the strides of the packed `layout`, or else a copy that has.
   Array inLayout(const Array& array, const Layout& layout);
   Array rowMajor(const Array& array) { return inLayout(array, Layout::rowMajor(array.sizes())); }
+  /// Always a copy.
+  Array copy(const Array& array, const Layout& layout);
 
-  /// Has the results written to the caller's row-major outputs, directly where it can.
-  Schedule finish(Arrays results, std::span<const Donation> donations);
+  /// For as long as the fragment.
+  void keepAlive(std::shared_ptr<const void> owner) { fragment_.owned.push_back(std::move(owner)); }
 
-  /// The node that new steps belong to.
-  const Node* node = nullptr;
+  std::shared_ptr<const Fragment> finish(Arrays results);
+
+  Memo* memo;
 
  private:
   Array add(Buffer buffer, DType dtype, Layout layout);
-  Array copy(const Array& array, const Layout& layout);
-  bool isWholeTemporary(const Array& array) const;
 
   CompileOptions options_;
-  EvalContext::RegionRunner regionRunner_;
-  Schedule schedule_;
-  /// For a buffer, the arrays in it that were copied, with their copies.
-  std::multimap<BufferId, std::pair<Layout, Array>> copies_;
+  const Binding* binding_;
+  Fragment fragment_;
 };
 
 }  // namespace dodiff

@@ -6,6 +6,7 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/support/lists.h"
 #include "graph/tensor/dispatch.h"
 #include "runtime/schedule/chunks.h"
 
@@ -104,20 +105,23 @@ class BlockedCopy {
 }  // namespace
 
 Kernel copyKernel(DType dtype, const std::vector<StridedCopy>& pieces, int threads) {
-  std::vector<BlockedCopy> copies;
-  std::string signature = "copy";
-  for (const StridedCopy& piece : pieces) {
-    copies.emplace_back(piece, threads);
-    signature += fmt::format(" {}", piece.to.offset);
-  }
-  const auto launch = [dtype, copies](std::span<std::byte* const> operands, std::byte*) {
+  const std::vector<BlockedCopy> copies =
+      mapped(pieces, [&](const StridedCopy& piece) { return BlockedCopy(piece, threads); });
+  const Sizes starts = mapped(pieces, [](const StridedCopy& piece) { return piece.to.offset; });
+  Layout first = pieces[0].from;
+  first.offset = 0;
+  const bool keepsFirst = sameAddresses(first, pieces[0].to);
+  const auto launch = [dtype, copies, keepsFirst](std::span<std::byte* const> operands, std::byte*) {
     dispatchWidth(dtype, [&]<class T>() {
-      for (size_t i = 0; i < copies.size(); ++i) {
+      for (size_t i = keepsFirst && operands[0] == operands.back() ? 1 : 0; i < copies.size(); ++i) {
         copies[i].run(reinterpret_cast<const T*>(operands[i]), reinterpret_cast<T*>(operands.back()));
       }
     });
   };
-  return {.implementation = "copy", .instantiate = stateless(launch), .signature = [signature] { return signature; }};
+  return {.implementation = "copy",
+          .launch = launch,
+          .appends = keepsFirst && first.permuted(first.order()).isRowMajor(),
+          .signature = [starts] { return "copy " + toString(starts); }};
 }
 
 }  // namespace dodiff

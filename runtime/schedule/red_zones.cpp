@@ -16,15 +16,18 @@ struct Written {
   bool isFresh;
 };
 
-std::vector<Written> writtenBy(const Step& step, const std::vector<Buffer>& buffers) {
+std::vector<Written> writtenBy(const Step& step, const Schedule& schedule) {
+  const std::vector<Buffer>& buffers = schedule.buffers;
+  const std::span inputs = schedule.inputsOf(step);
+  const std::span outputs = schedule.outputsOf(step);
   std::vector<Written> written;
-  for (size_t i = 0; i < step.outputs.size(); ++i) {
-    const Buffer& buffer = buffers[step.outputs[i].buffer];
-    const auto hasSameAddress = [&](const Array& input) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Buffer& buffer = buffers[outputs[i].buffer];
+    const auto hasSameAddress = [&](const Location& input) {
       return buffers[input.buffer].kind == buffer.kind && buffers[input.buffer].position == buffer.position;
     };
     if (buffer.kind != Buffer::Kind::temporary) continue;
-    written.push_back({step.inputs.size() + i, buffer.bytes, std::ranges::none_of(step.inputs, hasSameAddress)});
+    written.push_back({inputs.size() + i, buffer.bytes, std::ranges::none_of(inputs, hasSameAddress)});
   }
   return written;
 }
@@ -55,9 +58,12 @@ struct CheckedLaunch {
 
 void addRedZoneChecks(Schedule& schedule) {
   for (Step& step : schedule.steps) {
-    step.kernel.instantiate = [kernel = step.kernel, written = writtenBy(step, schedule.buffers)] {
-      return CheckedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.instantiate()};
+    const auto checked = std::make_shared<Call>(*step.call);
+    checked->kernel.instantiate = [&kernel = step.kernel(), written = writtenBy(step, schedule)] {
+      return CheckedLaunch{kernel.implementation, written, kernel.scratchBytes, kernel.newLaunch()};
     };
+    step.call = checked.get();
+    schedule.owned.push_back(checked);
   }
 }
 

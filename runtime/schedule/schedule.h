@@ -1,12 +1,14 @@
 #pragma once
 
-#include <cstddef>
-#include <functional>
+// Each node is lowered by itself, to a `Fragment` (builder.h). The fragments of a graph are then linked, into a
+// `Schedule` (linker.h). Linking is cheap, and one fragment serves all nodes that compute the same on the same layouts.
+
+#include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "graph/graph.h"
+#include "runtime/schedule/kernel.h"
 
 namespace dodiff {
 
@@ -18,6 +20,7 @@ struct Buffer {
     input,      ///< The caller's.
     output,     ///< The caller's.
     temporary,  ///< Part of the arena.
+    sizeValue,  ///< A constant of this plan alone. What follows from it is not kept, since it may grow with the sizes.
     constant,
     variable,
     derived,  ///< Computed from constants and variables alone, and kept from run to run.
@@ -29,11 +32,11 @@ struct Buffer {
   size_t bytes = 0;
   /// Which input or output this is, or where a temporary starts in the arena.
   size_t position = 0;
-  Tensor constant;
-  std::shared_ptr<StoredVariable> variable;
+  const Tensor* constant = nullptr;
+  StoredVariable* variable = nullptr;
 };
 
-/// Where a value's elements lie. Views of one value share its buffer.
+/// Where a value's elements lie, within a fragment. Views of one value share its buffer.
 struct Array {
   const Sizes& sizes() const { return layout.sizes; }
   /// From the start of the buffer to the element at index 0.
@@ -46,48 +49,72 @@ struct Array {
 };
 using Arrays = std::vector<Array>;
 
-inline float* floats(std::byte* address) { return reinterpret_cast<float*>(address); }
-
-/// Runs a kernel. `operands` points to the element at index 0 of each input, then of each output.
-using Launch = std::function<void(std::span<std::byte* const> operands, std::byte* scratch)>;
-
-/// Code for fixed sizes and layouts.
-struct Kernel {
-  /// For people, such as "oneDNN brg_matmul:avx2".
-  std::string implementation;
-  /// Called once for each concurrent run, so what it returns may have state.
-  std::function<Launch()> instantiate;
-  size_t scratchBytes = 0;
-  double flops = 0;
-  /// Whether an output may have the address of an input that nothing reads later. If absent, none may.
-  std::function<bool(size_t output, size_t input)> mayOverwrite;
-  /// All that decides the results, apart from the operands and their layouts. Plans share what kernels of one
-  /// signature derive from the same weights. Without one, nothing is shared.
-  std::function<std::string()> signature;
-};
-
-/// The `instantiate` of a kernel without state.
-inline std::function<Launch()> stateless(Launch launch) {
-  return [launch = std::move(launch)] { return launch; };
-}
-
-struct Step {
+/// A kernel with its operands, within a fragment.
+struct Call {
   Kernel kernel;
   Arrays inputs;
   /// Each has a buffer of its own.
   Arrays outputs;
+  /// Whether it only copies its input into another layout, which one schedule need do only once.
+  bool isRelayout = false;
+  /// Set if it reads only invariant arrays: all that decides the results, apart from what the inputs hold.
+  std::string invariantKey;
+};
+
+/// What one node is lowered to.
+struct Fragment {
+  /// The first buffers stand for the node's operands, and start at their element 0.
+  size_t operandCount = 0;
+  std::vector<Buffer> buffers;
+  std::vector<Call> calls;
+  Arrays results;
+  /// What the buffers and kernels point to.
+  std::vector<std::shared_ptr<const void>> owned;
+};
+
+/// Where element 0 of a step's input or output lies.
+struct Location {
+  BufferId buffer = 0;
+  int64_t byteOffset = 0;
+};
+
+/// A call in a schedule.
+struct Step {
+  const Kernel& kernel() const { return call->kernel; }
+
+  const Call* call = nullptr;
   /// The node of the optimized graph that it belongs to. Null if it delivers an output.
   const Node* node = nullptr;
+  /// Where its inputs, and then its outputs, begin in `Schedule::locations`.
+  size_t firstLocation = 0;
   /// Where its scratch memory starts in the arena.
   size_t scratchPosition = 0;
 };
 
+/// Names a step of a schedule for `graph`, to begin a message.
+inline std::string describe(const Graph& graph, const Step& step) {
+  return step.node != nullptr ? graph.describe(*step.node) : "output";
+}
+
 /// A graph as a sequence of kernels.
 struct Schedule {
+  std::span<const Location> operandsOf(const Step& step) const {
+    return std::span(locations).subspan(step.firstLocation, step.call->inputs.size() + step.call->outputs.size());
+  }
+  std::span<const Location> inputsOf(const Step& step) const {
+    return operandsOf(step).first(step.call->inputs.size());
+  }
+  std::span<const Location> outputsOf(const Step& step) const {
+    return operandsOf(step).last(step.call->outputs.size());
+  }
+
   std::vector<Buffer> buffers;
+  std::vector<Location> locations;
   /// The steps that write derived buffers.
   std::vector<Step> prelude;
   std::vector<Step> steps;
+  /// What the buffers and steps point to, apart from the graph.
+  std::vector<std::shared_ptr<const void>> owned;
 };
 
 }  // namespace dodiff

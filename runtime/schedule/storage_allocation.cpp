@@ -1,9 +1,7 @@
 #include "runtime/schedule/storage_allocation.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <set>
 #include <vector>
 
 namespace dodiff {
@@ -41,40 +39,41 @@ Solution greedyBySize(std::span<const Allocation> allocations) {
   return offsets;
 }
 
-/// A best-fit allocator over an unbounded address range. It merges neighbouring gaps.
+/// A best-fit allocator over an unbounded address range. It merges neighbouring gaps, so there are few.
 class FreeList {
  public:
-  FreeList() { add(0, SIZE_MAX); }
-
   /// From the smallest gap that is large enough.
   size_t allocate(size_t bytes) {
-    const auto [size, offset] = *bySize_.lower_bound({bytes, 0});
-    remove(offset);
-    if (size > bytes) add(offset + bytes, size - bytes);
+    auto best = gaps_.end() - 1;
+    for (auto gap = gaps_.begin(); gap != gaps_.end() && best->bytes != bytes; ++gap) {
+      if (gap->bytes >= bytes && gap->bytes < best->bytes) best = gap;
+    }
+    const size_t offset = best->offset;
+    *best = {offset + bytes, best->bytes - bytes};
+    if (best->bytes == 0) gaps_.erase(best);
     return offset;
   }
 
   void release(size_t offset, size_t bytes) {
-    if (byOffset_.contains(offset + bytes)) bytes += remove(offset + bytes);
-    if (auto before = byOffset_.lower_bound(offset); before != byOffset_.begin()) {
-      if (--before; before->first + before->second == offset) bytes += remove(offset = before->first);
+    auto gap = std::ranges::lower_bound(gaps_, offset, {}, &Gap::offset);
+    if (gap->offset == offset + bytes) {
+      *gap = {offset, gap->bytes + bytes};
+    } else {
+      gap = gaps_.insert(gap, {offset, bytes});
     }
-    add(offset, bytes);
+    if (gap == gaps_.begin() || gap[-1].offset + gap[-1].bytes != offset) return;
+    gap[-1].bytes += gap->bytes;
+    gaps_.erase(gap);
   }
 
  private:
-  void add(size_t offset, size_t bytes) {
-    byOffset_.emplace(offset, bytes);
-    bySize_.emplace(bytes, offset);
-  }
-  size_t remove(size_t offset) {
-    const size_t bytes = byOffset_.extract(offset).mapped();
-    bySize_.erase({bytes, offset});
-    return bytes;
-  }
+  struct Gap {
+    size_t offset;
+    size_t bytes;
+  };
 
-  std::map<size_t, size_t> byOffset_;
-  std::set<std::pair<size_t, size_t>> bySize_;
+  /// By offset. The last has no end.
+  std::vector<Gap> gaps_ = {{0, SIZE_MAX}};
 };
 
 /// Simulates a run: allocates and frees in the order of the steps.
@@ -100,9 +99,12 @@ size_t totalSize(std::span<const Allocation> allocations, const Solution& offset
 
 }  // namespace
 
-size_t assignOffsets(std::span<Allocation> allocations) {
+size_t assignOffsets(std::span<Allocation> allocations, size_t liveBytes) {
   Solution offsets = bestFitInOrder(allocations);
-  if (allocations.size() <= kMaxForGreedyBySize) {
+  // A closer fit has to be worth the time that it takes to find, which goes with the square of the count.
+  const size_t waste = totalSize(allocations, offsets) - liveBytes;
+  const bool isLoose = waste > liveBytes / 16 && waste > allocations.size() * allocations.size();
+  if (isLoose && allocations.size() <= kMaxForGreedyBySize) {
     Solution other = greedyBySize(allocations);
     if (totalSize(allocations, other) <= totalSize(allocations, offsets)) offsets = std::move(other);
   }
@@ -111,13 +113,14 @@ size_t assignOffsets(std::span<Allocation> allocations) {
 }
 
 size_t peakLiveBytes(std::span<const Allocation> allocations) {
-  std::map<int64_t, size_t> changes;
+  std::vector<size_t> changes;
   for (const Allocation& allocation : allocations) {
+    changes.resize(std::max<size_t>(changes.size(), allocation.end + 2));
     changes[allocation.start] += allocation.bytes;
     changes[allocation.end + 1] -= allocation.bytes;
   }
   size_t peak = 0;
-  for (size_t inUse = 0; const auto& [time, change] : changes) peak = std::max(peak, inUse += change);
+  for (size_t inUse = 0; const size_t change : changes) peak = std::max(peak, inUse += change);
   return peak;
 }
 

@@ -18,7 +18,8 @@ struct Allocation {
 };
 
 /// Sets the offsets so that allocations which are live at the same time do not overlap. Returns the total size.
-size_t assignOffsets(std::span<Allocation> allocations);
+/// `liveBytes` is their `peakLiveBytes`.
+size_t assignOffsets(std::span<Allocation> allocations, size_t liveBytes);
 
 /// The most bytes that are live at one time. No assignment of offsets needs less.
 size_t peakLiveBytes(std::span<const Allocation> allocations);

@@ -12,15 +12,15 @@ StateSlot scalarSlot(DType dtype) { return makeStoredVariable(Tensor::zeros(dtyp
 
 void setScalar(StoredVariable& slot, double number) {
   std::byte* memory = slot.beginWrite().data();
-  if (slot.value().dataType() == DType::f64) {
+  if (slot.type().dtype == DType::f64) {
     *reinterpret_cast<double*>(memory) = number;
   } else {
     *reinterpret_cast<float*>(memory) = static_cast<float>(number);
   }
 }
 
-double scalarIn(const StoredVariable& slot) {
-  const Tensor& value = slot.value();
+double scalarIn(StoredVariable& slot) {
+  const Tensor& value = slot.resident();
   return value.dataType() == DType::f64 ? value.values<double>()[0] : value.values<float>()[0];
 }
 
@@ -67,7 +67,7 @@ Procedure::Procedure(const Assignments& assignments, const CompileOptions& optio
 void Procedure::refreshViews() {
   for (auto& [slot, input, output, memory] : bindings_) {
     const std::span<std::byte> writable = output ? slot->beginWrite() : std::span<std::byte>();
-    const Tensor& value = slot->value();
+    const Tensor& value = slot->resident();
     if (std::exchange(memory, value.bytes().data()) == value.bytes().data() && value.size() > 0) continue;
     if (input) inputs_[*input] = Tensor::borrowBytes(value.dataType(), value.shape(), value.bytes());
     if (output) outputs_[*output] = Tensor::borrowMutableBytes(value.dataType(), value.shape(), writable);

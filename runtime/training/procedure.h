@@ -15,7 +15,7 @@ using StateSlot = std::shared_ptr<StoredVariable>;
 /// A slot for one f32 or f64, which starts at 0.
 StateSlot scalarSlot(DType dtype);
 void setScalar(StoredVariable& slot, double number);
-double scalarIn(const StoredVariable& slot);
+double scalarIn(StoredVariable& slot);
 
 /// A graph that assigns to some of its variables. All its reads see the values from before the run.
 /// Copies share the graph, but not their further assignments.

@@ -53,9 +53,9 @@ void ProcessGroup::collectively(const std::function<void()>& action, std::span<d
 
 void ProcessGroup::allReduce(std::span<const StateSlot> slots) {
   if (rankCount_ == 1) return;
-  const auto isSmall = [](const StateSlot& slot) { return slot->value().bytes().size() < kLeastOwnBytes; };
+  const auto isSmall = [](const StateSlot& slot) { return slot->resident().bytes().size() < kLeastOwnBytes; };
   size_t smallBytes = 0;
-  for (const StateSlot& slot : slots) smallBytes += isSmall(slot) ? slot->value().bytes().size() : 0;
+  for (const StateSlot& slot : slots) smallBytes += isSmall(slot) ? slot->resident().bytes().size() : 0;
   packed_.resize(smallBytes);
 
   std::vector<Tensor> buckets;
@@ -64,7 +64,7 @@ void ProcessGroup::allReduce(std::span<const StateSlot> slots) {
   for (const DType dtype : {DType::f64, DType::f32}) {  // The wider first, for its alignment.
     const auto begin = end;
     for (const StateSlot& slot : slots) {
-      if (slot->value().dataType() != dtype) continue;
+      if (slot->resident().dataType() != dtype) continue;
       if (isSmall(slot)) {
         end = std::ranges::copy(homes.emplace_back(slot->beginWrite()), end).out;
       } else {
@@ -82,7 +82,7 @@ void ProcessGroup::allReduce(std::span<const StateSlot> slots) {
 void ProcessGroup::broadcast(std::span<const StateSlot> slots) {
   if (rankCount_ == 1) return;
   std::vector<Tensor> buckets;
-  for (const StateSlot& slot : slots) addBuckets(buckets, slot->value().dataType(), slot->beginWrite());
+  for (const StateSlot& slot : slots) addBuckets(buckets, slot->resident().dataType(), slot->beginWrite());
   communicator_->broadcast(buckets);
 }
 

@@ -73,8 +73,8 @@ class Update::FormulaBuilder : public UpdaterContext {
     const Type needed{updateType(dataType()), graph_.type(variable_).shape};
     StateSlot& slot = state().tensors[part];
     if (!slot) slot = makeStoredVariable(Tensor::full(needed.dtype, needed.sizes(), initial));
-    if (Type::of(slot->value()) != needed)
-      fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), Type::of(slot->value()), needed);
+    if (slot->type() != needed)
+      fail("the updater's {:?} for {:?} is {}, but must be {}", part, name(), slot->type(), needed);
     const SDVariable value = next(formulas_.read(slot));
     change(slot, value, "the update of");
     return value;

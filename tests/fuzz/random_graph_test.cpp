@@ -13,6 +13,7 @@
 #include "graph/tensor/convert.h"
 #include "runtime/jit/backend.h"
 #include "tests/fuzz/oracle.h"
+#include "tests/fuzz/other_sizes.h"
 #include "tests/support/files.h"
 #include "tests/support/finite_differences.h"
 #include "tests/support/threads.h"
@@ -42,15 +43,14 @@ struct Interpreted {
   ~Interpreted() { jit::setBackendLimit(saved); }
 };
 
-/// How many graphs each check has applied to.
-using Tally = std::map<std::string, int>;
-
 class Examination {
  public:
-  Examination(const Recipe& recipe, Tally& tally) : graph_(recipe), threads_(recipe.threads), tally_(tally) {}
+  Examination(const Recipe& recipe, Tally& tally)
+      : recipe_(recipe), graph_(recipe), threads_(recipe.threads), tally_(tally) {}
 
   /// The name of the first check that fails, a colon, and how. Empty if none does.
   std::string fault() try {
+    check("other sizes", [&] { checkOtherSizes(recipe_, tally_); });
     const Function& forward = graph_.function;
     if (forward.outputs.empty()) return "";
     checkRuns(forward);
@@ -127,6 +127,7 @@ class Examination {
     return SameDiff::load(folder / file);
   }
 
+  Recipe recipe_;
   RandomGraph graph_;
   int threads_;
   Tally& tally_;
@@ -167,6 +168,9 @@ TEST_CASE("random graphs give the same in every way that they can be run", "[ran
   if (chosen != nullptr) WARN(fmt::format("checks: {}", tally));
   // Most of each check's work must not have been skipped or excused.
   CHECK(tally["exported"] >= count / 2);
+  CHECK(tally["runs on other sizes"] >= count);
+  CHECK(tally["runs with a size of 0"] >= count / 10);
+  CHECK(tally["runs with a size of 1"] >= count / 10);
   CHECK(tally["finite differences"] >= count / 20);
   CHECK(tally["with an allowance for noise"] <= 2 + (count / 3));
 }

@@ -31,7 +31,7 @@ void evaluateTooLate(const SDVariable& y, Tensor result) {
   const Node& node = graph.producer(graph.idOf(y));
   const std::vector<Tensor> operands = mapped(node.inputs, [&](ValueId id) { return *graph.value(id).constant; });
   const CancelScope scope(0s);
-  evaluateInto(graph, node, operands, {&result, 1});
+  evaluateInto({graph, node}, operands, {&result, 1});
 }
 
 }  // namespace

@@ -111,11 +111,14 @@ def decode_step(net, ids, positions, mask, *past):
     return result.logits, *(part for layer in result.past_key_values.layers for part in (layer.keys, layer.values))
 
 
-def decoder_feeds(ids, past):
+def positions_and_mask(ids, past):
     batch, length = ids.shape
     seen = past[0].shape[2]
-    positions = np.tile(np.arange(seen, seen + length), (batch, 1))
-    mask = np.ones((batch, seen + length), np.int64)
+    return np.tile(np.arange(seen, seen + length), (batch, 1)), np.ones((batch, seen + length), np.int64)
+
+
+def decoder_feeds(ids, past):
+    positions, mask = positions_and_mask(ids, past)
     return {"ids": ids, "positions": positions, "mask": mask} | dict(zip(CACHE_NAMES, past, strict=True))
 
 
@@ -126,6 +129,25 @@ GPT2_WITH_CACHE = Network(
     {"ids": {0: "batch", 1: "length"}, "positions": {0: "batch", 1: "length"}, "mask": {0: "batch", 1: "total"}}
     | {name: {0: "batch", 2: "past"} for name in CACHE_NAMES},
     ["logits"] + [f"next_{name}" for name in CACHE_NAMES],
+)
+
+
+SMOLLM_NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM_CACHES = [f"{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+SMOLLM_INPUTS = ["input_ids", "position_ids", "attention_mask", *(f"past_key_values.{name}" for name in SMOLLM_CACHES)]
+
+
+def smollm_feeds(ids, past):
+    return dict(zip(SMOLLM_INPUTS, [ids, *positions_and_mask(ids, past), *past], strict=True))
+
+
+SMOLLM_WITH_CACHE = Network(
+    "smollm2-with-cache",
+    lambda: Wrapper(transformers.AutoModelForCausalLM.from_pretrained(SMOLLM_NAME, dtype=torch.float32), decode_step),
+    lambda batch, length: smollm_feeds(tokens(batch, length), [normal(batch, 3, 5, 64) for _ in SMOLLM_CACHES]),
+    {name: {0: "batch", 2: "past"} for name in SMOLLM_INPUTS}
+    | {name: {0: "batch", 1: size} for name, size in zip(SMOLLM_INPUTS, ["length", "length", "total"], strict=False)},
+    ["logits", *(f"present.{name}" for name in SMOLLM_CACHES)],
 )
 
 

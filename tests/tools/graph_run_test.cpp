@@ -123,3 +123,24 @@ TEST_CASE_METHOD(Workbench, "graph-run checks the optimizer and looks for NaN", 
   CHECK_THAT(complaint(graphRun({"--input", "x=huge.npy", "--output", "y", "--check-nan"})),
              ContainsSubstring("mmul") && ContainsSubstring("makes an infinity"));
 }
+
+TEST_CASE_METHOD(Workbench, "graph-run carries outputs over a series of files", "[tools]") {
+  saveArrays({{"target", f32({1, 2}, {0, 0})}}, path() / "step.npz");
+  saveArrays({{"x", f32({1, 2}, {1, 0})}}, path() / "start.npz");
+  const std::vector<std::string> series = {"--series", "step.npz", "step.npz", "--output", "y",
+                                           "--output", "error",    "--carry",  "y=x"};
+  const auto with = [&](std::vector<std::string> flags) {
+    flags.insert(flags.begin(), series.begin(), series.end());
+    return graphRun(flags);
+  };
+  CHECK(output(with({"--input", "start.npz", "--save", "out.npz"})) ==
+        "\"0/error\": f32[1,2] 11 22\n\"1/error\": f32[1,2] 87 130\n");
+  const TensorMap saved = loadArrays(path() / "out.npz");
+  CHECK_THAT(saved.at("0/error"), equalTo(f32({1, 2}, {11, 22})));
+  CHECK_THAT(saved.at("x"), equalTo(f32({1, 2}, {87, 130})));
+  CHECK_THAT(output(with({"--json"})), ContainsSubstring("\"call_ms\": "));
+
+  CHECK_THAT(complaint(with({"--input", "x=x.npy"})), ContainsSubstring("step.npz: input"));
+  CHECK_THAT(complaint(with({"--carry", "y"})), ContainsSubstring("OUTPUT=INPUT"));
+  CHECK_THAT(complaint(graphRun({"--carry", "y=x"}), 2), ContainsSubstring("--series"));
+}

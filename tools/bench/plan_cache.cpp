@@ -1,4 +1,4 @@
-// A server that meets ever new sequence lengths.
+// The memory of a server that meets ever new sequence lengths.
 
 #include <fstream>
 
@@ -24,15 +24,12 @@ const Benchmark kPlanCache("plan-cache", [] {
   const std::optional<SameDiff> model = pretrained("minilm");
   if (!model) return;
   const Executable encoder = model->compile(model->outputs());
-  std::vector<double> planning;
   std::vector<double> memory;
   for (int64_t step = 0; step < kLengths; ++step) {
     const TensorMap feeds = sentences(1, kLengths - (step * kStride % kLengths));
-    const double first = secondsOf([&] { encoder.run(feeds); });
-    if (step % 5 == 1) planning.push_back(first - secondsOf([&] { encoder.run(feeds); }));
+    encoder.run(feeds);
     memory.push_back(residentMebibytes());
   }
-  report("planning a new length: first run less second", quartiles(planning));
   const double full = memory[2 * CompileOptions().planCacheSize];
   report("MiB after the first length", memory.front());
   report("MiB once the plan cache has turned over", full);

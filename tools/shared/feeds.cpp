@@ -43,12 +43,16 @@ Feeds::Feeds(const SameDiff& model, const std::vector<std::string>& arguments) {
   }
 }
 
-Executable Feeds::compile(const SameDiff& model) const {
-  std::vector<std::string> overridden;
+std::vector<std::string> Feeds::overridden(const SameDiff& model) const {
+  std::vector<std::string> names;
   for (const auto& [name, array] : arrays) {
-    if (model.getVariable(name).getVariableType() != VariableType::placeholder) overridden.push_back(name);
+    if (model.getVariable(name).getVariableType() != VariableType::placeholder) names.push_back(name);
   }
-  Executable executable = model.compile(model.outputs(), overridden);
+  return names;
+}
+
+Executable Feeds::compile(const SameDiff& model) const {
+  Executable executable = model.compile(model.outputs(), overridden(model));
   for (const std::string& name : executable.inputNames()) {
     if (arrays.contains(name)) continue;
     throw Error(fmt::format("input {0:?} was not given; it needs {1} (pass --input {0}=FILE.npy){2}", name,

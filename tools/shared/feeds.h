@@ -14,6 +14,9 @@ struct Feeds {
   /// so that an archive's labels never replace a prediction of the same name.
   Feeds(const SameDiff& model, const std::vector<std::string>& arguments);
 
+  /// The names of the arrays that are for no placeholder.
+  std::vector<std::string> overridden(const SameDiff& model) const;
+
   /// Compiles the model's outputs for these feeds. Throws if one that they need is missing.
   Executable compile(const SameDiff& model) const;
 

@@ -112,7 +112,6 @@ class Importer {
     const ScopedValue origin(graph_.origin, Origin{source.name()});
     const Tensor tensor = source.getArr();
     if (!canBeWeight(tensor) || settings_.contains(alias.name)) return graph_.handle(graph_.addConstant(tensor));
-    // With the same version, plans pack both only once.
     const std::shared_ptr<StoredVariable>& stored = graph_.value(graph_.idOf(source)).variable;
     return graph_.handle(
         graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : makeStoredVariable(tensor)));

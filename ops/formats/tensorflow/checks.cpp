@@ -40,7 +40,7 @@ std::string messageOfAssert(const Body& body, size_t step) {
   return message;
 }
 
-Variables Guards::apply(size_t step, Outcome outcome) {
+Variables GuardedValues::apply(size_t step, Outcome outcome) {
   Variables due = {outcome.token};
   for (const size_t awaited : body_.awaitedBy(step)) due.push_back(tokens_[awaited].upstream);
   Variables upstream = due;

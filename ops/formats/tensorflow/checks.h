@@ -24,9 +24,9 @@ SDVariable joinTokens(const Variables& tokens);
 std::string messageOfAssert(const Body& body, size_t step);
 
 /// Makes the values of the main graph depend on the checks that TensorFlow runs before them.
-class Guards {
+class GuardedValues {
  public:
-  explicit Guards(const Body& body) : body_(body), tokens_(body.size()) {}
+  explicit GuardedValues(const Body& body) : body_(body), tokens_(body.size()) {}
 
   /// Returns the step's results, guarded. It takes each step after all that this one reads or waits for, also those
   /// that are not translated.

@@ -194,7 +194,7 @@ Edges rootsOf(const Body& body, const Library& library) {
 /// Translates the steps that are needed and are no leaves.
 void bindOps(const Body& body, const std::vector<size_t>& needed, Scope& scope) {
   const std::set<size_t> isNeeded(needed.begin(), needed.end());
-  Guards guards(body);
+  GuardedValues guards(body);
   for (const size_t step : body.upstreamOf(body.results())) {
     if (isNeeded.contains(step) && !scope.isBound(step)) {
       scope.bind(step, namedAfter(body.node(step), guards.apply(step, scope.translate(step))));

@@ -4,6 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/structure.h"
+#include "graph/support/lists.h"
 #include "graph/walk.h"
 #include "passes/fusion/fuse_attention.h"
 #include "runtime/cpu/attention/flash.h"
@@ -14,7 +15,7 @@ namespace {
 /// Where a value that the region reads lies.
 Array arrayOf(const LowerContext& c, ValueId value) {
   const Graph& region = *c.region(0);
-  if (const std::optional<Tensor>& constant = region.value(value).constant) return c.builder().constant(*constant);
+  if (region.value(value).isKnownWhenBound()) return c.builder().known(region.value(value));
   return c.operand(std::ranges::find(region.inputs(), value) - region.inputs().begin());
 }
 
@@ -33,9 +34,15 @@ Array withoutRepeatedColumns(Array array) {
 
 /// For each head of the result, a matrix with the last two of these sizes.
 Matrices matricesOf(const LowerContext& c, const Array& array, std::span<const int64_t> matrix) {
-  Sizes sizes = c.resultType().sizes();
+  Sizes sizes = c.resultSizes();
   std::ranges::copy(matrix.last(2), sizes.end() - 2);
   return Matrices::of(array.layout.broadcastTo(sizes), sizes.size() - 2, sizes.size() - 1);
+}
+
+Matrices matricesOf(const LowerContext& c, const Array& array, const HeadMatrices& form) {
+  if (!form.isRegrouped) return matricesOf(c, array, array.sizes());
+  const Matrices matrices = Matrices::of(array.layout, array.layout.rank() - 2, array.layout.rank() - 1);
+  return form.isTransposed ? matrices.transposed() : matrices;
 }
 
 /// Heads that were split off the queries' features are then merged again without a copy.
@@ -46,57 +53,60 @@ Layout resultLayout(const Layout& queries, const Sizes& sizes) {
   return order.back() == sizes.size() - 1 ? Layout::packed(sizes, order) : Layout::rowMajor(sizes);
 }
 
-/// The inputs of the region that the scores depend on, other than through the first matmul.
-ValueIds scoreOperandsOf(const Graph& region, const AttentionMatch& match) {
-  ValueIds operands = reachedInputs(region, {&match.scores, 1}, [&](ValueId value) {
-    return value == match.rawScores || region.producer(value).is(kPlaceholder);
-  });
-  std::erase(operands, match.rawScores);
-  return operands;
-}
+/// What a region says, for all sizes.
+struct AttentionForm {
+  explicit AttentionForm(const Graph& region) : match(attentionIn(region)) {
+    scoreOperands = reachedInputs(region, {&match.scores, 1}, [&](ValueId value) {
+      return value == match.rawScores || region.producer(value).is(kPlaceholder);
+    });
+    std::erase(scoreOperands, match.rawScores);
+    ValueIds outputs = {match.maxScores};
+    if (match.scores != match.rawScores) outputs.push_back(match.scores);
+    scoreFunction = extract(region, joined(scoreOperands, ValueIds{match.rawScores}), outputs);
+  }
 
-/// In the form that `OnlineSoftmax` takes.
-Graph scoreFunctionOf(const Graph& region, const AttentionMatch& match) {
-  ValueIds inputs = scoreOperandsOf(region, match);
-  inputs.push_back(match.rawScores);
-  ValueIds outputs = {match.maxScores};
-  if (match.scores != match.rawScores) outputs.push_back(match.scores);
-  return extract(region, inputs, outputs);
-}
+  AttentionMatch match;
+  /// The inputs of the region that the scores depend on, other than through the first matmul.
+  ValueIds scoreOperands;
+  /// In the form that `OnlineSoftmax` takes.
+  Graph scoreFunction;
+};
 
 }  // namespace
 
 Arrays lowerAttention(const LowerContext& c) {
   const Graph& region = *c.region(0);
-  const AttentionMatch match = attentionIn(region);
+  const auto& [match, scoreOperands, scoreFunction] =
+      c.memo().get<AttentionForm>(&region, [&] { return AttentionForm(region); });
   const Array queries = withContiguousRows(c, arrayOf(c, match.queries));
-  const Array keys = arrayOf(c, match.keys);
-  const Array values = arrayOf(c, match.values);
-  const Array result = c.builder().allocate(DType::f32, resultLayout(queries.layout, c.resultType().sizes()));
+  const Array keys = arrayOf(c, match.keys.value);
+  const Array values = arrayOf(c, match.values.value);
+  const Array result = c.builder().allocate(DType::f32, resultLayout(queries.layout, c.resultSizes()));
   AttentionProblem problem{.queries = matricesOf(c, queries, queries.sizes()),
-                           .keys = matricesOf(c, keys, keys.sizes()),
-                           .values = matricesOf(c, values, values.sizes()),
+                           .keys = matricesOf(c, keys, match.keys),
+                           .values = matricesOf(c, values, match.values),
                            .result = matricesOf(c, result, result.sizes()),
                            .queryScale = match.queryScale,
                            .keyScale = match.keyScale,
                            .dropsNan = match.dropsNan};
 
   Arrays inputs = {queries, keys, values};
-  std::vector<jit::Stream> streams;
-  for (const ValueId value : scoreOperandsOf(region, match)) {
-    const Array operand = withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, value)));
-    const Matrices matrices = matricesOf(c, operand, region.type(match.scores).sizes());
-    inputs.push_back(operand);
-    streams.push_back({.strides = {matrices.rows.step(), matrices.columns.step()}, .dtype = operand.dtype});
-    problem.scoreOperands.push_back({matrices, streams.back().elementBytes()});
+  const Sizes scores = c.builder().binding().sizesOf(region.type(match.scores));
+  for (const ValueId value : scoreOperands) {
+    const Array& operand = inputs.emplace_back(withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, value))));
+    problem.scoreOperands.push_back({matricesOf(c, operand, scores), operand.dtype});
   }
+  problem.stackGroupedHeads();
+  const auto streams = mapped(problem.scoreOperands, [](const AttentionProblem::ScoreOperand& operand) {
+    return jit::Stream{{operand.matrices.rows.step(), operand.matrices.columns.step()}, operand.dtype};
+  });
 
-  const FlashAttention flash(problem, {scoreFunctionOf(region, match), streams}, c.builder().threads());
+  const FlashAttention flash(problem, {scoreFunction, streams, c.memo()}, c.builder().threads());
   const auto launch = [flash](std::span<std::byte* const> operands, std::byte* scratch) {
     flash.run(operands, scratch);
   };
   c.builder().emit({.implementation = implementationName(c.node().kernel, flash.threads()),
-                    .instantiate = stateless(launch),
+                    .launch = launch,
                     .scratchBytes = flash.scratchBytes(),
                     .flops = problem.flops(),
                     .signature = [region = c.region(0)] { return structureOf(*region); }},

@@ -1,13 +1,16 @@
 // Flash attention never holds more scores than those of one block of queries and one block of keys. For each such pair,
 // a GEMM gives the scores, online softmax turns them into weights, and a second GEMM adds the weighted values to the
-// queries' sums. A head's keys and values are packed once, as the B operands of the microkernel.
+// queries' sums. A head's keys and values are packed once, as the B operands of the microkernel. With few
+// queries, as in decoding, they are read in place.
 
 #include "runtime/cpu/attention/flash.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "graph/support/machine.h"
 #include "graph/threads/denormals.h"
+#include "runtime/cpu/attention/dot_products.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -16,6 +19,9 @@ enum OperandIndex : uint8_t { queriesIndex, keysIndex, valuesIndex, firstScoreOp
 
 /// The queries that share one pass over the packed keys and values.
 constexpr int64_t kQueryBlock = 8 * kMr;
+
+/// Up to this many queries, packing costs more than it saves.
+constexpr int64_t kFewQueries = 8;
 
 /// A block's keys, values and scores take up to a quarter of the level-2 cache.
 int64_t maxKeyBlock(int64_t floatsPerKey, int64_t nr) {
@@ -36,6 +42,17 @@ double AttentionProblem::flops() const {
          static_cast<double>(values.rows.count() * (queries.columns.count() + values.columns.count()));
 }
 
+void AttentionProblem::stackGroupedHeads() {
+  const int64_t group = std::gcd(keys.batch.repeats(), values.batch.repeats());
+  if (queries.rows.count() > 1 || group == 1) return;
+  std::vector<Matrices*> stacked = {&queries, &result};
+  for (ScoreOperand& operand : scoreOperands) stacked.push_back(&operand.matrices);
+  if (!std::ranges::all_of(stacked, [&](const Matrices* each) { return each->batch.inGroupsOf(group).has_value(); }))
+    return;
+  for (Matrices* each : stacked) std::tie(each->batch, each->rows) = *each->batch.inGroupsOf(group);
+  for (Matrices* shared : {&keys, &values}) shared->batch = shared->batch.inGroupsOf(group)->first;
+}
+
 /// One head, on one thread.
 struct FlashAttention::Head {
   std::span<std::byte* const> operands;
@@ -52,12 +69,15 @@ FlashAttention::FlashAttention(AttentionProblem problem, OnlineSoftmax softmax, 
     : problem_(std::move(problem)),
       softmax_(std::move(softmax)),
       threads_(threadsForFlops(problem_.flops(), maxThreads)),
+      packsKeys_(queryCount() > kFewQueries || !problem_.keys.rows.isContiguous()),
+      packsValues_(queryCount() > kFewQueries || !problem_.values.columns.isContiguous() ||
+                   valueDim() % laneCount() != 0),
       keyBlock_(evenBlock(keyCount(), maxKeyBlock(headDim() + valueDim(), nr_), nr_)),
       consecutive_(tableOf({std::max(headDim(), keyBlock_), 1})),
-      keyRows_(tableOf(problem_.keys.rows)),
-      valueRows_(tableOf(problem_.values.rows)) {
-  packedKeys_ = {headDim() * roundUp(keyCount(), nr_), bytesPerThread_};
-  packedValues_ = {keyCount() * roundUp(valueDim(), nr_), bytesPerThread_};
+      keyRows_(tableOf(packsKeys_ ? problem_.keys.rows : Offsets())),
+      valueRows_(tableOf(packsValues_ ? problem_.values.rows : Offsets())) {
+  packedKeys_ = {packsKeys_ ? headDim() * roundUp(keyCount(), nr_) : 0, bytesPerThread_};
+  packedValues_ = {packsValues_ ? keyCount() * roundUp(valueDim(), nr_) : 0, bytesPerThread_};
   scaledQueries_ = {kQueryBlock, headDim(), bytesPerThread_};
   scores_ = {kQueryBlock, keyBlock_, bytesPerThread_};
   sums_ = {kQueryBlock, valueDim(), bytesPerThread_};
@@ -82,8 +102,8 @@ void FlashAttention::runChunk(Interval rows, std::span<std::byte* const> operand
     const auto isPacked = [&](const Matrices& matrices) {
       return row > rows.begin && matrices.batch[head.index] == matrices.batch[head.index - 1];
     };
-    if (!isPacked(problem_.keys)) packKeys(head);
-    if (!isPacked(problem_.values)) packValues(head);
+    if (packsKeys_ && !isPacked(problem_.keys)) packKeys(head);
+    if (packsValues_ && !isPacked(problem_.values)) packValues(head);
 
     const int64_t first = row % queryCount();
     const Interval queries{first, std::min(queryCount(), first + rows.end - row)};
@@ -135,6 +155,13 @@ void FlashAttention::attend(const Head& head, Interval queries) const {
 
 /// Both GEMMs compute whole vectors, since the panels and the buffers are padded to them.
 void FlashAttention::multiplyByKeys(const Head& head, int64_t rows, Interval keys) const {
+  if (!packsKeys_) {
+    const Matrices& all = problem_.keys;
+    const float* first = floats(head.operands[keysIndex]) + all.batch[head.index] + all.columns[keys.begin];
+    return dotProducts({scaledQueries_.elements.in(head.scratch), rows, scaledQueries_.rowStride},
+                       {first, keys.size(), all.columns.step()}, problem_.keyScale, headDim(),
+                       scores_.elements.in(head.scratch), scores_.rowStride);
+  }
   macrokernel({.m = rows,
                .k = headDim(),
                .n = roundUp(keys.size(), laneCount()),
@@ -147,7 +174,8 @@ void FlashAttention::multiplyByKeys(const Head& head, int64_t rows, Interval key
 jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, int64_t key) const {
   jit::Cursor* cursors = cursors_.in(head.scratch);
   for (size_t i = 0; i < problem_.scoreOperands.size(); ++i) {
-    const auto& [matrices, bytes] = problem_.scoreOperands[i];
+    const auto& [matrices, dtype] = problem_.scoreOperands[i];
+    const auto bytes = static_cast<int64_t>(byteSize(dtype));
     const int64_t start = matrices.batch[head.index] + matrices.rows[query] + matrices.columns[key];
     cursors[i] = {head.operands[firstScoreOperandIndex + i] + (start * bytes), matrices.rows.step() * bytes};
   }
@@ -156,11 +184,16 @@ jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, in
 
 /// The first block of keys overwrites the sums.
 void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval keys) const {
+  const Matrices& all = problem_.values;
+  const Panels values = packsValues_
+                            ? Panels{packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_}
+                            : Panels{floats(head.operands[valuesIndex]) + all.batch[head.index] + all.rows[keys.begin],
+                                     all.rows.step(), nr_};
   macrokernel({.m = rows.size(),
                .k = keys.size(),
                .n = sums_.rowStride,
                .a = {scores_.elements.in(head.scratch), &scores_.rowOffsets[rows.begin], consecutive_.data()},
-               .b = {packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_},
+               .b = values,
                .c = sums_.elements.in(head.scratch),
                .cRows = &sums_.rowOffsets[rows.begin],
                .accumulates = keys.begin > 0});

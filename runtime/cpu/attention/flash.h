@@ -19,10 +19,12 @@ struct AttentionProblem {
   struct ScoreOperand {
     /// [queries, keys].
     Matrices matrices;
-    int64_t elementBytes;
+    DType dtype;
   };
 
   double flops() const;
+  /// With one query for each head, makes one head of those that share their keys and values, which are then read once.
+  void stackGroupedHeads();
 
   /// [queries, headDim].
   Matrices queries;
@@ -81,6 +83,9 @@ class FlashAttention {
   OnlineSoftmax softmax_;
   int threads_;
   int64_t nr_ = nr();
+  /// Few queries do not repay packing, so they read the keys and values where those lie, if their rows are contiguous.
+  bool packsKeys_;
+  bool packsValues_;
   int64_t keyBlock_;
 
   // The microkernel and the packing take tables of offsets.

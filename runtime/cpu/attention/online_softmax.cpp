@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "graph/threads/denormals.h"
+#include "runtime/jit/code_cache.h"
 #include "runtime/jit/functions.h"
-#include "runtime/jit/translate.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -21,12 +21,12 @@ using jit::ProgramBuilder;
 constexpr Access kPerElement{.rate = jit::Rate::perElement};
 constexpr Access kPerRow{.rate = jit::Rate::perRow};
 
-/// Its operands are those of the score function, the block, each row's maximum, and the block again.
-Program scoresProgram(const Graph& scoreFunction, std::span<const jit::Stream> operands) {
+/// The score function's own operands, the block, each row's maximum, and the block again.
+std::vector<jit::Stream> scoreStreams(std::span<const jit::Stream> operands) {
   const jit::Stream block{.strides = {1, 1}};
   std::vector streams(operands.begin(), operands.end());
   streams.insert(streams.end(), {block, {.strides = {1, 0}, .reduceOp = jit::ReduceOp::max}, block});
-  return jit::translate(scoreFunction, streams);
+  return streams;
 }
 
 Program weightsProgram() {
@@ -74,12 +74,16 @@ SoftmaxState::SoftmaxState(float* memory, int64_t queries)
   std::fill_n(runningSum, queries, 0.0F);
 }
 
-OnlineSoftmax::OnlineSoftmax(const Graph& scoreFunction, std::span<const jit::Stream> operands)
-    : operandCount_(operands.size()),
-      scores_(compile(scoresProgram(scoreFunction, operands), jit::bestBackend())),
-      weights_(compile(weightsProgram(), jit::bestBackend())),
-      update_(compile(updateProgram(), jit::bestBackend())),
-      scale_(compile(scaleProgram(), jit::bestBackend())) {}
+OnlineSoftmax::OnlineSoftmax(const Graph& scoreFunction, std::span<const jit::Stream> operands, Memo& memo)
+    : operandCount_(operands.size()) {
+  const jit::Backend backend = jit::bestBackend();
+  scores_ = memo.get<jit::CodeCache>().get(scoreFunction, scoreStreams(operands), backend)->compiled;
+  using FixedCodes = std::tuple<Code, Code, Code>;
+  std::tie(weights_, update_, scale_) = memo.get<FixedCodes>(nullptr, [&] {
+    return FixedCodes(compile(weightsProgram(), backend), compile(updateProgram(), backend),
+                      compile(scaleProgram(), backend));
+  });
+}
 
 size_t OnlineSoftmax::scratchBytes() const {
   return std::max({scores_->scratchBytes(), weights_->scratchBytes(), update_->scratchBytes(), scale_->scratchBytes()});

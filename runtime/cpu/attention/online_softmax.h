@@ -9,6 +9,7 @@
 
 #include "runtime/jit/backend.h"
 #include "runtime/jit/iteration_space.h"
+#include "runtime/schedule/memo.h"
 
 namespace dodiff::cpu {
 
@@ -43,7 +44,7 @@ class OnlineSoftmax {
 
   /// `scoreFunction` is elementwise. It takes these operands, whose strides along the keys are 0 or 1, and last the
   /// result of the first matmul. It returns each query's largest score, and then the scores if it changes them.
-  OnlineSoftmax(const Graph& scoreFunction, std::span<const jit::Stream> operands);
+  OnlineSoftmax(const Graph& scoreFunction, std::span<const jit::Stream> operands, Memo& memo);
 
   size_t scratchBytes() const;
 

@@ -1,5 +1,6 @@
 #include "runtime/cpu/conv/convolution.h"
 
+#include "graph/support/lists.h"
 #include "graph/threads/denormals.h"
 #include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
@@ -10,6 +11,10 @@ namespace dodiff::cpu {
 namespace {
 
 using Operands = std::span<std::byte* const>;
+
+constexpr std::string_view kImplicitGemm = "implicit GEMM";
+
+std::string_view nameOf(Winograd method) { return method == Winograd::f2x2 ? "Winograd 2x2" : "Winograd 4x4"; }
 
 /// Without strides, the transpose of a convolution is another, by the mirrored weights.
 Convolution transposed(Convolution sizes) {
@@ -37,11 +42,11 @@ Array mirrored(Array weights, int64_t groups) {
 
 /// A `conv` or `deconv` node as a forward convolution.
 struct Forward {
-  Forward(const LowerContext& c, const EpilogueOps& ops)
-      : name(c.node().kernel),
-        sizes(Convolution::of(c.graph(), c.node())),
+  Forward(const LowerContext& c, const EpilogueOps& ops, std::string_view name)
+      : name(name),
+        sizes(Convolution::of(c)),
         weights(c.operand(1)),
-        epilogue(c.builder(), ops, channelsLast(c.resultType().sizes())) {
+        epilogue(c.builder(), ops, channelsLast(c.resultSizes())) {
     if (!c.node().is(kDeconv)) return;
     sizes = transposed(sizes);
     weights = mirrored(weights, sizes.groups);
@@ -50,7 +55,7 @@ struct Forward {
   /// `run` is as `Epilogue::launchOf` takes it.
   Arrays emit(const Arrays& inputs, int threads, size_t scratchBytes, auto run) const {
     return epilogue.emit({.implementation = implementationName(name, threads),
-                          .instantiate = stateless(epilogue.launchOf(std::move(run))),
+                          .launch = epilogue.launchOf(std::move(run)),
                           .scratchBytes = scratchBytes,
                           .flops = sizes.flops()},
                          inputs);
@@ -63,7 +68,7 @@ struct Forward {
 };
 
 Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd method) {
-  const Forward forward(c, ops);
+  const Forward forward(c, ops, nameOf(method));
   const int threads = c.builder().threads();
   const Array image = channelsLast(c.builder(), c.operand());
   WinogradForward winograd(method, forward.sizes, forward.weights.layout, threads);
@@ -71,7 +76,7 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
   const Array filters = winograd.prepack(c.builder(), forward.weights);
   const auto run = [winograd, exact](Operands at, const Destination& result, std::byte* scratch) {
     if (!winograd.run(floats(at[0]), floats(at[2]), result, scratch))
-      exact.run(floats(at[0]), floats(at[1]), result, scratch);
+      exact.run(floats(at[0]), at.subspan(1), result, scratch);
   };
   return forward.emit({image, forward.weights, filters}, winograd.threads(),
                       std::max(winograd.scratchBytes(), exact.scratchBytes()), run);
@@ -79,17 +84,18 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
 
 /// With `winograd`, the implicit GEMM runs only if that meets a value that is not finite.
 Arrays lowerWeights(const LowerContext& c, const Array& image, const std::optional<WinogradBackwardWeights>& winograd) {
-  ScheduleBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c.graph(), c.node());
+  FragmentBuilder& builder = c.builder();
+  const Convolution sizes = Convolution::of(c);
   const Array results = channelsLast(builder, c.operand(1));
   const ConvBackwardWeights exact(sizes, image.layout, results.layout, builder.threads());
   const auto launch = [winograd, exact](Operands at, std::byte* scratch) {
     if (winograd && winograd->run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
     exact.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
   };
-  const Array weights = builder.allocate(c.resultType());
-  builder.emit({.implementation = implementationName(c.node().kernel, winograd ? winograd->threads() : exact.threads()),
-                .instantiate = stateless(launch),
+  const Array weights = c.allocateResult();
+  builder.emit({.implementation = winograd ? implementationName(nameOf(Winograd::f4x4), winograd->threads())
+                                           : implementationName(kImplicitGemm, exact.threads()),
+                .launch = launch,
                 .scratchBytes = std::max(winograd ? winograd->scratchBytes() : 0, exact.scratchBytes()),
                 .flops = sizes.flops()},
                {image, results}, {weights});
@@ -99,13 +105,13 @@ Arrays lowerWeights(const LowerContext& c, const Array& image, const std::option
 }  // namespace
 
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops) {
-  const Forward forward(c, ops);
+  const Forward forward(c, ops, kImplicitGemm);
   ConvForward kernel(forward.sizes, c.operand().layout, forward.weights.layout, c.builder().threads(), ops.cost());
-  const Array weights = kernel.prepack(c.builder(), forward.weights);
+  const Arrays weights = kernel.prepack(c.builder(), forward.weights);
   const auto run = [kernel](Operands at, const Destination& result, std::byte* scratch) {
-    kernel.run(floats(at[0]), floats(at[1]), result, scratch);
+    kernel.run(floats(at[0]), at.subspan(1), result, scratch);
   };
-  return forward.emit({c.operand(), weights}, kernel.threads(), kernel.scratchBytes(), run);
+  return forward.emit(joined(Arrays{c.operand()}, weights), kernel.threads(), kernel.scratchBytes(), run);
 }
 
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f2x2); }
@@ -113,7 +119,7 @@ Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return 
 Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f4x4); }
 
 Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
-  const Forward forward(c, ops);
+  const Forward forward(c, ops, "depthwise");
   const Array image = channelsLast(c.builder(), c.operand());
   const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
   const WindowWalk walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
@@ -133,7 +139,7 @@ Arrays lowerImplicitGemmWeights(const LowerContext& c) { return lowerWeights(c, 
 
 Arrays lowerWinograd4x4Weights(const LowerContext& c) {
   return lowerWeights(c, channelsLast(c.builder(), c.operand()),
-                      WinogradBackwardWeights(Convolution::of(c.graph(), c.node()), c.builder().threads()));
+                      WinogradBackwardWeights(Convolution::of(c), c.builder().threads()));
 }
 
 }  // namespace dodiff::cpu

@@ -9,7 +9,7 @@ namespace dodiff::cpu {
 
 // These take `conv`, and `deconv` without strides, which is a `conv` by the mirrored weights.
 
-/// Without groups.
+/// Only `conv` may have groups.
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops);
 /// Where `suitsWinograd` holds.
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops);

@@ -23,14 +23,21 @@ Sizes weightSizesOf(const Convolution& sizes) {
   return weights;
 }
 
+Layout weightsOfGroup(Layout weights, int64_t filters, int64_t group) {
+  weights.sizes[0] = filters;
+  weights.offset += group * filters * weights.strides[0];
+  return weights;
+}
+
 void launchCopy(const Launch& copy, const float* from, float* to) {
   copy(std::array{reinterpret_cast<std::byte*>(const_cast<float*>(from)), reinterpret_cast<std::byte*>(to)}, nullptr);
 }
 
 }  // namespace
 
-Im2colView::Im2colView(const Layout& image, const Window& window, int threads)
+Im2colView::Im2colView(const Layout& image, const Convolution& sizes, int threads)
     : order_(channelsLastOrder(image.rank())) {
+  const Window& window = sizes.window;
   if (image.sizes[1] == 1 || std::abs(image.strides[1]) > 1) std::ranges::sort(order_);
   const Sizes padded = paddedSizes(image.sizes, window);
   const Layout source = padded == image.sizes ? image : Layout::packed(padded, order_);
@@ -38,6 +45,7 @@ Im2colView::Im2colView(const Layout& image, const Window& window, int threads)
   Layout results = source;
   Layout taps = source;
   results.sizes[1] = 1;
+  taps.sizes[1] = sizes.channels;
   for (size_t axis = 2; const Slide& slide : window) {
     (slide.before > 0 ? inside.offset : start_) += std::abs(slide.before) * source.strides[axis];
     results.sizes[axis] = slide.results;
@@ -45,12 +53,14 @@ Im2colView::Im2colView(const Layout& image, const Window& window, int threads)
     taps.sizes[axis] = slide.kernel;
     taps.strides[axis++] *= slide.dilation;
   }
-  matrix_ = {{}, {results, 0, results.rank()}, {taps.permuted(order_), 1, taps.rank()}};
+  matrix_ = {{sizes.groups, sizes.channels * source.strides[1]},
+             {results, 0, results.rank()},
+             {taps.permuted(order_), 1, taps.rank()}};
   if (padded == image.sizes) return;
 
   bytes_ = alignUp(static_cast<size_t>(elementCount(padded)) * sizeof(float));
   threads_ = threadsForInstructions(static_cast<double>(bytes_) / 4, threads);
-  copy_ = copyKernel(DType::f32, {{image, inside}}, threads).instantiate();
+  copy_ = copyKernel(DType::f32, {{image, inside}}, threads).launch;
 }
 
 Matrices Im2colView::matrixOf(const Layout& weights) const {
@@ -75,19 +85,33 @@ Layout filtersLast(const Sizes& sizes) {
 
 ConvForward::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
                          int64_t epilogueCost)
-    : im2col_(image, sizes.window, maxThreads),
-      gemm_({.a = im2col_.matrix(),
-             .b = im2col_.matrixOf(weights),
-             .c = {{}, {im2col_.matrix().rows.count(), sizes.filters}, {sizes.filters, 1}}},
+    : filters_(sizes.filters),
+      im2col_(image, sizes, maxThreads),
+      gemm_({.a = {{}, im2col_.matrix().rows, im2col_.matrix().columns},
+             .b = im2col_.matrixOf(weightsOfGroup(weights, sizes.filters, 0)),
+             .c = {{}, {im2col_.matrix().rows.count(), sizes.groups * sizes.filters}, {sizes.filters, 1}}},
             maxThreads, epilogueCost) {}
 
-void ConvForward::run(const float* image, const float* weights, const Destination& results, std::byte* scratch) const {
-  gemm_.run(im2col_.in(image, scratch), weights, results, scratch + im2col_.scratchBytes());
+Arrays ConvForward::prepack(FragmentBuilder& builder, const Array& weights) {
+  Arrays packed;
+  for (int64_t group = 0; group < im2col_.matrix().batch.count(); ++group) {
+    packed.push_back(gemm_.prepack(builder, weights.with(weightsOfGroup(weights.layout, filters_, group))));
+  }
+  return packed;
+}
+
+void ConvForward::run(const float* image, std::span<std::byte* const> weights, Destination results,
+                      std::byte* scratch) const {
+  const float* start = im2col_.in(image, scratch);
+  const Offsets& groups = im2col_.matrix().batch;
+  for (int64_t group = 0; group < groups.count(); ++group, results.firstColumn += filters_) {
+    gemm_.run(start + groups[group], floats(weights[group]), results, scratch + im2col_.scratchBytes());
+  }
 }
 
 ConvBackwardWeights::ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results,
                                          int maxThreads)
-    : im2col_(image, sizes.window, maxThreads),
+    : im2col_(image, sizes, maxThreads),
       sums_(filtersLast(weightSizesOf(sizes))),
       gemm_({.a = im2col_.matrix().transposed(),
              .b = Matrices::of(results.permuted(channelsLastOrder(results.rank())), 0, results.rank() - 1),

@@ -11,9 +11,9 @@ namespace dodiff::cpu {
 /// The im2col matrix of an image, as strides. If there is padding, they lead into a padded copy of the image.
 class Im2colView {
  public:
-  Im2colView(const Layout& image, const Window& window, int threads);
+  Im2colView(const Layout& image, const Convolution& sizes, int threads);
 
-  /// A row for each image of the batch and result, and a column for each tap and channel.
+  /// A row for each image of the batch and result, and a column for each tap and channel. Its batch is the groups.
   const Matrices& matrix() const { return matrix_; }
   /// Weights as a matrix with a row for each column of that one, and a column for each filter.
   Matrices matrixOf(const Layout& weights) const;
@@ -34,25 +34,27 @@ class Im2colView {
 /// Weights with the filters innermost.
 Layout filtersLast(const Sizes& sizes);
 
-/// A convolution without groups. The results have their channels last.
+/// A convolution, as a GEMM for each group. The results have their channels last.
 class ConvForward {
  public:
   ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
               int64_t epilogueCost);
 
-  /// As `Gemm::prepack`.
-  Array prepack(ScheduleBuilder& builder, const Array& weights) { return gemm_.prepack(builder, weights); }
+  /// As `Gemm::prepack`, for each group.
+  Arrays prepack(FragmentBuilder& builder, const Array& weights);
 
   int threads() const { return gemm_.threads(); }
   size_t scratchBytes() const { return im2col_.scratchBytes() + gemm_.scratchBytes(); }
-  void run(const float* image, const float* weights, const Destination& results, std::byte* scratch) const;
+  /// `weights` has those of each group.
+  void run(const float* image, std::span<std::byte* const> weights, Destination results, std::byte* scratch) const;
 
  private:
+  int64_t filters_;
   Im2colView im2col_;
   Gemm gemm_;
 };
 
-/// The gradient of its weights, in row-major order.
+/// Without groups: the gradient of its weights, in row-major order.
 class ConvBackwardWeights {
  public:
   ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results, int maxThreads);

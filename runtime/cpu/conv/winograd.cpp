@@ -99,7 +99,7 @@ WinogradForward::WinogradForward(Winograd method, const Convolution& sizes, cons
       resultSlice_(points_ * resultPoints_.pointStride, bytesPerThread_),
       filterSlice_(panelFloats(), bytesPerThread_) {}
 
-Array WinogradForward::prepack(ScheduleBuilder& builder, const Array& weights) {
+Array WinogradForward::prepack(FragmentBuilder& builder, const Array& weights) {
   if (!builder.isInvariant(weights) && tileCount_ <= blockTiles_) return weights;
   // The panels are followed by a flag for each: 1 if it was transformed, or 0 if its filters need exact taps.
   const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte* scratch) {
@@ -113,7 +113,7 @@ Array WinogradForward::prepack(ScheduleBuilder& builder, const Array& weights) {
   };
   Array points = builder.allocate(DType::f32, Layout::rowMajor({panelCount() * (panelFloats() + 1)}));
   builder.emit({.implementation = implementationName("winograd filters", threads()),
-                .instantiate = stateless(launch),
+                .launch = launch,
                 .scratchBytes = threads() * imageSlice_.start,
                 .signature = [count = points_] { return "winograd filters at " + std::to_string(count); }},
                {weights}, {points});

@@ -18,7 +18,7 @@ class WinogradForward {
 
   /// Emits a step that transforms the weights, unless each run would use the outcome only once. Returns what `run`
   /// then takes as the filters.
-  Array prepack(ScheduleBuilder& builder, const Array& weights);
+  Array prepack(FragmentBuilder& builder, const Array& weights);
 
   int threads() const { return grid_.threads; }
   size_t scratchBytes() const { return grid_.threads * bytesPerThread_; }

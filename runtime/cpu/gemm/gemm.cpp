@@ -71,6 +71,8 @@ Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
       kc_(evenBlock(problem_.k(), largestKc(), kFloatsPerLine)),
       nc_(roundUp(floatsInBlockOfB() / kc_, std::max(nr_, kColumnsOfLoop))) {
   cutForThreads(maxThreads, epilogueCost);
+  for (int64_t slice = 0; slices_ > 1 && slice < slices_; ++slice)
+    sliceStarts_.push_back(slice * problem_.m() * problem_.n());
   const int64_t mc = std::min(roundUp(problem_.m(), kMr), kMc);
   aRows_ = {mc, bytesPerThread_};
   cRows_ = {mc, bytesPerThread_};
@@ -108,17 +110,21 @@ size_t Gemm::partialSumBytes() const {
   return slices_ > 1 ? alignUp(slices_ * problem_.m() * problem_.n() * sizeof(float)) : 0;
 }
 
-Array Gemm::prepack(ScheduleBuilder& builder, const Array& b) {
+Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
   const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= level1Floats() / 2;
   if (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall) return b;
   packingOfB_ = Packing::prepacked;
   const Array packed = builder.allocate(DType::f32, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
-  const auto launch = [self = *this](std::span<std::byte* const> operands, std::byte*) {
-    self.packAllOfB(floats(operands[0]), floats(operands[1]));
+  const auto self = std::make_shared<const Gemm>(*this);
+  const auto signature = [self] {
+    return fmt::format("panels {}x{} {}{}", self->kc_, self->nr_, self->problem_.b.rows.toString(),
+                       self->problem_.b.columns.toString());
   };
-  const std::string signature =
-      fmt::format("panels {}x{} {}{}", kc_, nr_, problem_.b.rows.toString(), problem_.b.columns.toString());
-  builder.emit({.implementation = "pack", .instantiate = stateless(launch), .signature = [=] { return signature; }},
+  using Operands = std::span<std::byte* const>;
+  builder.emit({.implementation = "pack",
+                .launch = [self](Operands at, std::byte*) { self->packAllOfB(floats(at[0]), floats(at[1])); },
+                .signature = signature,
+                .unpack = [self](Operands at, std::byte*) { self->unpackAllOfB(floats(at[1]), floats(at[0])); }},
                {b}, {packed});
   return packed;
 }
@@ -135,6 +141,19 @@ void Gemm::packAllOfB(const float* b, float* packed) const {
             packed + (prepackedBlock(packed, first, mine).data() - packed));
     }
   });
+}
+
+void Gemm::unpackAllOfB(const float* packed, float* b) const {
+  const Matrices& strides = problem_.b;
+  for (int64_t first = 0; first < problem_.k(); first += kc_) {
+    for (int64_t column = 0; column < problem_.n(); column += nr_) {
+      const float* panel = prepackedBlock(packed, first, {column, column}).data();
+      for (int64_t k = first; k < std::min(first + kc_, problem_.k()); ++k, panel += nr_) {
+        float* row = b + strides.rows[k] + strides.columns[column];
+        for (int64_t i = 0; i < std::min(nr_, problem_.n() - column); ++i) row[i * strides.columns.step()] = panel[i];
+      }
+    }
+  }
 }
 
 /// All panels of the same KC rows lie together.
@@ -164,13 +183,14 @@ void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* 
 void Gemm::sumSlices(const float* partials, const Destination& c) const {
   const int64_t n = problem_.n();
   const int64_t count = problem_.m() * n;
+  const Interval columns{c.firstColumn, c.firstColumn + n};
   const int chunks = threadsForInstructions(static_cast<double>(count * slices_), threads());
   parallelFor(chunks, chunks, [&](int64_t chunk, int thread) {
     const Interval rows = share(problem_.m(), chunk, chunks);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      sumPartialRows(partials + (row * n), slices_, count, n, c.postOps, c.result, problem_.c.rows[row]);
+      sumRows(partials + (row * n), sliceStarts_, columns, c.postOps, c.result, problem_.c.rows[row]);
     }
-    c.finishBlock(rows, {0, n}, thread);
+    c.finishBlock(rows, columns, thread);
   });
 }
 
@@ -194,7 +214,7 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
     if (isLast) block.postOps = chunk.c.postOps;
     for (Interval span = columnsFrom(columns.begin); span.size() > 0; span = columnsFrom(span.end)) {
       block.b = blockOfB(chunk, some, span);
-      block.firstColumn = span.begin;
+      block.firstColumn = chunk.c.firstColumn + span.begin;
       block.n = span.size();
       if (packingOfB_ == Packing::prepacked) {
         block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, some.begin, columnsFrom(span.end))

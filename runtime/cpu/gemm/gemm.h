@@ -16,7 +16,7 @@ class Gemm {
   Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost = 0);
 
   /// Emits a step that packs B, if B is the same in each run. Returns what `run` then takes as B.
-  Array prepack(ScheduleBuilder& builder, const Array& b);
+  Array prepack(FragmentBuilder& builder, const Array& b);
 
   int threads() const { return static_cast<int>(grid_.threads * slices_); }
   size_t scratchBytes() const { return (threads() * bytesPerThread_) + partialSumBytes(); }
@@ -34,6 +34,7 @@ class Gemm {
   Panels blockOfB(const Chunk& chunk, Interval ks, Interval columns) const;
   std::span<const float> prepackedBlock(const float* packed, int64_t firstK, Interval columns) const;
   void packAllOfB(const float* b, float* packed) const;
+  void unpackAllOfB(const float* packed, float* b) const;
 
   GemmProblem problem_;
   int64_t nr_ = nr();
@@ -45,6 +46,7 @@ class Gemm {
 
   /// K is split into this many slices, each with a grid of its own. Their partial sums are added at the end.
   int64_t slices_ = 1;
+  Sizes sliceStarts_;
   Grid grid_;
 
   size_t bytesPerThread_ = 0;

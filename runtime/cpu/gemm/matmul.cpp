@@ -5,10 +5,10 @@
 namespace dodiff::cpu {
 
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
-  ScheduleBuilder& builder = c.builder();
+  FragmentBuilder& builder = c.builder();
   const Array& a = c.operand(0);
   const Array& b = c.operand(1);
-  const Layout layout = matmulResultLayout(c.resultType().sizes(), b.layout);
+  const Layout layout = matmulResultLayout(c.resultSizes(), b.layout);
   const GemmProblem problem = GemmProblem::ofMatmul(a.layout, b.layout, layout);
 
   Gemm gemm(problem, builder.threads(), ops.cost());
@@ -18,7 +18,7 @@ Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
     gemm.run(floats(inputs[0]), floats(inputs[1]), result, scratch);
   };
   return epilogue.emit({.implementation = implementationName(c.node().kernel, gemm.threads()),
-                        .instantiate = stateless(epilogue.launchOf(run)),
+                        .launch = epilogue.launchOf(run),
                         .scratchBytes = gemm.scratchBytes(),
                         .flops = problem.flops()},
                        {a, weights});

@@ -225,12 +225,12 @@ void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_
   }
 }
 
-void sumPartialRows(const float* partials, int64_t count, int64_t stride, int64_t columns, const PostOps& postOps,
-                    float* c, int64_t start) {
-  for (int64_t column = 0; column < columns; column += kLanes) {
-    Tile<1, 1, Partial> sum{{hn::Zero(kFloats)}, {static_cast<size_t>(std::min(kLanes, columns - column))}};
-    for (int64_t i = 0; i < count; ++i) sum.values[0] += sum.lanes.load(partials + (i * stride) + column);
-    sum.store(postOps, c, &start, column);
+void sumRows(const float* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, float* c,
+             int64_t start) {
+  for (int64_t column = 0; column < columns.size(); column += kLanes) {
+    Tile<1, 1, Partial> sum{{hn::Zero(kFloats)}, {static_cast<size_t>(std::min(kLanes, columns.size() - column))}};
+    for (const int64_t from : starts) sum.values[0] += sum.lanes.load(terms + from + column);
+    sum.store(postOps, c, &start, columns.begin + column);
   }
 }
 
@@ -244,7 +244,7 @@ HWY_AFTER_NAMESPACE();
 namespace dodiff::cpu {
 
 HWY_EXPORT(nr);
-HWY_EXPORT(sumPartialRows);
+HWY_EXPORT(sumRows);
 HWY_EXPORT(macrokernel);
 HWY_EXPORT(packB);
 HWY_EXPORT(packA);
@@ -266,9 +266,9 @@ void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_
   HWY_DYNAMIC_DISPATCH(transposeMatrix)(from, fromStride, rows, columns, to, toStride);
 }
 
-void sumPartialRows(const float* partials, int64_t count, int64_t stride, int64_t columns, const PostOps& postOps,
-                    float* c, int64_t start) {
-  HWY_DYNAMIC_DISPATCH(sumPartialRows)(partials, count, stride, columns, postOps, c, start);
+void sumRows(const float* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, float* c,
+             int64_t start) {
+  HWY_DYNAMIC_DISPATCH(sumRows)(terms, starts, columns, postOps, c, start);
 }
 
 }  // namespace dodiff::cpu

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "ops/support/window.h"
 #include "runtime/epilogue/post_op.h"
 
 namespace dodiff::cpu {
@@ -58,9 +59,9 @@ void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed
 /// Sets `to[c * toStride + r]` to `from[r * fromStride + c]`.
 void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to, int64_t toStride);
 
-/// Ends a GEMM that was split along K, for one row: adds `count` rows of partial sums, which lie `stride` apart,
-/// applies the post-ops and stores the row at `c[start]`.
-void sumPartialRows(const float* partials, int64_t count, int64_t stride, int64_t columns, const PostOps& postOps,
-                    float* c, int64_t start);
+/// Ends a GEMM whose sums were left in parts, for one row: adds the rows that begin at `terms[starts[i]]`, applies the
+/// post-ops, and stores the sums in these columns of the row that begins at `c[start]`.
+void sumRows(const float* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, float* c,
+             int64_t start);
 
 }  // namespace dodiff::cpu

@@ -12,15 +12,15 @@ using Operands = std::span<std::byte* const>;
 /// Emits `pool(walk, operands)` on the node's floating-point operands.
 Arrays emitPooling(const LowerContext& c, const Sizes& image,
                    const std::function<void(const WindowWalk&, Operands)>& pool) {
-  ScheduleBuilder& builder = c.builder();
+  FragmentBuilder& builder = c.builder();
   Arrays inputs;
   for (const Array& operand : c.operands()) {
     if (operand.dtype == DType::f32) inputs.push_back(channelsLast(builder, operand));
   }
   const WindowWalk walk(image[0], image[1], poolingWindow(c, image), builder.threads());
-  const Array result = builder.allocate(DType::f32, channelsLast(c.resultType().sizes()));
+  const Array result = builder.allocate(DType::f32, channelsLast(c.resultSizes()));
   builder.emit({.implementation = implementationName(c.node().kernel, walk.threads()),
-                .instantiate = stateless([walk, pool](Operands at, std::byte*) { pool(walk, at); })},
+                .launch = [walk, pool](Operands at, std::byte*) { pool(walk, at); }},
                inputs, {result});
   return {result};
 }
@@ -39,7 +39,7 @@ Arrays lowerMaxPool(const LowerContext& c) {
 }
 
 Arrays lowerMaxPoolBackward(const LowerContext& c) {
-  return emitPooling(c, c.resultType().sizes(), [](const WindowWalk& walk, Operands at) {
+  return emitPooling(c, c.resultSizes(), [](const WindowWalk& walk, Operands at) {
     walk.accumulate(floats(at[2]),
                     [&](const WindowRun& run) { maxPoolBackward(run, floats(at[0]), floats(at[1]), floats(at[2])); });
   });
@@ -54,7 +54,7 @@ Arrays lowerAvgPool(const LowerContext& c) {
 }
 
 Arrays lowerAvgPoolBackward(const LowerContext& c) {
-  const Sizes image = c.resultType().sizes();
+  const Sizes image = c.resultSizes();
   return emitPooling(c, image, [weights = weightsOf(c, image)](const WindowWalk& walk, Operands at) {
     walk.accumulate(floats(at[1]),
                     [&](const WindowRun& run) { avgPoolBackward(run, floats(at[0]), weights.data(), floats(at[1])); });

@@ -34,6 +34,7 @@
 #include <dodiff/samediff.h>
 #include <dodiff/sdindex.h>
 #include <dodiff/segments.h>
+#include <dodiff/session.h>
 #include <dodiff/shape.h>
 #include <dodiff/shorthands.h>
 #include <dodiff/signal.h>

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include <dodiff/session.h>
 #include <dodiff/tensor.h>
 
 namespace dodiff {
@@ -29,7 +30,7 @@ struct CompileOptions {
   bool optimize = true;
   /// Without it, a graph that has no gradients may fuse ReLU and clip in a way that turns NaN into a number.
   bool strictNan = true;
-  /// How many plans are kept. Each new set of input sizes needs one.
+  /// For how many sets of input sizes the plan is kept. Making one compiles nothing, and takes a fraction of a run.
   size_t planCacheSize = 64;
   /// Lets 3x3 convolutions and their gradients use Winograd's F(4x4, 3x3). It is faster, but rounding errors then
   /// follow the largest input in a 6x6 tile, and not in an output's own window.
@@ -64,7 +65,7 @@ struct Finding {
   bool reachesOutputs = true;
 };
 
-/// Some outputs of a graph, compiled. It plans on the first run with each set of input sizes.
+/// Some outputs of a graph, compiled. The first run compiles them for all input sizes.
 ///
 /// Many threads may run it at once. It sees the variables' current values, which must not change during a run.
 /// Later edits to the graph do not affect it, and it may outlive its SameDiff. Copies share their plans.
@@ -82,6 +83,10 @@ class DODIFF_API Executable {
   /// written in place, and any other is replaced; but one that borrows memory and does not fit is an error.
   void run(std::span<const Tensor> inputs, std::span<Tensor> outputs) const;
 
+  /// Starts a series of calls in which these outputs are the next call's inputs. Throws if a pattern matches no output,
+  /// or if an output does not fit its input.
+  Session session(const std::vector<Carry>& carried) const;
+
   /// Runs once to warm up, then `repeats` times, and returns each kernel's median time, in the order of the run.
   std::vector<KernelProfile> profile(const TensorMap& feeds, int repeats = 10) const;
 
@@ -95,6 +100,7 @@ class DODIFF_API Executable {
 
  private:
   friend class SameDiff;
+  friend class Session;
   struct Impl;
   explicit Executable(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 

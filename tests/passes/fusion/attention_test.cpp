@@ -23,7 +23,7 @@ namespace {
 struct Attending : Sketch {
   Graph fused(const Variables& outputs) const {
     const auto passes = [&](Graph& graph) {
-      std::vector<InputFacts> facts;
+      std::vector<Value> facts;
       for (const Tensor& argument : arguments()) facts.push_back({Type::of(argument)});
       graph = specialize(graph, facts, [](const Graph&, const Node&) { return false; });
       simplify(graph);

@@ -21,10 +21,10 @@ struct Specializing : Sketch {
   Graph specialized(const Variables& outputs, const std::string& opWithKernel = "") const {
     const auto pass = [&](Graph& graph) {
       const std::vector<bool> decides = decidesShapes(graph);
-      std::vector<InputFacts> facts;
+      std::vector<Value> facts;
       for (const Tensor& argument : arguments()) {
         const bool isKey = decides[graph.inputs()[facts.size()]];
-        facts.push_back({Type::of(argument), isKey ? std::optional(argument) : std::nullopt});
+        facts.push_back({.type = Type::of(argument), .constant = isKey ? std::optional(argument) : std::nullopt});
       }
       graph = specialize(graph, facts, [&](const Graph&, const Node& node) { return node.op->name == opWithKernel; });
     };
@@ -88,6 +88,6 @@ TEST_CASE_METHOD(Specializing, "empty results need no op, but a sum over nothing
 
 TEST_CASE_METHOD(Specializing, "sizes that turn out not to fit are reported at their op", "[passes]") {
   const Graph whole = graph({reshape(x, {5, -1}).rename("fifths")});
-  const std::vector<InputFacts> facts = {{Type::of(arguments()[0])}};
+  const std::vector<Value> facts = {{Type::of(arguments()[0])}};
   CHECK_FAILS(specialize(whole, facts, [](const Graph&, const Node&) { return false; }), "\"fifths\"");
 }

@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Models, "common models need no reference kernel, and little mor
   const Plan& plan = *previews[0].plan;
   for (const Step& step : plan.schedule().steps) {
     INFO((step.node != nullptr ? plan.graph().describe(*step.node) : ""));
-    CHECK_THAT(step.kernel.implementation, !Catch::Matchers::ContainsSubstring("ref"));
+    CHECK_THAT(step.kernel().implementation, !Catch::Matchers::ContainsSubstring("ref"));
   }
   CHECK(static_cast<double>(plan.arena().bytes) <= 1.15 * static_cast<double>(plan.arena().liveBytes));
 }

@@ -93,6 +93,28 @@ TEST_CASE_METHOD(Model, "flash attention reads split and grouped heads in place"
   check(nn::multiHeadAttention(random({2, 40, 48}), random({2, 50, 16}), random({2, 50, 24}), 6, {.causal = true}));
 }
 
+TEST_CASE_METHOD(Model, "few queries read the keys and values in place", "[runtime][attention]") {
+  const auto [queries, keys, features] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{1, 1, 16}, {1, 1000, 32}, {3, 37, 21}}));
+  check(nn::dotProductAttention(random({2, 6, queries, features}), random({2, 2, keys, features}),
+                                random({2, 2, keys, features}), {.bias = random({6, 1, keys})}));
+}
+
+TEST_CASE_METHOD(Model, "grouped heads and rotary embeddings, as exporters write them, copy nothing",
+                 "[runtime][attention]") {
+  const int64_t queries = GENERATE(1, 12);
+  const auto repeated = [&] {
+    return reshape(broadcastTo(random({2, 2, 1, 20, 16}), {2, 2, 3, 20, 16}), {2, 6, 20, 16});
+  };
+  const SDVariable x = random({2, 6, queries, 16});
+  const auto halves = split(x, 2, -1);
+  const SDVariable rotated = x * random({queries, 16}) + concat({-halves[1], halves[0]}, -1) * random({queries, 16});
+  const SDVariable keys = reshape(permute(reshape(repeated(), {12, 20, 16}), {0, 2, 1}), {2, 6, 16, 20});
+  const SDVariable output = mmul(nn::softmax(mmul(rotated * 0.3, keys * 0.3)), repeated());
+  check(output);
+  CHECK(std::ranges::count(sd.compile({output}).profile(feeds, 1), "copy", &KernelProfile::implementation) == 0);
+}
+
 TEST_CASE_METHOD(Model, "flash attention takes any strides", "[runtime][attention]") {
   const auto reversed = [&](const Sizes& n) {
     return stridedSlice(random(n), {-1, -1}, {-n[0] - 1, -n[1] - 1}, {-1, -1});

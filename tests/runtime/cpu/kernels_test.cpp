@@ -7,6 +7,7 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/cnn.h>
 #include <dodiff/functions.h>
+#include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
 #include <dodiff/norms.h>
 #include <dodiff/shape.h>
@@ -102,6 +103,38 @@ TEST_CASE_METHOD(OnEachTarget, "convolutions as implicit GEMMs are right", "[cpu
   checkConv({2, 70, 9, 8}, {33, 70, 3, 3}, {.pads = {2, -1, 0, 1}, .dilations = {2, 1}});
   checkConv({3, 40, 15, 15}, {24, 40, 1, 1}, {});
   checkConv({1, 17, 4, 5, 6}, {18, 17, 2, 3, 1}, {.pads = {1}});
+}
+
+TEST_CASE_METHOD(OnEachTarget, "each group of a convolution is a GEMM", "[cpu]") {
+  checkConv({2, 15, 40}, {30, 5, 9}, {.pads = {4}, .groups = 3});
+  // With so few results, threads split K.
+  checkConv({1, 2400, 3, 3}, {16, 1200, 3, 3}, {.groups = 2});
+  const SDVariable grouped = cnn::conv(input({1, 8, 9, 9}), weights({32, 4, 3, 3}), weights({32}), {.groups = 2});
+  check({tanh(grouped) + input({1, 32, 7, 7})});
+  CHECK(kernels({grouped}, kOwn).starts_with("implicit"));
+}
+
+TEST_CASE_METHOD(OnEachTarget, "strided deconvolutions are right", "[cpu]") {
+  const SDVariable line =
+      cnn::deconv(input({2, 20, 33}), weights({20, 18, 16}), weights({18}), {.strides = {8}, .pads = {4}});
+  check({tanh(line)});
+  CHECK(kernels({line}, kOwn).starts_with("GEMM"));
+  // Some pixels get no term at all.
+  check({cnn::deconv(input({1, 5, 4, 6}), weights({5, 3, 2, 3}), weights({3}),
+                     {.strides = {3, 2}, .pads = {0, 2, -1, 1}, .dilations = {1, 2}})});
+}
+
+TEST_CASE_METHOD(Network, "a weight that is held only in its packed form is still whole", "[cpu]") {
+  const Tensor value = randomTensor(DType::f32, {700, 83}, 1);
+  const SDVariable w = sd.var("w", value);
+  const SDVariable y = GENERATE(false, true) ? mmul(input({40, 700}), w) : mmul(input({40, 83}), transpose(w));
+  sd.setCompileOptions({.kernels = GENERATE(Kernels::own, Kernels::oneDnn)});
+  const Tensor first = sd.compile({y}).run(feeds).at(y.name());
+  CHECK_THAT(w.getArr(), equalTo(value));
+  kernels({y}, kOwn);
+  CHECK(w.getArr().bytes().data() != value.bytes().data());
+  check({y, gather(w, sd.constant(i64({3, 1, 4})))});
+  CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(first, {.absolute = 1e-4}));
 }
 
 TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[cpu]") {

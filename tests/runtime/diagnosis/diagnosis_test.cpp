@@ -23,8 +23,8 @@ TEST_CASE("the first pass and node that change a result are named", "[diagnosis]
   graph.setOutputs({graph.idOf(tanh((exp(x) - 1).rename("shifted") * x))});
   const CompileOptions options{.threads = 1};
   const Target target = kernelTarget(options);
-  const PassList sound = [&](std::span<const InputFacts> facts) { return passesFor(facts, target); };
-  const PassList faulty = [&](std::span<const InputFacts> facts) {
+  const PassList sound = [&](std::span<const Value> facts) { return passesFor(facts, target); };
+  const PassList faulty = [&](std::span<const Value> facts) {
     const Rule swap = [](const Site& site) {
       return site.is(kSub) ? site.rebuild({site.arg(1), site.arg(0)}) : Variables{};
     };

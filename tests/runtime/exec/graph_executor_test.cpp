@@ -100,26 +100,20 @@ const OpDef kPositives{
 
 }  // namespace
 
-TEST_CASE_METHOD(Sketch, "the plans that were used last are kept, and no more", "[runtime]") {
-  // An op with only a decomposition is decomposed once for each plan.
-  int plans = 0;
-  const OpDef counted{.name = "counted",
-                      .operands = {Role::data},
-                      .inferTypes = kNeg.inferTypes,
-                      .inferShapes = kNeg.inferShapes,
-                      .decompose = [&](const BuildContext& c) { return ++plans, Variables{-c.arg()}; }};
-  const GraphExecutor executor(graph({applyOp(counted, {input(f32({1, 2}), Shape{"n"})})}), {.planCacheSize = 2});
-  const auto plansAfter = [&](int64_t size) {
-    CHECK_THAT(resultsOf(executor, {Tensor::ones(DType::f32, {size})})[0],
-               equalTo(Tensor::full(DType::f32, {size}, -1)));
-    return plans;
+TEST_CASE("the items that were used last are kept, and no more", "[runtime]") {
+  LruCache<int> cache(2);
+  int made = 0;
+  const auto madeAfter = [&](int wanted) {
+    CHECK(*cache.get([&](int item) { return item == wanted; }, [&] { return ++made, std::make_shared<int>(wanted); }) ==
+          wanted);
+    return made;
   };
-  CHECK(plansAfter(1) == 1);
-  CHECK(plansAfter(2) == 2);
-  CHECK(plansAfter(1) == 2);
-  CHECK(plansAfter(3) == 3);
-  CHECK(plansAfter(1) == 3);
-  CHECK(plansAfter(2) == 4);
+  CHECK(madeAfter(1) == 1);
+  CHECK(madeAfter(2) == 2);
+  CHECK(madeAfter(1) == 2);
+  CHECK(madeAfter(3) == 3);
+  CHECK(madeAfter(1) == 3);
+  CHECK(madeAfter(2) == 4);
 }
 
 TEST_CASE_METHOD(Sketch, "an input that is read as sizes gets a plan for each value", "[runtime]") {

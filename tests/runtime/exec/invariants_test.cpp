@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "graph/structure.h"
+#include "runtime/schedule/linker.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -24,14 +25,15 @@ void flipMixedWord(std::byte* place) {
 
 /// Its prelude copies the constant to buffer 1, which a step reads.
 Schedule copying(const Tensor& constant) {
-  const size_t bytes = constant.bytes().size();
-  const Array source{0, constant.dataType(), Layout::rowMajor(constant.shape())};
-  const Array copy{1, source.dtype, source.layout};
-  const auto launch = [=](std::span<std::byte* const> at, std::byte*) { std::memcpy(at[1], at[0], bytes); };
-  return {.buffers = {{.kind = Buffer::Kind::constant, .bytes = bytes, .constant = constant},
-                      {.kind = Buffer::Kind::derived, .bytes = bytes}},
-          .prelude = {{{.instantiate = stateless(launch), .signature = [] { return "copy"; }}, {source}, {copy}}},
-          .steps = {{.inputs = {copy}}}};
+  const CompileOptions options{.threads = 1};
+  const Binding binding;
+  Memo memo;
+  FragmentBuilder builder(options, binding, memo);
+  const Array copy = builder.copy(builder.constant(constant), Layout::rowMajor(constant.shape()));
+  const std::shared_ptr<const Fragment> fragment = builder.finish({copy});
+  Linker linker(options);
+  linker.keepAlive(fragment);
+  return linker.finish({linker.link(*fragment, {}, nullptr)[0]}, {});
 }
 
 }  // namespace
@@ -43,7 +45,7 @@ TEST_CASE("constants with the same hash do not share what is derived from them",
   for (const size_t back : {16, 8}) flipMixedWord(&second.mutableBytes()[24 - afterLastWord - back]);
   REQUIRE(std::hash<std::string>()(structureOf(first)) == std::hash<std::string>()(structureOf(second)));
 
-  const Invariants held(copying(first));
-  CHECK(Invariants(copying(first)).addresses()[1] == held.addresses()[1]);
-  CHECK(std::memcmp(Invariants(copying(second)).addresses()[1], second.bytes().data(), 24) == 0);
+  const Invariants held({}, copying(first));
+  CHECK(Invariants({}, copying(first)).addresses()[1] == held.addresses()[1]);
+  CHECK(std::memcmp(Invariants({}, copying(second)).addresses()[1], second.bytes().data(), 24) == 0);
 }

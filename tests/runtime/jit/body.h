@@ -24,7 +24,10 @@ class Body {
   void setOutputs(const Variables& outputs) { graph_.setOutputs(graph_.idsOf(outputs)); }
 
   const Graph& graph() const { return graph_; }
-  jit::Loop loop(const jit::LoopOptions& options = {}) const { return {graph_, layouts_, options}; }
+  jit::Loop loop(const jit::LoopOptions& options = {}) const {
+    jit::CodeCache cache;
+    return {graph_, layouts_, {{}, cache, options}};
+  }
   /// Fails the test, or crashes, if the loop writes outside its buffers or reads past their ends.
   std::vector<Tensor> run(const jit::Loop& loop, Outputs outputs = Outputs::apart) const;
   /// Checks each backend against `evaluate`, on one thread and on several, and with outputs written over inputs.

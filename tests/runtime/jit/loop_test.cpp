@@ -209,7 +209,8 @@ TEST_CASE("Long sums in loops do not lose their small terms", "[fused]") {
   const SDVariable x = graph.handle(graph.addPlaceholder({DType::f32, toShape(repeated.sizes)}));
   graph.setOutputs(graph.idsOf(Variables{sum(x), sum(x * 0.1, {0})}));
   for (const jit::Backend backend : loopBackends()) {
-    const jit::Loop loop(graph, {&repeated, 1}, {.backend = backend});
+    jit::CodeCache cache;
+    const jit::Loop loop(graph, {&repeated, 1}, {{}, cache, {.backend = backend}});
     std::array tensors = {Tensor::ones(DType::f32, {64}), Tensor::zeros(DType::f32, {}),
                           Tensor::zeros(DType::f32, {64})};
     const std::array operands = {tensors[0].mutableBytes().data(), tensors[1].mutableBytes().data(),

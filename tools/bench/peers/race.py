@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import peer
 import report
+import stream_peer
+import streams
 import workloads
 from report import OURS, Result
 
@@ -94,6 +96,35 @@ def race(name: str, options: argparse.Namespace) -> Result:
     return result
 
 
+def race_stream(name: str, options: argparse.Namespace) -> Result:
+    """Each runner is a new process in each round, so no size has been seen before."""
+    folder = BUILD / "workloads" / name
+    if not (folder / "settings.json").exists():
+        streams.export(folder)
+    calls = sorted((folder / "calls").iterdir())
+    carried = json.loads((folder / "settings.json").read_text())["carried"]
+
+    def run(runner: str, *flags: object) -> Any:
+        if runner != OURS:
+            command = [sys.executable, "-B", stream_peer.__file__, runner, str(folder), str(options.threads)]
+            return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        carry = (f"--carry={output}={target}" for output, target in carried.items())
+        return json.loads(output_of("graph-run", folder / "model.onnx", "--series", *calls, *carry, *flags, "--json"))
+
+    run(OURS, "--save", folder / "ours.npz")
+    stream_peer.check(np.load(folder / "ours.npz")[f"{len(calls) - 1}/out"], folder)
+    runners = [OURS, *(each for each in stream_peer.PEERS if re.search(options.only, each))]
+    result = Result(name, {runner: [] for runner in runners}, {})
+    for _ in range(options.rounds):
+        for runner in runners:
+            figures = run(runner, "--threads", options.threads)
+            result.times[runner].append(figures["call_ms"])
+            result.starts[runner] = figures | {"cold_ms": figures["load_ms"] + figures["compile_ms"]}
+        result.one_thread.append(run(OURS, "--threads", 1)["call_ms"])
+    print(f"{name}: {result.ratio():.2f} times as fast as {result.fastest_peer()}", file=sys.stderr)
+    return result
+
+
 def race_poisson(seconds: float) -> str:
     import jax_steps
 
@@ -113,7 +144,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count(), help="JAX always takes every core")
     parser.add_argument("--chart", type=Path, help="draw the ratios in this SVG file")
     options = parser.parse_args()
-    if results := [race(name, options) for name in workloads.WORKLOADS if re.search(options.pattern, name)]:
+    results = [race(name, options) for name in workloads.WORKLOADS if re.search(options.pattern, name)]
+    results += [race_stream(name, options) for name in streams.STREAMS if re.search(options.pattern, name)]
+    if results:
         print(report.speed_table(results), report.start_table(results), sep="\n")
         if options.chart:
             options.chart.write_text(report.chart(results))

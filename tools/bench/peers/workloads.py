@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,11 +27,11 @@ class Workload:
 class Formula(nn.Module):
     """A function of some layers and the inputs, as a module."""
 
-    def __init__(self, function: Callable[..., Tensor], *layers: nn.Module) -> None:
+    def __init__(self, function: Callable[..., Any], *layers: nn.Module) -> None:
         super().__init__()
         self.function, self.layers = function, nn.ModuleList(layers)
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Any:
         return self.function(*self.layers, *inputs)
 
 

@@ -50,7 +50,7 @@ void Exporter::declareInputs(const ValueIds& outputs) {
     main_.wires[input] = main_.graph.inputs.emplace_back(addValue({graph_.type(input), graph_.name(input)}));
   }
   for (const ValueId variable : leaves(graph_, kVariable)) {
-    const Tensor& value = graph_.value(variable).variable->value();
+    const Tensor value = graph_.value(variable).variable->value();
     main_.wires[variable] = addValue({graph_.type(variable), graph_.name(variable), value, true});
   }
 }

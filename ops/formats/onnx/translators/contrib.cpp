@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <dodiff/activations.h>
+#include <dodiff/control_flow.h>
 #include <dodiff/generators.h>
 #include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
@@ -139,11 +140,22 @@ Heads groupedHeads(const ForeignNode& n) {
   return {parts[0], parts[1], parts[2]};
 }
 
-/// Writes x into a cache of at least `length` places, at those in [batch, 1, steps, 1].
+/// Writes x into a cache of at least `length` places, at those in [batch, 1, steps, 1]. Mostly they are the ones right
+/// behind the past, and a session can then append in place.
 SDVariable cached(const SDVariable& past, const SDVariable& x, const SDVariable& places, const SDVariable& length) {
   if (!past) return x;
-  const SDVariable cache = nn::pad(past, {0}, maximum(length - sizesOf(past, 2, 3), 0), {.axes = {2}});
-  return scatterElements(cache, broadcastTo(places, shape(x)), x, 2);
+  const SDVariable filled = sizesOf(past, 2, 3);
+  const SDVariable missing = maximum(length - filled, 0);
+  const auto withRows = [&](const SDVariable& rows) {
+    return concat({sizesOf(past, 0, 2), rows, sizesOf(past, 3)}, 0);
+  };
+  const SDVariable room = broadcastTo(scalarLike(past, 0), withRows(missing));
+  const SDVariable appends =
+      all(places == filled + expandDims(range(sizeAt(x, 2)), {1})) & all(missing == sizesOf(x, 2, 3));
+  const SDVariable cache = ifCond(
+      appends, [&] { return afterPast(past, x); },
+      [&] { return scatterElements(afterPast(past, room), broadcastTo(places, shape(x)), x, 2); });
+  return reshape(cache, withRows(filled + missing));
 }
 
 Variables groupQueryAttention(const ForeignNode& n) {

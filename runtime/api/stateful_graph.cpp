@@ -1,0 +1,127 @@
+#include "runtime/api/stateful_graph.h"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include <dodiff/shape.h>
+
+#include "graph/copy.h"
+#include "graph/support/fail.h"
+#include "graph/support/lists.h"
+#include "graph/support/suggestion.h"
+#include "graph/tensor/polynomial.h"
+#include "ops/control_flow/body.h"
+#include "ops/support/known_ops.h"
+
+namespace dodiff {
+namespace {
+
+using Storage = StatefulGraph::Storage;
+
+/// The name of the input for an output, if the output fits the pattern.
+std::optional<std::string> inputFor(const Carry& carry, const std::string& output) {
+  if (output == carry.output) return carry.input;
+  const size_t star = carry.output.find('*');
+  if (star == std::string::npos || output.size() + 1 < carry.output.size()) return std::nullopt;
+  if (!output.starts_with(carry.output.substr(0, star)) || !output.ends_with(carry.output.substr(star + 1)))
+    return std::nullopt;
+  std::string input = carry.input;
+  const size_t place = input.find('*');
+  return place == std::string::npos ? input
+                                    : input.replace(place, 1, output, star, output.size() + 1 - carry.output.size());
+}
+
+/// Whether `after` is the free size `before` plus something.
+bool growsFrom(const Dim& after, const Dim& before) {
+  if (before.isNumber() || after.isNumber() || after == before) return false;
+  const auto& terms = Polynomial::in(after)->terms;
+  const auto own = terms.find(Polynomial::in(before)->terms.begin()->first);
+  return own != terms.end() && own->second == 1;
+}
+
+Storage storageOf(const Graph& graph, const CarriedState& state) {
+  const ValueId input = graph.inputs()[state.input];
+  ValueId output = graph.outputs()[state.output];
+  const Type& before = graph.type(input);
+  const Type& after = graph.type(output);
+  if (!canMatch(before, after)) {
+    fail("output {:?} is {}, so it cannot be carried to input {:?}, which is {}", graph.name(output), after,
+         graph.name(input), before);
+  }
+  while (graph.producer(output).is(kIdentity)) output = graph.producer(output).inputs[0];
+  Storage storage{.staysTheSame = output == input};
+  for (size_t axis = 0; before.shape && after.shape && axis < before.shape->size(); ++axis) {
+    if (growsFrom((*after.shape)[axis], (*before.shape)[axis])) storage.rowAxis = axis;
+  }
+  if (storage.rowAxis.value_or(0) == 0) return storage;
+  storage.order = {*storage.rowAxis};
+  for (size_t axis = 0; axis < before.shape->size(); ++axis) {
+    if (axis != storage.rowAxis) storage.order.push_back(axis);
+  }
+  return storage;
+}
+
+Graph onStoredStates(const Graph& graph, const std::vector<CarriedState>& states,
+                     const std::vector<Storage>& storages) {
+  std::vector<Sizes> orders(graph.inputs().size());
+  for (size_t i = 0; i < states.size(); ++i)
+    orders[states[i].input].assign(storages[i].order.begin(), storages[i].order.end());
+
+  Graph stored;
+  GraphCopier copier(graph, stored);
+  for (size_t i = 0; const ValueId input : graph.inputs()) {
+    const Sizes& order = orders[i++];
+    const Type& type = graph.type(input);
+    if (order.empty()) {
+      copier.bindPlaceholder(input, type);
+      continue;
+    }
+    const ValueId array =
+        stored.addPlaceholder({type.dtype, mapped(order, [&](int64_t axis) { return (*type.shape)[axis]; })});
+    Sizes inverse(order.size());
+    for (int64_t place = 0; const int64_t axis : order) inverse[axis] = place++;
+    copier.bind(input, stored.idOf(permute(stored.handle(array), inverse).rename(graph.name(input))));
+  }
+  ValueIds outputs = copier.copyUpTo(graph.outputs());
+  for (const auto& [output, input] : states) {
+    if (!orders[input].empty()) outputs[output] = stored.idOf(permute(stored.handle(outputs[output]), orders[input]));
+  }
+  stored.setOutputs(std::move(outputs));
+  return stored;
+}
+
+}  // namespace
+
+std::vector<CarriedState> resolveCarries(const std::vector<Carry>& carried, const std::vector<std::string>& outputs,
+                                         const std::vector<std::string>& inputs) {
+  std::vector<CarriedState> states;
+  for (const Carry& carry : carried) {
+    const size_t known = states.size();
+    for (size_t output = 0; output < outputs.size(); ++output) {
+      const std::optional<std::string> name = inputFor(carry, outputs[output]);
+      if (!name) continue;
+      const auto input = static_cast<size_t>(std::ranges::find(inputs, *name) - inputs.begin());
+      if (input == inputs.size()) {
+        fail("there is no input named {:?} to carry {:?} to; the inputs are {}{}", *name, outputs[output], inputs,
+             suggestion(*name, inputs));
+      }
+      if (std::ranges::count(states, input, &CarriedState::input) > 0)
+        fail("two outputs are carried to input {:?}", *name);
+      if (std::ranges::count(states, output, &CarriedState::output) > 0)
+        fail("output {:?} is carried twice", outputs[output]);
+      states.emplace_back(output, input);
+    }
+    if (states.size() == known) {
+      fail("no output matches {:?}; the outputs are {}{}", carry.output, outputs, suggestion(carry.output, outputs));
+    }
+  }
+  return states;
+}
+
+StatefulGraph::StatefulGraph(const Graph& graph, std::vector<CarriedState> states, const CompileOptions& options)
+    : states(std::move(states)),
+      storages(mapped(this->states, [&](const CarriedState& state) { return storageOf(graph, state); })),
+      executor(onStoredStates(graph, this->states, storages), options) {}
+
+}  // namespace dodiff

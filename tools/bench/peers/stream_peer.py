@@ -1,0 +1,71 @@
+"""Runs one peer through one stream: stream_peer.py PEER FOLDER THREADS. It prints the figures as graph-run does."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from peer import peak_memory_mb
+
+Arrays = dict[str, np.ndarray]
+Run = Callable[[Arrays], list[np.ndarray]]
+Load = Callable[[Path], Run]
+
+
+def for_onnxruntime(threads: int) -> Load:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+
+    def load(model: Path) -> Run:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return load
+
+
+def for_openvino(threads: int) -> Load:
+    import openvino
+
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+
+    def load(model: Path) -> Run:
+        request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+        return lambda feeds: list(request.infer(feeds, share_inputs=True).to_tuple())
+
+    return load
+
+
+PEERS = {"ONNX Runtime": for_onnxruntime, "OpenVINO": for_openvino}
+
+
+def check(result: np.ndarray, folder: Path) -> None:
+    answer = np.load(folder / "answer.npy")
+    np.testing.assert_allclose(result, answer, rtol=0, atol=1e-3 * np.abs(answer).max())
+
+
+def main() -> None:
+    load, folder = PEERS[sys.argv[1]](int(sys.argv[3])), Path(sys.argv[2])
+    inputs = json.loads((folder / "settings.json").read_text())["carried"].values()
+    start = time.perf_counter()
+    run = load(folder / "model.onnx")
+    load_ms = 1e3 * (time.perf_counter() - start)
+
+    times: list[float] = []
+    states: Arrays = {}
+    for file in sorted((folder / "calls").iterdir()):
+        feeds = states | dict(np.load(file))
+        start = time.perf_counter()
+        result, *carried = run(feeds)
+        times.append(1e3 * (time.perf_counter() - start))
+        states = dict(zip(inputs, carried, strict=True))
+    figures = {"load_ms": load_ms, "compile_ms": times[0], "call_ms": np.mean(times[1:])}
+    print(json.dumps(figures | {"peak_memory_mb": peak_memory_mb()}))
+    check(result, folder)
+
+
+if __name__ == "__main__":
+    main()
