@@ -100,7 +100,8 @@ bool hasBindableOperands(const Graph& graph, const Node& node) {
 bool hasFreeSizes(const Graph& graph, const Node& node) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Value& operand = graph.value(node.inputs[i]);
-    if (!operand.type.isConcrete() || (node.op->role(i) == Role::shape && !operand.constant)) return true;
+    const bool variesWithSizes = !operand.constant && (node.op->role(i) == Role::shape || operand.isKnownWhenBound());
+    if (variesWithSizes || !operand.type.isConcrete()) return true;
   }
   return std::ranges::any_of(node.outputs, [&](ValueId output) { return !graph.type(output).isConcrete(); });
 }

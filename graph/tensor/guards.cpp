@@ -175,7 +175,11 @@ Dim larger(const Dim& a, const Dim& b) {
 }
 
 Dim smaller(const Dim& a, const Dim& b) {
-  if (!a.isNumber() && b.isNumber()) return smaller(b, a);
+  // A tie goes to `a`. So a size that is equal to a bound goes with those below it, unless those are only 0.
+  const auto winsTies = [](const Dim& dim, const Dim& other) {
+    return dim.isNumber() ? !other.isNumber() && dim.number() <= 1 : other.isNumber() && other.number() > 1;
+  };
+  if (winsTies(b, a)) return smaller(b, a);
   const std::optional<bool> takesB = isLess(b, a);
   return !takesB ? Dim::unknown() : *takesB ? b : a;
 }

@@ -15,6 +15,7 @@
 #include "runtime/cpu/attention/attention.h"
 #include "runtime/cpu/conv/col2im.h"
 #include "runtime/cpu/conv/convolution.h"
+#include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/gemm/matmul.h"
 #include "runtime/cpu/window/pooling.h"
@@ -48,7 +49,7 @@ bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& /*options*/)
   constexpr int64_t kLeastInGroup = 8;
   const Convolution sizes = Convolution::of(node);
   const bool suitsGroups = node.node().is(kConv) && sizes.filters >= kLeastInGroup;
-  return !isStridedDeconv(node, sizes) && (sizes.groups == 1 || suitsGroups);
+  return !isStridedDeconv(node, sizes) && (sizes.groups == 1 || suitsGroups) && cpu::hasModestPadding(sizes.window);
 }
 
 bool suitsCol2im(const BoundNode& node, const CompileOptions& /*options*/) { return Convolution::of(node).groups == 1; }

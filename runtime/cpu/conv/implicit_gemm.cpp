@@ -8,12 +8,14 @@
 namespace dodiff::cpu {
 namespace {
 
-/// The sizes of the image with the padding that some window covers.
+/// The size of the image with the padding that some window covers.
+int64_t paddedSize(const Slide& slide) {
+  return std::max<int64_t>(slide.before, 0) +
+         std::max(slide.position(slide.results - 1, slide.kernel - 1) + 1, slide.image);
+}
+
 Sizes paddedSizes(Sizes sizes, const Window& window) {
-  for (size_t axis = 2; const Slide& slide : window) {
-    const int64_t end = std::max(slide.position(slide.results - 1, slide.kernel - 1) + 1, slide.image);
-    sizes[axis++] = std::max<int64_t>(slide.before, 0) + end;
-  }
+  std::ranges::transform(window, sizes.begin() + 2, paddedSize);
   return sizes;
 }
 
@@ -34,6 +36,13 @@ void launchCopy(const Launch& copy, const float* from, float* to) {
 }
 
 }  // namespace
+
+bool hasModestPadding(const Window& window) {
+  constexpr int64_t kSlack = 64;
+  return std::ranges::all_of(window, [](const Slide& slide) {
+    return paddedSize(slide) <= (4 * (slide.image + (slide.results * slide.kernel))) + kSlack;
+  });
+}
 
 Im2colView::Im2colView(const Layout& image, const Convolution& sizes, int threads)
     : order_(channelsLastOrder(image.rank())) {

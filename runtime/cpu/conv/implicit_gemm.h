@@ -8,6 +8,10 @@
 
 namespace dodiff::cpu {
 
+/// Whether a padded copy of the image is in proportion to the image and to what the windows read. Strides and dilations
+/// far beyond the image can make it any size.
+bool hasModestPadding(const Window& window);
+
 /// The im2col matrix of an image, as strides. If there is padding, they lead into a padded copy of the image.
 class Im2colView {
  public:

@@ -115,8 +115,10 @@ TEST_CASE_METHOD(FreeSizes, "the bodies of loops are compiled once", "[free-size
   CHECK(compilations(scanned.outputs[0], {5, 16, 1, 9, 24}, {-1, -1, 4}) == forOneSize);
 
   const Variables grown = whileLoop(
-      {x}, [](const Variables& states) { return size(states[0]) < 2000; },
-      [&](const Variables& states) { return Variables{concat({states[0], sin(counted(states[0]))}, 0)}; });
+      {x, sd.constant(Tensor::zeros(DType::f32, {}))}, [](const Variables& states) { return states[1] < 4; },
+      [&](const Variables& states) {
+        return Variables{concat({states[0], sin(counted(states[0]))}, 0), states[1] + 1};
+      });
   CHECK(compilations(grown[0], {2, 3, 7}, {-1, -1, 4}) == 1);
 }
 

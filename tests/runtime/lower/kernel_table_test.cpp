@@ -26,8 +26,8 @@ TEST_CASE_METHOD(Network, "the option forces either side, wherever it can run", 
     CHECK_THAT(heaviest(output, kOneDnn), ContainsSubstring("oneDNN"));
     CHECK_THAT(heaviest(output, kOwn), !ContainsSubstring("oneDNN") && !ContainsSubstring("reference"));
   }
-  // We have no kernel for groups, and oneDNN cannot crop.
-  CHECK_THAT(heaviest(cnn::conv(image, weights({32, 8, 3, 3}), {}, {.groups = 4}), kOwn), ContainsSubstring("oneDNN"));
+  // We have no kernel for small groups, and oneDNN cannot crop.
+  CHECK_THAT(heaviest(cnn::conv(image, weights({32, 4, 3, 3}), {}, {.groups = 8}), kOwn), ContainsSubstring("oneDNN"));
   CHECK_THAT(heaviest(cnn::conv(image, weights({32, 32, 5, 5}), {}, {.pads = {-1}}), kOneDnn),
              ContainsSubstring("GEMM"));
 }

@@ -67,6 +67,7 @@ TEST_CASE_METHOD(Network, "one image is cut into rows for the threads", "[onednn
     const SDVariable w = input({32, 16, 3, 3});
     const std::vector<SDVariable> outputs = withGradients(cnn::conv(x, w, weights({32}), config), {x, w});
     check(outputs);
+    sd.setCompileOptions({.threads = 3, .kernels = Kernels::oneDnn});
     for (const KernelProfile& kernel : sd.compile(outputs).profile(feeds, 1)) {
       if (kernel.flops > 0)
         CHECK_THAT(kernel.implementation, ContainsSubstring("oneDNN") && ContainsSubstring("3 threads"));
