@@ -13,7 +13,6 @@
 namespace dodiff {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 constexpr std::byte kGuard{0xa5};
 /// Fills memory that must not be read. A float made of these bytes is NaN.
 constexpr std::byte kPoison{0xff};

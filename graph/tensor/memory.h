@@ -8,6 +8,7 @@ namespace dodiff {
 
 /// A cache line, which also suits every vector width.
 inline constexpr size_t kAlignment = 64;
+inline constexpr size_t kHugePage = size_t{2} << 20;
 
 constexpr size_t alignUp(size_t bytes, size_t alignment = kAlignment) {
   return (bytes + alignment - 1) / alignment * alignment;

@@ -114,6 +114,8 @@ Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
   const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= level1Floats() / 2;
   if (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall) return b;
   packingOfB_ = Packing::prepacked;
+  // Nothing prefetches the first block of B. So blocks are narrow if A can stay in the level-2 cache between them.
+  if (problem_.m() * kc_ <= level2Floats() / 4) nc_ = std::max(nr_, kColumnsOfLoop);
   const Array packed = builder.allocate(DType::f32, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
   const auto self = std::make_shared<const Gemm>(*this);
   const auto signature = [self] {
