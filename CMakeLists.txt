@@ -60,7 +60,7 @@ target_link_libraries(dodiff_proto PUBLIC flatbuffers::flatbuffers protobuf::lib
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
 target_link_libraries(dodiff_objects PUBLIC
-  dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::status absl::strings DNNL::dnnl fmt::fmt hwy::hwy libzip::zip
+  dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::status absl::strings DNNL::dnnl fmt::fmt hwy::hwy libzip::zip
   nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX utf8_range::utf8_validity xbyak::xbyak)
 # With -Bsymbolic-functions below, the library calls its exported functions directly, as it does the hidden ones.
 target_compile_options(dodiff_objects PRIVATE -fno-semantic-interposition)
@@ -70,7 +70,7 @@ set(common_headers algorithm array cmath deque filesystem functional map memory 
   string unordered_map unordered_set variant vector fmt/format.h fmt/ranges.h)
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
 target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/container/flat_hash_map.h>
-  <absl/functional/function_ref.h>)
+  <absl/container/inlined_vector.h> <absl/functional/function_ref.h>)
 # Eigen compiles slowly, so one file alone can include it.
 set_source_files_properties(ops/linalg/dense.cpp PROPERTIES
   COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)

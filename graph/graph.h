@@ -13,12 +13,15 @@
 #include "graph/op_def.h"
 #include "graph/stored_variable.h"
 #include "graph/support/scoped_value.h"
+#include "graph/support/small_vector.h"
 #include "graph/support/stable_vector.h"
 
 namespace dodiff {
 
 using NodeId = uint32_t;
 using ValueIds = std::vector<ValueId>;
+/// They lie within their node, so that a walk over a large graph reads memory in order.
+using NodeValues = SmallVector<ValueId, 4>;
 
 /// The ops of a graph's leaves.
 extern const OpDef kPlaceholder;
@@ -40,11 +43,11 @@ struct Node {
   bool isLeaf() const { return is(kPlaceholder) || is(kVariable) || is(kConstant) || is(kSizeValue); }
 
   const OpDef* op = nullptr;
-  ValueIds inputs;
+  NodeValues inputs;
   Attributes attributes;
   std::vector<Region> regions;
   Origin origin;
-  ValueIds outputs;
+  NodeValues outputs;
   /// The name of the kernel that `selectKernels` has chosen for it. Empty in a graph that is not being compiled.
   std::string_view kernel;
 };

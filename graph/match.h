@@ -14,6 +14,7 @@
 #include <span>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "graph/graph.h"
 
@@ -72,7 +73,8 @@ template <class... Patterns>
 auto op(const OpDef& def, Patterns... operands) {
   return [=, def = &def](auto& graph, ValueId value) {
     const Node& node = graph.producer(value);
-    if (!node.is(*def) || node.outputs[0] != value || node.inputs.size() < sizeof...(operands)) return false;
+    if (!node.is(*def) || node.outputs[0] != value || std::cmp_less(node.inputs.size(), sizeof...(operands)))
+      return false;
     [[maybe_unused]] auto input = node.inputs.begin();
     return (matches(graph, *input++, operands) && ...);
   };

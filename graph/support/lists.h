@@ -14,8 +14,8 @@ auto partOf(const List& list, size_t begin, size_t end = SIZE_MAX) {
   return std::vector<std::ranges::range_value_t<List>>(at(begin), at(end));
 }
 
-template <class T, class... Others>
-std::vector<T> joined(std::vector<T> first, const Others&... others) {
+template <class List, class... Others>
+List joined(List first, const Others&... others) {
   (first.insert(first.end(), others.begin(), others.end()), ...);
   return first;
 }

@@ -11,14 +11,14 @@
 
 namespace dodiff {
 
-Layout Layout::rowMajor(Sizes sizes) {
-  std::vector<size_t> order(sizes.size());
+Layout Layout::rowMajor(PerAxis sizes) {
+  AxisOrder order(sizes.size());
   std::iota(order.begin(), order.end(), 0);
   return packed(std::move(sizes), order);
 }
 
-Layout Layout::packed(Sizes sizes, std::span<const size_t> order) {
-  Sizes strides(sizes.size());
+Layout Layout::packed(PerAxis sizes, std::span<const size_t> order) {
+  PerAxis strides(sizes.size());
   int64_t stride = 1;
   for (const size_t axis : std::views::reverse(order)) {
     strides[axis] = stride;
@@ -33,19 +33,20 @@ bool Layout::isRowMajor() const {
   return sameAddresses(*this, plain);
 }
 
-std::vector<size_t> Layout::order() const {
-  std::vector<size_t> order(rank());
+AxisOrder Layout::order() const {
+  AxisOrder order(rank());
   std::iota(order.begin(), order.end(), 0);
-  std::vector<size_t> places = order;
-  std::erase_if(places, [&](size_t axis) { return sizes[axis] <= 1 || strides[axis] == 0; });
-  std::vector<size_t> sorted = places;
-  std::ranges::stable_sort(sorted, std::greater{}, [&](size_t axis) { return std::abs(strides[axis]); });
+  AxisOrder places;
+  std::ranges::copy_if(order, std::back_inserter(places),
+                       [&](size_t axis) { return sizes[axis] > 1 && strides[axis] != 0; });
+  AxisOrder sorted = places;
+  std::ranges::sort(sorted, {}, [&](size_t axis) { return std::pair(-std::abs(strides[axis]), axis); });
   for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
   return order;
 }
 
-Layout Layout::broadcastTo(const Sizes& target) const {
-  Layout result{target, Sizes(target.size()), offset};
+Layout Layout::broadcastTo(const PerAxis& target) const {
+  Layout result{target, PerAxis(target.size()), offset};
   const size_t lead = target.size() - rank();
   for (size_t axis = 0; axis < rank(); ++axis) result.strides[lead + axis] = sizes[axis] == 1 ? 0 : strides[axis];
   return result;
@@ -60,7 +61,7 @@ Layout Layout::permuted(std::span<const size_t> axes) const {
   return result;
 }
 
-std::optional<Layout> Layout::reshaped(const Sizes& target) const {
+std::optional<Layout> Layout::reshaped(const PerAxis& target) const {
   Layout result = rowMajor(target);
   result.offset = offset;
   if (elementCount(target) <= 1) return result;
@@ -94,7 +95,7 @@ bool sameAddresses(const Layout& a, const Layout& b) {
 }
 
 void coalesce(std::span<Layout> layouts) {
-  const Sizes sizes = layouts.front().sizes;
+  const PerAxis sizes = layouts.front().sizes;
   size_t kept = 0;
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] == 1) continue;
@@ -118,14 +119,14 @@ void forEachRow(std::vector<Layout> layouts, absl::FunctionRef<void(const Row&)>
   const int64_t count = elementCount(layouts.front().sizes);
   if (count == 0) return;
   coalesce(layouts);
-  const Sizes& sizes = layouts.front().sizes;
-  Sizes starts;
-  Sizes steps;
+  const PerAxis& sizes = layouts.front().sizes;
+  PerAxis starts;
+  PerAxis steps;
   for (const Layout& layout : layouts) {
     starts.push_back(layout.offset);
     steps.push_back(layout.strides.back());
   }
-  Sizes index(sizes.size());
+  PerAxis index(sizes.size());
   for (int64_t rows = count / sizes.back(); rows > 0; --rows) {
     action({sizes.back(), starts.data(), steps.data()});
     for (size_t axis = sizes.size() - 1; axis-- > 0;) {

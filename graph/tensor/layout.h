@@ -1,5 +1,4 @@
 #pragma once
-
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -8,31 +7,38 @@
 
 #include <dodiff/tensor.h>
 
+#include "graph/support/small_vector.h"
+
 namespace dodiff {
+
+/// A number for each axis.
+using PerAxis = SmallVector<int64_t, 5>;
+/// Indices of axes.
+using AxisOrder = SmallVector<size_t, 5>;
 
 /// Where an array's elements lie in a buffer. Strides and offset count elements; a stride may be 0 or negative.
 struct Layout {
-  static Layout rowMajor(Sizes sizes);
+  static Layout rowMajor(PerAxis sizes);
   /// Packed without gaps, with the axes nested in `order`, outermost first.
-  static Layout packed(Sizes sizes, std::span<const size_t> order);
+  static Layout packed(PerAxis sizes, std::span<const size_t> order);
 
   size_t rank() const { return sizes.size(); }
   /// Ignores the offset and the strides of axes of size 1.
   bool isRowMajor() const;
   /// The axes by falling stride. Those of size 1 or stride 0 stay where they are.
-  std::vector<size_t> order() const;
+  AxisOrder order() const;
 
   /// Repeats the elements to fill `target`, by NumPy's rule. The caller has checked that they fit.
-  Layout broadcastTo(const Sizes& target) const;
+  Layout broadcastTo(const PerAxis& target) const;
   /// Axis i of the result is axis `axes[i]` of this.
   Layout permuted(std::span<const size_t> axes) const;
   /// The same elements in row-major order under other sizes. Absent if strides cannot express that.
-  std::optional<Layout> reshaped(const Sizes& target) const;
+  std::optional<Layout> reshaped(const PerAxis& target) const;
 
   bool operator==(const Layout&) const = default;
 
-  Sizes sizes;
-  Sizes strides;
+  PerAxis sizes;
+  PerAxis strides;
   int64_t offset = 0;
 };
 

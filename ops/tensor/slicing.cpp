@@ -128,7 +128,7 @@ void evalAddToSlice(const EvalContext& c) {
   const Tensor& part = c.input(1);
   const Layout place =
       sliced(Layout::rowMajor(c.output().shape()), boundsOf(c, 2, [&](size_t i) { return c.ints(i); }));
-  if (place.sizes != part.shape()) fail("{} does not fill a slice of {}", Type::of(part), toString(place.sizes));
+  if (place.sizes != part.shape()) fail("{} does not fill a slice of {}", Type::of(part), toString(Sizes(place.sizes)));
   const std::span<std::byte> out = c.output().mutableBytes();
   if (out.data() != c.input().bytes().data()) std::ranges::copy(c.input().bytes(), out.begin());
   dispatch<Kinds::any>(part.dataType(), [&]<class T>() {

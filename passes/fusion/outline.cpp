@@ -108,7 +108,7 @@ class Outliner {
       }
       const bool isInlined = &op_ == &kFusedEpilogue && !node.regions.empty();
       values.bind(node.outputs, isInlined ? inlined(*node.regions[0], inputs, *body)
-                                          : body->addCopy(graph_, node, std::move(inputs)).outputs);
+                                          : ValueIds(body->addCopy(graph_, node, std::move(inputs)).outputs));
     }
     body->setOutputs(values(results));
     return body;

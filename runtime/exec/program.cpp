@@ -59,9 +59,8 @@ void withSymbolicInputs(const Graph& graph, std::span<const Value> call,
     compile(inputs);
   } catch (const Cancelled&) {
     throw;
-  } catch (const Error& e) {
+  } catch (const Error&) {
     compile(call);
-    if (std::getenv("DODIFF_DEBUG")) fmt::println(stderr, "FALLBACK {}", e.what());
   }
 }
 
@@ -76,7 +75,6 @@ Program::Program(const Graph& graph, std::span<const Value> call, const CompileO
     lowering_ = std::make_shared<const Lowering>(optimize(graph, inputs, kernelTarget(options)), options);
     if (const Guards* guards = Guards::current()) sizes_ = guards->program();
   });
-  if (std::getenv("DODIFF_DEBUG")) fmt::println(stderr, "COMPILED {} nodes", lowering_->graph().nodes().size());
 }
 
 std::optional<Binding> Program::bind(std::span<const Tensor> inputs) const {

@@ -11,11 +11,9 @@
 namespace dodiff::jit {
 namespace {
 
-using Order = std::vector<size_t>;
-
 /// The inputs vote for their order of axes, each with its number of distinct elements. Row-major wins a tie.
-Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
-  std::map<Order, int64_t> votes = {{Layout::rowMajor(shape).order(), 0}};
+AxisOrder commonOrder(std::span<const Layout> inputs, const PerAxis& shape) {
+  std::map<AxisOrder, int64_t> votes = {{Layout::rowMajor(shape).order(), 0}};
   for (const Layout& input : inputs) {
     int64_t distinct = 1;
     for (size_t axis = 0; axis < shape.size(); ++axis) distinct *= input.strides[axis] == 0 ? 1 : shape[axis];
@@ -25,13 +23,13 @@ Order commonOrder(std::span<const Layout> inputs, const Sizes& shape) {
 }
 
 /// Packed in `order`, with size 1 along the reduced axes.
-Layout packedResult(Sizes shape, const std::vector<bool>& reduced, const Order& order) {
+Layout packedResult(PerAxis shape, const std::vector<bool>& reduced, const AxisOrder& order) {
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = reduced[axis] ? 1 : shape[axis];
   return Layout::packed(std::move(shape), order);
 }
 
 Layout withoutAxes(const Layout& layout, const std::vector<bool>& dropped) {
-  Order kept;
+  AxisOrder kept;
   for (size_t axis = 0; axis < layout.rank(); ++axis) {
     if (!dropped[axis]) kept.push_back(axis);
   }
@@ -56,7 +54,7 @@ void arrangeAxes(std::vector<Layout>& layouts) {
   if (layouts.front().rank() == 1) {
     for (Layout& layout : layouts) layout = layout.broadcastTo({1, layout.sizes[0]});
   }
-  Order order(layouts.front().rank());
+  AxisOrder order(layouts.front().rank());
   std::iota(order.begin(), order.end(), 0);
   const auto rows = order.begin() + static_cast<int64_t>(rowAxis(layouts));
   std::rotate(rows, rows + 1, order.end() - 1);
@@ -74,15 +72,17 @@ Access Stream::access() const {
 }
 
 IterationSpace::IterationSpace(const Graph& body, std::span<const Layout> inputs, const Binding& binding) {
-  const Sizes shape = binding(domainOf(body, body.producer(body.outputs().front())));
+  const PerAxis shape = binding(domainOf(body, body.producer(body.outputs().front())));
   std::vector<Layout> layouts;
+  layouts.reserve(inputs.size() + body.outputs().size());
+  streams.reserve(layouts.capacity());
   const auto addStream = [&](ValueId value, const Layout& layout) {
     layouts.push_back(layout.broadcastTo(shape));
     streams.push_back({.dtype = body.type(value).dtype, .reduceOp = reduceOpOf(body.producer(value))});
   };
 
   for (size_t i = 0; i < inputs.size(); ++i) addStream(body.inputs()[i], inputs[i]);
-  const Order order = commonOrder(layouts, shape);
+  const AxisOrder order = commonOrder(layouts, shape);
   for (const ValueId output : body.outputs()) {
     const std::vector<bool> reduced = reducedAxes(body, body.producer(output));
     const Layout result = packedResult(shape, reduced, order);

@@ -20,7 +20,7 @@ struct Stream {
   Access access() const;
 
   /// In elements, along the axes of the space. They are 0 where an input is broadcast and where an output is reduced.
-  Sizes strides;
+  PerAxis strides;
   DType dtype = DType::f32;
   /// Set for the result of a reduction.
   std::optional<ReduceOp> reduceOp;
@@ -32,7 +32,7 @@ struct Stream {
 struct IterationSpace {
   IterationSpace(const Graph& body, std::span<const Layout> inputs, const Binding& binding);
   /// For a caller that has arranged the axes itself, and lays out the outputs.
-  IterationSpace(Sizes sizes, std::vector<Stream> streams) : sizes(std::move(sizes)), streams(std::move(streams)) {}
+  IterationSpace(PerAxis sizes, std::vector<Stream> streams) : sizes(std::move(sizes)), streams(std::move(streams)) {}
 
   int64_t rows() const { return sizes[sizes.size() - 2]; }
   int64_t columns() const { return sizes.back(); }
@@ -43,7 +43,7 @@ struct IterationSpace {
   /// rows * columns, for one value per row it is rows, and for a bias that all rows read it is 1.
   int64_t unitsOf(const Stream& stream) const;
 
-  Sizes sizes;
+  PerAxis sizes;
   /// The inputs, then the outputs.
   std::vector<Stream> streams;
   /// Each has the axes of its output in the graph, not those of the space.

@@ -34,6 +34,7 @@ struct TracedLoop {
 struct TracedBody {
   /// Returns false if a reshape would need a copy.
   bool trace(const Graph& body, std::span<const Layout> inputs, const LoopContext& context) {
+    views.resize(body.valueCount());
     for (size_t i = 0; const ValueId input : body.inputs()) views[input] = {input, inputs[i++]};
     for (const Node& node : body.nodes()) {  // NOLINT(readability-use-anyofallof): it does more than test
       if (node.is(kReshape)) {
@@ -51,7 +52,9 @@ struct TracedBody {
 
   void add(const Node& loop, const LoopContext& context) {
     std::vector<Layout> layouts;
+    layouts.reserve(loop.inputs.size());
     ValueIds arrays;
+    arrays.reserve(loop.inputs.size() + loop.outputs.size());
     for (const ValueId input : loop.inputs) {
       layouts.push_back(views.at(input).layout);
       arrays.push_back(views.at(input).array);
@@ -66,13 +69,14 @@ struct TracedBody {
   /// The largest number of units that divides each loop, such that what one loop writes in a unit is read in that unit
   /// alone.
   int64_t commonUnits() const {
-    std::map<ValueId, int64_t> written;
+    // 0 for an array that no loop has written.
+    Sizes written(views.size());
     int64_t units = 0;
     for (const auto& [space, code, arrays] : loops) {
       units = std::gcd(units, elementCount(space.sizes));
       for (size_t i = 0; i < arrays.size(); ++i) {
         const int64_t own = space.unitsOf(space.streams[i]);
-        if (written.contains(arrays[i])) units = std::gcd(units, std::gcd(own, written.at(arrays[i])));
+        if (written[arrays[i]] != 0) units = std::gcd(units, std::gcd(own, written[arrays[i]]));
         if (i >= arrays.size() - space.outputLayouts.size()) written[arrays[i]] = own;
       }
     }
@@ -80,7 +84,7 @@ struct TracedBody {
   }
 
   int64_t unitsPerStrip(int64_t units) const {
-    std::map<ValueId, int64_t> bytes;
+    Sizes bytes(views.size());
     for (const auto& [space, code, arrays] : loops) {
       for (size_t i = 0; const Stream& stream : space.streams) {
         if (space.unitsOf(stream) % units == 0)
@@ -88,8 +92,7 @@ struct TracedBody {
         ++i;
       }
     }
-    int64_t total = 0;
-    for (const auto& [array, share] : bytes) total += share;
+    const int64_t total = std::reduce(bytes.begin(), bytes.end());
     // A multiple of the vector length suits the loops that have one element for each unit.
     const int64_t count = std::clamp<int64_t>(stripBytes() / total, 1, units);
     return count < kMaxLanes || count == units ? count : count / kMaxLanes * kMaxLanes;
@@ -102,11 +105,12 @@ struct TracedBody {
   }
 
   struct View {
-    ValueId array;
+    ValueId array = 0;
     Layout layout;
   };
 
-  std::map<ValueId, View> views;
+  /// For each value.
+  std::vector<View> views;
   std::vector<TracedLoop> loops;
 };
 
@@ -116,7 +120,7 @@ class LoopNest::Impl {
  public:
   Impl(TracedBody traced, const ValueIds& inputs, const ValueIds& outputs, StripMining strips, int chunks)
       : strips_(strips), chunks_(chunks), inputCount_(inputs.size()) {
-    std::map<ValueId, Location> locations;
+    absl::flat_hash_map<ValueId, Location> locations;
     for (const ValueId input : inputs) locations.emplace(input, Location{.operand = locations.size()});
     for (const ValueId output : outputs) {
       locations.emplace(output, Location{.operand = locations.size()});
@@ -184,20 +188,22 @@ class LoopNest::Impl {
 
   /// Gives each intermediate array a buffer. It prefers that of a dead array of the same size, which is still in the
   /// cache.
-  void assignBuffers(const std::vector<TracedLoop>& loops, std::map<ValueId, Location>& locations) {
-    std::map<ValueId, size_t> lastUse;
+  void assignBuffers(const std::vector<TracedLoop>& loops, absl::flat_hash_map<ValueId, Location>& locations) {
+    absl::flat_hash_map<ValueId, size_t> lastUse;
     for (size_t i = 0; i < loops.size(); ++i) {
       for (const ValueId array : loops[i].arrays) lastUse[array] = i;
     }
     std::multimap<int64_t, ValueId> occupants;
     for (size_t i = 0; i < loops.size(); ++i) {
+      members_[i].locations.reserve(loops[i].arrays.size());
       for (size_t stream = 0; const ValueId array : loops[i].arrays) {
         const int64_t bytes = members_[i].driver.unitBytes(stream++) * strips_.unitsPerStrip;
         if (!locations.contains(array)) {
           const auto [first, last] = occupants.equal_range(bytes);
           const auto dead =
               std::find_if(first, last, [&](const auto& occupant) { return lastUse.at(occupant.second) < i; });
-          locations[array] = dead == last ? Location{.offset = reserve(bytes)} : locations.at(dead->second);
+          const Location location = dead == last ? Location{.offset = reserve(bytes)} : locations.at(dead->second);
+          locations[array] = location;
           if (dead != last) occupants.erase(dead);
           occupants.emplace(bytes, array);
         }

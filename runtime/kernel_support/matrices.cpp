@@ -7,7 +7,7 @@
 namespace dodiff {
 namespace {
 
-Layout withBatchOf(const Layout& matrices, Sizes sizes) {
+Layout withBatchOf(const Layout& matrices, PerAxis sizes) {
   std::copy(matrices.sizes.end() - 2, matrices.sizes.end(), sizes.end() - 2);
   return matrices.broadcastTo(sizes);
 }
@@ -58,7 +58,9 @@ std::optional<std::pair<Offsets, Offsets>> Offsets::inGroupsOf(int64_t size) con
   return std::pair(Offsets(groups, 0, groups.rank()), Offsets(size, step()));
 }
 
-std::string Offsets::toString() const { return dodiff::toString(layout_.sizes) + dodiff::toString(layout_.strides); }
+std::string Offsets::toString() const {
+  return dodiff::toString(Sizes(layout_.sizes)) + dodiff::toString(Sizes(layout_.strides));
+}
 
 GemmProblem GemmProblem::ofMatmul(const Layout& a, const Layout& b, const Layout& c) {
   const bool stacks = isSharedByBatch(b);
@@ -73,7 +75,7 @@ GemmProblem GemmProblem::ofMatmul(const Layout& a, const Layout& b, const Layout
 double GemmProblem::flops() const { return 2.0 * static_cast<double>(batch() * m()) * static_cast<double>(n() * k()); }
 
 Layout matmulResultLayout(const Sizes& sizes, const Layout& b) {
-  const std::vector<size_t> order = withBatchOf(b, sizes).order();
+  const AxisOrder order = withBatchOf(b, sizes).order();
   const bool followsB = order.back() + 1 == sizes.size() && !isSharedByBatch(b);
   return followsB ? Layout::packed(sizes, order) : Layout::rowMajor(sizes);
 }

@@ -38,7 +38,7 @@ struct Buffer {
 
 /// Where a value's elements lie, within a fragment. Views of one value share its buffer.
 struct Array {
-  const Sizes& sizes() const { return layout.sizes; }
+  const PerAxis& sizes() const { return layout.sizes; }
   /// From the start of the buffer to the element at index 0.
   int64_t byteOffset() const { return layout.offset * static_cast<int64_t>(byteSize(dtype)); }
   Array with(Layout other) const { return {buffer, dtype, std::move(other)}; }
