@@ -9,7 +9,7 @@ from onnx import helper
 from onnxruntime.transformers import optimizer
 from onnxruntime.transformers.fusion_options import FusionOptions
 
-from tools import assert_agree, ours, theirs
+from tools import assert_agree, attention_count, ours, theirs
 
 RANDOM = np.random.default_rng(0)
 
@@ -65,7 +65,8 @@ NODES = [
     node("Attention", X, *PACKED, num_heads=4, qkv_hidden_sizes=[80, 80, 32]),
     node("Attention", X, *PACKED, None, real(2, 2, 4, 5, 16), outputs=(1, 1), num_heads=4, unidirectional=1),
     node("MultiHeadAttention", *QKV, real(192), i32(5, 2), real(2, 1, 3, 5), num_heads=4),
-    node("MultiHeadAttention", *QKV, num_heads=4, unidirectional=1),
+    # With more keys than queries, ONNX Runtime lets the last query see them all.
+    node("MultiHeadAttention", X, *(array[:, :3] for array in QKV[1:]), num_heads=4, unidirectional=1),
     node("MultiHeadAttention", X, real(2, 4, 5, 16), real(2, 4, 5, 16), real(192), num_heads=4),
     node("MultiHeadAttention", X, X, X, *[None] * 3, *real(2, 2, 4, 5, 16), outputs=ALL, num_heads=4, unidirectional=1),
     node("GroupQueryAttention", X, GROUPED, real(2, 3, 32), *PROMPT, outputs=ALL, softcap=2.0, **GROUPS),
@@ -108,6 +109,7 @@ def test_node(op, inputs, outputs, attributes, tmp_path):
     expected = theirs(model_file(np.shape), feeds)
     assert_agree(ours(model_file(np.shape), feeds), expected, 1e-5)
     assert_agree(ours(model_file(lambda array: [None] * array.ndim), feeds), expected, 1e-5)
+    assert attention_count(tmp_path / "model.onnx", feeds) == op.endswith("Attention")
 
 
 @pytest.mark.parametrize("attention", ["Attention", "MultiHeadAttention"])

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 
-from tools import BUILD, assert_agree, ours, tool
+from tools import BUILD, assert_agree, attention_count, ours, tool
 
 tf = pytest.importorskip("tensorflow", reason="./dev test-tensorflow runs these in an environment of their own")
 keras = tf.keras
@@ -86,6 +86,11 @@ def both_results(make, dtype, size):
 )
 def test_outputs_and_input_gradients(make, dtype, size):
     assert_agree(*both_results(make, dtype, size))
+
+
+def test_attention_is_one_kernel():
+    model, path = frozen(transformer_encoder)
+    assert attention_count(path, {"x": batch_for(model, 3)}) == 2
 
 
 @pytest.mark.parametrize("size", [1, 3])

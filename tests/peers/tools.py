@@ -22,6 +22,13 @@ def ours(model, feeds, *flags):
         return dict(np.load(f"{folder}/results.npz"))
 
 
+def attention_count(model, feeds):
+    """How many kernels of a run are flash attention."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/feeds.npz", **feeds)
+        return tool("graph-run", model, "--input", f"{folder}/feeds.npz", "--profile").count("flash attention")
+
+
 def theirs(model, feeds):
     import onnxruntime  # TensorFlow's environment lacks it.
 

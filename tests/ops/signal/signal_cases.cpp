@@ -1,7 +1,9 @@
 #include <cmath>
 #include <numbers>
 
+#include <dodiff/logic.h>
 #include <dodiff/signal.h>
+#include <dodiff/slicing.h>
 
 #include "graph/build.h"
 #include "ops/support/registry.h"
@@ -47,6 +49,10 @@ void transformRows(Table& t) {
       .gives(f32({2, 2, 2}, {4, 0, 7, 0, -2, 0, -3, 0}));
   t.add("ifft", [](Var x) { return ifft(x); }, {spectrum}).gives(f32({4, 2}, {1, 0, 2, 0, 3, 0, 4, 0}));
   t.add("rfft", [](Var x) { return rfft(x); }, {f32({1, 2, 3, 4})}).gives(half);
+  const auto edgesAreReal = [](Var x) { return eq(stridedSlice(rfft(x), {0, 1}, {68, 2}, {67, 1}), 0); };
+  t.add("the first and last bins of a real signal are real", [=](Var x) { return castTo(edgesAreReal(x), DType::i32); },
+        {randomTensor(DType::f64, {134}, 3)})
+      .gives(i32({2, 1}, {1, 1}));
   t.add("irfft", [](Var x) { return irfft(x); }, {half}).gives(f32({1, 2, 3, 4}));
   t.add("irfft leaves out what no real signal has", [](Var x) { return irfft(x, {.length = 2}); },
         {f32({3, 2}, {3, 9, -1, 9, 9, 9})})
