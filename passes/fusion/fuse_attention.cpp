@@ -137,6 +137,17 @@ std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const No
   return std::nullopt;
 }
 
+/// Looks through where(mask, x, 0) and where(mask, 0, x), and notes the mask.
+ValueId beforeWeightMask(const Graph& graph, Uses uses, ValueId weights, AttentionMatch& match) {
+  ValueId mask = 0;
+  ValueId unmasked = 0;
+  match.dropsWhere = matches(graph, weights, m::op(kWhere, &mask, m::scalar(0), &unmasked));
+  const bool isMasked = match.dropsWhere || matches(graph, weights, m::op(kWhere, &mask, &unmasked, m::scalar(0)));
+  if (!isMasked || uses[weights] > 1) return weights;
+  match.weightMask = mask;
+  return unmasked;
+}
+
 std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const NodeTest& canFuse, ValueId result) {
   AttentionMatch match;
   ValueId weights = 0;
@@ -147,13 +158,15 @@ std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const 
   ValueId unguarded = 0;
   ValueId powers = 0;
   match.dropsNan = matches(graph, weights, nanGuard(uses, &unguarded));
+  if (!match.dropsNan) unguarded = beforeWeightMask(graph, uses, weights, match);
   const auto pattern =
       m::withUses(uses, match.dropsNan ? 3 : 1, softmax(uses, &match.scores, &match.maxScores, &powers));
-  if (!matches(graph, match.dropsNan ? unguarded : weights, pattern)) return std::nullopt;
+  if (!matches(graph, unguarded, pattern) || graph.type(unguarded) != graph.type(weights)) return std::nullopt;
 
   match.values = beforeRegrouping(graph, uses, values, *graph.type(weights).shape);
   const Group nodes = nodesUpTo(graph, {&result, 1}, [&](ValueId value) {
-    return value == match.scores || value == match.values.value || graph.value(value).isKnownWhenBound();
+    return value == match.scores || value == match.values.value || value == match.weightMask ||
+           graph.value(value).isKnownWhenBound();
   });
   return withFirstMatmul(graph, uses, canFuse, {match, nodes});
 }

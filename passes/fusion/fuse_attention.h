@@ -1,4 +1,5 @@
 #pragma once
+#include <optional>
 
 #include "graph/walk.h"
 
@@ -32,6 +33,9 @@ struct AttentionMatch {
   ValueId maxScores = 0;
   /// Whether weights that are NaN become 0, as PyTorch has it for the queries that see no key.
   bool dropsNan = false;
+  /// Booleans that broadcast to the weights, and set them to 0 where they are `dropsWhere`. Keras masks twice so.
+  std::optional<ValueId> weightMask;
+  bool dropsWhere = false;
 };
 
 /// The attention that the region of a fused node holds.

@@ -64,12 +64,17 @@ Variables mergePermutes(const Site& site) {
 }
 
 /// (a b)^T -> b^T a^T. A matmul reads transposed operands at no cost, so this saves a copy. It arises in the gradient
-/// of transposed weights.
+/// of transposed weights. A batch is rewritten only if the transposes merge into permutes of both operands, as in
+/// Keras's attention scores. The second matmul of an attention has to stay as it is.
 Variables transposeMatmul(const Site& site) {
   SDVariable a;
   SDVariable b;
   if (!site.matches(m::op(kPermute, m::oneUse(site.uses(), m::op(kMmul, &a, &b))))) return {};
-  if (orderOf(site.node()) != Sizes{1, 0}) return {};
+  Sizes axes = orderOf(site.node());
+  if (a.rank() < 2 || b.rank() < 2) return {};
+  std::iter_swap(axes.rbegin(), axes.rbegin() + 1);
+  const bool merges = matches(a, m::op(kPermute)) && matches(b, m::op(kPermute));
+  if (!std::ranges::is_sorted(axes) || (axes.size() > 2 && !merges)) return {};
   return {mmul(matrixTranspose(b), matrixTranspose(a))};
 }
 

@@ -33,8 +33,8 @@ def resnet50():
 
 def transformer_encoder():
     x = tokens = keras.Input((None, 64))
-    for _ in range(2):
-        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16, dropout=0.1)(x, x))
+    for causal in (False, True):
+        x = layers.LayerNormalization()(x + layers.MultiHeadAttention(4, 16, dropout=0.1)(x, x, use_causal_mask=causal))
         x = layers.LayerNormalization()(x + layers.Dense(64)(layers.Dense(256, activation="gelu")(x)))
     return keras.Model(tokens, layers.Dense(10)(x))
 

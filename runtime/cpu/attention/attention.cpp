@@ -88,13 +88,18 @@ Arrays lowerAttention(const LowerContext& c) {
                            .result = matricesOf(c, result, result.sizes()),
                            .queryScale = match.queryScale,
                            .keyScale = match.keyScale,
-                           .dropsNan = match.dropsNan};
+                           .dropsNan = match.dropsNan,
+                           .dropsWhere = match.dropsWhere};
 
   Arrays inputs = {queries, keys, values};
   const Sizes scores = c.builder().binding().sizesOf(region.type(match.scores));
   for (const ValueId value : scoreOperands) {
     const Array& operand = inputs.emplace_back(withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, value))));
     problem.scoreOperands.push_back({matricesOf(c, operand, scores), operand.dtype});
+  }
+  if (match.weightMask) {
+    problem.weightMask = matricesOf(
+        c, inputs.emplace_back(withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, *match.weightMask)))), scores);
   }
   problem.stackGroupedHeads();
   const auto streams = mapped(problem.scoreOperands, [](const AttentionProblem::ScoreOperand& operand) {

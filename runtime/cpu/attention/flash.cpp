@@ -47,6 +47,7 @@ void AttentionProblem::stackGroupedHeads() {
   if (queries.rows.count() > 1 || group == 1) return;
   std::vector<Matrices*> stacked = {&queries, &result};
   for (ScoreOperand& operand : scoreOperands) stacked.push_back(&operand.matrices);
+  if (weightMask) stacked.push_back(&*weightMask);
   if (!std::ranges::all_of(stacked, [&](const Matrices* each) { return each->batch.inGroupsOf(group).has_value(); }))
     return;
   for (Matrices* each : stacked) std::tie(each->batch, each->rows) = *each->batch.inGroupsOf(group);
@@ -143,12 +144,13 @@ void FlashAttention::attend(const Head& head, Interval queries) const {
     multiplyByKeys(head, rows, keys);
     softmax_.addBlock(scores_.cursor(head.scratch), keys.size(), scoreOperandsAt(head, queries.begin, keys.begin),
                       state, jitScratch);
+    if (problem_.weightMask) maskWeights(head, queries, keys);
     if (keys.begin > 0)
       softmax_.scaleRows(sums, cursorAt(state.correction, 1), sums, rows, sums_.rowStride, jitScratch);
     addWeightedValues(head, {0, rows}, keys);
   });
 
-  if (problem_.dropsNan) dropNanWeights(head, state);
+  if (problem_.dropsNan || problem_.weightMask) dropNanWeights(head, queries, state);
   softmax_.scaleRows(sums, cursorAt(state.normalizer, 1), blockOf(problem_.result, head.operands.back()), rows,
                      valueDim(), jitScratch);
 }
@@ -182,6 +184,30 @@ jit::Cursor* FlashAttention::scoreOperandsAt(const Head& head, int64_t query, in
   return cursors;
 }
 
+const bool* FlashAttention::maskOf(const Head& head, int64_t query) const {
+  const Matrices& mask = *problem_.weightMask;
+  return reinterpret_cast<const bool*>(head.operands.end()[-2]) + mask.batch[head.index] + mask.rows[query];
+}
+
+void FlashAttention::maskWeights(const Head& head, Interval queries, Interval keys) const {
+  const bool drops = problem_.dropsWhere;
+  for (int64_t row = 0; row < queries.size(); ++row) {
+    const bool* mask = maskOf(head, queries.begin + row);
+    float* weights = scores_.elements.in(head.scratch) + scores_.rowOffsets[row];
+    if (problem_.weightMask->columns.step() != 0) {
+#pragma omp simd
+      for (int64_t i = 0; i < keys.size(); ++i) weights[i] = mask[keys.begin + i] == drops ? 0 : weights[i];
+    } else if (*mask == drops) {
+      std::fill_n(weights, keys.size(), 0.0F);
+    }
+  }
+}
+
+bool FlashAttention::dropsAllWeights(const Head& head, int64_t query) const {
+  const std::span mask(maskOf(head, query), problem_.weightMask->columns.step() != 0 ? keyCount() : 1);
+  return std::ranges::count(mask, !problem_.dropsWhere) == 0;
+}
+
 /// The first block of keys overwrites the sums.
 void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval keys) const {
   const Matrices& all = problem_.values;
@@ -199,11 +225,11 @@ void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval
                .accumulates = keys.begin > 0});
 }
 
-/// All weights of a query are NaN if their sum is NaN, or 0 because every key is masked. They become zeros, and still
-/// multiply the values, which may not be finite.
-void FlashAttention::dropNanWeights(const Head& head, const SoftmaxState& state) const {
+/// All weights of a query are NaN if their sum is NaN, or 0 because every key is masked. Where they are dropped they
+/// become zeros, and still multiply the values, which may not be finite.
+void FlashAttention::dropNanWeights(const Head& head, Interval queries, const SoftmaxState& state) const {
   for (int64_t row = 0; row < state.queries; ++row) {
-    if (state.runningSum[row] > 0) continue;
+    if (state.runningSum[row] > 0 || (!problem_.dropsNan && !dropsAllWeights(head, queries.begin + row))) continue;
     state.normalizer[row] = 1;
     // Masked keys have had the weight 0 already.
     if (state.runningSum[row] == 0) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,9 @@ struct AttentionProblem {
   float keyScale = 1;
   /// Whether weights that are NaN become 0.
   bool dropsNan = false;
+  /// [queries, keys], booleans. A weight becomes 0 where this is `dropsWhere`.
+  std::optional<Matrices> weightMask;
+  bool dropsWhere = false;
 };
 
 /// Flash attention for one problem, on several threads. It is immutable, and making one generates no code.
@@ -48,7 +52,7 @@ class FlashAttention {
 
   int threads() const { return threads_; }
   size_t scratchBytes() const { return threads_ * bytesPerThread_; }
-  /// `operands` has the queries, the keys, the values, the score operands and the result.
+  /// `operands` has the queries, the keys, the values, the score operands, any weight mask and the result.
   void run(std::span<std::byte* const> operands, std::byte* scratch) const;
 
  private:
@@ -76,8 +80,12 @@ class FlashAttention {
   void attend(const Head& head, Interval queries) const;
   void multiplyByKeys(const Head& head, int64_t rows, Interval keys) const;
   jit::Cursor* scoreOperandsAt(const Head& head, int64_t query, int64_t key) const;
+  /// One query's part of the weight mask.
+  const bool* maskOf(const Head& head, int64_t query) const;
+  void maskWeights(const Head& head, Interval queries, Interval keys) const;
+  bool dropsAllWeights(const Head& head, int64_t query) const;
   void addWeightedValues(const Head& head, Interval rows, Interval keys) const;
-  void dropNanWeights(const Head& head, const SoftmaxState& state) const;
+  void dropNanWeights(const Head& head, Interval queries, const SoftmaxState& state) const;
 
   AttentionProblem problem_;
   OnlineSoftmax softmax_;

@@ -5,6 +5,7 @@
 #include <dodiff/grad.h>
 #include <dodiff/logic.h>
 #include <dodiff/matmul.h>
+#include <dodiff/shape.h>
 
 #include "passes/fusion/fuse_attention.h"
 #include "passes/simplify/cse.h"
@@ -57,6 +58,11 @@ TEST_CASE_METHOD(Attending, "attention fuses in the forms that exporters write",
   CHECK(fusesWhole(weighed(where(mask, -1e30, mmul(q * 0.5, k)))));
   const SDVariable weights = nn::softmax(mmul(q, k) + bias);
   CHECK(fusesWhole(mmul(where(isNaN(weights), 0, weights), v)));
+  CHECK(fusesWhole(mmul(where(mask, weights, 0), v)));
+  CHECK(fusesWhole(mmul(where(mask, 0, weights), v)));
+  const SDVariable swapped = mmul(permute(random({16, 2, 4}), {1, 0, 2}), permute(random({16, 2, 4}), {1, 2, 0}));
+  CHECK(fuses({weighed(matrixTranspose(swapped))}));
+  CHECK(fuses({matrixTranspose(mmul(weights, permute(random({16, 2, 3}), {1, 0, 2})))}));
   CHECK(fuses({nn::dotProductAttention(q, matrixTranspose(k), v, {.mask = mask, .causal = true})}));
 }
 
@@ -99,6 +105,8 @@ TEST_CASE_METHOD(Attending, "what only looks like attention stays apart", "[pass
   CHECK_FALSE(fuses({mmul(nn::softmax(scores, 1), v)}));
   CHECK_FALSE(fuses({mmul(nn::logSoftmax(scores), v)}));
   CHECK_FALSE(fuses({mmul(k, weights)}));
+  CHECK_FALSE(fuses({mmul(where(gt(weights, 0.1), weights, 0), v)}));
+  CHECK_FALSE(fuses({mmul(where(gt(scores, 0), weights, 0), v)}));
   CHECK_FALSE(fuses({mmul(where(isNaN(weights), 1, weights), v)}));
   CHECK_FALSE(fuses({weighed(matrixTranspose(scores) + scores)}));
   CHECK_FALSE(fuses({weighed(scores * nn::softmax(scores, 1))}));

@@ -162,3 +162,16 @@ TEST_CASE_METHOD(Model, "flash attention keeps NaN and infinities", "[runtime][a
   check(mmul(weights, values));
   check(mmul(where(isNaN(weights), 0, weights), values));
 }
+
+TEST_CASE_METHOD(Model, "flash attention masks its weights", "[runtime][attention]") {
+  constexpr int64_t kKeys = 1200;
+  // Query 0 meets a NaN, and 1 sees no key. Each mask drops all the weights of some such queries, or some of each.
+  std::map<size_t, double> bias = {{150, kNan}};
+  for (size_t place = kKeys; place < 2 * kKeys; ++place) bias[place] = -kInf;
+  const SDVariable weights = nn::softmax(mmul(random({6, 9, 2}), random({6, 2, kKeys})) + spoiled({9, kKeys}, bias));
+  for (const Sizes& sizes : std::vector<Sizes>{{9, kKeys}, {6, 9, 1}, {6, 1, kKeys}}) {
+    const SDVariable mask = gt(random(sizes), 0);
+    check(mmul(where(mask, weights, 0), random({kKeys, 3})));
+    check(mmul(where(mask, 0, weights), random({kKeys, 3})));
+  }
+}
