@@ -7,6 +7,7 @@
 #include "graph/structure.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
+#include "graph/tensor/polynomial.h"
 
 namespace dodiff {
 namespace {
@@ -58,8 +59,14 @@ Value bound(const Value& value, const Binding& binding) {
 
 Graph bound(Graph graph, const Binding& binding) {
   graph.substitute([&](Value& value) {
-    // The region of a branch or a loop may still have the names of the model.
-    if (!value.type.isBindable()) return;
+    // The region of a branch or a loop may still have the names of the model, beside symbols.
+    if (!value.type.isBindable() || !value.isKnownWhenBound()) {
+      for (Dim& dim : value.type.shape ? std::span(*value.type.shape) : std::span<Dim>()) {
+        if (isBindable(dim)) dim = binding(dim);
+      }
+      value.elements.clear();
+      return;
+    }
     Value facts = bound(value, binding);
     value.type = std::move(facts.type);
     value.constant = std::move(facts.constant);

@@ -9,6 +9,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/limits.h"
+#include "graph/tensor/polynomial.h"
 
 namespace dodiff {
 namespace {
@@ -73,13 +74,17 @@ std::vector<Tensor> allocateResults(const std::vector<Value>& results) {
   return tensors;
 }
 
-/// For a result that may be narrower than sizes are. Bools have to be known outright.
+/// Expressions do not wrap, as the integers of a tensor do. So they stand only for elements that stay within their
+/// type. Bools have to be known outright.
 void setElementsIfTheyFit(Value& value, std::vector<Dim> elements) {
+  const auto isModest = [](const auto& term) { return term.second >= INT32_MIN && term.second <= INT32_MAX; };
   const auto fits = [&](const Dim& element) {
-    if (value.type.dtype == DType::i64 || element.isNumber()) return true;
+    if (value.type.dtype == DType::i64)
+      return element.isNumber() || std::ranges::all_of(Polynomial::in(element)->terms, isModest);
     return value.type.dtype == DType::i32 && isLess(element, INT32_MIN) == false && isLess(INT32_MAX, element) == false;
   };
-  if (std::ranges::all_of(elements, fits)) setElements(value, std::move(elements));
+  if (std::ranges::all_of(elements, &Dim::isNumber) || std::ranges::all_of(elements, fits))
+    setElements(value, std::move(elements));
 }
 
 void evaluateContents(const Graph& graph, const Node& node, std::vector<Value>& results) {

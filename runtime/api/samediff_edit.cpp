@@ -109,7 +109,8 @@ SameDiff SameDiff::dup() const {
   model.graph->scope.clear();
   std::map<ValueId, Value> variables;
   for (const ValueId id : leaves(*model.graph, kVariable)) {
-    variables[id] = asVariable(model.graph->value(id).variable->value());
+    const Value& original = model.graph->value(id);
+    variables[id] = {.type = original.type, .variable = std::make_shared<StoredVariable>(*original.variable)};
   }
   model.graph->setLeaves(variables);
   if (model.trainingState) {

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstring>
+#include <ranges>
 
 #include <fmt/ranges.h>
 
@@ -46,14 +48,24 @@ struct StoredState {
   }
 
   StoredState clone() const {
-    StoredState copy{Block(block.capacity), dtype, sizes};
+    StoredState copy{Block(block.capacity), dtype, sizes, shortestLength};
     std::ranges::copy(bytes(), copy.block.memory.get());
     return copy;
+  }
+
+  /// For a cache: whether it is the earlier one with rows appended. Mostly that was done in place.
+  bool extends(const StoredState& earlier) const {
+    if (block.memory == earlier.block.memory || earlier.bytes().empty()) return true;
+    return std::ranges::equal(sizes | std::views::drop(1), earlier.sizes | std::views::drop(1)) &&
+           sizes[0] >= earlier.sizes[0] &&
+           std::memcmp(bytes().data(), earlier.bytes().data(), earlier.bytes().size()) == 0;
   }
 
   Block block{0};
   DType dtype = DType::f32;
   Sizes sizes;
+  /// How far a cache can be cut back: to the last call that changed any of its earlier rows.
+  int64_t shortestLength = 0;
 };
 
 }  // namespace
@@ -136,6 +148,8 @@ struct Session::Impl {
       if (!stateOfOutput[i]) results.emplace(executable->outputNames[i], std::move(outputs[i]));
     }
     for (size_t i = 0; i < next.size(); ++i) {
+      if (graph->storages[i].rowAxis)
+        next[i].shortestLength = next[i].extends(start[i]) ? start[i].shortestLength : next[i].sizes[0];
       // A state that is written anew takes turns between two blocks.
       const Block& old = start[i].block;
       if (old.memory != next[i].block.memory && old.capacity >= next[i].bytes().size()) spares[i] = old;
@@ -213,8 +227,24 @@ void Session::truncate(int64_t length) {
     fail("the state {:?} is no cache, so it cannot be cut back; copy the session at the point to return to",
          impl_->nameOf(i));
   }
+  const int64_t longest = this->length();
+  if (length >= longest) return;
+  for (size_t i = 0; i < storages.size(); ++i) {
+    const StoredState& state = impl_->states[i];
+    if (!storages[i].rowAxis) continue;
+    if (state.sizes[0] != longest) {
+      fail("the state {:?} has {} rows and another has {}, so no one length cuts both back; copy the session instead",
+           impl_->nameOf(i), state.sizes[0], longest);
+    }
+    if (length < state.shortestLength) {
+      fail(
+          "a call has changed earlier rows of the state {:?}, so it cannot be cut back to fewer than {}; copy the "
+          "session instead",
+          impl_->nameOf(i), state.shortestLength);
+    }
+  }
   for (size_t i = 0; StoredState& state : impl_->states) {
-    if (storages[i++].rowAxis) state.sizes[0] = std::min(state.sizes[0], length);
+    if (storages[i++].rowAxis) state.sizes[0] = length;
   }
 }
 

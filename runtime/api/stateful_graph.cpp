@@ -12,6 +12,7 @@
 #include "graph/support/suggestion.h"
 #include "graph/tensor/polynomial.h"
 #include "ops/control_flow/body.h"
+#include "ops/control_flow/ops.h"
 #include "ops/support/known_ops.h"
 
 namespace dodiff {
@@ -40,20 +41,37 @@ bool growsFrom(const Dim& after, const Dim& before) {
   return own != terms.end() && own->second == 1;
 }
 
+ValueId beforeIdentities(const Graph& graph, ValueId value) {
+  while (graph.producer(value).is(kIdentity)) value = graph.producer(value).inputs[0];
+  return value;
+}
+
+/// The axis along which a value is longer than the state, perhaps in only one branch of an `if`.
+std::optional<size_t> growingAxis(const Graph& graph, ValueId value, const Shape& state) {
+  const Shape shape = graph.type(value).shape.value_or(Shape{});
+  for (size_t axis = 0; shape.size() == state.size() && axis < shape.size(); ++axis) {
+    if (growsFrom(shape[axis], state[axis])) return axis;
+  }
+  value = beforeIdentities(graph, value);
+  const Node& node = graph.producer(value);
+  if (!node.is(kIf)) return std::nullopt;
+  for (const Region& branch : node.regions) {
+    if (const auto axis = growingAxis(*branch, branch->outputs()[value - node.outputs[0]], state)) return axis;
+  }
+  return std::nullopt;
+}
+
 Storage storageOf(const Graph& graph, const CarriedState& state) {
   const ValueId input = graph.inputs()[state.input];
-  ValueId output = graph.outputs()[state.output];
+  const ValueId output = graph.outputs()[state.output];
   const Type& before = graph.type(input);
   const Type& after = graph.type(output);
   if (!canMatch(before, after)) {
     fail("output {:?} is {}, so it cannot be carried to input {:?}, which is {}", graph.name(output), after,
          graph.name(input), before);
   }
-  while (graph.producer(output).is(kIdentity)) output = graph.producer(output).inputs[0];
-  Storage storage{.staysTheSame = output == input};
-  for (size_t axis = 0; before.shape && after.shape && axis < before.shape->size(); ++axis) {
-    if (growsFrom((*after.shape)[axis], (*before.shape)[axis])) storage.rowAxis = axis;
-  }
+  Storage storage{.rowAxis = growingAxis(graph, output, before.shape.value_or(Shape{})),
+                  .staysTheSame = beforeIdentities(graph, output) == input};
   if (storage.rowAxis.value_or(0) == 0) return storage;
   storage.order = {*storage.rowAxis};
   for (size_t axis = 0; axis < before.shape->size(); ++axis) {

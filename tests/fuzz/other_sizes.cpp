@@ -19,12 +19,19 @@ namespace {
 constexpr int kOtherSizes = 4;
 constexpr int64_t kMostElements = 200'000;
 
-/// Repeats the elements, which keeps them within their domain.
+/// Repeats the elements, which keeps them within their domain. Floats follow no period, which would make matrices
+/// singular.
 Tensor refilled(const Tensor& old, const Sizes& sizes) {
   Tensor tensor = Tensor::zeros(old.dataType(), sizes);
   const std::span<const std::byte> from = old.bytes();
   const std::span<std::byte> to = tensor.mutableBytes();
-  for (size_t i = 0; !from.empty() && i < to.size(); ++i) to[i] = from[i % from.size()];
+  const size_t width = byteSize(old.dataType());
+  Dice dice(to.size());
+  for (size_t i = 0; !from.empty() && i < to.size(); i += width) {
+    const size_t source =
+        i >= from.size() && isFloat(old.dataType()) ? dice.below(old.size()) * width : i % from.size();
+    std::ranges::copy(from.subspan(source, width), &to[i]);
+  }
   return tensor;
 }
 

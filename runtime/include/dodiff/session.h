@@ -44,8 +44,8 @@ class DODIFF_API Session {
   /// The number of rows in the longest cache.
   int64_t length() const;
 
-  /// Cuts each cache back to at most that many rows. Throws if a state that changes is no cache, since its earlier
-  /// values are gone; copy the session at the point to return to.
+  /// Cuts each cache back to at most that many rows. Throws if the caches differ in length, or if a call has changed a
+  /// state other than by appending, since its earlier values are gone. Then copy the session at the point to return to.
   void truncate(int64_t length);
 
   /// Forgets all states.

@@ -183,3 +183,38 @@ TEST_CASE("what cannot be carried is named", "[session]") {
   CHECK_FAILS(executable.session({{"flat", "h"}}), R"(output "flat" is f32[n], so it cannot be carried)");
   CHECK_FAILS(executable.session({{"a", "h"}}).run({}), R"(the state "h" is f32[n,2], and no feed tells)");
 }
+
+TEST_CASE("a session refuses to cut back what was not appended", "[session]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"new"});
+  const SDVariable past = sd.placeHolder("past", DType::f32, {"seen"});
+  const auto afterTwoCalls = [&](const std::vector<SDVariable>& outputs, const std::vector<Carry>& carried) {
+    Session session = sd.compile(outputs).session(carried);
+    session.run({{"x", f32({1, 2})}});
+    session.run({{"x", f32({3})}});
+    return session;
+  };
+  for (const SDVariable& next : {concat({x, past}, 0), concat({past * 0.5, x}, 0)}) {
+    CHECK_FAILS(afterTwoCalls({next}, {{next.name(), "past"}}).truncate(2),
+                "changed earlier rows of the state \"past\"");
+  }
+  const SDVariable once = concat({past, x}, 0);
+  const SDVariable twice = concat({sd.placeHolder("other", DType::f32, {"doubled"}), x, x}, 0);
+  Session uneven = afterTwoCalls({once, twice}, {{once.name(), "past"}, {twice.name(), "other"}});
+  CHECK_FAILS(uneven.truncate(2), "has 3 rows and another has 6");
+  CHECK(uneven.length() == 6);
+}
+
+TEST_CASE("a cache may grow in one branch alone", "[session]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {1, "new"});
+  const SDVariable past = sd.placeHolder("past", DType::f32, {1, "seen"});
+  const SDVariable next = ifCond(
+      sd.placeHolder("has_past", DType::boolean, {}), [&] { return concat({past, x}, 1); },
+      [&] { return identity(x); });
+  Session session = sd.compile({next}).session({{next.name(), "past"}});
+  session.run({{"x", f32({1, 2}, {1, 2})}, {"has_past", Tensor::scalar(false)}});
+  session.run({{"x", f32({1, 2}, {3, 4})}, {"has_past", Tensor::scalar(true)}});
+  session.truncate(3);
+  CHECK_THAT(session.state("past"), CloseTo(f32({1, 3}, {1, 2, 3})));
+}

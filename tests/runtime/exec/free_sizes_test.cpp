@@ -159,3 +159,17 @@ TEST_CASE_METHOD(FreeSizes, "an error names its own node, not another of the sam
   const SDVariable second = gather(x, sd.placeHolder("j", DType::i64, {1})).rename("second");
   CHECK_FAILS(sd.output({{"x", f32({1, 2})}, {"i", i64({0})}, {"j", i64({2})}}, {first, second}), "\"second\"");
 }
+
+TEST_CASE_METHOD(FreeSizes, "lists of sizes wrap as their integers do", "[free-sizes]") {
+  const SDVariable n = shape(input({"n"}));
+  const auto withLast = [&](int64_t number) { return concat({n, sd.constant(toTensor({number}))}, 0); };
+  for (const SDVariable& y : {castTo(castTo(withLast(5'000'000'000), DType::i32), DType::i64),
+                              castTo(withLast(2'000'000'000), DType::i32) * 2 < 0, n + INT64_MAX < 0}) {
+    compilations(castTo(y, DType::f64), {3, 0, 5}, {-1});
+  }
+}
+
+TEST_CASE_METHOD(FreeSizes, "a plan is dumped with lists that are known in part", "[free-sizes]") {
+  sd.setOutputs({concat({shape(input({"n"})), sd.placeHolder("k", DType::i64, {1})}, 0)});
+  CHECK_THAT(sd.dump({.stage = DumpStage::plan}), Catch::Matchers::ContainsSubstring("concat"));
+}

@@ -10,6 +10,7 @@
 #include <dodiff/norms.h>
 #include <dodiff/slicing.h>
 
+#include "graph/walk.h"
 #include "ops/formats/onnx/translators/attention.h"
 #include "ops/support/family.h"
 
@@ -140,6 +141,20 @@ Heads groupedHeads(const ForeignNode& n) {
   return {parts[0], parts[1], parts[2]};
 }
 
+/// The size of an axis. If an input that x depends on has the same, it is read there, and is then known before x is.
+SDVariable earliestSize(const SDVariable& x, int64_t axis) {
+  Graph& graph = Graph::of(x);
+  const ValueId id = graph.idOf(x);
+  const Dim size = x.hasRank() ? x.getShape()[axis] : Dim::unknown();
+  const auto isInput = [&](ValueId value) { return graph.producer(value).is(kPlaceholder); };
+  for (const ValueId input : reachedInputs(graph, {&id, 1}, isInput)) {
+    const Shape shape = graph.type(input).shape.value_or(Shape{});
+    const auto same = std::ranges::find(shape, size);
+    if (same != shape.end()) return sizeAt(graph.handle(input), same - shape.begin());
+  }
+  return sizeAt(x, axis);
+}
+
 /// Writes x into a cache of at least `length` places, at those in [batch, 1, steps, 1]. Mostly they are the ones right
 /// behind the past, and a session can then append in place.
 SDVariable cached(const SDVariable& past, const SDVariable& x, const SDVariable& places, const SDVariable& length) {
@@ -151,7 +166,7 @@ SDVariable cached(const SDVariable& past, const SDVariable& x, const SDVariable&
   };
   const SDVariable room = broadcastTo(scalarLike(past, 0), withRows(missing));
   const SDVariable appends =
-      all(places == filled + expandDims(range(sizeAt(x, 2)), {1})) & all(missing == sizesOf(x, 2, 3));
+      all(places == filled + expandDims(range(sizeAt(places, 2)), {1})) & all(missing == sizeAt(places, 2));
   const SDVariable cache = ifCond(
       appends, [&] { return afterPast(past, x); },
       [&] { return scatterElements(afterPast(past, room), broadcastTo(places, shape(x)), x, 2); });
@@ -163,7 +178,8 @@ Variables groupQueryAttention(const ForeignNode& n) {
   for (const std::string_view name : {"k_quant_type", "v_quant_type"}) n.choice<bool>(name, {{"NONE", false}});
   if (n.integer("smooth_softmax", 0) == 1) refuseFlags(n, {"smooth_softmax"});
   Heads heads = groupedHeads(n);
-  const SDVariable steps = sizeAt(heads.queries, 2);
+  // So all layers decide how to cache before the first one runs, and share one plan.
+  const SDVariable steps = earliestSize(heads.queries, 2);
   const SDVariable lengths = perExample(n[5]) + 1;
   // A first prompt may be padded on the right, and so have more steps than keys.
   const SDVariable offsets = maximum(lengths - steps, 0);
