@@ -161,16 +161,12 @@ SDVariable cached(const SDVariable& past, const SDVariable& x, const SDVariable&
   if (!past) return x;
   const SDVariable filled = sizesOf(past, 2, 3);
   const SDVariable missing = maximum(length - filled, 0);
-  const auto withRows = [&](const SDVariable& rows) {
-    return concat({sizesOf(past, 0, 2), rows, sizesOf(past, 3)}, 0);
-  };
-  const SDVariable room = broadcastTo(scalarLike(past, 0), withRows(missing));
+  const SDVariable room = broadcastTo(scalarLike(past, 0), concat({sizesOf(past, 0, 2), missing, sizesOf(past, 3)}, 0));
   const SDVariable appends =
       all(places == filled + expandDims(range(sizeAt(places, 2)), {1})) & all(missing == sizeAt(places, 2));
-  const SDVariable cache = ifCond(
+  return ifCond(
       appends, [&] { return afterPast(past, x); },
       [&] { return scatterElements(afterPast(past, room), broadcastTo(places, shape(x)), x, 2); });
-  return reshape(cache, withRows(filled + missing));
 }
 
 Variables groupQueryAttention(const ForeignNode& n) {
