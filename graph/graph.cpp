@@ -5,6 +5,7 @@
 
 #include "graph/infer.h"
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/support/special_members.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/polynomial.h"
@@ -122,21 +123,26 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
     return knowsTheSame(value(mine), source.value(theirs));
   });
   Node copy{node.op, std::move(inputs), node.attributes, node.regions, node.origin, {}, node.kernel};
-  std::vector<Value> results;
-  std::vector<std::string> stems;
-  for (const ValueId output : node.outputs) {
-    if (unchanged) results.push_back(source.value(output));
-    stems.push_back(source.name(output));
-  }
-  if (!unchanged)
-    results = withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });
-  if (results.size() != stems.size())
-    fail("{}: it has {} results, but {} for these operands", source.describe(node), stems.size(), results.size());
+  std::vector<Value> results =
+      unchanged ? mapped(node.outputs, [&](ValueId output) { return source.value(output); })
+                : withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });
+  if (results.size() != node.outputs.size())
+    fail("{}: it has {} results, but {} for these operands", source.describe(node), node.outputs.size(),
+         results.size());
+  return appendCopy(source, node, std::move(copy), std::move(results));
+}
 
+const Node& Graph::addCopyOfSameTypes(const Graph& source, const Node& node, const ValueIds& inputs) {
+  return appendCopy(source, node, {node.op, inputs, node.attributes, node.regions, node.origin, {}, node.kernel},
+                    mapped(node.outputs, [&](ValueId output) { return Value{.type = source.type(output)}; }));
+}
+
+const Node& Graph::appendCopy(const Graph& source, const Node& original, Node copy, std::vector<Value> results) {
+  const auto stems = mapped(original.outputs, [&](ValueId output) { return source.name(output); });
   checkGrowth(copy, results.size());
   const Node& added = append(std::move(copy), std::move(results), stems);
   for (size_t i = 0; i < stems.size(); ++i) {
-    if (!source.names_.isChosen(node.outputs[i])) continue;
+    if (!source.names_.isChosen(original.outputs[i])) continue;
     const bool isFree = name(added.outputs.at(i)) == stems[i] || !names_.isChosen(names_.find(stems[i]).value());
     if (isFree) names_.choose(added.outputs[i], stems[i]);
   }

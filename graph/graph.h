@@ -90,6 +90,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
                   std::vector<Region> regions = {});
   /// Adds a node of `source`, which may be a leaf, on other inputs. It keeps its origin and, if they are free, names.
   const Node& addCopy(const Graph& source, const Node& node, ValueIds inputs);
+  /// The same for inputs of the same types. The results keep their types as they are written, where inference might
+  /// spell an equal size in another way, and nothing else is known about them.
+  const Node& addCopyOfSameTypes(const Graph& source, const Node& node, const ValueIds& inputs);
   /// Removes what was added since `valueCount()` was `first`, but for the nodes that `kept` need, and returns the new
   /// ids of `kept`. Handles to any of those values throw from then on.
   ValueIds rollBack(ValueId first, std::span<const ValueId> kept = {});
@@ -147,6 +150,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
  private:
   const Node& append(Node node, std::vector<Value> results, std::span<const std::string> stems);
+  const Node& appendCopy(const Graph& source, const Node& original, Node copy, std::vector<Value> results);
   ValueId appendLeaf(const OpDef& op, Value value);
   void checkGrowth(const Node& node, size_t results) const;
   void setResults(const Node& node, std::vector<Value> results);

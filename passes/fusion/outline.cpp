@@ -1,6 +1,7 @@
 #include "passes/fusion/outline.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_set>
 
 #include "graph/copy.h"
@@ -97,18 +98,22 @@ class Outliner {
   Region bodyOf(const Group& group, const ValueIds& operands, const ValueIds& results) const {
     const auto body = std::make_shared<Graph>();
     GraphCopier values(graph_, *body);
-    GraphCopier constants(graph_, *body);
+    // A value may have become known too late to be folded. Its copy is a leaf all the same.
+    std::map<ValueId, ValueId> constants;
+    const auto constantFor = [&](ValueId value) {
+      if (!constants.contains(value)) constants[value] = body->addKnown(graph_.value(value));
+      return constants[value];
+    };
     for (const ValueId operand : operands) values.bindPlaceholder(operand, graph_.type(operand));
     for (const NodeId member : group) {
       const Node& node = graph_.node(member);
       ValueIds inputs;
       for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const std::span input(&node.inputs[i], 1);
-        inputs.push_back((isCopied(member, i) ? constants.copyUpTo(input) : values(input))[0]);
+        inputs.push_back(isCopied(member, i) ? constantFor(node.inputs[i]) : values({&node.inputs[i], 1})[0]);
       }
       const bool isInlined = &op_ == &kFusedEpilogue && !node.regions.empty();
       values.bind(node.outputs, isInlined ? inlined(*node.regions[0], inputs, *body)
-                                          : ValueIds(body->addCopy(graph_, node, std::move(inputs)).outputs));
+                                          : ValueIds(body->addCopyOfSameTypes(graph_, node, inputs).outputs));
     }
     body->setOutputs(values(results));
     return body;

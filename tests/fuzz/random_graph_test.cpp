@@ -162,7 +162,8 @@ TEST_CASE("random graphs give the same in every way that they can be run", "[ran
   Tally tally;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     INFO("DODIFF_GRAPHS=\"" << seed << " 1\"");
-    const std::string fault = Examination(Recipe(seed), tally).fault();
+    std::string fault;
+    CHECK_NOTHROW(fault = Examination(Recipe(seed), tally).fault());
     if (!fault.empty()) FAIL_CHECK(shrunkReport(Recipe(seed), fault));
   }
   if (chosen != nullptr) WARN(fmt::format("checks: {}", tally));

@@ -173,3 +173,8 @@ TEST_CASE_METHOD(FreeSizes, "a plan is dumped with lists that are known in part"
   sd.setOutputs({concat({shape(input({"n"})), sd.placeHolder("k", DType::i64, {1})}, 0)});
   CHECK_THAT(sd.dump({.stage = DumpStage::plan}), Catch::Matchers::ContainsSubstring("concat"));
 }
+
+TEST_CASE_METHOD(FreeSizes, "attention stays fused when its free sizes turn out to be numbers", "[free-sizes]") {
+  const SDVariable x = input({"batch", 1, "features"});
+  compilations(nn::multiHeadAttention(x, weights({1, 2, 2}), weights({1, 2, 2}), 2), {3, 1}, {-1, 1, 2});
+}
