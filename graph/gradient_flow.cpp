@@ -22,10 +22,17 @@ ValueSet activeValues(const Graph& graph, std::span<const ValueId> wrt, std::spa
   for (const NodeId id : nodesUpTo(graph, roots, [&](ValueId value) { return value <= earliest; })) {
     const Node& node = graph.node(id);
     bool isActive = false;
-    for (size_t i = 0; i < node.inputs.size() && !isActive; ++i) {
-      isActive = carriesGradient(node, i) && active.contains(node.inputs[i]);
+    bool isQuantized = node.op->traits.quantizes;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!carriesGradient(node, i) || !active.contains(node.inputs[i])) continue;
+      isActive = true;
+      isQuantized = isQuantized || (isInteger(graph.type(node.inputs[i]).dtype) && node.op->doDiff && node.regions.empty());
     }
-    if (isActive) std::ranges::for_each(node.outputs, activate);
+    if (!isActive) continue;
+    for (const ValueId output : node.outputs) {
+      activate(output);
+      if (isQuantized && isInteger(graph.type(output).dtype)) active.insert(output);
+    }
   }
   return active;
 }

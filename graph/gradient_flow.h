@@ -14,7 +14,7 @@ using ValueSet = std::unordered_set<ValueId>;
 /// Whether the node's results can change smoothly with that operand.
 bool carriesGradient(const Node& node, size_t input);
 
-/// The floating-point values that change smoothly with one of `wrt`, among these and what `roots` depend on.
+/// The floats and quantized integers that change smoothly with one of `wrt`, among these and what `roots` depend on.
 ValueSet activeValues(const Graph& graph, std::span<const ValueId> wrt, std::span<const ValueId> roots);
 
 /// The `active` values that a gradient reaches on its way back from `roots`.

@@ -43,6 +43,9 @@ struct Traits {
   bool commutative = false;
   /// The results are piecewise constant. That differs from a missing `doDiff`, which is an error.
   bool zeroGradient = false;
+  /// Its integer results stand for the floats that it takes, so gradients pass through them, and through the integers
+  /// that are computed from them. Such an integer's gradient is f32.
+  bool quantizes = false;
   /// The results' sizes depend on the data. `eval` sets the results, and the plan is cut at the node.
   bool dynamicShape = false;
   /// The parameters of its regions stand for its last operands. `eval` checks the operands' sizes itself, and gives the

@@ -8,6 +8,7 @@ const OpRegistry& builtinOps() {
     registerActivations(ops);
     registerArithmetic(ops);
     registerBitwise(ops);
+    registerBlockMmul(ops);
     registerControlFlow(ops);
     registerConvolution(ops);
     registerDetection(ops);
@@ -15,6 +16,7 @@ const OpRegistry& builtinOps() {
     registerGather(ops);
     registerGenerators(ops);
     registerIm2Col(ops);
+    registerIntegerProducts(ops);
     registerLinalg(ops);
     registerLogic(ops);
     registerLosses(ops);
@@ -23,6 +25,7 @@ const OpRegistry& builtinOps() {
     registerOrdering(ops);
     registerPadding(ops);
     registerPooling(ops);
+    registerQuantization(ops);
     registerRandom(ops);
     registerReductions(ops);
     registerRequire(ops);

@@ -38,7 +38,7 @@ const std::map<std::string, Layers> kLayers = {
       {"jit"},
       {"kernel_support"},
       {"schedule"}}},
-    {"runtime/cpu", {{"attention", "conv"}, {"window"}, {"gemm"}, {"simd"}}},
+    {"runtime/cpu", {{"attention", "conv", "quantized"}, {"window"}, {"gemm"}, {"simd"}}},
 };
 
 constexpr size_t kMaxFilesInFolder = 40;

@@ -181,16 +181,9 @@ void evalIn(const EvalContext& c) {
   convertInto(totals, c.output());
 }
 
-Attributes attributesOf(const cnn::ConvConfig& config) {
-  Attributes attributes = windowAttributes(config.strides, config.pads, config.padding, config.dilations);
-  attributes.set("groups", config.groups);
-  attributes.set("exact", config.exact);
-  return attributes;
-}
-
 OpDef bilinear(OpDef op) {
   op.traits.guardsSizes = true;
-  op.attributes = attributesOf({});
+  op.attributes = convAttributes({});
   op.inferTypes = sameType(Kinds::numeric);
   op.eval = [](const EvalContext& c) { isFloat(c.input().dataType()) ? evalIn<double>(c) : evalIn<int64_t>(c); };
   return op;
@@ -222,11 +215,18 @@ SDVariable withBias(const SDVariable& image, const SDVariable& bias) {
 SDVariable convolved(const OpDef& op, const SDVariable& x, const SDVariable& weights, const SDVariable& bias,
                      const cnn::ConvConfig& config) {
   return roundedOnce({x, weights, bias}, [&](auto& x, auto& weights, auto& bias) {
-    return withBias(applyOp(op, {x, weights}, attributesOf(config)), bias);
+    return withBias(applyOp(op, {x, weights}, convAttributes(config)), bias);
   });
 }
 
 }  // namespace
+
+Attributes convAttributes(const cnn::ConvConfig& config) {
+  Attributes attributes = windowAttributes(config.strides, config.pads, config.padding, config.dilations);
+  attributes.set("groups", config.groups);
+  attributes.set("exact", config.exact);
+  return attributes;
+}
 
 const OpDef kConv = bilinear({
     .name = "conv",

@@ -15,6 +15,8 @@ extern const OpDef kDeconv;
 /// (image, results, the weights' shape).
 extern const OpDef kConvWeights;
 
+Attributes convAttributes(const cnn::ConvConfig& config);
+
 /// The sizes of such a node.
 struct Convolution {
   static Convolution of(const BoundNode& node);

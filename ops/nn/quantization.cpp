@@ -1,98 +1,156 @@
 #include "ops/nn/quantization.h"
 
-#include <algorithm>
+#include <dodiff/indexing.h>
 
-#include <dodiff/matmul.h>
-#include <dodiff/slicing.h>
-
+#include "graph/support/lists.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
-#include "ops/support/window.h"
+#include "ops/support/positions.h"
+#include "ops/support/registry.h"
+#include "graph/graph.h"
 
 namespace dodiff {
 namespace {
 
-// So many products of two numbers up to 255 stay below 2^24, up to which f32 holds every whole number.
-constexpr int64_t kExactTerms = 256;
-// A sum of more parts is better done in one piece, in f64.
-constexpr int64_t kMostParts = 256;
+ScaleLayout scaleLayoutOf(const NodeContext& c) { return {c.attr<int64_t>("axis"), c.attr<int64_t>("blockSize")}; }
 
-/// A function that sums products of its operands' elements, and how to give it only some of them.
-struct SumOfProducts {
-  std::function<SDVariable(const SDVariable&, const SDVariable&)> whole;
-  /// The sum over the items from `begin` up to `end`.
-  std::function<SDVariable(int64_t begin, int64_t end)> part;
-  Dim items;
-  Dim termsPerItem;
-};
+Attributes attributesOf(const ScaleLayout& layout) { return {{"axis", layout.axis}, {"blockSize", layout.blockSize}}; }
 
-SDVariable exactly(const SumOfProducts& sum, const SDVariable& a, const SDVariable& b) {
-  const int64_t step = sum.termsPerItem.isNumber() ? kExactTerms / std::max<int64_t>(sum.termsPerItem.number(), 1) : 0;
-  if (step == 0 || !sum.items.isNumber() || sum.items.number() > step * kMostParts) {
-    return castTo(castTo(sum.whole(castTo(a, DType::f64), castTo(b, DType::f64)), DType::i64), DType::i32);
+/// Checks that the scale and the zero point fit the values.
+Shapes scaledShape(const InferContext& c) {
+  const auto [axis, blockSize] = scaleLayoutOf(c);
+  if (blockSize < 0) fail("the size of a block is {}, but must not be negative", blockSize);
+  for (const size_t input : {1, 2}) {
+    if (!c.type(input).shape || elementCount(c.shape(input)) == 1) continue;
+    Shape expected = c.shape();
+    Dim& along = expected[normalizeAxis(axis, expected.size())];
+    if (blockSize > 0) along = (along + (blockSize - 1)) / blockSize;
+    if (blockSize == 0) expected = Shape{along};
+    // A size that is not known may yet be 1.
+    if (canMatch(expected, c.shape(input)) || canMatch(Shape(c.rank(input), 1), c.shape(input))) continue;
+    fail("the {} {} does not fit {}: it must be one number, or {}", input == 1 ? "scale" : "zero point", c.type(input),
+         c.type(), toString(expected));
   }
-  const int64_t items = sum.items.number();
-  if (items <= step) return castTo(sum.whole(a, b), DType::i32);
-  SDVariable total;
-  for (int64_t begin = 0; begin < items; begin += step) {
-    // The last part runs to the end of both operands, so that a difference in their sizes is noticed.
-    const SDVariable part = castTo(sum.part(begin, begin + step < items ? begin + step : INT64_MAX), DType::i32);
-    total = total ? total + part : part;
-  }
-  return total;
+  return sameShape(c);
 }
 
-SDVariable between(const SDVariable& x, int64_t axis, int64_t begin, int64_t end) {
-  return stridedSlice(x, {begin}, {end}, {1}, {axis});
+SDVariable spreadOperand(const BuildContext& c, size_t input) {
+  return spreadOver(c.arg(input), c.arg(), scaleLayoutOf(c));
 }
 
-/// Some channels of each of an image's groups.
-SDVariable channelsOfGroups(const SDVariable& x, int64_t groups, int64_t begin, int64_t end) {
-  const SDVariable grouped = reshape(x, joinSizes({sizeAt(x, 0), groups, sizeAt(x, 1) / groups, sizesOf(x, 2)}));
-  const SDVariable some = between(grouped, 2, begin, end);
-  return reshape(some, joinSizes({sizeAt(x, 0), groups * sizeAt(some, 2), sizesOf(x, 2)}));
+SDVariable rounded(const SDVariable& steps, const SDVariable& zero) {
+  const SDVariable whole = round(byteSize(zero.dataType()) > 2 ? castTo(steps, DType::f64) : widened(steps));
+  return castTo(whole + castTo(zero, whole.dataType()), zero.dataType());
+}
+
+/// What saturates has no gradient.
+SDVariable unrounded(const BuildContext& c) {
+  const SDVariable steps = c.arg() / spreadOperand(c, 1);
+  const SDVariable zero = castTo(spreadOperand(c, 2), steps.dataType());
+  const SDVariable whole = round(steps) + zero;
+  const DType integers = Graph::of(c.arg()).type(c.node().outputs[0]).dtype;
+  return where(castTo(castTo(whole, integers), whole.dataType()) == whole, steps, 0);
+}
+
+SDVariable realValues(const BuildContext& c) {
+  return centred(c.arg(), spreadOperand(c, 2)) * castTo(spreadOperand(c, 1), DType::f32);
+}
+
+Variables quantizeToOwnRange(const BuildContext& c) {
+  const SDVariable& x = c.arg();
+  const SDVariable least = minimum(min(x), 0);
+  const SDVariable spread = maximum(max(x), 0) - least;
+  const SDVariable scale = where(spread == 0, 1, spread / UINT8_MAX);
+  const SDVariable zero = castTo(round(-least / scale), DType::u8);
+  return {rounded(x / scale, zero), scale, zero};
 }
 
 }  // namespace
 
-SDVariable quantized(const SDVariable& steps, const SDVariable& zero, DType dtype) {
-  if (!isInteger(dtype)) fail("values are quantized to integers, not to {}", dtype);
-  const SDVariable whole = round(byteSize(dtype) > 2 ? castTo(steps, DType::f64) : widened(steps));
-  return castTo(zero ? whole + castTo(zero, whole.dataType()) : whole, dtype);
+const OpDef kQuantize{
+    .name = "quantize",
+    .traits = {.handlesHalves = true, .quantizes = true},
+    .operands = {Role::data, Role::data, Role::data},
+    .attributes = attributesOf(ScaleLayout{}),
+    .inferTypes =
+        [](const InferContext& c) {
+          if (!isFloat(c.dtype()) || c.dtype(1) != c.dtype()) fail("the values and the scale must be floats of one type");
+          if (!isInteger(c.dtype(2))) fail("values are quantized to integers, not to {}", c.dtype(2));
+          return DTypes{c.dtype(2)};
+        },
+    .inferShapes = scaledShape,
+    .doDiff = gradientOf(unrounded),
+    .decompose =
+        [](const BuildContext& c) { return Variables{rounded(c.arg() / spreadOperand(c, 1), spreadOperand(c, 2))}; },
+};
+
+const OpDef kDequantize{
+    .name = "dequantize",
+    .traits = {.handlesHalves = true},
+    .operands = {Role::data, Role::data, Role::data},
+    .attributes = {{"axis", int64_t{1}}, {"blockSize", int64_t{0}}, {"to", DType::f32}},
+    .inferTypes =
+        [](const InferContext& c) {
+          if (!isInteger(c.dtype()) || !isInteger(c.dtype(2))) fail("quantized values and their zero point are integers");
+          if (!isFloat(c.dtype(1)) || !isFloat(c.attr<DType>("to"))) fail("the scale and the result must be floats");
+          return DTypes{c.attr<DType>("to")};
+        },
+    .inferShapes = scaledShape,
+    .doDiff = gradientOf(realValues),
+    .decompose = [](const BuildContext& c) { return Variables{castTo(realValues(c), c.attr<DType>("to"))}; },
+};
+
+const OpDef kDynamicQuantize{
+    .name = "dynamic_quantize",
+    .traits = {.quantizes = true},
+    .operands = {Role::data},
+    .inferTypes = [](const InferContext& c) { return DTypes{DType::u8, checkOperands(c, Kinds::floating), DType::u8}; },
+    .inferShapes = [](const InferContext& c) { return Shapes{c.type().shape, Shape{}, Shape{}}; },
+    // The range counts as fixed, since the numbers that the integers stand for do not follow it.
+    .doDiff =
+        [](const GradContext& c) {
+          return Variables{c.grad() ? castTo(c.grad(), c.arg().dataType()) / c.out(1) : SDVariable()};
+        },
+    .decompose = quantizeToOwnRange,
+};
+
+SDVariable quantize(const SDVariable& x, const SDVariable& scale, const SDVariable& zero, const ScaleLayout& layout) {
+  return applyOp(kQuantize, {x, scale, zero}, attributesOf(layout));
+}
+
+SDVariable dequantize(const SDVariable& integers, const SDVariable& scale, const SDVariable& zero,
+                      const ScaleLayout& layout, DType to) {
+  Attributes attributes = attributesOf(layout);
+  attributes.set("to", to);
+  return applyOp(kDequantize, {integers, scale, zero}, attributes);
+}
+
+bool isSingle(const SDVariable& parameter) { return parameter.hasRank() && elementCount(parameter.getShape()) == 1; }
+
+SDVariable spreadOver(const SDVariable& parameter, const SDVariable& x, const ScaleLayout& layout) {
+  if (isSingle(parameter)) return parameter.rank() == 0 ? parameter : reshape(parameter, {});
+  if (layout.blockSize > 0) return gather(parameter, iota(sizeAt(x, layout.axis)) / layout.blockSize, layout.axis);
+  expectShape("a scale or zero point without blocks", parameter, {Dim::unknown()}, "a scalar or a vector");
+  return linedAlong(parameter, x, layout.axis);
+}
+
+SDVariable zeroPointOr(const SDVariable& zero, const SDVariable& x, DType dtype) {
+  return zero ? zero : constantBeside(x, Tensor::zeros(dtype, {}));
 }
 
 SDVariable centred(const SDVariable& x, const SDVariable& zero) {
-  if (!isInteger(x.dataType())) fail("quantized values are integers, not {}", typeOf(x));
-  if (!zero) return castTo(x, DType::f32);
-  const DType exact = byteSize(x.dataType()) > 2 ? DType::f64 : DType::f32;
+  const DType exact = isInteger(x.dataType()) && byteSize(x.dataType()) > 2 ? DType::f64 : DType::f32;
   return castTo(castTo(x, exact) - castTo(zero, exact), DType::f32);
 }
 
-SDVariable centredBytes(const SDVariable& x, const SDVariable& zero) {
-  if (byteSize(x.dataType()) != 1) fail("needs i8 or u8 elements, but got {}", typeOf(x));
-  if (zero && zero.dataType() != x.dataType()) fail("{} cannot have the zero point {}", typeOf(x), typeOf(zero));
-  return centred(x, zero);
+std::function<Variables(const GradContext&)> gradientOf(std::function<SDVariable(const BuildContext&)> formula) {
+  return [formula = std::move(formula)](const GradContext& c) {
+    // With operands of its own, the formula's gradient stops there even if one operand depends on another.
+    const Variables operands = mapped(c.args(), identity);
+    return c.pullBack({castTo(formula({c.node(), operands}), c.grad().dataType())}, {c.grad()}, operands);
+  };
 }
 
-SDVariable exactProduct(const SDVariable& a, const SDVariable& b) {
-  const bool hasRows = b.hasRank() && b.rank() > 1;
-  const auto part = [&](int64_t begin, int64_t end) {
-    return mmul(between(a, -1, begin, end), between(b, -2, begin, end));
-  };
-  return exactly({mmul, part, hasRows ? b.getShape()[b.rank() - 2] : Dim::unknown(), 1}, a, b);
-}
-
-SDVariable exactConv(const SDVariable& x, const SDVariable& weights, const cnn::ConvConfig& config) {
-  cnn::ConvConfig exact = config;
-  exact.exact = true;
-  const auto whole = [&](const SDVariable& image, const SDVariable& filters) {
-    return cnn::conv(image, filters, {}, exact);
-  };
-  const auto part = [&](int64_t begin, int64_t end) {
-    return whole(channelsOfGroups(x, config.groups, begin, end), between(weights, 1, begin, end));
-  };
-  const Shape shape = weights.hasRank() && weights.rank() > 2 ? weights.getShape() : unknownShape(3);
-  return exactly({whole, part, shape[1], elementCount(spatialPart(shape))}, x, weights);
-}
+void registerQuantization(OpRegistry& registry) { registry.add({&kQuantize, &kDequantize, &kDynamicQuantize}); }
 
 }  // namespace dodiff

@@ -1,22 +1,42 @@
 #pragma once
 
-// Arithmetic on quantized values. It uses the fast f32 kernels, on whole numbers that f32 holds exactly.
-// A zero point broadcasts against its values, and may be an empty handle for 0.
+// A quantized integer q stands for the number (q - zero) * scale. Gradients pass straight through the rounding: such an
+// integer has a gradient in f32, and the rules of the ops that read it see it as f32.
 
-#include <dodiff/cnn.h>
+#include "graph/op_def.h"
 
 namespace dodiff {
 
-/// `steps` rounded, with ties to even, plus the zero point, as integers of `dtype`, which saturate.
-SDVariable quantized(const SDVariable& steps, const SDVariable& zero, DType dtype);
+/// (x, scale, zero point), with the attributes of `ScaleLayout`. The result has the zero point's type.
+extern const OpDef kQuantize;
+/// (integers, scale, zero point), with the same attributes, and the result's type in `to`.
+extern const OpDef kDequantize;
+/// (x). Gives u8 values, their scale and their zero point, for the range of x and 0.
+extern const OpDef kDynamicQuantize;
 
-/// The integers less their zero point, in f32.
+/// Which elements share a scale and a zero point. A single number serves all. Otherwise a vector has one for each slice
+/// along the axis or, with blocks, an array of the values' rank has one for each block along it.
+struct ScaleLayout {
+  int64_t axis = 1;
+  int64_t blockSize = 0;
+};
+
+/// Rounds ties to even, and saturates.
+SDVariable quantize(const SDVariable& x, const SDVariable& scale, const SDVariable& zero, const ScaleLayout& layout);
+SDVariable dequantize(const SDVariable& integers, const SDVariable& scale, const SDVariable& zero,
+                      const ScaleLayout& layout, DType to);
+
+/// Whether a scale or a zero point is known to be one number.
+bool isSingle(const SDVariable& parameter);
+/// A scale or a zero point, shaped to broadcast against x.
+SDVariable spreadOver(const SDVariable& parameter, const SDVariable& x, const ScaleLayout& layout);
+/// The zero point or, for an empty handle, a 0 of that type beside x.
+SDVariable zeroPointOr(const SDVariable& zero, const SDVariable& x, DType dtype);
+
+/// The integers less a zero point that broadcasts against them, in f32.
 SDVariable centred(const SDVariable& x, const SDVariable& zero);
-/// The same for the operands of the two functions below. Throws unless x and the zero point have 8 bits.
-SDVariable centredBytes(const SDVariable& x, const SDVariable& zero);
 
-// The i32 results of `mmul` and `cnn::conv`, without rounding.
-SDVariable exactProduct(const SDVariable& a, const SDVariable& b);
-SDVariable exactConv(const SDVariable& x, const SDVariable& weights, const cnn::ConvConfig& config);
+/// A gradient rule: that of a formula which stands for the op, but does not round.
+std::function<Variables(const GradContext&)> gradientOf(std::function<SDVariable(const BuildContext&)> formula);
 
 }  // namespace dodiff

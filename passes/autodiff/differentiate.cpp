@@ -9,11 +9,14 @@
 
 #include <dodiff/shape.h>
 
+#include <dodiff/logic.h>
+
 #include "graph/build.h"
 #include "graph/gradient_flow.h"
 #include "graph/support/fail.h"
 #include "graph/transaction.h"
 #include "passes/autodiff/backpropagate.h"
+#include "graph/support/lists.h"
 
 namespace dodiff {
 namespace {
@@ -60,6 +63,24 @@ class BackwardPass {
     return carriesGradient(node, input) && active_.contains(node.inputs[input]);
   }
 
+  bool isQuantized(ValueId value) const { return active_.contains(value) && isInteger(graph_.type(value).dtype); }
+
+  /// A rule sees quantized integers as f32, and so too the integers of the same type that it combines them with.
+  Variables operandsOf(const Node& node) const {
+    Variables operands = graph_.handles(node.inputs);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const auto isAlike = [&](ValueId other) { return isQuantized(other) && graph_.type(other).dtype == operands[i].dataType(); };
+      if (carriesGradient(node, i) && std::ranges::any_of(node.inputs, isAlike)) operands[i] = castTo(operands[i], DType::f32);
+    }
+    return operands;
+  }
+
+  Variables resultsOf(const Node& node) const {
+    return mapped(node.outputs, [&](ValueId output) {
+      return isQuantized(output) ? castTo(graph_.handle(output), DType::f32) : graph_.handle(output);
+    });
+  }
+
   void visit(const Node& node) {
     std::vector<MaskedGradient> incoming;
     for (const ValueId output : node.outputs) incoming.push_back(gradients_[output]);
@@ -69,7 +90,7 @@ class BackwardPass {
       return;
     }
     const auto origin = attributeToGradientOf(graph_, node);
-    const Variables operands = graph_.handles(node.inputs);
+    const Variables operands = operandsOf(node);
     const std::vector<MaskedGradient> outgoing =
         node.op->doDiff ? applyRule(node, operands, incoming) : skipMissingRule(node, operands);
     for (size_t i = 0; i < outgoing.size(); ++i) {
@@ -80,7 +101,7 @@ class BackwardPass {
   std::vector<MaskedGradient> applyRule(const Node& node, const Variables& operands,
                                         const std::vector<MaskedGradient>& incoming) const {
     return withContext([&] { return "cannot differentiate " + graph_.describe(node); },
-                       [&] { return backpropagate(node, operands, graph_.handles(node.outputs), incoming, pass_); });
+                       [&] { return backpropagate(node, operands, resultsOf(node), incoming, pass_); });
   }
 
   /// Records that the op has no rule. Its operands serve as dummy cotangents, so that the sweep finds all other such

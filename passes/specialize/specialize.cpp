@@ -16,6 +16,7 @@
 #include "passes/specialize/means_as_sums.h"
 #include "passes/specialize/scans.h"
 #include "passes/specialize/size_values.h"
+#include "passes/specialize/quantized_products.h"
 
 namespace dodiff {
 namespace {
@@ -142,6 +143,7 @@ Graph specialize(const Graph& graph, std::span<const Value> inputs, const NodeTe
 
   Graph result = withInputs(graph, inputs);
   rewriteMeansAsSums(result);
+  multiplyAsIntegers(result, hasKernel);
   size_t replacements = 0;
   const auto hasNewReplacements = [&] { return guards != nullptr && guards->replacementCount() > replacements; };
   do {

@@ -28,6 +28,10 @@
 #include "runtime/lower/scan.h"
 #include "runtime/onednn/convolution.h"
 #include "runtime/onednn/matmul.h"
+#include "ops/nn/block_mmul.h"
+#include "ops/nn/integer_products.h"
+#include "runtime/cpu/quantized/block_matmul.h"
+#include "runtime/cpu/quantized/integer_gemm.h"
 
 namespace dodiff {
 namespace {
@@ -104,6 +108,12 @@ std::vector<KernelDef> makeTable() {
                    implicitGemmBeatsOneDnn}});
   }
   table.push_back({&kDeconv, "GEMM and col2im", kF32, suitsCol2im, nullptr, cpu::lowerCol2im});
+  const auto addQuantized = [&](const OpDef& op, std::string_view name, auto lower, auto suits) {
+    table.push_back({.op = &op, .name = name, .takes = kAny, .lowerWithEpilogue = lower, .keepsWhole = suits});
+  };
+  addQuantized(kIntegerMmul, "integer GEMM", cpu::lowerIntegerMatmul, cpu::suitsIntegerGemm);
+  addQuantized(kIntegerConv, "integer GEMM", cpu::lowerIntegerConv, cpu::suitsIntegerGemm);
+  addQuantized(kBlockMmul, "block GEMM", cpu::lowerBlockMatmul, cpu::suitsBlockMatmul);
   for (const OpDef* op : {&kAddToSlice, &kScatter, &kScatterElements, &kScatterNd}) {
     table.push_back({op, "in place", kAny, nullptr, lowerInPlace});
   }
@@ -170,14 +180,18 @@ const KernelDef* kernelOf(const BoundNode& node, const CompileOptions& options) 
                     [&](const KernelDef& kernel) { return kernel.name == name && takesOperands(kernel, node); });
 }
 
-bool takesEpilogue(const Node& node) { return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr; }
+bool takesEpilogue(const Graph& graph, const Node& node) {
+  return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr && graph.type(node.outputs[0]).dtype == DType::f32;
+}
 
 bool hasKernel(const Graph& graph, const Node& node) {
-  return firstKernel(node) != nullptr && hasFreeSizes(graph, node);
+  const KernelDef* kernel = firstKernel(node);
+  return kernel != nullptr && kernel->keepsWhole(graph, node);
 }
 
 size_t columnAxisOf(const Graph& graph, const Node& anchor) {
-  return anchor.is(kMmul) ? graph.type(anchor.outputs[0]).shape->size() - 1 : 1;
+  const bool givesImage = anchor.is(kConv) || anchor.is(kDeconv) || anchor.is(kIntegerConv);
+  return givesImage ? 1 : graph.type(anchor.outputs[0]).shape->size() - 1;
 }
 
 }  // namespace dodiff

@@ -24,6 +24,8 @@ struct KernelDef {
   Library library = Library::own;
   /// Where oneDNN can run the node too: whether this kernel is clearly faster.
   bool (*beatsOneDnn)(const BoundNode&) = nullptr;
+  /// For an op that has a decomposition: whether a node keeps clear of that, for this kernel.
+  bool (*keepsWhole)(const Graph&, const Node&) = hasFreeSizes;
 };
 
 /// The name of the kernel for a node. Empty if only the op's `eval` can run it.
@@ -36,7 +38,7 @@ std::string_view selectKernel(const Graph& graph, const Node& node, const Compil
 const KernelDef* kernelOf(const BoundNode& node, const CompileOptions& options);
 
 /// Whether the kernel that is recorded on the node can have elementwise ops fused into it.
-bool takesEpilogue(const Node& node);
+bool takesEpilogue(const Graph& graph, const Node& node);
 
 /// Whether the node has a kernel in the place of its decomposition.
 bool hasKernel(const Graph& graph, const Node& node);

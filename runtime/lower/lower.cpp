@@ -52,7 +52,7 @@ Arrays lowerFusedEpilogue(const LowerContext& c) {
 }
 
 bool isPostOp(const Graph& graph, const Node& anchor, const Node& next, ValueId running) {
-  return takesEpilogue(anchor) && PostOp::of(graph, next, running, columnAxisOf(graph, anchor));
+  return takesEpilogue(graph, anchor) && PostOp::of(graph, next, running, columnAxisOf(graph, anchor));
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ Target kernelTarget(const CompileOptions& options) {
   return {
       .hasKernel = hasKernel,
       .selectKernel = [options](const Graph& graph, const Node& node) { return selectKernel(graph, node, options); },
-      .takesEpilogue = [](const Graph&, const Node& node) { return takesEpilogue(node); },
+      .takesEpilogue = takesEpilogue,
       .isPostOp = isPostOp,
       .canFuse = jit::canFuse};
 }

@@ -260,6 +260,12 @@ void Coverage::add(const Case& row) {
   forEachOrder(row, [&](const Function& measured, const Function& /*gradient*/) {
     for (const Node* node : differentiatedNodes(measured)) differentiated.insert(node->op->name);
   });
+  if (row.gradients.empty()) return;
+  const Function known = Trial(row, smallInputs(row)).function();
+  for (const Node* node : differentiatedNodes(known)) {
+    if (node->op->traits.quantizes || isInteger(known.graph().type(node->inputs[0]).dtype))
+      differentiated.insert(node->op->name);
+  }
 }
 
 }  // namespace dodiff::test

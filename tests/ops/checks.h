@@ -42,7 +42,8 @@ struct Coverage {
 
   /// In a row's graph or in that of its gradients.
   std::set<std::string> run;
-  /// With a gradient rule that `checkFiniteDifferences` puts to the test.
+  /// With a gradient rule that `checkFiniteDifferences` puts to the test. Finite differences see nothing of one that
+  /// passes straight through quantized integers, so that needs a row with known gradients.
   std::set<std::string> differentiated;
 };
 

@@ -27,6 +27,9 @@ bool isSetting(const onnx::NodeProto& node, int input) {
   static const std::map<std::string, std::set<int>> settings = {
       {"BatchNormalization", {3, 4}},
       {"DequantizeLinear", {1}},
+      {"DynamicQuantizeMatMul", {2}},
+      {"MatMulIntegerToFloat", {2, 3}},
+      {"MatMulNBits", {2, 3}},
       {"OneHot", {1, 2}},
       {"QLinearConv", {1, 4, 6}},
       {"QLinearMatMul", {1, 4, 6}},

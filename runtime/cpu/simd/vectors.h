@@ -6,6 +6,7 @@
 #define DODIFF_SIMD_VECTORS_H
 #endif
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -109,6 +110,21 @@ struct Tile {
                       [&](int row, int64_t at) DODIFF_INLINE { return lanes.load(operand + rowStarts[row] + at); });
     }
     forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { lanes.store(x, result + starts[row] + column + at); });
+  }
+
+  /// The same for the columns before `end`, where the tile may reach beyond that.
+  HWY_INLINE void storeUpTo(int64_t end, const PostOps& postOps, float* result, const int64_t* starts, int64_t column) {
+    constexpr int64_t kColumns = width * kLanes;
+    if (column + kColumns <= end) return store(postOps, result, starts, column);
+    std::array<float, rows * kColumns> spilled;
+    forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { Whole::store(x, &spilled[(row * kColumns) + at]); });
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t at = 0; column + at < end; at += kLanes) {
+        Tile<1, 1, Partial> piece{{Whole::load(&spilled[(row * kColumns) + at])},
+                                  {static_cast<size_t>(std::min(kLanes, end - column - at))}};
+        piece.store(postOps, result, starts + row, column + at);
+      }
+    }
   }
 
   /// Sets each x to `operation(x, operand(row, column))`.

@@ -14,6 +14,7 @@
 #include "ops/formats/onnx/export/sliding.h"
 #include "ops/support/registry.h"
 #include "ops/support/window.h"
+#include "ops/nn/quantization.h"
 
 namespace dodiff::onnx_export {
 namespace {
@@ -303,6 +304,15 @@ int64_t trailingAxisCount(const BuildContext& c) {
 SDVariable emitConv(N n, const BuildContext& conv, const SDVariable& bias) {
   const Sliding window(conv, rankOf(conv), sizesOf(conv.arg(1), 2), sizesOf(conv.arg(0), 2));
   return convolved(n, {conv.arg(0), conv.arg(1), bias}, window, groupsOf(conv));
+}
+
+SDVariable emitConvInteger(N n) {
+  const Sliding window(n, rankOf(n), sizesOf(n[1], 2), sizesOf(n[0], 2));
+  const std::optional<Sizes> pads = window.fixedPads();
+  if (!pads || !isSingle(n[2]) || !isSingle(n[3]) || n.attr<DType>("to") != DType::i32) return {};
+  Attributes attributes = onnxAttributes(window, *pads);
+  attributes.set("group", groupsOf(n));
+  return n.emit("ConvInteger", n.args(), attributes);
 }
 
 SDVariable emitDeconv(N n, const BuildContext& deconv, const SDVariable& bias) {

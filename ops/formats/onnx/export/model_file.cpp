@@ -1,6 +1,7 @@
 #include "ops/formats/onnx/export/model_file.h"
 
 #include <ranges>
+#include <set>
 
 #include <onnx/onnx_pb.h>
 #include <utf8_validity.h>
@@ -101,6 +102,9 @@ class GraphWriter {
     }
   }
 
+  /// Those of the nodes written so far, but for the standard one.
+  std::set<std::string> domains;
+
  private:
   void describe(Wire wire, onnx::ValueInfoProto& message) {
     Type type = values_[wire].type;
@@ -112,7 +116,9 @@ class GraphWriter {
   }
 
   void write(const OnnxNode& node, onnx::NodeProto& message) {
-    message.set_op_type(node.op);
+    const size_t dot = node.op.rfind('.');
+    message.set_op_type(node.op.substr(dot + 1));
+    if (dot != std::string::npos) message.set_domain(*domains.insert(node.op.substr(0, dot)).first);
     message.set_name(nameOf(node.outputs[0]));
     for (const Wire wire : node.inputs) message.add_input(nameOf(wire));
     for (const Wire wire : node.outputs) message.add_output(nameOf(wire));
@@ -144,6 +150,11 @@ onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
   message.add_opset_import()->set_version(kOpset);
   GraphWriter writer(model);
   writer.write(model.graph, "main", *message.mutable_graph());
+  for (const std::string& domain : writer.domains) {
+    onnx::OperatorSetIdProto& opset = *message.add_opset_import();
+    opset.set_domain(domain);
+    opset.set_version(1);
+  }
   for (Wire wire = 0; wire < isRead.size(); ++wire) {
     const OnnxValue& value = model.values[wire];
     if (!isRead[wire] || !value.tensor) continue;

@@ -37,6 +37,7 @@ struct OnnxGraph;
 using Subgraphs = std::vector<std::pair<std::string, std::shared_ptr<OnnxGraph>>>;
 
 struct OnnxNode {
+  /// With its domain and a dot in front, unless that is the standard one.
   std::string op;
   Wires inputs;
   Attributes attributes;

@@ -1,0 +1,84 @@
+#include "passes/specialize/quantized_products.h"
+
+#include <array>
+
+#include <dodiff/arithmetic.h>
+#include <dodiff/logic.h>
+#include <dodiff/shape.h>
+
+#include "graph/build.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/integer_products.h"
+#include "ops/nn/quantization.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/operands.h"
+#include "passes/rewrite/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+/// An operand that is dequantized from 8 bits to f32.
+struct Dequantized {
+  static std::optional<Dequantized> of(const SDVariable& operand) {
+    Dequantized found;
+    const Node* node = nullptr;
+    const auto pattern = m::allOf(m::op(kDequantize, &found.integers, &found.scale, &found.zero), &node);
+    const bool isTransposed = matches(operand, m::allOf(m::op(kPermute, pattern), m::attribute("axes", Sizes{1, 0})));
+    if (!isTransposed && !matches(operand, pattern)) return std::nullopt;
+    const DType dtype = found.integers.dataType();
+    const bool hasTypes = operand.dataType() == DType::f32 && byteSize(dtype) == 1 && found.zero.dataType() == dtype;
+    if (!hasTypes || !operand.hasRank() || node->attributes.get<int64_t>("blockSize") != 0) return std::nullopt;
+    if (!isSingle(found.scale) || !isSingle(found.zero)) {
+      const auto axis = static_cast<int64_t>(normalizeAxis(node->attributes.get<int64_t>("axis"), operand.rank()));
+      found.axis = isTransposed ? 1 - axis : axis;
+    }
+    if (isTransposed) found.integers = transpose(found.integers);
+    return found;
+  }
+
+  SDVariable spread(const SDVariable& parameter) const { return spreadOver(parameter, integers, {axis.value_or(0)}); }
+
+  SDVariable integers;
+  SDVariable scale;
+  SDVariable zero;
+  /// Along which the scale and the zero point vary.
+  std::optional<int64_t> axis;
+};
+
+Variables asIntegerProduct(const Site& site, const NodeTest& hasKernel) {
+  const bool isConv = site.is(kConv);
+  if (!isConv && !site.is(kMmul)) return {};
+  const std::optional<Dequantized> x = Dequantized::of(site.arg(0));
+  const std::optional<Dequantized> weights = Dequantized::of(site.arg(1));
+  if (!x || !weights || x->axis) return {};
+  if (weights->axis && weights->axis != (isConv ? 0 : site.arg(1).rank() - 1)) return {};
+  Attributes attributes = site.attributes();
+  attributes.set("to", DType::f32);
+  const SDVariable sums = applyOp(isConv ? kIntegerConv : kIntegerMmul,
+                                  {x->integers, weights->integers, x->spread(x->zero), weights->spread(weights->zero)}, attributes);
+  if (!hasKernel(site.graph(), site.graph().producer(site.graph().idOf(sums)))) return {};
+  const SDVariable scales = castTo(x->spread(x->scale), DType::f32) * castTo(weights->scale, DType::f32);
+  return {sums * spreadOver(scales, sums, {isConv ? 1 : -1})};
+}
+
+Variables foldCast(const Site& site) {
+  const Node* product = nullptr;
+  const auto sums = m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &product);
+  if (!site.matches(m::op(kCast, m::oneUse(site.uses(), sums))) || site.result().type.dtype != DType::f32) return {};
+  Attributes attributes = product->attributes;
+  attributes.set("to", DType::f32);
+  return {applyOp(*product->op, site.graph().handles(product->inputs), attributes)};
+}
+
+}  // namespace
+
+void multiplyAsIntegers(Graph& graph, const NodeTest& hasKernel) {
+  const auto readsIntegers = [](const Node& node) {
+    return node.is(kDequantize) || node.is(kIntegerMmul) || node.is(kIntegerConv);
+  };
+  if (std::ranges::none_of(graph.nodes(), readsIntegers)) return;
+  const std::array<Rule, 2> rules = {[&](const Site& site) { return asIntegerProduct(site, hasKernel); }, foldCast};
+  rewrite(graph, rules);
+}
+
+}  // namespace dodiff

@@ -1,0 +1,221 @@
+// An input that may be quantized is rounded block by block, and multiplied as integers. Otherwise a few blocks of
+// weights at a time are expanded to floats in the level-1 cache, for the GEMM's microkernel.
+
+#include "runtime/cpu/quantized/block_matmul.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "graph/support/lists.h"
+#include "graph/threads/denormals.h"
+#include "ops/nn/block_mmul.h"
+#include "runtime/cpu/quantized/block_microkernel.h"
+#include "runtime/cpu/quantized/integer_microkernel.h"
+#include "runtime/cpu/simd/isa.h"
+#include "runtime/kernel_support/matrices.h"
+#include "runtime/kernel_support/scratch.h"
+
+namespace dodiff::cpu {
+namespace {
+
+using Operands = std::span<std::byte* const>;
+
+/// The rows of the input that share one pass over the weights.
+constexpr int64_t kRowsInPass = 24 * kMr;
+/// The depth of the weights that are expanded at once.
+constexpr int64_t kExpandedDepth = 64;
+/// The epilogue's loop gets about this many results at a time.
+constexpr int64_t kResultsInBlock = 1 << 15;
+
+/// Turns the operands of the op into `BlockPanels`.
+struct BlockPacker {
+  /// Takes the codes, the scales, any zero points and the result.
+  void operator()(Operands at, std::byte* /*scratch*/) const {
+    const int64_t width = nr();
+    auto* packed = reinterpret_cast<uint32_t*>(at.back());
+    std::fill_n(packed, words(), 0);
+    for (int64_t column = 0; column < columns; ++column) {
+      uint32_t* to = packed + ((column - (column % width)) * panels.blocks * panels.rowsInBlock()) + (column % width);
+      for (int64_t block = 0; block < panels.blocks; ++block) {
+        const int64_t index = (column * panels.blocks) + block;
+        const std::byte* codes = at[0] + (index * format.bytesOf(format.blockSize));
+        for (int64_t row = 0; row < panels.wordsOfCodes(); ++row, to += width)
+          *to = wordOf(codes, row * panels.codesInWord());
+        *std::exchange(to, to + width) = std::bit_cast<uint32_t>(floats(at[1])[index]);
+        if (panels.commonZero) continue;
+        const float zero = hasPackedZeros
+                               ? static_cast<float>(codeAt(at[2] + (column * format.bytesOf(panels.blocks)), block))
+                               : floats(at[2])[index];
+        *std::exchange(to, to + width) = std::bit_cast<uint32_t>(zero);
+      }
+    }
+  }
+
+  int64_t words() const { return roundUp(columns, nr()) * panels.blocks * panels.rowsInBlock(); }
+
+  uint32_t codeAt(const std::byte* codes, int64_t index) const {
+    const auto bit = static_cast<uint64_t>(index * format.bits);
+    return (std::to_integer<uint32_t>(codes[bit / 8]) >> (bit % 8)) & ((1U << format.bits) - 1);
+  }
+
+  uint32_t wordOf(const std::byte* codes, int64_t first) const {
+    uint32_t word = 0;
+    for (int64_t i = 0, count = panels.codesInWord(); i < count; ++i)
+      word |= codeAt(codes, first + i) << ((i % 4 * 8) + (i / 4 * 4));
+    return word;
+  }
+
+  BlockFormat format;
+  BlockPanels panels;
+  int64_t columns;
+  bool hasPackedZeros;
+};
+
+class BlockMatmul {
+ public:
+  BlockMatmul(const BlockPacker& weights, int64_t m, int maxThreads)
+      : format_(weights.format), panels_(weights.panels), m_(m), n_(weights.columns) {
+    // Reading a weight from memory costs as much as multiplying it by several rows.
+    constexpr int64_t kRowsOfReading = 8;
+    const double products = static_cast<double>(m + kRowsOfReading) * static_cast<double>(n_ * format_.depth);
+    grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount()), maxThreads));
+    const int64_t rows = std::min(roundUp(m, kMr), kRowsInPass);
+    cRows_ = {rows, bytesPerThread_};
+    if (format_.quantizesInput) {
+      paddedRow_ = {paddedDepth(), bytesPerThread_};
+      codes_ = {rows * paddedDepth(), bytesPerThread_};
+      steps_ = {rows * panels_.blocks, bytesPerThread_};
+      sums_ = {rows * panels_.blocks, bytesPerThread_};
+    } else {
+      aRows_ = {rows, bytesPerThread_};
+      aColumns_ = {blocksAtOnce() * format_.blockSize, bytesPerThread_};
+      expanded_ = {blocksAtOnce() * format_.blockSize * nr_, bytesPerThread_};
+    }
+  }
+
+  int threads() const { return grid_.threads; }
+  size_t scratchBytes() const { return grid_.threads * bytesPerThread_; }
+
+  /// Takes the row-major input and the packed weights.
+  void run(Operands at, const Destination& c, std::byte* scratch) const {
+    parallelFor(grid_.chunks(), grid_.threads, [&](int64_t chunk, int thread) {
+      std::byte* own = scratch + (thread * bytesPerThread_);
+      const auto* weights = reinterpret_cast<const uint32_t*>(at[1]);
+      forEachBlock(grid_.rowsOf(chunk, m_), kRowsInPass, kMr, [&](Interval rows) {
+        const float* x = floats(at[0]) + (rows.begin * format_.depth);
+        Offsets(m_, n_).list(rows.begin, rows.size(), 0, cRows_.in(own));
+        if (format_.quantizesInput) roundRows(x, rows.size(), own);
+        const FlushDenormals flush;
+        forEachBlock(grid_.columnsOf(chunk, n_, nr_), kResultsInBlock / rows.size(), nr_, [&](Interval columns) {
+          if (format_.quantizesInput) {
+            multiplyRounded(roundedFrom(0, own), rows.size(), panels_, weights, columns, c.postOps, c.result,
+                            cRows_.in(own));
+          } else {
+            multiplyExpanded(x, rows.size(), weights, columns, c, own);
+          }
+          c.finishBlock(rows, columns, thread);
+        });
+      });
+    });
+  }
+
+ private:
+  int64_t paddedDepth() const { return format_.paddedDepth(); }
+  int64_t blocksAtOnce() const { return divideUp(kExpandedDepth, format_.blockSize); }
+
+  RoundedRows roundedFrom(int64_t row, std::byte* scratch) const {
+    return {codes_.in(scratch) + (row * paddedDepth()), steps_.in(scratch) + (row * panels_.blocks),
+            sums_.in(scratch) + (row * panels_.blocks)};
+  }
+
+  void roundRows(const float* x, int64_t rows, std::byte* scratch) const {
+    float* padded = paddedRow_.in(scratch);
+    std::fill(padded + format_.depth, padded + paddedDepth(), 0.0F);
+    for (int64_t row = 0; row < rows; ++row) {
+      std::copy_n(x + (row * format_.depth), format_.depth, padded);
+      roundBlocks(padded, panels_.blocks, format_.blockSize, roundedFrom(row, scratch));
+    }
+  }
+
+  void multiplyExpanded(const float* x, int64_t rows, const uint32_t* weights, Interval columns, const Destination& c,
+                        std::byte* scratch) const {
+    Offsets(rows, format_.depth).list(0, rows, 0, aRows_.in(scratch));
+    std::iota(aColumns_.in(scratch), aColumns_.in(scratch) + (blocksAtOnce() * format_.blockSize), 0);
+    for (int64_t column = columns.begin; column < columns.end; column += nr_) {
+      for (int64_t block = 0; block < panels_.blocks; block += blocksAtOnce()) {
+        const Interval blocks{block, std::min(block + blocksAtOnce(), panels_.blocks)};
+        expandBlocks(panels_, weights + (column * panels_.blocks * panels_.rowsInBlock()), blocks,
+                     expanded_.in(scratch));
+        const int64_t first = block * format_.blockSize;
+        macrokernel({.m = rows,
+                     .k = std::min(blocks.end * format_.blockSize, format_.depth) - first,
+                     .n = std::min(nr_, columns.end - column),
+                     .a = {x + first, aRows_.in(scratch), aColumns_.in(scratch)},
+                     .b = {expanded_.in(scratch), nr_, 0},
+                     .c = c.result,
+                     .cRows = cRows_.in(scratch),
+                     .firstColumn = column,
+                     .accumulates = block > 0,
+                     .postOps = blocks.end == panels_.blocks ? c.postOps : PostOps{}});
+      }
+    }
+  }
+
+  BlockFormat format_;
+  BlockPanels panels_;
+  int64_t m_;
+  int64_t n_;
+  int64_t nr_ = nr();
+  Grid grid_;
+  size_t bytesPerThread_ = 0;
+  ScratchSlice<int64_t> cRows_;
+  // For an input that is rounded.
+  ScratchSlice<float> paddedRow_;
+  ScratchSlice<int8_t> codes_;
+  ScratchSlice<float> steps_;
+  ScratchSlice<float> sums_;
+  // For weights that are expanded.
+  ScratchSlice<int64_t> aRows_;
+  ScratchSlice<int64_t> aColumns_;
+  ScratchSlice<float> expanded_;
+};
+
+}  // namespace
+
+bool suitsBlockMatmul(const Graph& graph, const Node& node) {
+  return graph.type(node.inputs[0]).dtype == DType::f32 && graph.type(node.inputs[1]).isConcrete() &&
+         node.attributes.get<int64_t>("blockSize") % 8 == 0;
+}
+
+Arrays lowerBlockMatmul(const LowerContext& c, const EpilogueOps& ops) {
+  FragmentBuilder& builder = c.builder();
+  const BlockFormat format = BlockFormat::of(c);
+  const bool hasZeros = c.inputCount() > 3;
+  const BlockPacker packer{
+      .format = format,
+      .panels = {format.blocks(), format.blockSize, std::max<int64_t>(format.bits, 4),
+                 hasZeros ? std::nullopt : std::optional(static_cast<float>(1 << (format.bits - 1)))},
+      .columns = c.resultSizes().back(),
+      .hasPackedZeros = hasZeros && c.dtype(3) == DType::u8};
+  const Array packed = builder.allocate(DType::u32, Layout::rowMajor({packer.words()}));
+  builder.emit({.implementation = "pack",
+                .launch = packer,
+                .signature = [format] { return fmt::format("blocks of {} bits", format.bits); }},
+               mapped(partOf(c.operands(), 1), [&](const Array& array) { return builder.rowMajor(array); }), {packed});
+
+  const int64_t count = elementCount(c.resultSizes());
+  const BlockMatmul matmul(packer, count / packer.columns, builder.threads());
+  const Array x = builder.rowMajor(c.operand());
+  const Epilogue epilogue(builder, ops, Layout::rowMajor(c.resultSizes()));
+  return epilogue.emit(
+      {.implementation = withThreadCount(fmt::format("block GEMM {}", integerTarget()), matmul.threads()),
+       .launch = epilogue.launchOf(std::bind_front(&BlockMatmul::run, matmul)),
+       .scratchBytes = matmul.scratchBytes(),
+       .flops = 2.0 * static_cast<double>(count) * static_cast<double>(format.depth)},
+      {x, packed});
+}
+
+}  // namespace dodiff::cpu
