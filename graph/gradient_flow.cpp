@@ -26,7 +26,8 @@ ValueSet activeValues(const Graph& graph, std::span<const ValueId> wrt, std::spa
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!carriesGradient(node, i) || !active.contains(node.inputs[i])) continue;
       isActive = true;
-      isQuantized = isQuantized || (isInteger(graph.type(node.inputs[i]).dtype) && node.op->doDiff && node.regions.empty());
+      isQuantized =
+          isQuantized || (isInteger(graph.type(node.inputs[i]).dtype) && node.op->doDiff && node.regions.empty());
     }
     if (!isActive) continue;
     for (const ValueId output : node.outputs) {

@@ -114,6 +114,28 @@ TEST_CASE_METHOD(Classifier, "the pages on files and on embedding", "[manual]") 
   CHECK_THAT(loadArray("logits.npy"), equalTo(results.at("logits")));
 }
 
+TEST_CASE_METHOD(Desk, "the page on serving", "[manual]") {
+  imported("(int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }")
+      .save("encoder.onnx");
+  const Tensor ids = i64({7, 8});
+  const Tensor mask = i64({1, 0});
+#include <serving-1.inc>
+  CHECK_THAT(results.at("y"), equalTo(i64({7, 0})));
+}
+
+TEST_CASE("the page on sessions", "[manual]") {
+  SameDiff model;
+  const SDVariable keys = concat(
+      {model.placeHolder("past_key_values.key", DType::f32, {"past"}), model.placeHolder("x", DType::f32, {"new"})}, 0);
+  model.setOutputs({keys.rename("present.key"), sum(keys).rename("logits")});
+  const TensorMap prompt = {{"x", f32({1, 2})}};
+  const TensorMap nextToken = {{"x", f32({4})}};
+#include <serving-2.inc>
+  CHECK(logits.item<float>() == 3);
+  CHECK(other.run(nextToken).at("logits").item<float>() == 7);
+  CHECK(session.length() == 0);
+}
+
 TEST_CASE_METHOD(Desk, "the page on ONNX", "[manual]") {
   imported("(int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }")
       .save("model.onnx");

@@ -91,8 +91,10 @@ SDVariable exactConv(const BuildContext& c) {
 
 DTypes productType(const InferContext& c) {
   for (const size_t input : {0, 1}) {
-    if (!isInteger(c.dtype(input)) || byteSize(c.dtype(input)) != 1) fail("needs i8 or u8 elements, but got {}", c.type(input));
-    if (c.dtype(input + 2) != c.dtype(input)) fail("{} cannot have the zero point {}", c.type(input), c.type(input + 2));
+    if (!isInteger(c.dtype(input)) || byteSize(c.dtype(input)) != 1)
+      fail("needs i8 or u8 elements, but got {}", c.type(input));
+    if (c.dtype(input + 2) != c.dtype(input))
+      fail("{} cannot have the zero point {}", c.type(input), c.type(input + 2));
   }
   const auto to = c.attr<DType>("to");
   if (to != DType::i32 && to != DType::f32) fail("its sums are i32 or f32, not {}", to);
@@ -103,7 +105,8 @@ void checkZeroPoints(const InferContext& c) {
   for (const size_t input : {0, 1}) {
     if (!c.type(input).shape || !c.type(input + 2).shape) continue;
     const std::optional<Shape> both = broadcastShapes(c.shape(input), c.shape(input + 2));
-    if (!both || !canMatch(*both, c.shape(input))) fail("the zero point {} does not fit {}", c.type(input + 2), c.type(input));
+    if (!both || !canMatch(*both, c.shape(input)))
+      fail("the zero point {} does not fit {}", c.type(input + 2), c.type(input));
   }
 }
 
@@ -132,12 +135,14 @@ Variables withZeroPoints(const SDVariable& a, const SDVariable& b, const SDVaria
 
 }  // namespace
 
-const OpDef kIntegerMmul = integerProduct("integer_mmul", &kMmul, {}, exactProduct,
-                                          [](const NodeContext&, const SDVariable& a, const SDVariable& b) { return mmul(a, b); });
+const OpDef kIntegerMmul =
+    integerProduct("integer_mmul", &kMmul, {}, exactProduct,
+                   [](const NodeContext&, const SDVariable& a, const SDVariable& b) { return mmul(a, b); });
 const OpDef kIntegerConv = integerProduct("integer_conv", &kConv, convAttributes({}), exactConv, convolvedAs);
 
 SDVariable integerMmul(const SDVariable& a, const SDVariable& b, const SDVariable& aZero, const SDVariable& bZero) {
-  if (a.hasRank() && a.rank() == 1) return squeeze(integerMmul(expandDims(a, {0}), b, aZero, bZero), {b.rank() > 1 ? -2 : -1});
+  if (a.hasRank() && a.rank() == 1)
+    return squeeze(integerMmul(expandDims(a, {0}), b, aZero, bZero), {b.rank() > 1 ? -2 : -1});
   if (b.hasRank() && b.rank() == 1) return squeeze(integerMmul(a, expandDims(b, {1}), aZero, bZero), {-1});
   return applyOp(kIntegerMmul, withZeroPoints(a, b, aZero, bZero));
 }

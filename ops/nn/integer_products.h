@@ -8,8 +8,8 @@
 
 namespace dodiff {
 
-// Both take (a, b, a's zero point, b's zero point), where a zero point broadcasts against its values. The attribute `to`
-// is i32, or f32 for the sums cast to that.
+// Both take (a, b, a's zero point, b's zero point), where a zero point broadcasts against its values. The attribute
+// `to` is i32, or f32 for the sums cast to that.
 extern const OpDef kIntegerMmul;
 /// It has the attributes of `conv` too.
 extern const OpDef kIntegerConv;

@@ -2,12 +2,12 @@
 
 #include <dodiff/indexing.h>
 
+#include "graph/graph.h"
 #include "graph/support/lists.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
-#include "graph/graph.h"
 
 namespace dodiff {
 namespace {
@@ -53,7 +53,8 @@ SDVariable unrounded(const BuildContext& c) {
 }
 
 SDVariable realValues(const BuildContext& c) {
-  return centred(c.arg(), spreadOperand(c, 2)) * castTo(spreadOperand(c, 1), DType::f32);
+  const SDVariable scale = widened(spreadOperand(c, 1));
+  return castTo(centred(c.arg(), spreadOperand(c, 2)), scale.dataType()) * scale;
 }
 
 Variables quantizeToOwnRange(const BuildContext& c) {
@@ -74,7 +75,8 @@ const OpDef kQuantize{
     .attributes = attributesOf(ScaleLayout{}),
     .inferTypes =
         [](const InferContext& c) {
-          if (!isFloat(c.dtype()) || c.dtype(1) != c.dtype()) fail("the values and the scale must be floats of one type");
+          if (!isFloat(c.dtype()) || c.dtype(1) != c.dtype())
+            fail("the values and the scale must be floats of one type");
           if (!isInteger(c.dtype(2))) fail("values are quantized to integers, not to {}", c.dtype(2));
           return DTypes{c.dtype(2)};
         },
@@ -91,7 +93,8 @@ const OpDef kDequantize{
     .attributes = {{"axis", int64_t{1}}, {"blockSize", int64_t{0}}, {"to", DType::f32}},
     .inferTypes =
         [](const InferContext& c) {
-          if (!isInteger(c.dtype()) || !isInteger(c.dtype(2))) fail("quantized values and their zero point are integers");
+          if (!isInteger(c.dtype()) || !isInteger(c.dtype(2)))
+            fail("quantized values and their zero point are integers");
           if (!isFloat(c.dtype(1)) || !isFloat(c.attr<DType>("to"))) fail("the scale and the result must be floats");
           return DTypes{c.attr<DType>("to")};
         },
@@ -106,10 +109,11 @@ const OpDef kDynamicQuantize{
     .operands = {Role::data},
     .inferTypes = [](const InferContext& c) { return DTypes{DType::u8, checkOperands(c, Kinds::floating), DType::u8}; },
     .inferShapes = [](const InferContext& c) { return Shapes{c.type().shape, Shape{}, Shape{}}; },
-    // The range counts as fixed, since the numbers that the integers stand for do not follow it.
     .doDiff =
         [](const GradContext& c) {
-          return Variables{c.grad() ? castTo(c.grad(), c.arg().dataType()) / c.out(1) : SDVariable()};
+          const SDVariable x = identity(c.arg());
+          const SDVariable scale = quantizeToOwnRange({c.node(), {x}})[1];
+          return c.pullBack({castTo(x / scale, DType::f32), scale}, {c.grad(0), c.grad(1)}, {x});
         },
     .decompose = quantizeToOwnRange,
 };

@@ -7,16 +7,15 @@
 
 #include <fmt/ranges.h>
 
-#include <dodiff/shape.h>
-
 #include <dodiff/logic.h>
+#include <dodiff/shape.h>
 
 #include "graph/build.h"
 #include "graph/gradient_flow.h"
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/transaction.h"
 #include "passes/autodiff/backpropagate.h"
-#include "graph/support/lists.h"
 
 namespace dodiff {
 namespace {
@@ -69,8 +68,11 @@ class BackwardPass {
   Variables operandsOf(const Node& node) const {
     Variables operands = graph_.handles(node.inputs);
     for (size_t i = 0; i < operands.size(); ++i) {
-      const auto isAlike = [&](ValueId other) { return isQuantized(other) && graph_.type(other).dtype == operands[i].dataType(); };
-      if (carriesGradient(node, i) && std::ranges::any_of(node.inputs, isAlike)) operands[i] = castTo(operands[i], DType::f32);
+      const auto isAlike = [&](ValueId other) {
+        return isQuantized(other) && graph_.type(other).dtype == operands[i].dataType();
+      };
+      if (carriesGradient(node, i) && std::ranges::any_of(node.inputs, isAlike))
+        operands[i] = castTo(operands[i], DType::f32);
     }
     return operands;
   }

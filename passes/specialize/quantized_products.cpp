@@ -54,8 +54,9 @@ Variables asIntegerProduct(const Site& site, const NodeTest& hasKernel) {
   if (weights->axis && weights->axis != (isConv ? 0 : site.arg(1).rank() - 1)) return {};
   Attributes attributes = site.attributes();
   attributes.set("to", DType::f32);
-  const SDVariable sums = applyOp(isConv ? kIntegerConv : kIntegerMmul,
-                                  {x->integers, weights->integers, x->spread(x->zero), weights->spread(weights->zero)}, attributes);
+  const SDVariable sums =
+      applyOp(isConv ? kIntegerConv : kIntegerMmul,
+              {x->integers, weights->integers, x->spread(x->zero), weights->spread(weights->zero)}, attributes);
   if (!hasKernel(site.graph(), site.graph().producer(site.graph().idOf(sums)))) return {};
   const SDVariable scales = castTo(x->spread(x->scale), DType::f32) * castTo(weights->scale, DType::f32);
   return {sums * spreadOver(scales, sums, {isConv ? 1 : -1})};

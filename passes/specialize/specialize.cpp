@@ -14,9 +14,9 @@
 #include "ops/control_flow/ops.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/specialize/means_as_sums.h"
+#include "passes/specialize/quantized_products.h"
 #include "passes/specialize/scans.h"
 #include "passes/specialize/size_values.h"
-#include "passes/specialize/quantized_products.h"
 
 namespace dodiff {
 namespace {

@@ -5,7 +5,9 @@
 #include "ops/control_flow/ops.h"
 #include "ops/image/resize.h"
 #include "ops/image/weighted_gather.h"
+#include "ops/nn/block_mmul.h"
 #include "ops/nn/convolution.h"
+#include "ops/nn/integer_products.h"
 #include "ops/nn/pooling.h"
 #include "ops/support/known_ops.h"
 #include "ops/tensor/gather.h"
@@ -18,6 +20,8 @@
 #include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/gemm/matmul.h"
+#include "runtime/cpu/quantized/block_matmul.h"
+#include "runtime/cpu/quantized/integer_gemm.h"
 #include "runtime/cpu/window/pooling.h"
 #include "runtime/lower/concat.h"
 #include "runtime/lower/decomposed.h"
@@ -28,10 +32,6 @@
 #include "runtime/lower/scan.h"
 #include "runtime/onednn/convolution.h"
 #include "runtime/onednn/matmul.h"
-#include "ops/nn/block_mmul.h"
-#include "ops/nn/integer_products.h"
-#include "runtime/cpu/quantized/block_matmul.h"
-#include "runtime/cpu/quantized/integer_gemm.h"
 
 namespace dodiff {
 namespace {
@@ -181,7 +181,8 @@ const KernelDef* kernelOf(const BoundNode& node, const CompileOptions& options) 
 }
 
 bool takesEpilogue(const Graph& graph, const Node& node) {
-  return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr && graph.type(node.outputs[0]).dtype == DType::f32;
+  return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr &&
+         graph.type(node.outputs[0]).dtype == DType::f32;
 }
 
 bool hasKernel(const Graph& graph, const Node& node) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/gradient_flow.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/dispatch.h"
@@ -262,9 +263,10 @@ void Coverage::add(const Case& row) {
   });
   if (row.gradients.empty()) return;
   const Function known = Trial(row, smallInputs(row)).function();
-  for (const Node* node : differentiatedNodes(known)) {
-    if (node->op->traits.quantizes || isInteger(known.graph().type(node->inputs[0]).dtype))
-      differentiated.insert(node->op->name);
+  const Graph& graph = known.graph();
+  const ValueIds outputs = graph.idsOf(known.outputs);
+  for (const ValueId value : reachedValues(graph, outputs, activeValues(graph, graph.idsOf(known.inputs), outputs))) {
+    if (isInteger(graph.type(value).dtype)) differentiated.insert(graph.producer(value).op->name);
   }
 }
 

@@ -56,7 +56,8 @@ HWY_INLINE Ints addProducts(Words codes, int32_t bytes, Ints sums) {
 }
 
 template <int rows, int bits>
-HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format, const uint32_t* words) {
+HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format,
+                                                   const uint32_t* words) {
   const int64_t depth = format.blocks * format.blockSize;
   const Words lowBits = hn::Set(kWords, 0x01010101U * ((1U << bits) - 1));
   Tile<rows, kPanelVectors> tile;
@@ -69,7 +70,8 @@ HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const B
       unrolled<kPanelVectors * 8 / bits>([&](int index) DODIFF_INLINE {
         const int i = index % kPanelVectors;
         const int half = index / kPanelVectors;
-        const Words word = half == 0 ? loadWords(words + (i * kLanes)) : hn::ShiftRight<4>(hn::LoadU(kWords, words + (i * kLanes)));
+        const Words word =
+            half == 0 ? loadWords(words + (i * kLanes)) : hn::ShiftRight<4>(hn::LoadU(kWords, words + (i * kLanes)));
         unrolled<rows>([&](int row) DODIFF_INLINE {
           int32_t four = 0;
           std::memcpy(&four, bytes + (row * depth) + (half * sizeof(four)), sizeof(four));
@@ -146,7 +148,8 @@ HWY_INLINE void expandBlock(const BlockPanels& format, const uint32_t* words, fl
       const Words word = loadWords(words + (row * kNr) + at);
       unrolled<32 / bits>([&](int i) DODIFF_INLINE {
         const Ints codes = hn::BitCast(kInts, hn::ShiftRightSame(word, (i % 4 * 8) + (i / 4 * 4)) & lowBits);
-        Whole::store((hn::ConvertTo(kFloats, codes) - scaling.zero) * scaling.scale, weights + (((row * 32 / bits) + i) * kNr) + at);
+        Whole::store((hn::ConvertTo(kFloats, codes) - scaling.zero) * scaling.scale,
+                     weights + (((row * 32 / bits) + i) * kNr) + at);
       });
     }
   }

@@ -7,9 +7,10 @@
 
 namespace dodiff::cpu {
 
-/// How such weights are packed: in panels of NR columns, each of which has one block after the other. A block has rows of
-/// 32-bit words with one for each column: some of codes, one of scales and, if there are any, one of zero points as floats.
-/// The low bits of a word's bytes have four codes that follow each other. With 4 bits, the high bits have the next four.
+/// How such weights are packed: in panels of NR columns, each of which has one block after the other. A block has rows
+/// of 32-bit words with one for each column: some of codes, one of scales and, if there are any, one of zero points as
+/// floats. The low bits of a word's bytes have four codes that follow each other. With 4 bits, the high bits have the
+/// next four.
 struct BlockPanels {
   int64_t codesInWord() const { return 32 / bits; }
   int64_t wordsOfCodes() const { return blockSize / codesInWord(); }

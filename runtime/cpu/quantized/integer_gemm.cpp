@@ -1,5 +1,5 @@
-// The microkernel takes an unsigned A and a signed B. Flipping the top bit of an operand and of its zero point turns one
-// into the other, and keeps their differences.
+// The microkernel takes an unsigned A and a signed B. Flipping the top bit of an operand and of its zero point turns
+// one into the other, and keeps their differences.
 
 #include "runtime/cpu/quantized/integer_gemm.h"
 
@@ -35,7 +35,9 @@ const uint8_t* bytesAt(const std::byte* address) { return reinterpret_cast<const
 class PackedIntegers {
  public:
   PackedIntegers(int64_t k, int64_t n)
-      : zeros(roundUp(n, nr()), bytes_), sums(roundUp(n, nr()), bytes_), panels(roundUp(n, nr()) * roundUp(k, kDepthUnit), bytes_) {}
+      : zeros(roundUp(n, nr()), bytes_),
+        sums(roundUp(n, nr()), bytes_),
+        panels(roundUp(n, nr()) * roundUp(k, kDepthUnit), bytes_) {}
 
   /// `matrix` is how B lies in `b`. `zero` has one number, or one for each column.
   Array emit(FragmentBuilder& builder, const Array& b, const Matrices& matrix, const Array& zero) const {
@@ -45,13 +47,17 @@ class PackedIntegers {
     const auto launch = [*this, matrix, flip, zeroStep](Operands at, std::byte*) {
       pack(bytesAt(at[0]), matrix, bytesAt(at[1]), zeroStep, flip, at[2]);
     };
-    const auto signature = [matrix] { return fmt::format("integer panels {}{}", matrix.rows.toString(), matrix.columns.toString()); };
-    builder.emit({.implementation = "pack", .launch = launch, .signature = signature}, {b, builder.rowMajor(zero)}, {packed});
+    const auto signature = [matrix] {
+      return fmt::format("integer panels {}{}", matrix.rows.toString(), matrix.columns.toString());
+    };
+    builder.emit({.implementation = "pack", .launch = launch, .signature = signature}, {b, builder.rowMajor(zero)},
+                 {packed});
     return packed;
   }
 
  private:
-  void pack(const uint8_t* b, const Matrices& matrix, const uint8_t* zero, int64_t zeroStep, uint8_t flip, std::byte* packed) const {
+  void pack(const uint8_t* b, const Matrices& matrix, const uint8_t* zero, int64_t zeroStep, uint8_t flip,
+            std::byte* packed) const {
     std::memset(packed, 0, bytes_);
     const int64_t k = matrix.rows.count();
     const int64_t group = integerGroup();
@@ -62,10 +68,13 @@ class PackedIntegers {
     for (int64_t row = 0; row < k; ++row) places[row] = ((row - (row % group)) * width) + (row % group);
     for (int64_t column = 0; column < matrix.columns.count(); ++column) {
       const uint8_t* from = b + matrix.columns[column];
-      int8_t* to = panels.in(packed) + ((column - (column % width)) * roundUp(k, kDepthUnit)) + (column % width * group);
-      const int64_t ownZero = static_cast<int8_t>(zero[column * zeroStep] ^ flip);  // NOLINT(*-signed-char-misuse): a number
+      int8_t* to =
+          panels.in(packed) + ((column - (column % width)) * roundUp(k, kDepthUnit)) + (column % width * group);
+      const int64_t ownZero =
+          static_cast<int8_t>(zero[column * zeroStep] ^ flip);  // NOLINT(*-signed-char-misuse): a number
       int64_t sum = 0;
-      for (int64_t row = 0; row < k; ++row) sum += (to[places[row]] = static_cast<int8_t>(from[rows[row]] ^ flip)) - ownZero;
+      for (int64_t row = 0; row < k; ++row)
+        sum += (to[places[row]] = static_cast<int8_t>(from[rows[row]] ^ flip)) - ownZero;
       zeros.in(packed)[column] = static_cast<int32_t>(ownZero);
       sums.in(packed)[column] = static_cast<int32_t>(sum);
     }
@@ -105,7 +114,8 @@ class WindowReader {
 
   void copy(size_t axis, const uint8_t* image, Extent outer, int64_t window, uint8_t zero, uint8_t* to) const {
     const Slide& slide = sizes_.window[axis];
-    const Extent inner{outer.imageBytes / std::max<int64_t>(slide.image, 1), outer.windows / slide.results, outer.depth / slide.kernel};
+    const Extent inner{outer.imageBytes / std::max<int64_t>(slide.image, 1), outer.windows / slide.results,
+                       outer.depth / slide.kernel};
     const int64_t own = window / inner.windows;
     const Interval taps = slide.tapsInside(own);
     if (taps.size() < slide.kernel) std::memset(to, zero, outer.depth);
@@ -143,7 +153,8 @@ class IntegerGemm {
         rowSums_(kRowsInBlock, bytesPerThread_),
         cRows_(kRowsInBlock, bytesPerThread_) {
     const double instructions = static_cast<double>(m * n) * static_cast<double>((k / integerGroup()) + epilogueCost);
-    grid_ = Grid::best(1, m, n, nr(), threadsForInstructions(instructions / static_cast<double>(laneCount()), c.builder().threads()));
+    grid_ = Grid::best(1, m, n, nr(),
+                       threadsForInstructions(instructions / static_cast<double>(laneCount()), c.builder().threads()));
   }
 
   const PackedIntegers& b() const { return b_; }
@@ -179,7 +190,8 @@ class IntegerGemm {
     return copy;
   }
 
-  void multiply(Operands at, Interval rows, Interval columns, const Destination& c, int thread, std::byte* scratch) const {
+  void multiply(Operands at, Interval rows, Interval columns, const Destination& c, int thread,
+                std::byte* scratch) const {
     const uint8_t zero = *bytesAt(at[1]);
     const int32_t* zeros = b_.zeros.in(at[2]);
     const bool hasZeros = std::count(zeros + columns.begin, zeros + columns.end, 0) < columns.size();
@@ -221,18 +233,19 @@ class IntegerGemm {
 };
 
 /// `b` is how the weights lie, as a matrix.
-Arrays lowerIntegerGemm(const LowerContext& c, const EpilogueOps& ops, const Array& a, RowReader reader, const Matrices& b,
-                        const Layout& result) {
+Arrays lowerIntegerGemm(const LowerContext& c, const EpilogueOps& ops, const Array& a, RowReader reader,
+                        const Matrices& b, const Layout& result) {
   const int64_t count = elementCount(result.sizes);
   const int64_t n = b.columns.count();
   const IntegerGemm gemm(c, count / n, b.rows.count(), n, std::move(reader), ops.cost());
   const Array packed = gemm.b().emit(c.builder(), c.operand(1), b, c.operand(3));
   const Epilogue epilogue(c.builder(), ops, result);
-  Arrays results = epilogue.emit({.implementation = withThreadCount(fmt::format("integer GEMM {}", integerTarget()), gemm.threads()),
-                                  .launch = epilogue.launchOf(std::bind_front(&IntegerGemm::run, gemm)),
-                                  .scratchBytes = gemm.scratchBytes(),
-                                  .flops = 2.0 * static_cast<double>(count) * static_cast<double>(b.rows.count())},
-                                 {a, c.operand(2), packed});
+  Arrays results =
+      epilogue.emit({.implementation = withThreadCount(fmt::format("integer GEMM {}", integerTarget()), gemm.threads()),
+                     .launch = epilogue.launchOf(std::bind_front(&IntegerGemm::run, gemm)),
+                     .scratchBytes = gemm.scratchBytes(),
+                     .flops = 2.0 * static_cast<double>(count) * static_cast<double>(b.rows.count())},
+                    {a, c.operand(2), packed});
   // Such a node has no epilogue.
   if (c.attr<DType>("to") == DType::i32) results[0].dtype = DType::i32;
   return results;
@@ -245,7 +258,8 @@ bool suitsIntegerGemm(const Graph& graph, const Node& node) {
   if (!typeOf(1).isConcrete() || !typeOf(2).isConcrete() || !typeOf(3).isConcrete()) return false;
   const Sizes weights = typeOf(1).sizes();
   const bool isConv = node.is(kIntegerConv);
-  if (elementCount(weights) == 0 || (isConv ? node.attributes.get<int64_t>("groups") > 1 : weights.size() > 2)) return false;
+  if (elementCount(weights) == 0 || (isConv ? node.attributes.get<int64_t>("groups") > 1 : weights.size() > 2))
+    return false;
   Sizes zeros = typeOf(3).sizes();
   if (zeros.size() > weights.size()) return false;
   zeros.insert(zeros.begin(), weights.size() - zeros.size(), 1);
@@ -263,8 +277,9 @@ Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops) {
     return slide.kernel == 1 && slide.stride == 1 && slide.before == 0 && slide.results == slide.image;
   });
   const Layout filters = c.operand(1).layout.permuted(channelsLastOrder(c.rank()));
-  return lowerIntegerGemm(c, ops, channelsLast(c.builder(), c.operand()), isPointwise ? RowReader() : WindowReader(sizes),
-                          Matrices::of(filters, 0, 1).transposed(), channelsLast(c.resultSizes()));
+  return lowerIntegerGemm(c, ops, channelsLast(c.builder(), c.operand()),
+                          isPointwise ? RowReader() : WindowReader(sizes), Matrices::of(filters, 0, 1).transposed(),
+                          channelsLast(c.resultSizes()));
 }
 
 }  // namespace dodiff::cpu

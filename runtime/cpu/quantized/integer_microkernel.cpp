@@ -82,7 +82,8 @@ void multiplyIntegers(const IntegerBlock& block) {
 }
 
 const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t* wide, int32_t* sums) {
-  for (int64_t row = 0; sums != nullptr && row < m; ++row) sums[row] = std::accumulate(rows + (row * k), rows + ((row + 1) * k), 0);
+  for (int64_t row = 0; sums != nullptr && row < m; ++row)
+    sums[row] = std::accumulate(rows + (row * k), rows + ((row + 1) * k), 0);
   if (kGroup == sizeof(int32_t)) return reinterpret_cast<const std::byte*>(rows);
 #pragma omp simd
   for (int64_t i = 0; i < m * k; ++i) wide[i] = rows[i];

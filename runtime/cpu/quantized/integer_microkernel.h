@@ -16,8 +16,8 @@ int64_t integerGroup();
 /// The instruction set.
 const char* integerTarget();
 
-/// Some rows of A times some panels of B, over all of K. With zero points a0 and b0, the sum of (a - a0)(b - b0) is that
-/// of a b, less b0 times the sum of a, less a0 times the sum of b - b0.
+/// Some rows of A times some panels of B, over all of K. With zero points a0 and b0, the sum of (a - a0)(b - b0) is
+/// that of a b, less b0 times the sum of a, less a0 times the sum of b - b0.
 struct IntegerBlock {
   int64_t m;
   int64_t k;
@@ -39,8 +39,8 @@ struct IntegerBlock {
   PostOps postOps;
 };
 
-/// Brings `m` rows of `k` bytes into the microkernel's form, and returns where that is: in place, or in `wide`, which has
-/// room for twice as many bytes. It writes the rows' sums unless `sums` is null.
+/// Brings `m` rows of `k` bytes into the microkernel's form, and returns where that is: in place, or in `wide`, which
+/// has room for twice as many bytes. It writes the rows' sums unless `sums` is null.
 const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t* wide, int32_t* sums);
 
 void multiplyIntegers(const IntegerBlock& block);

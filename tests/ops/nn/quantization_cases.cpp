@@ -23,16 +23,24 @@ Builder node(const std::string& name, const std::vector<Tensor>& others, const F
 void linearRows(Table& t) {
   const Tensor two = f32({}, {2});
   t.add("ties and saturation", node("QuantizeLinear", {two, u8({}, {1})}), {f32({1, 3, 5, -8, 1000, kInf})})
-      .gives(u8({6}, {1, 3, 3, 0, 255, 255})).atKink();
+      .gives(u8({6}, {1, 3, 3, 0, 255, 255}))
+      .atKink();
   t.add("a scale for each row", node("QuantizeLinear", {f32({1, 4}), i8({2}, {0, -1})}, {{"axis", 0}}),
         {f32({2, 2}, {-200, 8, 8, -8})})
-      .gives(i8({2, 2}, {-128, 8, 1, -3})).atKink();
+      .gives(i8({2, 2}, {-128, 8, 1, -3}))
+      .atKink();
   t.add("to 16 bits", node("QuantizeLinear", {two}, {{"output_dtype", 5}}), {f32({-1024, 1e6})})
-      .gives(tensorOf(DType::i16, {2}, {-512, 32767})).atKink()
+      .gives(tensorOf(DType::i16, {2}, {-512, 32767}))
+      .atKink()
       .onlyInF32();
   t.add("a short last block", node("DequantizeLinear", {f32({1, 2}, {1, 10}), u8({1, 2}, {0, 4})}, {{"block_size", 2}}),
         {u8({1, 3}, {1, 2, 3})})
       .gives(f32({1, 3}, {1, 2, -10}));
+  t.add("a scale that is fed",
+        [](Var scale) { return onnxNode("DequantizeLinear", {constantBeside(scale, i8({2}, {3, -1})), scale}); },
+        {f32({}, {2})})
+      .gives(f32({6, -2}))
+      .hasGradients({f32({}, {2})});
   t.add("32 bits", node("DequantizeLinear", {two, i32({}, {1 << 30})}), {i32({(1 << 30) + 1})}).gives(f32({2}));
   t.add("too many scales", node("DequantizeLinear", {f32({1, 2, 3})}), {u8({1, 2}, {1, 2})}).fails("does not fit");
   t.add("a range of its own", node("DynamicQuantizeLinear", {}), {f32({-10, 1, 500})})
@@ -80,7 +88,9 @@ void gradientRows(Table& t) {
   const auto withStep = [](const std::string& op, Var x, Var step) {
     return onnxNode(op, {x, step, constantBeside(x, i8({}, {1}))})[0];
   };
-  const auto pair = [=](Var x, Var step) { return withStep("DequantizeLinear", withStep("QuantizeLinear", x, step), step); };
+  const auto pair = [=](Var x, Var step) {
+    return withStep("DequantizeLinear", withStep("QuantizeLinear", x, step), step);
+  };
   // The step gets the rounding error of what is in range, and the bound of what is not.
   t.add("straight through a pair", pair, {f32({1.125, -3.375, 90}), f32({}, {0.5})})
       .gives(f32({1, -3.5, 63}))
@@ -91,9 +101,13 @@ void gradientRows(Table& t) {
     const SDVariable integers = withStep("QuantizeLinear", x, step);
     return withStep("DequantizeLinear", gather(integers, constantBeside(x, i64({1, 1, 2}))), step);
   };
-  t.add("straight through integers that move", moved, {f32({1, 2, 3})}).gives(f32({2, 2, 3})).hasGradients({f32({0, 2, 1})}).atKink();
+  t.add("straight through integers that move", moved, {f32({1, 2, 3})})
+      .gives(f32({2, 2, 3}))
+      .hasGradients({f32({0, 2, 1})})
+      .atKink();
   t.add("straight through a dynamic product",
-        node("com.microsoft.DynamicQuantizeMatMul", {i8({2, 1}, {1, 4}), f32({}, {0.5}), i8({}, {-1})}), {f32({1, 2}, {510, 4})})
+        node("com.microsoft.DynamicQuantizeMatMul", {i8({2, 1}, {1, 4}), f32({}, {0.5}), i8({}, {-1})}),
+        {f32({1, 2}, {510, 4})})
       .gives(f32({1, 1}, {520}))
       .hasGradients({f32({1, 2}, {1, 2.5})})
       .onlyInF32()
@@ -137,7 +151,8 @@ void contribRows(Table& t) {
         node("com.microsoft.QLinearConcat",
              {u8({}, {1}), u8({1}, {4}), one, u8({}, {0}), u8({1}, {4}), half, u8({}, {2})}, {{"axis", 0}}),
         {half})
-      .gives(u8({2}, {9, 3})).atKink()
+      .gives(u8({2}, {9, 3}))
+      .atKink()
       .onlyInF32();
   t.add("QGemm",
         node("com.microsoft.QGemm", {half, u8({}, {1}), b.reshape({1, 2}), one, i8({}, {0}), i32({2})},

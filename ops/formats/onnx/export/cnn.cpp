@@ -12,9 +12,9 @@
 
 #include "ops/formats/onnx/export/rows.h"
 #include "ops/formats/onnx/export/sliding.h"
+#include "ops/nn/quantization.h"
 #include "ops/support/registry.h"
 #include "ops/support/window.h"
-#include "ops/nn/quantization.h"
 
 namespace dodiff::onnx_export {
 namespace {

@@ -25,13 +25,15 @@ Variables linear(N n, const std::string& op, bool hasTypes) {
 Variables dequantized(N n) {
   // ONNX has no zero point for i32.
   const Tensor* zero = knownValue(n[2]);
-  const bool isBias = n.dtype() == DType::i32 && zero != nullptr && std::ranges::count(toVector<int64_t>(*zero), 0) == zero->size();
+  const bool isBias =
+      n.dtype() == DType::i32 && zero != nullptr && std::ranges::count(toVector<int64_t>(*zero), 0) == zero->size();
   const bool hasTypes = (byteSize(n.dtype()) == 1 || isBias) && n[2].dataType() == n.dtype();
   return linear(n, "DequantizeLinear", hasTypes && n.attr<DType>("to") == DType::f32);
 }
 
 Variables integerProduct(N n) {
-  const bool hasZeroPoints = isSingle(n[2]) && (isSingle(n[3]) || (isScalarOrVector(n[3]) && n[1].hasRank() && n[1].rank() == 2));
+  const bool hasZeroPoints =
+      isSingle(n[2]) && (isSingle(n[3]) || (isScalarOrVector(n[3]) && n[1].hasRank() && n[1].rank() == 2));
   const bool hasTypes = n.dtype() == DType::u8 || n[1].dataType() == DType::i8;
   if (!hasZeroPoints || !hasTypes || n.attr<DType>("to") != DType::i32) return n.decomposed();
   return {n.emit("MatMulInteger", n.args())};
