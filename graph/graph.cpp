@@ -106,7 +106,7 @@ ValueId Graph::addKnown(const Value& facts) {
 }
 
 const Node& Graph::add(const OpDef& op, ValueIds inputs, const Attributes& attributes, std::vector<Region> regions) {
-  Node node{.op = &op, .inputs = std::move(inputs), .regions = std::move(regions), .origin = origin};
+  Node node{.op = &op, .inputs = std::exchange(inputs, {}), .regions = std::move(regions), .origin = origin};
   const std::string stem = scope + op.name;
   std::vector<Value> results = withContext([&] { return describeNode(node, names_.unused(stem)); },
                                            [&] {
@@ -122,7 +122,7 @@ const Node& Graph::addCopy(const Graph& source, const Node& node, ValueIds input
   const bool unchanged = std::ranges::equal(inputs, node.inputs, [&](ValueId mine, ValueId theirs) {
     return knowsTheSame(value(mine), source.value(theirs));
   });
-  Node copy{node.op, std::move(inputs), node.attributes, node.regions, node.origin, {}, node.kernel};
+  Node copy{node.op, std::exchange(inputs, {}), node.attributes, node.regions, node.origin, {}, node.kernel};
   std::vector<Value> results =
       unchanged ? mapped(node.outputs, [&](ValueId output) { return source.value(output); })
                 : withContext([&] { return source.describe(node); }, [&] { return inferResults(*this, copy); });

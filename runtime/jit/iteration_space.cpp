@@ -42,7 +42,7 @@ size_t rowAxis(std::span<const Layout> layouts) {
   const size_t rank = layouts.front().rank();
   for (const Layout& layout : layouts) {
     if (std::abs(layout.strides.back()) <= 1) continue;
-    const auto dense = std::ranges::find(layout.strides, 1);
+    const auto* const dense = std::ranges::find(layout.strides, 1);
     if (dense != layout.strides.end()) return dense - layout.strides.begin();
   }
   return rank - 2;
@@ -56,7 +56,7 @@ void arrangeAxes(std::vector<Layout>& layouts) {
   }
   AxisOrder order(layouts.front().rank());
   std::iota(order.begin(), order.end(), 0);
-  const auto rows = order.begin() + static_cast<int64_t>(rowAxis(layouts));
+  auto* const rows = order.begin() + static_cast<int64_t>(rowAxis(layouts));
   std::rotate(rows, rows + 1, order.end() - 1);
   for (Layout& layout : layouts) layout = layout.permuted(order);
 }

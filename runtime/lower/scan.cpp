@@ -125,7 +125,7 @@ class ScanLowering {
     for (const Step& step : loop_->schedule.steps) {
       for (const Location& input : loop_->schedule.inputsOf(step)) {
         const Buffer& buffer = loop_->schedule.buffers[input.buffer];
-        if (!(buffer.isInvariant() || buffer.constant != nullptr) || !passed.insert(input.buffer).second) continue;
+        if ((!buffer.isInvariant() && buffer.constant == nullptr) || !passed.insert(input.buffer).second) continue;
         loop_->addresses[input.buffer] = {inputs_.size()};
         const Array& start = outerArray(input.buffer);
         inputs_.push_back(start.with({.offset = start.layout.offset}));

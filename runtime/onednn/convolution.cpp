@@ -132,7 +132,7 @@ struct SplitConvolution {
 int64_t blockCount(const LowerContext& c, int threads, bool hasLoop) {
   // Each block reads all the weights, which pays only for this many pixels.
   constexpr int64_t kLeastPixels = 96;
-  const Sizes sizes = c.resultSizes();
+  const Sizes& sizes = c.resultSizes();
   const int64_t floatsEach = std::max(floatsInBlock(), kLeastPixels * sizes[1]);
   return hasLoop ? roundUp(divideUp(elementCount(sizes), floatsEach), threads) : threads;
 }

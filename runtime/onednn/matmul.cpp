@@ -166,7 +166,7 @@ Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Arra
 }
 
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
-  const Sizes sizes = c.resultSizes();
+  const Sizes& sizes = c.resultSizes();
   const auto problemOf = [&](const Array& a, const Array& b) {
     return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout));
   };

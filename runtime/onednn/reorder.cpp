@@ -54,7 +54,7 @@ Array reordered(FragmentBuilder& builder, const Array& array, const Descriptor& 
     const OneThread oneThread;
     dnnl::memory plain(from, engine(), operands[0]);
     dnnl::memory packed(to, engine(), operands[1]);
-    dnnl::stream stream(engine());
+    const dnnl::stream stream(engine());
     dnnl::reorder(packed, plain).execute(stream, packed, plain);
   };
   return emit(builder, std::move(work), {array}, Layout::rowMajor({floatsOf(to)}));

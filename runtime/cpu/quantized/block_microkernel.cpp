@@ -64,7 +64,7 @@ HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const B
   tile.forEach([](Vector& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kFloats); });
   const int8_t* bytes = x.codes;
   for (int64_t block = 0; block < format.blocks; ++block) {
-    std::array<Ints, rows * kPanelVectors> sums;
+    std::array<Ints, size_t{rows} * kPanelVectors> sums;
     unrolled<rows * kPanelVectors>([&](int i) DODIFF_INLINE { sums[i] = hn::Zero(kInts); });
     for (const int8_t* end = bytes + format.blockSize; bytes < end; bytes += 32 / bits, words += kNr) {
       unrolled<kPanelVectors * 8 / bits>([&](int index) DODIFF_INLINE {
@@ -83,7 +83,7 @@ HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const B
     tile.forEach([&](Vector& total, int row, int64_t at) DODIFF_INLINE {
       const auto [scale, zero] = scalingAt(format, words + at);
       const int64_t own = (row * format.blocks) + block;
-      const Vector sum = hn::ConvertTo(kFloats, sums[(row * kPanelVectors) + (at / kLanes)]);
+      const Vector sum = hn::ConvertTo(kFloats, sums[((row * kNr) + at) / kLanes]);
       total = hn::MulAdd(hn::NegMulAdd(zero, splat(x.sums[own]), sum), scale * splat(x.steps[own]), total);
     });
     words += (format.commonZero ? 1 : 2) * kNr;

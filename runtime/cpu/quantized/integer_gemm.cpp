@@ -152,7 +152,8 @@ class IntegerGemm {
         wideRows_(integerGroup() < kDepthUnit ? kRowsInBlock * paddedK() : 0, bytesPerThread_),
         rowSums_(kRowsInBlock, bytesPerThread_),
         cRows_(kRowsInBlock, bytesPerThread_) {
-    const double instructions = static_cast<double>(m * n) * static_cast<double>((k / integerGroup()) + epilogueCost);
+    const int64_t steps = (k / integerGroup()) + epilogueCost;
+    const double instructions = static_cast<double>(m * n) * static_cast<double>(steps);
     grid_ = Grid::best(1, m, n, nr(),
                        threadsForInstructions(instructions / static_cast<double>(laneCount()), c.builder().threads()));
   }

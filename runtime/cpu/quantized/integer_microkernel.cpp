@@ -43,7 +43,7 @@ template <int rows>
 HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int64_t column) {
   // In either form a group of A takes the bytes of an i32.
   const int64_t rowBytes = block.k / kGroup * int64_t{sizeof(int32_t)};
-  std::array<Ints, rows * kPanelVectors> sums;
+  std::array<Ints, size_t{rows} * kPanelVectors> sums;
   unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
     const Ints start = hn::Set(kInts, -block.aZero) * hn::LoadU(kInts, block.centredColumnSums + column + (i * kLanes));
     unrolled<rows>([&](int row) DODIFF_INLINE { sums[(row * kPanelVectors) + i] = start; });
@@ -65,7 +65,7 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
 
   Tile<rows, kPanelVectors> tile;
   tile.forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE {
-    Ints sum = sums[(row * kPanelVectors) + (at / kLanes)];
+    Ints sum = sums[((row * kNr) + at) / kLanes];
     if (block.rowSums != nullptr)
       sum -= hn::Set(kInts, block.rowSums[firstRow + row]) * hn::LoadU(kInts, block.bZeros + column + at);
     x = block.storesFloats ? hn::ConvertTo(kFloats, sum) : hn::BitCast(kFloats, sum);

@@ -54,7 +54,7 @@ Arrays lowerAvgPool(const LowerContext& c) {
 }
 
 Arrays lowerAvgPoolBackward(const LowerContext& c) {
-  const Sizes image = c.resultSizes();
+  const Sizes& image = c.resultSizes();
   return emitPooling(c, image, [weights = weightsOf(c, image)](const WindowWalk& walk, Operands at) {
     walk.accumulate(floats(at[1]),
                     [&](const WindowRun& run) { avgPoolBackward(run, floats(at[0]), weights.data(), floats(at[1])); });

@@ -16,7 +16,7 @@ namespace {
 
 struct FreeSizes {
   /// The operand itself, through an op that counts how often it is compiled.
-  SDVariable counted(const SDVariable& x) { return applyOp(counter, {x}); }
+  SDVariable counted(const SDVariable& x) const { return applyOp(counter, {x}); }
 
   SDVariable weights(const Sizes& sizes) {
     ++seed;
