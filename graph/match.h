@@ -75,7 +75,7 @@ auto op(const OpDef& def, Patterns... operands) {
     const Node& node = graph.producer(value);
     if (!node.is(*def) || node.outputs[0] != value || std::cmp_less(node.inputs.size(), sizeof...(operands)))
       return false;
-    [[maybe_unused]] auto input = node.inputs.begin();
+    [[maybe_unused]] const auto* input = node.inputs.begin();
     return (matches(graph, *input++, operands) && ...);
   };
 }

@@ -15,9 +15,11 @@ template <class T>
 class StableVector {
   template <class List, class Item>
   struct Iterator {
+    // NOLINTBEGIN(readability-identifier-naming): the standard library asks for these names.
     using value_type = T;
     using difference_type = ptrdiff_t;
     using iterator_category = std::random_access_iterator_tag;
+    // NOLINTEND(readability-identifier-naming)
 
     Item& operator*() const { return (*list)[index]; }
     Item* operator->() const { return &**this; }
