@@ -23,6 +23,7 @@ const OpRegistry& builtinOps() {
     registerMatmul(ops);
     registerNorms(ops);
     registerOrdering(ops);
+    registerPackedBits(ops);
     registerPadding(ops);
     registerPooling(ops);
     registerQuantization(ops);

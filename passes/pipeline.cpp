@@ -8,6 +8,7 @@
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
 #include "passes/simplify/simplify_indexing.h"
+#include "passes/specialize/narrow_weights.h"
 
 namespace dodiff {
 namespace {
@@ -25,6 +26,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"simplify", simplify},
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
+      {"keepWeightsNarrow", keepWeightsNarrow},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},

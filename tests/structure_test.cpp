@@ -27,7 +27,7 @@ const std::map<std::string, Layers> kLayers = {
      {{"formats"}, {"."}, {"nn"}, {"control_flow", "image", "signal", "linalg"}, {"tensor"}, {"math"}, {"support"}}},
     {"ops/formats", {{"."}, {"onnx", "tensorflow", "samediff"}, {"common"}}},
     {"ops/formats/onnx", {{"export"}, {"."}, {"translators"}}},
-    {"passes", {{"."}, {"autodiff"}, {"specialize", "simplify", "fusion"}, {"rewrite"}}},
+    {"passes", {{"."}, {"autodiff", "quantize"}, {"specialize", "simplify", "fusion"}, {"rewrite"}}},
     {"runtime",
      {{"api", "mpi"},
       {"training", "diagnosis"},

@@ -1,26 +1,35 @@
+#include <iostream>
+
 #include "tools/shared/model_flags.h"
+#include "tools/shared/quantize_flags.h"
 
 namespace dodiff::tools {
 namespace {
 
 class GraphConvert : public Tool {
   void declare(CLI::App& app) override {
-    app.description("Saves a model in another format, or with its gradients.");
+    app.description("Saves a model in another format, with its gradients, or quantized.");
     app.footer(
         "Examples:\n"
         "  graph-convert model.ddg model.txtpb\n"
         "  graph-convert model.ddg with-gradients.ddg --grad loss\n"
-        "  graph-convert model.onnx slope.onnx --grad loss --wrt x");
+        "  graph-convert model.onnx slope.onnx --grad loss --wrt x\n"
+        "  graph-convert model.onnx small.onnx --quantize static --data examples.npz");
     modelFlags_.declare(app);
+    quantizeFlags_.declare(app);
     app.add_option("OUT", target_, "The file to write: .ddg, .txtpb, .json or .onnx")->required()->type_name("");
   }
 
   void run() override {
     checkSavePath(target_);
-    modelFlags_.load().save(target_);
+    SameDiff model = modelFlags_.load();
+    const std::string report = quantizeFlags_.applyTo(model);
+    model.save(target_);
+    std::cout << report;
   }
 
   ModelFlags modelFlags_;
+  QuantizeFlags quantizeFlags_;
   std::string target_;
 };
 

@@ -1,10 +1,13 @@
 #include "ops/nn/block_mmul.h"
 
+#include <bit>
+
 #include <dodiff/cnn.h>
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
 #include "graph/tensor/convert.h"
+#include "ops/nn/packed_bits.h"
 #include "ops/nn/quantization.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
@@ -54,14 +57,9 @@ SDVariable withLastAxes(const SDVariable& x, int64_t count, const Sizes& sizes) 
   return reshape(x, concat({sizesOf(x, 0, -count), constantBeside(x, toTensor(sizes))}, 0));
 }
 
-/// The first `count` codes in the last axis of the bytes, in f32.
+/// The `count` codes in the last axis of the bytes, in f32.
 SDVariable unpacked(const SDVariable& bytes, const BlockFormat& format, int64_t count) {
-  std::vector<float> units;
-  for (int64_t shift = 0; shift < 8; shift += format.bits) units.push_back(1.0F / static_cast<float>(1 << shift));
-  const SDVariable shifted = floor(expandDims(castTo(bytes, DType::f32), {-1}) *
-                                   constantBeside(bytes, Tensor::from<float>({std::ssize(units)}, units)));
-  const SDVariable codes = shifted - (floor(shifted / (1 << format.bits)) * (1 << format.bits));
-  return firstColumns(withLastAxes(codes, 2, {format.bytesOf(count) * std::ssize(units)}), count);
+  return castTo(format.bits == 8 ? bytes : unpackBits(bytes, {format.bits, count}), DType::f32);
 }
 
 /// [depth, columns].
@@ -112,6 +110,12 @@ BlockFormat BlockFormat::of(const NodeContext& c) {
     fail("weights of {} bits are not supported; 2, 4 and 8 are", format.bits);
   if (format.depth < 1 || format.blockSize < 1) fail("the depth and the size of a block must be positive");
   return format;
+}
+
+bool isUsualBlockSize(int64_t size) {
+  constexpr int64_t kLeast = 16;
+  constexpr int64_t kLargest = 256;
+  return size >= kLeast && size <= kLargest && std::has_single_bit(static_cast<uint64_t>(size));
 }
 
 SDVariable blockMmul(const SDVariable& x, const SDVariable& codes, const SDVariable& scales, const SDVariable& zeros,

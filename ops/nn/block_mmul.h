@@ -28,6 +28,9 @@ struct BlockFormat {
   bool quantizesInput = false;
 };
 
+/// Whether other runtimes have kernels for it: it is a power of two from 16 to 256.
+bool isUsualBlockSize(int64_t size);
+
 /// The zero points may be an empty handle.
 SDVariable blockMmul(const SDVariable& x, const SDVariable& codes, const SDVariable& scales, const SDVariable& zeros,
                      const BlockFormat& format);

@@ -25,6 +25,7 @@ void registerLosses(OpRegistry& registry);
 void registerMatmul(OpRegistry& registry);
 void registerNorms(OpRegistry& registry);
 void registerOrdering(OpRegistry& registry);
+void registerPackedBits(OpRegistry& registry);
 void registerPadding(OpRegistry& registry);
 void registerPooling(OpRegistry& registry);
 void registerQuantization(OpRegistry& registry);

@@ -15,6 +15,7 @@
 #include "passes/rewrite/rewrite.h"
 #include "passes/specialize/means_as_sums.h"
 #include "passes/specialize/quantized_products.h"
+#include "passes/specialize/quantized_weights.h"
 #include "passes/specialize/scans.h"
 #include "passes/specialize/size_values.h"
 
@@ -144,6 +145,7 @@ Graph specialize(const Graph& graph, std::span<const Value> inputs, const NodeTe
   Graph result = withInputs(graph, inputs);
   rewriteMeansAsSums(result);
   multiplyAsIntegers(result, hasKernel);
+  dequantizeLate(result);
   size_t replacements = 0;
   const auto hasNewReplacements = [&] { return guards != nullptr && guards->replacementCount() > replacements; };
   do {

@@ -4,7 +4,7 @@
 
 #include <dodiff/shape.h>
 
-#include "graph/copy.h"
+#include "graph/model_copy.h"
 #include "graph/sharing.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
@@ -21,58 +21,6 @@ ValueId leafOf(const Graph& graph, ValueId value) {
   }
   return leaf;
 }
-
-/// Builds an edited copy of a model: the caller copies or binds each old value, and `finish` does the rest.
-class ModelCopy {
- public:
-  explicit ModelCopy(const Model& model) : old(*model.graph), copier(old, *graph), model_(model) {}
-
-  /// Adds a variable or constant with the contents of an old one. The memory is copied on write.
-  ValueId addCopyOf(ValueId leaf, const std::string& name) {
-    const Value& value = old.value(leaf);
-    const ValueId copy = value.variable ? graph->addVariable(std::make_shared<StoredVariable>(*value.variable))
-                                        : graph->addConstant(*value.constant);
-    graph->names().choose(copy, name);
-    if (model_.frozen.contains(leaf)) frozenCopies_.insert(copy);
-    return copy;
-  }
-
-  /// The model with the new graph, once all old values are bound. The training state of a variable that has become an
-  /// alias is dropped.
-  Model finish() {
-    const auto remapped = [&]<class T>(const std::map<ValueId, T>& byVariable) {
-      std::map<ValueId, T> result;
-      for (const auto& [variable, item] : byVariable) {
-        if (graph->value(copyOf(variable)).variable) result[copyOf(variable)] = item;
-      }
-      return result;
-    };
-    graph->setOutputs(copier(old.outputs()));
-    Model next = model_;
-    next.graph = graph;
-    next.losses = copier(model_.losses);
-    next.frozen = frozenCopies_;
-    for (const ValueId variable : model_.frozen) {
-      if (graph->value(copyOf(variable)).variable) next.frozen.insert(copyOf(variable));
-    }
-    if (next.trainingState) {
-      TrainingState& state = *(next.trainingState = std::make_shared<TrainingState>(*model_.trainingState));
-      state.updaterStates = remapped(state.updaterStates);
-      state.bestValues = remapped(state.bestValues);
-    }
-    return next;
-  }
-
-  ValueId copyOf(ValueId value) const { return copier({&value, 1})[0]; }
-
-  const Graph& old;
-  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
-  GraphCopier copier;
-
- private:
-  const Model& model_;
-  std::set<ValueId> frozenCopies_;
-};
 
 /// The model in which each of these aliases is a copy of its weight.
 Model withAliasesCopied(const Model& model, const std::set<ValueId>& aliases) {

@@ -77,9 +77,10 @@ bool packsWholeVariable(const Schedule& schedule, const Step& step) {
   constexpr size_t kLeastBytes = 1 << 16;
   if (!step.kernel().unpack) return false;
   const Buffer& source = schedule.buffers[schedule.inputsOf(step)[0].buffer];
-  const Layout& read = step.call->inputs[0].layout;
-  return source.variable != nullptr && source.bytes >= kLeastBytes && source.bytes == bytesOf(DType::f32, read.sizes) &&
-         read.permuted(read.order()).isRowMajor();
+  const Array& array = step.call->inputs[0];
+  const Layout& read = array.layout;
+  return source.variable != nullptr && source.bytes >= kLeastBytes &&
+         source.bytes == bytesOf(array.dtype, read.sizes) && read.permuted(read.order()).isRowMajor();
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "ops/tensor/padding.h"
 #include "ops/tensor/slicing.h"
 #include "passes/fusion/fuse_attention.h"
+#include "passes/specialize/narrow_weights.h"
 #include "runtime/cpu/attention/attention.h"
 #include "runtime/cpu/conv/col2im.h"
 #include "runtime/cpu/conv/convolution.h"
@@ -30,6 +31,7 @@
 #include "runtime/lower/pad.h"
 #include "runtime/lower/resample.h"
 #include "runtime/lower/scan.h"
+#include "runtime/onednn/bf16.h"
 #include "runtime/onednn/convolution.h"
 #include "runtime/onednn/matmul.h"
 
@@ -41,7 +43,14 @@ using Takes = KernelDef::Takes;
 
 constexpr std::string_view kChosenBySize = "chosen by size";
 
-bool suitsOneDnn(const BoundNode& node, const CompileOptions& /*options*/) { return onednn::hasFastConvolution(node); }
+bool suitsOneDnn(const BoundNode& node, const CompileOptions& /*options*/) {
+  return onednn::hasFastConvolution(node, DType::f32);
+}
+
+bool suitsBf16(const BoundNode& node, const CompileOptions& options) {
+  return onednn::multipliesInBf16(options) && gainsFromBf16(node) &&
+         (node.node().is(kMmul) || onednn::hasFastConvolution(node, DType::bf16));
+}
 
 bool isStridedDeconv(const BoundNode& node, const Convolution& sizes) {
   return node.node().is(kDeconv) &&
@@ -75,14 +84,19 @@ bool always(const BoundNode& /*node*/) { return true; }
 std::vector<KernelDef> makeTable() {
   constexpr auto kOwn = Library::own;
   constexpr auto kOneDnn = Library::oneDnn;
+  constexpr auto kInBf16 = Library::oneDnnInBf16;
   constexpr auto kF32 = Takes::nonEmptyF32;
   constexpr auto kAny = Takes::anyOperands;
   constexpr auto kSuitsWinograd2x2 = suitsWinograd<cpu::Winograd::f2x2>;
   constexpr auto kSuitsWinograd4x4 = suitsWinograd<cpu::Winograd::f4x4>;
   std::vector<KernelDef> table = {
-      {&kMmul, "oneDNN matmul", kF32, nullptr, nullptr, onednn::lowerMatmul, kOneDnn},
+      {&kMmul, "oneDNN matmul", kF32, nullptr, nullptr, onednn::lowerMatmul<DType::f32>, kOneDnn},
+      {&kMmul, "bf16 matmul", kF32, suitsBf16, nullptr, onednn::lowerMatmul<DType::bf16>, kInBf16},
       {&kMmul, "GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
-      {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights, nullptr, kOneDnn},
+      {&wideningMmul(), "widening GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul},
+      {&wideningConv(), "implicit GEMM", kF32, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm},
+      {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
+      {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
       {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
       {&kConvWeights, "implicit GEMM", kF32, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
@@ -100,7 +114,8 @@ std::vector<KernelDef> makeTable() {
   };
   for (const OpDef* op : {&kConv, &kDeconv}) {
     table.insert(table.end(),
-                 {{op, "oneDNN convolution", kF32, suitsOneDnn, nullptr, onednn::lowerConvolution, kOneDnn},
+                 {{op, "oneDNN convolution", kF32, suitsOneDnn, nullptr, onednn::lowerConvolution<DType::f32>, kOneDnn},
+                  {op, "bf16 convolution", kF32, suitsBf16, nullptr, onednn::lowerConvolution<DType::bf16>, kInBf16},
                   {op, "Winograd 4x4", kF32, kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
                   {op, "Winograd 2x2", kF32, kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
                   {op, "depthwise", kF32, suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always},
@@ -146,6 +161,8 @@ const KernelDef* chooseKernel(const BoundNode& node, const CompileOptions& optio
              (kernel.canRun == nullptr || kernel.canRun(node, options));
     });
   };
+  const KernelDef* inBf16 = options.kernels == Kernels::own ? nullptr : firstOf(Library::oneDnnInBf16);
+  if (inBf16 != nullptr) return inBf16;
   const KernelDef* own = firstOf(Library::own);
   if (own != nullptr && side == Kernels::own) return own;
   if (own != nullptr && side == Kernels::automatic && own->beatsOneDnn != nullptr && own->beatsOneDnn(node)) return own;
@@ -167,6 +184,7 @@ std::string_view selectKernel(const Graph& graph, const Node& node, const Compil
     return chosen != nullptr ? chosen->name : "";
   }
   if (any->takes == Takes::nonEmptyF32 && graph.type(node.inputs[0]).dtype != DType::f32) return "";
+  if (onednn::multipliesInBf16(options) && any->library == Library::oneDnn) return kChosenBySize;
   const Library side = sideForFreeSizes(options) == Kernels::own ? Library::own : Library::oneDnn;
   const KernelDef* first = findKernel(node, [&](const KernelDef& kernel) { return kernel.library == side; });
   if (first == nullptr) first = any;
@@ -191,7 +209,8 @@ bool hasKernel(const Graph& graph, const Node& node) {
 }
 
 size_t columnAxisOf(const Graph& graph, const Node& anchor) {
-  const bool givesImage = anchor.is(kConv) || anchor.is(kDeconv) || anchor.is(kIntegerConv);
+  const bool givesImage =
+      anchor.is(kConv) || anchor.is(kDeconv) || anchor.is(kIntegerConv) || anchor.is(wideningConv());
   return givesImage ? 1 : graph.type(anchor.outputs[0]).shape->size() - 1;
 }
 

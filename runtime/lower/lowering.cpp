@@ -11,6 +11,7 @@
 #include "graph/tensor/limits.h"
 #include "graph/tensor/polynomial.h"
 #include "ops/control_flow/ops.h"
+#include "passes/specialize/narrow_weights.h"
 #include "runtime/lower/lower.h"
 #include "runtime/lower/scan.h"
 
@@ -90,10 +91,11 @@ struct Variant {
 }  // namespace
 
 struct Lowering::NodeClass {
-  NodeClass(const Graph& graph, const Node& node) : first(node) {
+  NodeClass(const Graph& graph, const Node& node) : first(node), endsInvariance(node.is(eachRun())) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!BoundNode::seesContents(graph, node, i)) linkedOperands.push_back(i);
-      hasSizeOperand = hasSizeOperand || graph.producer(node.inputs[i]).is(kSizeValue);
+      // Or else each size would keep results of its own, of a slice of the weights.
+      endsInvariance = endsInvariance || graph.producer(node.inputs[i]).is(kSizeValue);
     }
     for (const ValueId id : joined(node.inputs, node.outputs)) dependencies.add(graph.value(id));
     for (const Region& region : node.regions) dependencies.add(*region);
@@ -103,7 +105,8 @@ struct Lowering::NodeClass {
   const Node& first;
   /// The operands whose contents differ from member to member.
   std::vector<size_t> linkedOperands;
-  bool hasSizeOperand = false;
+  /// Whether its readers run each time, even if it follows from the weights alone.
+  bool endsInvariance;
   Dependencies dependencies;
   Memo memo;
 
@@ -135,8 +138,7 @@ class Lowering::Run {
     operands_.clear();
     for (const size_t i : nodeClass.linkedOperands) operands_.push_back(arrays_[node.inputs[i]]);
     for (size_t i = 0; LinkedArray result : linker_.link(fragmentFor(node, nodeClass), operands_, &node)) {
-      // Or else each size would keep results of its own, of a slice of the weights.
-      result.isInvariant = result.isInvariant && !nodeClass.hasSizeOperand;
+      result.isInvariant = result.isInvariant && !nodeClass.endsInvariance;
       arrays_[node.outputs[i++]] = result;
     }
   }

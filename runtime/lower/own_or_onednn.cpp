@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/nn/convolution.h"
+#include "ops/support/known_ops.h"
 #include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/matrices.h"
@@ -48,12 +49,23 @@ bool wantsSplitK(const GemmSizes& gemm) {
 
 bool beatsOneDnn(const GemmSizes& gemm) { return isAheadInGeneral(gemm) || isTiny(gemm) || wantsSplitK(gemm); }
 
-}  // namespace
-
-bool gemmBeatsOneDnn(const BoundNode& node) {
+GemmSizes gemmOf(const BoundNode& node) {
   const GemmProblem problem = GemmProblem::ofMatmul(Layout::rowMajor(node.sizes(0)), Layout::rowMajor(node.sizes(1)),
                                                     Layout::rowMajor(node.resultSizes()));
-  return beatsOneDnn({problem.m(), problem.n(), problem.k()});
+  return {problem.m(), problem.n(), problem.k()};
+}
+
+}  // namespace
+
+bool gemmBeatsOneDnn(const BoundNode& node) { return beatsOneDnn(gemmOf(node)); }
+
+bool gainsFromBf16(const BoundNode& node) {
+  if (node.node().is(kMmul)) {
+    const GemmSizes gemm = gemmOf(node);
+    return !isTiny(gemm) && gemm.n >= kThin && gemm.k >= kThin;
+  }
+  const Convolution sizes = Convolution::of(node);
+  return !node.attr<bool>("exact") && std::min(sizes.channels, sizes.filters) >= kThin / 2;
 }
 
 bool implicitGemmBeatsOneDnn(const BoundNode& convolution) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "runtime/kernel_support/images.h"
+#include "runtime/onednn/bf16.h"
 #include "runtime/onednn/convolution_blocks.h"
 #include "runtime/onednn/matmul.h"
 #include "runtime/onednn/post_ops.h"
@@ -19,7 +20,8 @@ constexpr auto kDirect = dnnl::algorithm::convolution_direct;
 
 /// A convolution in oneDNN's terms.
 struct Problem {
-  explicit Problem(Convolution convolution) : sizes(std::move(convolution)) {
+  Problem(const OpDef* op, Convolution convolution, DType precision)
+      : op(op), sizes(std::move(convolution)), precision(precision) {
     for (const Slide& slide : sizes.window) {
       strides.push_back(slide.stride);
       dilates.push_back(slide.dilation - 1);
@@ -28,13 +30,16 @@ struct Problem {
     }
   }
 
-  Descriptor imageOf(int64_t channels, int64_t Slide::* extent) const {
+  /// The type of the array that an op gives. It is an operand of the other two.
+  DType typeOfArray(const OpDef& giver) const { return op == &giver ? DType::f32 : precision; }
+
+  Descriptor imageOf(int64_t channels, int64_t Slide::* extent, DType dtype) const {
     Sizes dims = listOf(sizes.window, extent);
     dims.insert(dims.begin(), {sizes.batch, sizes.groups * channels});
-    return {dims, kF32, dims.size() == 3 ? Tag::nwc : dims.size() == 4 ? Tag::nhwc : Tag::ndhwc};
+    return {dims, typeFor(dtype), dims.size() == 3 ? Tag::nwc : dims.size() == 4 ? Tag::nhwc : Tag::ndhwc};
   }
-  Descriptor image() const { return imageOf(sizes.channels, &Slide::image); }
-  Descriptor results() const { return imageOf(sizes.filters, &Slide::results); }
+  Descriptor image() const { return imageOf(sizes.channels, &Slide::image, typeOfArray(kDeconv)); }
+  Descriptor results() const { return imageOf(sizes.filters, &Slide::results, typeOfArray(kConv)); }
 
   Sizes weightSizes() const {
     Sizes dims = listOf(sizes.window, &Slide::kernel);
@@ -42,8 +47,8 @@ struct Problem {
     if (sizes.groups > 1) dims.insert(dims.begin(), sizes.groups);
     return dims;
   }
-  Descriptor plainWeights() const { return describe(Layout::rowMajor(weightSizes())); }
-  Descriptor anyWeights() const { return {weightSizes(), kF32, Tag::any}; }
+  Descriptor plainWeights() const { return describe(Layout::rowMajor(weightSizes()), typeOfArray(kConvWeights)); }
+  Descriptor anyWeights() const { return {weightSizes(), typeFor(typeOfArray(kConvWeights)), Tag::any}; }
 
   dnnl::convolution_forward::primitive_desc forward(dnnl::prop_kind kind, std::span<const PostOp> postOps) const {
     const Descriptor bias =
@@ -55,20 +60,22 @@ struct Problem {
 
   template <class Primitive>
   Primitive::primitive_desc backward() const {
-    const auto hint = forward(dnnl::prop_kind::forward_training, {});
+    const auto hint = Problem(&kConv, sizes, precision).forward(dnnl::prop_kind::forward_training, {});
     return {engine(), kDirect, image(), anyWeights(), results(),        strides,
             dilates,  before,  after,   hint,         baseAttributes(), true};
   }
 
-  /// For the op of the node. Null if oneDNN has none.
-  dnnl::primitive_desc_base primitiveFor(const Node& node, std::span<const PostOp> postOps) const {
+  /// Null if oneDNN has none.
+  dnnl::primitive_desc_base primitiveFor(std::span<const PostOp> postOps) const {
     const OneThread oneThread;
-    if (node.is(kConv)) return forward(dnnl::prop_kind::forward_inference, postOps);
-    if (node.is(kDeconv)) return backward<dnnl::convolution_backward_data>();
+    if (op == &kConv) return forward(dnnl::prop_kind::forward_inference, postOps);
+    if (op == &kDeconv) return backward<dnnl::convolution_backward_data>();
     return backward<dnnl::convolution_backward_weights>();
   }
 
+  const OpDef* op;
   Convolution sizes;
+  DType precision;
   Sizes strides;
   Sizes dilates;
   Sizes before;
@@ -89,35 +96,44 @@ bool isGemm(const Convolution& sizes) {
          });
 }
 
+Array imageOperand(const LowerContext& c, size_t input, DType precision) {
+  return channelsLast(c.builder(), asOperand(c.builder(), c.operand(input), precision));
+}
+
+Array weightOperand(const LowerContext& c, DType precision) {
+  return c.builder().rowMajor(asOperand(c.builder(), c.operand(1), precision));
+}
+
 Matrices rowMajorMatrix(int64_t rows, int64_t columns) { return {{}, {rows, columns}, {columns, 1}}; }
 
 /// Each of the three ops is a GEMM of two of the matrices image, weights and results.
-Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops) {
+Arrays lowerAsGemm(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops, DType precision) {
   FragmentBuilder& builder = c.builder();
   const int64_t pixels = sizes.batch * elementCount(listOf(sizes.window, &Slide::image));
   const Matrices image = rowMajorMatrix(pixels, sizes.channels);
   const Matrices weights = rowMajorMatrix(sizes.filters, sizes.channels);
   const Matrices results = rowMajorMatrix(pixels, sizes.filters);
-  const Array first = channelsLast(builder, c.operand(0));
+  const Array first = imageOperand(c, 0, precision);
   if (c.node().is(kConvWeights)) {
-    return emitGemm(builder, {results.transposed(), image, weights}, channelsLast(builder, c.operand(1)), first,
+    return emitGemm(builder, {results.transposed(), image, weights}, imageOperand(c, 1, precision), first,
                     Layout::rowMajor(c.resultSizes()), ops);
   }
   const GemmProblem problem =
       c.node().is(kConv) ? GemmProblem{image, weights.transposed(), results} : GemmProblem{results, weights, image};
-  return emitGemm(builder, problem, first, builder.rowMajor(c.operand(1)), channelsLast(c.resultSizes()), ops);
+  return emitGemm(builder, problem, first, weightOperand(c, precision), channelsLast(c.resultSizes()), ops);
 }
 
 /// A convolution that is cut into blocks, with a primitive for each shape of block.
 struct SplitConvolution {
-  SplitConvolution(const Node& node, const Convolution& whole, int64_t count, std::span<const PostOp> postOps)
-      : blocks(cutConvolution(whole, count, node.is(kDeconv) ? Overlap::results : Overlap::image)), postOps(postOps) {
+  SplitConvolution(const Problem& whole, int64_t count, std::span<const PostOp> postOps)
+      : blocks(cutConvolution(whole.sizes, count, whole.op == &kDeconv ? Overlap::results : Overlap::image)),
+        postOps(postOps) {
     std::map<Sizes, size_t> known;
     for (const ConvolutionBlock& block : blocks) {
       const Slide& slide = block.sizes.window[0];
       const Sizes shape = {block.sizes.batch, slide.image, slide.results, slide.before};
       const auto [entry, isNew] = known.try_emplace(shape, known.size());
-      if (isNew) primitives.push_back(Problem(block.sizes).primitiveFor(node, postOps));
+      if (isNew) primitives.push_back(Problem(whole.op, block.sizes, whole.precision).primitiveFor(postOps));
       primitiveOfBlock.push_back(entry->second);
     }
   }
@@ -138,14 +154,14 @@ int64_t blockCount(const LowerContext& c, int threads, bool hasLoop) {
 }
 
 /// Tries in turn: blocks with post-ops, blocks without, and one block without, which `hasFastConvolution` has checked.
-SplitConvolution bestSplit(const LowerContext& c, const Convolution& sizes, const EpilogueOps& ops, int threads) {
+SplitConvolution bestSplit(const LowerContext& c, const Problem& whole, const EpilogueOps& ops, int threads) {
   std::span<const PostOp> postOps;
   if (c.node().is(kConv)) postOps = allowedPostOps(ops, c.builder().options());
   for (const size_t count : {postOps.size(), size_t{0}}) {
-    SplitConvolution split(c.node(), sizes, blockCount(c, threads, ops.needsLoop(count)), postOps.first(count));
+    SplitConvolution split(whole, blockCount(c, threads, ops.needsLoop(count)), postOps.first(count));
     if (std::ranges::all_of(split.primitives, isFast)) return split;
   }
-  return {c.node(), sizes, 1, {}};
+  return {whole, 1, {}};
 }
 
 /// Adds up the rows of a matrix, in their order.
@@ -169,22 +185,23 @@ Array sumOfRows(FragmentBuilder& builder, const Array& rows) {
   return sum;
 }
 
-Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
+Arrays emitImage(const LowerContext& c, const EpilogueOps& ops, DType precision) {
   FragmentBuilder& builder = c.builder();
   const Convolution sizes = Convolution::of(c);
-  if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops);
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, ops, precision);
+  const Problem whole(c.node().op, sizes, precision);
   const bool isForward = c.node().is(kConv);
   const int threads = threadsForFlops(sizes.flops(), builder.threads());
-  const SplitConvolution split = bestSplit(c, sizes, ops, threads);
+  const SplitConvolution split = bestSplit(c, whole, ops, threads);
 
   // The primitives may differ in the layout that they want for the weights.
-  Arrays inputs = {channelsLast(builder, c.operand(0))};
+  Arrays inputs = {imageOperand(c, 0, precision)};
   std::vector<Descriptor> layouts;
   const auto inputFor = [&](const Descriptor& layout) -> size_t {
     const auto index = std::ranges::find(layouts, layout) - layouts.begin();
     if (index == std::ssize(layouts)) {
       layouts.push_back(layout);
-      inputs.push_back(reordered(builder, builder.rowMajor(c.operand(1)), Problem(sizes).plainWeights(), layout));
+      inputs.push_back(reordered(builder, weightOperand(c, precision), whole.plainWeights(), layout));
     }
     return 1 + index;
   };
@@ -214,12 +231,13 @@ Arrays emitImage(const LowerContext& c, const EpilogueOps& ops) {
 
 /// Each thread computes a partial gradient from its share of the pixels, in oneDNN's layout for weights. These are
 /// reordered to row-major, and summed.
-Arrays emitWeights(const LowerContext& c) {
+Arrays emitWeights(const LowerContext& c, DType precision) {
   FragmentBuilder& builder = c.builder();
   const Convolution sizes = Convolution::of(c);
-  if (isGemm(sizes)) return lowerAsGemm(c, sizes, {});
-  const SplitConvolution split = bestSplit(c, sizes, {}, threadsForFlops(sizes.flops(), builder.threads()));
-  const Descriptor plain = Problem(sizes).plainWeights();
+  if (isGemm(sizes)) return lowerAsGemm(c, sizes, {}, precision);
+  const Problem whole(c.node().op, sizes, precision);
+  const SplitConvolution split = bestSplit(c, whole, {}, threadsForFlops(sizes.flops(), builder.threads()));
+  const Descriptor plain = whole.plainWeights();
 
   Work sums{.inputArgs = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST},
             .resultArg = DNNL_ARG_DIFF_WEIGHTS,
@@ -238,7 +256,7 @@ Arrays emitWeights(const LowerContext& c) {
     reorders.chunks.push_back({Block{primitive, {{{0, i * blockedFloats}}}, i * floatsOf(plain)}});
     ++i;
   }
-  const Arrays inputs = {channelsLast(builder, c.operand(0)), channelsLast(builder, c.operand(1))};
+  const Arrays inputs = {imageOperand(c, 0, precision), imageOperand(c, 1, precision)};
   const int64_t count = std::ssize(split.blocks);
   sums.flops = sizes.flops();
   const Array blocked = emit(builder, std::move(sums), inputs, Layout::rowMajor({count, blockedFloats}));
@@ -248,23 +266,30 @@ Arrays emitWeights(const LowerContext& c) {
 
 }  // namespace
 
-bool hasFastConvolution(const BoundNode& node) {
+bool hasFastConvolution(const BoundNode& node, DType precision) {
   const Convolution sizes = Convolution::of(node);
   if (isGemm(sizes)) return true;
   if (sizes.window.size() > 3 || !std::ranges::all_of(sizes.window, suits)) return false;
   try {
-    return isFast(Problem(sizes).primitiveFor(node.node(), {}));
+    return isFast(Problem(node.node().op, sizes, precision).primitiveFor({}));
   } catch (const dnnl::error&) {
     return false;
   }
 }
 
+template <DType precision>
 Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops) {
-  return translatingErrors([&] { return emitImage(c, ops); });
+  return translatingErrors([&] { return emitImage(c, ops, precision); });
 }
 
+template <DType precision>
 Arrays lowerConvWeights(const LowerContext& c) {
-  return translatingErrors([&] { return emitWeights(c); });
+  return translatingErrors([&] { return emitWeights(c, precision); });
 }
+
+template Arrays lowerConvolution<DType::f32>(const LowerContext&, const EpilogueOps&);
+template Arrays lowerConvolution<DType::bf16>(const LowerContext&, const EpilogueOps&);
+template Arrays lowerConvWeights<DType::f32>(const LowerContext&);
+template Arrays lowerConvWeights<DType::bf16>(const LowerContext&);
 
 }  // namespace dodiff::onednn

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/onednn/bf16.h"
 #include "runtime/onednn/post_ops.h"
 #include "runtime/onednn/reorder.h"
 
@@ -13,15 +14,14 @@ namespace {
 
 using Tag = dnnl::memory::format_tag;
 
-constexpr auto kF32 = dnnl::memory::data_type::f32;
-
 /// A block of one of the matrices.
-Descriptor describe(const Matrices& matrices, int64_t rows, int64_t columns) {
+Descriptor describe(const Matrices& matrices, int64_t rows, int64_t columns, DType dtype) {
   const Sizes strides = {matrices.rows.step(), matrices.columns.step()};
   // The fast kernels need a stride of 1, even if the block has just one row of a column-major matrix, or the reverse.
   const bool isStridedVector = rows * columns > 1 && (rows == 1 ? strides[1] > 1 : columns == 1 && strides[0] > 1);
-  if (isStridedVector) return {{rows, columns}, kF32, rows == 1 ? Sizes{1, strides[1]} : Sizes{strides[0], 1}};
-  return onednn::describe({{rows, columns}, strides});
+  if (isStridedVector)
+    return {{rows, columns}, typeFor(dtype), rows == 1 ? Sizes{1, strides[1]} : Sizes{strides[0], 1}};
+  return onednn::describe({{rows, columns}, strides}, dtype);
 }
 
 /// Whether the matrices are row-major or column-major, with any leading dimension.
@@ -37,20 +37,22 @@ bool isReadable(const Matrices& matrices) {
 /// B in the layout that oneDNN prefers: panels of columns, one after the other. So a range of panels is packed too.
 struct PackedB {
   /// Absent if oneDNN wants B as it is. It is asked for a fixed M, so that plans for all sizes share one packed copy.
-  static std::optional<PackedB> of(const GemmProblem& problem) {
+  static std::optional<PackedB> of(const GemmProblem& problem, DType dtype) {
+    const dnnl::memory::data_type type = typeFor(dtype);
     constexpr int64_t kTypicalM = 256;
     const Sizes sizes = {problem.k(), problem.n()};
     const OneThread oneThread;
-    const dnnl::matmul::primitive_desc typical(engine(), {{kTypicalM, problem.k()}, kF32, Tag::ab},
-                                               {sizes, kF32, Tag::any}, {{kTypicalM, problem.n()}, kF32, Tag::ab});
-    for (const Tag tag :
-         {Tag::BA16a64b, Tag::BA16a48b, Tag::BA16a32b, Tag::BA16a16b, Tag::BA8a24b, Tag::BA8a16b, Tag::BA8a8b}) {
-      if (const Descriptor whole(sizes, kF32, tag); whole == typical.weights_desc()) return PackedB{tag, whole};
+    const dnnl::matmul::primitive_desc typical(engine(), {{kTypicalM, problem.k()}, type, Tag::ab},
+                                               {sizes, type, Tag::any},
+                                               {{kTypicalM, problem.n()}, typeFor(DType::f32), Tag::ab});
+    for (const Tag tag : {Tag::BA16a64b, Tag::BA16a48b, Tag::BA16a32b, Tag::BA16a16b, Tag::BA8a24b, Tag::BA8a16b,
+                          Tag::BA8a8b, Tag::BA16a64b2a, Tag::BA16a48b2a, Tag::BA16a32b2a, Tag::BA16a16b2a}) {
+      if (const Descriptor whole(sizes, type, tag); whole == typical.weights_desc()) return PackedB{tag, whole};
     }
     return std::nullopt;
   }
 
-  int64_t panelWidth() const { return whole.get_inner_blks().back(); }
+  int64_t panelWidth() const { return whole.get_inner_blks()[1]; }
   int64_t offsetOf(int64_t column) const { return column / panelWidth() * whole.get_strides()[1]; }
 
   Tag tag;
@@ -60,8 +62,9 @@ struct PackedB {
 /// Cuts a GEMM into blocks, with a primitive for each size of block.
 class GemmBlocks {
  public:
-  GemmBlocks(const GemmProblem& problem, const std::optional<PackedB>& packed, int threads)
+  GemmBlocks(const GemmProblem& problem, DType dtype, const std::optional<PackedB>& packed, int threads)
       : problem_(problem),
+        dtype_(dtype),
         packed_(packed),
         columnUnit_(packed ? packed->panelWidth() : kColumnUnit),
         grid_(Grid::best(problem.batch(), problem.m(), problem.n(), columnUnit_, threads)) {}
@@ -105,11 +108,12 @@ class GemmBlocks {
 
   dnnl::matmul::primitive_desc primitiveFor(int64_t m, int64_t n, std::span<const PostOp> postOps) const {
     const int64_t k = problem_.k();
-    const Descriptor b = packed_ ? Descriptor({k, n}, kF32, packed_->tag) : describe(problem_.b, k, n);
-    const Descriptor bias = startsWithBias(postOps) ? Descriptor({1, n}, kF32, Tag::ab) : Descriptor();
-    const Descriptor c = describe(problem_.c, m, n);
+    const Descriptor b =
+        packed_ ? Descriptor({k, n}, typeFor(dtype_), packed_->tag) : describe(problem_.b, k, n, dtype_);
+    const Descriptor bias = startsWithBias(postOps) ? Descriptor({1, n}, typeFor(DType::f32), Tag::ab) : Descriptor();
+    const Descriptor c = describe(problem_.c, m, n, DType::f32);
     const OneThread oneThread;
-    return {engine(), describe(problem_.a, m, k), b, bias, c, attributesFor(postOps, c), /*allow_empty=*/true};
+    return {engine(), describe(problem_.a, m, k, dtype_), b, bias, c, attributesFor(postOps, c), /*allow_empty=*/true};
   }
 
   Block blockOf(size_t primitive, int64_t matrix, Interval rows, Interval columns) const {
@@ -124,6 +128,8 @@ class GemmBlocks {
   }
 
   const GemmProblem& problem_;
+  /// Of A and B.
+  DType dtype_;
   std::optional<PackedB> packed_;
   int64_t columnUnit_;
   Grid grid_;
@@ -145,8 +151,8 @@ std::span<const PostOp> beforeFirstPerElement(std::span<const PostOp> postOps) {
 Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
                 const Layout& result, const EpilogueOps& ops) {
   const bool packs = builder.isInvariant(b) && !builder.isInvariant(a) && problem.b.batch.count() == 1;
-  const std::optional<PackedB> packed = packs ? PackedB::of(problem) : std::nullopt;
-  GemmBlocks blocks(problem, packed, threadsFor(problem, ops, builder.threads()));
+  const std::optional<PackedB> packed = packs ? PackedB::of(problem, b.dtype) : std::nullopt;
+  GemmBlocks blocks(problem, b.dtype, packed, threadsFor(problem, ops, builder.threads()));
 
   // oneDNN indexes a per-element operand as if C were dense, so blocks must be whole rows, which a loop's blocks are
   // not. With N = 1, its GEMV reads the operand along the wrong axis.
@@ -160,24 +166,29 @@ Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Arra
   }
 
   const Array weights =
-      packed ? reordered(builder, b, describe(problem.b, problem.k(), problem.n()), packed->whole) : b;
+      packed ? reordered(builder, b, describe(problem.b, problem.k(), problem.n(), b.dtype), packed->whole) : b;
   work.flops = problem.flops();
   return emit(builder, std::move(work), {a, weights}, Epilogue(builder, ops, postOps.size(), result));
 }
 
+template <DType precision>
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   const Sizes& sizes = c.resultSizes();
   const auto problemOf = [&](const Array& a, const Array& b) {
     return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout));
   };
-  Array a = c.operand(0);
-  Array b = c.operand(1);
-  if (!isReadable(problemOf(a, b).b)) b = c.builder().rowMajor(b);
-  if (!isReadable(problemOf(a, b).a)) a = c.builder().rowMajor(a);
-  // If a is broadcast over the batch too, its rows cannot be stacked. A copy of b makes it an ordinary batched GEMM.
-  if (!isReadable(problemOf(a, b).a)) b = c.builder().rowMajor(b);
-  return translatingErrors(
-      [&] { return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops); });
+  return translatingErrors([&] {
+    Array a = asOperand(c.builder(), c.operand(0), precision);
+    Array b = asOperand(c.builder(), c.operand(1), precision);
+    if (!isReadable(problemOf(a, b).b)) b = c.builder().rowMajor(b);
+    if (!isReadable(problemOf(a, b).a)) a = c.builder().rowMajor(a);
+    // If a is broadcast over the batch too, its rows cannot be stacked. A copy of b makes it an ordinary batched GEMM.
+    if (!isReadable(problemOf(a, b).a)) b = c.builder().rowMajor(b);
+    return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops);
+  });
 }
+
+template Arrays lowerMatmul<DType::f32>(const LowerContext&, const EpilogueOps&);
+template Arrays lowerMatmul<DType::bf16>(const LowerContext&, const EpilogueOps&);
 
 }  // namespace dodiff::onednn

@@ -6,7 +6,8 @@
 
 namespace dodiff::onednn {
 
-/// An f32 `mmul` whose K is not 0.
+/// An f32 `mmul` whose K is not 0, on operands that are rounded to `precision`: f32 or bf16.
+template <DType precision>
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops);
 
 /// Emits the GEMM of `a` and `b`, which `problem` describes, into a result of that layout. Each matrix is row-major or

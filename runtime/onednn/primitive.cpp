@@ -53,7 +53,10 @@ class BoundPrimitive {
       memories_.emplace_back(work.primitives[index].query_md(dnnl::query::exec_arg_md, arg), engine(), nullptr);
       arguments_.push_back({arg, memories_.back().get()});
     };
-    std::ranges::for_each(work.inputArgs, add);
+    for (size_t i = 0; const int arg : work.inputArgs) {
+      add(arg);
+      widths_[i++] = dnnl::memory::data_type_size(memories_.back().get_desc().get_data_type());
+    }
     std::ranges::for_each(work.postOpArgs, add);
     add(work.resultArg);
     add(DNNL_ARG_SCRATCHPAD);
@@ -66,8 +69,8 @@ class BoundPrimitive {
     auto memory = memories_.begin();
     const auto bind = [&](const void* address) { (memory++)->set_data_handle(const_cast<void*>(address)); };
     const std::span<const PostOp> postOps = result.postOps.ops;
-    for (const auto [index, offset] : std::span(block.inputs).first(memories_.size() - postOps.size() - 2)) {
-      bind(floats(inputs[index]) + offset);
+    for (size_t i = 0; i < memories_.size() - postOps.size() - 2; ++i) {
+      bind(inputs[block.inputs[i].index] + (block.inputs[i].offset * static_cast<int64_t>(widths_[i])));
     }
     for (size_t i = 0; i < postOps.size(); ++i) bind(result.postOps.operand(i) + offsetOf(postOps[i], block));
     bind(result.result + block.resultOffset);
@@ -88,6 +91,8 @@ class BoundPrimitive {
   dnnl::stream stream_;
   std::vector<dnnl::memory> memories_;
   std::vector<dnnl_exec_arg_t> arguments_;
+  /// The bytes in an element of each input.
+  std::array<size_t, 2> widths_{};
 };
 
 /// Runs a step, for one run at a time.
@@ -128,7 +133,11 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-Descriptor describe(const Layout& layout) {
+dnnl::memory::data_type typeFor(DType dtype) {
+  return dtype == DType::bf16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
+}
+
+Descriptor describe(const Layout& layout, DType dtype) {
   Sizes strides = layout.strides;
   // An axis of size 1 has no true stride. It gets one that makes a packed array look packed to oneDNN.
   int64_t extent = 1;
@@ -136,10 +145,12 @@ Descriptor describe(const Layout& layout) {
     if (layout.sizes[axis] == 1) strides[axis] = extent;
     extent = std::max(extent, layout.sizes[axis] * strides[axis]);
   }
-  return {layout.sizes, dnnl::memory::data_type::f32, strides, /*allow_empty=*/true};
+  return {layout.sizes, typeFor(dtype), strides, /*allow_empty=*/true};
 }
 
-int64_t floatsOf(const Descriptor& descriptor) { return static_cast<int64_t>(descriptor.get_size() / sizeof(float)); }
+int64_t floatsOf(const Descriptor& descriptor) {
+  return divideUp(static_cast<int64_t>(descriptor.get_size()), sizeof(float));
+}
 
 dnnl::primitive_attr baseAttributes() {
   dnnl::primitive_attr attributes;

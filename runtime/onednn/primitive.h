@@ -29,10 +29,13 @@ class OneThread {
 
 const dnnl::engine& engine();
 
-/// Describes an f32 array without negative strides. Null if oneDNN does not accept the strides.
-Descriptor describe(const Layout& layout);
+/// For f32 or bf16.
+dnnl::memory::data_type typeFor(DType dtype);
 
-/// How many floats an array takes in a layout that a primitive asked for.
+/// Describes an array without negative strides. Null if oneDNN does not accept the strides.
+Descriptor describe(const Layout& layout, DType dtype = DType::f32);
+
+/// The room, in floats, that an array takes in a layout that a primitive asked for.
 int64_t floatsOf(const Descriptor& descriptor);
 
 /// What every primitive starts from: scratch memory comes from the arena, so that runs can overlap.
@@ -44,7 +47,7 @@ bool isFast(const dnnl::primitive_desc_base& descriptor);
 /// The most floats in a block of results that the epilogue's loop is to find in the cache.
 int64_t floatsInBlock();
 
-/// One call of a primitive. All offsets count floats.
+/// One call of a primitive. All offsets count elements.
 struct Block {
   /// Which of the step's own inputs, and where in it.
   struct Input {

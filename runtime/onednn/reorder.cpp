@@ -22,7 +22,7 @@ Descriptor sliced(const Descriptor& layout, Interval range) {
 }
 
 std::string signatureOf(const Descriptor& layout) {
-  std::string text;
+  std::string text = std::to_string(static_cast<int>(layout.get_data_type()));
   for (const dnnl::memory::dims& list : {layout.get_dims(), layout.get_padded_dims(), layout.get_strides(),
                                          layout.get_inner_blks(), layout.get_inner_idxs()}) {
     text += toString(list);
@@ -50,13 +50,14 @@ Array reordered(FragmentBuilder& builder, const Array& array, const Descriptor& 
     work.primitives.push_back(reorderOf(sliced(from, range), sliced(to, range)));
   }
   work.signature = [from, to] { return "reorder " + signatureOf(from) + signatureOf(to); };
-  work.unpack = [from, to](std::span<std::byte* const> operands, std::byte*) {
+  const auto unpack = [from, to](std::span<std::byte* const> operands, std::byte*) {
     const OneThread oneThread;
     dnnl::memory plain(from, engine(), operands[0]);
     dnnl::memory packed(to, engine(), operands[1]);
     const dnnl::stream stream(engine());
     dnnl::reorder(packed, plain).execute(stream, packed, plain);
   };
+  if (from.get_data_type() == to.get_data_type()) work.unpack = unpack;
   return emit(builder, std::move(work), {array}, Layout::rowMajor({floatsOf(to)}));
 }
 

@@ -76,7 +76,7 @@ Array FragmentBuilder::inLayout(const Array& array, const Layout& layout) {
   moved.offset = array.layout.offset;
   if (sameAddresses(array.layout, moved)) return array.with(std::move(moved));
   Array result = copy(array, layout);
-  fragment_.calls.back().isRelayout = true;
+  shareLastCall();
   return result;
 }
 

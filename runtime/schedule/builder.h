@@ -37,6 +37,9 @@ class FragmentBuilder {
 
   void emit(Kernel kernel, Arrays inputs, Arrays outputs);
 
+  /// Marks a call that copies one array into another form, so that a plan makes equal copies once.
+  void shareLastCall() { fragment_.calls.back().isRelayout = true; }
+
   /// The array itself if it has the strides of the packed `layout`, or else a copy that has.
   Array inLayout(const Array& array, const Layout& layout);
   Array rowMajor(const Array& array) { return inLayout(array, Layout::rowMajor(array.sizes())); }

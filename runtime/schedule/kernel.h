@@ -31,7 +31,7 @@ struct Kernel {
   /// All that decides the results, apart from the operands and their layouts. Plans share what kernels of one
   /// signature derive from the same weights. Without one, nothing is shared.
   std::function<std::string()> signature;
-  /// For a kernel that packs its one input without loss: takes the same operands, and writes the input anew. It needs
+  /// For a kernel that packs input 0 without loss: takes that input and the output, and writes the input anew. It needs
   /// no scratch memory, and must outlive the plan.
   Launch unpack;
 };

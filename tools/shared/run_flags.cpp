@@ -35,6 +35,7 @@ void declareKernelFlags(CLI::App& app, CompileOptions& options) {
          "Run matmuls and convolutions on oneDNN's kernels or on dodiff's own, wherever they can")
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
   app.add_flag("--large-winograd-tiles", options.largeWinogradTiles, "Run 3x3 convolutions faster and less exactly");
+  app.add_flag("--mixed-precision", options.mixedPrecision, "Multiply in bf16 where the processor is faster at that");
 }
 
 void RunFlags::declare(CLI::App& app) {

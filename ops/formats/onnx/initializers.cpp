@@ -4,10 +4,15 @@
 #include <set>
 #include <unordered_map>
 
+#include <dodiff/shape.h>
+
 #include "graph/support/fail.h"
+#include "graph/tensor/limits.h"
 #include "ops/formats/common/steps.h"
 #include "ops/formats/onnx/aliases.h"
 #include "ops/formats/onnx/graph_walk.h"
+#include "ops/formats/onnx/translators/translators.h"
+#include "ops/nn/packed_bits.h"
 
 namespace dodiff::onnx_ops {
 namespace {
@@ -28,9 +33,11 @@ bool isSetting(const onnx::NodeProto& node, int input) {
       {"BatchNormalization", {3, 4}},
       {"DequantizeLinear", {1}},
       {"DynamicQuantizeMatMul", {2}},
+      {"GatherBlockQuantized", {2}},
       {"MatMulIntegerToFloat", {2, 3}},
       {"MatMulNBits", {2, 3}},
       {"OneHot", {1, 2}},
+      {"QGemm", {1, 4, 7}},
       {"QLinearConv", {1, 4, 6}},
       {"QLinearMatMul", {1, 4, 6}},
       {"QuantizeLinear", {1}},
@@ -44,10 +51,20 @@ bool isSetting(const onnx::NodeProto& node, int input) {
   return found != settings.end() && found->second.contains(input) && !movesStatistics(node);
 }
 
-/// The names that are read as settings and as nothing else. They may be read through Identity.
-std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
+bool isQuantizedWeight(const onnx::NodeProto& node, int input) {
+  static const std::map<std::string, int> weights = {
+      {"ConvInteger", 1},   {"DequantizeLinear", 0},     {"DynamicQuantizeMatMul", 1},
+      {"MatMulInteger", 1}, {"MatMulIntegerToFloat", 1}, {"MatMulNBits", 1},
+      {"QGemm", 3},         {"QLinearConv", 3},          {"QLinearMatMul", 3},
+  };
+  const auto found = weights.find(node.op_type());
+  return found != weights.end() && found->second == input;
+}
+
+/// The names that are read in one role and in no other. They may be read through Identity.
+std::set<std::string_view> namesReadAs(bool (*hasRole)(const onnx::NodeProto&, int), const onnx::GraphProto& graph) {
   std::unordered_map<std::string_view, std::string_view> sources;
-  std::set<std::string_view> settings;
+  std::set<std::string_view> found;
   std::set<std::string_view> others;
   forEachNode(graph.node(), [&](const onnx::NodeProto& node) {
     for (int i = 0; i < node.input_size(); ++i) {
@@ -55,12 +72,12 @@ std::set<std::string_view> settingsOf(const onnx::GraphProto& graph) {
       if (node.op_type() == "Identity" && node.output_size() == 1) {
         sources[node.output(0)] = source;
       } else {
-        (isSetting(node, i) ? settings : others).insert(source);
+        (hasRole(node, i) ? found : others).insert(source);
       }
     }
   });
-  for (const std::string_view name : others) settings.erase(name);
-  return settings;
+  for (const std::string_view name : others) found.erase(name);
+  return found;
 }
 
 /// The names that the model's own graph defines, and keeps.
@@ -77,7 +94,8 @@ class Importer {
       : reader_(reader),
         graph_(graph),
         aliases_(takeAliases(*model.mutable_graph())),
-        settings_(settingsOf(model.graph())),
+        settings_(namesReadAs(isSetting, model.graph())),
+        quantized_(namesReadAs(isQuantizedWeight, model.graph())),
         reserved_(namesIn(model.graph())) {
     visit(*model.mutable_graph());
     for (onnx::FunctionProto& function : *model.mutable_functions()) visit(*function.mutable_node());
@@ -99,14 +117,37 @@ class Importer {
       const std::string& name = message.name();
       const Tensor tensor = withContext([&] { return fmt::format("initializer {:?}", name); }, read);
       const VariableType kind = isWeight(message, tensor) ? VariableType::variable : VariableType::constant;
-      define(owner, name, leaves_[&message] = addStored(graph_, tensor, kind));
+      return leaves_[&message] = addStored(graph_, tensor, kind);
     };
-    for (onnx::TensorProto& dense : *owner.mutable_initializer()) add(dense, [&] { return reader_.take(dense); });
+    for (onnx::TensorProto& dense : *owner.mutable_initializer()) {
+      const std::optional<DType> unpacked = unpackedType(dense.data_type());
+      if (!unpacked) {
+        define(owner, dense.name(), add(dense, [&] { return reader_.take(dense); }));
+        continue;
+      }
+      const Sizes sizes(dense.dims().begin(), dense.dims().end());
+      const Packing packing{4, sizes.empty() ? 1 : sizes.back(), *unpacked};
+      const SDVariable values = unpackBits(add(dense, [&] { return takeFourBits(dense, sizes); }), packing);
+      define(owner, dense.name(), sizes.empty() ? reshape(values, {}) : values);
+    }
     for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
-      add(sparse.values(), [&] { return reader_.read(sparse); });
+      define(owner, sparse.values().name(), add(sparse.values(), [&] { return reader_.read(sparse); }));
     }
     for (const Alias& alias : aliases_[&owner]) define(owner, alias.name, addAlias(alias));
     visit(*owner.mutable_node());
+  }
+
+  /// ONNX packs a whole tensor as one row.
+  Tensor takeFourBits(onnx::TensorProto& message, Sizes sizes) {
+    const int64_t count = checkedElementCount(sizes);
+    message.set_data_type(onnx::TensorProto::UINT8);
+    message.clear_dims();
+    message.add_dims((count / 2) + (count % 2));
+    const Tensor bytes = reader_.take(message);
+    if (sizes.empty()) return bytes;
+    if (sizes.back() % 2 == 1) return packBits(unpackBits(bytes, {4, count}).reshape(sizes), 4);
+    sizes.back() /= 2;
+    return bytes.reshape(sizes);
   }
 
   /// It shares the initializer's memory until either is written.
@@ -129,6 +170,8 @@ class Importer {
   bool isWeight(const onnx::TensorProto& message, const Tensor& tensor) const {
     const std::string& mark = message.doc_string();
     if (mark == kVariableMark || mark == kConstantMark) return mark == kVariableMark;
+    // Only a variable can be held in its packed form alone.
+    if (quantized_.contains(message.name())) return byteSize(tensor.dataType()) == 1 && tensor.rank() > 1;
     return canBeWeight(tensor) && !settings_.contains(message.name());
   }
 
@@ -136,6 +179,7 @@ class Importer {
   Graph& graph_;
   Aliases aliases_;
   std::set<std::string_view> settings_;
+  std::set<std::string_view> quantized_;
   std::set<std::string> reserved_;
   std::map<const onnx::TensorProto*, SDVariable> leaves_;
 };

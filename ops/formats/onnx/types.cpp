@@ -18,6 +18,11 @@ Dim readSize(const onnx::TensorShapeProto::Dimension& size) {
 
 DType elementType(int64_t number) { return fromOnnxType(number); }
 
+std::optional<DType> unpackedType(int64_t number) {
+  if (number == onnx::TensorProto::INT4) return DType::i8;
+  return number == onnx::TensorProto::UINT4 ? std::optional(DType::u8) : std::nullopt;
+}
+
 std::optional<Type> readType(const onnx::TypeProto& message) {
   if (message.has_optional_type()) return readType(message.optional_type().elem_type());
   if (message.value_case() == onnx::TypeProto::VALUE_NOT_SET) return std::nullopt;

@@ -146,7 +146,7 @@ void WinogradForward::multiplyPanel(int64_t tiles, int64_t filters, const float*
                  .b = {panel, nr_, 0},
                  .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
                  .cRows = resultRows_.data(),
-                 .prefetch = point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel});
+                 .prefetch = std::as_bytes(point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel)});
   }
 }
 
@@ -229,15 +229,16 @@ void WinogradBackwardWeights::sumBlock(const float* image, const float* results,
     outputGradientTransform(results_, results, tiles, filters, placed(tilePoints_, slice + imageFloats));
     for (int64_t point = 0; point < pointCount(kLarge); ++point) {
       const float* start = slice + (point * stride);
-      macrokernel({.m = filters.size(),
-                   .k = tiles.size(),
-                   .n = channels.size(),
-                   .a = {start + imageFloats, filterRows_.data(), tileColumns_.data()},
-                   .b = {start, nr_, tilePoints_.panelStride},
-                   .c = sumSlice_.in(scratch) + (point * sumPoints_.pointStride),
-                   .cRows = sumRows_.data(),
-                   .accumulates = tiles.begin > 0,
-                   .prefetch = {start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0}});
+      macrokernel(
+          {.m = filters.size(),
+           .k = tiles.size(),
+           .n = channels.size(),
+           .a = {start + imageFloats, filterRows_.data(), tileColumns_.data()},
+           .b = {start, nr_, tilePoints_.panelStride},
+           .c = sumSlice_.in(scratch) + (point * sumPoints_.pointStride),
+           .cRows = sumRows_.data(),
+           .accumulates = tiles.begin > 0,
+           .prefetch = std::as_bytes(std::span(start + stride, point + 1 < pointCount(kLarge) ? bothFloats : 0))});
     }
   });
 }

@@ -112,26 +112,34 @@ size_t Gemm::partialSumBytes() const {
 
 Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
   const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= level1Floats() / 2;
-  if (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall) return b;
+  if (b.dtype == DType::f32 && (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall)) return b;
+  typeOfB_ = b.dtype;
   packingOfB_ = Packing::prepacked;
   // Nothing prefetches the first block of B. So blocks are narrow if A can stay in the level-2 cache between them.
   if (problem_.m() * kc_ <= level2Floats() / 4) nc_ = std::max(nr_, kColumnsOfLoop);
-  const Array packed = builder.allocate(DType::f32, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
+  const Array packed = builder.allocate(b.dtype, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
   const auto self = std::make_shared<const Gemm>(*this);
   const auto signature = [self] {
     return fmt::format("panels {}x{} {}{}", self->kc_, self->nr_, self->problem_.b.rows.toString(),
                        self->problem_.b.columns.toString());
   };
   using Operands = std::span<std::byte* const>;
+  const size_t width = byteSize(b.dtype);
+  const auto copy = width == 1   ? &Gemm::copyPanels<uint8_t>
+                    : width == 2 ? &Gemm::copyPanels<uint16_t>
+                                 : &Gemm::copyPanels<float>;
+  const auto pack = [self, copy](Operands at, std::byte*) {
+    self->typeOfB_ == DType::f32 ? self->packAllOfB(floats(at[0]), at[1]) : (*self.*copy)(at[0], at[1], false);
+  };
   builder.emit({.implementation = "pack",
-                .launch = [self](Operands at, std::byte*) { self->packAllOfB(floats(at[0]), floats(at[1])); },
+                .launch = pack,
                 .signature = signature,
-                .unpack = [self](Operands at, std::byte*) { self->unpackAllOfB(floats(at[1]), floats(at[0])); }},
+                .unpack = [self, copy](Operands at, std::byte*) { (*self.*copy)(at[0], at[1], true); }},
                {b}, {packed});
   return packed;
 }
 
-void Gemm::packAllOfB(const float* b, float* packed) const {
+void Gemm::packAllOfB(const float* b, std::byte* packed) const {
   const Matrices& strides = problem_.b;
   Sizes starts(problem_.k());
   strides.rows.list(0, problem_.k(), 0, starts.data());
@@ -140,29 +148,42 @@ void Gemm::packAllOfB(const float* b, float* packed) const {
     for (int64_t first = 0; first < problem_.k(); first += kc_) {
       const std::span block = std::span(starts).subspan(first, std::min(kc_, problem_.k() - first));
       packB(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
-            packed + (prepackedBlock(packed, first, mine).data() - packed));
+            floats(packed + (prepackedBlock(packed, first, mine).data() - packed)));
     }
   });
 }
 
-void Gemm::unpackAllOfB(const float* packed, float* b) const {
+template <class T>
+void Gemm::copyPanels(std::byte* b, std::byte* packed, bool unpacks) const {
   const Matrices& strides = problem_.b;
-  for (int64_t first = 0; first < problem_.k(); first += kc_) {
-    for (int64_t column = 0; column < problem_.n(); column += nr_) {
-      const float* panel = prepackedBlock(packed, first, {column, column}).data();
-      for (int64_t k = first; k < std::min(first + kc_, problem_.k()); ++k, panel += nr_) {
-        float* row = b + strides.rows[k] + strides.columns[column];
-        for (int64_t i = 0; i < std::min(nr_, problem_.n() - column); ++i) row[i * strides.columns.step()] = panel[i];
+  const int64_t step = strides.columns.step();
+  Sizes starts(problem_.k());
+  strides.rows.list(0, problem_.k(), 0, starts.data());
+  const auto copyPanel = [&](int64_t first, int64_t column) {
+    const int64_t count = std::min(nr_, problem_.n() - column);
+    T* panel = reinterpret_cast<T*>(packed + (prepackedBlock(packed, first, {column, column}).data() - packed));
+    for (int64_t k = first; k < std::min(first + kc_, problem_.k()); ++k, panel += nr_) {
+      T* row = reinterpret_cast<T*>(b) + starts[k] + (column * step);
+      if (unpacks) {
+        for (int64_t i = 0; i < count; ++i) row[i * step] = panel[i];
+      } else {
+        for (int64_t i = 0; i < nr_; ++i) panel[i] = i < count ? row[i * step] : T{0};
       }
     }
-  }
+  };
+  parallelForRanges(divideUp(problem_.n(), nr_), problem_.n() * problem_.k(), [&](int64_t begin, int64_t end) {
+    for (int64_t column = begin * nr_; column < end * nr_; column += nr_) {
+      for (int64_t first = 0; first < problem_.k(); first += kc_) copyPanel(first, column);
+    }
+  });
 }
 
 /// All panels of the same KC rows lie together.
-std::span<const float> Gemm::prepackedBlock(const float* packed, int64_t firstK, Interval columns) const {
+std::span<const std::byte> Gemm::prepackedBlock(const void* packed, int64_t firstK, Interval columns) const {
   const int64_t rows = std::min(kc_, problem_.k() - firstK);
-  return {packed + (firstK * roundUp(problem_.n(), nr_)) + (columns.begin * rows),
-          static_cast<size_t>(columns.size() * rows)};
+  const size_t width = byteSize(typeOfB_);
+  const int64_t offset = (firstK * roundUp(problem_.n(), nr_)) + (columns.begin * rows);
+  return {static_cast<const std::byte*>(packed) + (offset * width), columns.size() * rows * width};
 }
 
 void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* scratch) const {
@@ -215,7 +236,7 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
     block.accumulates = some.begin > ks.begin;
     if (isLast) block.postOps = chunk.c.postOps;
     for (Interval span = columnsFrom(columns.begin); span.size() > 0; span = columnsFrom(span.end)) {
-      block.b = blockOfB(chunk, some, span);
+      block.b = blockOfB(chunk, rows.size(), some, span);
       block.firstColumn = chunk.c.firstColumn + span.begin;
       block.n = span.size();
       if (packingOfB_ == Packing::prepacked) {
@@ -244,9 +265,15 @@ IndirectMatrix Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks)
   return {packedA_.in(chunk.scratch), rows, columns};
 }
 
-Panels Gemm::blockOfB(const Chunk& chunk, Interval ks, Interval columns) const {
-  if (packingOfB_ == Packing::prepacked)
-    return {prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_};
+Panels Gemm::blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const {
+  // For more rows it pays to widen a narrow block once, and not in each tile.
+  constexpr int64_t kFewRows = 8 * kMr;
+  if (packingOfB_ == Packing::prepacked) {
+    const Panels stored{prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_, typeOfB_};
+    if (typeOfB_ == DType::f32 || rowCount <= kFewRows) return stored;
+    widenPanels(stored.data, typeOfB_, ks.size() * roundUp(columns.size(), nr_), packedB_.in(chunk.scratch));
+    return {packedB_.in(chunk.scratch), nr_, ks.size() * nr_};
+  }
   const Matrices& b = problem_.b;
   const float* start = chunk.b + b.batch[chunk.matrix] + b.columns[columns.begin];
   if (packingOfB_ == Packing::none) return {start + b.rows[ks.begin], b.rows.step(), nr_};

@@ -15,7 +15,8 @@ class Gemm {
   /// `epilogueCost` is that of `EpilogueOps`.
   Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost = 0);
 
-  /// Emits a step that packs B, if B is the same in each run. Returns what `run` then takes as B.
+  /// Emits a step that packs B, if B is the same in each run or is f16, bf16 or i8. Such a B stays so. Returns what
+  /// `run` then takes as B.
   Array prepack(FragmentBuilder& builder, const Array& b);
 
   int threads() const { return static_cast<int>(grid_.threads * slices_); }
@@ -31,15 +32,17 @@ class Gemm {
   void multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const;
   void sumSlices(const float* partials, const Destination& c) const;
   IndirectMatrix blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
-  Panels blockOfB(const Chunk& chunk, Interval ks, Interval columns) const;
-  std::span<const float> prepackedBlock(const float* packed, int64_t firstK, Interval columns) const;
-  void packAllOfB(const float* b, float* packed) const;
-  void unpackAllOfB(const float* packed, float* b) const;
+  Panels blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const;
+  std::span<const std::byte> prepackedBlock(const void* packed, int64_t firstK, Interval columns) const;
+  void packAllOfB(const float* b, std::byte* packed) const;
+  template <class T>
+  void copyPanels(std::byte* b, std::byte* packed, bool unpacks) const;
 
   GemmProblem problem_;
   int64_t nr_ = nr();
   bool packsA_;
   Packing packingOfB_;
+  DType typeOfB_ = DType::f32;
   /// The sizes of a block of B.
   int64_t kc_;
   int64_t nc_;

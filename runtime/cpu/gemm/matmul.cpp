@@ -12,7 +12,7 @@ Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   const GemmProblem problem = GemmProblem::ofMatmul(a.layout, b.layout, layout);
 
   Gemm gemm(problem, builder.threads(), ops.cost());
-  const Array weights = builder.isInvariant(a) ? b : gemm.prepack(builder, b);
+  const Array weights = builder.isInvariant(a) && b.dtype == DType::f32 ? b : gemm.prepack(builder, b);
   const Epilogue epilogue(builder, ops, layout);
   const auto run = [gemm](std::span<std::byte* const> inputs, const Destination& result, std::byte* scratch) {
     gemm.run(floats(inputs[0]), floats(inputs[1]), result, scratch);

@@ -21,9 +21,27 @@ struct Prefetcher {
   int64_t step;
 };
 
-template <int rows, int width>
-HWY_INLINE Tile<rows, width> microkernel(const GemmBlock& block, int64_t firstRow, const float* b,
-                                         Prefetcher& prefetcher) {
+template <class T>
+HWY_INLINE Vector loadAsFloats(const T* from) {
+  const auto elements = hn::LoadU(hn::Rebind<T, Floats>(), from);
+  if constexpr (std::is_same_v<T, float>) {
+    return elements;
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(hn::Rebind<int32_t, Floats>(), elements));
+  } else {
+    return hn::PromoteTo(kFloats, elements);
+  }
+}
+
+/// Calls `action` with the address as one of f16, bf16 or i8.
+HWY_INLINE auto withNarrowType(const void* address, DType dtype, const auto& action) {
+  if (dtype == DType::f16) return action(static_cast<const hwy::float16_t*>(address));
+  if (dtype == DType::bf16) return action(static_cast<const hwy::bfloat16_t*>(address));
+  return action(static_cast<const int8_t*>(address));
+}
+
+template <int rows, int width, class T>
+HWY_INLINE Tile<rows, width> microkernel(const GemmBlock& block, int64_t firstRow, const T* b, Prefetcher& prefetcher) {
   Tile<rows, width> tile;
   tile.forEach([](Vector& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kFloats); });
   std::array<const float*, rows> a;
@@ -33,7 +51,7 @@ HWY_INLINE Tile<rows, width> microkernel(const GemmBlock& block, int64_t firstRo
   const char* upcoming = prefetcher.address;
   for (const int64_t offset : std::span(block.a.columns, block.k)) {
     Vectors<width> factors;
-    unrolled<width>([&](int i) DODIFF_INLINE { factors[i] = Whole::load(b + (i * kLanes)); });
+    unrolled<width>([&](int i) DODIFF_INLINE { factors[i] = loadAsFloats(b + (i * kLanes)); });
     tile.forEach([&](Vector& sum, int row, int64_t at)
                      DODIFF_INLINE { sum = hn::MulAdd(splat(a[row][offset]), factors[at / kLanes], sum); });
     __builtin_prefetch(upcoming, 0, 2);
@@ -82,30 +100,52 @@ HWY_NOINLINE void storeEdgeTile(const float* sums, int64_t rows, const GemmBlock
   }
 }
 
+template <int rows, int width>
+HWY_INLINE void storeAnyTile(Tile<rows, width>& tile, const GemmBlock& block, int64_t firstRow, int64_t column) {
+  if (block.n - column >= width * kLanes) return storeTile(tile, block, firstRow, column);
+  std::array<float, rows * kNr> sums;
+  tile.forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { Whole::store(x, &sums[(row * kNr) + at]); });
+  storeEdgeTile(sums.data(), rows, block, firstRow, column);
+}
+
 /// Computes one row of tiles from a column on: those that are `width` vectors wide, then a narrower one at the edge.
 template <int rows, int width = kPanelVectors>
 HWY_NOINLINE void multiplyRows(const GemmBlock& block, int64_t firstRow, int64_t column, Prefetcher& prefetcher) {
   for (; block.n - column > (width - 1) * kLanes; column += kNr) {
-    const float* b = block.b.data + (column / kNr * block.b.panelStride);
+    const float* b = static_cast<const float*>(block.b.data) + (column / kNr * block.b.panelStride);
     prefetchResult<rows, width>(block, firstRow, column);
     Tile<rows, width> tile = microkernel<rows, width>(block, firstRow, b, prefetcher);
-    if (block.n - column >= width * kLanes) {
-      storeTile(tile, block, firstRow, column);
-    } else {
-      std::array<float, rows * kNr> sums;
-      tile.forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { Whole::store(x, &sums[(row * kNr) + at]); });
-      storeEdgeTile(sums.data(), rows, block, firstRow, column);
-    }
+    storeAnyTile(tile, block, firstRow, column);
   }
   if constexpr (width > 1) {
     if (column < block.n) multiplyRows<rows, width - 1>(block, firstRow, column, prefetcher);
   }
 }
 
+/// The same for a narrow B, which it widens in registers.
+template <int rows>
+HWY_NOINLINE void multiplyNarrow(const GemmBlock& block, int64_t firstRow, int64_t column, Prefetcher& prefetcher) {
+  for (; column < block.n; column += kNr) {
+    Tile<rows, kPanelVectors> tile = withNarrowType(block.b.data, block.b.dtype, [&](const auto* b) DODIFF_INLINE {
+      return microkernel<rows, kPanelVectors>(block, firstRow, b + (column / kNr * block.b.panelStride), prefetcher);
+    });
+    storeAnyTile(tile, block, firstRow, column);
+  }
+}
+
+void widenPanels(const void* from, DType dtype, int64_t count, float* to) {
+  withNarrowType(from, dtype, [&](const auto* elements) DODIFF_INLINE {
+    for (int64_t i = 0; i < count; i += kLanes) Whole::store(loadAsFloats(elements + i), to + i);
+  });
+}
+
 void macrokernel(const GemmBlock& block) {
+  static constexpr std::array kNarrowByRows = {multiplyNarrow<1>, multiplyNarrow<2>, multiplyNarrow<3>,
+                                               multiplyNarrow<4>, multiplyNarrow<5>, multiplyNarrow<6>};
   static constexpr std::array kByRows = {multiplyRows<1>, multiplyRows<2>, multiplyRows<3>,
                                          multiplyRows<4>, multiplyRows<5>, multiplyRows<6>};
-  Prefetcher prefetcher{reinterpret_cast<const char*>(block.b.data), 0};
+  const auto& byRows = block.b.dtype == DType::f32 ? kByRows : kNarrowByRows;
+  Prefetcher prefetcher{static_cast<const char*>(block.b.data), 0};
   const int64_t tiles = divideUp(block.m, kMr) * divideUp(block.n, kNr);
   if (!block.prefetch.empty()) {
     prefetcher = {reinterpret_cast<const char*>(block.prefetch.data()),
@@ -115,7 +155,7 @@ void macrokernel(const GemmBlock& block) {
     // A tile of few rows cannot hide the latency of its FMAs, so the last two tiles share their rows evenly.
     const int64_t left = block.m - row;
     const int64_t rows = left <= kMr ? left : std::min(kMr, (left + 1) / 2);
-    kByRows[rows - 1](block, row, 0, prefetcher);
+    byRows[rows - 1](block, row, 0, prefetcher);
     row += rows;
   }
 }
@@ -247,6 +287,7 @@ HWY_EXPORT(nr);
 HWY_EXPORT(sumRows);
 HWY_EXPORT(macrokernel);
 HWY_EXPORT(packB);
+HWY_EXPORT(widenPanels);
 HWY_EXPORT(packA);
 HWY_EXPORT(transposeMatrix);
 
@@ -255,6 +296,10 @@ void macrokernel(const GemmBlock& block) { HWY_DYNAMIC_DISPATCH(macrokernel)(blo
 
 Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed) {
   return HWY_DYNAMIC_DISPATCH(packB)(b, rows, columns, columnStride, packed);
+}
+
+void widenPanels(const void* from, DType dtype, int64_t count, float* to) {
+  HWY_DYNAMIC_DISPATCH(widenPanels)(from, dtype, count, to);
 }
 
 void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed) {

@@ -24,9 +24,11 @@ struct IndirectMatrix {
 
 /// A block of B, as panels of NR contiguous columns. Whole vectors can be read from the last panel, too.
 struct Panels {
-  const float* data;
+  const void* data;
   int64_t rowStride;
   int64_t panelStride;
+  /// Or f16, bf16 or i8, whose last panel has to be whole.
+  DType dtype = DType::f32;
 };
 
 /// A GEMM whose block of B fits in the level-2 cache.
@@ -44,7 +46,7 @@ struct GemmBlock {
   bool accumulates = false;
   PostOps postOps;
   /// What the next block will read. It is prefetched meanwhile.
-  std::span<const float> prefetch;
+  std::span<const std::byte> prefetch;
 };
 
 /// Runs the microkernel over all tiles of the block.
@@ -52,6 +54,9 @@ void macrokernel(const GemmBlock& block);
 
 /// Packs the matrix with the elements `b[rows[r] + c * columnStride]` into panels without gaps.
 Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed);
+
+/// Converts `count` elements of f16, bf16 or i8, which are whole rows of panels.
+void widenPanels(const void* from, DType dtype, int64_t count, float* to);
 
 /// Packs a block of A into panels of MR rows, each of which is stored column by column.
 void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed);

@@ -1,5 +1,6 @@
-// An input that may be quantized is rounded block by block, and multiplied as integers. Otherwise a few blocks of
-// weights at a time are expanded to floats in the level-1 cache, for the GEMM's microkernel.
+// An input that may be quantized is rounded block by block, and multiplied as integers. Otherwise the weights are
+// expanded to floats: in registers for few rows, and else a few blocks at a time in the level-1 cache, for the GEMM's
+// microkernel.
 
 #include "runtime/cpu/quantized/block_matmul.h"
 
@@ -13,7 +14,6 @@
 #include "graph/threads/denormals.h"
 #include "ops/nn/block_mmul.h"
 #include "runtime/cpu/quantized/block_microkernel.h"
-#include "runtime/cpu/quantized/integer_microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/matrices.h"
 #include "runtime/kernel_support/scratch.h"
@@ -34,37 +34,55 @@ constexpr int64_t kResultsInBlock = 1 << 15;
 struct BlockPacker {
   /// Takes the codes, the scales, any zero points and the result.
   void operator()(Operands at, std::byte* /*scratch*/) const {
-    const int64_t width = nr();
-    auto* packed = reinterpret_cast<uint32_t*>(at.back());
-    std::fill_n(packed, words(), 0);
-    for (int64_t column = 0; column < columns; ++column) {
-      uint32_t* to = packed + ((column - (column % width)) * panels.blocks * panels.rowsInBlock()) + (column % width);
-      for (int64_t block = 0; block < panels.blocks; ++block) {
-        const int64_t index = (column * panels.blocks) + block;
-        const std::byte* codes = at[0] + (index * format.bytesOf(format.blockSize));
-        for (int64_t row = 0; row < panels.wordsOfCodes(); ++row, to += width)
-          *to = wordOf(codes, row * panels.codesInWord());
-        *std::exchange(to, to + width) = std::bit_cast<uint32_t>(floats(at[1])[index]);
-        if (panels.commonZero) continue;
-        const float zero = hasPackedZeros
-                               ? static_cast<float>(codeAt(at[2] + (column * format.bytesOf(panels.blocks)), block))
-                               : floats(at[2])[index];
-        *std::exchange(to, to + width) = std::bit_cast<uint32_t>(zero);
-      }
-    }
+    std::fill_n(reinterpret_cast<uint32_t*>(at.back()), words(), 0);
+    forEachBlock(at.back(), [&](int64_t column, int64_t block, uint32_t* to) {
+      const int64_t index = (column * panels.blocks) + block;
+      const std::byte* codes = at[0] + (index * bytesInBlock);
+      for (int64_t row = 0; row < panels.wordsOfCodes(); ++row, to += width)
+        *to = wordOf(codes, row * panels.codesInWord());
+      *to = std::bit_cast<uint32_t>(floats(at[1])[index]);
+      if (panels.commonZero) return;
+      to[width] = std::bit_cast<uint32_t>(
+          hasPackedZeros ? static_cast<float>(codeAt(at[2] + (column * bytesOfZeros), block)) : floats(at[2])[index]);
+    });
   }
 
-  int64_t words() const { return roundUp(columns, nr()) * panels.blocks * panels.rowsInBlock(); }
+  /// Takes the codes, which it writes, and the result.
+  void unpack(Operands at, std::byte* /*scratch*/) const {
+    forEachBlock(at[1], [&](int64_t column, int64_t block, const uint32_t* from) {
+      std::byte* codes = at[0] + (((column * panels.blocks) + block) * bytesInBlock);
+      std::fill_n(codes, bytesInBlock, std::byte{0});
+      for (int64_t bit = 0; bit < format.blockSize * format.bits; from += width) {
+        for (int i = 0; i < panels.codesInWord(); ++i, bit += format.bits)
+          codes[bit / 8] |= static_cast<std::byte>(((*from >> shiftOfCode(i)) & lowBits()) << (bit % 8));
+      }
+    });
+  }
+
+  /// `action` gets a column, a block and the first word of that.
+  void forEachBlock(std::byte* packed, absl::FunctionRef<void(int64_t, int64_t, uint32_t*)> action) const {
+    const int64_t wordsInBlock = panels.rowsInBlock() * width;
+    parallelForRanges(divideUp(columns, width), columns * format.depth, [&](int64_t begin, int64_t end) {
+      for (int64_t column = begin * width; column < std::min(end * width, columns); ++column) {
+        uint32_t* first =
+            reinterpret_cast<uint32_t*>(packed) + (column / width * panels.blocks * wordsInBlock) + (column % width);
+        for (int64_t block = 0; block < panels.blocks; ++block) action(column, block, first + (block * wordsInBlock));
+      }
+    });
+  }
+
+  uint32_t lowBits() const { return (1U << format.bits) - 1; }
+  int64_t words() const { return roundUp(columns, width) * panels.blocks * panels.rowsInBlock(); }
 
   uint32_t codeAt(const std::byte* codes, int64_t index) const {
     const auto bit = static_cast<uint64_t>(index * format.bits);
-    return (std::to_integer<uint32_t>(codes[bit / 8]) >> (bit % 8)) & ((1U << format.bits) - 1);
+    return (std::to_integer<uint32_t>(codes[bit / 8]) >> (bit % 8)) & lowBits();
   }
 
   uint32_t wordOf(const std::byte* codes, int64_t first) const {
     uint32_t word = 0;
-    for (int64_t i = 0, count = panels.codesInWord(); i < count; ++i)
-      word |= codeAt(codes, first + i) << ((i % 4 * 8) + (i / 4 * 4));
+    for (int i = 0, count = static_cast<int>(panels.codesInWord()); i < count; ++i)
+      word |= codeAt(codes, first + i) << shiftOfCode(i);
     return word;
   }
 
@@ -72,6 +90,9 @@ struct BlockPacker {
   BlockPanels panels;
   int64_t columns;
   bool hasPackedZeros;
+  int64_t width = nr();
+  int64_t bytesInBlock = format.bytesOf(format.blockSize);
+  int64_t bytesOfZeros = format.bytesOf(panels.blocks);
 };
 
 class BlockMatmul {
@@ -84,8 +105,8 @@ class BlockMatmul {
     grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount()), maxThreads));
     const int64_t rows = std::min(roundUp(m, kMr), kRowsInPass);
     cRows_ = {rows, bytesPerThread_};
+    paddedRows_ = {kRowsInTile * paddedDepth(), bytesPerThread_};
     if (format_.quantizesInput) {
-      paddedRow_ = {paddedDepth(), bytesPerThread_};
       codes_ = {rows * paddedDepth(), bytesPerThread_};
       steps_ = {rows * panels_.blocks, bytesPerThread_};
       sums_ = {rows * panels_.blocks, bytesPerThread_};
@@ -107,11 +128,20 @@ class BlockMatmul {
       forEachBlock(grid_.rowsOf(chunk, m_), kRowsInPass, kMr, [&](Interval rows) {
         const float* x = floats(at[0]) + (rows.begin * format_.depth);
         Offsets(m_, n_).list(rows.begin, rows.size(), 0, cRows_.in(own));
-        if (format_.quantizesInput) roundRows(x, rows.size(), own);
+        const bool areFew = rows.size() <= kRowsInTile;
+        if (format_.quantizesInput) {
+          for (int64_t row = 0; row < rows.size(); ++row) {
+            roundBlocks(padded(x + (row * format_.depth), 1, own), panels_.blocks, format_.blockSize,
+                        roundedFrom(row, own));
+          }
+        }
         const FlushDenormals flush;
         forEachBlock(grid_.columnsOf(chunk, n_, nr_), kResultsInBlock / rows.size(), nr_, [&](Interval columns) {
           if (format_.quantizesInput) {
             multiplyRounded(roundedFrom(0, own), rows.size(), panels_, weights, columns, c.postOps, c.result,
+                            cRows_.in(own));
+          } else if (areFew) {
+            multiplyFewRows(padded(x, rows.size(), own), rows.size(), panels_, weights, columns, c.postOps, c.result,
                             cRows_.in(own));
           } else {
             multiplyExpanded(x, rows.size(), weights, columns, c, own);
@@ -123,7 +153,7 @@ class BlockMatmul {
   }
 
  private:
-  int64_t paddedDepth() const { return format_.paddedDepth(); }
+  int64_t paddedDepth() const { return panels_.blocks * panels_.blockSize; }
   int64_t blocksAtOnce() const { return divideUp(kExpandedDepth, format_.blockSize); }
 
   RoundedRows roundedFrom(int64_t row, std::byte* scratch) const {
@@ -131,13 +161,13 @@ class BlockMatmul {
             sums_.in(scratch) + (row * panels_.blocks)};
   }
 
-  void roundRows(const float* x, int64_t rows, std::byte* scratch) const {
-    float* padded = paddedRow_.in(scratch);
-    std::fill(padded + format_.depth, padded + paddedDepth(), 0.0F);
+  const float* padded(const float* x, int64_t rows, std::byte* scratch) const {
+    if (format_.depth == paddedDepth()) return x;
     for (int64_t row = 0; row < rows; ++row) {
-      std::copy_n(x + (row * format_.depth), format_.depth, padded);
-      roundBlocks(padded, panels_.blocks, format_.blockSize, roundedFrom(row, scratch));
+      float* to = paddedRows_.in(scratch) + (row * paddedDepth());
+      std::fill(std::copy_n(x + (row * format_.depth), format_.depth, to), to + paddedDepth(), 0.0F);
     }
+    return paddedRows_.in(scratch);
   }
 
   void multiplyExpanded(const float* x, int64_t rows, const uint32_t* weights, Interval columns, const Destination& c,
@@ -172,8 +202,8 @@ class BlockMatmul {
   Grid grid_;
   size_t bytesPerThread_ = 0;
   ScratchSlice<int64_t> cRows_;
+  ScratchSlice<float> paddedRows_;
   // For an input that is rounded.
-  ScratchSlice<float> paddedRow_;
   ScratchSlice<int8_t> codes_;
   ScratchSlice<float> steps_;
   ScratchSlice<float> sums_;
@@ -203,19 +233,20 @@ Arrays lowerBlockMatmul(const LowerContext& c, const EpilogueOps& ops) {
   const Array packed = builder.allocate(DType::u32, Layout::rowMajor({packer.words()}));
   builder.emit({.implementation = "pack",
                 .launch = packer,
-                .signature = [format] { return fmt::format("blocks of {} bits", format.bits); }},
+                .signature = [format] { return fmt::format("blocks of {} bits", format.bits); },
+                .unpack = std::bind_front(&BlockPacker::unpack, packer)},
                mapped(partOf(c.operands(), 1), [&](const Array& array) { return builder.rowMajor(array); }), {packed});
 
   const int64_t count = elementCount(c.resultSizes());
   const BlockMatmul matmul(packer, count / packer.columns, builder.threads());
   const Array x = builder.rowMajor(c.operand());
   const Epilogue epilogue(builder, ops, Layout::rowMajor(c.resultSizes()));
-  return epilogue.emit(
-      {.implementation = withThreadCount(fmt::format("block GEMM {}", integerTarget()), matmul.threads()),
-       .launch = epilogue.launchOf(std::bind_front(&BlockMatmul::run, matmul)),
-       .scratchBytes = matmul.scratchBytes(),
-       .flops = 2.0 * static_cast<double>(count) * static_cast<double>(format.depth)},
-      {x, packed});
+  return epilogue.emit({.implementation = implementationName(
+                            format.quantizesInput && hasVnni() ? "block GEMM VNNI" : "block GEMM", matmul.threads()),
+                        .launch = epilogue.launchOf(std::bind_front(&BlockMatmul::run, matmul)),
+                        .scratchBytes = matmul.scratchBytes(),
+                        .flops = 2.0 * static_cast<double>(count) * static_cast<double>(format.depth)},
+                       {x, packed});
 }
 
 }  // namespace dodiff::cpu

@@ -1,27 +1,22 @@
 #include "runtime/cpu/quantized/block_microkernel.h"
 
 #include <algorithm>
-#include <cstring>
 
-#include "runtime/cpu/simd/integer_targets.h"
+#include "runtime/cpu/simd/compiled_targets.h"
+#include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/quantized/block_microkernel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/simd/vectors.h"
+#include "runtime/cpu/quantized/byte_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Rebind<int32_t, Floats> kInts;
 constexpr hn::Rebind<uint32_t, Floats> kWords;
-using Ints = hn::Vec<decltype(kInts)>;
 using Words = hn::Vec<decltype(kWords)>;
-
-/// A tile has sums of both integers and floats, so it has half the rows of the GEMM's.
-constexpr int64_t kRowsInTile = kMr / 2;
 
 /// Weights come from memory, and the hardware's prefetcher stops at each page.
 HWY_INLINE Words loadWords(const uint32_t* from) {
@@ -42,20 +37,23 @@ HWY_INLINE Scaling scalingAt(const BlockPanels& format, const uint32_t* row) {
 }
 
 /// Adds four products of unsigned codes and signed bytes to each lane.
-template <int bits>
-HWY_INLINE Ints addProducts(Words codes, int32_t bytes, Ints sums) {
-  const auto a = hn::BitCast(hn::Repartition<uint8_t, Floats>(), codes);
-  const auto b = hn::BitCast(hn::Repartition<int8_t, Floats>(), hn::Set(kInts, bytes));
-  if constexpr (bits == 8 || HWY_TARGET == HWY_AVX3_DL) {
-    return hn::SumOfMulQuadAccumulate(kInts, a, b, sums);
-  } else {
-    // Two products with 4-bit codes cannot saturate.
-    const hn::Repartition<int16_t, Floats> shorts;
-    return sums + hn::WidenMulPairwiseAdd(kInts, hn::SatWidenMulPairwiseAdd(shorts, a, b), hn::Set(shorts, 1));
-  }
+template <int bits, bool usesVnni>
+HWY_INLINE Ints addProducts(Words codes, Ints bytes, Ints sums) {
+  if constexpr (bits == 8 || usesVnni) return addProductsOfBytes<usesVnni>(hn::BitCast(kInts, codes), bytes, sums);
+  // Two products with 4-bit codes cannot saturate.
+  const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), codes),
+                                                hn::BitCast(hn::Repartition<int8_t, Floats>(), bytes));
+  return sums + hn::WidenMulPairwiseAdd(kInts, pairs, hn::Set(kShorts, 1));
 }
 
-template <int rows, int bits>
+/// Code `index` of each word, less its zero point.
+template <int bits>
+HWY_INLINE Vector centredCodes(Words words, int index, Vector zero) {
+  const Words codes = hn::ShiftRightSame(words, shiftOfCode(index)) & hn::Set(kWords, (1U << bits) - 1);
+  return hn::ConvertTo(kFloats, hn::BitCast(kInts, codes)) - zero;
+}
+
+template <int rows, int bits, bool usesVnni>
 HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format,
                                                    const uint32_t* words) {
   const int64_t depth = format.blocks * format.blockSize;
@@ -73,10 +71,9 @@ HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const B
         const Words word =
             half == 0 ? loadWords(words + (i * kLanes)) : hn::ShiftRight<4>(hn::LoadU(kWords, words + (i * kLanes)));
         unrolled<rows>([&](int row) DODIFF_INLINE {
-          int32_t four = 0;
-          std::memcpy(&four, bytes + (row * depth) + (half * sizeof(four)), sizeof(four));
           Ints& sum = sums[(row * kPanelVectors) + i];
-          sum = addProducts<bits>(word & lowBits, four, sum);
+          sum = addProducts<bits, usesVnni>(word & lowBits,
+                                            splatBytes(bytes + (row * depth) + (half * sizeof(int32_t))), sum);
         });
       });
     }
@@ -91,17 +88,21 @@ HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const B
   return tile;
 }
 
-template <int rows, int bits>
+template <int rows, int bits, bool usesVnni>
 HWY_NOINLINE void multiplyTile(const RoundedRows& x, const BlockPanels& format, const uint32_t* panel, Interval columns,
                                const PostOps& postOps, float* c, const int64_t* cRows) {
-  multiplyPanel<rows, bits>(x, format, panel).storeUpTo(columns.end, postOps, c, cRows, columns.begin);
+  multiplyPanel<rows, bits, usesVnni>(x, format, panel).storeUpTo(columns.end, postOps, c, cRows, columns.begin);
 }
+
+template <int bits, bool usesVnni>
+constexpr std::array kByRows = {multiplyTile<1, bits, usesVnni>, multiplyTile<2, bits, usesVnni>,
+                                multiplyTile<3, bits, usesVnni>};
 
 void multiplyRounded(const RoundedRows& rows, int64_t m, const BlockPanels& format, const uint32_t* panels,
                      Interval columns, const PostOps& postOps, float* c, const int64_t* cRows) {
-  static constexpr std::array kOf4Bits = {multiplyTile<1, 4>, multiplyTile<2, 4>, multiplyTile<3, 4>};
-  static constexpr std::array kOf8Bits = {multiplyTile<1, 8>, multiplyTile<2, 8>, multiplyTile<3, 8>};
-  const auto& byRows = format.bits == 4 ? kOf4Bits : kOf8Bits;
+  static constexpr std::array kByBitsAndVnni = {kByRows<4, false>, kByRows<4, kMayHaveVnni>, kByRows<8, false>,
+                                                kByRows<8, kMayHaveVnni>};
+  const auto& byRows = kByBitsAndVnni[(format.bits == 8 ? 2 : 0) + (hasVnni() ? 1 : 0)];
   for (; columns.begin < columns.end; columns.begin += kNr) {
     const uint32_t* panel = panels + (columns.begin * format.blocks * format.rowsInBlock());
     for (int64_t row = 0; row < m; row += kRowsInTile) {
@@ -110,6 +111,46 @@ void multiplyRounded(const RoundedRows& rows, int64_t m, const BlockPanels& form
       byRows[std::min(kRowsInTile, m - row) - 1](some, format, panel, columns, postOps, c, cRows + row);
     }
   }
+}
+
+template <int rows, int bits>
+HWY_NOINLINE void multiplyFloats(const float* x, const BlockPanels& format, const uint32_t* words, Interval columns,
+                                 const PostOps& postOps, float* c, const int64_t* cRows) {
+  const int64_t depth = format.blocks * format.blockSize;
+  Tile<rows, kPanelVectors> tile;
+  tile.forEach([](Vector& total, int, int64_t) DODIFF_INLINE { total = hn::Zero(kFloats); });
+  for (int64_t block = 0; block < format.blocks; ++block) {
+    std::array<Scaling, kPanelVectors> scalings;
+    unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
+      scalings[i] = scalingAt(format, words + (format.wordsOfCodes() * kNr) + (i * kLanes));
+    });
+    Tile<rows, kPanelVectors> sums;
+    sums.forEach([](Vector& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kFloats); });
+    for (const float* end = x + format.blockSize; x < end; x += 32 / bits, words += kNr) {
+      std::array<Words, kPanelVectors> codes;
+      unrolled<kPanelVectors>([&](int i) DODIFF_INLINE { codes[i] = loadWords(words + (i * kLanes)); });
+      unrolled<32 / bits>([&](int k) DODIFF_INLINE {
+        sums.forEach([&](Vector& sum, int row, int64_t at) DODIFF_INLINE {
+          const Vector weights = centredCodes<bits>(codes[at / kLanes], k, scalings[at / kLanes].zero);
+          sum = hn::MulAdd(weights, splat(x[(row * depth) + k]), sum);
+        });
+      });
+    }
+    tile.forEach([&](Vector& total, int row, int64_t at) DODIFF_INLINE {
+      total = hn::MulAdd(sums.values[((row * kNr) + at) / kLanes], scalings[at / kLanes].scale, total);
+    });
+    words += (format.commonZero ? 1 : 2) * kNr;
+  }
+  tile.storeUpTo(columns.end, postOps, c, cRows, columns.begin);
+}
+
+void multiplyFewRows(const float* x, int64_t m, const BlockPanels& format, const uint32_t* panels, Interval columns,
+                     const PostOps& postOps, float* c, const int64_t* cRows) {
+  static constexpr std::array kOf4Bits = {multiplyFloats<1, 4>, multiplyFloats<2, 4>, multiplyFloats<3, 4>};
+  static constexpr std::array kOf8Bits = {multiplyFloats<1, 8>, multiplyFloats<2, 8>, multiplyFloats<3, 8>};
+  const auto multiply = (format.bits == 4 ? kOf4Bits : kOf8Bits)[m - 1];
+  for (; columns.begin < columns.end; columns.begin += kNr)
+    multiply(x, format, panels + (columns.begin * format.blocks * format.rowsInBlock()), columns, postOps, c, cRows);
 }
 
 void roundBlocks(const float* x, int64_t count, int64_t blockSize, const RoundedRows& rounded) {
@@ -141,14 +182,12 @@ void roundBlocks(const float* x, int64_t count, int64_t blockSize, const Rounded
 
 template <int bits>
 HWY_INLINE void expandBlock(const BlockPanels& format, const uint32_t* words, float* weights) {
-  const Words lowBits = hn::Set(kWords, (1U << bits) - 1);
   for (int64_t at = 0; at < kNr; at += kLanes) {
     const Scaling scaling = scalingAt(format, words + (format.wordsOfCodes() * kNr) + at);
     for (int64_t row = 0; row < format.wordsOfCodes(); ++row) {
       const Words word = loadWords(words + (row * kNr) + at);
       unrolled<32 / bits>([&](int i) DODIFF_INLINE {
-        const Ints codes = hn::BitCast(kInts, hn::ShiftRightSame(word, (i % 4 * 8) + (i / 4 * 4)) & lowBits);
-        Whole::store((hn::ConvertTo(kFloats, codes) - scaling.zero) * scaling.scale,
+        Whole::store(centredCodes<bits>(word, i, scaling.zero) * scaling.scale,
                      weights + (((row * 32 / bits) + i) * kNr) + at);
       });
     }
@@ -171,7 +210,13 @@ namespace dodiff::cpu {
 
 HWY_EXPORT(roundBlocks);
 HWY_EXPORT(multiplyRounded);
+HWY_EXPORT(multiplyFewRows);
 HWY_EXPORT(expandBlocks);
+
+void multiplyFewRows(const float* x, int64_t m, const BlockPanels& format, const uint32_t* panels, Interval columns,
+                     const PostOps& postOps, float* c, const int64_t* cRows) {
+  HWY_DYNAMIC_DISPATCH(multiplyFewRows)(x, m, format, panels, columns, postOps, c, cRows);
+}
 
 void roundBlocks(const float* x, int64_t count, int64_t blockSize, const RoundedRows& rounded) {
   HWY_DYNAMIC_DISPATCH(roundBlocks)(x, count, blockSize, rounded);

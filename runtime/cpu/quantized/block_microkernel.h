@@ -1,7 +1,8 @@
 #pragma once
-#include <optional>
 
 // The microkernels for weights of 4 or 8 bits in blocks.
+
+#include <optional>
 
 #include "runtime/cpu/gemm/microkernel.h"
 
@@ -22,6 +23,12 @@ struct BlockPanels {
   std::optional<float> commonZero;
 };
 
+/// Where code `index` begins in its word.
+constexpr int shiftOfCode(int index) { return (index % 4 * 8) + (index / 4 * 4); }
+
+/// A tile has the sums of one block beside the totals, so it has half the rows of the GEMM's.
+inline constexpr int64_t kRowsInTile = kMr / 2;
+
 /// Rows of an input whose blocks are rounded to i8. Each array is row-major.
 struct RoundedRows {
   int8_t* codes;
@@ -36,6 +43,10 @@ void roundBlocks(const float* x, int64_t count, int64_t blockSize, const Rounded
 /// Multiplies `m` rows by the panels for these columns. Element (r, c) of the result is `c[cRows[r] + c]`.
 void multiplyRounded(const RoundedRows& rows, int64_t m, const BlockPanels& format, const uint32_t* panels,
                      Interval columns, const PostOps& postOps, float* c, const int64_t* cRows);
+
+/// The same for up to `kRowsInTile` rows of floats, which are padded to whole blocks.
+void multiplyFewRows(const float* x, int64_t m, const BlockPanels& format, const uint32_t* panels, Interval columns,
+                     const PostOps& postOps, float* c, const int64_t* cRows);
 
 /// Writes some blocks of one panel as a panel of floats.
 void expandBlocks(const BlockPanels& format, const uint32_t* panel, Interval blocks, float* weights);

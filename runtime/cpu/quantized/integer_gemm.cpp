@@ -47,39 +47,55 @@ class PackedIntegers {
     const auto launch = [*this, matrix, flip, zeroStep](Operands at, std::byte*) {
       pack(bytesAt(at[0]), matrix, bytesAt(at[1]), zeroStep, flip, at[2]);
     };
+    const auto unpack = [*this, matrix, flip](Operands at, std::byte*) {
+      forEachColumn(matrix, at[1], [&](int64_t column, int8_t* from, const Sizes& rows, const Sizes& places) {
+        std::byte* to = at[0] + matrix.columns[column];
+        for (size_t row = 0; row < rows.size(); ++row) to[rows[row]] = static_cast<std::byte>(from[places[row]] ^ flip);
+      });
+    };
     const auto signature = [matrix] {
       return fmt::format("integer panels {}{}", matrix.rows.toString(), matrix.columns.toString());
     };
-    builder.emit({.implementation = "pack", .launch = launch, .signature = signature}, {b, builder.rowMajor(zero)},
-                 {packed});
+    builder.emit({.implementation = "pack", .launch = launch, .signature = signature, .unpack = unpack},
+                 {b, builder.rowMajor(zero)}, {packed});
     return packed;
   }
 
  private:
-  void pack(const uint8_t* b, const Matrices& matrix, const uint8_t* zero, int64_t zeroStep, uint8_t flip,
-            std::byte* packed) const {
-    std::memset(packed, 0, bytes_);
+  /// `action` gets the column, its start in the panels, and the offsets of its rows in B and from that start.
+  void forEachColumn(const Matrices& matrix, std::byte* packed,
+                     absl::FunctionRef<void(int64_t, int8_t*, const Sizes&, const Sizes&)> action) const {
     const int64_t k = matrix.rows.count();
-    const int64_t group = integerGroup();
-    const int64_t width = nr();
+    const int64_t n = matrix.columns.count();
     Sizes rows(k);
     matrix.rows.list(0, k, 0, rows.data());
     Sizes places(k);
-    for (int64_t row = 0; row < k; ++row) places[row] = ((row - (row % group)) * width) + (row % group);
-    for (int64_t column = 0; column < matrix.columns.count(); ++column) {
+    for (int64_t row = 0; row < k; ++row) places[row] = ((row - (row % group_)) * width_) + (row % group_);
+    parallelForRanges(divideUp(n, width_), n * k, [&](int64_t begin, int64_t end) {
+      for (int64_t column = begin * width_; column < std::min(end * width_, n); ++column) {
+        const int64_t panel = (column - (column % width_)) * roundUp(k, kDepthUnit);
+        action(column, panels.in(packed) + panel + (column % width_ * group_), rows, places);
+      }
+    });
+  }
+
+  void pack(const uint8_t* b, const Matrices& matrix, const uint8_t* zero, int64_t zeroStep, uint8_t flip,
+            std::byte* packed) const {
+    std::memset(packed, 0, bytes_);
+    forEachColumn(matrix, packed, [&](int64_t column, int8_t* to, const Sizes& rows, const Sizes& places) {
       const uint8_t* from = b + matrix.columns[column];
-      int8_t* to =
-          panels.in(packed) + ((column - (column % width)) * roundUp(k, kDepthUnit)) + (column % width * group);
       const int64_t ownZero =
           static_cast<int8_t>(zero[column * zeroStep] ^ flip);  // NOLINT(*-signed-char-misuse): a number
       int64_t sum = 0;
-      for (int64_t row = 0; row < k; ++row)
+      for (size_t row = 0; row < rows.size(); ++row)
         sum += (to[places[row]] = static_cast<int8_t>(from[rows[row]] ^ flip)) - ownZero;
       zeros.in(packed)[column] = static_cast<int32_t>(ownZero);
       sums.in(packed)[column] = static_cast<int32_t>(sum);
-    }
+    });
   }
 
+  int64_t width_ = nr();
+  int64_t group_ = integerGroup(hasVnni());
   size_t bytes_ = 0;
 
  public:
@@ -149,10 +165,10 @@ class IntegerGemm {
         storesFloats_(c.attr<DType>("to") == DType::f32),
         b_(k, n),
         rows_(kRowsInBlock * paddedK(), bytesPerThread_),
-        wideRows_(integerGroup() < kDepthUnit ? kRowsInBlock * paddedK() : 0, bytesPerThread_),
+        wideRows_(hasVnni() ? 0 : kRowsInBlock * paddedK(), bytesPerThread_),
         rowSums_(kRowsInBlock, bytesPerThread_),
         cRows_(kRowsInBlock, bytesPerThread_) {
-    const int64_t steps = (k / integerGroup()) + epilogueCost;
+    const int64_t steps = (k / integerGroup(hasVnni())) + epilogueCost;
     const double instructions = static_cast<double>(m * n) * static_cast<double>(steps);
     grid_ = Grid::best(1, m, n, nr(),
                        threadsForInstructions(instructions / static_cast<double>(laneCount()), c.builder().threads()));
@@ -241,12 +257,12 @@ Arrays lowerIntegerGemm(const LowerContext& c, const EpilogueOps& ops, const Arr
   const IntegerGemm gemm(c, count / n, b.rows.count(), n, std::move(reader), ops.cost());
   const Array packed = gemm.b().emit(c.builder(), c.operand(1), b, c.operand(3));
   const Epilogue epilogue(c.builder(), ops, result);
-  Arrays results =
-      epilogue.emit({.implementation = withThreadCount(fmt::format("integer GEMM {}", integerTarget()), gemm.threads()),
-                     .launch = epilogue.launchOf(std::bind_front(&IntegerGemm::run, gemm)),
-                     .scratchBytes = gemm.scratchBytes(),
-                     .flops = 2.0 * static_cast<double>(count) * static_cast<double>(b.rows.count())},
-                    {a, c.operand(2), packed});
+  Arrays results = epilogue.emit(
+      {.implementation = implementationName(hasVnni() ? "integer GEMM VNNI" : "integer GEMM", gemm.threads()),
+       .launch = epilogue.launchOf(std::bind_front(&IntegerGemm::run, gemm)),
+       .scratchBytes = gemm.scratchBytes(),
+       .flops = 2.0 * static_cast<double>(count) * static_cast<double>(b.rows.count())},
+      {a, c.operand(2), packed});
   // Such a node has no epilogue.
   if (c.attr<DType>("to") == DType::i32) results[0].dtype = DType::i32;
   return results;

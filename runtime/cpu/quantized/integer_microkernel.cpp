@@ -1,46 +1,37 @@
 #include "runtime/cpu/quantized/integer_microkernel.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/simd/integer_targets.h"
+#include "runtime/cpu/simd/compiled_targets.h"
+#include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/quantized/integer_microkernel.cpp"
 #include <hwy/foreach_target.h>
 
-#include "runtime/cpu/simd/vectors.h"
+#include "runtime/cpu/quantized/byte_products.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Rebind<int32_t, Floats> kInts;
-using Ints = hn::Vec<decltype(kInts)>;
-
-#if HWY_TARGET == HWY_AVX3_DL
-constexpr int64_t kGroup = 4;
-
-HWY_INLINE auto loadGroups(const int8_t* b) { return hn::LoadU(hn::Repartition<int8_t, Floats>(), b); }
-HWY_INLINE Ints addProducts(Ints a, auto b, Ints sums) {
-  return hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(hn::Repartition<uint8_t, Floats>(), a), b, sums);
+template <bool usesVnni>
+HWY_INLINE Ints loadGroups(const int8_t* b) {
+  if constexpr (usesVnni) return hn::BitCast(kInts, hn::LoadU(hn::Repartition<int8_t, Floats>(), b));
+  return hn::BitCast(kInts, hn::PromoteTo(kShorts, hn::LoadU(hn::Rebind<int8_t, decltype(kShorts)>(), b)));
 }
-#else
-constexpr int64_t kGroup = 2;
-constexpr hn::Repartition<int16_t, Floats> kShorts;
 
-HWY_INLINE auto loadGroups(const int8_t* b) {
-  return hn::PromoteTo(kShorts, hn::LoadU(hn::Rebind<int8_t, decltype(kShorts)>(), b));
+template <bool usesVnni>
+HWY_INLINE Ints addProducts(Ints a, Ints b, Ints sums) {
+  if constexpr (usesVnni) return addProductsOfBytes<true>(a, b, sums);
+  return sums + hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, a), hn::BitCast(kShorts, b));
 }
-HWY_INLINE Ints addProducts(Ints a, auto b, Ints sums) {
-  return sums + hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, a), b);
-}
-#endif
 
-template <int rows>
+template <int rows, bool usesVnni>
 HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int64_t column) {
+  constexpr int64_t kGroup = integerGroup(usesVnni);
   // In either form a group of A takes the bytes of an i32.
   const int64_t rowBytes = block.k / kGroup * int64_t{sizeof(int32_t)};
   std::array<Ints, size_t{rows} * kPanelVectors> sums;
@@ -51,14 +42,13 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
   const std::byte* a = block.a + (firstRow * rowBytes);
   const int8_t* b = block.b + (column * block.k);
   for (const std::byte* end = a + rowBytes; a < end; a += sizeof(int32_t), b += kGroup * kNr) {
-    std::array<decltype(loadGroups(b)), kPanelVectors> factors;
-    unrolled<kPanelVectors>([&](int i) DODIFF_INLINE { factors[i] = loadGroups(b + (i * kGroup * kLanes)); });
+    std::array<Ints, kPanelVectors> factors;
+    unrolled<kPanelVectors>([&](int i) DODIFF_INLINE { factors[i] = loadGroups<usesVnni>(b + (i * kGroup * kLanes)); });
     unrolled<rows>([&](int row) DODIFF_INLINE {
-      int32_t group = 0;
-      std::memcpy(&group, a + (row * rowBytes), sizeof(group));
+      const Ints group = splatBytes(a + (row * rowBytes));
       unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
         Ints& sum = sums[(row * kPanelVectors) + i];
-        sum = addProducts(hn::Set(kInts, group), factors[i], sum);
+        sum = addProducts<usesVnni>(group, factors[i], sum);
       });
     });
   }
@@ -73,25 +63,25 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
   tile.storeUpTo(block.columns.end, block.postOps, block.c, block.cRows + firstRow, column);
 }
 
+template <bool usesVnni>
+constexpr std::array kByRows = {multiplyTile<1, usesVnni>, multiplyTile<2, usesVnni>, multiplyTile<3, usesVnni>,
+                                multiplyTile<4, usesVnni>, multiplyTile<5, usesVnni>, multiplyTile<6, usesVnni>};
+
 void multiplyIntegers(const IntegerBlock& block) {
-  static constexpr std::array kByRows = {multiplyTile<1>, multiplyTile<2>, multiplyTile<3>,
-                                         multiplyTile<4>, multiplyTile<5>, multiplyTile<6>};
+  const auto& byRows = hasVnni() ? kByRows<kMayHaveVnni> : kByRows<false>;
   for (int64_t column = block.columns.begin; column < block.columns.end; column += kNr) {
-    for (int64_t row = 0; row < block.m; row += kMr) kByRows[std::min(kMr, block.m - row) - 1](block, row, column);
+    for (int64_t row = 0; row < block.m; row += kMr) byRows[std::min(kMr, block.m - row) - 1](block, row, column);
   }
 }
 
 const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t* wide, int32_t* sums) {
   for (int64_t row = 0; sums != nullptr && row < m; ++row)
     sums[row] = std::accumulate(rows + (row * k), rows + ((row + 1) * k), 0);
-  if (kGroup == sizeof(int32_t)) return reinterpret_cast<const std::byte*>(rows);
+  if (hasVnni()) return reinterpret_cast<const std::byte*>(rows);
 #pragma omp simd
   for (int64_t i = 0; i < m * k; ++i) wide[i] = rows[i];
   return reinterpret_cast<const std::byte*>(wide);
 }
-
-int64_t integerGroup() { return kGroup; }
-const char* integerTarget() { return hwy::TargetName(HWY_TARGET); }
 
 }  // namespace
 }  // namespace dodiff::cpu::HWY_NAMESPACE
@@ -100,13 +90,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(integerGroup);
-HWY_EXPORT(integerTarget);
 HWY_EXPORT(prepareRows);
 HWY_EXPORT(multiplyIntegers);
-
-int64_t integerGroup() { return HWY_DYNAMIC_DISPATCH(integerGroup)(); }
-const char* integerTarget() { return HWY_DYNAMIC_DISPATCH(integerTarget)(); }
 
 const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t* wide, int32_t* sums) {
   return HWY_DYNAMIC_DISPATCH(prepareRows)(rows, m, k, wide, sums);

@@ -12,9 +12,7 @@ namespace dodiff::cpu {
 inline constexpr int64_t kDepthUnit = 4;
 
 /// How many neighbours along K lie together in a panel of B: those of each of its NR columns in turn.
-int64_t integerGroup();
-/// The instruction set.
-const char* integerTarget();
+constexpr int64_t integerGroup(bool usesVnni) { return usesVnni ? 4 : 2; }
 
 /// Some rows of A times some panels of B, over all of K. With zero points a0 and b0, the sum of (a - a0)(b - b0) is
 /// that of a b, less b0 times the sum of a, less a0 times the sum of b - b0.

@@ -16,7 +16,7 @@ namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
 int64_t laneCount() { return kLanes; }
-const char* targetName() { return hwy::TargetName(HWY_TARGET); }
+int64_t target() { return HWY_TARGET; }
 
 }  // namespace
 }  // namespace dodiff::cpu::HWY_NAMESPACE
@@ -26,20 +26,32 @@ HWY_AFTER_NAMESPACE();
 namespace dodiff::cpu {
 
 HWY_EXPORT(laneCount);
-HWY_EXPORT(targetName);
+HWY_EXPORT(target);
+
+namespace {
+
+/// Each of oneDNN's instruction sets has the bits of those that it includes.
+bool has(dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; }
+
+}  // namespace
 
 void followIsaLimitOfOneDnn() {
-  // Each of oneDNN's instruction sets has the bits of those that it includes. Highway's better ones have lower bits.
-  const auto has = [](dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; };
   if (!HWY_ARCH_X86 || has(dnnl_cpu_isa_avx512_core)) return;
+  // Highway's better targets have lower bits.
   const int64_t ruledOut = has(dnnl_cpu_isa_avx2) ? HWY_AVX2 - 1 : (HWY_AVX2 << 1) - 1;
   if ((hwy::SupportedTargets() & ruledOut) != 0) hwy::DisableTargets(ruledOut);
 }
 
 int64_t laneCount() { return HWY_DYNAMIC_DISPATCH(laneCount)(); }
 
+bool hasVnni() {
+  static const int64_t targets =
+      (has(dnnl_cpu_isa_avx512_core_vnni) ? HWY_AVX3 : 0) | (has(dnnl_cpu_isa_avx2_vnni) ? HWY_AVX2 : 0);
+  return (HWY_DYNAMIC_DISPATCH(target)() & targets) != 0;
+}
+
 std::string implementationName(std::string_view kernel, int threads) {
-  return withThreadCount(fmt::format("{} {}", kernel, HWY_DYNAMIC_DISPATCH(targetName)()), threads);
+  return withThreadCount(fmt::format("{} {}", kernel, hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)())), threads);
 }
 
 }  // namespace dodiff::cpu

@@ -19,6 +19,9 @@ void followIsaLimitOfOneDnn();
 /// The floats in a vector.
 int64_t laneCount();
 
+/// Whether vectors of that width have VNNI's products of bytes.
+bool hasVnni();
+
 /// How many threads a job of that many vector instructions is worth.
 inline int threadsForInstructions(double instructions, int most) {
   constexpr double kInstructionsPerThread = 4e4;

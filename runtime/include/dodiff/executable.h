@@ -36,6 +36,9 @@ struct CompileOptions {
   /// follow the largest input in a 6x6 tile, and not in an output's own window.
   bool largeWinogradTiles = false;
   Kernels kernels = Kernels::automatic;
+  /// Lets f32 matmuls and convolutions round their operands to bf16, where the processor multiplies that faster.
+  /// Sums, results and variables stay f32.
+  bool mixedPrecision = false;
 };
 
 /// What one kernel cost in a run.

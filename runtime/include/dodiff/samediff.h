@@ -14,6 +14,7 @@
 #include <dodiff/files.h>
 #include <dodiff/fit.h>
 #include <dodiff/init.h>
+#include <dodiff/quantization.h>
 #include <dodiff/sdvariable.h>
 #include <dodiff/training.h>
 
@@ -86,6 +87,9 @@ class DODIFF_API SameDiff {
   /// Gives each node that shares a variable a copy of its own: the first keeps "w", and the others get "w_1" and so on.
   /// Names that were tied to it become variables again. For such a name, only that one does.
   void untieVariable(const VariableRef& variable);
+  /// Quantizes the weights of matmuls, convolutions and embeddings. It builds the graph anew too. Throws, and changes
+  /// nothing, if a pattern matches nothing, if there is no such weight, or if a weight or the data is not finite.
+  QuantizeReport quantize(const QuantizeOptions& options);
   /// An independent copy, with the variables' values and the state of training.
   SameDiff dup() const;
 

@@ -306,13 +306,13 @@ SDVariable emitConv(N n, const BuildContext& conv, const SDVariable& bias) {
   return convolved(n, {conv.arg(0), conv.arg(1), bias}, window, groupsOf(conv));
 }
 
-SDVariable emitConvInteger(N n) {
-  const Sliding window(n, rankOf(n), sizesOf(n[1], 2), sizesOf(n[0], 2));
+std::optional<Attributes> integerConvAttributes(const BuildContext& conv) {
+  const Sliding window(conv, rankOf(conv), sizesOf(conv.arg(1), 2), sizesOf(conv.arg(), 2));
   const std::optional<Sizes> pads = window.fixedPads();
-  if (!pads || !isSingle(n[2]) || !isSingle(n[3]) || n.attr<DType>("to") != DType::i32) return {};
+  if (!pads) return std::nullopt;
   Attributes attributes = onnxAttributes(window, *pads);
-  attributes.set("group", groupsOf(n));
-  return n.emit("ConvInteger", n.args(), attributes);
+  attributes.set("group", groupsOf(conv));
+  return attributes;
 }
 
 SDVariable emitDeconv(N n, const BuildContext& deconv, const SDVariable& bias) {

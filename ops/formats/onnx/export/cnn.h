@@ -8,8 +8,8 @@ namespace dodiff::onnx_export {
 SDVariable emitConv(const Site& n, const BuildContext& conv, const SDVariable& bias);
 SDVariable emitDeconv(const Site& n, const BuildContext& deconv, const SDVariable& bias);
 
-/// The result of an `integer_conv` node, or an empty handle if ConvInteger cannot compute it.
-SDVariable emitConvInteger(const Site& n);
+/// The attributes of ConvInteger and QLinearConv for an `integer_conv` node. Absent if its padding is not fixed.
+std::optional<Attributes> integerConvAttributes(const BuildContext& conv);
 
 /// The first result of a `standardize` node, scaled and shifted, as one LayerNormalization. Either handle may be empty.
 /// The result is, if that op cannot do it.

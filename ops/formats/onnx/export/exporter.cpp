@@ -108,6 +108,12 @@ Wire Exporter::constantWire(ValueId value) {
   return entry->second;
 }
 
+SDVariable Exporter::initializer(const SDVariable& value, OnnxValue form) {
+  const auto [entry, isNew] = constants_.try_emplace(fmt::format("form of {}", graph_.idOf(value)));
+  if (isNew) entry->second = addValue(std::move(form));
+  return standIn(entry->second, typeOf(value));
+}
+
 Wires Exporter::wiresOf(const ValueIds& values) {
   const auto isGiven = [&](ValueId value) { return graph_.value(value).constant || find(value); };
   const std::vector<NodeId> nodes = nodesUpTo(graph_, values, isGiven);

@@ -26,6 +26,8 @@ class Exporter {
   /// Exports all that the values still need.
   Wires wiresOf(const ValueIds& values);
   Variables emit(OnnxNode node, const Variables& inputs, const std::vector<Type>& outputs);
+  /// Another form of `value`, which is written once.
+  SDVariable initializer(const SDVariable& value, OnnxValue form);
   std::shared_ptr<OnnxGraph> subgraph(const std::vector<Type>& parameters,
                                       const std::function<Variables(const Variables&)>& body);
 

@@ -142,8 +142,9 @@ SDVariable globalAverage(N n) {
   return isSpatial ? n.emit("GlobalAveragePool", {n[0]}) : SDVariable();
 }
 
-constexpr std::array kIdioms = {dropout,   leakyRelu,         hardSigmoid,         hardSwish, tanhGelu,
-                                layerNorm, layerNormWithBias, convolutionWithBias, gemm,      globalAverage};
+constexpr std::array kIdioms = {dropout,  leakyRelu,     hardSigmoid,       hardSwish,
+                                tanhGelu, layerNorm,     layerNormWithBias, convolutionWithBias,
+                                gemm,     globalAverage, asGatherOfBlocks};
 
 }  // namespace
 

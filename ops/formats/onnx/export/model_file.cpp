@@ -6,6 +6,7 @@
 #include <onnx/onnx_pb.h>
 #include <utf8_validity.h>
 
+#include "graph/io/files.h"
 #include "graph/io/onnx_tensor.h"
 #include "graph/io/spelling.h"
 #include "graph/names.h"
@@ -16,8 +17,9 @@
 namespace dodiff::onnx_export {
 namespace {
 
-/// The one that came with the opset.
+/// Those that came with the opsets.
 constexpr int kIrVersion = 9;
+constexpr int kIrVersionOfBlocks = 10;
 /// More than it takes to say how long a tensor's bytes are.
 constexpr size_t kLengthBytes = 16;
 
@@ -104,6 +106,7 @@ class GraphWriter {
 
   /// Those of the nodes written so far, but for the standard one.
   std::set<std::string> domains;
+  bool hasBlocks = false;
 
  private:
   void describe(Wire wire, onnx::ValueInfoProto& message) {
@@ -126,6 +129,7 @@ class GraphWriter {
       onnx::AttributeProto& attribute = *message.add_attribute();
       attribute.set_name(name);
       writeAttribute(value, attribute);
+      hasBlocks = hasBlocks || (name == "block_size" && dot == std::string::npos);
     }
     for (const auto& [name, subgraph] : node.subgraphs) {
       onnx::AttributeProto& attribute = *message.add_attribute();
@@ -145,9 +149,8 @@ onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
   std::vector<bool> isRead(model.values.size());
   prune(model.graph, isRead);
   onnx::ModelProto message;
-  message.set_ir_version(kIrVersion);
   message.set_producer_name("dodiff");
-  message.add_opset_import()->set_version(kOpset);
+  onnx::OperatorSetIdProto& standard = *message.add_opset_import();
   GraphWriter writer(model);
   writer.write(model.graph, "main", *message.mutable_graph());
   for (const std::string& domain : writer.domains) {
@@ -162,7 +165,14 @@ onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
     initializer.set_name(writer.nameOf(wire));
     initializer.set_doc_string(value.isVariable ? onnx_ops::kVariableMark : onnx_ops::kConstantMark);
     describeTensor(tensors.emplace_back(*value.tensor), initializer);
+    if (!value.hasFourBits) continue;
+    const Sizes sizes = value.type.sizes();
+    initializer.set_data_type(value.type.dtype == DType::i8 ? onnx::TensorProto::INT4 : onnx::TensorProto::UINT4);
+    initializer.mutable_dims()->Assign(sizes.begin(), sizes.end());
+    writer.hasBlocks = true;
   }
+  standard.set_version(writer.hasBlocks ? kOpsetOfBlocks : kOpset);
+  message.set_ir_version(writer.hasBlocks ? kIrVersionOfBlocks : kIrVersion);
   return message;
 }
 
@@ -182,7 +192,7 @@ WeightsWriter storeExternally(const std::vector<Tensor>& tensors, onnx::GraphPro
       addExternalEntry(initializer, "offset", std::to_string(weights.add(tensor)));
       addExternalEntry(initializer, "length", std::to_string(tensor.bytes().size()));
     } else {
-      writeTensor(tensor, initializer);
+      initializer.set_raw_data(asText(tensor.bytes()));
     }
   }
   return weights;
@@ -200,7 +210,8 @@ void writeModel(OnnxModel model, const std::filesystem::path& path, size_t sizeL
   onnx::GraphProto& graph = *message.mutable_graph();
   std::optional<WeightsFile> weightsFile;
   if (wholeSize <= sizeLimit) {
-    for (int i = 0; const Tensor& tensor : tensors) writeTensor(tensor, *graph.mutable_initializer(i++));
+    for (int i = 0; const Tensor& tensor : tensors)
+      graph.mutable_initializer(i++)->set_raw_data(asText(tensor.bytes()));
   } else {
     weightsFile.emplace(storeExternally(tensors, graph), path);
     for (onnx::TensorProto& initializer : *graph.mutable_initializer()) {

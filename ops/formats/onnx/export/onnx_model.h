@@ -17,6 +17,8 @@ namespace dodiff::onnx_export {
 
 /// The newest that PyTorch's exporters write by default, so runtimes have it.
 inline constexpr int kOpset = 20;
+/// For a model with integers of 4 bits, or with scales in blocks. No other op that is written differs in it.
+inline constexpr int kOpsetOfBlocks = 21;
 
 /// The number of a value.
 using Wire = size_t;
@@ -31,6 +33,8 @@ struct OnnxValue {
   /// Set for an initializer.
   std::optional<Tensor> tensor;
   bool isVariable = false;
+  /// If so, the tensor has the bytes of an INT4 or UINT4 array, and the type is i8 or u8.
+  bool hasFourBits = false;
 };
 
 struct OnnxGraph;

@@ -86,6 +86,9 @@ void addTensors(Rows& rows);
 /// One ONNX node for this node and some before it, if they spell out what ONNX has an op for. Else an empty handle.
 SDVariable asIdiom(N n);
 
+/// The same for a gather from a table that is dequantized in blocks.
+SDVariable asGatherOfBlocks(N n);
+
 // What several rows need.
 
 Variables decomposed(N n);

@@ -3,6 +3,7 @@
 #include "graph/build.h"
 #include "graph/support/lists.h"
 #include "ops/formats/onnx/export/exporter.h"
+#include "ops/nn/packed_bits.h"
 
 namespace dodiff::onnx_export {
 
@@ -27,6 +28,20 @@ SDVariable Site::emit(const std::string& op, const Variables& inputs, const Attr
 Variables Site::emit(const std::vector<Type>& outputs, const std::string& op, const Variables& inputs,
                      const Attributes& attributes, Subgraphs subgraphs) const {
   return exporter_->emit({.op = op, .attributes = attributes, .subgraphs = std::move(subgraphs)}, inputs, outputs);
+}
+
+SDVariable Site::inFourBits(const SDVariable& integers) const {
+  const Node* unpack = unpackingOfFourBits(integers);
+  if (unpack == nullptr) return {};
+  const Value& leaf = exporter_->graph().value(unpack->inputs[0]);
+  if (!leaf.constant && !leaf.variable) return {};
+  Tensor bytes = leaf.constant ? *leaf.constant : leaf.variable->value();
+  // ONNX packs a whole tensor as one row.
+  if (const Packing packing = Packing::of(*unpack); packing.length % 2 == 1) {
+    const Tensor values = unpackBits(bytes, packing);
+    bytes = packBits(values.reshape({values.size()}), 4);
+  }
+  return exporter_->initializer(integers, {typeOf(integers), integers.name(), bytes, leaf.variable != nullptr, true});
 }
 
 void Site::prepare(const Variables& values) const { exporter_->wiresOf(exporter_->graph().idsOf(values)); }

@@ -40,6 +40,9 @@ class Site : public BuildContext {
   Variables emit(const std::vector<Type>& outputs, const std::string& op, const Variables& inputs,
                  const Attributes& attributes = {}, Subgraphs subgraphs = {}) const;
 
+  /// An initializer of 4 bits, for a small or stored value that has been unpacked from such. Else an empty handle.
+  SDVariable inFourBits(const SDVariable& integers) const;
+
   /// Exports the values now, so that a subgraph which reads them does not compute them.
   void prepare(const Variables& values) const;
   /// A graph for an attribute. `body` may use outer values, and what it makes must not leave it.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <dodiff/activations.h>
+#include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
@@ -10,6 +11,7 @@
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/nn/block_mmul.h"
 #include "ops/nn/integer_products.h"
+#include "ops/nn/packed_bits.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 
@@ -24,10 +26,13 @@ SDVariable perSlice(const SDVariable& parameter, const SDVariable& x, int64_t ax
 ScaleLayout scaleLayoutIn(const ForeignNode& n) { return {n.integer("axis", 1), n.integer("block_size", 0)}; }
 
 SDVariable quantizeLinear(const ForeignNode& n) {
-  const DType dtype = typeIn(n, "output_dtype", n.hasInput(2) ? n[2].dataType() : DType::u8);
+  const std::optional<DType> unpacked = unpackedType(n.integer("output_dtype", 0));
+  const DType dtype = unpacked ? *unpacked : typeIn(n, "output_dtype", n.hasInput(2) ? n[2].dataType() : DType::u8);
   const DType precision = typeIn(n, "precision", isFloat(n[1].dataType()) ? n[1].dataType() : DType::f64);
   const SDVariable zero = castTo(zeroPointOr(n.optional(2), n[0], dtype), dtype);
-  return quantize(castTo(n[0], precision), castTo(n[1], precision), zero, scaleLayoutIn(n));
+  const SDVariable integers = quantize(castTo(n[0], precision), castTo(n[1], precision), zero, scaleLayoutIn(n));
+  if (!unpacked && unpackingOfFourBits(zero) == nullptr) return integers;
+  return dtype == DType::i8 ? clipByValue(integers, -8, 7) : clipByValue(integers, 0, 15);
 }
 
 SDVariable dequantizeLinear(const ForeignNode& n) {
@@ -147,6 +152,24 @@ SDVariable matMulNBits(const ForeignNode& n) {
   return plusOptional(blockMmul(n[0], codes, withAxes(n[2], {columns, -1}), zeros, format), n.optional(5));
 }
 
+/// The table holds integers of 4 bits, or else bytes that pack codes along the last axis.
+SDVariable gatherBlockQuantized(const ForeignNode& n) {
+  constexpr int64_t kDefaultBlockSize = 128;
+  const int64_t bits = n.integer("bits", 4);
+  SDVariable table = n[0];
+  SDVariable zero = zeroPointOr(n.optional(3), table, table.dataType());
+  if (unpackingOfFourBits(table) == nullptr) {
+    if (bits != 2 && bits != 4 && bits != 8) fail("weights of {} bits are not supported; 2, 4 and 8 are", bits);
+    if (!typeOf(table).isConcrete() || !typeOf(n[2]).isConcrete() || table.rank() == 0 || n[2].rank() == 0)
+      fail("the table and its scales must be arrays of fixed sizes");
+    if (bits < 8) table = unpackBits(table, {bits, typeOf(table).sizes().back() * 8 / bits});
+    if (bits < 8 && n.hasInput(3)) zero = unpackBits(zero, {bits, typeOf(n[2]).sizes().back()});
+    if (!n.hasInput(3)) zero = scalarLike(table, 1 << (bits - 1));
+  }
+  const ScaleLayout layout{n.integer("quantize_axis", 1), n.integer("block_size", kDefaultBlockSize)};
+  return gather(dequantize(table, n[2], zero, layout, n[2].dataType()), n[1], n.integer("gather_axis", 0));
+}
+
 }  // namespace
 
 void addQuantization(Translators& table) {
@@ -164,6 +187,7 @@ void addQuantization(Translators& table) {
   table.add("QLinearConv", "integer_conv", qLinearConv);
 
   table.add("com.microsoft.DynamicQuantizeMatMul", "integer_mmul", dynamicQuantizeMatMul);
+  table.add("com.microsoft.GatherBlockQuantized", "dequantize", gatherBlockQuantized);
   table.add("com.microsoft.MatMulIntegerToFloat", "integer_mmul", matMulIntegerToFloat);
   table.add("com.microsoft.MatMulNBits", "block_mmul", matMulNBits);
   table.add("com.microsoft.QLinearAdd", "add",

@@ -10,6 +10,8 @@ const Translators& translators();
 
 /// The element type that ONNX numbers so, as in the attribute `to`. Throws, with its name, for one that dodiff lacks.
 DType elementType(int64_t number);
+/// i8 or u8 for INT4 and UINT4, whose values are held so.
+std::optional<DType> unpackedType(int64_t number);
 /// The element type in that attribute, unless it is missing or undefined.
 DType typeIn(const ForeignNode& n, std::string_view name, DType fallback);
 

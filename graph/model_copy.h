@@ -1,0 +1,33 @@
+#pragma once
+
+#include "graph/copy.h"
+#include "graph/model.h"
+
+namespace dodiff {
+
+/// Builds an edited copy of a model: the caller copies or binds each old value, and `finish` does the rest.
+class ModelCopy {
+ public:
+  explicit ModelCopy(const Model& model) : old(*model.graph), copier(old, *graph), model_(model) {}
+
+  /// Adds a variable or constant with the contents of an old one. The memory is copied on write.
+  ValueId addCopyOf(ValueId leaf, const std::string& name);
+  /// Lets an old value that nothing reads any more stay unbound.
+  void drop(ValueId value) { dropped_.insert(value); }
+
+  /// The model with the new graph. A variable that has become something else loses its training state.
+  Model finish();
+
+  ValueId copyOf(ValueId value) const { return copier({&value, 1})[0]; }
+
+  const Graph& old;
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  GraphCopier copier;
+
+ private:
+  const Model& model_;
+  std::set<ValueId> frozenCopies_;
+  std::set<ValueId> dropped_;
+};
+
+}  // namespace dodiff

@@ -1,0 +1,150 @@
+#include "passes/specialize/quantized_weights.h"
+
+#include <array>
+
+#include <dodiff/indexing.h>
+#include <dodiff/slicing.h>
+
+#include "graph/tensor/convert.h"
+#include "graph/walk.h"
+#include "ops/nn/block_mmul.h"
+#include "ops/nn/convolution.h"
+#include "ops/nn/packed_bits.h"
+#include "ops/nn/quantization.h"
+#include "ops/support/family.h"
+#include "ops/support/known_ops.h"
+#include "ops/support/operands.h"
+#include "ops/tensor/gather.h"
+#include "passes/rewrite/rewrite.h"
+
+namespace dodiff {
+namespace {
+
+/// Whether it is a variable or a constant, perhaps unpacked or renumbered.
+bool isStored(const SDVariable& x) {
+  const Graph& graph = Graph::of(x);
+  const Node* node = &graph.producer(graph.idOf(x));
+  while (node->op->view || node->is(kUnpackBits)) node = &graph.producer(node->inputs[0]);
+  return (node->is(kVariable) || node->is(kConstant)) && typeOf(x).isConcrete();
+}
+
+/// A `dequantize` node on stored bytes.
+struct QuantizedWeights {
+  static std::optional<QuantizedWeights> of(const SDVariable& x) {
+    QuantizedWeights found;
+    const Node* node = nullptr;
+    if (!matches(x, m::allOf(m::op(kDequantize, &found.integers, &found.scale, &found.zero), &node))) return {};
+    if (!isStored(found.integers) || !isStored(found.scale) || !isStored(found.zero)) return {};
+    if (byteSize(found.integers.dataType()) > 1 || elementCount(x.getShape()) == 0) return {};
+    if (!isSingle(found.scale) || !isSingle(found.zero)) {
+      found.axis = normalizeAxis(node->attributes.get<int64_t>("axis"), x.rank());
+      found.blockSize = node->attributes.get<int64_t>("blockSize");
+    }
+    return found;
+  }
+
+  bool isSymmetric() const {
+    const Tensor* known = knownValue(zero);
+    return integers.dataType() == DType::i8 && known != nullptr &&
+           std::ranges::count(toVector<int64_t>(*known), 0) == known->size();
+  }
+
+  SDVariable integers;
+  SDVariable scale;
+  SDVariable zero;
+  /// Along which the scale or the zero point varies.
+  std::optional<int64_t> axis;
+  int64_t blockSize = 0;
+};
+
+/// The codes of `block_mmul` for integers that have a row for each column of the product.
+SDVariable codesOf(const SDVariable& rows, const BlockFormat& format, int64_t offset) {
+  const SDVariable codes =
+      nn::pad(castTo(rows, DType::u8) + offset, {0}, {format.paddedDepth() - format.depth}, {.axes = {-1}});
+  if (format.bits == 8) return reshape(codes, {-1, format.blocks(), format.blockSize});
+  const SDVariable pairs = reshape(codes, {-1, format.blocks(), format.blockSize / 2, 2});
+  return component(pairs, 0) + (component(pairs, 1) * 16);
+}
+
+Variables asBlockProduct(const Site& site) {
+  constexpr int64_t kCodesInWord = 8;
+  // Any size would do for a scale that serves a whole column.
+  constexpr int64_t kSizeOfRepeatedBlocks = 64;
+  if (!site.is(kMmul) || site.arg().dataType() == DType::f64) return {};
+  SDVariable operand;
+  const bool isTransposed =
+      site.operandMatches(1, m::allOf(m::op(kPermute, &operand), m::attribute("axes", Sizes{1, 0})));
+  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(isTransposed ? operand : site.arg(1));
+  if (!weights || weights->integers.rank() != 2 || weights->scale.dataType() != site.arg().dataType()) return {};
+  const bool hasBlocks = weights->blockSize > 0;
+  const bool variesAlongDepth = weights->axis == (isTransposed ? 1 : 0);
+  if (hasBlocks != variesAlongDepth || weights->blockSize % kCodesInWord != 0) return {};
+
+  const auto byColumn = [&](const SDVariable& x) { return isTransposed ? x : transpose(x); };
+  const SDVariable rows = byColumn(weights->integers);
+  const Sizes sizes = typeOf(rows).sizes();
+  const int64_t wholeDepth = (sizes[1] + kCodesInWord - 1) / kCodesInWord * kCodesInWord;
+  const BlockFormat format{sizes[1], std::min(hasBlocks ? weights->blockSize : kSizeOfRepeatedBlocks, wholeDepth),
+                           unpackingOfFourBits(weights->integers) != nullptr ? 4 : 8};
+  const auto forEachBlock = [&](const SDVariable& x) {
+    const SDVariable lined = isSingle(x) ? reshape(x, {}) : hasBlocks ? byColumn(x) : expandDims(x, {1});
+    return broadcastTo(castTo(lined, site.arg().dataType()), Shape{sizes[0], format.blocks()});
+  };
+  const int64_t offset = rows.dataType() == DType::i8 ? 1 << (format.bits - 1) : 0;
+  const SDVariable zeros = weights->isSymmetric() ? SDVariable() : forEachBlock(weights->zero) + offset;
+  return {blockMmul(site.arg(), codesOf(rows, format, offset), forEachBlock(weights->scale), zeros, format)};
+}
+
+Variables scaleAfterConvolution(const Site& site) {
+  if (!site.is(kConv) || site.arg().dataType() != DType::f32) return {};
+  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(site.arg(1));
+  if (!weights || !weights->isSymmetric() || weights->axis.value_or(0) != 0 || weights->blockSize > 0) return {};
+  const SDVariable sums = site.rebuild({site.arg(), castTo(weights->integers, DType::f32)})[0];
+  return {sums * spreadOver(castTo(weights->scale, DType::f32), sums, {1})};
+}
+
+Variables gatherFirst(const Site& site) {
+  if (!site.is(kGather) || !site.arg().hasRank() || !site.arg(1).hasRank()) return {};
+  const auto axis = static_cast<int64_t>(normalizeAxis(site.attr<int64_t>("axis"), site.arg().rank()));
+  const auto picked = [&](const SDVariable& x) { return gather(x, site.arg(1), axis); };
+  const Node& node = site.graph().producer(site.node().inputs[0]);
+  if (node.is(kCast) || node.is(kUnpackBits)) {
+    const SDVariable narrow = site.graph().handle(node.inputs[0]);
+    const bool widens =
+        node.is(kCast) ? byteSize(narrow.dataType()) < byteSize(site.arg().dataType()) : axis + 1 < narrow.rank();
+    return widens && isStored(narrow) ? applyAll(*node.op, {picked(narrow)}, node.attributes) : Variables{};
+  }
+
+  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(site.arg());
+  if (!weights) return {};
+  const int64_t scaled = weights->axis.value_or(0);
+  const DType to = site.arg().dataType();
+  if (weights->axis == axis) {
+    const SDVariable indices = castTo(site.arg(1), DType::i64);
+    const SDVariable positions = where(indices < 0, indices + sizeAt(weights->integers, axis), indices);
+    const auto own = [&](const SDVariable& x) {
+      if (isSingle(x)) return reshape(x, {});
+      if (weights->blockSize > 0) return gather(x, positions / weights->blockSize, axis);
+      return picked(spreadOver(x, weights->integers, {axis}));
+    };
+    const SDVariable scale = widened(own(weights->scale));
+    return {castTo(castTo(centred(picked(weights->integers), own(weights->zero)), scale.dataType()) * scale, to)};
+  }
+  const auto own = [&](const SDVariable& x) { return weights->blockSize > 0 && !isSingle(x) ? picked(x) : x; };
+  const ScaleLayout layout{scaled > axis ? scaled + site.arg(1).rank() - 1 : scaled, weights->blockSize};
+  return {dequantize(picked(weights->integers), own(weights->scale), own(weights->zero), layout, to)};
+}
+
+}  // namespace
+
+void dequantizeLate(Graph& graph) {
+  const auto isNarrow = [&](const Node& node) {
+    const DType dtype = graph.type(node.outputs[0]).dtype;
+    return (node.is(kVariable) || node.is(kConstant)) && dtype != DType::boolean && byteSize(dtype) <= 2;
+  };
+  if (std::ranges::none_of(graph.nodes(), isNarrow)) return;
+  static const std::array<Rule, 3> rules = {asBlockProduct, scaleAfterConvolution, gatherFirst};
+  rewriteToFixpoint(graph, rules);
+}
+
+}  // namespace dodiff
