@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/logic.h>
 #include <dodiff/shape.h>
@@ -9,6 +10,7 @@
 #include "graph/build.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/integer_products.h"
+#include "ops/nn/pooling.h"
 #include "ops/nn/quantization.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/operands.h"
@@ -62,6 +64,30 @@ Variables asIntegerProduct(const Site& site, const NodeTest& hasKernel) {
   return {sums * spreadOver(scales, sums, {isConv ? 1 : -1})};
 }
 
+/// A layer that ends in a `quantize` divides its scales and its bias by that one's scale, and not each result.
+Variables foldOutputScale(const Site& site) {
+  double step = 0;
+  if (!site.is(kQuantize) || !site.operandMatches(1, m::anyScalar(&step)) || step == 1 || !(step > 0)) return {};
+  SDVariable sums;
+  SDVariable scales;
+  SDVariable bias;
+  const auto once = [&](auto pattern) { return m::oneUse(site.uses(), pattern); };
+  const auto product = m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &sums);
+  const auto scaled = once(m::op(kMul, product, &scales));
+  const auto layer = m::anyOf(scaled, once(m::op(kAdd, scaled, &bias)));
+  const bool hasRelu = site.operandMatches(0, once(m::op(kRelu, layer)));
+  if (!hasRelu && !site.operandMatches(0, layer)) return {};
+  SDVariable steps = sums * (scales / site.arg(1));
+  if (bias) steps += bias / site.arg(1);
+  return site.rebuild({hasRelu ? nn::relu(steps) : steps, scalarLike(steps, 1), site.arg(2)});
+}
+
+/// The kernels for windows take f32, which holds each byte.
+Variables poolBytesAsFloats(const Site& site) {
+  if (!site.is(kMaxPool) || byteSize(site.arg().dataType()) > 1) return {};
+  return {castTo(site.rebuild({castTo(site.arg(), DType::f32)})[0], site.arg().dataType())};
+}
+
 Variables foldCast(const Site& site) {
   const Node* product = nullptr;
   const auto sums = m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &product);
@@ -78,7 +104,8 @@ void multiplyAsIntegers(Graph& graph, const NodeTest& hasKernel) {
     return node.is(kDequantize) || node.is(kIntegerMmul) || node.is(kIntegerConv);
   };
   if (std::ranges::none_of(graph.nodes(), readsIntegers)) return;
-  const std::array<Rule, 2> rules = {[&](const Site& site) { return asIntegerProduct(site, hasKernel); }, foldCast};
+  const std::array<Rule, 4> rules = {[&](const Site& site) { return asIntegerProduct(site, hasKernel); }, foldCast,
+                                     foldOutputScale, poolBytesAsFloats};
   rewrite(graph, rules);
 }
 

@@ -75,6 +75,7 @@ void Destination::runLoop(Interval rows, Interval columns, int thread) const {
 Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
   const std::span outputs = operands.last(outputCount);
   return {.result = floats(outputs[resultIndex]),
+          .isResultScratch = isResultScratch,
           .postOps = {postOps, operands.data()},
           .loop = loop.get(),
           .loopInputs = operands.data() + postOps.size(),
@@ -126,6 +127,7 @@ void Epilogue::addLoop(const EpilogueOps& ops, ValueId stored, const Layout& res
   for (const ValueId output : computed) outputs_.push_back(builder_->allocate(region.type(output).dtype, result));
   const std::optional<size_t> inPlace = isStoredNeeded ? std::nullopt : code.loop->outputInPlace();
   code.resultIndex = inPlace.value_or(outputs_.size());
+  code.isResultScratch = !isStoredNeeded && !inPlace;
   if (!inPlace) outputs_.push_back(builder_->allocate(DType::f32, result));
   for (const ValueId output : region.outputs()) {
     results_.push_back(outputs_[std::ranges::find(computed, output) - computed.begin()]);

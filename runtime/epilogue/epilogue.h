@@ -62,6 +62,8 @@ struct Destination {
   void runLoop(Interval rows, Interval columns, int thread) const;
 
   float* result = nullptr;
+  /// Whether only the loop reads the result, so that a block's memory is free once it is finished.
+  bool isResultScratch = false;
   /// For a GEMM that computes only some of the columns, as for one group of a convolution.
   int64_t firstColumn = 0;
   PostOps postOps;
@@ -101,6 +103,7 @@ class Epilogue {
     size_t outputCount = 1;
     /// Which output the kernel writes.
     size_t resultIndex = 0;
+    bool isResultScratch = false;
     size_t scratchBytes = 0;
   };
 

@@ -57,6 +57,8 @@ Expr withStickyBit(Expr value, DType dtype) {
 Expr floatToInteger(Expr x, DType to) {
   const unsigned digits = bitsIn(to) - (isSignedInteger(to) ? 1 : 0);
   const double end = std::exp2(digits);
+  // A float holds the bounds of a narrow type exactly. This `max` gives its second operand for NaN.
+  if (bitsIn(to) <= 16 && !isSignedInteger(to)) return floatToInt(atMost(emit(Opcode::max, {x, 0}), end - 1));
   const Expr bounded = atLeast(x, isSignedInteger(to) ? -end : 0);
   Expr result = floatToInt(bounded);
   if (exceedsSigned(x, to)) result = select(x < end / 2, result, floatToInt(bounded - end / 2) ^ kSignBit);

@@ -15,12 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Walks through the memory that the next block needs, by `step` bytes for each step along K.
-struct Prefetcher {
-  const char* address;
-  int64_t step;
-};
-
 template <class T>
 HWY_INLINE Vector loadAsFloats(const T* from) {
   const auto elements = hn::LoadU(hn::Rebind<T, Floats>(), from);
@@ -47,18 +41,16 @@ HWY_INLINE Tile<rows, width> microkernel(const GemmBlock& block, int64_t firstRo
   std::array<const float*, rows> a;
   unrolled<rows>([&](int row) DODIFF_INLINE { a[row] = block.a.data + block.a.rows[firstRow + row]; });
   const int64_t stride = block.b.rowStride;
-  const int64_t step = prefetcher.step;
-  const char* upcoming = prefetcher.address;
+  Prefetcher upcoming = prefetcher;
   for (const int64_t offset : std::span(block.a.columns, block.k)) {
     Vectors<width> factors;
     unrolled<width>([&](int i) DODIFF_INLINE { factors[i] = loadAsFloats(b + (i * kLanes)); });
     tile.forEach([&](Vector& sum, int row, int64_t at)
                      DODIFF_INLINE { sum = hn::MulAdd(splat(a[row][offset]), factors[at / kLanes], sum); });
-    __builtin_prefetch(upcoming, 0, 2);
-    upcoming += step;
+    upcoming.advance();
     b += stride;
   }
-  prefetcher.address = upcoming;
+  prefetcher = upcoming;
   return tile;
 }
 
@@ -145,19 +137,12 @@ void macrokernel(const GemmBlock& block) {
   static constexpr std::array kByRows = {multiplyRows<1>, multiplyRows<2>, multiplyRows<3>,
                                          multiplyRows<4>, multiplyRows<5>, multiplyRows<6>};
   const auto& byRows = block.b.dtype == DType::f32 ? kByRows : kNarrowByRows;
-  Prefetcher prefetcher{static_cast<const char*>(block.b.data), 0};
+  Prefetcher prefetcher{block.b.data, 0};
   const int64_t tiles = divideUp(block.m, kMr) * divideUp(block.n, kNr);
   if (!block.prefetch.empty()) {
-    prefetcher = {reinterpret_cast<const char*>(block.prefetch.data()),
-                  divideUp(block.prefetch.size_bytes(), tiles * block.k)};
+    prefetcher = {block.prefetch.data(), divideUp(block.prefetch.size_bytes(), tiles * block.k)};
   }
-  for (int64_t row = 0; row < block.m;) {
-    // A tile of few rows cannot hide the latency of its FMAs, so the last two tiles share their rows evenly.
-    const int64_t left = block.m - row;
-    const int64_t rows = left <= kMr ? left : std::min(kMr, (left + 1) / 2);
-    byRows[rows - 1](block, row, 0, prefetcher);
-    row += rows;
-  }
+  forEachRowOfTiles(block.m, [&](int64_t row, int64_t rows) { byRows[rows - 1](block, row, 0, prefetcher); });
 }
 
 /// Where row 0 of a column lies in packed panels.

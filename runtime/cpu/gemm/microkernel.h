@@ -3,6 +3,7 @@
 // The microkernel of all our GEMMs, and the routines that pack its operands. It keeps a tile of C, MR rows by NR
 // columns, in registers, and adds to it one outer product for each step along K.
 
+#include <algorithm>
 #include <span>
 
 #include "ops/support/window.h"
@@ -13,6 +14,28 @@ namespace dodiff::cpu {
 inline constexpr int64_t kMr = 6;
 /// Depends on the instruction set: 16 for AVX2, 64 for AVX-512.
 int64_t nr();
+
+/// Calls `action(firstRow, count)` for each row of tiles. A tile of few rows cannot hide the latency of its
+/// multiply-adds, so the last two share their rows evenly.
+void forEachRowOfTiles(int64_t rows, const auto& action) {
+  for (int64_t row = 0; row < rows;) {
+    const int64_t left = rows - row;
+    const int64_t count = left <= kMr ? left : std::min(kMr, (left + 1) / 2);
+    action(row, count);
+    row += count;
+  }
+}
+
+/// Walks through the memory that the next block needs, by `step` bytes for each step along K.
+struct Prefetcher {
+  [[gnu::always_inline]] void advance() {
+    __builtin_prefetch(address, 0, 2);
+    address = static_cast<const std::byte*>(address) + step;
+  }
+
+  const void* address;
+  int64_t step;
+};
 
 /// A block of A, whose element (r, c) is `data[rows[r] + columns[c]]`. As in the indirect GEMM of XNNPACK, such
 /// tables can describe any strides, and also the overlapping windows of a convolution.

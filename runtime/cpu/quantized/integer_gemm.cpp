@@ -13,6 +13,7 @@
 #include "ops/nn/integer_products.h"
 #include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/quantized/integer_microkernel.h"
+#include "runtime/cpu/quantized/window_reader.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/images.h"
 #include "runtime/kernel_support/matrices.h"
@@ -35,7 +36,8 @@ const uint8_t* bytesAt(const std::byte* address) { return reinterpret_cast<const
 class PackedIntegers {
  public:
   PackedIntegers(int64_t k, int64_t n)
-      : zeros(roundUp(n, nr()), bytes_),
+      : hasZeros(1, bytes_),
+        zeros(roundUp(n, nr()), bytes_),
         sums(roundUp(n, nr()), bytes_),
         panels(roundUp(n, nr()) * roundUp(k, kDepthUnit), bytes_) {}
 
@@ -92,6 +94,7 @@ class PackedIntegers {
       zeros.in(packed)[column] = static_cast<int32_t>(ownZero);
       sums.in(packed)[column] = static_cast<int32_t>(sum);
     });
+    *hasZeros.in(packed) = std::any_of(zeros.in(packed), zeros.in(packed) + matrix.columns.count(), std::identity());
   }
 
   int64_t width_ = nr();
@@ -99,64 +102,18 @@ class PackedIntegers {
   size_t bytes_ = 0;
 
  public:
+  /// Whether any zero point is not 0.
+  ScratchSlice<bool> hasZeros;
   ScratchSlice<int32_t> zeros;
   ScratchSlice<int32_t> sums;
   ScratchSlice<int8_t> panels;
 };
 
-/// Copies a row of A from the operand. Padding gets the zero point.
-using RowReader = std::function<void(const uint8_t* operand, int64_t row, uint8_t zero, uint8_t* to)>;
-
-/// The rows of a convolution: each has the taps of one window, with the channels innermost, as the image has them.
-class WindowReader {
- public:
-  explicit WindowReader(Convolution sizes)
-      : sizes_(std::move(sizes)),
-        windows_(elementCount(listOf(sizes_.window, &Slide::results))),
-        imageBytes_(elementCount(listOf(sizes_.window, &Slide::image)) * sizes_.channels),
-        depth_(elementCount(listOf(sizes_.window, &Slide::kernel)) * sizes_.channels) {}
-
-  void operator()(const uint8_t* images, int64_t row, uint8_t zero, uint8_t* to) const {
-    copy(0, images + (row / windows_ * imageBytes_), {imageBytes_, windows_, depth_}, row % windows_, zero, to);
-  }
-
- private:
-  /// The sizes along the axes from one on.
-  struct Extent {
-    int64_t imageBytes;
-    int64_t windows;
-    int64_t depth;
-  };
-
-  void copy(size_t axis, const uint8_t* image, Extent outer, int64_t window, uint8_t zero, uint8_t* to) const {
-    const Slide& slide = sizes_.window[axis];
-    const Extent inner{outer.imageBytes / std::max<int64_t>(slide.image, 1), outer.windows / slide.results,
-                       outer.depth / slide.kernel};
-    const int64_t own = window / inner.windows;
-    const Interval taps = slide.tapsInside(own);
-    if (taps.size() < slide.kernel) std::memset(to, zero, outer.depth);
-    const bool isLast = axis + 1 == sizes_.window.size();
-    const int64_t run = isLast && slide.dilation == 1 ? taps.size() : 1;
-    for (int64_t tap = taps.begin; tap < taps.end; tap += run) {
-      const uint8_t* from = image + (slide.position(own, tap) * inner.imageBytes);
-      if (isLast) {
-        std::memcpy(to + (tap * inner.depth), from, run * inner.depth);
-      } else {
-        copy(axis + 1, from, inner, window % inner.windows, zero, to + (tap * inner.depth));
-      }
-    }
-  }
-
-  Convolution sizes_;
-  int64_t windows_;
-  int64_t imageBytes_;
-  int64_t depth_;
-};
-
 class IntegerGemm {
  public:
   /// Without a reader, A is row-major.
-  IntegerGemm(const LowerContext& c, int64_t m, int64_t k, int64_t n, RowReader reader, int64_t epilogueCost)
+  IntegerGemm(const LowerContext& c, int64_t m, int64_t k, int64_t n, std::optional<WindowReader> reader,
+              int64_t epilogueCost)
       : m_(m),
         k_(k),
         n_(n),
@@ -167,11 +124,19 @@ class IntegerGemm {
         rows_(kRowsInBlock * paddedK(), bytesPerThread_),
         wideRows_(hasVnni() ? 0 : kRowsInBlock * paddedK(), bytesPerThread_),
         rowSums_(kRowsInBlock, bytesPerThread_),
-        cRows_(kRowsInBlock, bytesPerThread_) {
+        cRows_(kRowsInBlock, bytesPerThread_),
+        prepared_(1, bytesPerThread_) {
+    // Reading a weight from memory costs as much as multiplying it by several rows.
+    constexpr int64_t kRowsOfReading = 8;
+    constexpr int64_t kTasksPerThread = 8;
     const int64_t steps = (k / integerGroup(hasVnni())) + epilogueCost;
-    const double instructions = static_cast<double>(m * n) * static_cast<double>(steps);
-    grid_ = Grid::best(1, m, n, nr(),
-                       threadsForInstructions(instructions / static_cast<double>(laneCount()), c.builder().threads()));
+    const double instructions =
+        static_cast<double>((m + kRowsOfReading) * n) * static_cast<double>(steps) / static_cast<double>(laneCount());
+    grid_ = Grid::best(1, m, n, nr_, threadsForInstructions(instructions, c.builder().threads()));
+    const int64_t rowsInChunk = divideUp(m, grid_.down);
+    blocksDown_ = divideUp(rowsInChunk, kRowsInBlock);
+    const int64_t tasks = threadsForInstructions(instructions / grid_.threads, grid_.threads > 1 ? kTasksPerThread : 1);
+    blocksAcross_ = std::clamp<int64_t>(tasks / blocksDown_, 1, divideUp(n, grid_.across * nr_));
   }
 
   const PackedIntegers& b() const { return b_; }
@@ -181,27 +146,47 @@ class IntegerGemm {
   /// Takes A, its zero point and the packed B.
   void run(Operands at, const Destination& c, std::byte* scratch) const {
     const FlushDenormals flush;
-    parallelFor(grid_.chunks(), grid_.threads, [&](int64_t chunk, int thread) {
-      forEachBlock(grid_.rowsOf(chunk, m_), kRowsInBlock, kMr, [&](Interval rows) {
-        multiply(at, rows, grid_.columnsOf(chunk, n_, nr()), c, thread, scratch + (thread * bytesPerThread_));
-      });
+    for (int thread = 0; thread < grid_.threads; ++thread) *prepared_.in(scratch + (thread * bytesPerThread_)) = {};
+    const int64_t tasksInChunk = blocksDown_ * blocksAcross_;
+    parallelFor(grid_.chunks() * tasksInChunk, grid_.threads, [&](int64_t task, int thread) {
+      const int64_t chunk = task / tasksInChunk;
+      const Interval rows = partOf(grid_.rowsOf(chunk, m_), task % tasksInChunk / blocksAcross_, blocksDown_, kMr);
+      const Interval columns = partOf(grid_.columnsOf(chunk, n_, nr_), task % blocksAcross_, blocksAcross_, nr_);
+      if (rows.size() == 0 || columns.size() == 0) return;
+      // All of a thread's blocks then pass through the same lines of the cache.
+      Destination own = c;
+      if (c.isResultScratch && grid_.threads * kRowsInBlock <= m_)
+        own.result += ((thread * kRowsInBlock) - rows.begin) * n_;
+      multiply(at, rows, columns, own, thread, scratch + (thread * bytesPerThread_));
     });
   }
 
  private:
+  /// The rows of A that a thread's scratch memory holds.
+  struct Prepared {
+    int64_t firstRow = -1;
+    const std::byte* a = nullptr;
+    const int32_t* sums = nullptr;
+  };
+
+  static Interval partOf(Interval whole, int64_t part, int64_t parts, int64_t unit) {
+    const Interval own = share(whole.size(), part, parts, unit);
+    return {whole.begin + own.begin, whole.begin + own.end};
+  }
+
   int64_t paddedK() const { return roundUp(k_, kDepthUnit); }
 
   /// Unsigned, and padded.
   const uint8_t* rowsOfA(const uint8_t* a, Interval rows, uint8_t zero, uint8_t* copy) const {
     if (!reader_ && flip_ == 0 && k_ == paddedK()) return a + (rows.begin * k_);
+    if (reader_) reader_->read(a, rows, {copy, paddedK(), zero});
     uint8_t* to = copy;
     for (int64_t row = rows.begin; row < rows.end; ++row, to += paddedK()) {
-      if (reader_) {
-        reader_(a, row, zero, to);
-      } else {
-        std::memcpy(to, a + (row * k_), k_);
+      if (!reader_) std::memcpy(to, a + (row * k_), k_);
+      if (const int64_t k = k_; flip_ != 0) {
+#pragma omp simd
+        for (int64_t i = 0; i < k; ++i) to[i] ^= kTopBit;
       }
-      if (flip_ != 0) std::transform(to, to + k_, to, [](uint8_t byte) { return byte ^ kTopBit; });
       std::fill(to + k_, to + paddedK(), 0);
     }
     return copy;
@@ -211,15 +196,18 @@ class IntegerGemm {
                 std::byte* scratch) const {
     const uint8_t zero = *bytesAt(at[1]);
     const int32_t* zeros = b_.zeros.in(at[2]);
-    const bool hasZeros = std::count(zeros + columns.begin, zeros + columns.end, 0) < columns.size();
-    int32_t* rowSums = hasZeros ? rowSums_.in(scratch) : nullptr;
-    const uint8_t* a = rowsOfA(bytesAt(at[0]), rows, zero, rows_.in(scratch));
-    Offsets(m_, n_).list(rows.begin, rows.size(), 0, cRows_.in(scratch));
+    Prepared& prepared = *prepared_.in(scratch);
+    if (prepared.firstRow != rows.begin) {
+      int32_t* sums = *b_.hasZeros.in(at[2]) ? rowSums_.in(scratch) : nullptr;
+      const uint8_t* a = rowsOfA(bytesAt(at[0]), rows, zero, rows_.in(scratch));
+      prepared = {rows.begin, prepareRows(a, rows.size(), paddedK(), wideRows_.in(scratch), sums), sums};
+      Offsets(m_, n_).list(rows.begin, rows.size(), 0, cRows_.in(scratch));
+    }
     IntegerBlock block{.m = rows.size(),
                        .k = paddedK(),
-                       .a = prepareRows(a, rows.size(), paddedK(), wideRows_.in(scratch), rowSums),
+                       .a = prepared.a,
                        .aZero = zero ^ flip_,
-                       .rowSums = rowSums,
+                       .rowSums = prepared.sums,
                        .b = b_.panels.in(at[2]),
                        .bZeros = zeros,
                        .centredColumnSums = b_.sums.in(at[2]),
@@ -227,7 +215,7 @@ class IntegerGemm {
                        .cRows = cRows_.in(scratch),
                        .storesFloats = storesFloats_,
                        .postOps = c.postOps};
-    forEachBlock(columns, kColumnsInBlock, nr(), [&](Interval some) {
+    forEachBlock(columns, kColumnsInBlock, nr_, [&](Interval some) {
       block.columns = some;
       multiplyIntegers(block);
       c.finishBlock(rows, some, thread);
@@ -237,21 +225,26 @@ class IntegerGemm {
   int64_t m_;
   int64_t k_;
   int64_t n_;
-  RowReader reader_;
+  std::optional<WindowReader> reader_;
   uint8_t flip_;
   bool storesFloats_;
   PackedIntegers b_;
+  int64_t nr_ = nr();
   Grid grid_;
+  /// Each chunk of the grid is cut into tasks, so that a thread that is done early can take over some.
+  int64_t blocksDown_ = 1;
+  int64_t blocksAcross_ = 1;
   size_t bytesPerThread_ = 0;
   ScratchSlice<uint8_t> rows_;
   ScratchSlice<int16_t> wideRows_;
   ScratchSlice<int32_t> rowSums_;
   ScratchSlice<int64_t> cRows_;
+  ScratchSlice<Prepared> prepared_;
 };
 
 /// `b` is how the weights lie, as a matrix.
-Arrays lowerIntegerGemm(const LowerContext& c, const EpilogueOps& ops, const Array& a, RowReader reader,
-                        const Matrices& b, const Layout& result) {
+Arrays lowerIntegerGemm(const LowerContext& c, const EpilogueOps& ops, const Array& a,
+                        std::optional<WindowReader> reader, const Matrices& b, const Layout& result) {
   const int64_t count = elementCount(result.sizes);
   const int64_t n = b.columns.count();
   const IntegerGemm gemm(c, count / n, b.rows.count(), n, std::move(reader), ops.cost());
@@ -284,8 +277,8 @@ bool suitsIntegerGemm(const Graph& graph, const Node& node) {
 }
 
 Arrays lowerIntegerMatmul(const LowerContext& c, const EpilogueOps& ops) {
-  return lowerIntegerGemm(c, ops, c.builder().rowMajor(c.operand()), nullptr, Matrices::of(c.operand(1).layout, 0, 1),
-                          Layout::rowMajor(c.resultSizes()));
+  return lowerIntegerGemm(c, ops, c.builder().rowMajor(c.operand()), std::nullopt,
+                          Matrices::of(c.operand(1).layout, 0, 1), Layout::rowMajor(c.resultSizes()));
 }
 
 Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops) {
@@ -295,8 +288,8 @@ Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops) {
   });
   const Layout filters = c.operand(1).layout.permuted(channelsLastOrder(c.rank()));
   return lowerIntegerGemm(c, ops, channelsLast(c.builder(), c.operand()),
-                          isPointwise ? RowReader() : WindowReader(sizes), Matrices::of(filters, 0, 1).transposed(),
-                          channelsLast(c.resultSizes()));
+                          isPointwise ? std::nullopt : std::optional(WindowReader(sizes)),
+                          Matrices::of(filters, 0, 1).transposed(), channelsLast(c.resultSizes()));
 }
 
 }  // namespace dodiff::cpu

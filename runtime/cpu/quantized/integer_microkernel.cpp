@@ -30,7 +30,7 @@ HWY_INLINE Ints addProducts(Ints a, Ints b, Ints sums) {
 }
 
 template <int rows, bool usesVnni>
-HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int64_t column) {
+HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int64_t column, Prefetcher& prefetcher) {
   constexpr int64_t kGroup = integerGroup(usesVnni);
   // In either form a group of A takes the bytes of an i32.
   const int64_t rowBytes = block.k / kGroup * int64_t{sizeof(int32_t)};
@@ -41,6 +41,7 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
   });
   const std::byte* a = block.a + (firstRow * rowBytes);
   const int8_t* b = block.b + (column * block.k);
+  Prefetcher upcoming = prefetcher;
   for (const std::byte* end = a + rowBytes; a < end; a += sizeof(int32_t), b += kGroup * kNr) {
     std::array<Ints, kPanelVectors> factors;
     unrolled<kPanelVectors>([&](int i) DODIFF_INLINE { factors[i] = loadGroups<usesVnni>(b + (i * kGroup * kLanes)); });
@@ -51,7 +52,9 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
         sum = addProducts<usesVnni>(group, factors[i], sum);
       });
     });
+    upcoming.advance();
   }
+  prefetcher = upcoming;
 
   Tile<rows, kPanelVectors> tile;
   tile.forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE {
@@ -69,8 +72,10 @@ constexpr std::array kByRows = {multiplyTile<1, usesVnni>, multiplyTile<2, usesV
 
 void multiplyIntegers(const IntegerBlock& block) {
   const auto& byRows = hasVnni() ? kByRows<kMayHaveVnni> : kByRows<false>;
+  const int64_t step = divideUp(kNr * integerGroup(hasVnni()), divideUp(block.m, kMr));
   for (int64_t column = block.columns.begin; column < block.columns.end; column += kNr) {
-    for (int64_t row = 0; row < block.m; row += kMr) byRows[std::min(kMr, block.m - row) - 1](block, row, column);
+    Prefetcher prefetcher{block.b + ((column + kNr) * block.k), step};
+    forEachRowOfTiles(block.m, [&](int64_t row, int64_t rows) { byRows[rows - 1](block, row, column, prefetcher); });
   }
 }
 
