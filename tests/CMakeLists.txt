@@ -21,6 +21,11 @@ set_source_files_properties(manual_test.cpp PROPERTIES COMPILE_OPTIONS -isystem$
 # In parts, which CTest runs side by side.
 add_test(NAME cases COMMAND dodiff-tests [cases])
 add_test(NAME unit COMMAND dodiff-tests ~[cases]~[.])
+# The quantized kernels have a form for each of these.
+foreach(isa AVX2 AVX2_VNNI AVX512_CORE)
+  add_test(NAME quantized-${isa} COMMAND dodiff-tests [quantized])
+  set_tests_properties(quantized-${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
+endforeach()
 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   add_executable(dodiff-fuzz fuzz/main.cpp fuzz/mutator.cpp fuzz/readers.cpp support/files.cpp)

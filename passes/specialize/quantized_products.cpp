@@ -1,6 +1,7 @@
 #include "passes/specialize/quantized_products.h"
 
 #include <array>
+#include <cmath>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
@@ -82,10 +83,19 @@ Variables foldOutputScale(const Site& site) {
   return site.rebuild({hasRelu ? nn::relu(steps) : steps, scalarLike(steps, 1), site.arg(2)});
 }
 
-/// The kernels for windows take f32, which holds each byte.
-Variables poolBytesAsFloats(const Site& site) {
-  if (!site.is(kMaxPool) || byteSize(site.arg().dataType()) > 1) return {};
-  return {castTo(site.rebuild({castTo(site.arg(), DType::f32)})[0], site.arg().dataType())};
+/// Between a `dequantize` and a `quantize` that undoes it, a max pooling can take the integers.
+Variables poolIntegers(const Site& site) {
+  SDVariable integers;
+  double step = 0;
+  double zero = 0;
+  const Node* pooling = nullptr;
+  const auto real = m::op(kDequantize, &integers, m::anyScalar(&step), m::anyScalar(&zero));
+  if (!site.matches(m::op(kQuantize, m::allOf(m::op(kMaxPool, real), &pooling)))) return {};
+  const bool undoes = site.operandMatches(1, m::scalar(step)) && site.operandMatches(2, m::scalar(zero)) &&
+                      integers.dataType() == site.result().type.dtype && byteSize(integers.dataType()) == 1;
+  const bool isExact = site.arg().dataType() == DType::f32 && step > 0 && std::isnormal(static_cast<float>(step)) &&
+                       std::isfinite(static_cast<float>(step * UINT8_MAX));
+  return undoes && isExact ? Variables{applyOp(kMaxPool, {integers}, pooling->attributes)} : Variables{};
 }
 
 Variables foldCast(const Site& site) {
@@ -105,7 +115,7 @@ void multiplyAsIntegers(Graph& graph, const NodeTest& hasKernel) {
   };
   if (std::ranges::none_of(graph.nodes(), readsIntegers)) return;
   const std::array<Rule, 4> rules = {[&](const Site& site) { return asIntegerProduct(site, hasKernel); }, foldCast,
-                                     foldOutputScale, poolBytesAsFloats};
+                                     foldOutputScale, poolIntegers};
   rewrite(graph, rules);
 }
 

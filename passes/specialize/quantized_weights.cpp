@@ -125,7 +125,7 @@ Variables gatherFirst(const Site& site) {
     const auto own = [&](const SDVariable& x) {
       if (isSingle(x)) return reshape(x, {});
       if (weights->blockSize > 0) return gather(x, positions / weights->blockSize, axis);
-      return picked(spreadOver(x, weights->integers, {axis}));
+      return beforeOnes(gather(x, indices, 0), weights->integers.rank() - axis - 1);
     };
     const SDVariable scale = widened(own(weights->scale));
     return {castTo(castTo(centred(picked(weights->integers), own(weights->zero)), scale.dataType()) * scale, to)};

@@ -101,6 +101,7 @@ std::vector<KernelDef> makeTable() {
       {&kConvWeights, "implicit GEMM", kF32, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
       {&kMaxPool, "pooling", kF32, nullptr, cpu::lowerMaxPool},
+      {&kMaxPool, "pooling", Takes::nonEmptyBytes, nullptr, cpu::lowerMaxPoolOfBytes},
       {&kMaxPoolBackward, "pooling", kF32, nullptr, cpu::lowerMaxPoolBackward},
       {&kAvgPool, "pooling", kF32, nullptr, cpu::lowerAvgPool},
       {&kAvgPoolBackward, "pooling", kF32, nullptr, cpu::lowerAvgPoolBackward},
@@ -146,12 +147,18 @@ const KernelDef* firstKernel(const Node& node) {
   return findKernel(node, [](const KernelDef&) { return true; });
 }
 
+/// For the type of operand 0.
+bool takesType(const KernelDef& kernel, DType dtype) {
+  if (kernel.takes == Takes::nonEmptyBytes) return dtype == DType::i8 || dtype == DType::u8;
+  return kernel.takes == Takes::anyOperands || dtype == DType::f32;
+}
+
 bool takesOperands(const KernelDef& kernel, const BoundNode& node) {
   if (kernel.takes == Takes::anyOperands) return true;
   for (size_t i = 0; i < node.inputCount(); ++i) {
     if (node.role(i) != Role::shape && elementCount(node.shape(i)) == 0) return false;
   }
-  return node.dtype() == DType::f32 && elementCount(node.resultSizes()) > 0;
+  return takesType(kernel, node.dtype()) && elementCount(node.resultSizes()) > 0;
 }
 
 const KernelDef* chooseKernel(const BoundNode& node, const CompileOptions& options, Kernels side) {
@@ -177,16 +184,17 @@ Kernels sideForFreeSizes(const CompileOptions& options) {
 }  // namespace
 
 std::string_view selectKernel(const Graph& graph, const Node& node, const CompileOptions& options) {
-  const KernelDef* any = firstKernel(node);
+  const auto fits = [&](const KernelDef& kernel) { return takesType(kernel, graph.type(node.inputs[0]).dtype); };
+  const KernelDef* any = findKernel(node, fits);
   if (any == nullptr) return "";
   if (!hasFreeSizes(graph, node)) {
     const KernelDef* chosen = chooseKernel(BoundNode(graph, node), options, options.kernels);
     return chosen != nullptr ? chosen->name : "";
   }
-  if (any->takes == Takes::nonEmptyF32 && graph.type(node.inputs[0]).dtype != DType::f32) return "";
   if (onednn::multipliesInBf16(options) && any->library == Library::oneDnn) return kChosenBySize;
   const Library side = sideForFreeSizes(options) == Kernels::own ? Library::own : Library::oneDnn;
-  const KernelDef* first = findKernel(node, [&](const KernelDef& kernel) { return kernel.library == side; });
+  const KernelDef* first =
+      findKernel(node, [&](const KernelDef& kernel) { return kernel.library == side && fits(kernel); });
   if (first == nullptr) first = any;
   return first->canRun == nullptr ? first->name : kChosenBySize;
 }

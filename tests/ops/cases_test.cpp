@@ -38,6 +38,12 @@ TEST_CASE("ops give the same with symbolic sizes", "[cases]") { checkAllRows(run
 TEST_CASE("ops give the same after saving and loading", "[cases]") { checkAllRows(runs, checkSaveAndLoad); }
 TEST_CASE("ops refuse bad operands", "[cases]") { checkAllRows(fails, checkFailure); }
 
+TEST_CASE("the quantized ops give their values on each instruction set", "[quantized]") {
+  const auto table = std::ranges::find(caseTables(), "quantization", &Table::family);
+  REQUIRE(table != caseTables().end());
+  checkRows(*table, runs, checkOptimized);
+}
+
 TEST_CASE("every op has a row, and every gradient rule meets finite differences", "[coverage]") {
   Coverage coverage;
   for (const Table& table : caseTables()) checkRows(table, runs, [&](const Case& row) { coverage.add(row); });

@@ -29,10 +29,13 @@ def attention_count(model, feeds):
         return tool("graph-run", model, "--input", f"{folder}/feeds.npz", "--profile").count("flash attention")
 
 
-def theirs(model, feeds):
+def theirs(model, feeds, settings=None):
     import onnxruntime  # TensorFlow's environment lacks it.
 
-    session = onnxruntime.InferenceSession(model)
+    options = onnxruntime.SessionOptions()
+    for key, value in (settings or {}).items():
+        options.add_session_config_entry(key, value)
+    session = onnxruntime.InferenceSession(model, options)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
 
 

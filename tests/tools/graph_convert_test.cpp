@@ -67,3 +67,14 @@ TEST_CASE_METHOD(Workbench, "a model that is exported with its gradients compute
   output({"graph-convert", "plain.onnx", "slope.ONNX", "--grad", "loss", "--wrt", "b"});
   CHECK(output({"graph-run", "slope.ONNX", "--input", "batch.npz"}) == "\"loss\": f32[] 5\n\"b-grad\": f32[2] 2 4\n");
 }
+
+TEST_CASE_METHOD(Workbench, "a model is quantized on the way", "[tools][quantize]") {
+  const std::string report =
+      output({"graph-convert", "model.txtpb", "small.onnx", "--quantize", "static", "--data", "batch.npz"});
+  CHECK_THAT(report, ContainsSubstring("quantized 1 weights") && ContainsSubstring("changes by"));
+  CHECK_THAT(output({"graph-dump", "small.onnx"}), ContainsSubstring("w_quantized: i8[2,2]"));
+  CHECK_THAT(complaint({"graph-convert", "model.txtpb", "x.ddg", "--quantize", "static"}),
+             ContainsSubstring("needs data"));
+  CHECK_THAT(complaint({"graph-convert", "model.txtpb", "x.ddg", "--quantize", "int4", "--data", "absent.npz"}),
+             ContainsSubstring("absent.npz"));
+}

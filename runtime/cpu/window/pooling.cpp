@@ -9,16 +9,16 @@ namespace {
 
 using Operands = std::span<std::byte* const>;
 
-/// Emits `pool(walk, operands)` on the node's floating-point operands.
+/// Emits `pool(walk, operands)` on the node's images.
 Arrays emitPooling(const LowerContext& c, const Sizes& image,
                    const std::function<void(const WindowWalk&, Operands)>& pool) {
   FragmentBuilder& builder = c.builder();
   Arrays inputs;
   for (const Array& operand : c.operands()) {
-    if (operand.dtype == DType::f32) inputs.push_back(channelsLast(builder, operand));
+    if (operand.dtype == c.dtype()) inputs.push_back(channelsLast(builder, operand));
   }
   const WindowWalk walk(image[0], image[1], poolingWindow(c, image), builder.threads());
-  const Array result = builder.allocate(DType::f32, channelsLast(c.resultSizes()));
+  const Array result = builder.allocate(c.dtype(), channelsLast(c.resultSizes()));
   builder.emit({.implementation = implementationName(c.node().kernel, walk.threads()),
                 .launch = [walk, pool](Operands at, std::byte*) { pool(walk, at); }},
                inputs, {result});
@@ -35,6 +35,12 @@ std::vector<float> weightsOf(const LowerContext& c, const Sizes& image) {
 Arrays lowerMaxPool(const LowerContext& c) {
   return emitPooling(c, c.operand().sizes(), [](const WindowWalk& walk, Operands at) {
     walk.forEachRun([&](const WindowRun& run, int) { maxPoolForward(run, floats(at[0]), floats(at[1])); });
+  });
+}
+
+Arrays lowerMaxPoolOfBytes(const LowerContext& c) {
+  return emitPooling(c, c.operand().sizes(), [areSigned = c.dtype() == DType::i8](const WindowWalk& walk, Operands at) {
+    walk.forEachRun([&](const WindowRun& run, int) { maxPoolOfBytes(run, at[0], areSigned, at[1]); });
   });
 }
 

@@ -7,6 +7,8 @@
 namespace dodiff::cpu {
 
 Arrays lowerMaxPool(const LowerContext& c);
+/// For i8 and u8.
+Arrays lowerMaxPoolOfBytes(const LowerContext& c);
 Arrays lowerMaxPoolBackward(const LowerContext& c);
 Arrays lowerAvgPool(const LowerContext& c);
 Arrays lowerAvgPoolBackward(const LowerContext& c);

@@ -98,6 +98,25 @@ void maxPoolForward(const WindowRun& run, const float* image, float* results) {
   });
 }
 
+template <class T>
+HWY_INLINE void maxPoolOf(const WindowRun& run, const T* image, T* results) {
+  const hn::ScalableTag<T> bytes;
+  for (int64_t i = 0; i < run.count; ++i) {
+    for (int64_t channel = run.channels.begin; channel < run.channels.end; channel += hn::MaxLanes(bytes)) {
+      const auto left = static_cast<size_t>(run.channels.end - channel);
+      const int64_t window = run.window + (i * run.step) + channel;
+      auto maxima = hn::Set(bytes, std::numeric_limits<T>::min());
+      for (const Tap& tap : run.taps) maxima = hn::Max(maxima, hn::LoadN(bytes, image + (window + tap.offset), left));
+      hn::StoreN(maxima, bytes, results + run.result + (i * run.channelCount) + channel, left);
+    }
+  }
+}
+
+void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results) {
+  if (areSigned) return maxPoolOf(run, reinterpret_cast<const int8_t*>(image), reinterpret_cast<int8_t*>(results));
+  maxPoolOf(run, reinterpret_cast<const uint8_t*>(image), reinterpret_cast<uint8_t*>(results));
+}
+
 void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {
   forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
@@ -153,6 +172,7 @@ namespace dodiff::cpu {
 
 HWY_EXPORT(convolveDepthwise);
 HWY_EXPORT(maxPoolForward);
+HWY_EXPORT(maxPoolOfBytes);
 HWY_EXPORT(avgPoolForward);
 HWY_EXPORT(maxPoolBackward);
 HWY_EXPORT(avgPoolBackward);
@@ -164,6 +184,10 @@ void convolveDepthwise(const WindowRun& run, const float* image, const float* we
 
 void maxPoolForward(const WindowRun& run, const float* image, float* results) {
   HWY_DYNAMIC_DISPATCH(maxPoolForward)(run, image, results);
+}
+
+void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results) {
+  HWY_DYNAMIC_DISPATCH(maxPoolOfBytes)(run, image, areSigned, results);
 }
 
 void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {

@@ -11,13 +11,13 @@ namespace dodiff::cpu {
 
 /// A place of a window that lies inside the image.
 struct Tap {
-  /// In floats, from the window's start.
+  /// In elements, from the window's start.
   int64_t offset;
   /// Which of the kernel's taps it is.
   int64_t index;
 };
 
-/// Neighbouring results whose windows have the same taps inside the image. Offsets count floats in the whole batch.
+/// Neighbouring results whose windows have the same taps inside the image. Offsets count elements in the whole batch.
 struct WindowRun {
   int64_t count;
   /// Where the first window starts, and the distance to the next.
@@ -36,6 +36,7 @@ struct WindowRun {
 void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
                        float* results);
 void maxPoolForward(const WindowRun& run, const float* image, float* results);
+void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results);
 /// There is a weight for each result of an image.
 void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results);
 

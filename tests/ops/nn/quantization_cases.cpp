@@ -2,6 +2,7 @@
 #include <dodiff/logic.h>
 
 #include "graph/build.h"
+#include "ops/nn/packed_bits.h"
 #include "tests/ops/case.h"
 #include "tests/ops/onnx_node.h"
 
@@ -184,6 +185,39 @@ void contribRows(Table& t) {
       .atKink();
 }
 
+void packedRows(Table& t) {
+  const auto unpacked = [](Packing packing) { return [=](Var x) { return unpackBits(x, packing); }; };
+  t.add("signed halves of bytes", unpacked({4, 3, DType::i8}), {u8({2, 2}, {0x87, 0x0F, 0x21, 0xF3})})
+      .gives(i8({2, 3}, {7, -8, -1, 1, 2, 3}));
+  t.add("quarters of bytes", unpacked({2, 4}), {u8({2, 1}, {0b11100100, 0b00000110})})
+      .gives(u8({2, 4}, {0, 1, 2, 3, 2, 1, 0, 0}));
+  t.add("too few bytes", unpacked({4, 3}), {u8({1}, {0})}).fails("cannot hold 3 numbers");
+
+  const auto ofFourBits = [](Var x, const Tensor& values) {
+    return unpackBits(constantBeside(x, packBits(values, 4)), {4, values.shape().back(), values.dataType()});
+  };
+  t.add("quantized to four bits",
+        [=](Var x) { return onnxNode("QuantizeLinear", {x, scalarLike(x, 2), ofFourBits(x, i8({1}, {1}))}); },
+        {f32({-30, 3, 30})})
+      .gives(i8({3}, {-8, 3, 7}))
+      .atKink();
+
+  // The first block of each row holds 16 codes of 9 and of 1, and the second 16 of 10 and of 2.
+  std::vector<double> codes;
+  for (const double pair : {0x99, 0xAA, 0x11, 0x22}) codes.insert(codes.end(), 8, pair);
+  const auto ends = [=](const Tensor& zeros) {
+    return [=](Var indices) {
+      Variables inputs = {constantBeside(indices, u8({2, 16}, codes)), indices,
+                          constantBeside(indices, f32({2, 2}, {1, 2, 3, 4}))};
+      if (zeros.size() > 0) inputs.push_back(constantBeside(indices, zeros));
+      const SDVariable rows = onnxNode("com.microsoft.GatherBlockQuantized", inputs, {{"block_size", 16}})[0];
+      return gather(rows, constantBeside(indices, i64({0, 31})), -1);
+    };
+  };
+  t.add("rows of a table in blocks", ends(u8({0}, {})), {i64({-1, 0})}).gives(f32({2, 2}, {-21, -24, 1, 4}));
+  t.add("a table with zero points", ends(u8({2, 1}, {0xA7, 0x10})), {i64({1, 0})}).gives(f32({2, 2}, {3, 4, 2, 0}));
+}
+
 }  // namespace
 
 void quantizationCases(Table& t) {
@@ -191,6 +225,7 @@ void quantizationCases(Table& t) {
   productRows(t);
   gradientRows(t);
   contribRows(t);
+  packedRows(t);
 }
 
 }  // namespace dodiff::test

@@ -8,6 +8,7 @@
 #include "graph/tensor/convert.h"
 #include "ops/nn/block_mmul.h"
 #include "ops/nn/integer_products.h"
+#include "ops/nn/packed_bits.h"
 #include "ops/nn/quantization.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
@@ -18,10 +19,11 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-/// Runs a test with the best instruction set of this machine, and again without VNNI, on AVX2 and on the baseline.
+/// Runs a test with the best instruction set of this machine, and again on AVX2 and on the baseline. CTest also runs
+/// these tests with VNNI taken away, and with that of AVX2.
 struct Quantized : Network {
   Quantized() {
-    const int64_t limit = GENERATE(int64_t{1}, int64_t{HWY_AVX3}, int64_t{HWY_AVX2}, int64_t{HWY_STATIC_TARGET});
+    const int64_t limit = GENERATE(int64_t{1}, int64_t{HWY_AVX2}, int64_t{HWY_STATIC_TARGET});
     hwy::SetSupportedTargetsForTest(hwy::SupportedTargets() & ~(limit - 1));
   }
   Quantized(const Quantized&) = delete;
@@ -33,6 +35,13 @@ struct Quantized : Network {
   }
   SDVariable stored(DType dtype, const Sizes& sizes) { return sd.constant(bytes(dtype, sizes)); }
   SDVariable scales(const Sizes& sizes) { return sd.constant(randomTensor(DType::f32, sizes, ++seed, {0.01, 0.1})); }
+
+  SDVariable variable(const Tensor& value) { return sd.var("v" + std::to_string(++seed), value); }
+  /// Packed, as a file has them.
+  SDVariable fourBits(DType dtype, Sizes sizes) {
+    const int64_t length = std::exchange(sizes.back(), (sizes.back() + 1) / 2);
+    return unpackBits(stored(DType::u8, sizes), {4, length, dtype});
+  }
 
   /// The sums have to be exact, in i32 and before an epilogue.
   void checkSums(const std::function<SDVariable()>& product) {
@@ -50,7 +59,7 @@ struct Quantized : Network {
 TEST_CASE_METHOD(Quantized, "integer matmuls are exact for each sign and zero point", "[runtime][quantized]") {
   for (const DType left : {DType::u8, DType::i8}) {
     for (const DType right : {DType::u8, DType::i8}) {
-      for (const Sizes& n : std::vector<Sizes>{{1, 1, 1}, {7, 30, 70}, {103, 68, 300}}) {
+      for (const Sizes& n : std::vector<Sizes>{{1, 1, 1}, {7, 30, 70}, {103, 68, 300}, {400, 40, 70}}) {
         CAPTURE(left, right, n);
         const SDVariable a = input(bytes(left, {n[0], n[1]}));
         checkSums([&] { return integerMmul(a, stored(right, {n[1], n[2]}), stored(left, {}), stored(right, {n[2]})); });
@@ -75,6 +84,7 @@ TEST_CASE_METHOD(Quantized, "integer convolutions pad with the zero point", "[ru
   checkConv(DType::u8, {2, 3, 15, 14}, {20, 3, 7, 7}, {.strides = {2}, .pads = {3}});
   checkConv(DType::i8, {1, 5, 9, 8}, {70, 5, 3, 2}, {.pads = {4, 0, -1, 2}, .dilations = {2, 3}});
   checkConv(DType::u8, {2, 12, 6, 5}, {9, 12, 1, 1}, {});
+  checkConv(DType::u8, {2, 2, 4, 3, 5}, {3, 2, 2, 3, 7}, {.strides = {1, 2, 1}, .pads = {1}});
   checkConv(DType::u8, {1, 12, 7}, {9, 12, 1}, {.strides = {2}});
 }
 
@@ -97,7 +107,7 @@ TEST_CASE_METHOD(Quantized, "dequantized operands are multiplied as integers", "
 
 TEST_CASE_METHOD(Quantized, "weights in blocks are multiplied without being expanded", "[runtime][quantized]") {
   for (const int64_t bits : {2, 4, 8}) {
-    for (const Sizes& n : std::vector<Sizes>{{1, 96, 130, 32}, {5, 43, 9, 16}, {150, 200, 70, 128}}) {
+    for (const Sizes& n : std::vector<Sizes>{{1, 96, 130, 32}, {3, 43, 70, 16}, {5, 43, 9, 16}, {150, 200, 70, 128}}) {
       for (const bool quantizesInput : {false, true}) {
         CAPTURE(bits, n, quantizesInput);
         const BlockFormat format{n[1], n[3], bits, quantizesInput};
@@ -120,4 +130,118 @@ TEST_CASE_METHOD(Quantized, "a rounded input keeps its NaN, and its zeros", "[ru
   x.mutableValues<float>()[3] = std::numeric_limits<float>::quiet_NaN();
   x.mutableValues<float>()[40] = std::numeric_limits<float>::infinity();
   check({blockMmul(input(x), stored(DType::u8, {4, 2, 8}), scales({4, 2}), {}, {32, 16, 4, true})});
+}
+
+TEST_CASE_METHOD(Quantized, "integers flow through a layer, a pooling and a residual sum", "[runtime][quantized]") {
+  // With scales that are powers of two, nothing is rounded but by the quantizations.
+  const auto parameters = [&](DType dtype, double scale) {
+    return std::pair(sd.constant(Tensor::scalar(static_cast<float>(scale))), sd.constant(Tensor::full(dtype, {}, 9)));
+  };
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    const auto real = [&](const SDVariable& integers, double step) {
+      const auto [scale, zero] = parameters(dtype, step);
+      return dequantize(integers, scale, zero, {}, DType::f32);
+    };
+    const auto rounded = [&](const SDVariable& x, double step) {
+      const auto [scale, zero] = parameters(dtype, step);
+      return real(quantize(x, scale, zero, {}), step);
+    };
+    const SDVariable x = real(input(bytes(dtype, {1, 70, 30, 20})), 0x1p-4);
+    const SDVariable bias = castTo(stored(DType::i8, {70}), DType::f32);
+    const SDVariable layer = cnn::conv(x, real(stored(dtype, {70, 70, 1, 1}), 0x1p-8), bias);
+    const SDVariable sum = rounded(rounded(nn::relu(layer), 2) + x, 4);
+    const SDVariable y = rounded(cnn::maxPooling(sum, {.kernel = {3}, .strides = {2}, .pads = {1}}), 4);
+    check({y});
+    CHECK_THAT(kernels({y}), ContainsSubstring("integer pooling loop"));
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "dequantized weights times floats are multiplied in blocks", "[runtime][quantized]") {
+  const SDVariable x = input({2, 5, 70});
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    const SDVariable none = sd.constant(Tensor::zeros(dtype, {}));
+    const auto real = [](const SDVariable& integers, const SDVariable& scale, const SDVariable& zero,
+                         const ScaleLayout& layout) { return dequantize(integers, scale, zero, layout, DType::f32); };
+    for (const SDVariable& w : {real(stored(dtype, {70, 9}), scales({}), none, {}),
+                                real(stored(dtype, {70, 9}), scales({9}), stored(dtype, {9}), {1}),
+                                real(stored(dtype, {70, 9}), scales({5, 9}), stored(dtype, {}), {0, 16}),
+                                real(fourBits(dtype, {70, 9}), scales({3, 9}), fourBits(dtype, {3, 9}), {0, 32}),
+                                real(fourBits(dtype, {70, 9}), scales({1, 9}), none, {0, 128}),
+                                transpose(real(fourBits(dtype, {9, 70}), scales({9, 3}), none, {1, 32}))}) {
+      check({mmul(x, w)});
+      CHECK(kernels({mmul(x, w)}) == "block");
+    }
+    // These blocks do not run along the sums, or do not fill words.
+    check({mmul(x, real(fourBits(dtype, {70, 9}), scales({70, 2}), none, {1, 8})),
+           mmul(x, real(stored(dtype, {70, 9}), scales({7, 9}), none, {0, 10}))});
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "a gather picks its rows before they are dequantized", "[runtime][quantized]") {
+  const SDVariable indices = input(tensorOf(DType::i32, {2, 2}, {0, -1, 17, -20}));
+  const SDVariable zero = stored(DType::u8, {});
+  for (const SDVariable& table :
+       {dequantize(fourBits(DType::u8, {300, 99}), scales({300, 4}), fourBits(DType::u8, {300, 4}), {1, 32},
+                   DType::f32),
+        dequantize(stored(DType::u8, {300, 99}), scales({300}), zero, {0}, DType::f32),
+        dequantize(stored(DType::u8, {300, 99}), scales({}), stored(DType::u8, {99}), {1}, DType::f32),
+        castTo(sd.constant(randomTensor(DType::f16, {300, 99}, 1)), DType::f32)}) {
+    for (const int64_t axis : {0, 1}) {
+      const SDVariable rows = gather(table, indices, axis);
+      check({rows});
+      for (const KernelProfile& kernel : sd.compile({rows}).profile(feeds, 1)) CHECK(kernel.bytes < 300 * 99 * 4);
+    }
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "products read weights of 16 and 8 bits as they are", "[runtime][quantized]") {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::i8}) {
+    CAPTURE(dtype);
+    const auto wide = [&](const Sizes& sizes) {
+      return castTo(variable(dtype == DType::i8 ? bytes(dtype, sizes) : randomTensor(dtype, sizes, ++seed)),
+                    DType::f32);
+    };
+    for (const int64_t rows : {1, 7, 130}) {
+      const SDVariable y = mmul(input({rows, 900}), wide({900, 70})) + weights({70});
+      const SDVariable z = nn::gelu(mmul(input({rows, 60}), transpose(wide({150, 60}))));
+      check({y, z});
+      CHECK(kernels({y, z}) == "widening widening");
+    }
+    const SDVariable image = cnn::conv(input({1, 32, 6, 5}), wide({33, 32, 3, 3}), {}, {.pads = {1}});
+    check({image});
+    CHECK(kernels({image}).starts_with("implicit"));
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "other readers of a narrow weight widen it in each run", "[runtime][quantized]") {
+  const SDVariable x = input({4, 128});
+  const SDVariable product = blockMmul(x, variable(bytes(DType::u8, {160, 4, 16})), scales({160, 4}), {}, {128, 32, 4});
+  const SDVariable halves = castTo(variable(randomTensor(DType::f16, {128, 128}, 1)), DType::f32);
+  for (const SDVariable& y : {withGradients(product, {x})[1], mmul(halves, transpose(x))}) {
+    check({y});
+    // A profile leaves out what is computed once.
+    const std::vector<KernelProfile> profile = sd.compile({y}).profile(feeds, 1);
+    CHECK(std::ranges::any_of(profile, [](const KernelProfile& k) { return k.flops == 0 && k.bytes > 128 * 128 * 4; }));
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "a variable that is held only packed still has its value", "[runtime][quantized]") {
+  const SDVariable x = input({2, 520});
+  const SDVariable a = input(bytes(DType::u8, {2, 520}));
+  const auto checkKept = [&](const Tensor& value, const std::function<SDVariable(const SDVariable&)>& product) {
+    const SDVariable w = variable(value.clone());
+    const auto address = [&] { return w.getArr().bytes().data(); };
+    const Tensor before = w.getArr();
+    sd.output(feeds, {product(w)});
+    CHECK(address() != before.bytes().data());
+    CHECK(identical(w.getArr(), value));
+  };
+  checkKept(bytes(DType::u8, {520, 131}), [&](const SDVariable& w) { return integerMmul(a, w, {}, {}); });
+  checkKept(bytes(DType::i8, {131, 520}), [&](const SDVariable& w) { return integerMmul(a, transpose(w), {}, {}); });
+  checkKept(randomTensor(DType::f16, {520, 131}, 1),
+            [&](const SDVariable& w) { return mmul(x, castTo(w, DType::f32)); });
+  for (const int64_t bits : {2, 4, 8}) {
+    checkKept(bytes(DType::u8, {501, 17, 4 * bits}),
+              [&](const SDVariable& w) { return blockMmul(x, w, scales({501, 17}), {}, {520, 32, bits}); });
+  }
 }
