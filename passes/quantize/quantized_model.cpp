@@ -34,7 +34,7 @@ Tensor transposedMatrix(const Tensor& matrix) {
 
 class Quantizer {
  public:
-  Quantizer(const Model& model, const QuantizeOptions& options) : copy_(model), options_(options) {}
+  Quantizer(const Model& model, const QuantizerSettings& settings) : copy_(model), settings_(settings) {}
 
   Model run(std::span<const Candidate> candidates, const std::map<ValueId, Range>& ranges) {
     const Graph& old = copy_.old;
@@ -65,7 +65,7 @@ class Quantizer {
 
   Graph& graph() const { return *copy_.graph; }
   SDVariable constant(const Tensor& tensor) const { return graph().handle(graph().addConstant(tensor)); }
-  int64_t bits() const { return options_.scheme == Quantization::int4Weights ? 4 : 8; }
+  int64_t bits() const { return settings_.scheme == Quantization::int4Weights ? 4 : 8; }
 
   /// The weights that only the candidates read, with their aliases and transposes.
   std::vector<bool> droppedValues(std::span<const Candidate> candidates) const {
@@ -122,7 +122,7 @@ class Quantizer {
   }
 
   RoundedWeights inBlocks(const Tensor& rows) const {
-    RoundedWeights rounded = roundByBlock(rows, options_.blockSize, bits());
+    RoundedWeights rounded = roundByBlock(rows, settings_.blockSize, bits());
     if (bits() < 8) rounded.integers = packBits(rounded.integers, bits());
     return rounded;
   }
@@ -140,7 +140,7 @@ class Quantizer {
     const int64_t padded = 2 * typeOf(bytes).sizes()[1];
     const SDVariable table = unpackBits(bytes, {bits(), padded});
     const SDVariable rows =
-        gather(dequantize(table, scales, scalarLike(table, 8), {1, options_.blockSize}, DType::f32), indices, 0);
+        gather(dequantize(table, scales, scalarLike(table, 8), {1, settings_.blockSize}, DType::f32), indices, 0);
     const int64_t width = copy_.old.type(candidate.node->inputs[0]).sizes()[1];
     return width == padded ? rows : stridedSlice(rows, {0}, {width}, {1}, {-1});
   }
@@ -148,11 +148,11 @@ class Quantizer {
   SDVariable product(const Candidate& candidate, const SDVariable& x) {
     const Node& node = *candidate.node;
     const bool isConv = node.is(kConv);
-    const Quantization scheme = options_.scheme;
+    const Quantization scheme = settings_.scheme;
     if (!isConv && (scheme == Quantization::int8Weights || scheme == Quantization::int4Weights)) {
       const auto [codes, scales] = weightsOf(candidate, [&](const Tensor& rows) { return inBlocks(rows); });
       const int64_t depth = copy_.old.type(node.inputs[1]).sizes()[0];
-      return blockMmul(widened(x), codes, scales, {}, {depth, options_.blockSize, bits(), options_.roundInputs});
+      return blockMmul(widened(x), codes, scales, {}, {depth, settings_.blockSize, bits(), settings_.roundInputs});
     }
     const auto [integers, scales] = weightsOf(candidate, [&](const Tensor& rows) {
       RoundedWeights rounded = roundByRow(rows);
@@ -172,7 +172,7 @@ class Quantizer {
   }
 
   ModelCopy copy_;
-  const QuantizeOptions& options_;
+  const QuantizerSettings& settings_;
   /// By the old value.
   std::map<ValueId, SDVariable> rounded_;
   /// By the old weight, whether it was transposed, and the op that reads it.
@@ -183,9 +183,9 @@ class Quantizer {
 
 }  // namespace
 
-Model quantizedModel(const Model& model, std::span<const Candidate> candidates, const QuantizeOptions& options,
+Model quantizedModel(const Model& model, std::span<const Candidate> candidates, const QuantizerSettings& settings,
                      const std::map<ValueId, Range>& ranges) {
-  return Quantizer(model, options).run(candidates, ranges);
+  return Quantizer(model, settings).run(candidates, ranges);
 }
 
 }  // namespace dodiff

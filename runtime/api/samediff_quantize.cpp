@@ -157,7 +157,8 @@ QuantizeReport SameDiff::quantize(const QuantizeOptions& options) {
   }
   SameDiff quantized;
   quantized.impl_->options = impl_->options;
-  quantized.impl_->model = quantizedModel(impl_->model, candidates, options, ranges);
+  quantized.impl_->model =
+      quantizedModel(impl_->model, candidates, {options.scheme, options.blockSize, options.roundInputs}, ranges);
 
   QuantizeReport report{.bytesBefore = storedBytes(graph), .bytesAfter = storedBytes(quantized.impl_->graph())};
   std::set<ValueId> listed;

@@ -43,9 +43,7 @@ def static(**options):
     def quantize(source, target, data):
         quantization.quant_pre_process(source, target, skip_symbolic_shape=True)
         unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(
-            target, target, Calibration(data), activation_type=unsigned, per_channel=True, **options
-        )
+        quantization.quantize_static(target, target, Calibration(data), activation_type=unsigned, **options)
 
     return quantize
 
@@ -71,9 +69,9 @@ WITH_TABLES = {"op_types_to_quantize": ("MatMul", "Gather"), "quant_axes": (("Ma
         (minilm, ["int4"], in_blocks(4, **WITH_TABLES)),
         (minilm, ["int8", "--exclude", "embeddings.*"], in_blocks(8)),
         (minilm, ["dynamic"], dynamic),
-        (minilm, ["static"], static(op_types_to_quantize=["MatMul"])),
+        (minilm, ["static"], static(per_channel=True, op_types_to_quantize=["MatMul"])),
         (resnet50, ["dynamic"], dynamic),
-        (resnet50, ["static"], static()),
+        (resnet50, ["static"], static(per_channel=True)),
     ],
 )
 def test_quantizer(network, flags, quantize, tmp_path):
@@ -95,6 +93,7 @@ def test_quantizer(network, flags, quantize, tmp_path):
 def test_four_bits(form, is_symmetric, tmp_path):
     """The first form is the standard's int4 behind a DequantizeLinear with blocks."""
     model, _, feeds = minilm()
+    onnx.save(onnx.version_converter.convert_version(onnx.load(model), 21), model := tmp_path / "model.onnx")
     options = {"quant_format": quantization.QuantFormat[form], "is_symmetric": is_symmetric}
     in_blocks(4, **options, **(WITH_TABLES if form == "QOperator" else {}))(model, tmp_path / "small.onnx", None)
     tool("graph-convert", tmp_path / "small.onnx", tmp_path / "again.onnx")
