@@ -1,7 +1,6 @@
 #include "runtime/cpu/conv/convolution.h"
 
 #include "graph/support/lists.h"
-#include "graph/threads/denormals.h"
 #include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/window/window_walk.h"
@@ -124,12 +123,8 @@ Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
   const WindowWalk walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
   const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
-    const FlushDenormals flush;
-    walk.forEachRun([&](const WindowRun& run, int thread) {
-      convolveDepthwise(run, floats(at[0]), floats(at[1]), result.postOps, result.result);
-      if (!result.hasLoop()) return;
-      const int64_t firstRow = run.result / run.channelCount;
-      result.finishBlock({firstRow, firstRow + run.count}, run.channels, thread);
+    walk.fill(result, [&](const WindowRun& run, float* results) {
+      convolveDepthwise(run, floats(at[0]), floats(at[1]), result.postOps, results);
     });
   };
   return forward.emit({image, weights}, walk.threads(), 0, launch);

@@ -17,7 +17,7 @@ namespace {
 
 template <class T>
 HWY_INLINE Vector loadAsFloats(const T* from) {
-  const auto elements = hn::LoadU(hn::Rebind<T, Floats>(), from);
+  const auto elements = Whole::load(from);
   if constexpr (std::is_same_v<T, float>) {
     return elements;
   } else if constexpr (std::is_same_v<T, int8_t>) {

@@ -12,6 +12,7 @@
 #include "ops/nn/convolution.h"
 #include "ops/nn/integer_products.h"
 #include "runtime/cpu/gemm/microkernel.h"
+#include "runtime/cpu/quantized/integer_depthwise.h"
 #include "runtime/cpu/quantized/integer_microkernel.h"
 #include "runtime/cpu/quantized/window_reader.h"
 #include "runtime/cpu/simd/isa.h"
@@ -268,8 +269,8 @@ bool suitsIntegerGemm(const Graph& graph, const Node& node) {
   if (!typeOf(1).isConcrete() || !typeOf(2).isConcrete() || !typeOf(3).isConcrete()) return false;
   const Sizes weights = typeOf(1).sizes();
   const bool isConv = node.is(kIntegerConv);
-  if (elementCount(weights) == 0 || (isConv ? node.attributes.get<int64_t>("groups") > 1 : weights.size() > 2))
-    return false;
+  if (elementCount(weights) == 0 || (!isConv && weights.size() > 2)) return false;
+  if (isConv && node.attributes.get<int64_t>("groups") > 1 && !suitsIntegerDepthwise(graph, node)) return false;
   Sizes zeros = typeOf(3).sizes();
   if (zeros.size() > weights.size()) return false;
   zeros.insert(zeros.begin(), weights.size() - zeros.size(), 1);
@@ -283,6 +284,7 @@ Arrays lowerIntegerMatmul(const LowerContext& c, const EpilogueOps& ops) {
 
 Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops) {
   const Convolution sizes = Convolution::of(c);
+  if (sizes.groups > 1) return lowerIntegerDepthwise(c, ops);
   const bool isPointwise = std::ranges::all_of(sizes.window, [](const Slide& slide) {
     return slide.kernel == 1 && slide.stride == 1 && slide.before == 0 && slide.results == slide.image;
   });

@@ -7,8 +7,8 @@
 
 namespace dodiff::cpu {
 
-/// Whether the weights have fixed sizes and are one matrix, or the filters of one group, and the zero points are one
-/// for the input and at most one for each column of the result.
+/// Whether the weights have fixed sizes and are one matrix, the filters of one group or depthwise ones, and the zero
+/// points are one for the input and at most one for each column of the result.
 bool suitsIntegerGemm(const Graph& graph, const Node& node);
 
 Arrays lowerIntegerMatmul(const LowerContext& c, const EpilogueOps& ops);

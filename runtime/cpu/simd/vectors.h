@@ -47,13 +47,19 @@ HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
 /// Loads and stores whole vectors.
 struct Whole {
-  static HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+  template <class T>
+  static HWY_INLINE auto load(const T* from) {
+    return hn::LoadU(hn::Rebind<T, Floats>(), from);
+  }
   static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
 };
 
 /// Loads and stores only the first `count` lanes.
 struct Partial {
-  HWY_INLINE Vector load(const float* from) const { return hn::LoadN(kFloats, from, count); }
+  template <class T>
+  HWY_INLINE auto load(const T* from) const {
+    return hn::LoadN(hn::Rebind<T, Floats>(), from, count);
+  }
   HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
 
   size_t count;

@@ -34,13 +34,13 @@ std::vector<float> weightsOf(const LowerContext& c, const Sizes& image) {
 
 Arrays lowerMaxPool(const LowerContext& c) {
   return emitPooling(c, c.operand().sizes(), [](const WindowWalk& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run, int) { maxPoolForward(run, floats(at[0]), floats(at[1])); });
+    walk.forEachRun([&](const WindowRun& run) { maxPoolForward(run, floats(at[0]), floats(at[1])); });
   });
 }
 
 Arrays lowerMaxPoolOfBytes(const LowerContext& c) {
   return emitPooling(c, c.operand().sizes(), [areSigned = c.dtype() == DType::i8](const WindowWalk& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run, int) { maxPoolOfBytes(run, at[0], areSigned, at[1]); });
+    walk.forEachRun([&](const WindowRun& run) { maxPoolOfBytes(run, at[0], areSigned, at[1]); });
   });
 }
 
@@ -54,8 +54,7 @@ Arrays lowerMaxPoolBackward(const LowerContext& c) {
 Arrays lowerAvgPool(const LowerContext& c) {
   const Sizes& image = c.operand().sizes();
   return emitPooling(c, image, [weights = weightsOf(c, image)](const WindowWalk& walk, Operands at) {
-    walk.forEachRun(
-        [&](const WindowRun& run, int) { avgPoolForward(run, floats(at[0]), weights.data(), floats(at[1])); });
+    walk.forEachRun([&](const WindowRun& run) { avgPoolForward(run, floats(at[0]), weights.data(), floats(at[1])); });
   });
 }
 

@@ -65,19 +65,41 @@ HWY_INLINE void forEachGroup(const WindowRun& run, const auto& action, int64_t f
   if constexpr (rows > 1) forEachGroup<rows / 2, vectors>(run, action, first);
 }
 
-void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
-                       float* results) {
+/// `load(lanes, offset)` reads the image.
+HWY_INLINE void convolve(const WindowRun& run, const auto& load, const float* weights, const PostOps& postOps,
+                         float* results) {
   forEachGroup<8, 4 * kPanelVectors>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : run.taps) {
       const float* factors = weights + (tap.index * run.channelCount) + group.channel;
-      const float* first = image + group.window + tap.offset;
+      const int64_t first = group.window + tap.offset;
       sums.forEach([&](Vector& sum, int row, int64_t at) DODIFF_INLINE {
-        sum = hn::MulAdd(group.lanes.load(factors + at), group.lanes.load(first + (row * group.step) + at), sum);
+        sum = hn::MulAdd(group.lanes.load(factors + at), load(group.lanes, first + (row * group.step) + at), sum);
       });
     }
     sums.store(postOps, results, group.results, group.channel);
   });
+}
+
+void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
+                       float* results) {
+  const auto load = [=](const auto& lanes, int64_t at) DODIFF_INLINE { return lanes.load(image + at); };
+  convolve(run, load, weights, postOps, results);
+}
+
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
+                            float* results) {
+  // A byte in the low bits of 2^23 makes that float larger by its value. Flipping its top bit makes it unsigned.
+  constexpr float kBase = 0x1p23F;
+  const int flip = image.isSigned ? 0x80 : 0;
+  const hn::Rebind<int32_t, Floats> ints;
+  const auto bits = hn::Set(ints, std::bit_cast<int32_t>(kBase) | flip);
+  const Vector zero = splat(kBase + static_cast<float>(image.zero + flip));
+  const auto* bytes = reinterpret_cast<const uint8_t*>(image.bytes);
+  const auto load = [=](const auto& lanes, int64_t at) DODIFF_INLINE {
+    return hn::BitCast(kFloats, hn::PromoteTo(ints, lanes.load(bytes + at)) ^ bits) - zero;
+  };
+  convolve(run, load, weights, postOps, results);
 }
 
 HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const float* image) {
@@ -171,6 +193,7 @@ HWY_AFTER_NAMESPACE();
 namespace dodiff::cpu {
 
 HWY_EXPORT(convolveDepthwise);
+HWY_EXPORT(convolveDepthwiseBytes);
 HWY_EXPORT(maxPoolForward);
 HWY_EXPORT(maxPoolOfBytes);
 HWY_EXPORT(avgPoolForward);
@@ -180,6 +203,11 @@ HWY_EXPORT(avgPoolBackward);
 void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
                        float* results) {
   HWY_DYNAMIC_DISPATCH(convolveDepthwise)(run, image, weights, postOps, results);
+}
+
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
+                            float* results) {
+  HWY_DYNAMIC_DISPATCH(convolveDepthwiseBytes)(run, image, weights, postOps, results);
 }
 
 void maxPoolForward(const WindowRun& run, const float* image, float* results) {

@@ -32,9 +32,18 @@ struct WindowRun {
   Interval channels;
 };
 
+/// An image of integers, whose padding is their zero point.
+struct ByteImage {
+  const std::byte* bytes;
+  bool isSigned;
+  int zero;
+};
+
 /// The weights are [taps, channels].
 void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
                        float* results);
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
+                            float* results);
 void maxPoolForward(const WindowRun& run, const float* image, float* results);
 void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results);
 /// There is a weight for each result of an image.

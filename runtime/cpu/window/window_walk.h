@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include "graph/threads/denormals.h"
 #include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/cpu/window/window_kernels.h"
+#include "runtime/epilogue/epilogue.h"
 
 namespace dodiff::cpu {
 
@@ -15,14 +17,25 @@ class WindowWalk {
 
   int threads() const { return grid_.threads; }
 
-  /// Calls `action(run, thread)`, which writes the run's results.
+  /// Calls `action(run)`, which writes the run's results.
   void forEachRun(const auto& action) const {
+    parallelFor(grid_.threads, [&](int chunk) { forEachRunOf(chunk, action); });
+  }
+
+  /// Calls `action(run, results)`, which writes the run's results with their post-ops, and then the epilogue's loop.
+  void fill(const Destination& destination, const auto& action) const {
+    const FlushDenormals flush;
     parallelFor(grid_.threads, [&](int chunk) {
-      const int64_t perImage = std::ssize(stretches_);
-      const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
-      const Interval channels = grid_.columnsOf(chunk, channels_, nr());
-      for (int64_t i = mine.begin; i < mine.end; ++i)
-        action(runOf(i / perImage, stretches_[i % perImage], channels), chunk);
+      // Each run can pass through the memory of the chunk's first, where that is still in the cache.
+      std::optional<int64_t> first;
+      forEachRunOf(chunk, [&](const WindowRun& run) {
+        if (!first) first = run.result;
+        Destination own = destination;
+        if (own.isResultScratch) own.result -= run.result - *first;
+        action(run, own.result);
+        const int64_t firstRow = run.result / run.channelCount;
+        own.finishBlock({firstRow, firstRow + run.count}, run.channels, chunk);
+      });
     });
   }
 
@@ -48,6 +61,13 @@ class WindowWalk {
     int64_t count;
     size_t pattern;
   };
+
+  void forEachRunOf(int chunk, const auto& action) const {
+    const int64_t perImage = std::ssize(stretches_);
+    const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
+    const Interval channels = grid_.columnsOf(chunk, channels_, nr());
+    for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
+  }
 
   void addAxis(const Slide& slide);
   WindowRun runOf(int64_t image, const Stretch& stretch, Interval channels) const;

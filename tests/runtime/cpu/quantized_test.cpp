@@ -5,6 +5,7 @@
 
 #include <dodiff/dodiff.h>
 
+#include "graph/build.h"
 #include "graph/tensor/convert.h"
 #include "ops/nn/block_mmul.h"
 #include "ops/nn/integer_products.h"
@@ -86,6 +87,22 @@ TEST_CASE_METHOD(Quantized, "integer convolutions pad with the zero point", "[ru
   checkConv(DType::u8, {2, 12, 6, 5}, {9, 12, 1, 1}, {});
   checkConv(DType::u8, {2, 2, 4, 3, 5}, {3, 2, 2, 3, 7}, {.strides = {1, 2, 1}, .pads = {1}});
   checkConv(DType::u8, {1, 12, 7}, {9, 12, 1}, {.strides = {2}});
+}
+
+TEST_CASE_METHOD(Quantized, "depthwise convolutions read bytes", "[runtime][quantized]") {
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    for (const int64_t channels : {5, 100}) {
+      const SDVariable sums =
+          integerConv(input(bytes(dtype, {2, channels, 20, 19})), stored(dtype, {channels, 1, 3, 5}), stored(dtype, {}),
+                      stored(dtype, {channels, 1, 1, 1}), {.strides = {2, 1}, .pads = {2}, .groups = channels});
+      const SDVariable steps = castTo(sums, DType::f32) * 0x1p-9 + input(typeOf(sums).sizes());
+      const SDVariable y = quantize(steps, scalarLike(steps, 1), stored(dtype, {}), {});
+      CHECK_THAT(kernels({y}), ContainsSubstring("integer"));
+      const Tensor actual = sd.outputSingle(feeds, y);
+      sd.setCompileOptions({.optimize = false});
+      CHECK(identical(actual, sd.outputSingle(feeds, y)));
+    }
+  }
 }
 
 TEST_CASE_METHOD(Quantized, "dequantized operands are multiplied as integers", "[runtime][quantized]") {
