@@ -114,6 +114,15 @@ TEST_CASE_METHOD(Classifier, "the pages on files and on embedding", "[manual]") 
   CHECK_THAT(loadArray("logits.npy"), equalTo(results.at("logits")));
 }
 
+TEST_CASE_METHOD(Classifier, "the page on quantizing", "[manual]") {
+  sd.getVariable("head/w").setArray(randomTensor(DType::f32, {8, 10}, 2));
+  sd.setOutputs({logits});
+#include <quantization-1.inc>
+  CHECK(report.bytesAfter < report.bytesBefore / 2);
+  CHECK(report.changes.at("logits") > 0);
+  CHECK(report.changes.at("logits") < 0.05);
+}
+
 TEST_CASE_METHOD(Desk, "the page on serving", "[manual]") {
   imported("(int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }")
       .save("encoder.onnx");

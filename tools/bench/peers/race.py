@@ -100,9 +100,9 @@ def race_stream(name: str, options: argparse.Namespace) -> Result:
     """Each runner is a new process in each round, so no size has been seen before."""
     folder = BUILD / "workloads" / name
     if not (folder / "settings.json").exists():
-        streams.export(folder)
+        streams.export(folder, BUILD / "bin/graph-convert")
     calls = sorted((folder / "calls").iterdir())
-    carried = json.loads((folder / "settings.json").read_text())["carried"]
+    carried = stream_peer.settings_of(folder)["carried"]
 
     def run(runner: str, *flags: object) -> Any:
         if runner != OURS:

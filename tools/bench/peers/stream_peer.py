@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from peer import peak_memory_mb
@@ -42,26 +43,33 @@ def for_openvino(threads: int) -> Load:
 PEERS = {"ONNX Runtime": for_onnxruntime, "OpenVINO": for_openvino}
 
 
+def settings_of(folder: Path) -> Any:
+    return json.loads((folder / "settings.json").read_text())
+
+
 def check(result: np.ndarray, folder: Path) -> None:
-    answer = np.load(folder / "answer.npy")
-    np.testing.assert_allclose(result, answer, rtol=0, atol=1e-3 * np.abs(answer).max())
+    np.testing.assert_allclose(result, np.load(folder / "answer.npy"), rtol=0, atol=settings_of(folder)["tolerance"])
 
 
-def main() -> None:
-    load, folder = PEERS[sys.argv[1]](int(sys.argv[3])), Path(sys.argv[2])
-    inputs = json.loads((folder / "settings.json").read_text())["carried"].values()
-    start = time.perf_counter()
-    run = load(folder / "model.onnx")
-    load_ms = 1e3 * (time.perf_counter() - start)
-
+def play(run: Run, folder: Path, carried: dict[str, str]) -> tuple[np.ndarray, list[float]]:
+    """Gives the last call's answer, and each call's time in ms."""
     times: list[float] = []
     states: Arrays = {}
     for file in sorted((folder / "calls").iterdir()):
         feeds = states | dict(np.load(file))
         start = time.perf_counter()
-        result, *carried = run(feeds)
+        result, *others = run(feeds)
         times.append(1e3 * (time.perf_counter() - start))
-        states = dict(zip(inputs, carried, strict=True))
+        states = dict(zip(carried.values(), others, strict=True))
+    return result, times
+
+
+def main() -> None:
+    load, folder = PEERS[sys.argv[1]](int(sys.argv[3])), Path(sys.argv[2])
+    start = time.perf_counter()
+    run = load(folder / "model.onnx")
+    load_ms = 1e3 * (time.perf_counter() - start)
+    result, times = play(run, folder, settings_of(folder)["carried"])
     figures = {"load_ms": load_ms, "compile_ms": times[0], "call_ms": np.mean(times[1:])}
     print(json.dumps(figures | {"peak_memory_mb": peak_memory_mb()}))
     check(result, folder)

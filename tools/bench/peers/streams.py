@@ -1,12 +1,14 @@
 """Streams of calls whose sizes keep changing, as a server meets them. The first call of each warms up."""
 
 import json
+import subprocess
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import stream_peer
 import torch
 import torchvision
 import transformers
@@ -26,6 +28,8 @@ class Stream:
     """The input that each further output is fed to."""
     example: Arrays | None = None
     """What the model is traced on, if not the first call."""
+    quantize: list[str] = field(default_factory=list)
+    """What follows `graph-convert --quantize`. All runners get the quantized file."""
 
 
 def normal(*shape: int) -> np.ndarray:
@@ -41,6 +45,10 @@ def pictures() -> Stream:
     sides = [(320, 320), *np.random.default_rng(0).integers(128, 320, (20, 2))]
     net = inference(torchvision.models.resnet18(), 1, 3, 128, 128).model
     return Stream(net, [{"x": normal(1, 3, *side)} for side in sides], {"x": {2: "height", 3: "width"}})
+
+
+def photos(net: nn.Module) -> Stream:
+    return Stream(inference(net, 1, 3, 224, 224).model, [{"x": normal(1, 3, 224, 224)}] * 100, {})
 
 
 def decoder(prompts: list[int], steps: int) -> Stream:
@@ -77,10 +85,24 @@ STREAMS: dict[str, Callable[[], Stream]] = {
     "stream-resnet18": pictures,
     "stream-prefill": lambda: decoder([93, 260, 151, 40], 0),
     "stream-decode": lambda: decoder([24], 64),
+    "quantized-encoder": lambda: replace(sentences(), quantize=["dynamic"]),
+    "quantized-resnet50": lambda: replace(photos(torchvision.models.resnet50()), quantize=["static"]),
+    "quantized-mobilenet-v2": lambda: replace(photos(torchvision.models.mobilenet_v2()), quantize=["static"]),
+    "quantized-decode": lambda: replace(decoder([24], 64), quantize=["int4", "--round-inputs"]),
 }
 
 
-def export(folder: Path) -> None:
+def quantize(folder: Path, converter: Path, stream: Stream, exact: np.ndarray) -> tuple[np.ndarray, float]:
+    """Gives ONNX Runtime's answer on the quantized model, and how far quantization has moved that."""
+    model = folder / "model.onnx"
+    data = ["--data", folder / "calls/0000.npz"] if "static" in stream.quantize else []
+    command = [converter, model, model, "--quantize", *stream.quantize, *data]
+    subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
+    answer, _ = stream_peer.play(stream_peer.for_onnxruntime(1)(model), folder, stream.carried)
+    return answer, float(np.abs(answer - exact).max())
+
+
+def export(folder: Path, converter: Path) -> None:
     """Writes model.onnx, calls/*.npz, the last call's answer.npy and, last, settings.json."""
     torch.manual_seed(0)
     stream = STREAMS[folder.name]()
@@ -104,5 +126,8 @@ def export(folder: Path) -> None:
             results = model(*(feeds[name] for name in example))
             answer, *carried = results if stream.carried else [results]
             states = dict(zip(stream.carried.values(), carried, strict=True))
-    np.save(folder / "answer.npy", answer.numpy())
-    (folder / "settings.json").write_text(json.dumps({"carried": stream.carried}))
+    answer, tolerance = answer.numpy(), 1e-3 * float(answer.abs().max())
+    if stream.quantize:
+        answer, tolerance = quantize(folder, converter, stream, answer)
+    np.save(folder / "answer.npy", answer)
+    (folder / "settings.json").write_text(json.dumps({"carried": stream.carried, "tolerance": tolerance}))
