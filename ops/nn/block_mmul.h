@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/op_def.h"
+#include "ops/nn/packed_bits.h"
 
 namespace dodiff {
 
@@ -19,7 +19,7 @@ struct BlockFormat {
   int64_t blocks() const { return ((depth - 1) / blockSize) + 1; }
   /// With the padding of the last block.
   int64_t paddedDepth() const { return (Dim(blocks()) * blockSize).number(); }
-  int64_t bytesOf(int64_t codes) const { return ((Dim(codes) * bits + 7) / 8).number(); }
+  int64_t bytesOf(int64_t codes) const { return bytesInRow(codes, bits); }
 
   int64_t depth = 1;
   int64_t blockSize = 32;

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 
+#include <dodiff/cnn.h>
 #include <dodiff/matmul.h>
+#include <dodiff/reduce.h>
 #include <dodiff/slicing.h>
 
+#include "graph/support/lists.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/quantization.h"
 #include "ops/support/family.h"
@@ -60,9 +63,25 @@ SDVariable channelsOfGroups(const SDVariable& x, int64_t groups, int64_t begin, 
 
 SDVariable centredOperand(const BuildContext& c, size_t input) { return centred(c.arg(input), c.arg(input + 2)); }
 
+/// For a depth that is free: the parts of each sum are a further axis of the batch.
+SDVariable productOfParts(const SDVariable& a, const SDVariable& b) {
+  const SDVariable depth = sizeAt(b, -2);
+  const SDVariable parts = (depth / kExactTerms) + 1;
+  const SDVariable length = (depth + parts - 1) / parts;
+  const auto inParts = [&](const SDVariable& x, int64_t axis) {
+    const SDVariable padded = nn::pad(x, {0}, joinSizes({(parts * length) - depth}), {.axes = {axis}});
+    return reshape(padded, joinSizes({sizesOf(x, 0, axis), parts, length, sizesOf(x, axis + 1)}));
+  };
+  Sizes partsFirst = axisRange(0, a.rank() + 1);
+  std::swap(partsFirst[a.rank() - 2], partsFirst[a.rank() - 1]);
+  const SDVariable sums = mmul(permute(inParts(a, a.rank() - 1), partsFirst), inParts(b, b.rank() - 2));
+  return sum(castTo(sums, DType::i32), {-3});
+}
+
 SDVariable exactProduct(const BuildContext& c) {
   const SDVariable a = centredOperand(c, 0);
   const SDVariable b = centredOperand(c, 1);
+  if (a.hasRank() && b.hasRank() && !b.getShape()[b.rank() - 2].isNumber()) return productOfParts(a, b);
   const auto part = [&](int64_t begin, int64_t end) {
     return mmul(between(a, -1, begin, end), between(b, -2, begin, end));
   };
@@ -139,6 +158,14 @@ const OpDef kIntegerMmul =
     integerProduct("integer_mmul", &kMmul, {}, exactProduct,
                    [](const NodeContext&, const SDVariable& a, const SDVariable& b) { return mmul(a, b); });
 const OpDef kIntegerConv = integerProduct("integer_conv", &kConv, convAttributes({}), exactConv, convolvedAs);
+
+bool cannotOverflow(const Dim& terms) {
+  return terms.isNumber() && terms.number() <= INT32_MAX / (UINT8_MAX * UINT8_MAX);
+}
+
+Dim termsOfSums(const Shape& weights, bool isConv) {
+  return isConv ? elementCount(partOf(weights, 1)) : weights[weights.size() - 2];
+}
 
 SDVariable integerMmul(const SDVariable& a, const SDVariable& b, const SDVariable& aZero, const SDVariable& bZero) {
   if (a.hasRank() && a.rank() == 1)

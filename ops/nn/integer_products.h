@@ -14,6 +14,11 @@ extern const OpDef kIntegerMmul;
 /// It has the attributes of `conv` too.
 extern const OpDef kIntegerConv;
 
+/// Whether sums of that many terms fit i32, whatever the bytes are.
+bool cannotOverflow(const Dim& terms);
+/// The number of terms in each sum of a matmul or a convolution that has these weights.
+Dim termsOfSums(const Shape& weights, bool isConv);
+
 // A zero point may be an empty handle, for 0.
 SDVariable integerMmul(const SDVariable& a, const SDVariable& b, const SDVariable& aZero, const SDVariable& bZero);
 SDVariable integerConv(const SDVariable& x, const SDVariable& weights, const SDVariable& xZero,

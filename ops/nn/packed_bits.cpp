@@ -5,11 +5,10 @@
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
+#include "ops/tensor/padding.h"
 
 namespace dodiff {
 namespace {
-
-int64_t bytesInRow(int64_t length, int64_t bits) { return ((Dim(length) * bits + 7) / 8).number(); }
 
 Attributes attributesOf(const Packing& packing) {
   return {{"bits", packing.bits}, {"length", packing.length}, {"to", packing.to}};
@@ -46,6 +45,8 @@ void unpackInto(const Tensor& bytes, const Packing& packing, Tensor& integers) {
 }
 
 }  // namespace
+
+int64_t bytesInRow(int64_t length, int64_t bits) { return ((Dim(length) * bits + 7) / 8).number(); }
 
 const OpDef kUnpackBits{
     .name = "unpack_bits",
@@ -108,6 +109,13 @@ const Node* unpackingOfFourBits(const SDVariable& x) {
   // A scalar is packed as a vector.
   const bool isScalar = x.hasRank() && x.rank() == 0;
   return matches(x, unpacked) || (isScalar && matches(x, m::op(kReshape, unpacked))) ? node : nullptr;
+}
+
+bool hasFourBits(const SDVariable& x) {
+  const Graph& graph = Graph::of(x);
+  const Node* node = &graph.producer(graph.idOf(x));
+  while (node->op->view || node->is(kPad)) node = &graph.producer(node->inputs[0]);
+  return node->is(kUnpackBits) && Packing::of(*node).bits == 4;
 }
 
 void registerPackedBits(OpRegistry& registry) { registry.add({&kUnpackBits}); }

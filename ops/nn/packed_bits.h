@@ -20,6 +20,9 @@ struct Packing {
   DType to = DType::u8;
 };
 
+/// The bytes that hold a row of that many integers.
+int64_t bytesInRow(int64_t length, int64_t bits);
+
 SDVariable unpackBits(const SDVariable& bytes, const Packing& packing);
 Tensor unpackBits(const Tensor& bytes, const Packing& packing);
 /// Takes the low bits of an i8 or u8 array that has an axis.
@@ -27,5 +30,7 @@ Tensor packBits(const Tensor& integers, int64_t bits);
 
 /// The node that has unpacked x from 4 bits, or null.
 const Node* unpackingOfFourBits(const SDVariable& x);
+/// Whether x is unpacked from 4 bits, and has at most been rearranged or padded since.
+bool hasFourBits(const SDVariable& x);
 
 }  // namespace dodiff

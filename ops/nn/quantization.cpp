@@ -3,7 +3,9 @@
 #include <dodiff/indexing.h>
 
 #include "graph/graph.h"
+#include "graph/match.h"
 #include "graph/support/lists.h"
+#include "graph/tensor/convert.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
@@ -138,6 +140,11 @@ SDVariable spreadOver(const SDVariable& parameter, const SDVariable& x, const Sc
   return linedAlong(parameter, x, layout.axis);
 }
 
+bool isAllZero(const SDVariable& integers) {
+  const Tensor* known = knownValue(integers);
+  return known != nullptr && std::ranges::count(toVector<int64_t>(*known), 0) == known->size();
+}
+
 SDVariable zeroPointOr(const SDVariable& zero, const SDVariable& x, DType dtype) {
   return zero ? zero : constantBeside(x, Tensor::zeros(dtype, {}));
 }
@@ -145,6 +152,18 @@ SDVariable zeroPointOr(const SDVariable& zero, const SDVariable& x, DType dtype)
 SDVariable centred(const SDVariable& x, const SDVariable& zero) {
   const DType exact = isInteger(x.dataType()) && byteSize(x.dataType()) > 2 ? DType::f64 : DType::f32;
   return castTo(castTo(x, exact) - castTo(zero, exact), DType::f32);
+}
+
+std::optional<Dequantized> Dequantized::of(const SDVariable& x) {
+  Dequantized found;
+  const Node* node = nullptr;
+  if (!x.hasRank() || !matches(x, m::allOf(m::op(kDequantize, &found.integers, &found.scale, &found.zero), &node)))
+    return std::nullopt;
+  if (!isSingle(found.scale) || !isSingle(found.zero)) {
+    found.axis = normalizeAxis(node->attributes.get<int64_t>("axis"), x.rank());
+    found.blockSize = node->attributes.get<int64_t>("blockSize");
+  }
+  return found;
 }
 
 std::function<Variables(const GradContext&)> gradientOf(std::function<SDVariable(const BuildContext&)> formula) {

@@ -30,11 +30,26 @@ SDVariable dequantize(const SDVariable& integers, const SDVariable& scale, const
 bool isSingle(const SDVariable& parameter);
 /// A scale or a zero point, shaped to broadcast against x.
 SDVariable spreadOver(const SDVariable& parameter, const SDVariable& x, const ScaleLayout& layout);
+/// Whether these integers are known, and all 0.
+bool isAllZero(const SDVariable& integers);
 /// The zero point or, for an empty handle, a 0 of that type beside x.
 SDVariable zeroPointOr(const SDVariable& zero, const SDVariable& x, DType dtype);
 
 /// The integers less a zero point that broadcasts against them, in f32.
 SDVariable centred(const SDVariable& x, const SDVariable& zero);
+
+/// The operands of a `dequantize` node.
+struct Dequantized {
+  /// Absent if x is no result of one.
+  static std::optional<Dequantized> of(const SDVariable& x);
+
+  SDVariable integers;
+  SDVariable scale;
+  SDVariable zero;
+  /// Along which the scale or the zero point varies.
+  std::optional<int64_t> axis;
+  int64_t blockSize = 0;
+};
 
 /// A gradient rule: that of a formula which stands for the op, but does not round.
 std::function<Variables(const GradContext&)> gradientOf(std::function<SDVariable(const BuildContext&)> formula);

@@ -39,6 +39,8 @@ class Quantizer {
   Model run(std::span<const Candidate> candidates, const std::map<ValueId, Range>& ranges) {
     const Graph& old = copy_.old;
     const std::vector<bool> isDropped = droppedValues(candidates);
+    const std::set<ValueId> layerResults = layerResultsOf(old, candidates);
+    const auto isLayerResult = [&](ValueId value) { return layerResults.contains(value); };
     for (const Node& node : old.nodes()) {
       checkCancelled();
       if (isDropped[node.outputs[0]]) {
@@ -47,7 +49,11 @@ class Quantizer {
         replace(candidates[0]);
         candidates = candidates.subspan(1);
       } else {
-        const ValueIds operands = mapped(node.inputs, [&](ValueId input) { return graph().idOf(operand(input)); });
+        // So integers flow from layer to layer. Other readers have no use for a rounded value.
+        const bool isResidualSum = node.is(kAdd) && std::ranges::any_of(node.inputs, isLayerResult);
+        const ValueIds operands = mapped(node.inputs, [&](ValueId input) {
+          return isResidualSum || isLayerResult(input) ? graph().idOf(operand(input)) : copy_.copyOf(input);
+        });
         copy_.copier.bind(node.outputs, graph().addCopy(old, node, operands).outputs);
       }
       for (const ValueId output : node.outputs) {
@@ -67,7 +73,7 @@ class Quantizer {
   SDVariable constant(const Tensor& tensor) const { return graph().handle(graph().addConstant(tensor)); }
   int64_t bits() const { return settings_.scheme == Quantization::int4Weights ? 4 : 8; }
 
-  /// The weights that only the candidates read, with their aliases and transposes.
+  /// The weights that only the candidates read, with their aliases, casts and transposes.
   std::vector<bool> droppedValues(std::span<const Candidate> candidates) const {
     std::vector<size_t> uses = useCounts(copy_.old);
     std::vector<bool> isDropped(uses.size());
@@ -108,8 +114,7 @@ class Quantizer {
     Weights& weights = weights_[{candidate.weight, isTransposed, candidate.node->op}];
     if (weights.integers) return weights;
     const std::string& name = copy_.old.name(candidate.weight);
-    const Value& leaf = copy_.old.value(candidate.weight);
-    const Tensor values = (leaf.variable ? leaf.variable->value() : *leaf.constant).castTo(DType::f32);
+    const Tensor values = candidate.valuesIn(copy_.old);
     if (!std::ranges::all_of(values.values<float>(), [](float x) { return std::isfinite(x); }))
       fail("the weight {:?} is not finite, so it cannot be quantized", name);
     const auto [integers, scales] = round(isTransposed ? transposedMatrix(values) : values);
@@ -148,8 +153,7 @@ class Quantizer {
   SDVariable product(const Candidate& candidate, const SDVariable& x) {
     const Node& node = *candidate.node;
     const bool isConv = node.is(kConv);
-    const Quantization scheme = settings_.scheme;
-    if (!isConv && (scheme == Quantization::int8Weights || scheme == Quantization::int4Weights)) {
+    if (!isConv && settings_.hasBlocks()) {
       const auto [codes, scales] = weightsOf(candidate, [&](const Tensor& rows) { return inBlocks(rows); });
       const int64_t depth = copy_.old.type(node.inputs[1]).sizes()[0];
       return blockMmul(widened(x), codes, scales, {}, {depth, settings_.blockSize, bits(), settings_.roundInputs});
@@ -160,7 +164,8 @@ class Quantizer {
       return rounded;
     });
     const SDVariable zero = scalarLike(integers, 0);
-    if (scheme != Quantization::dynamicInt8) {
+    const bool sumsFit = cannotOverflow(termsOfSums(integers.getShape(), isConv));
+    if (settings_.scheme != Quantization::dynamicInt8 || !sumsFit) {
       return applyOp(*node.op, {widened(x), dequantize(integers, scales, zero, {isConv ? 0 : 1}, DType::f32)},
                      node.attributes);
     }
@@ -182,6 +187,16 @@ class Quantizer {
 };
 
 }  // namespace
+
+bool shrinks(const Graph& graph, const Candidate& candidate, const QuantizerSettings& settings) {
+  const Node& node = *candidate.node;
+  const bool isInt4 = settings.scheme == Quantization::int4Weights;
+  if (node.is(kConv) || (node.is(kMmul) && !settings.hasBlocks())) return true;
+  const int64_t depth = graph.type(node.inputs[candidate.weightOperand()]).sizes()[node.is(kGather) ? 1 : 0];
+  const BlockFormat row{depth, node.is(kMmul) || isInt4 ? settings.blockSize : depth, isInt4 ? 4 : 8};
+  const size_t bytes = row.bytesOf(row.paddedDepth()) + (row.blocks() * sizeof(float));
+  return bytes < depth * byteSize(graph.type(candidate.weight).dtype);
+}
 
 Model quantizedModel(const Model& model, std::span<const Candidate> candidates, const QuantizerSettings& settings,
                      const std::map<ValueId, Range>& ranges) {

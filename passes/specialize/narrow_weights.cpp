@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <dodiff/matmul.h>
+
 #include "graph/evaluate.h"
 #include "graph/support/lists.h"
 #include "graph/walk.h"
@@ -91,14 +93,26 @@ SDVariable beforeCast(Graph& graph, ValueId value) {
   return operands[0] ? applyOp(*node.op, operands, node.attributes) : SDVariable();
 }
 
+/// That kernel takes one packed matrix. It multiplies the padding too, which a wide dilation makes most of the work.
+bool suitsWideningConv(const Site& conv) {
+  constexpr int64_t kLargestDilation = 4;
+  constexpr int64_t kLargestPad = 32;
+  const auto isAtMost = [&](std::string_view list, int64_t limit) {
+    return std::ranges::all_of(conv.attr<Sizes>(list), [=](int64_t item) { return item <= limit; });
+  };
+  return conv.attr<int64_t>("groups") == 1 && isAtMost("dilations", kLargestDilation) && isAtMost("pads", kLargestPad);
+}
+
 Variables asWideningProduct(const Site& site, const Expansions& expansions) {
-  const bool isConv = site.is(kConv) && site.attr<int64_t>("groups") == 1;
-  if (!isConv && !(site.is(kMmul) && site.arg(1).rank() == 2)) return {};
+  const bool isConv = site.is(kConv) && suitsWideningConv(site);
+  if ((!isConv && !site.is(kMmul)) || site.arg().dataType() != DType::f32) return {};
   const NodeValues& inputs = site.node().inputs;
-  if (site.arg().dataType() != DType::f32 || !expansions.varies(inputs[0]) || !expansions.has(inputs[1])) return {};
-  const SDVariable weights = beforeCast(site.graph(), inputs[1]);
-  if (!weights) return {};
-  return {applyOp(isConv ? wideningConv() : wideningMmul(), {site.arg(), weights}, site.attributes())};
+  const size_t narrow = isConv || expansions.varies(inputs[0]) ? 1 : 0;
+  if (!expansions.varies(inputs[1 - narrow]) || !expansions.has(inputs[narrow])) return {};
+  const SDVariable weights = beforeCast(site.graph(), inputs[narrow]);
+  if (!weights || (!isConv && weights.rank() != 2)) return {};
+  if (narrow == 1) return {applyOp(isConv ? wideningConv() : wideningMmul(), {site.arg(), weights}, site.attributes())};
+  return {matrixTranspose(applyOp(wideningMmul(), {matrixTranspose(site.arg(1)), matrixTranspose(weights)}))};
 }
 
 Variables expandInEachRun(const Site& site, const Expansions& expansions) {

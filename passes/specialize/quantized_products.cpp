@@ -20,48 +20,35 @@
 namespace dodiff {
 namespace {
 
-/// An operand that is dequantized from 8 bits to f32.
-struct Dequantized {
-  static std::optional<Dequantized> of(const SDVariable& operand) {
-    Dequantized found;
-    const Node* node = nullptr;
-    const auto pattern = m::allOf(m::op(kDequantize, &found.integers, &found.scale, &found.zero), &node);
-    const bool isTransposed = matches(operand, m::allOf(m::op(kPermute, pattern), m::attribute("axes", Sizes{1, 0})));
-    if (!isTransposed && !matches(operand, pattern)) return std::nullopt;
-    const DType dtype = found.integers.dataType();
-    const bool hasTypes = operand.dataType() == DType::f32 && byteSize(dtype) == 1 && found.zero.dataType() == dtype;
-    if (!hasTypes || !operand.hasRank() || node->attributes.get<int64_t>("blockSize") != 0) return std::nullopt;
-    if (!isSingle(found.scale) || !isSingle(found.zero)) {
-      const auto axis = static_cast<int64_t>(normalizeAxis(node->attributes.get<int64_t>("axis"), operand.rank()));
-      found.axis = isTransposed ? 1 - axis : axis;
-    }
-    if (isTransposed) found.integers = transpose(found.integers);
-    return found;
-  }
-
-  SDVariable spread(const SDVariable& parameter) const { return spreadOver(parameter, integers, {axis.value_or(0)}); }
-
-  SDVariable integers;
-  SDVariable scale;
-  SDVariable zero;
-  /// Along which the scale and the zero point vary.
-  std::optional<int64_t> axis;
-};
+/// For an operand that is dequantized from 8 bits to f32 without blocks, and then perhaps transposed.
+std::optional<Dequantized> bytesOf(const SDVariable& operand) {
+  SDVariable source;
+  const bool isTransposed = matches(operand, m::allOf(m::op(kPermute, &source), m::attribute("axes", Sizes{1, 0})));
+  std::optional<Dequantized> found = Dequantized::of(isTransposed ? source : operand);
+  if (!found || found->blockSize > 0 || operand.dataType() != DType::f32) return std::nullopt;
+  const DType dtype = found->integers.dataType();
+  if (byteSize(dtype) > 1 || found->zero.dataType() != dtype) return std::nullopt;
+  if (isTransposed) found->integers = transpose(found->integers);
+  if (isTransposed && found->axis) found->axis = 1 - *found->axis;
+  return found;
+}
 
 Variables asIntegerProduct(const Site& site, const NodeTest& hasKernel) {
   const bool isConv = site.is(kConv);
   if (!isConv && !site.is(kMmul)) return {};
-  const std::optional<Dequantized> x = Dequantized::of(site.arg(0));
-  const std::optional<Dequantized> weights = Dequantized::of(site.arg(1));
-  if (!x || !weights || x->axis) return {};
+  const std::optional<Dequantized> x = bytesOf(site.arg(0));
+  const std::optional<Dequantized> weights = bytesOf(site.arg(1));
+  if (!x || !weights || x->axis || !cannotOverflow(termsOfSums(site.arg(1).getShape(), isConv))) return {};
   if (weights->axis && weights->axis != (isConv ? 0 : site.arg(1).rank() - 1)) return {};
   Attributes attributes = site.attributes();
   attributes.set("to", DType::f32);
+  const SDVariable zeros = spreadOver(weights->zero, weights->integers, {weights->axis.value_or(0)});
   const SDVariable sums =
       applyOp(isConv ? kIntegerConv : kIntegerMmul,
-              {x->integers, weights->integers, x->spread(x->zero), weights->spread(weights->zero)}, attributes);
+              {x->integers, weights->integers, spreadOver(x->zero, x->integers, {}), zeros}, attributes);
   if (!hasKernel(site.graph(), site.graph().producer(site.graph().idOf(sums)))) return {};
-  const SDVariable scales = castTo(x->spread(x->scale), DType::f32) * castTo(weights->scale, DType::f32);
+  const SDVariable scales =
+      castTo(spreadOver(x->scale, x->integers, {}), DType::f32) * castTo(weights->scale, DType::f32);
   return {sums * spreadOver(scales, sums, {isConv ? 1 : -1})};
 }
 
@@ -98,13 +85,17 @@ Variables poolIntegers(const Site& site) {
   return undoes && isExact ? Variables{applyOp(kMaxPool, {integers}, pooling->attributes)} : Variables{};
 }
 
+/// A product gives floats itself, and so can take an epilogue. An integer bias is then added as a float.
 Variables foldCast(const Site& site) {
+  if (!site.is(kCast) || site.result().type.dtype != DType::f32) return {};
   const Node* product = nullptr;
-  const auto sums = m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &product);
-  if (!site.matches(m::op(kCast, m::oneUse(site.uses(), sums))) || site.result().type.dtype != DType::f32) return {};
+  SDVariable bias;
+  const auto sums = m::oneUse(site.uses(), m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &product));
+  if (!site.operandMatches(0, m::anyOf(sums, m::oneUse(site.uses(), m::op(kAdd, sums, &bias))))) return {};
   Attributes attributes = product->attributes;
   attributes.set("to", DType::f32);
-  return {applyOp(*product->op, site.graph().handles(product->inputs), attributes)};
+  const SDVariable floats = applyOp(*product->op, site.graph().handles(product->inputs), attributes);
+  return {bias ? floats + castTo(bias, DType::f32) : floats};
 }
 
 }  // namespace

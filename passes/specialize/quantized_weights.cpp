@@ -5,7 +5,6 @@
 #include <dodiff/indexing.h>
 #include <dodiff/slicing.h>
 
-#include "graph/tensor/convert.h"
 #include "graph/walk.h"
 #include "ops/nn/block_mmul.h"
 #include "ops/nn/convolution.h"
@@ -28,34 +27,16 @@ bool isStored(const SDVariable& x) {
   return (node->is(kVariable) || node->is(kConstant)) && typeOf(x).isConcrete();
 }
 
-/// A `dequantize` node on stored bytes.
-struct QuantizedWeights {
-  static std::optional<QuantizedWeights> of(const SDVariable& x) {
-    QuantizedWeights found;
-    const Node* node = nullptr;
-    if (!matches(x, m::allOf(m::op(kDequantize, &found.integers, &found.scale, &found.zero), &node))) return {};
-    if (!isStored(found.integers) || !isStored(found.scale) || !isStored(found.zero)) return {};
-    if (byteSize(found.integers.dataType()) > 1 || elementCount(x.getShape()) == 0) return {};
-    if (!isSingle(found.scale) || !isSingle(found.zero)) {
-      found.axis = normalizeAxis(node->attributes.get<int64_t>("axis"), x.rank());
-      found.blockSize = node->attributes.get<int64_t>("blockSize");
-    }
-    return found;
-  }
+/// For a `dequantize` node on stored bytes.
+std::optional<Dequantized> quantizedWeightsOf(const SDVariable& x) {
+  std::optional<Dequantized> found = Dequantized::of(x);
+  if (!found || !isStored(found->integers) || !isStored(found->scale) || !isStored(found->zero)) return std::nullopt;
+  return byteSize(found->integers.dataType()) == 1 && elementCount(x.getShape()) != 0 ? found : std::nullopt;
+}
 
-  bool isSymmetric() const {
-    const Tensor* known = knownValue(zero);
-    return integers.dataType() == DType::i8 && known != nullptr &&
-           std::ranges::count(toVector<int64_t>(*known), 0) == known->size();
-  }
-
-  SDVariable integers;
-  SDVariable scale;
-  SDVariable zero;
-  /// Along which the scale or the zero point varies.
-  std::optional<int64_t> axis;
-  int64_t blockSize = 0;
-};
+bool isSymmetric(const Dequantized& weights) {
+  return weights.integers.dataType() == DType::i8 && isAllZero(weights.zero);
+}
 
 /// The codes of `block_mmul` for integers that have a row for each column of the product.
 SDVariable codesOf(const SDVariable& rows, const BlockFormat& format, int64_t offset) {
@@ -74,7 +55,7 @@ Variables asBlockProduct(const Site& site) {
   SDVariable operand;
   const bool isTransposed =
       site.operandMatches(1, m::allOf(m::op(kPermute, &operand), m::attribute("axes", Sizes{1, 0})));
-  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(isTransposed ? operand : site.arg(1));
+  const std::optional<Dequantized> weights = quantizedWeightsOf(isTransposed ? operand : site.arg(1));
   if (!weights || weights->integers.rank() != 2 || weights->scale.dataType() != site.arg().dataType()) return {};
   const bool hasBlocks = weights->blockSize > 0;
   const bool variesAlongDepth = weights->axis == (isTransposed ? 1 : 0);
@@ -85,20 +66,20 @@ Variables asBlockProduct(const Site& site) {
   const Sizes sizes = typeOf(rows).sizes();
   const int64_t wholeDepth = (sizes[1] + kCodesInWord - 1) / kCodesInWord * kCodesInWord;
   const BlockFormat format{sizes[1], std::min(hasBlocks ? weights->blockSize : kSizeOfRepeatedBlocks, wholeDepth),
-                           unpackingOfFourBits(weights->integers) != nullptr ? 4 : 8};
+                           hasFourBits(weights->integers) ? 4 : 8};
   const auto forEachBlock = [&](const SDVariable& x) {
     const SDVariable lined = isSingle(x) ? reshape(x, {}) : hasBlocks ? byColumn(x) : expandDims(x, {1});
     return broadcastTo(castTo(lined, site.arg().dataType()), Shape{sizes[0], format.blocks()});
   };
   const int64_t offset = rows.dataType() == DType::i8 ? 1 << (format.bits - 1) : 0;
-  const SDVariable zeros = weights->isSymmetric() ? SDVariable() : forEachBlock(weights->zero) + offset;
+  const SDVariable zeros = isSymmetric(*weights) ? SDVariable() : forEachBlock(weights->zero) + offset;
   return {blockMmul(site.arg(), codesOf(rows, format, offset), forEachBlock(weights->scale), zeros, format)};
 }
 
 Variables scaleAfterConvolution(const Site& site) {
   if (!site.is(kConv) || site.arg().dataType() != DType::f32) return {};
-  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(site.arg(1));
-  if (!weights || !weights->isSymmetric() || weights->axis.value_or(0) != 0 || weights->blockSize > 0) return {};
+  const std::optional<Dequantized> weights = quantizedWeightsOf(site.arg(1));
+  if (!weights || !isSymmetric(*weights) || weights->axis.value_or(0) != 0 || weights->blockSize > 0) return {};
   const SDVariable sums = site.rebuild({site.arg(), castTo(weights->integers, DType::f32)})[0];
   return {sums * spreadOver(castTo(weights->scale, DType::f32), sums, {1})};
 }
@@ -115,7 +96,7 @@ Variables gatherFirst(const Site& site) {
     return widens && isStored(narrow) ? applyAll(*node.op, {picked(narrow)}, node.attributes) : Variables{};
   }
 
-  const std::optional<QuantizedWeights> weights = QuantizedWeights::of(site.arg());
+  const std::optional<Dequantized> weights = quantizedWeightsOf(site.arg());
   if (!weights) return {};
   const int64_t scaled = weights->axis.value_or(0);
   const DType to = site.arg().dataType();

@@ -21,11 +21,13 @@ namespace dodiff {
 namespace {
 
 /// Of the nodes that the outputs need.
-std::vector<Candidate> chosenCandidates(const Graph& graph, const std::vector<std::string>& exclude) {
+std::vector<Candidate> chosenCandidates(const Graph& graph, const QuantizerSettings& settings,
+                                        const std::vector<std::string>& exclude) {
   std::vector<Candidate> candidates = candidatesIn(graph);
   const std::vector<bool> reached = reachedNodes(graph, defaultOutputs(graph));
   std::erase_if(candidates, [&](const Candidate& c) { return !reached[graph.value(c.node->outputs[0]).producer]; });
-  if (candidates.empty()) fail("the model has no matmul, convolution or embedding with f32, f16 or bf16 weights");
+  if (candidates.empty())
+    fail("the model has no convolution, embedding or product x @ w whose weights are stored in f32, f16 or bf16");
   const auto isNamedBy = [&](const std::string& pattern, const Candidate& c) {
     return matches(pattern, graph.name(c.weight)) || matches(pattern, graph.name(c.node->outputs[0])) ||
            matches(pattern, graph.originOf(*c.node).source);
@@ -33,11 +35,15 @@ std::vector<Candidate> chosenCandidates(const Graph& graph, const std::vector<st
   std::vector<Candidate> chosen = candidates;
   for (const std::string& pattern : exclude) {
     const auto isExcluded = std::bind_front(isNamedBy, pattern);
-    if (std::ranges::none_of(candidates, isExcluded))
-      fail("no weight or node that would be quantized matches {:?}{}", pattern, graph.names().suggestionFor(pattern));
+    if (std::ranges::none_of(candidates, isExcluded)) {
+      fail("no weight or node that would be quantized matches {:?}{}", pattern,
+           graph.names().find(pattern) ? "" : graph.names().suggestionFor(pattern));
+    }
     std::erase_if(chosen, isExcluded);
   }
   if (chosen.empty()) fail("all weights are excluded");
+  std::erase_if(chosen, [&](const Candidate& c) { return !shrinks(graph, c, settings); });
+  if (chosen.empty()) fail("no weight would become smaller: the rows are too short for their scales and blocks");
   return chosen;
 }
 
@@ -48,11 +54,27 @@ size_t storedBytes(const Graph& graph) {
   return bytes;
 }
 
+/// Whether the free size of an input's axis 0 is also that of a later axis, as with a graph's nodes and its edges.
+bool repeatsFirstSize(const Graph& graph) {
+  Shape first;
+  Shape later;
+  for (const ValueId input : graph.inputs()) {
+    for (size_t axis = 0; const Dim& size : graph.type(input).shape.value_or(Shape{})) {
+      if (size.name()) (axis == 0 ? first : later).push_back(size);
+      ++axis;
+    }
+  }
+  return std::ranges::find_first_of(first, later) != first.end();
+}
+
 /// The calls that some data makes of a graph.
 class Calls {
  public:
   Calls(const Model& model, const DataSet& data)
-      : feeds_(extractAndFold(*model.graph, defaultOutputs(*model.graph)), {}), data_(data), seed_(model.seed) {}
+      : feeds_(extractAndFold(*model.graph, defaultOutputs(*model.graph)), {}),
+        hasBatchAxis_(!repeatsFirstSize(*model.graph)),
+        data_(data),
+        seed_(model.seed) {}
 
   /// The action gets arrays that are checked, in the placeholders' types.
   void forEach(const std::function<void(const TensorMap&)>& action) const {
@@ -75,8 +97,9 @@ class Calls {
   }
 
  private:
-  /// Otherwise they are the inputs of one call, and differ in length.
+  /// Otherwise they are the inputs of one call: they differ in length, or their length is that of other axes too.
   bool holdsExamples(const TensorMap& arrays) const {
+    if (!hasBatchAxis_) return false;
     std::set<int64_t> lengths;
     for (const std::string& name : feeds_.names()) {
       if (const Tensor& array = arrayNamed(arrays, name); array.rank() > 0) lengths.insert(array.shape()[0]);
@@ -85,6 +108,7 @@ class Calls {
   }
 
   Feeds feeds_;
+  bool hasBatchAxis_;
   const DataSet& data_;
   uint64_t seed_;
 };
@@ -143,11 +167,14 @@ QuantizeReport SameDiff::quantize(const QuantizeOptions& options) {
   if (impl_->isFitting) fail("a listener cannot call quantize");
   if (!isUsualBlockSize(options.blockSize))
     fail("the size of a block is {}, but must be a power of two from 16 to 256", options.blockSize);
+  const QuantizerSettings settings{options.scheme, options.blockSize, options.roundInputs};
+  if (!settings.hasBlocks() && (options.roundInputs || options.blockSize != QuantizeOptions().blockSize))
+    fail("only int8 and int4 weights have blocks, so this scheme takes no block size and no rounding of inputs");
   const bool isStatic = options.scheme == Quantization::staticInt8;
   if (isStatic && !options.data) fail("static quantization needs data, to calibrate the ranges of activations");
 
   const Graph& graph = impl_->graph();
-  const std::vector<Candidate> candidates = chosenCandidates(graph, options.exclude);
+  const std::vector<Candidate> candidates = chosenCandidates(graph, settings, options.exclude);
   std::optional<Calls> calls;
   if (options.data) calls.emplace(impl_->model, *options.data);
   std::map<ValueId, Range> ranges;
@@ -157,8 +184,7 @@ QuantizeReport SameDiff::quantize(const QuantizeOptions& options) {
   }
   SameDiff quantized;
   quantized.impl_->options = impl_->options;
-  quantized.impl_->model =
-      quantizedModel(impl_->model, candidates, {options.scheme, options.blockSize, options.roundInputs}, ranges);
+  quantized.impl_->model = quantizedModel(impl_->model, candidates, settings, ranges);
 
   QuantizeReport report{.bytesBefore = storedBytes(graph), .bytesAfter = storedBytes(quantized.impl_->graph())};
   std::set<ValueId> listed;

@@ -88,6 +88,19 @@ std::set<std::string> namesIn(const onnx::GraphProto& graph) {
   return names;
 }
 
+/// Only initializers are read as 4 bits, so each Constant node of that type becomes one.
+void liftConstantsOfFourBits(onnx::GraphProto& graph) {
+  const auto lift = [&](onnx::NodeProto& node) {
+    const bool isConstant = node.op_type() == "Constant" && node.attribute_size() == 1 && node.output_size() == 1;
+    if (!isConstant || !unpackedType(node.attribute(0).t().data_type())) return false;
+    onnx::TensorProto& initializer = *graph.add_initializer() = std::move(*node.mutable_attribute(0)->mutable_t());
+    initializer.set_name(node.output(0));
+    return true;
+  };
+  NodeList& nodes = *graph.mutable_node();
+  nodes.erase(std::ranges::remove_if(nodes, lift).begin(), nodes.end());
+}
+
 class Importer {
  public:
   Importer(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph)
@@ -119,6 +132,7 @@ class Importer {
       const VariableType kind = isWeight(message, tensor) ? VariableType::variable : VariableType::constant;
       return leaves_[&message] = addStored(graph_, tensor, kind);
     };
+    liftConstantsOfFourBits(owner);
     for (onnx::TensorProto& dense : *owner.mutable_initializer()) {
       const std::optional<DType> unpacked = unpackedType(dense.data_type());
       if (!unpacked) {

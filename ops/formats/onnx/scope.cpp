@@ -12,6 +12,7 @@
 #include "ops/formats/onnx/attributes.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/formats/onnx/types.h"
+#include "ops/nn/packed_bits.h"
 #include "ops/support/half_precision.h"
 
 namespace dodiff::onnx_ops {
@@ -164,7 +165,9 @@ Subgraph Scope::subgraph(const onnx::GraphProto& graph) const {
     inner.call_ = call_;
     inner.open(graph);
     for (int i = 0; i < std::ssize(arguments); ++i) inner.bind(graph.input(i).name(), arguments[i]);
-    return inner.run(graph);
+    Variables results = inner.run(graph);
+    if (std::ranges::any_of(results, hasFourBits)) fail("its graph has a result of 4 bits, which is not supported");
+    return results;
   };
   return {std::move(parameters), typesOf(graph.output()), build};
 }

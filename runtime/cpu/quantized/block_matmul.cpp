@@ -14,6 +14,7 @@
 #include "graph/threads/denormals.h"
 #include "ops/nn/block_mmul.h"
 #include "runtime/cpu/quantized/block_microkernel.h"
+#include "runtime/cpu/quantized/integer_microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/matrices.h"
 #include "runtime/kernel_support/scratch.h"
@@ -99,8 +100,6 @@ class BlockMatmul {
  public:
   BlockMatmul(const BlockPacker& weights, int64_t m, int maxThreads)
       : format_(weights.format), panels_(weights.panels), m_(m), n_(weights.columns) {
-    // Reading a weight from memory costs as much as multiplying it by several rows.
-    constexpr int64_t kRowsOfReading = 8;
     const double products = static_cast<double>(m + kRowsOfReading) * static_cast<double>(n_ * format_.depth);
     grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount()), maxThreads));
     const int64_t rows = std::min(roundUp(m, kMr), kRowsInPass);

@@ -127,8 +127,6 @@ class IntegerGemm {
         rowSums_(kRowsInBlock, bytesPerThread_),
         cRows_(kRowsInBlock, bytesPerThread_),
         prepared_(1, bytesPerThread_) {
-    // Reading a weight from memory costs as much as multiplying it by several rows.
-    constexpr int64_t kRowsOfReading = 8;
     constexpr int64_t kTasksPerThread = 8;
     const int64_t steps = (k / integerGroup(hasVnni())) + epilogueCost;
     const double instructions =

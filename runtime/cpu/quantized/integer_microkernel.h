@@ -11,6 +11,9 @@ namespace dodiff::cpu {
 /// K is padded with zeros to a multiple of this.
 inline constexpr int64_t kDepthUnit = 4;
 
+/// Reading a weight from memory costs as much as multiplying it by this many rows.
+inline constexpr int64_t kRowsOfReading = 8;
+
 /// How many neighbours along K lie together in a panel of B: those of each of its NR columns in turn.
 constexpr int64_t integerGroup(bool usesVnni) { return usesVnni ? 4 : 2; }
 

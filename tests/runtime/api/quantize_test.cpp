@@ -96,6 +96,7 @@ TEST_CASE_METHOD(Classifier, "a quantization that fails names the cause, and cha
   checkRefusal({.exclude = {"tabel"}}, "matches \"tabel\"");
   checkRefusal({.exclude = {"*"}}, "all weights are excluded");
   checkRefusal({.blockSize = 24}, "power of two");
+  checkRefusal({.scheme = dynamicInt8, .roundInputs = true}, "only int8 and int4 weights have blocks");
   data["x"].mutableValues<float>()[7 * 8 * 36] = std::numeric_limits<float>::quiet_NaN();
   for (const Quantization scheme : {staticInt8, int4Weights})
     checkRefusal({.scheme = scheme, .data = data}, "example 7 holds NaN in the array \"x\"");
@@ -105,12 +106,70 @@ TEST_CASE_METHOD(Classifier, "a quantization that fails names the cause, and cha
 
 TEST_CASE("weights of zeros, and of one sign, are quantized closely", "[api][quantize]") {
   SameDiff sd;
-  const Tensor weights = tensorOf(DType::f16, {2, 3}, {0, 3, -6e-8, 0, 3, -6e-8});
-  const SDVariable y = mmul(sd.placeHolder("x", DType::f16, {1, 2}), sd.var("w", weights)).rename("y");
-  const TensorMap feeds = {{"x", tensorOf(DType::f16, {1, 2}, {1, 1})}};
+  std::vector<double> rows;
+  for (int row = 0; row < 32; ++row) rows.insert(rows.end(), {0, 3, -6e-8});
+  const SDVariable weights = sd.var("w", tensorOf(DType::f16, {32, 3}, rows));
+  const SDVariable y = mmul(sd.placeHolder("x", DType::f16, {1, 32}), weights).rename("y");
+  const TensorMap feeds = {{"x", Tensor::ones(DType::f16, {1, 32})}};
   const Tensor exact = sd.outputSingle(feeds, y);
   sd.quantize({.scheme = GENERATE(int8Weights, int4Weights, dynamicInt8, staticInt8), .data = feeds});
   CHECK(identical(sd.outputSingle(feeds, "y"), exact));
+}
+
+TEST_CASE("weights are found behind a cast, and those that would suffer or grow are left", "[api][quantize]") {
+  SameDiff sd;
+  const SDVariable ids = sd.placeHolder("ids", DType::i64, {"batch"});
+  const SDVariable angles = sd.constant(randomTensor(DType::f32, {50, 32}, 1, {0, 6}));
+  const TensorMap tables = sd.output({}, {(1.2 * cos(angles)).rename("c"), (1.2 * sin(angles)).rename("s")});
+  const auto rows = [&](const std::string& name, const Tensor& table) { return gather(sd.var(name, table), ids, 0); };
+  const SDVariable x = rows("words", randomTensor(DType::f32, {50, 32}, 2));
+  const SDVariable turned = (x * rows("cosines", tables.at("c"))) + (x * rows("sines", tables.at("s")));
+  const SDVariable halves = sd.var("halves", randomTensor(DType::f16, {8, 32}, 3));
+  sd.setOutputs(
+      {mmul(turned, transpose(castTo(halves, DType::f32))) + rows("bias", Tensor::ones(DType::f32, {50, 1}))});
+  CHECK(sd.quantize({.scheme = GENERATE(int4Weights, dynamicInt8)}).weights ==
+        std::vector<std::string>{"words", "halves"});
+  CHECK_FALSE(sd.hasVariable("halves"));
+}
+
+TEST_CASE("static quantization does not round what other nodes read", "[api][quantize]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {"nodes", 16});
+  const SDVariable edges = sd.placeHolder("edges", DType::f32, {"nodes", "nodes"});
+  const auto layer = [&](const std::string& name) {
+    return mmul(x, sd.var(name, DType::f32, {16, 4}, init::xavier()));
+  };
+  sd.setOutputs({mmul(edges, layer("w")).rename("rounded"), layer("v").rename("excluded"), floor(x).rename("other")});
+  // These are the inputs of one call, though their lengths are equal.
+  const TensorMap data = {{"x", randomTensor(DType::f32, {9, 16}, 1, {-9, 9})},
+                          {"edges", randomTensor(DType::f32, {9, 9}, 2)}};
+  const QuantizeReport report = sd.quantize({.scheme = staticInt8, .exclude = {"v"}, .data = data});
+  CHECK(report.changes.at("rounded") > 0);
+  CHECK(report.changes.at("excluded") == 0);
+  CHECK(report.changes.at("other") == 0);
+}
+
+TEST_CASE("a quantized sum is not too long for its integers", "[api][quantize]") {
+  constexpr int64_t kDepth = 70'000;
+  SameDiff sd;
+  mmul(sd.placeHolder("x", DType::f32, {1, kDepth}), sd.var("w", Tensor::ones(DType::f32, {kDepth, 2}))).rename("y");
+  const TensorMap data = {{"x", Tensor::ones(DType::f32, {1, kDepth})}};
+  CHECK(sd.quantize({.scheme = GENERATE(dynamicInt8, staticInt8), .data = data}).changes.at("y") < 1e-3);
+}
+
+TEST_CASE("an integer convolution whose padding follows the size is exported as one", "[api][quantize]") {
+  SameDiff sd;
+  const SDVariable x = sd.placeHolder("x", DType::f32, {1, 3, "height", "width"});
+  const SDVariable filters = sd.var("filters", DType::f32, {4, 3, 3, 3}, init::xavier());
+  cnn::conv(x, filters, {}, {.strides = {2}, .padding = cnn::Padding::same}).rename("y");
+  sd.quantize({.scheme = dynamicInt8});
+  CHECK_THAT(exportedOps(sd), ContainsSubstring("ConvInteger"));
+  const auto slope = [](const SameDiff& model) {
+    return model.outputSingle({{"x", randomTensor(DType::f32, {1, 3, 8, 7}, 1)}},
+                              grad(sum(square(model.getVariable("y"))), model.getVariable("x")));
+  };
+  const SameDiff again = exportedAndImported(sd);
+  CHECK(relativeChange(slope(sd), slope(again)) < 1e-5);
 }
 
 TEST_CASE_METHOD(Classifier, "what is left of a quantized model trains", "[api][quantize]") {

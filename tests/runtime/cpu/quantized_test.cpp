@@ -76,6 +76,19 @@ TEST_CASE_METHOD(Quantized, "the largest products of bytes do not saturate", "[r
   CHECK(identical(sd.output(feeds, {sums}).at(sums.name()), Tensor::full(DType::i32, {2, 3}, -255 * 128 * 600)));
 }
 
+TEST_CASE("integer matmuls of a free depth are exact, and run on the GEMM", "[runtime][quantized]") {
+  SameDiff sd;
+  const SDVariable sums = integerMmul(sd.placeHolder("a", DType::u8, {2, 3, "depth"}),
+                                      sd.placeHolder("b", DType::u8, {"batch", "depth", 5}), {}, {});
+  const Executable executable = sd.compile({sums});
+  for (const int64_t depth : {7, 0, 256, 1001}) {
+    const TensorMap feeds = {{"a", Tensor::full(DType::u8, {2, 3, depth}, 255)},
+                             {"b", Tensor::full(DType::u8, {1, depth, 5}, 253)}};
+    CHECK(identical(executable.run(feeds).at(sums.name()), Tensor::full(DType::i32, {2, 3, 5}, 255 * 253 * depth)));
+    if (depth > 0) CHECK_THAT(toString(executable.profile(feeds, 1)), ContainsSubstring("GEMM"));
+  }
+}
+
 TEST_CASE_METHOD(Quantized, "integer convolutions pad with the zero point", "[runtime][quantized]") {
   const auto checkConv = [&](DType dtype, const Sizes& image, const Sizes& filters, const cnn::ConvConfig& config) {
     CAPTURE(image, filters);
@@ -95,7 +108,9 @@ TEST_CASE_METHOD(Quantized, "depthwise convolutions read bytes", "[runtime][quan
       const SDVariable sums =
           integerConv(input(bytes(dtype, {2, channels, 20, 19})), stored(dtype, {channels, 1, 3, 5}), stored(dtype, {}),
                       stored(dtype, {channels, 1, 1, 1}), {.strides = {2, 1}, .pads = {2}, .groups = channels});
-      const SDVariable steps = castTo(sums, DType::f32) * 0x1p-9 + input(typeOf(sums).sizes());
+      const SDVariable bias = castTo(stored(DType::i8, {channels, 1, 1}), DType::i32);
+      const SDVariable steps =
+          castTo(dtype == DType::u8 ? sums + bias : sums, DType::f32) * 0x1p-9 + input(typeOf(sums).sizes());
       const SDVariable y = quantize(steps, scalarLike(steps, 1), stored(dtype, {}), {});
       CHECK_THAT(kernels({y}), ContainsSubstring("integer"));
       const Tensor actual = sd.outputSingle(feeds, y);
@@ -221,12 +236,22 @@ TEST_CASE_METHOD(Quantized, "products read weights of 16 and 8 bits as they are"
     for (const int64_t rows : {1, 7, 130}) {
       const SDVariable y = mmul(input({rows, 900}), wide({900, 70})) + weights({70});
       const SDVariable z = nn::gelu(mmul(input({rows, 60}), transpose(wide({150, 60}))));
-      check({y, z});
+      const SDVariable left = mmul(wide({150, 60}), input({2, 60, rows}));
+      check({y, z, left});
       CHECK(kernels({y, z}) == "widening widening");
+      CHECK(kernels({left}).starts_with("widening"));
     }
-    const SDVariable image = cnn::conv(input({1, 32, 6, 5}), wide({33, 32, 3, 3}), {}, {.pads = {1}});
-    check({image});
-    CHECK(kernels({image}).starts_with("implicit"));
+    for (const int64_t groups : {1, 3}) {
+      const SDVariable image =
+          cnn::conv(input({1, 32 * groups, 6, 5}), wide({33, 32, 3, 3}), {}, {.pads = {1}, .groups = groups});
+      check({image});
+      CHECK_THAT(kernels({image}), groups == 1 ? ContainsSubstring("implicit") : ContainsSubstring("loop"));
+      CHECK_THAT(kernels({image}), !ContainsSubstring("reference"));
+    }
+    const SDVariable sparse =
+        cnn::conv(input({1, 64, 9}), wide({64, 64, 2}), {}, {.pads = {512, 0}, .dilations = {512}});
+    check({sparse});
+    CHECK_THAT(kernels({sparse}), !ContainsSubstring("reference"));
   }
 }
 
@@ -234,7 +259,7 @@ TEST_CASE_METHOD(Quantized, "other readers of a narrow weight widen it in each r
   const SDVariable x = input({4, 128});
   const SDVariable product = blockMmul(x, variable(bytes(DType::u8, {160, 4, 16})), scales({160, 4}), {}, {128, 32, 4});
   const SDVariable halves = castTo(variable(randomTensor(DType::f16, {128, 128}, 1)), DType::f32);
-  for (const SDVariable& y : {withGradients(product, {x})[1], mmul(halves, transpose(x))}) {
+  for (const SDVariable& y : {withGradients(product, {x})[1], halves * sum(x)}) {
     check({y});
     // A profile leaves out what is computed once.
     const std::vector<KernelProfile> profile = sd.compile({y}).profile(feeds, 1);

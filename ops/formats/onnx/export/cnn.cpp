@@ -306,13 +306,13 @@ SDVariable emitConv(N n, const BuildContext& conv, const SDVariable& bias) {
   return convolved(n, {conv.arg(0), conv.arg(1), bias}, window, groupsOf(conv));
 }
 
-std::optional<Attributes> integerConvAttributes(const BuildContext& conv) {
+SDVariable emitIntegerConv(N n, const BuildContext& conv, const std::string& op, Variables operands) {
   const Sliding window(conv, rankOf(conv), sizesOf(conv.arg(1), 2), sizesOf(conv.arg(), 2));
   const std::optional<Sizes> pads = window.fixedPads();
-  if (!pads) return std::nullopt;
-  Attributes attributes = onnxAttributes(window, *pads);
+  if (!pads) operands[0] = window.padded(operands[0], reshape(conv.arg(2), {}));
+  Attributes attributes = onnxAttributes(window, pads.value_or(Sizes(2 * window.axes())));
   attributes.set("group", groupsOf(conv));
-  return attributes;
+  return n.emit(op, operands, attributes);
 }
 
 SDVariable emitDeconv(N n, const BuildContext& deconv, const SDVariable& bias) {

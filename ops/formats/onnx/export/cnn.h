@@ -8,8 +8,9 @@ namespace dodiff::onnx_export {
 SDVariable emitConv(const Site& n, const BuildContext& conv, const SDVariable& bias);
 SDVariable emitDeconv(const Site& n, const BuildContext& deconv, const SDVariable& bias);
 
-/// The attributes of ConvInteger and QLinearConv for an `integer_conv` node. Absent if its padding is not fixed.
-std::optional<Attributes> integerConvAttributes(const BuildContext& conv);
+/// `op` is ConvInteger or QLinearConv, for an `integer_conv` node whose image has one zero point. The image comes
+/// first.
+SDVariable emitIntegerConv(const Site& n, const BuildContext& conv, const std::string& op, Variables operands);
 
 /// The first result of a `standardize` node, scaled and shifted, as one LayerNormalization. Either handle may be empty.
 /// The result is, if that op cannot do it.

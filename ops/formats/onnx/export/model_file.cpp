@@ -19,7 +19,7 @@ namespace {
 
 /// Those that came with the opsets.
 constexpr int kIrVersion = 9;
-constexpr int kIrVersionOfBlocks = 10;
+constexpr int kLaterIrVersion = 10;
 /// More than it takes to say how long a tensor's bytes are.
 constexpr size_t kLengthBytes = 16;
 
@@ -106,7 +106,7 @@ class GraphWriter {
 
   /// Those of the nodes written so far, but for the standard one.
   std::set<std::string> domains;
-  bool hasBlocks = false;
+  bool needsLaterOpset = false;
 
  private:
   void describe(Wire wire, onnx::ValueInfoProto& message) {
@@ -129,7 +129,12 @@ class GraphWriter {
       onnx::AttributeProto& attribute = *message.add_attribute();
       attribute.set_name(name);
       writeAttribute(value, attribute);
-      hasBlocks = hasBlocks || (name == "block_size" && dot == std::string::npos);
+    }
+    if (node.op == "QuantizeLinear" || node.op == "DequantizeLinear") {
+      const DType integers = values_[node.op == "QuantizeLinear" ? node.outputs[0] : node.inputs[0]].type.dtype;
+      needsLaterOpset =
+          needsLaterOpset || byteSize(integers) == 2 ||
+          std::ranges::any_of(node.attributes, [](const auto& entry) { return entry.first == "block_size"; });
     }
     for (const auto& [name, subgraph] : node.subgraphs) {
       onnx::AttributeProto& attribute = *message.add_attribute();
@@ -169,10 +174,10 @@ onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
     const Sizes sizes = value.type.sizes();
     initializer.set_data_type(value.type.dtype == DType::i8 ? onnx::TensorProto::INT4 : onnx::TensorProto::UINT4);
     initializer.mutable_dims()->Assign(sizes.begin(), sizes.end());
-    writer.hasBlocks = true;
+    writer.needsLaterOpset = true;
   }
-  standard.set_version(writer.hasBlocks ? kOpsetOfBlocks : kOpset);
-  message.set_ir_version(writer.hasBlocks ? kIrVersionOfBlocks : kIrVersion);
+  standard.set_version(writer.needsLaterOpset ? kLaterOpset : kOpset);
+  message.set_ir_version(writer.needsLaterOpset ? kLaterIrVersion : kIrVersion);
   return message;
 }
 

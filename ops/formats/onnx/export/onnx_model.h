@@ -17,8 +17,9 @@ namespace dodiff::onnx_export {
 
 /// The newest that PyTorch's exporters write by default, so runtimes have it.
 inline constexpr int kOpset = 20;
-/// For a model with integers of 4 bits, or with scales in blocks. No other op that is written differs in it.
-inline constexpr int kOpsetOfBlocks = 21;
+/// For a model with quantized integers of 4 or 16 bits, or with scales in blocks. No other op that is written differs
+/// in it.
+inline constexpr int kLaterOpset = 21;
 
 /// The number of a value.
 using Wire = size_t;

@@ -16,11 +16,6 @@ namespace {
 
 bool isScalarOrVector(const SDVariable& x) { return x.hasRank() && x.rank() <= 1; }
 
-bool holdsOnly(const SDVariable& x, int64_t number) {
-  const Tensor* known = knownValue(x);
-  return known != nullptr && std::ranges::count(toVector<int64_t>(*known), number) == known->size();
-}
-
 /// ONNX wants the zero point in the shape of the scale.
 SDVariable likeScale(const SDVariable& zero, const SDVariable& scale) {
   if (typeOf(zero).shape == typeOf(scale).shape) return zero;
@@ -43,7 +38,7 @@ std::optional<Attributes> linearAttributes(const BuildContext& c) {
 Variables operandsOfFourBits(N n, const BuildContext& c) {
   const SDVariable integers = n.inFourBits(c.arg());
   if (!integers || !typeOf(c.arg(1)).isConcrete()) return {};
-  if (holdsOnly(c.arg(2), 0)) return {integers, {}};
+  if (isAllZero(c.arg(2))) return {integers, {}};
   SDVariable zero = c.arg(2);
   const DType dtype = integers.dataType();
   if (zero.dataType() != dtype) return {};
@@ -65,14 +60,14 @@ Variables dequantized(N n) {
   if (const Variables packed = operandsOfFourBits(n, n); !packed.empty())
     return {n.emit("DequantizeLinear", {packed[0], n[1], packed[1]}, *attributes)};
   // ONNX has no zero point for i32.
-  const bool isBias = n.dtype() == DType::i32 && holdsOnly(n[2], 0);
-  if ((byteSize(n.dtype()) > 1 && !isBias) || n[2].dataType() != n.dtype()) return n.decomposed();
+  const bool isBias = n.dtype() == DType::i32 && isAllZero(n[2]);
+  if ((byteSize(n.dtype()) > 2 && !isBias) || n[2].dataType() != n.dtype()) return n.decomposed();
   return {n.emit("DequantizeLinear", {n[0], n[1], likeScale(n[2], n[1])}, *attributes)};
 }
 
 /// A parameter of a product as one number, or as a vector if it varies along the axis `fromEnd` alone. Else an empty
 /// handle.
-SDVariable perSlice(const SDVariable& x, int64_t fromEnd) {
+SDVariable flattened(const SDVariable& x, int64_t fromEnd) {
   if (!typeOf(x).isConcrete()) return {};
   if (isSingle(x)) return x.rank() == 0 ? x : reshape(x, {});
   const bool fits = x.rank() >= fromEnd && x.getShape()[x.rank() - fromEnd] == elementCount(x.getShape());
@@ -98,24 +93,21 @@ SDVariable requantizedProduct(N n) {
   if (!isConv && c.arg(1).rank() != 2) return {};
   const int64_t fromEnd = isConv ? sums.rank() - 1 : 1;
   const Shape columns = {isConv ? c.arg(1).getShape()[0] : c.arg(1).getShape()[1]};
-  const SDVariable scales = perSlice(factor, fromEnd);
-  const SDVariable zeros = perSlice(c.arg(3), isConv ? sums.rank() : 1);
-  const SDVariable terms = bias ? perSlice(bias, fromEnd) : SDVariable();
+  const SDVariable scales = flattened(factor, fromEnd);
+  const SDVariable zeros = flattened(c.arg(3), isConv ? sums.rank() : 1);
+  const SDVariable terms = bias ? flattened(bias, fromEnd) : SDVariable();
   if (!scales || !zeros || (bias && !terms)) return {};
   const auto forEach = [&](const SDVariable& x) { return x.rank() == 0 ? broadcastTo(x, columns) : x; };
   const bool areSingle = isSingle(scales) && isSingle(zeros);
   const Variables operands = {c.arg(),
                               scalarLike(factor, 1),
-                              perSlice(c.arg(2), 1),
+                              flattened(c.arg(2), 1),
                               c.arg(1),
                               areSingle ? scales : forEach(scales),
                               areSingle ? zeros : forEach(zeros)};
-  const Variables result = {perSlice(n[1], 1), perSlice(n[2], 1)};
+  const Variables result = {flattened(n[1], 1), flattened(n[2], 1)};
   const Variables biases = {bias ? forEach(terms) : SDVariable()};
-  if (isConv) {
-    const std::optional<Attributes> attributes = integerConvAttributes(c);
-    return attributes ? n.emit("QLinearConv", joined(operands, result, biases), *attributes) : SDVariable();
-  }
+  if (isConv) return emitIntegerConv(n, c, "QLinearConv", joined(operands, result, biases));
   if (!bias) return n.emit("QLinearMatMul", joined(operands, result));
   return sums.rank() == 2 ? n.emit("com.microsoft.QGemm", joined(operands, biases, result)) : SDVariable();
 }
@@ -123,14 +115,13 @@ SDVariable requantizedProduct(N n) {
 Variables quantized(N n) {
   if (const SDVariable whole = requantizedProduct(n)) return {whole};
   const std::optional<Attributes> attributes = linearAttributes(n);
-  if (!attributes || n.dtype() != DType::f32 || byteSize(n[2].dataType()) > 1) return n.decomposed();
+  if (!attributes || n.dtype() != DType::f32 || byteSize(n[2].dataType()) > 2) return n.decomposed();
   return {n.emit("QuantizeLinear", {n[0], n[1], likeScale(n[2], n[1])}, *attributes)};
 }
 
 Variables integerConvolution(N n) {
-  const std::optional<Attributes> attributes = integerConvAttributes(n);
-  if (!attributes || !isSingle(n[2]) || !isSingle(n[3]) || n.attr<DType>("to") != DType::i32) return n.decomposed();
-  return {n.emit("ConvInteger", n.args(), *attributes)};
+  if (!isSingle(n[2]) || !isSingle(n[3]) || n.attr<DType>("to") != DType::i32) return n.decomposed();
+  return {emitIntegerConv(n, n, "ConvInteger", n.args())};
 }
 
 SDVariable unpacked(N n) {
@@ -146,7 +137,7 @@ SDVariable unpacked(N n) {
   return castTo(stridedSlice(rows, {0}, {length}, {1}, {-1}), to);
 }
 
-Variables integerProduct(N n) {
+Variables integerMatmul(N n) {
   const bool hasZeroPoints =
       isSingle(n[2]) && (isSingle(n[3]) || (isScalarOrVector(n[3]) && n[1].hasRank() && n[1].rank() == 2));
   const bool hasTypes = n.dtype() == DType::u8 || n[1].dataType() == DType::i8;
@@ -197,7 +188,7 @@ void addQuantization(Rows& rows) {
   rows.add("dynamic_quantize", kAllTypes, [](N n) {
     return n.dtype() == DType::f32 ? n.emit(n.resultTypes(), "DynamicQuantizeLinear", n.args()) : n.decomposed();
   });
-  rows.add("integer_mmul", kAllTypes, integerProduct);
+  rows.add("integer_mmul", kAllTypes, integerMatmul);
   rows.add("integer_conv", kAllTypes, integerConvolution);
   rows.add("unpack_bits", kAllTypes, unpacked);
   rows.add("block_mmul", kAllTypes, blockProduct);

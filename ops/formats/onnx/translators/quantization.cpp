@@ -7,6 +7,8 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
+#include "graph/support/lists.h"
+#include "graph/tensor/limits.h"
 #include "ops/formats/onnx/translators/cnn.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/nn/block_mmul.h"
@@ -17,6 +19,14 @@
 
 namespace dodiff::onnx_ops {
 namespace {
+
+/// Throws unless a scale, a zero point or a bias that is a vector has one item, or one for each slice along `axis`.
+void checkFit(std::string_view role, const SDVariable& parameter, const SDVariable& x, int64_t axis) {
+  if (!parameter || !parameter.hasRank() || parameter.rank() != 1 || !x.hasRank()) return;
+  const Dim slices = x.rank() < 2 ? 1 : x.getShape()[normalizeAxis(axis, x.rank())];
+  if (unify(parameter.getShape()[0], 1) || unify(parameter.getShape()[0], slices)) return;
+  fail("the {} {} does not fit {}: it must be one number, or [{}]", role, typeOf(parameter), typeOf(x), slices);
+}
 
 /// A scale or a zero point, for a whole tensor or for each slice along `axis`, shaped to broadcast against x.
 SDVariable perSlice(const SDVariable& parameter, const SDVariable& x, int64_t axis) {
@@ -31,7 +41,7 @@ SDVariable quantizeLinear(const ForeignNode& n) {
   const DType precision = typeIn(n, "precision", isFloat(n[1].dataType()) ? n[1].dataType() : DType::f64);
   const SDVariable zero = castTo(zeroPointOr(n.optional(2), n[0], dtype), dtype);
   const SDVariable integers = quantize(castTo(n[0], precision), castTo(n[1], precision), zero, scaleLayoutIn(n));
-  if (!unpacked && unpackingOfFourBits(zero) == nullptr) return integers;
+  if (!unpacked && !hasFourBits(zero)) return integers;
   return dtype == DType::i8 ? clipByValue(integers, -8, 7) : clipByValue(integers, 0, 15);
 }
 
@@ -57,7 +67,7 @@ SDVariable perColumn(const SDVariable& parameter) {
   return parameter && isSingle(parameter) ? spreadOver(parameter, parameter, {}) : parameter;
 }
 
-SDVariable integerProduct(const SDVariable& a, const SDVariable& aZero, const SDVariable& b, const SDVariable& bZero) {
+SDVariable matMulInteger(const SDVariable& a, const SDVariable& aZero, const SDVariable& b, const SDVariable& bZero) {
   return integerMmul(a, b, perRow(aZero), perColumn(bZero));
 }
 
@@ -65,12 +75,15 @@ SDVariable productScale(const SDVariable& a, const SDVariable& b) { return widen
 
 /// Turns integer sums, which have the scale `from`, into the integers with the scale and zero point of two inputs.
 SDVariable requantized(const ForeignNode& n, const SDVariable& sums, const SDVariable& from, size_t scale) {
+  checkFit("scale", n[scale], sums, -1);
   const SDVariable factor = from / widened(perColumn(n[scale]));
   return quantized(castTo(sums, factor.dataType()) * factor, perColumn(n[scale + 1]), n[scale + 1].dataType());
 }
 
 SDVariable qLinearMatMul(const ForeignNode& n) {
-  return requantized(n, integerProduct(n[0], n[2], n[3], n[5]), productScale(n[1], n[4]), 6);
+  checkFit("scale", n[1], n[0], -2);
+  checkFit("scale", n[4], n[3], -1);
+  return requantized(n, matMulInteger(n[0], n[2], n[3], n[5]), productScale(n[1], n[4]), 6);
 }
 
 SDVariable convInteger(const ForeignNode& n, const SDVariable& xZero, const SDVariable& w, const SDVariable& wZero) {
@@ -78,6 +91,9 @@ SDVariable convInteger(const ForeignNode& n, const SDVariable& xZero, const SDVa
 }
 
 SDVariable qLinearConv(const ForeignNode& n) {
+  if (!isSingle(n[1]) && typeOf(n[1]).isConcrete()) fail("the input's scale {} must be one number", typeOf(n[1]));
+  checkFit("scale", n[4], n[3], 0);
+  checkFit("bias", n.optional(8), n[3], 0);
   SDVariable sums = convInteger(n, n[2], n[3], n[5]);
   if (n.hasInput(8)) sums += perSlice(n[8], sums, 1);
   return requantized(n, sums, reshape(n[1], {}) * perSlice(n[4], sums, 1), 6);
@@ -89,13 +105,15 @@ SDVariable floatProduct(const SDVariable& sums, const SDVariable& scale, DType d
 
 /// It stands for a product with both scales, in either order. So each broadcasts against the result.
 SDVariable matMulIntegerToFloat(const ForeignNode& n) {
-  const SDVariable sums = integerProduct(n[0], n.optional(4), n[1], n.optional(5));
+  for (const size_t input : {2, 3}) checkFit("scale", n[input], n[1], -1);
+  const SDVariable sums = matMulInteger(n[0], n.optional(4), n[1], n.optional(5));
   return floatProduct(sums, widened(perColumn(n[2])) * widened(perColumn(n[3])), n[2].dataType(), n.optional(6));
 }
 
 SDVariable dynamicQuantizeMatMul(const ForeignNode& n) {
+  checkFit("scale", n[2], n[1], -1);
   const Variables a = applyAll(kDynamicQuantize, {n[0]});
-  const SDVariable sums = integerProduct(a[0], a[2], n[1], n.optional(3));
+  const SDVariable sums = matMulInteger(a[0], a[2], n[1], n.optional(3));
   return floatProduct(sums, productScale(a[1], n[2]), n[0].dataType(), n.optional(4));
 }
 
@@ -128,8 +146,11 @@ SDVariable qGemm(const ForeignNode& n) {
   const auto operand = [&](size_t input, std::string_view name) {
     return n.flag(name) ? matrixTranspose(n[input]) : n[input];
   };
-  const SDVariable sums =
-      plusOptional(integerProduct(operand(0, "transA"), n[2], operand(3, "transB"), n[5]), n.optional(6));
+  const SDVariable a = operand(0, "transA");
+  const SDVariable b = operand(3, "transB");
+  checkFit("scale", n[1], a, -2);
+  checkFit("scale", n[4], b, -1);
+  const SDVariable sums = plusOptional(matMulInteger(a, n[2], b, n[5]), n.optional(6));
   const SDVariable scale = n.real("alpha", 1) * productScale(n[1], n[4]);
   return n.hasInput(7) ? requantized(n, sums, scale, 7) : floatProduct(sums, scale, DType::f32, {});
 }
@@ -142,14 +163,17 @@ SDVariable matMulNBits(const ForeignNode& n) {
                            n.integer("accuracy_level", 0) == kLevelOfInt8};
   if (std::min({format.depth, columns, format.blockSize}) < 1) fail("K, N and block_size must be positive");
   if (n.hasInput(4)) fail("the input g_idx, which reorders the blocks, is not supported");
-  const auto withAxes = [&](const SDVariable& x, const Sizes& sizes) {
+  const auto withAxes = [&](std::string_view role, const SDVariable& x, const Sizes& sizes) {
+    const Dim count = x.hasRank() ? elementCount(x.getShape()) : Dim::unknown();
+    if (count.isNumber() && count.number() % checkedElementCount(partOf(sizes, 0, sizes.size() - 1)) != 0)
+      fail("the {} {} do not fit {} columns of {} blocks", role, typeOf(x), columns, format.blocks());
     const bool hasThem = x.hasRank() && x.rank() == std::ssize(sizes) && x.getShape()[0] == columns;
     const SDVariable shaped = hasThem ? x : reshape(x, sizes);
     return isFloat(x.dataType()) ? castTo(shaped, n[0].dataType()) : shaped;
   };
-  const SDVariable codes = withAxes(n[1], {columns, format.paddedDepth() / format.blockSize, -1});
-  const SDVariable zeros = n.hasInput(3) ? withAxes(n[3], {columns, -1}) : SDVariable();
-  return plusOptional(blockMmul(n[0], codes, withAxes(n[2], {columns, -1}), zeros, format), n.optional(5));
+  const SDVariable codes = withAxes("codes", n[1], {columns, format.blocks(), -1});
+  const SDVariable zeros = n.hasInput(3) ? withAxes("zero points", n[3], {columns, -1}) : SDVariable();
+  return plusOptional(blockMmul(n[0], codes, withAxes("scales", n[2], {columns, -1}), zeros, format), n.optional(5));
 }
 
 /// The table holds integers of 4 bits, or else bytes that pack codes along the last axis.
@@ -158,7 +182,7 @@ SDVariable gatherBlockQuantized(const ForeignNode& n) {
   const int64_t bits = n.integer("bits", 4);
   SDVariable table = n[0];
   SDVariable zero = zeroPointOr(n.optional(3), table, table.dataType());
-  if (unpackingOfFourBits(table) == nullptr) {
+  if (!hasFourBits(table)) {
     if (bits != 2 && bits != 4 && bits != 8) fail("weights of {} bits are not supported; 2, 4 and 8 are", bits);
     if (!typeOf(table).isConcrete() || !typeOf(n[2]).isConcrete() || table.rank() == 0 || n[2].rank() == 0)
       fail("the table and its scales must be arrays of fixed sizes");
@@ -180,7 +204,7 @@ void addQuantization(Translators& table) {
   table.add("DynamicQuantizeLinear", "dynamic_quantize",
             [](const ForeignNode& n) { return applyAll(kDynamicQuantize, {n[0]}); });
   table.add("MatMulInteger", "integer_mmul",
-            [](const ForeignNode& n) { return integerProduct(n[0], n.optional(2), n[1], n.optional(3)); });
+            [](const ForeignNode& n) { return matMulInteger(n[0], n.optional(2), n[1], n.optional(3)); });
   table.add("QLinearMatMul", "integer_mmul", qLinearMatMul);
   table.add("ConvInteger", "integer_conv",
             [](const ForeignNode& n) { return convInteger(n, n.optional(2), n[1], n.optional(3)); });

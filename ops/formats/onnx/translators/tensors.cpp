@@ -5,6 +5,7 @@
 #include "graph/tensor/convert.h"
 #include "ops/formats/onnx/translators/slice_bounds.h"
 #include "ops/formats/onnx/translators/translators.h"
+#include "ops/nn/packed_bits.h"
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
 
@@ -27,6 +28,11 @@ SDVariable constant(N n) {
 
 SDVariable constantOfShape(N n) {
   return broadcastTo(n.constant(n.has("value") ? n.attr<Tensor>("value").reshape({}) : Tensor::scalar(0.0F)), n[0]);
+}
+
+/// Integers of 4 bits are held in bytes, but count as bytes only behind a cast.
+SDVariable converted(const SDVariable& x, DType dtype) {
+  return hasFourBits(x) ? applyOp(kCast, {x}, {{"to", dtype}}) : castTo(x, dtype);
 }
 
 SDVariable required(N n, size_t input, std::string_view attribute) {
@@ -78,8 +84,11 @@ SDVariable concatNode(N n) {
 }  // namespace
 
 void addTensors(Translators& table) {
-  table.add("Cast", "cast", [](N n) { return castTo(n[0], elementType(n.attr<int64_t>("to"))); });
-  table.add("CastLike", "cast", [](N n) { return castTo(n[0], n[1].dataType()); });
+  table.add("Cast", "cast", [](N n) { return converted(n[0], elementType(n.attr<int64_t>("to"))); });
+  table.add("CastLike", "cast", [](N n) {
+    if (hasFourBits(n[1])) fail("a cast to 4 bits is not supported");
+    return converted(n[0], n[1].dataType());
+  });
   table.add("Concat", "concat", concatNode);
   table.add("Constant", "", constant);
   table.add("ConstantOfShape", "broadcast", constantOfShape);

@@ -54,6 +54,44 @@ TEST_CASE("a table of four bits is gathered from", "[onnx][quantized]") {
   checkRoundTrip(imported(message), {{"x", i64({1})}}, f32({1, 2}, {30, 150}), "GatherBlockQuantized");
 }
 
+TEST_CASE("a zero point keeps its four bits until it is cast", "[onnx][quantized]") {
+  const auto [node, largest] = GENERATE(table<std::string, double>(
+      {{"Identity(z)", 7}, {"Transpose(z)", 7}, {"Pad(z, none)", 7}, {"Cast<to = 3>(z)", 20}}));
+  onnx::ModelProto message = onnxModel(
+      "(float[1, 2] x) => (float[1, 2] y) <float[2] s = {1, 1}, int64[2] none = {0, 0}> {"
+      "z = Constant<value = int8[2] {0, 0}>() zero = " +
+      node + " q = QuantizeLinear(x, s, zero) y = DequantizeLinear(q, s, zero) }");
+  onnx::TensorProto& zero = *message.mutable_graph()->mutable_node(0)->mutable_attribute(0)->mutable_t();
+  zero.set_data_type(onnx::TensorProto::INT4);
+  zero.mutable_int32_data()->RemoveLast();
+  CHECK(identical(imported(message).outputSingle({{"x", f32({1, 2}, {-3, 20})}}, "y"), f32({1, 2}, {-3, largest})));
+}
+
+TEST_CASE("integers of 16 bits are written back quantized", "[onnx][quantized]") {
+  checkRoundTrip(imported(R"((float[2] x) => (float[2] y) <float s = {0.5}, uint16 z = {1000}> {
+                   q = QuantizeLinear(x, s, z)
+                   y = DequantizeLinear(q, s, z)
+                 })"),
+                 {{"x", f32({2}, {-600, 300.2})}}, f32({2}, {-500, 300}), "QuantizeLinear DequantizeLinear");
+}
+
+TEST_CASE("scales that do not fit their weights are named", "[onnx][quantized]") {
+  const auto checkRefusal = [](const std::string& input, const std::string& node, const std::string& cause) {
+    CHECK_THROWS_WITH(imported("(" + input + R"( x) => (y) <float one = {1}, float[3] s = {1, 2, 3}, uint8 z = {0},
+        uint8[2, 1] w = {1, 2}, uint8[2, 2, 1] filters = {1, 2, 3, 4}> { y = )" +
+                               node + "}"),
+                      ContainsSubstring(cause));
+  };
+  const std::string misfit = "the scale f32[3] does not fit u8[2,";
+  checkRefusal("uint8[1, 2]", "QLinearMatMul(x, one, z, w, s, z, one, z)", misfit);
+  checkRefusal("uint8[1, 2]", "com.microsoft.QGemm(x, one, z, w, s, z)", misfit);
+  checkRefusal("uint8[1, 2]", "com.microsoft.MatMulIntegerToFloat(x, w, one, s)", misfit);
+  checkRefusal("float[1, 2]", "com.microsoft.DynamicQuantizeMatMul(x, w, s)", misfit);
+  checkRefusal("uint8[1, 2, 1]", "QLinearConv(x, one, z, filters, s, z, one, z)", misfit);
+  checkRefusal("float[1, 4]", "com.microsoft.MatMulNBits<K = 4, N = 2, block_size = 4>(x, filters, s)",
+               "the scales f32[3] do not fit 2 columns");
+}
+
 TEST_CASE("the QLinear products are written back whole", "[onnx][quantized]") {
   const std::string constants = R"(<float half = {0.5}, float[2] s = {1, 2}, uint8 z = {1}, int8[2] zeros = {0, 0},
       int32[2] bias = {2, -2}, int8[2, 2] w = {1, 2, 3, 4}, int8[2, 2, 1] filters = {1, 3, 2, 4}>)";
