@@ -51,7 +51,7 @@ class PackedIntegers {
       pack(bytesAt(at[0]), matrix, bytesAt(at[1]), zeroStep, flip, at[2]);
     };
     const auto unpack = [*this, matrix, flip](Operands at, std::byte*) {
-      forEachColumn(matrix, at[1], [&](int64_t column, int8_t* from, const Sizes& rows, const Sizes& places) {
+      forEachColumn(matrix, at[1], [&](int64_t column, const int8_t* from, const Sizes& rows, const Sizes& places) {
         std::byte* to = at[0] + matrix.columns[column];
         for (size_t row = 0; row < rows.size(); ++row) to[rows[row]] = static_cast<std::byte>(from[places[row]] ^ flip);
       });

@@ -71,7 +71,8 @@ constexpr std::array kByRows = {multiplyTile<1, usesVnni>, multiplyTile<2, usesV
                                 multiplyTile<4, usesVnni>, multiplyTile<5, usesVnni>, multiplyTile<6, usesVnni>};
 
 void multiplyIntegers(const IntegerBlock& block) {
-  const auto& byRows = hasVnni() ? kByRows<kMayHaveVnni> : kByRows<false>;
+  static constexpr std::array kByVnni = {kByRows<false>, kByRows<kMayHaveVnni>};
+  const auto& byRows = kByVnni[hasVnni() ? 1 : 0];
   const int64_t step = divideUp(kNr * integerGroup(hasVnni()), divideUp(block.m, kMr));
   for (int64_t column = block.columns.begin; column < block.columns.end; column += kNr) {
     Prefetcher prefetcher{block.b + ((column + kNr) * block.k), step};

@@ -97,7 +97,7 @@ TEST_CASE_METHOD(Classifier, "a quantization that fails names the cause, and cha
   checkRefusal({.exclude = {"*"}}, "all weights are excluded");
   checkRefusal({.blockSize = 24}, "power of two");
   checkRefusal({.scheme = dynamicInt8, .roundInputs = true}, "only int8 and int4 weights have blocks");
-  data["x"].mutableValues<float>()[7 * 8 * 36] = std::numeric_limits<float>::quiet_NaN();
+  data["x"].mutableValues<float>()[size_t{7} * 8 * 36] = std::numeric_limits<float>::quiet_NaN();
   for (const Quantization scheme : {staticInt8, int4Weights})
     checkRefusal({.scheme = scheme, .data = data}, "example 7 holds NaN in the array \"x\"");
   sd.setArrayForVariable("projection", Tensor::full(DType::f32, {160, 60}, INFINITY));

@@ -84,7 +84,7 @@ TEST_CASE("integer matmuls of a free depth are exact, and run on the GEMM", "[ru
   for (const int64_t depth : {7, 0, 256, 1001}) {
     const TensorMap feeds = {{"a", Tensor::full(DType::u8, {2, 3, depth}, 255)},
                              {"b", Tensor::full(DType::u8, {1, depth, 5}, 253)}};
-    CHECK(identical(executable.run(feeds).at(sums.name()), Tensor::full(DType::i32, {2, 3, 5}, 255 * 253 * depth)));
+    CHECK(identical(executable.run(feeds).at(sums.name()), Tensor::full(DType::i32, {2, 3, 5}, depth * 255 * 253)));
     if (depth > 0) CHECK_THAT(toString(executable.profile(feeds, 1)), ContainsSubstring("GEMM"));
   }
 }

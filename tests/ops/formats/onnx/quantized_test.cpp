@@ -42,7 +42,7 @@ TEST_CASE("weights of four bits are read and written packed", "[onnx][quantized]
   checkRoundTrip(imported(message), feeds, f32({1, 3}, {86, -171, -48}), "DequantizeLinear MatMul");
   CHECK_THAT(exportedAndImported(imported(message)).dump(), ContainsSubstring("unpack_bits"));
 
-  message.mutable_graph()->mutable_initializer(1)->set_raw_data("\x21\x43");
+  message.mutable_graph()->mutable_initializer(1)->mutable_raw_data()->resize(2);
   CHECK_THROWS_WITH(imported(message), ContainsSubstring("initializer \"w\""));
 }
 
