@@ -171,7 +171,8 @@ SDVariable matMulNBits(const ForeignNode& n) {
     const SDVariable shaped = hasThem ? x : reshape(x, sizes);
     return isFloat(x.dataType()) ? castTo(shaped, n[0].dataType()) : shaped;
   };
-  const SDVariable codes = withAxes("codes", n[1], {columns, format.blocks(), -1});
+  // The padded depth throws if it overflows.
+  const SDVariable codes = withAxes("codes", n[1], {columns, format.paddedDepth() / format.blockSize, -1});
   const SDVariable zeros = n.hasInput(3) ? withAxes("zero points", n[3], {columns, -1}) : SDVariable();
   return plusOptional(blockMmul(n[0], codes, withAxes("scales", n[2], {columns, -1}), zeros, format), n.optional(5));
 }
