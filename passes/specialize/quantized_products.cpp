@@ -52,22 +52,37 @@ Variables asIntegerProduct(const Site& site, const NodeTest& hasKernel) {
   return {sums * spreadOver(scales, sums, {isConv ? 1 : -1})};
 }
 
-/// A layer that ends in a `quantize` divides its scales and its bias by that one's scale, and not each result.
+/// Whether a `quantize` to bytes saturates at these numbers of steps or before, so that a clamp to them is idle.
+bool saturatesWithin(const Site& site, double least, double greatest) {
+  const DType dtype = site.result().type.dtype;
+  double zero = 0;
+  if (byteSize(dtype) > 1 || !site.operandMatches(2, m::anyScalar(&zero))) return false;
+  const double lowest = dtype == DType::u8 ? 0 : INT8_MIN;
+  return least + zero < lowest + 0.5 && greatest + zero > lowest + UINT8_MAX - 0.5;
+}
+
+/// A layer that ends in a `quantize` divides its scales, its bias and its clamp by that one's scale, and not each
+/// result.
 Variables foldOutputScale(const Site& site) {
   double step = 0;
   if (!site.is(kQuantize) || !site.operandMatches(1, m::anyScalar(&step)) || step == 1 || !(step > 0)) return {};
   SDVariable sums;
   SDVariable scales;
   SDVariable bias;
+  double least = 0;
+  double greatest = INFINITY;
   const auto once = [&](auto pattern) { return m::oneUse(site.uses(), pattern); };
   const auto product = m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &sums);
   const auto scaled = once(m::op(kMul, product, &scales));
   const auto layer = m::anyOf(scaled, once(m::op(kAdd, scaled, &bias)));
   const bool hasRelu = site.operandMatches(0, once(m::op(kRelu, layer)));
-  if (!hasRelu && !site.operandMatches(0, layer)) return {};
+  const bool hasClip = site.operandMatches(0, once(m::op(kClip, layer, m::anyScalar(&least), m::anyScalar(&greatest))));
+  if (!hasRelu && !hasClip && !site.operandMatches(0, layer)) return {};
   SDVariable steps = sums * (scales / site.arg(1));
   if (bias) steps += bias / site.arg(1);
-  return site.rebuild({hasRelu ? nn::relu(steps) : steps, scalarLike(steps, 1), site.arg(2)});
+  if ((hasRelu || hasClip) && !saturatesWithin(site, least / step, greatest / step))
+    steps = hasRelu ? nn::relu(steps) : clipByValue(steps, least / step, greatest / step);
+  return site.rebuild({steps, scalarLike(steps, 1), site.arg(2)});
 }
 
 /// Between a `dequantize` and a `quantize` that undoes it, a max pooling can take the integers.

@@ -188,6 +188,21 @@ TEST_CASE_METHOD(Quantized, "integers flow through a layer, a pooling and a resi
   }
 }
 
+TEST_CASE_METHOD(Quantized, "a clamp before a quantization holds, whether or not that saturates first",
+                 "[runtime][quantized]") {
+  for (const DType dtype : {DType::u8, DType::i8}) {
+    const int lowest = dtype == DType::u8 ? 0 : -128;
+    for (const auto& [zero, greatest] : {std::pair(lowest, 64.0), {lowest + 1, 64}, {lowest, 63.5}, {lowest, 6}}) {
+      const auto rounded = [&](const auto& clamp) {
+        const SDVariable sums = integerMmul(input(bytes(DType::u8, {20, 9})), stored(DType::i8, {9, 40}), {}, {});
+        const SDVariable y = clamp(castTo(sums, DType::f32) * 0x1p-8 + 3);
+        return castTo(quantize(y, scalarLike(y, 0.25), sd.constant(Tensor::full(dtype, {}, zero)), {}), DType::f32);
+      };
+      check({rounded([&](const SDVariable& x) { return clipByValue(x, 0, greatest); }), rounded(nn::relu)});
+    }
+  }
+}
+
 TEST_CASE_METHOD(Quantized, "dequantized weights times floats are multiplied in blocks", "[runtime][quantized]") {
   const SDVariable x = input({2, 5, 70});
   for (const DType dtype : {DType::u8, DType::i8}) {
