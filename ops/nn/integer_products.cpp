@@ -20,8 +20,6 @@
 namespace dodiff {
 namespace {
 
-// So many products of two numbers up to 255 stay below 2^24, up to which f32 holds every whole number.
-constexpr int64_t kExactTerms = 256;
 // A sum of more parts is better done in one piece, in f64.
 constexpr int64_t kMostParts = 256;
 

@@ -14,6 +14,9 @@ extern const OpDef kIntegerMmul;
 /// It has the attributes of `conv` too.
 extern const OpDef kIntegerConv;
 
+/// So many products of two numbers up to 255 stay below 2^24, up to which f32 holds every whole number.
+inline constexpr int64_t kExactTerms = 256;
+
 /// Whether sums of that many terms fit i32, whatever the bytes are.
 bool cannotOverflow(const Dim& terms);
 /// The number of terms in each sum of a matmul or a convolution that has these weights.

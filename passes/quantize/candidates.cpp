@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/sharing.h"
 #include "graph/walk.h"
 #include "ops/nn/convolution.h"
 #include "ops/support/known_ops.h"
@@ -16,14 +15,15 @@ namespace {
 std::optional<Candidate> candidateOf(const Graph& graph, const Node& node) {
   Candidate candidate{&node};
   candidate.weight = node.inputs[candidate.weightOperand()];
-  for (const Node* step = &graph.producer(candidate.weight);; step = &graph.producer(candidate.weight)) {
+  while (true) {
+    const Node& step = graph.producer(candidate.weight);
     const DType dtype = graph.type(candidate.weight).dtype;
     if (!isFloat(dtype) || dtype == DType::f64) return std::nullopt;
-    if (step->is(kVariable) || step->is(kConstant)) return candidate;
-    const bool transposes = step->is(kPermute) && step->attributes.get<Sizes>("axes") == Sizes{1, 0};
-    if (!transposes && !step->is(kIdentity) && !step->is(kCast)) return std::nullopt;
+    if (step.is(kVariable) || step.is(kConstant)) return candidate;
+    const bool transposes = step.is(kPermute) && step.attributes.get<Sizes>("axes") == Sizes{1, 0};
+    if (!transposes && !step.is(kIdentity) && !step.is(kCast)) return std::nullopt;
     candidate.isTransposed = candidate.isTransposed != transposes;
-    candidate.weight = step->inputs[0];
+    candidate.weight = step.inputs[0];
   }
 }
 
@@ -61,9 +61,10 @@ std::vector<Candidate> candidatesIn(const Graph& graph) {
     if (elementCount(sizes) > 0 && (node.is(kConv) || sizes.size() == 2)) found.push_back(*candidate);
   }
   std::set<ValueId> angles;
-  for (const Candidate& a : found) {
-    for (const Candidate& b : found) {
-      if (!angles.contains(a.weight) && holdAngles(graph, a, b)) angles.insert({a.weight, b.weight});
+  for (size_t i = 0; const Candidate& a : found) {
+    for (const Candidate& b : std::span(found).subspan(++i)) {
+      if (!(angles.contains(a.weight) && angles.contains(b.weight)) && holdAngles(graph, a, b))
+        angles.insert({a.weight, b.weight});
     }
   }
   std::erase_if(found, [&](const Candidate& candidate) { return angles.contains(candidate.weight); });

@@ -1,6 +1,7 @@
 #include "runtime/cpu/quantized/integer_depthwise.h"
 
 #include "ops/nn/convolution.h"
+#include "ops/nn/integer_products.h"
 #include "runtime/cpu/window/window_walk.h"
 #include "runtime/kernel_support/images.h"
 
@@ -36,10 +37,9 @@ Array centredWeights(const LowerContext& c) {
 }  // namespace
 
 bool suitsIntegerDepthwise(const Graph& graph, const Node& node) {
-  constexpr int64_t kMostTaps = 256;
   const Sizes weights = graph.type(node.inputs[1]).sizes();
   const auto groups = node.attributes.get<int64_t>("groups");
-  return weights[0] == groups && weights[1] == 1 && elementCount(weights) <= kMostTaps * groups &&
+  return weights[0] == groups && weights[1] == 1 && elementCount(weights) <= kExactTerms * groups &&
          node.attributes.get<DType>("to") == DType::f32;
 }
 

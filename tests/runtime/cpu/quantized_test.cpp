@@ -260,7 +260,7 @@ TEST_CASE_METHOD(Quantized, "products read weights of 16 and 8 bits as they are"
       const SDVariable image =
           cnn::conv(input({1, 32 * groups, 6, 5}), wide({33, 32, 3, 3}), {}, {.pads = {1}, .groups = groups});
       check({image});
-      CHECK_THAT(kernels({image}), groups == 1 ? ContainsSubstring("implicit") : ContainsSubstring("loop"));
+      CHECK(kernels({image}).starts_with(groups == 1 ? "implicit" : "loop"));
       CHECK_THAT(kernels({image}), !ContainsSubstring("reference"));
     }
     const SDVariable sparse =

@@ -53,6 +53,15 @@ SDVariable weightMatrices(const SDVariable& weights, int64_t groups) {
   return reshape(weights, joinSizes({groups, sizeAt(weights, 0) / groups, productOf(sizesOf(weights, 1))}));
 }
 
+/// The attributes of a convolution. Padding that they cannot hold is added to the image, with that value.
+Attributes convAttributesFor(SDVariable& image, const Operand& padding, const Sliding& window, int64_t groups) {
+  const std::optional<Sizes> pads = window.fixedPads();
+  if (!pads) image = window.padded(image, padding);
+  Attributes attributes = onnxAttributes(window, pads.value_or(Sizes(2 * window.axes())));
+  attributes.set("group", groups);
+  return attributes;
+}
+
 /// The operands are the image, the weights and maybe a bias.
 SDVariable convolved(N n, Variables operands, const Sliding& window, int64_t groups) {
   const SDVariable x = operands[0];
@@ -60,10 +69,7 @@ SDVariable convolved(N n, Variables operands, const Sliding& window, int64_t gro
     const SDVariable sums = mmul(weightMatrices(operands[1], groups), patchMatrices(x, window, groups));
     return reshape(sums, joinSizes({sizeAt(x, 0), sizeAt(operands[1], 0), window.results}));
   }
-  const std::optional<Sizes> pads = window.fixedPads();
-  if (!pads) operands[0] = window.padded(x, 0);
-  Attributes attributes = onnxAttributes(window, pads.value_or(Sizes(2 * window.axes())));
-  attributes.set("group", groups);
+  const Attributes attributes = convAttributesFor(operands[0], 0, window, groups);
   return n.emit({imageType(x.dataType(), window)}, "Conv", operands, attributes)[0];
 }
 
@@ -308,10 +314,7 @@ SDVariable emitConv(N n, const BuildContext& conv, const SDVariable& bias) {
 
 SDVariable emitIntegerConv(N n, const BuildContext& conv, const std::string& op, Variables operands) {
   const Sliding window(conv, rankOf(conv), sizesOf(conv.arg(1), 2), sizesOf(conv.arg(), 2));
-  const std::optional<Sizes> pads = window.fixedPads();
-  if (!pads) operands[0] = window.padded(operands[0], reshape(conv.arg(2), {}));
-  Attributes attributes = onnxAttributes(window, pads.value_or(Sizes(2 * window.axes())));
-  attributes.set("group", groupsOf(conv));
+  const Attributes attributes = convAttributesFor(operands[0], reshape(conv.arg(2), {}), window, groupsOf(conv));
   return n.emit(op, operands, attributes);
 }
 
