@@ -100,13 +100,19 @@ Variables poolIntegers(const Site& site) {
   return undoes && isExact ? Variables{applyOp(kMaxPool, {integers}, pooling->attributes)} : Variables{};
 }
 
-/// A product gives floats itself, and so can take an epilogue. An integer bias is then added as a float.
+/// A product gives floats itself, and so can take an epilogue. An integer bias is then added as a float, if f32
+/// holds the sums exactly.
 Variables foldCast(const Site& site) {
   if (!site.is(kCast) || site.result().type.dtype != DType::f32) return {};
   const Node* product = nullptr;
   SDVariable bias;
   const auto sums = m::oneUse(site.uses(), m::allOf(m::anyOf(m::op(kIntegerMmul), m::op(kIntegerConv)), &product));
   if (!site.operandMatches(0, m::anyOf(sums, m::oneUse(site.uses(), m::op(kAdd, sums, &bias))))) return {};
+  if (bias) {
+    const std::optional<Shape>& weights = site.graph().type(product->inputs[1]).shape;
+    const Dim terms = weights ? termsOfSums(*weights, product->is(kIntegerConv)) : Dim::unknown();
+    if (!terms.isNumber() || terms.number() > kExactTerms) return {};
+  }
   Attributes attributes = product->attributes;
   attributes.set("to", DType::f32);
   const SDVariable floats = applyOp(*product->op, site.graph().handles(product->inputs), attributes);

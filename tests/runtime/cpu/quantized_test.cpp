@@ -76,6 +76,13 @@ TEST_CASE_METHOD(Quantized, "the largest products of bytes do not saturate", "[r
   CHECK(identical(sd.output(feeds, {sums}).at(sums.name()), Tensor::full(DType::i32, {2, 3}, -255 * 128 * 600)));
 }
 
+TEST_CASE_METHOD(Quantized, "an integer bias is added before a long sum is rounded", "[runtime][quantized]") {
+  const SDVariable a = input(Tensor::full(DType::u8, {1, 1001}, 255));
+  const SDVariable sums = integerMmul(a, sd.constant(Tensor::full(DType::i8, {1001, 1}, 127)), {}, {});
+  const SDVariable y = castTo(sums + (1 - (255 * 127 * 1001)), DType::f32);
+  CHECK(identical(sd.outputSingle(feeds, y), f32({1, 1}, {1})));
+}
+
 TEST_CASE("integer matmuls of a free depth are exact, and run on the GEMM", "[runtime][quantized]") {
   SameDiff sd;
   const SDVariable sums = integerMmul(sd.placeHolder("a", DType::u8, {2, 3, "depth"}),
