@@ -148,10 +148,11 @@ void inferContents(const Graph& graph, const Node& node, std::vector<Value>& res
   }
 }
 
-/// In a graph that is being compiled, all sizes have to follow from a binding, and all checks to hold for each.
-void completeForAllSizes(const Graph& graph, const Node& node, std::vector<Value>& results) {
+/// In a graph that is being compiled, all sizes have to follow from a binding, and all checks to hold for each. A rule
+/// that has lost an expression for its length may have skipped a check.
+void completeForAllSizes(const Graph& graph, const Node& node, bool lostExpression, std::vector<Value>& results) {
   const Traits& traits = node.op->traits;
-  const bool isGuarded = (traits.guardsSizes || traits.elementwise || traits.reduction) &&
+  const bool isGuarded = (traits.guardsSizes || traits.elementwise || traits.reduction) && !lostExpression &&
                          std::ranges::all_of(results, &Type::isBindable, &Value::type);
   if (!isGuarded && node.regions.empty() && !traits.dynamicShape && hasBindableOperands(graph, node) &&
       hasFreeSizes(graph, node)) {
@@ -194,8 +195,9 @@ std::vector<Value> inferResults(const Graph& graph, const Node& node) {
   if (node.op->traits.controlFlow && node.op->decompose && graph.value(node.inputs[0]).constant) {
     return inferTakenBranch(graph, node);
   }
+  const size_t overlongBefore = overlongCount();
   std::vector<Value> results = inferTypesOrExplain(InferContext(graph, node));
-  if (Guards::current() != nullptr) completeForAllSizes(graph, node, results);
+  if (Guards::current() != nullptr) completeForAllSizes(graph, node, overlongCount() > overlongBefore, results);
   if (!node.regions.empty() || node.op->traits.dynamicShape || !std::ranges::all_of(results, isSmall)) return results;
   try {
     inferContents(graph, node, results);

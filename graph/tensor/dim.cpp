@@ -20,6 +20,13 @@ constexpr size_t kMaxTerms = 8;
 constexpr size_t kMaxFactors = 8;
 constexpr size_t kMaxQuotientLength = 80;
 
+thread_local size_t overlongSoFar = 0;
+
+Dim overlong() {
+  ++overlongSoFar;
+  return Dim::unknown();
+}
+
 /// Adds a term. Returns false on overflow.
 bool accumulate(Polynomial& sum, const Product& product, int64_t coefficient) {
   int64_t& total = sum.terms[product];
@@ -105,7 +112,7 @@ Dim Polynomial::toDim() const {
   if (terms.empty()) return 0;
   if (terms.size() == 1 && terms.begin()->first.empty()) return terms.begin()->second;
   const auto tooLong = [](const auto& term) { return term.first.size() > kMaxFactors; };
-  if (terms.size() > kMaxTerms || std::ranges::any_of(terms, tooLong)) return Dim::unknown();
+  if (terms.size() > kMaxTerms || std::ranges::any_of(terms, tooLong)) return overlong();
   Dim dim;
   dim.expression_ = std::make_shared<const Polynomial>(*this);
   return dim;
@@ -126,6 +133,8 @@ Dim::Dim(const std::string& name) {
   if (name.empty()) fail("the name of a size cannot be empty");
   *this = Polynomial::toDim({Atom::Kind::name, name});
 }
+
+size_t overlongCount() { return overlongSoFar; }
 
 bool hasUnknown(const Dim& dim) {
   return std::ranges::any_of(Polynomial::of(dim).terms, [](const auto& term) {
@@ -240,7 +249,8 @@ Dim operator/(const Dim& a, const Dim& b) {
   }
   if (std::optional<Dim> joined = divideOnce(a, b)) return *joined;
   const std::string text = parenthesized(a) + "/" + parenthesized(b);
-  if (hasUnknown(a) || hasUnknown(b) || text.size() > kMaxQuotientLength) return Dim::unknown();
+  if (hasUnknown(a) || hasUnknown(b)) return Dim::unknown();
+  if (text.size() > kMaxQuotientLength) return overlong();
   return Polynomial::toDim({.kind = Atom::Kind::quotient, .text = text, .dividend = a, .divisor = b});
 }
 

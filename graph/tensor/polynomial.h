@@ -46,6 +46,9 @@ struct Polynomial {
 /// True if it is not below 0 whatever the names stand for, as far as its form shows.
 bool isNeverNegative(const Dim& dim);
 
+/// How many of this thread's expressions have grown too long, and so become unknown.
+size_t overlongCount();
+
 /// Whether the size is unknown, or an expression over one that is.
 bool hasUnknown(const Dim& dim);
 /// Whether it is a number or an expression over symbols, so that a `Binding` can evaluate it.

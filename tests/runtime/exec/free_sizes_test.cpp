@@ -153,6 +153,17 @@ TEST_CASE_METHOD(FreeSizes, "sizes that do not fit are named, whatever came befo
   CHECK_FAILS(runAfterGoodSize(gather(x, sd.constant(i64({7}))), 7), "index 7 is out of range");
 }
 
+TEST_CASE_METHOD(FreeSizes, "sizes are checked even if their expression is too long to keep", "[free-sizes]") {
+  const SDVariable y = -reshape(input({4}), sd.placeHolder("shape", DType::i64, {12}));
+  const Executable executable = sd.compile({y});
+  const auto sizeFor = [&](const Sizes& sizes) {
+    return executable.run({{"x", Tensor::ones(DType::f32, {4})}, {"shape", toTensor(sizes)}}).at(y.name()).size();
+  };
+  CHECK_FAILS(sizeFor(Sizes(12, 2)), "its 4 elements do not fit");
+  CHECK(sizeFor({2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 2}) == 4);
+  CHECK_FAILS(sizeFor({2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 3}), "its 4 elements do not fit");
+}
+
 TEST_CASE_METHOD(FreeSizes, "an error names its own node, not another of the same form", "[free-sizes]") {
   const SDVariable x = input({"n"});
   const SDVariable first = gather(x, sd.placeHolder("i", DType::i64, {1})).rename("first");
