@@ -18,6 +18,8 @@ namespace dodiff {
 
 struct Node;
 struct Value;
+class ForwardContext;
+class BatchContext;
 
 /// A closed graph inside a node. Its placeholders are its parameters, in order.
 using Region = std::shared_ptr<const Graph>;
@@ -210,6 +212,11 @@ struct OpDef {
   /// The gradient for each operand; empty or left off where there is none. The pass drops those that it does not need,
   /// and sums each over the axes along which its operand was broadcast.
   std::function<Variables(const GradContext&)> doDiff;
+  /// The tangent of each result. Without it, that follows from the traits, or else by transposing `doDiff`.
+  std::function<Variables(const ForwardContext&)> forward;
+  /// The results for a whole batch of operands, or nothing if it cannot give them. Without it, they follow from the
+  /// traits, or else from a `scan` over the batch.
+  std::function<Variables(const BatchContext&)> batch;
 
   /// For an op that only renumbers operand 0: where the result's elements lie, given the operand's layout and the
   /// result's sizes. May be absent only if the operand is not row-major. Plans run such an op for free.
