@@ -8,12 +8,13 @@
 namespace dodiff {
 namespace {
 
-/// Post-ops that a kernel cannot apply join this loop, so it needs their 32-bit lanes.
+/// Post-ops that a kernel cannot apply join this loop, so it needs lanes of their width.
 bool canBeEpilogueLoop(const Graph& graph, const Node& node, const Type& result) {
   if (!node.is(kFusedLoop) || graph.type(node.outputs[0]).shape != result.shape) return false;
   const Graph& body = *node.regions[0];
   return std::ranges::all_of(body.nodes(), [&](const Node& inner) {
-    return inner.isLeaf() || (inner.op->traits.elementwise && !has64BitLanes(body, inner));
+    return inner.isLeaf() ||
+           (inner.op->traits.elementwise && has64BitLanes(body, inner) == (result.dtype == DType::f64));
   });
 }
 

@@ -83,14 +83,15 @@ Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte
           .loopScratch = scratch};
 }
 
-Epilogue::Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result)
-    : builder_(&builder) {
+Epilogue::Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result,
+                   DType dtype)
+    : builder_(&builder), dtype_(dtype) {
   Code code{.postOps = partOf(ops.form_.postOps, 0, postOpCount)};
   for (size_t i = 0; i < postOpCount; ++i) inputs_.push_back(operandOfPostOp(ops, i, result));
   if (ops.needsLoop(postOpCount)) {
     addLoop(ops, ops.form_.values[postOpCount], result, code);
   } else {
-    results_ = outputs_ = {builder.allocate(DType::f32, result)};
+    results_ = outputs_ = {builder.allocate(dtype, result)};
   }
   code.inputCount = inputs_.size();
   code.outputCount = outputs_.size();
@@ -99,7 +100,7 @@ Epilogue::Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t post
 
 Array Epilogue::operandOfPostOp(const EpilogueOps& ops, size_t index, const Layout& result) const {
   const ValueIds& inputs = ops.form_.region->producer(ops.form_.values[index + 1]).inputs;
-  if (inputs.size() == 1) return builder_->constant(Tensor::scalar(0.0F));
+  if (inputs.size() == 1) return builder_->constant(Tensor::zeros(dtype_, {}));
   const Array& operand = ops.arrays_[inputs[inputs[0] == ops.form_.values[index] ? 1 : 0]];
   const Layout layout = operand.layout.broadcastTo(result.sizes);
   const PostOp::Broadcast broadcast = ops.form_.postOps[index].broadcast;
@@ -128,7 +129,7 @@ void Epilogue::addLoop(const EpilogueOps& ops, ValueId stored, const Layout& res
   const std::optional<size_t> inPlace = isStoredNeeded ? std::nullopt : code.loop->outputInPlace();
   code.resultIndex = inPlace.value_or(outputs_.size());
   code.isResultScratch = !isStoredNeeded && !inPlace;
-  if (!inPlace) outputs_.push_back(builder_->allocate(DType::f32, result));
+  if (!inPlace) outputs_.push_back(builder_->allocate(dtype_, result));
   for (const ValueId output : region.outputs()) {
     results_.push_back(outputs_[std::ranges::find(computed, output) - computed.begin()]);
   }

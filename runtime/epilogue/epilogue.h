@@ -60,6 +60,11 @@ struct Destination {
     if (hasLoop()) runLoop(rows, columns, thread);
   }
   void runLoop(Interval rows, Interval columns, int thread) const;
+  /// `Real` is the type of the result.
+  template <class Real>
+  Real* resultAs() const {
+    return reinterpret_cast<Real*>(result);
+  }
 
   float* result = nullptr;
   /// Whether only the loop reads the result, so that a block's memory is free once it is finished.
@@ -77,10 +82,12 @@ struct Destination {
 class Epilogue {
  public:
   /// `result` is a packed layout with contiguous columns. The kernel applies the first `postOpCount` post-ops.
-  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result);
+  /// `dtype`, f32 or f64, is that of the result and of the post-ops' operands.
+  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, size_t postOpCount, const Layout& result,
+           DType dtype = DType::f32);
   /// The kernel applies all post-ops.
-  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, const Layout& result)
-      : Epilogue(builder, ops, ops.postOps().size(), result) {}
+  Epilogue(FragmentBuilder& builder, const EpilogueOps& ops, const Layout& result, DType dtype = DType::f32)
+      : Epilogue(builder, ops, ops.postOps().size(), result, dtype) {}
 
   /// Makes a launch of `run(inputs, destination, scratch)`, which gets the kernel's own inputs and scratch memory.
   Launch launchOf(auto run) const {
@@ -111,6 +118,7 @@ class Epilogue {
   void addLoop(const EpilogueOps& ops, ValueId stored, const Layout& result, Code& code);
 
   FragmentBuilder* builder_;
+  DType dtype_;
   Arrays inputs_;
   Arrays outputs_;
   Arrays results_;

@@ -14,12 +14,13 @@ std::optional<Kind> kindOf(const Node& node, const std::optional<Tensor>& operan
   if (node.is(kAdd)) return Kind::add;
   if (node.is(kSub)) return Kind::sub;
   if (!operand || operand->size() != 1) return node.is(kMul) ? std::optional(Kind::mul) : std::nullopt;
-  const auto number = operand->item<float>();
+  const int category = operand->dataType() == DType::f64 ? std::fpclassify(operand->item<double>())
+                                                         : std::fpclassify(operand->item<float>());
   // Kernels flush denormals, so such a factor would make NaN of infinity, and such a divisor NaN of 0.
-  if (node.is(kMul) && std::fpclassify(number) != FP_SUBNORMAL) return Kind::mul;
-  if (node.is(kDiv) && std::isnormal(number)) return Kind::div;
-  if (node.is(kMaximum) && !std::isnan(number)) return Kind::max;
-  if (node.is(kMinimum) && !std::isnan(number)) return Kind::min;
+  if (node.is(kMul) && category != FP_SUBNORMAL) return Kind::mul;
+  if (node.is(kDiv) && category == FP_NORMAL) return Kind::div;
+  if (node.is(kMaximum) && category != FP_NAN) return Kind::max;
+  if (node.is(kMinimum) && category != FP_NAN) return Kind::min;
   return std::nullopt;
 }
 

@@ -26,7 +26,10 @@ struct PostOp {
 
 /// The post-ops of one run of a kernel.
 struct PostOps {
-  const float* operand(size_t index) const { return reinterpret_cast<const float*>(operands[index]); }
+  template <class Real = float>
+  const Real* operand(size_t index) const {
+    return reinterpret_cast<const Real*>(operands[index]);
+  }
 
   std::span<const PostOp> ops;
   /// One for each op.

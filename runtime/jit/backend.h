@@ -28,11 +28,6 @@ Backend bestBackend();
 /// For tests: caps `bestBackend` for all that is planned from now on. Returns the old limit.
 Backend setBackendLimit(Backend limit);
 
-/// The backend for a program, given the fastest that is allowed. 64-bit lanes are always interpreted.
-inline Backend backendFor(const Program& program, Backend limit) {
-  return program.width == Width::bits64 ? Backend::interpreter : limit;
-}
-
 /// Where one operand's part of a block lies: its first element, and the distance from one row to the next.
 struct Cursor {
   std::byte* address;

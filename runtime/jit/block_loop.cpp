@@ -45,7 +45,8 @@ BlockLoop::BlockLoop(const Graph& body, std::span<const Layout> inputs, const La
       code_(cache.get(body, space_.streams, bestBackend())) {
   for (size_t output = 0; output < body.outputs().size() && !outputInPlace_; ++output) {
     const size_t stream = inputCount_ + 1 + output;
-    if (space_.streams[stream].dtype == DType::f32 && loadsBeforeStore(code_->program, inputCount_, stream))
+    if (space_.streams[stream].dtype == space_.streams[inputCount_].dtype &&
+        loadsBeforeStore(code_->program, inputCount_, stream))
       outputInPlace_ = output;
   }
 }

@@ -18,15 +18,15 @@ struct LoopCode {
 /// accessed, as when an axis of size 1 turns a row into a scalar.
 class CodeCache {
  public:
-  /// The body has to outlive the cache. `limit` is the fastest backend that is allowed.
-  std::shared_ptr<const LoopCode> get(const Graph& body, std::span<const Stream> streams, Backend limit);
+  /// The body has to outlive the cache.
+  std::shared_ptr<const LoopCode> get(const Graph& body, std::span<const Stream> streams, Backend backend);
 
  private:
   struct Key {
     auto operator<=>(const Key&) const = default;
 
     const Graph* body;
-    Backend limit;
+    Backend backend;
     std::vector<std::pair<Access, Opcode>> accesses;
   };
 

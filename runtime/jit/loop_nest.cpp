@@ -139,10 +139,7 @@ class LoopNest::Impl {
   size_t scratchBytes() const { return chunkBytes_ * chunks_; }
 
   std::string implementation() const {
-    const auto backendOf = [](const Member& member) { return member.driver.backend(); };
-    return fmt::format("{}, {} loops in strips",
-                       describe(backendOf(*std::ranges::max_element(members_, {}, backendOf)), chunks_),
-                       members_.size());
+    return fmt::format("{}, {} loops in strips", describe(members_.front().driver.backend(), chunks_), members_.size());
   }
 
   bool mayOverwrite(size_t output, size_t input) const {

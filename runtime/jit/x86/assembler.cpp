@@ -2,7 +2,6 @@
 
 #include <array>
 #include <bit>
-#include <numeric>
 #include <ranges>
 
 #include "graph/support/fail.h"
@@ -29,23 +28,38 @@ constexpr uint8_t kLessEqual = 0x12;
 // Shuffles of four items.
 constexpr uint8_t kSwapPairs = 0b01'00'11'10;
 constexpr uint8_t kSwapNeighbours = 0b10'11'00'01;
+constexpr uint8_t kEvenItems = 0b10'00'10'00;
+/// For vpblendd: the upper half of each 64-bit lane.
+constexpr uint8_t kHighHalves = 0b1010'1010;
+
+/// The lengths of which a tail on AVX2 is made up.
+constexpr std::array kTailPieces = {1, 2, 4};
 
 constexpr Xbyak::Opmask kTailLanes{1};
 constexpr Xbyak::Opmask kTest{2};
 
 }  // namespace
 
-Assembler::Assembler(Backend backend)
-    : CodeGenerator(kInitialCodeBytes, Xbyak::AutoGrow), isAvx512_(backend == Backend::avx512), constants_(lanes()) {
+Assembler::Assembler(Backend backend, Width width)
+    : CodeGenerator(kInitialCodeBytes, Xbyak::AutoGrow),
+      isAvx512_(backend == Backend::avx512),
+      is64Bit_(width == Width::bits64) {
   setDefaultJmpNEAR(true);
-  // The first constant holds the lane indices, for the tail mask.
-  std::iota(constants_.begin(), constants_.end(), 0);
+  // The first constant holds the lane's index in each 32 bits, for the tail mask.
+  for (int lane = 0; lane < lanes(); ++lane) constants_.insert(constants_.end(), is64Bit_ ? 2 : 1, lane);
 }
 
-Address Assembler::constant(uint32_t bits) {
+Address Assembler::constant(uint64_t bits) {
   const auto [entry, isNew] = constantOffsets_.try_emplace(bits, constants_.size() * sizeof(uint32_t));
-  if (isNew) constants_.insert(constants_.end(), lanes(), bits);
+  for (int lane = 0; isNew && lane < lanes(); ++lane) {
+    constants_.push_back(static_cast<uint32_t>(bits));
+    if (is64Bit_) constants_.push_back(static_cast<uint32_t>(bits >> 32));
+  }
   return ptr[kConstants + entry->second];
+}
+
+Address Assembler::floatConstant(double value) {
+  return constant(is64Bit_ ? std::bit_cast<uint64_t>(value) : std::bit_cast<uint32_t>(static_cast<float>(value)));
 }
 
 Address Assembler::newSlot() { return ptr[slot(slotCount_++)]; }
@@ -59,14 +73,13 @@ void Assembler::compute(const Instruction& instruction, const VectorReg& target,
   const auto immediate = static_cast<uint8_t>(instruction.immediate);
   switch (instruction.opcode) {
       // clang-format off
-    case Opcode::add: return vaddps(target, a, b);
-    case Opcode::sub: return vsubps(target, a, b);
-    case Opcode::mul: return vmulps(target, a, b);
-    case Opcode::div: return vdivps(target, a, b);
-    case Opcode::sqrt: return vsqrtps(target, a);
-    case Opcode::min: return vminps(target, a, b);
-    case Opcode::max: return vmaxps(target, a, b);
-    case Opcode::round: return isAvx512_ ? vrndscaleps(target, a, immediate) : vroundps(target, a, immediate);
+    case Opcode::add: return is64Bit_ ? vaddpd(target, a, b) : vaddps(target, a, b);
+    case Opcode::sub: return is64Bit_ ? vsubpd(target, a, b) : vsubps(target, a, b);
+    case Opcode::mul: return is64Bit_ ? vmulpd(target, a, b) : vmulps(target, a, b);
+    case Opcode::div: return is64Bit_ ? vdivpd(target, a, b) : vdivps(target, a, b);
+    case Opcode::min: return is64Bit_ ? vminpd(target, a, b) : vminps(target, a, b);
+    case Opcode::max: return is64Bit_ ? vmaxpd(target, a, b) : vmaxps(target, a, b);
+    case Opcode::sqrt: return is64Bit_ ? vsqrtpd(target, a) : vsqrtps(target, a);
     case Opcode::equal: return compare(target, a, b, kEqual);
     case Opcode::notEqual: return compare(target, a, b, kNotEqual);
     case Opcode::less: return compare(target, a, b, kLess);
@@ -75,34 +88,115 @@ void Assembler::compute(const Instruction& instruction, const VectorReg& target,
     case Opcode::bitOr: return vorps(target, a, b);
     case Opcode::bitXor: return vxorps(target, a, b);
     case Opcode::bitAndNot: return vandnps(target, a, b);
-    case Opcode::intAdd: return vpaddd(target, a, b);
-    case Opcode::intSub: return vpsubd(target, a, b);
-    case Opcode::intToFloat: return vcvtdq2ps(target, a);
-    case Opcode::floatToInt: return vcvttps2dq(target, a);
-    case Opcode::intMul: return vpmulld(target, a, b);
-    case Opcode::shiftLeft: return vpsllvd(target, a, b);
-    case Opcode::shiftRight: return vpsrlvd(target, a, b);
-    case Opcode::shiftRightSigned: return vpsravd(target, a, b);
+    case Opcode::intAdd: return is64Bit_ ? vpaddq(target, a, b) : vpaddd(target, a, b);
+    case Opcode::intSub: return is64Bit_ ? vpsubq(target, a, b) : vpsubd(target, a, b);
+    case Opcode::intMul: return is64Bit_ ? vpmullq(target, a, b) : vpmulld(target, a, b);
+    case Opcode::intToFloat: return is64Bit_ ? vcvtqq2pd(target, a) : vcvtdq2ps(target, a);
+    case Opcode::floatToInt: return is64Bit_ ? vcvttpd2qq(target, a) : vcvttps2dq(target, a);
+    case Opcode::shiftLeft: return is64Bit_ ? vpsllvq(target, a, b) : vpsllvd(target, a, b);
+    case Opcode::shiftRight: return is64Bit_ ? vpsrlvq(target, a, b) : vpsrlvd(target, a, b);
+    case Opcode::shiftRightSigned: return is64Bit_ ? vpsravq(target, a, b) : vpsravd(target, a, b);
     // clang-format on
+    case Opcode::round:
+      if (isAvx512_) return is64Bit_ ? vrndscalepd(target, a, immediate) : vrndscaleps(target, a, immediate);
+      return is64Bit_ ? vroundpd(target, a, immediate) : vroundps(target, a, immediate);
     case Opcode::intEqual:
-      if (!isAvx512_) return vpcmpeqd(target, a, b);
-      vpcmpeqd(kTest, a, b);
-      return vpmovm2d(target, kTest);
+      if (!isAvx512_) return is64Bit_ ? vpcmpeqq(target, a, b) : vpcmpeqd(target, a, b);
+      is64Bit_ ? vpcmpeqq(kTest, a, b) : vpcmpeqd(kTest, a, b);
+      return expandMask(target);
     case Opcode::intGreater:
-      if (!isAvx512_) return vpcmpgtd(target, a, b);
-      vpcmpgtd(kTest, a, b);
-      return vpmovm2d(target, kTest);
+      if (!isAvx512_) return is64Bit_ ? vpcmpgtq(target, a, b) : vpcmpgtd(target, a, b);
+      is64Bit_ ? vpcmpgtq(kTest, a, b) : vpcmpgtd(kTest, a, b);
+      return expandMask(target);
+    case Opcode::widenFloat:
+      gatherLowHalves(target, a);
+      return vcvtps2pd(target, half(target));
+    case Opcode::narrowFloat:
+      vcvtpd2ps(half(target), a);
+      return vpmovzxdq(target, half(target));
     default:
       fail("opcode {} is not an operation on one or two vectors", static_cast<int>(instruction.opcode));
   }
 }
 
-void Assembler::compare(const VectorReg& target, const VectorReg& a, const Operand& b, uint8_t predicate) {
-  if (!isAvx512_) return vcmpps(target, a, b, predicate);
-  vcmpps(kTest, a, b, predicate);
-  vpmovm2d(target, kTest);
+bool Assembler::lacks(Opcode opcode) const {
+  using enum Opcode;
+  return is64Bit_ && !isAvx512_ &&
+         (opcode == intMul || opcode == shiftRightSigned || opcode == intToFloat || opcode == floatToInt);
 }
 
+/// The conversions go by halves of 32 bits. Such a half, as the low mantissa bits of a power of two, adds its value to
+/// that.
+void Assembler::emulate(Opcode opcode, const VectorReg& target, const VectorReg& a, const Operand& b,
+                        const std::array<VectorReg, 2>& spares) {
+  const auto& [high, low] = spares;
+  switch (opcode) {
+    case Opcode::intMul:
+      vpsrlq(high, a, 32);
+      vpmuludq(high, high, b);
+      vpshufd(low, b, kSwapNeighbours);
+      vpmuludq(low, low, a);
+      vpaddq(high, high, low);
+      vpsllq(high, high, 32);
+      vpmuludq(low, a, b);
+      return vpaddq(target, high, low);
+    case Opcode::shiftRightSigned:
+      // A negative number is inverted before and after an unsigned shift.
+      vpxor(high, high, high);
+      vpcmpgtq(high, high, a);
+      vpxor(low, a, high);
+      vpsrlvq(low, low, b);
+      return vpxor(target, low, high);
+    case Opcode::intToFloat:
+      vpsrlq(high, a, 32);
+      vpxor(high, high, floatConstant(0x1p84 + 0x1p63));
+      vsubpd(high, high, floatConstant(0x1p84 + 0x1p63 + 0x1p52));
+      vpblendd(low, a, floatConstant(0x1p52), kHighHalves);
+      return vaddpd(target, high, low);
+    case Opcode::floatToInt:
+      vroundpd(low, a, static_cast<uint8_t>(Rounding::towardZero));
+      vmulpd(high, low, floatConstant(0x1p-32));
+      vroundpd(high, high, static_cast<uint8_t>(Rounding::down));
+      vfnmadd231pd(low, high, floatConstant(0x1p32));
+      vaddpd(low, low, floatConstant(0x1p52));
+      vaddpd(high, high, floatConstant(0x1.8p52));
+      vpsllq(high, high, 32);
+      return vpblendd(target, low, high, kHighHalves);
+    default:
+      fail("opcode {} needs no emulation", static_cast<int>(opcode));
+  }
+}
+
+void Assembler::mulAdd(Opcode opcode, FmaForm form, const VectorReg& target, const VectorReg& second,
+                       const Operand& third) {
+  using Emitter = void (CodeGenerator::*)(const Xmm&, const Xmm&, const Operand&);
+  using Forms = std::array<Emitter, 3>;
+  constexpr Forms kAdd32 = {&Assembler::vfmadd132ps, &Assembler::vfmadd213ps, &Assembler::vfmadd231ps};
+  constexpr Forms kAdd64 = {&Assembler::vfmadd132pd, &Assembler::vfmadd213pd, &Assembler::vfmadd231pd};
+  constexpr Forms kNegate32 = {&Assembler::vfnmadd132ps, &Assembler::vfnmadd213ps, &Assembler::vfnmadd231ps};
+  constexpr Forms kNegate64 = {&Assembler::vfnmadd132pd, &Assembler::vfnmadd213pd, &Assembler::vfnmadd231pd};
+  const Forms& adding = is64Bit_ ? kAdd64 : kAdd32;
+  const Forms& negating = is64Bit_ ? kNegate64 : kNegate32;
+  (this->*(opcode == Opcode::mulAdd ? adding : negating).at(static_cast<size_t>(form)))(target, second, third);
+}
+
+void Assembler::compare(const VectorReg& target, const VectorReg& a, const Operand& b, uint8_t predicate) {
+  if (!isAvx512_) return is64Bit_ ? vcmppd(target, a, b, predicate) : vcmpps(target, a, b, predicate);
+  is64Bit_ ? vcmppd(kTest, a, b, predicate) : vcmpps(kTest, a, b, predicate);
+  expandMask(target);
+}
+
+/// From the bits of `kTest` to whole lanes.
+void Assembler::expandMask(const VectorReg& target) { is64Bit_ ? vpmovm2q(target, kTest) : vpmovm2d(target, kTest); }
+
+/// Packs the low 32 bits of each 64-bit lane into the lower half of `target`.
+void Assembler::gatherLowHalves(const VectorReg& target, const VectorReg& value) {
+  if (isAvx512_) return vpmovqd(half(target), value);
+  vpshufd(target, value, kEvenItems);
+  vpermq(Ymm(target.getIdx()), target, kEvenItems);
+}
+
+/// A mask fills its lane, so the 32-bit instructions serve both widths.
 void Assembler::select(const VectorReg& target, const VectorReg& mask, const Operand& a, const VectorReg& b) {
   if (!isAvx512_) return vblendvps(target, b, a, mask);
   vpmovd2m(kTest, mask);
@@ -148,7 +242,8 @@ void Assembler::emitCallRoutine() {
   lea(r8, ptr[slot(callResult)]);
   lea(rcx, ptr[slot(callB)]);
   mov(r9, lanes());
-  mov(rax, std::bit_cast<uint64_t>(&jit::callWhere<float>));
+  mov(rax,
+      is64Bit_ ? std::bit_cast<uint64_t>(&jit::callWhere<double>) : std::bit_cast<uint64_t>(&jit::callWhere<float>));
   vzeroupper();
   call(rax);
 
@@ -161,10 +256,10 @@ void Assembler::emitCallRoutine() {
 
 void Assembler::combine(ReduceOp reduceOp, const VectorReg& target, const VectorReg& a, const Operand& b,
                         const VectorReg& spare) {
-  if (reduceOp == ReduceOp::sum) return vaddps(target, a, b);
+  if (reduceOp == ReduceOp::sum) return compute({.opcode = Opcode::add}, target, a, b);
   // vmaxps and vminps keep only b's NaN.
   compare(spare, a, a, kUnordered);
-  reduceOp == ReduceOp::max ? vmaxps(target, a, b) : vminps(target, a, b);
+  compute({.opcode = reduceOp == ReduceOp::max ? Opcode::max : Opcode::min}, target, a, b);
   vorps(target, target, spare);
 }
 
@@ -179,10 +274,11 @@ void Assembler::combineLanes(ReduceOp reduceOp) {
     vperm2f128(ymm1, ymm0, ymm0, 1);
   }
   combine(reduceOp, value, value, swapped, vector(2));
-  for (const uint8_t shuffle : {kSwapPairs, kSwapNeighbours}) {
-    vpermilps(swapped, value, shuffle);
-    combine(reduceOp, value, value, swapped, vector(2));
-  }
+  vpermilps(swapped, value, kSwapPairs);
+  combine(reduceOp, value, value, swapped, vector(2));
+  if (is64Bit_) return;
+  vpermilps(swapped, value, kSwapNeighbours);
+  combine(reduceOp, value, value, swapped, vector(2));
 }
 
 void Assembler::prepareTail() {
@@ -190,31 +286,42 @@ void Assembler::prepareTail() {
   and_(eax, lanes() - 1);
   vmovd(xmm0, eax);
   vpbroadcastd(vector(0), xmm0);
-  if (isAvx512_) return vpcmpgtd(kTailLanes, vector(0), ptr[kConstants]);
-  vpcmpgtd(vector(0), vector(0), ptr[kConstants]);
+  const Address indices = ptr[kConstants];
+  if (isAvx512_) return is64Bit_ ? vpcmpgtq(kTailLanes, vector(0), indices) : vpcmpgtd(kTailLanes, vector(0), indices);
+  vpcmpgtd(vector(0), vector(0), indices);
   vmovups(ptr[slot(tailMask)], vector(0));
 }
 
-void Assembler::fillBeyondTail(const VectorReg& target, const Operand& value, uint32_t bits, const VectorReg& spare) {
-  vmovups(spare, constant(bits));
-  if (isAvx512_) return vblendmps(target | kTailLanes, spare, value);
+void Assembler::fillBeyondTail(const VectorReg& target, const Operand& value, double fill, const VectorReg& spare) {
+  vmovups(spare, floatConstant(fill));
+  if (isAvx512_)
+    return is64Bit_ ? vblendmpd(target | kTailLanes, spare, value) : vblendmps(target | kTailLanes, spare, value);
   vxorps(target, spare, value);
   vandps(target, target, ptr[slot(tailMask)]);
   vxorps(target, target, spare);
 }
 
 void Assembler::broadcast(const VectorReg& target, const RegExp& source, int bytes) {
-  if (bytes == 4) return vbroadcastss(target, ptr[source]);
-  movzx(eax, bytes == 2 ? word[source] : byte[source]);
-  vmovd(Xmm(target.getIdx()), eax);
-  vpbroadcastd(target, Xmm(target.getIdx()));
+  if (bytes == laneBytes()) return is64Bit_ ? vpbroadcastq(target, ptr[source]) : vbroadcastss(target, ptr[source]);
+  bytes == 4 ? mov(eax, dword[source]) : movzx(eax, bytes == 2 ? word[source] : byte[source]);
+  const Xmm first(target.getIdx());
+  vmovd(first, eax);
+  is64Bit_ ? vpbroadcastq(target, first) : vpbroadcastd(target, first);
+}
+
+void Assembler::zeroExtend(const VectorReg& target, const Operand& source, int bytes) {
+  if (bytes == laneBytes()) return is64Bit_ ? vmovupd(target, source) : vmovups(target, source);
+  if (bytes == 4) return vpmovzxdq(target, source);
+  if (bytes == 2) return is64Bit_ ? vpmovzxwq(target, source) : vpmovzxwd(target, source);
+  is64Bit_ ? vpmovzxbq(target, source) : vpmovzxbd(target, source);
 }
 
 /// Splits the tail into pieces whose lengths are powers of two, and calls `move` to emit the code for each. AVX2 has no
 /// masked moves for 8-bit and 16-bit elements, and its masked stores are slow on AMD's CPUs.
 template <class Move>
-void Assembler::forEachTailPiece(std::initializer_list<int> lengths, const Move& move) {
+void Assembler::forEachTailPiece(const auto& lengths, const Move& move) {
   for (const int length : lengths) {
+    if (length >= lanes()) continue;
     Label absent;
     test(kColumns, length);
     jz(absent);
@@ -224,12 +331,9 @@ void Assembler::forEachTailPiece(std::initializer_list<int> lengths, const Move&
 }
 
 void Assembler::load(const VectorReg& target, const RegExp& source, int bytes, Coverage coverage) {
-  if (coverage == Coverage::whole || isAvx512_) {
-    const VectorReg lanes = coverage == Coverage::whole ? target : target | kTailLanes | T_z;
-    if (bytes == 4) return vmovups(lanes, ptr[source]);
-    return bytes == 2 ? vpmovzxwd(lanes, ptr[source]) : vpmovzxbd(lanes, ptr[source]);
-  }
-  if (bytes == 4) {
+  if (coverage == Coverage::whole) return zeroExtend(target, ptr[source], bytes);
+  if (isAvx512_) return zeroExtend(target | kTailLanes | T_z, ptr[source], bytes);
+  if (bytes == laneBytes()) {
     vmovups(target, ptr[slot(tailMask)]);
     return vmaskmovps(target, target, ptr[source]);
   }
@@ -240,27 +344,29 @@ void Assembler::load(const VectorReg& target, const RegExp& source, int bytes, C
   sub(rax, kColumn);
   lea(rax, ptr[r10 + rax * bytes]);
   vpxor(packed, packed, packed);
-  forEachTailPiece({1, 2, 4}, [&](int length) {
+  forEachTailPiece(kTailPieces, [&](int length) {
     sub(rax, length * bytes);
     vpslldq(packed, packed, static_cast<uint8_t>(length * bytes));
     loadLowBytes(packed, length * bytes);
   });
-  bytes == 2 ? vpmovzxwd(target, packed) : vpmovzxbd(target, packed);
+  zeroExtend(target, packed, bytes);
 }
 
 void Assembler::store(const RegExp& target, const VectorReg& value, int bytes, Coverage coverage,
                       const VectorReg& spare) {
   if (isAvx512_) {
     const Address elements = coverage == Coverage::whole ? ptr[target] : ptr[target] | kTailLanes;
-    if (bytes == 4) return vmovups(elements, value);
-    return bytes == 2 ? vpmovdw(elements, value) : vpmovdb(elements, value);
+    if (bytes == laneBytes()) return is64Bit_ ? vmovupd(elements, value) : vmovups(elements, value);
+    if (bytes == 4) return vpmovqd(elements, value);
+    if (bytes == 2) return is64Bit_ ? vpmovqw(elements, value) : vpmovdw(elements, value);
+    return is64Bit_ ? vpmovqb(elements, value) : vpmovdb(elements, value);
   }
-  if (coverage == Coverage::whole && bytes == 4) return vmovups(ptr[target], value);
+  if (coverage == Coverage::whole && bytes == laneBytes()) return vmovups(ptr[target], value);
   const Xmm packed(spare.getIdx());
-  bytes == 4 ? vmovups(spare, value) : pack(packed, value, bytes);
+  bytes == laneBytes() ? vmovups(spare, value) : pack(packed, value, bytes);
   if (coverage == Coverage::whole) return storeLowBytes(target, packed, lanes() * bytes);
   lea(rax, ptr[target]);
-  forEachTailPiece({4, 2, 1}, [&](int length) {
+  forEachTailPiece(std::views::reverse(kTailPieces), [&](int length) {
     const auto size = static_cast<uint8_t>(length * bytes);
     storeLowBytes(rax, packed, size);
     add(rax, size);
@@ -268,10 +374,19 @@ void Assembler::store(const RegExp& target, const VectorReg& value, int bytes, C
   });
 }
 
+void Assembler::storeFirstLane(const RegExp& target, const VectorReg& value) {
+  storeLowBytes(target, Xmm(value.getIdx()), laneBytes());
+}
+
 /// Packing saturates, so the lanes' upper bytes have to be zero.
 void Assembler::pack(const Xmm& packed, const VectorReg& value, int bytes) {
-  vextracti128(packed, Ymm(value.getIdx()), 1);
-  vpackusdw(packed, Xmm(value.getIdx()), packed);
+  if (is64Bit_) {
+    gatherLowHalves(vector(packed.getIdx()), value);
+    if (bytes < 4) vpackusdw(packed, packed, packed);
+  } else {
+    vextracti128(packed, Ymm(value.getIdx()), 1);
+    vpackusdw(packed, Xmm(value.getIdx()), packed);
+  }
   if (bytes == 1) vpackuswb(packed, packed, packed);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -25,18 +26,25 @@ inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
 /// Whether a vector is whole, or holds only the columns that are left at the end of a row.
 enum class Coverage : uint8_t { whole, tail };
 
-/// A macro assembler: vector operations that hide how AVX2 and AVX-512 differ, with a constant pool and spill slots.
-/// A target may be one of the sources, but `spare` may not. The code is not executable until `finish`.
+/// The three forms of x86's FMA. The digits are the positions of the factors and then of the addend.
+enum class FmaForm : uint8_t { form132, form213, form231 };
+
+/// A macro assembler: vector operations that hide how AVX2 and AVX-512 differ, and 32-bit and 64-bit lanes, with a
+/// constant pool and spill slots. A target may be one of the sources, but a spare may not. The code is not executable
+/// until `finish`.
 class Assembler : public Xbyak::CodeGenerator {
  public:
-  explicit Assembler(Backend backend);
+  Assembler(Backend backend, Width width);
 
-  int lanes() const { return isAvx512_ ? 16 : 8; }
+  int laneBytes() const { return is64Bit_ ? 8 : 4; }
+  int lanes() const { return static_cast<int>(vectorBytes()) / laneBytes(); }
   int registerCount() const { return isAvx512_ ? 32 : 16; }
   VectorReg vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
 
   /// A vector in the constant pool with these bits in every lane.
-  Xbyak::Address constant(uint32_t bits);
+  Xbyak::Address constant(uint64_t bits);
+  /// The same for a float of the lanes' width.
+  Xbyak::Address floatConstant(double value);
   const std::vector<uint32_t>& constants() const { return constants_; }
   /// A new spill slot, for one vector, in scratch memory.
   Xbyak::Address newSlot();
@@ -45,6 +53,13 @@ class Assembler : public Xbyak::CodeGenerator {
   void copy(const Xbyak::Operand& target, const VectorReg& value);
   /// An instruction of one or two arguments. For one, `b` is ignored.
   void compute(const Instruction& instruction, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b);
+  /// Whether the instruction set lacks the opcode for these lanes, so that it takes `emulate` in place of `compute`.
+  bool lacks(Opcode opcode) const;
+  void emulate(Opcode opcode, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b,
+               const std::array<VectorReg, 2>& spares);
+  /// `Opcode::mulAdd` or `Opcode::negMulAdd`. The target is also the first source.
+  void mulAdd(Opcode opcode, FmaForm form, const VectorReg& target, const VectorReg& second,
+              const Xbyak::Operand& third);
   void select(const VectorReg& target, const VectorReg& mask, const Xbyak::Operand& a, const VectorReg& b);
   void callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,
                  const VectorReg& b);
@@ -55,13 +70,14 @@ class Assembler : public Xbyak::CodeGenerator {
 
   /// Computes the mask for `Coverage::tail`, so it must run before any such operation. It clobbers vector register 0.
   void prepareTail();
-  /// Replaces the lanes beyond the row's end with `bits`.
-  void fillBeyondTail(const VectorReg& target, const Xbyak::Operand& value, uint32_t bits, const VectorReg& spare);
+  /// Replaces the lanes beyond the row's end with `fill`.
+  void fillBeyondTail(const VectorReg& target, const Xbyak::Operand& value, double fill, const VectorReg& spare);
 
-  // These move elements of 1, 2 or 4 bytes between memory and lanes.
+  // These move elements of 1, 2, 4 or 8 bytes between memory and lanes that are at least as wide.
   void broadcast(const VectorReg& target, const Xbyak::RegExp& source, int bytes);
   void load(const VectorReg& target, const Xbyak::RegExp& source, int bytes, Coverage coverage);
   void store(const Xbyak::RegExp& target, const VectorReg& value, int bytes, Coverage coverage, const VectorReg& spare);
+  void storeFirstLane(const Xbyak::RegExp& target, const VectorReg& value);
 
   /// Emits the return, and turns the code from writable to executable.
   void finish();
@@ -70,19 +86,27 @@ class Assembler : public Xbyak::CodeGenerator {
   /// The first slots in scratch memory.
   enum Slot : uint8_t { tailMask, callMask, callA, callB, callResult, fixedSlots };
 
-  size_t vectorBytes() const { return lanes() * sizeof(float); }
+  size_t vectorBytes() const { return isAvx512_ ? 64 : 32; }
+  /// The lower half of a register.
+  VectorReg half(const VectorReg& whole) const {
+    return {isAvx512_ ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, whole.getIdx()};
+  }
   Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
   void compare(const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b, uint8_t predicate);
+  void expandMask(const VectorReg& target);
+  void gatherLowHalves(const VectorReg& target, const VectorReg& value);
+  void zeroExtend(const VectorReg& target, const Xbyak::Operand& source, int bytes);
   void pack(const Xbyak::Xmm& packed, const VectorReg& value, int bytes);
   void loadLowBytes(const Xbyak::Xmm& target, int count);
   void storeLowBytes(const Xbyak::RegExp& target, const Xbyak::Xmm& value, int count);
   template <class Move>
-  void forEachTailPiece(std::initializer_list<int> lengths, const Move& move);
+  void forEachTailPiece(const auto& lengths, const Move& move);
   void emitCallRoutine();
 
   bool isAvx512_;
+  bool is64Bit_;
   std::vector<uint32_t> constants_;
-  std::map<uint32_t, size_t> constantOffsets_;
+  std::map<uint64_t, size_t> constantOffsets_;
   size_t slotCount_ = fixedSlots;
   Xbyak::Label callRoutine_;
   bool needsCallRoutine_ = false;

@@ -98,7 +98,7 @@ class Generator {
 
   void clearRowTotals() {
     for (const auto& [operand, total] : rowTotals_) {
-      code_.vmovups(code_.vector(0), code_.constant(identityBits(operand)));
+      code_.vmovups(code_.vector(0), code_.floatConstant(identityOf(program_.operands[operand].reduceOp)));
       code_.copy(total.operand(), code_.vector(0));
     }
   }
@@ -107,7 +107,7 @@ class Generator {
     for (const auto& [operand, total] : rowTotals_) {
       code_.vmovups(code_.vector(0), total.operand());
       code_.combineLanes(program_.operands[operand].reduceOp);
-      code_.vmovss(ptr[rows_.elements(operand, 0)], Xbyak::util::xmm0);
+      code_.storeFirstLane(rows_.elements(operand, 0), code_.vector(0));
     }
   }
 
@@ -153,32 +153,28 @@ class Generator {
     if (isCommutative(instruction.opcode) && !registers_.isInRegister(a)) std::swap(a, b);
     const VectorReg first = registers_.inRegister(a);
     const RegOrMem second = registers_.anywhere(b);
-    code_.compute(instruction, registers_.result(), first, second.operand());
+    if (!code_.lacks(instruction.opcode))
+      return code_.compute(instruction, registers_.result(), first, second.operand());
+    const std::array spares = {registers_.spare(), registers_.spare()};
+    code_.emulate(instruction.opcode, registers_.result(), first, second.operand(), spares);
   }
 
   /// Picks among the three forms of FMA, which overwrite a factor or the addend and take one other argument from
   /// memory.
   void emitMulAdd(const Instruction& instruction) {
     auto [a, b, c] = instruction.args;
-    const bool negates = instruction.opcode == Opcode::negMulAdd;
     if (registers_.diesHere(b) || !registers_.isInRegister(a)) std::swap(a, b);
     const bool overwritesFactor = registers_.diesHere(a) && !registers_.diesHere(c);
     if (!overwritesFactor) {
       const VectorReg factor = registers_.inRegister(a);
       const RegOrMem other = registers_.anywhere(b);
-      const VectorReg target = registers_.resultFrom(c);
-      return negates ? code_.vfnmadd231ps(target, factor, other.operand())
-                     : code_.vfmadd231ps(target, factor, other.operand());
+      return code_.mulAdd(instruction.opcode, FmaForm::form231, registers_.resultFrom(c), factor, other.operand());
     }
     const bool factorInMemory = !registers_.isInRegister(b) && registers_.isInRegister(c);
     const VectorReg second = registers_.inRegister(factorInMemory ? c : b);
     const RegOrMem third = registers_.anywhere(factorInMemory ? b : c);
-    const VectorReg target = registers_.resultFrom(a);
-    if (factorInMemory) {
-      return negates ? code_.vfnmadd132ps(target, second, third.operand())
-                     : code_.vfmadd132ps(target, second, third.operand());
-    }
-    negates ? code_.vfnmadd213ps(target, second, third.operand()) : code_.vfmadd213ps(target, second, third.operand());
+    const FmaForm form = factorInMemory ? FmaForm::form132 : FmaForm::form213;
+    code_.mulAdd(instruction.opcode, form, registers_.resultFrom(a), second, third.operand());
   }
 
   void emitSelect(const Instruction& instruction) {
@@ -206,7 +202,7 @@ class Generator {
   void emitStore(const Instruction& instruction, int copy, Coverage coverage) {
     const int bytes = program_.operands[instruction.immediate].bytes;
     const VectorReg value = registers_.inRegister(instruction.args[0]);
-    const VectorReg spare = bytes == sizeof(float) && coverage == Coverage::whole ? value : registers_.spare();
+    const VectorReg spare = bytes == code_.laneBytes() && coverage == Coverage::whole ? value : registers_.spare();
     code_.store(rows_.elements(instruction.immediate, copy), value, bytes, coverage, spare);
   }
 
@@ -227,7 +223,7 @@ class Generator {
     const VectorReg sum = registers_.spare();
     const auto value = [&](int copy) { return registers_.anywhere(instruction.args[0], copy); };
     if (coverage == Coverage::tail) {
-      code_.fillBeyondTail(sum, value(0).operand(), identityBits(operand), spare);
+      code_.fillBeyondTail(sum, value(0).operand(), identityOf(reduceOp), spare);
     } else {
       code_.vmovups(sum, value(0).operand());
     }
@@ -235,10 +231,6 @@ class Generator {
     const Xbyak::Operand& total = rowTotals_.at(operand).operand();
     code_.combine(reduceOp, sum, sum, total, spare);
     code_.copy(total, sum);
-  }
-
-  uint32_t identityBits(size_t operand) const {
-    return std::bit_cast<uint32_t>(identityOf(program_.operands[operand].reduceOp));
   }
 
   const Program& program_;
@@ -251,7 +243,7 @@ class Generator {
 
 class NativeProgram final : public CompiledProgram {
  public:
-  NativeProgram(const Program& program, Backend backend) : code_(backend) {
+  NativeProgram(const Program& program, Backend backend) : code_(backend, program.width) {
     Generator(program, code_).emitFunction();
     const std::span<const std::byte> constants = std::as_bytes(std::span(code_.constants()));
     constants_ = allocate(constants.size());

@@ -15,7 +15,7 @@ RegisterAllocator::RegisterAllocator(const Program& program, Assembler& assemble
   for (size_t index = 0; index < program.code.size(); ++index) {
     const Instruction& instruction = program.code[index];
     if (instruction.opcode != Opcode::constant) continue;
-    locations_[index * kMaxUnroll].memory = assembler.constant(static_cast<uint32_t>(instruction.immediate));
+    locations_[index * kMaxUnroll].memory = assembler.constant(instruction.immediate);
   }
 }
 
