@@ -97,7 +97,7 @@ batch(runtime/epilogue epilogue post_op)
 batch(runtime/exec feeds graph_executor invariants partition)
 batch(runtime/exec outputs plan print_plan program)
 batch(runtime/jit backend block_loop blocking casts formulas iteration_space expr packing program reducer translate)
-batch(runtime/jit code_cache functions loop loop_driver loop_nest)
+batch(runtime/jit code_cache float_format functions loop loop_driver loop_nest)
 batch(runtime/jit/x86 assembler generator register_allocator row_pointers)
 batch(runtime/lower concat decomposed fused_loop in_place kernel_table lower lowering own_or_onednn pad reference
   resample scan scan_loop)

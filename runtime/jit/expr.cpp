@@ -93,8 +93,4 @@ Expr callWhere(Expr mask, ScalarFunction function, Expr a, Expr b, Expr otherwis
   return select(mask, emit(Opcode::call, {mask, a, b}, std::bit_cast<uint64_t>(function)), otherwise);
 }
 
-Expr call(ScalarFunction function, Expr a, Expr b) {
-  return emit(Opcode::call, {Expr::ofBits(kAllBits), a, b}, std::bit_cast<uint64_t>(function));
-}
-
 }  // namespace dodiff::jit

@@ -122,6 +122,5 @@ inline Expr nanWhere(Expr mask, Expr a) { return mask | a; }
 
 /// `function(a, b)` where the mask is set, else `otherwise`. It costs little as long as no lane is set.
 Expr callWhere(Expr mask, ScalarFunction function, Expr a, Expr b, Expr otherwise);
-Expr call(ScalarFunction function, Expr a, Expr b);
 
 }  // namespace dodiff::jit

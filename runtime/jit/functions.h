@@ -1,7 +1,7 @@
 #pragma once
 
 // Elementary functions on lanes. Each is within a few ulp for all floats, and treats NaN, infinities, signed zeros and
-// denormals as <cmath> does. On 64-bit lanes, pow, erf, erfc and the trigonometric functions call <cmath>.
+// denormals as <cmath> does. docs/accuracy.md has the bounds.
 
 #include "runtime/jit/expr.h"
 

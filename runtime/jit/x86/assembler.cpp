@@ -199,8 +199,11 @@ void Assembler::gatherLowHalves(const VectorReg& target, const VectorReg& value)
 /// A mask fills its lane, so the 32-bit instructions serve both widths.
 void Assembler::select(const VectorReg& target, const VectorReg& mask, const Operand& a, const VectorReg& b) {
   if (!isAvx512_) return vblendvps(target, b, a, mask);
-  vpmovd2m(kTest, mask);
-  vblendmps(target | kTest, b, a);
+  // Ternary logic overwrites its first source. The immediates are the truth tables for each order of the sources.
+  if (target == b) return vpternlogd(target, mask, a, 0b1011'1000);
+  if (!a.isMEM() && target.getIdx() == a.getIdx()) return vpternlogd(target, mask, b, 0b1110'0010);
+  if (target != mask) vmovaps(target, mask);
+  vpternlogd(target, b, a, 0b1010'1100);
 }
 
 void Assembler::callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,

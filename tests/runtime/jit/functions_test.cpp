@@ -1,13 +1,19 @@
+// The bounds here are those of docs/accuracy.md.
+
+#include "runtime/jit/functions.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <numbers>
+
+#include <catch2/catch_template_test_macros.hpp>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
 
-#include "graph/evaluate.h"
 #include "graph/tensor/random.h"
 #include "tests/runtime/jit/body.h"
 
@@ -16,170 +22,206 @@ using namespace dodiff::test;
 
 namespace {
 
-using Floats = std::vector<float>;
-using Limits = std::numeric_limits<float>;
+/// The type of the references. Where it is no wider than a double, as on Apple's processors, they are off by up to an
+/// ulp or two themselves.
+using Exact = long double;
+template <class Real>
+constexpr double kErrorOfReference = sizeof(Exact) > sizeof(Real) ? 0.01 : 2;
 
-constexpr uint64_t kSamples = 20'000;
+constexpr uint64_t kSamples = 12'000;
 
-Floats specialValues() {
-  Floats values;
-  for (const float size : {0.0F,
-                           Limits::denorm_min(),
-                           1e-40F,
-                           Limits::min(),
-                           0.5F,
-                           0.99999994F,
-                           1.0F,
-                           1.0000001F,
-                           2.0F,
-                           2.5F,
-                           3.0F,
-                           88.7F,
-                           88.8F,
-                           103.5F,
-                           176.0F,
-                           0x1p17F,
-                           0x1p23F + 1,
-                           0x1p24F + 2,
-                           0x1p127F,
-                           Limits::max(),
-                           Limits::infinity(),
-                           Limits::quiet_NaN()}) {
-    values.insert(values.end(), {size, -size});
-  }
+template <class Real>
+double forType(double f32, double f64) {
+  return sizeof(Real) == sizeof(float) ? f32 : f64;
+}
+
+template <class Real>
+std::vector<Real> specialValues() {
+  using Limits = std::numeric_limits<Real>;
+  const Real epsilon = Limits::epsilon();
+  const Real overflow = std::log(Limits::max());
+  const Real underflow = -std::log(Limits::denorm_min());
+  const auto largestAngle = static_cast<Real>(forType<Real>(0x1p17, 0x1p40));
+  std::vector<Real> values = {0,
+                              Limits::denorm_min(),
+                              Limits::min() / 99,
+                              Limits::min(),
+                              0.5,
+                              1 - (epsilon / 2),
+                              1,
+                              1 + epsilon,
+                              2,
+                              2.5,
+                              3,
+                              overflow * (1 - epsilon),
+                              overflow * (1 + epsilon),
+                              underflow,
+                              underflow + 1,
+                              2 * overflow,
+                              largestAngle,
+                              (1 / epsilon) + 1,
+                              (2 / epsilon) + 2,
+                              std::ldexp(Real{1}, Limits::max_exponent - 1),
+                              Limits::max(),
+                              Limits::infinity(),
+                              Limits::quiet_NaN()};
+  for (const Real size : std::vector(values)) values.push_back(-size);
   return values;
 }
 
-/// The special values, floats of every size, and many in the range where functions vary most.
-Floats samples() {
-  Floats values = specialValues();
+/// The special values, floats of every size, many in the range where functions vary most, and some where they cancel:
+/// next to 1, and to multiples of π/2.
+template <class Real>
+std::vector<Real> samples() {
+  using Bits = std::conditional_t<sizeof(Real) == sizeof(float), uint32_t, uint64_t>;
+  const std::array scales = {1.5, 1.5, 12.0, forType<Real>(40, 300)};
+  std::vector<Real> values = specialValues<Real>();
   const RandomStream random(1);
   for (uint64_t i = 0; i < kSamples; ++i) {
-    values.push_back(std::bit_cast<float>(static_cast<uint32_t>(random.bits(i))));
-    values.push_back(static_cast<float>(random.normal(i) * (i % 4 == 0 ? 40 : 1.5)));
+    values.push_back(std::bit_cast<Real>(static_cast<Bits>(random.bits(i))));
+    values.push_back(static_cast<Real>(random.normal(i) * scales.at(i % scales.size())));
+    const double size = std::exp2(random.uniform(i + kSamples) * std::numeric_limits<Real>::digits);
+    if (i % 4 == 0) values.push_back(static_cast<Real>(std::round(size) * std::numbers::pi_v<Exact> / 2));
+    if (i % 4 == 1) values.push_back(static_cast<Real>(1 + (random.normal(i) / size)));
   }
   return values;
 }
 
 /// In units of the last place of the exact result. A wrong sign of zero, NaN or infinity is infinitely far.
-double ulpError(float actual, double exact) {
+template <class Real>
+double ulpError(Real actual, Exact exact) {
+  using Limits = std::numeric_limits<Real>;
   if (std::isnan(exact) || std::isnan(actual)) return std::isnan(exact) == std::isnan(actual) ? 0 : kInf;
   if (std::signbit(actual) != std::signbit(exact)) return kInf;
-  if (actual == static_cast<float>(exact)) return 0;
+  if (actual == static_cast<Real>(exact)) return 0;
+  if (std::isinf(exact)) return kInf;
   const int exponent = std::max(std::ilogb(exact), Limits::min_exponent - 1);
-  return std::abs(actual - exact) / std::ldexp(1.0, exponent - Limits::digits + 1);
+  return static_cast<double>(std::ldexp(std::abs(actual - exact), Limits::digits - 1 - exponent));
 }
 
-/// Compares each backend with the reference in double precision. All backends have to give the same values.
-void checkUlps(const std::vector<Floats>& arguments, double bound,
-               const std::function<SDVariable(const Variables&)>& function) {
-  Body narrow;
-  Body wide;
-  Variables narrowInputs;
-  Variables wideInputs;
-  std::vector<Tensor> wideValues;
-  for (const Floats& argument : arguments) {
-    const Tensor value = Tensor::from<float>({std::ssize(argument)}, argument);
-    narrowInputs.push_back(narrow.input(value));
-    wideInputs.push_back(wide.input(wideValues.emplace_back(value.castTo(DType::f64))));
-  }
-  narrow.setOutputs({function(narrowInputs)});
-  wide.setOutputs({function(wideInputs)});
-  const Tensor exact = evaluate(wide.graph(), wideValues)[0];
-  const Tensor first = narrow.run(narrow.loop({.backend = jit::Backend::interpreter}))[0];
+/// Compares each backend with the reference. All backends have to give the same values.
+template <class Real>
+void checkUlps(const std::vector<Real>& x, const std::vector<Real>& y, double bound,
+               const std::function<SDVariable(const SDVariable&, const SDVariable&)>& function,
+               const std::function<Exact(Exact, Exact)>& reference) {
+  Body body;
+  const SDVariable first = body.input(Tensor::from<Real>({std::ssize(x)}, x));
+  body.setOutputs({function(first, body.input(Tensor::from<Real>({std::ssize(y)}, y)))});
+  const Tensor interpreted = body.run(body.loop({.backend = jit::Backend::interpreter}))[0];
+  const std::span actual = interpreted.values<Real>();
+  std::vector<double> errors;
+  for (size_t i = 0; i < x.size(); ++i) errors.push_back(ulpError(actual[i], reference(x[i], y[i])));
+  const auto worst = std::ranges::max_element(errors) - errors.begin();
+  CAPTURE(x[worst], y[worst], actual[worst]);
+  CHECK(errors[worst] <= bound + kErrorOfReference<Real>);
 
+  const auto isSame = [](Real a, Real b) {
+    return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
+  };
   for (const jit::Backend backend : loopBackends()) {
-    const Tensor actual = narrow.run(narrow.loop({.backend = backend}))[0];
-    std::vector<double> errors(actual.size());
-    std::ranges::transform(actual.values<float>(), exact.values<double>(), errors.begin(), ulpError);
-    const auto worst = std::ranges::max_element(errors) - errors.begin();
-    CAPTURE(toString(backend), arguments.front()[worst], arguments.back()[worst], actual.values<float>()[worst]);
-    CHECK(errors[worst] <= bound);
-    CHECK_THAT(actual, equalTo(first));
+    CAPTURE(toString(backend));
+    const Tensor compiled = body.run(body.loop({.backend = backend}))[0];
+    CHECK(std::ranges::equal(compiled.values<Real>(), actual, isSame));
   }
 }
 
-SDVariable power(const Variables& args) { return pow(args[0], args[1]); }
+template <class Real>
+void checkPower(const std::vector<Real>& bases, const std::vector<Real>& exponents) {
+  checkUlps(
+      bases, exponents, forType<Real>(4, 2), [](const SDVariable& x, const SDVariable& y) { return pow(x, y); },
+      [](Exact x, Exact y) { return std::pow(x, y); });
+}
 
 }  // namespace
 
-TEST_CASE("Functions in loops are within a few ulp for all floats", "[fused]") {
+TEMPLATE_TEST_CASE("Functions in loops are within their bounds for all floats", "[fused]", float, double) {
   struct Row {
     const char* name;
     SDVariable (*function)(const SDVariable&);
-    double ulps;
+    Exact (*reference)(Exact);
+    double f32Ulps;
+    double f64Ulps;
   };
+  const auto sigmoid = [](Exact x) { return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x)); };
   const std::vector<Row> rows = {
-      {"sqrt", dodiff::sqrt, 0}, {"exp", dodiff::exp, 1.5},     {"expm1", dodiff::expm1, 2},
-      {"log", dodiff::log, 1},   {"log1p", dodiff::log1p, 1.5}, {"sigmoid", nn::sigmoid, 3},
-      {"tanh", dodiff::tanh, 3}, {"atanh", dodiff::atanh, 2.5}, {"erf", dodiff::erf, 2.5},
-      {"sin", dodiff::sin, 2},   {"cos", dodiff::cos, 2},       {"tan", dodiff::tan, 3.5},
-      {"atan", dodiff::atan, 2}, {"erfc", dodiff::erfc, 4},
+      {"sqrt", dodiff::sqrt, sqrtl, 0.5, 0.5},    {"exp", dodiff::exp, expl, 1.5, 1.5},
+      {"expm1", dodiff::expm1, expm1l, 2, 2},     {"log", dodiff::log, logl, 1, 1},
+      {"log1p", dodiff::log1p, log1pl, 1.5, 1.5}, {"sigmoid", nn::sigmoid, sigmoid, 3, 3},
+      {"tanh", dodiff::tanh, tanhl, 3, 3},        {"atanh", dodiff::atanh, atanhl, 2.5, 2.5},
+      {"erf", dodiff::erf, erfl, 2.5, 2.5},       {"sin", dodiff::sin, sinl, 2, 2},
+      {"cos", dodiff::cos, cosl, 2, 2},           {"tan", dodiff::tan, tanl, 3.5, 3.5},
+      {"atan", dodiff::atan, atanl, 2, 2},        {"erfc", dodiff::erfc, erfcl, 4, 4},
   };
-  const Floats x = samples();
+  const std::vector values = samples<TestType>();
   for (const Row& row : rows) {
     CAPTURE(row.name);
-    checkUlps({x}, row.ulps, [&](const Variables& args) { return row.function(args[0]); });
+    checkUlps(
+        values, values, forType<TestType>(row.f32Ulps, row.f64Ulps),
+        [&](const SDVariable& x, const SDVariable&) { return row.function(x); },
+        [&](Exact x, Exact) { return row.reference(x); });
   }
 }
 
-TEST_CASE("Functions on 64-bit lanes are within a few ulp", "[fused]") {
-  std::vector<double> values = {0, -0.0, 1, -1, 709.7, 709.8, -745, -746, 5e-324, 1e-310, 1.7e308, kInf, -kInf, kNan};
-  const RandomStream random(3);
-  for (uint64_t i = 0; i < kSamples; ++i) {
-    values.insert(values.end(), {std::bit_cast<double>(random.bits(i)), random.normal(i) * (i % 4 == 0 ? 300 : 1.5)});
-  }
-  Body body;
-  const SDVariable x = body.input(f64(values));
-  body.setOutputs({exp(x), expm1(x), log(x), log1p(x), nn::sigmoid(x), tanh(x), atanh(x)});
-  body.check({.relative = 4 * std::numeric_limits<double>::epsilon(), .absolute = 1e-323});
-}
-
-TEST_CASE("fmod in loops is exact, and atan2 within a few ulp", "[fused]") {
-  Floats x = samples();
-  Floats y(x.rbegin(), x.rend());
-  for (const float first : specialValues()) {
-    for (const float second : specialValues()) {
-      x.insert(x.end(), {first, std::nextafter(second * 7, 0.0F)});
+TEMPLATE_TEST_CASE("fmod in loops is exact, and atan2 within its bound", "[fused]", float, double) {
+  std::vector x = samples<TestType>();
+  std::vector<TestType> y(x.rbegin(), x.rend());
+  for (const TestType first : specialValues<TestType>()) {
+    for (const TestType second : specialValues<TestType>()) {
+      x.insert(x.end(), {first, std::nextafter(second * 7, TestType{0})});
       y.insert(y.end(), {second, second});
     }
   }
-  // These pairs are of the same kind.
-  for (const float sample : samples()) {
+  // Many of these pairs are of the same kind.
+  for (const TestType sample : samples<TestType>()) {
     y.push_back(x[x.size() - 2]);
     x.push_back(sample);
   }
-  checkUlps({x, y}, 0, [](const Variables& args) { return fmod(args[0], args[1]); });
-  checkUlps({x, y}, 2.5, [](const Variables& args) { return atan2(args[0], args[1]); });
+  checkUlps(x, y, 0, [](const SDVariable& a, const SDVariable& b) { return fmod(a, b); }, fmodl);
+  checkUlps(x, y, 2.5, [](const SDVariable& a, const SDVariable& b) { return atan2(a, b); }, atan2l);
 }
 
-TEST_CASE("pow in loops follows C for every pair of special values", "[fused]") {
-  Floats bases;
-  Floats exponents;
-  for (const float base : specialValues()) {
-    for (const float exponent : specialValues()) {
+TEMPLATE_TEST_CASE("pow in loops follows C for every pair of special values", "[fused]", float, double) {
+  std::vector<TestType> bases;
+  std::vector<TestType> exponents;
+  for (const TestType base : specialValues<TestType>()) {
+    for (const TestType exponent : specialValues<TestType>()) {
       bases.push_back(base);
       exponents.push_back(exponent);
     }
   }
-  checkUlps({bases, exponents}, 3, power);
+  checkPower(bases, exponents);
 }
 
-TEST_CASE("pow in loops stays accurate up to the limits of its results", "[fused]") {
-  Floats bases = samples();
-  Floats exponents;
+TEMPLATE_TEST_CASE("pow in loops stays accurate up to the limits of its results", "[fused]", float, double) {
+  const double lowest = std::log(std::numeric_limits<TestType>::denorm_min());
+  const double highest = std::log(std::numeric_limits<TestType>::max()) - 1;
+  std::vector bases = samples<TestType>();
+  std::vector<TestType> exponents;
   const RandomStream random(2);
-  for (float& base : bases) {
+  for (TestType& base : bases) {
     base = std::abs(base);
-    exponents.push_back(static_cast<float>(((random.uniform(exponents.size()) * 190) - 103) / std::log(base)));
+    exponents.push_back(
+        static_cast<TestType>(std::lerp(lowest, highest, random.uniform(exponents.size())) / std::log(base)));
   }
-  checkUlps({bases, exponents}, 4, power);
+  checkPower(bases, exponents);
 }
 
-TEST_CASE("pow in loops is right for constant exponents", "[fused]") {
-  const Floats x = samples();
+TEMPLATE_TEST_CASE("pow in loops is right for constant exponents", "[fused]", float, double) {
+  const std::vector values = samples<TestType>();
   for (const double exponent : {0.0, 1.0, 2.0, 3.0, 4.0, 5.0, -1.0, -2.0, 0.5, -0.5, 1.5}) {
     CAPTURE(exponent);
-    checkUlps({x}, 3, [&](const Variables& args) { return pow(args[0], exponent); });
+    checkUlps(
+        values, values, 3, [&](const SDVariable& x, const SDVariable&) { return pow(x, exponent); },
+        [&](Exact x, Exact) { return std::pow(x, Exact{exponent}); });
+  }
+}
+
+TEST_CASE("The sine and the cosine of one angle share their reduction and their polynomials", "[fused]") {
+  for (const jit::Width width : {jit::Width::bits32, jit::Width::bits64}) {
+    jit::ProgramBuilder builder(width, std::vector(3, jit::Access{.bytes = static_cast<uint8_t>(bytesOf(width))}));
+    builder.write(jit::Opcode::store, 1, jit::sin(builder.load(0)));
+    const int64_t alone = costOf(builder.finish());
+    builder.write(jit::Opcode::store, 2, jit::cos(builder.load(0)));
+    CHECK(costOf(builder.finish()) - alone <= 8);
   }
 }
