@@ -68,13 +68,13 @@ int64_t EpilogueOps::cost() const {
 
 void Destination::runLoop(Interval rows, Interval columns, int thread) const {
   const KeepDenormals keep;
-  loop->run(rows, columns, {loopInputs, reinterpret_cast<std::byte*>(result), loopOutputs},
+  loop->run(rows, columns, {loopInputs, resultAs<std::byte>(), loopOutputs},
             loopScratch + (thread * loop->scratchBytes()));
 }
 
 Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
   const std::span outputs = operands.last(outputCount);
-  return {.result = floats(outputs[resultIndex]),
+  return {.result = outputs[resultIndex],
           .isResultScratch = isResultScratch,
           .postOps = {postOps, operands.data()},
           .loop = loop.get(),

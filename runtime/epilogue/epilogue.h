@@ -63,10 +63,10 @@ struct Destination {
   /// `Real` is the type of the result.
   template <class Real>
   Real* resultAs() const {
-    return reinterpret_cast<Real*>(result);
+    return static_cast<Real*>(result);
   }
 
-  float* result = nullptr;
+  void* result = nullptr;
   /// Whether only the loop reads the result, so that a block's memory is free once it is finished.
   bool isResultScratch = false;
   /// For a GEMM that computes only some of the columns, as for one group of a convolution.

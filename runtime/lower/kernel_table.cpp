@@ -86,25 +86,26 @@ std::vector<KernelDef> makeTable() {
   constexpr auto kOneDnn = Library::oneDnn;
   constexpr auto kInBf16 = Library::oneDnnInBf16;
   constexpr auto kF32 = Takes::nonEmptyF32;
+  constexpr auto kReal = Takes::nonEmptyF32OrF64;
   constexpr auto kAny = Takes::anyOperands;
   constexpr auto kSuitsWinograd2x2 = suitsWinograd<cpu::Winograd::f2x2>;
   constexpr auto kSuitsWinograd4x4 = suitsWinograd<cpu::Winograd::f4x4>;
   std::vector<KernelDef> table = {
       {&kMmul, "oneDNN matmul", kF32, nullptr, nullptr, onednn::lowerMatmul<DType::f32>, kOneDnn},
       {&kMmul, "bf16 matmul", kF32, suitsBf16, nullptr, onednn::lowerMatmul<DType::bf16>, kInBf16},
-      {&kMmul, "GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
+      {&kMmul, "GEMM", kReal, nullptr, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
       {&wideningMmul(), "widening GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul},
       {&wideningConv(), "implicit GEMM", kF32, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm},
       {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
       {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
       {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
-      {&kConvWeights, "implicit GEMM", kF32, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
+      {&kConvWeights, "implicit GEMM", kReal, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
-      {&kMaxPool, "pooling", kF32, nullptr, cpu::lowerMaxPool},
+      {&kMaxPool, "pooling", kReal, nullptr, cpu::lowerMaxPool},
       {&kMaxPool, "pooling", Takes::nonEmptyBytes, nullptr, cpu::lowerMaxPoolOfBytes},
-      {&kMaxPoolBackward, "pooling", kF32, nullptr, cpu::lowerMaxPoolBackward},
-      {&kAvgPool, "pooling", kF32, nullptr, cpu::lowerAvgPool},
-      {&kAvgPoolBackward, "pooling", kF32, nullptr, cpu::lowerAvgPoolBackward},
+      {&kMaxPoolBackward, "pooling", kReal, nullptr, cpu::lowerMaxPoolBackward},
+      {&kAvgPool, "pooling", kReal, nullptr, cpu::lowerAvgPool},
+      {&kAvgPoolBackward, "pooling", kReal, nullptr, cpu::lowerAvgPoolBackward},
       {&fusedAttention(), "flash attention", kAny, nullptr, cpu::lowerAttention},
       {&kScan, "scan", kAny, nullptr, lowerScan},
       {&kConcat, "copy", kAny, nullptr, lowerConcat},
@@ -119,11 +120,11 @@ std::vector<KernelDef> makeTable() {
                   {op, "bf16 convolution", kF32, suitsBf16, nullptr, onednn::lowerConvolution<DType::bf16>, kInBf16},
                   {op, "Winograd 4x4", kF32, kSuitsWinograd4x4, nullptr, cpu::lowerWinograd4x4, kOwn, always},
                   {op, "Winograd 2x2", kF32, kSuitsWinograd2x2, nullptr, cpu::lowerWinograd2x2, kOwn, always},
-                  {op, "depthwise", kF32, suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always},
-                  {op, "implicit GEMM", kF32, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
+                  {op, "depthwise", kReal, suitsDepthwise, nullptr, cpu::lowerDepthwise, kOwn, always},
+                  {op, "implicit GEMM", kReal, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
                    implicitGemmBeatsOneDnn}});
   }
-  table.push_back({&kDeconv, "GEMM and col2im", kF32, suitsCol2im, nullptr, cpu::lowerCol2im});
+  table.push_back({&kDeconv, "GEMM and col2im", kReal, suitsCol2im, nullptr, cpu::lowerCol2im});
   const auto addQuantized = [&](const OpDef& op, std::string_view name, auto lower, auto suits) {
     table.push_back({.op = &op, .name = name, .takes = kAny, .lowerWithEpilogue = lower, .keepsWhole = suits});
   };
@@ -150,6 +151,7 @@ const KernelDef* firstKernel(const Node& node) {
 /// For the type of operand 0.
 bool takesType(const KernelDef& kernel, DType dtype) {
   if (kernel.takes == Takes::nonEmptyBytes) return dtype == DType::i8 || dtype == DType::u8;
+  if (kernel.takes == Takes::nonEmptyF32OrF64 && dtype == DType::f64) return true;
   return kernel.takes == Takes::anyOperands || dtype == DType::f32;
 }
 
@@ -208,7 +210,7 @@ const KernelDef* kernelOf(const BoundNode& node, const CompileOptions& options) 
 
 bool takesEpilogue(const Graph& graph, const Node& node) {
   return !node.kernel.empty() && firstKernel(node)->lowerWithEpilogue != nullptr &&
-         graph.type(node.outputs[0]).dtype == DType::f32;
+         isFloat(graph.type(node.outputs[0]).dtype);
 }
 
 bool hasKernel(const Graph& graph, const Node& node) {

@@ -12,7 +12,7 @@ namespace dodiff {
 /// A kernel for one op. It has either `lower` or `lowerWithEpilogue`, which succeed for every node that it can run.
 struct KernelDef {
   enum class Library : uint8_t { own, oneDnn, oneDnnInBf16 };
-  enum class Takes : uint8_t { anyOperands, nonEmptyF32, nonEmptyBytes };
+  enum class Takes : uint8_t { anyOperands, nonEmptyF32, nonEmptyF32OrF64, nonEmptyBytes };
 
   const OpDef* op;
   std::string_view name;

@@ -26,7 +26,7 @@ constexpr int64_t kThin = 32;
 
 bool runsOnAvx2() {
   constexpr int64_t kLanesOfAvx2 = 8;
-  return cpu::laneCount() == kLanesOfAvx2;
+  return cpu::laneCount<float>() == kLanesOfAvx2;
 }
 
 /// With AVX2, whole models run faster with all shapes that are not thin on our GEMM. With AVX-512 they do not.
@@ -78,7 +78,7 @@ bool implicitGemmBeatsOneDnn(const BoundNode& convolution) {
   if (node.is(kDeconv)) gemm = {pixels, sizes.channels, taps * sizes.filters};
   if (node.is(kConvWeights)) gemm = {taps * sizes.channels, sizes.filters, pixels};
   // For the weights' gradient, oneDNN has only an older, slower kernel on AVX2. One full panel is enough to beat it.
-  if (node.is(kConvWeights) && taps > 1 && runsOnAvx2() && gemm.n >= cpu::nr()) return true;
+  if (node.is(kConvWeights) && taps > 1 && runsOnAvx2() && gemm.n >= cpu::nr<float>()) return true;
   if (taps == 1 || gemm.n < kThin) return beatsOneDnn(gemm);
 
   // We read a picture's few channels in any layout, where oneDNN needs a copy with the channels last.

@@ -73,7 +73,7 @@ class BoundPrimitive {
       bind(inputs[block.inputs[i].index] + (block.inputs[i].offset * static_cast<int64_t>(widths_[i])));
     }
     for (size_t i = 0; i < postOps.size(); ++i) bind(result.postOps.operand(i) + offsetOf(postOps[i], block));
-    bind(result.result + block.resultOffset);
+    bind(result.resultAs<float>() + block.resultOffset);
     bind(scratch);
     // The C call saves the map that the C++ one builds each time.
     const dnnl_status_t status =

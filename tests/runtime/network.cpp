@@ -12,14 +12,15 @@ namespace dodiff::test {
 namespace {
 
 double largestFinite(const Tensor& tensor) {
-  float largest = 0;
-  for (const float x : tensor.values<float>()) largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
+  const Tensor wide = tensor.castTo(DType::f64);
+  double largest = 0;
+  for (const double x : wide.values<double>()) largest = std::isfinite(x) ? std::max(largest, std::abs(x)) : largest;
   return largest;
 }
 
 }  // namespace
 
-SDVariable Network::input(const Sizes& sizes) { return input(randomTensor(DType::f32, sizes, ++seed)); }
+SDVariable Network::input(const Sizes& sizes) { return input(randomTensor(dtype, sizes, ++seed)); }
 
 SDVariable Network::input(const Tensor& value) {
   const std::string name = "x" + std::to_string(feeds.size());
@@ -28,7 +29,7 @@ SDVariable Network::input(const Tensor& value) {
 }
 
 SDVariable Network::weights(const Sizes& sizes) {
-  const Tensor value = randomTensor(DType::f32, sizes, ++seed);
+  const Tensor value = randomTensor(dtype, sizes, ++seed);
   return sd.var("w" + std::to_string(seed), value);
 }
 
@@ -39,7 +40,7 @@ std::vector<SDVariable> Network::withGradients(const SDVariable& result, const s
 }
 
 void Network::check(const std::vector<SDVariable>& outputs, CompileOptions options) {
-  constexpr double kShareOfLargest = 1e-5;
+  const double shareOfLargest = dtype == DType::f64 ? 1e-13 : 1e-5;
   sd.setCompileOptions({.optimize = false});
   const TensorMap expected = sd.output(feeds, outputs);
   for (const int threads : {1, 2, 3}) {
@@ -50,7 +51,7 @@ void Network::check(const std::vector<SDVariable>& outputs, CompileOptions optio
       for (const auto& [name, actual] : sd.output(feeds, outputs)) {
         CAPTURE(threads, side, name);
         CHECK_THAT(actual,
-                   CloseTo(expected.at(name), {.absolute = kShareOfLargest * largestFinite(expected.at(name))}));
+                   CloseTo(expected.at(name), {.absolute = shareOfLargest * largestFinite(expected.at(name))}));
       }
     }
   }

@@ -21,6 +21,8 @@ struct Network {
   /// The first word of each kernel's implementation, such as "Winograd copy oneDNN".
   std::string kernels(const std::vector<SDVariable>& outputs, const CompileOptions& options = {});
 
+  /// Of the random inputs and weights.
+  DType dtype = DType::f32;
   SameDiff sd;
   TensorMap feeds;
   uint64_t seed = 0;

@@ -22,7 +22,7 @@ void dotProducts(Rows queries, Rows keys, float keyScale, int64_t depth, float* 
     const auto keyAt = [&](int64_t lane)
                            DODIFF_INLINE { return keys.data + (std::min(first + lane, keys.count - 1) * keys.stride); };
     for (int64_t lane = kLanes; lane < 2 * kLanes; ++lane) {
-      for (int64_t at = 0; at < depth; at += kFloatsPerLine) __builtin_prefetch(keyAt(lane) + at);
+      for (int64_t at = 0; at < depth; at += kPerLine<float>) __builtin_prefetch(keyAt(lane) + at);
     }
     for (int64_t row = 0; row < queries.count; ++row) {
       Vectors<kLanes> sums;
@@ -36,7 +36,7 @@ void dotProducts(Rows queries, Rows keys, float keyScale, int64_t depth, float* 
       int64_t at = 0;
       for (; at + kLanes <= depth; at += kLanes) addProducts(at, Whole{});
       if (at < depth) addProducts(at, Partial{static_cast<size_t>(depth - at)});
-      transpose(sums);
+      transpose<float>(sums);
       unrolled<kLanes - 1>([&](int lane) DODIFF_INLINE { sums[0] += sums[lane + 1]; });
       Whole::store(sums[0], scores + (row * scoreStride) + first);
     }

@@ -62,7 +62,7 @@ struct FlashAttention::Head {
 };
 
 FlashAttention::BlockBuffer::BlockBuffer(int64_t rows, int64_t columns, size_t& used)
-    : rowStride(roundUp(columns, laneCount())),
+    : rowStride(roundUp(columns, laneCount<float>())),
       rowOffsets(tableOf({rows, rowStride})),
       elements(rows * rowStride, used) {}
 
@@ -72,7 +72,7 @@ FlashAttention::FlashAttention(AttentionProblem problem, OnlineSoftmax softmax, 
       threads_(threadsForFlops(problem_.flops(), maxThreads)),
       packsKeys_(queryCount() > kFewQueries || !problem_.keys.rows.isContiguous()),
       packsValues_(queryCount() > kFewQueries || !problem_.values.columns.isContiguous() ||
-                   valueDim() % laneCount() != 0),
+                   valueDim() % laneCount<float>() != 0),
       keyBlock_(evenBlock(keyCount(), maxKeyBlock(headDim() + valueDim(), nr_), nr_)),
       consecutive_(tableOf({std::max(headDim(), keyBlock_), 1})),
       keyRows_(tableOf(packsKeys_ ? problem_.keys.rows : Offsets())),
@@ -164,9 +164,9 @@ void FlashAttention::multiplyByKeys(const Head& head, int64_t rows, Interval key
                        {first, keys.size(), all.columns.step()}, problem_.keyScale, headDim(),
                        scores_.elements.in(head.scratch), scores_.rowStride);
   }
-  macrokernel({.m = rows,
+  macrokernel<float>({.m = rows,
                .k = headDim(),
-               .n = roundUp(keys.size(), laneCount()),
+               .n = roundUp(keys.size(), laneCount<float>()),
                .a = {scaledQueries_.elements.in(head.scratch), scaledQueries_.rowOffsets.data(), consecutive_.data()},
                .b = {packedKeys_.in(head.scratch) + (keys.begin * headDim()), nr_, headDim() * nr_},
                .c = scores_.elements.in(head.scratch),
@@ -215,7 +215,7 @@ void FlashAttention::addWeightedValues(const Head& head, Interval rows, Interval
                             ? Panels{packedValues_.in(head.scratch) + (keys.begin * nr_), nr_, keyCount() * nr_}
                             : Panels{floats(head.operands[valuesIndex]) + all.batch[head.index] + all.rows[keys.begin],
                                      all.rows.step(), nr_};
-  macrokernel({.m = rows.size(),
+  macrokernel<float>({.m = rows.size(),
                .k = keys.size(),
                .n = sums_.rowStride,
                .a = {scores_.elements.in(head.scratch), &scores_.rowOffsets[rows.begin], consecutive_.data()},

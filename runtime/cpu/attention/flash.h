@@ -90,7 +90,7 @@ class FlashAttention {
   AttentionProblem problem_;
   OnlineSoftmax softmax_;
   int threads_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<float>();
   /// Few queries do not repay packing, so they read the keys and values where those lie, if their rows are contiguous.
   bool packsKeys_;
   bool packsValues_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/threads/denormals.h"
 #include "graph/threads/parallel.h"
 #include "ops/nn/convolution.h"
 #include "runtime/cpu/gemm/gemm.h"
@@ -13,10 +12,11 @@
 namespace dodiff::cpu {
 namespace {
 
-/// The epilogue's loop gets about this many floats at a time.
-constexpr int64_t kFloatsInBlock = 1 << 13;
+/// The epilogue's loop gets about this many elements at a time.
+constexpr int64_t kElementsInBlock = 1 << 13;
 
 /// Sums terms that lie in the order batch, windows, taps, channels.
+template <class Real>
 class Col2im {
  public:
   Col2im(Convolution sizes, int maxThreads)
@@ -29,14 +29,14 @@ class Col2im {
   int64_t taps() const { return taps_; }
   size_t scratchBytes() const { return threads_ * bytesPerThread(); }
 
-  void run(const float* terms, const Destination& image, std::byte* scratch) const {
-    const FlushDenormals flush;
+  void run(const Real* terms, const Destination& image, std::byte* scratch) const {
+    const DenormalMode<Real> denormals;
     parallelFor(threads_, threads_, [&](int64_t chunk, int thread) {
       auto* starts = reinterpret_cast<int64_t*>(scratch + (thread * bytesPerThread()));
-      forEachBlock(share(pixels(), chunk, threads_), kFloatsInBlock / sizes_.channels, 1, [&](Interval block) {
+      forEachBlock(share(pixels(), chunk, threads_), kElementsInBlock / sizes_.channels, 1, [&](Interval block) {
         for (int64_t pixel = block.begin; pixel < block.end; ++pixel) {
           const int64_t* end = listTerms(0, pixel % pixelsInImage_, pixelsInImage_, pixel / pixelsInImage_, 0, starts);
-          sumRows(terms, {starts, end}, {0, sizes_.channels}, image.postOps, image.result, pixel * sizes_.channels);
+          sumRows(terms, {starts, end}, {0, sizes_.channels}, image.postOps, image.resultAs<Real>(), pixel * sizes_.channels);
         }
         image.finishBlock(block, {0, sizes_.channels}, thread);
       });
@@ -76,31 +76,36 @@ class Col2im {
   int threads_;
 };
 
-}  // namespace
-
-Arrays lowerCol2im(const LowerContext& c, const EpilogueOps& ops) {
+template <class Real>
+Arrays lowerCol2imIn(const LowerContext& c, const EpilogueOps& ops) {
   FragmentBuilder& builder = c.builder();
   const Convolution sizes = Convolution::of(c);
-  const Col2im col2im(sizes, builder.threads());
+  const Col2im<Real> col2im(sizes, builder.threads());
   const Layout given = c.operand().layout.permuted(channelsLastOrder(c.rank()));
   const Matrices windows = Matrices::of(given, 0, c.rank() - 1);
   const int64_t columns = col2im.taps() * sizes.channels;
-  Gemm gemm(
+  Gemm<Real> gemm(
       {windows, {{}, {sizes.filters, columns}, {columns, 1}}, {{}, {windows.rows.count(), columns}, {columns, 1}}},
       builder.threads());
   const Array weights = gemm.prepack(builder, channelsLast(builder, c.operand(1)));
 
-  const size_t termBytes = alignUp(bytesOf(DType::f32, {windows.rows.count(), columns}));
-  const Epilogue epilogue(builder, ops, channelsLast(c.resultSizes()));
+  const size_t termBytes = alignUp(bytesOf(c.dtype(), {windows.rows.count(), columns}));
+  const Epilogue epilogue(builder, ops, channelsLast(c.resultSizes()), c.dtype());
   const auto run = [=](std::span<std::byte* const> inputs, const Destination& image, std::byte* scratch) {
-    gemm.run(floats(inputs[0]), floats(inputs[1]), {.result = floats(scratch)}, scratch + termBytes);
-    col2im.run(floats(scratch), image, scratch + termBytes);
+    gemm.run(reals<Real>(inputs[0]), reals<Real>(inputs[1]), {.result = scratch}, scratch + termBytes);
+    col2im.run(reals<Real>(scratch), image, scratch + termBytes);
   };
   return epilogue.emit({.implementation = implementationName("GEMM and col2im", gemm.threads()),
                         .launch = epilogue.launchOf(run),
                         .scratchBytes = termBytes + std::max(gemm.scratchBytes(), col2im.scratchBytes()),
                         .flops = sizes.flops()},
                        {c.operand(), weights});
+}
+
+}  // namespace
+
+Arrays lowerCol2im(const LowerContext& c, const EpilogueOps& ops) {
+  return withReal(c.dtype(), [&]<class Real> { return lowerCol2imIn<Real>(c, ops); });
 }
 
 }  // namespace dodiff::cpu

@@ -45,7 +45,7 @@ struct Forward {
       : name(name),
         sizes(Convolution::of(c)),
         weights(c.operand(1)),
-        epilogue(c.builder(), ops, channelsLast(c.resultSizes())) {
+        epilogue(c.builder(), ops, channelsLast(c.resultSizes()), c.dtype()) {
     if (!c.node().is(kDeconv)) return;
     sizes = transposed(sizes);
     weights = mirrored(weights, sizes.groups);
@@ -71,7 +71,7 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
   const int threads = c.builder().threads();
   const Array image = channelsLast(c.builder(), c.operand());
   WinogradForward winograd(method, forward.sizes, forward.weights.layout, threads);
-  const ConvForward exact(forward.sizes, image.layout, forward.weights.layout, threads, ops.cost());
+  const ConvForward<float> exact(forward.sizes, image.layout, forward.weights.layout, threads, ops.cost());
   const Array filters = winograd.prepack(c.builder(), forward.weights);
   const auto run = [winograd, exact](Operands at, const Destination& result, std::byte* scratch) {
     if (!winograd.run(floats(at[0]), floats(at[2]), result, scratch))
@@ -81,23 +81,13 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
                       std::max(winograd.scratchBytes(), exact.scratchBytes()), run);
 }
 
-/// With `winograd`, the implicit GEMM runs only if that meets a value that is not finite.
-Arrays lowerWeights(const LowerContext& c, const Array& image, const std::optional<WinogradBackwardWeights>& winograd) {
-  FragmentBuilder& builder = c.builder();
-  const Convolution sizes = Convolution::of(c);
-  const Array results = channelsLast(builder, c.operand(1));
-  const ConvBackwardWeights exact(sizes, image.layout, results.layout, builder.threads());
-  const auto launch = [winograd, exact](Operands at, std::byte* scratch) {
-    if (winograd && winograd->run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
-    exact.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
-  };
+Arrays emitWeights(const LowerContext& c, const Arrays& inputs, std::string_view name, int threads, size_t scratchBytes, Launch launch) {
   const Array weights = c.allocateResult();
-  builder.emit({.implementation = winograd ? implementationName(nameOf(Winograd::f4x4), winograd->threads())
-                                           : implementationName(kImplicitGemm, exact.threads()),
-                .launch = launch,
-                .scratchBytes = std::max(winograd ? winograd->scratchBytes() : 0, exact.scratchBytes()),
-                .flops = sizes.flops()},
-               {image, results}, {weights});
+  c.builder().emit({.implementation = implementationName(name, threads),
+                .launch = std::move(launch),
+                .scratchBytes = scratchBytes,
+                .flops = Convolution::of(c).flops()},
+               inputs, {weights});
   return {weights};
 }
 
@@ -105,12 +95,14 @@ Arrays lowerWeights(const LowerContext& c, const Array& image, const std::option
 
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops) {
   const Forward forward(c, ops, kImplicitGemm);
-  ConvForward kernel(forward.sizes, c.operand().layout, forward.weights.layout, c.builder().threads(), ops.cost());
+  return withReal(c.dtype(), [&]<class Real> {
+ConvForward<Real> kernel(forward.sizes, c.operand().layout, forward.weights.layout, c.builder().threads(), ops.cost());
   const Arrays weights = kernel.prepack(c.builder(), forward.weights);
   const auto run = [kernel](Operands at, const Destination& result, std::byte* scratch) {
-    kernel.run(floats(at[0]), at.subspan(1), result, scratch);
+    kernel.run(reals<Real>(at[0]), at.subspan(1), result, scratch);
   };
   return forward.emit(joined(Arrays{c.operand()}, weights), kernel.threads(), kernel.scratchBytes(), run);
+});
 }
 
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f2x2); }
@@ -121,20 +113,41 @@ Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Forward forward(c, ops, "depthwise");
   const Array image = channelsLast(c.builder(), c.operand());
   const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
-  const WindowWalk walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
+  return withReal(c.dtype(), [&]<class Real> {
+const WindowWalk<Real> walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
   const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
-    walk.fill(result, [&](const WindowRun& run, float* results) {
-      convolveDepthwise(run, floats(at[0]), floats(at[1]), result.postOps, results);
+    walk.fill(result, [&](const WindowRun& run, Real* results) {
+      convolveDepthwise(run, reals<Real>(at[0]), reals<Real>(at[1]), result.postOps, results);
     });
   };
   return forward.emit({image, weights}, walk.threads(), 0, launch);
+});
 }
 
-Arrays lowerImplicitGemmWeights(const LowerContext& c) { return lowerWeights(c, c.operand(), std::nullopt); }
+Arrays lowerImplicitGemmWeights(const LowerContext& c) {
+  const Array results = channelsLast(c.builder(), c.operand(1));
+  return withReal(c.dtype(), [&]<class Real> {
+    const ConvBackwardWeights<Real> kernel(Convolution::of(c), c.operand().layout, results.layout, c.builder().threads());
+    const auto launch = [kernel](Operands at, std::byte* scratch) {
+      kernel.run(reals<Real>(at[0]), reals<Real>(at[1]), reals<Real>(at[2]), scratch);
+    };
+    return emitWeights(c, {c.operand(), results}, kImplicitGemm, kernel.threads(), kernel.scratchBytes(), launch);
+  });
+}
 
+/// The implicit GEMM runs only if Winograd's method meets a value that is not finite.
 Arrays lowerWinograd4x4Weights(const LowerContext& c) {
-  return lowerWeights(c, channelsLast(c.builder(), c.operand()),
-                      WinogradBackwardWeights(Convolution::of(c), c.builder().threads()));
+  const Convolution sizes = Convolution::of(c);
+  const Array image = channelsLast(c.builder(), c.operand());
+  const Array results = channelsLast(c.builder(), c.operand(1));
+  const WinogradBackwardWeights winograd(sizes, c.builder().threads());
+  const ConvBackwardWeights<float> exact(sizes, image.layout, results.layout, c.builder().threads());
+  const auto launch = [winograd, exact](Operands at, std::byte* scratch) {
+    if (winograd.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch)) return;
+    exact.run(floats(at[0]), floats(at[1]), floats(at[2]), scratch);
+  };
+  return emitWeights(c, {image, results}, nameOf(Winograd::f4x4), winograd.threads(),
+                     std::max(winograd.scratchBytes(), exact.scratchBytes()), launch);
 }
 
 }  // namespace dodiff::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-// Our kernels for the three ops of ops/nn/convolution.h, in f32. Images come out with their channels last.
+// Our kernels for the three ops of ops/nn/convolution.h, in f32 and f64. Images come out with their channels last.
 
 #include "runtime/epilogue/epilogue.h"
 #include "runtime/kernel_support/lower_context.h"
@@ -11,7 +11,7 @@ namespace dodiff::cpu {
 
 /// Only `conv` may have groups.
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops);
-/// Where `suitsWinograd` holds.
+/// In f32, where `suitsWinograd` holds.
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops);
 Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops);
 /// With one channel and one filter in each group.

@@ -31,8 +31,9 @@ Layout weightsOfGroup(Layout weights, int64_t filters, int64_t group) {
   return weights;
 }
 
-void launchCopy(const Launch& copy, const float* from, float* to) {
-  copy(std::array{reinterpret_cast<std::byte*>(const_cast<float*>(from)), reinterpret_cast<std::byte*>(to)}, nullptr);
+template <class Real>
+void launchCopy(const Launch& copy, const Real* from, Real* to) {
+  copy(std::array{reinterpret_cast<std::byte*>(const_cast<Real*>(from)), reinterpret_cast<std::byte*>(to)}, nullptr);
 }
 
 }  // namespace
@@ -44,7 +45,8 @@ bool hasModestPadding(const Window& window) {
   });
 }
 
-Im2colView::Im2colView(const Layout& image, const Convolution& sizes, int threads)
+template <class Real>
+Im2colView<Real>::Im2colView(const Layout& image, const Convolution& sizes, int threads)
     : order_(channelsLastOrder(image.rank())) {
   const Window& window = sizes.window;
   if (image.sizes[1] == 1 || std::abs(image.strides[1]) > 1) std::ranges::sort(order_);
@@ -67,23 +69,25 @@ Im2colView::Im2colView(const Layout& image, const Convolution& sizes, int thread
              {taps.permuted(order_), 1, taps.rank()}};
   if (padded == image.sizes) return;
 
-  bytes_ = alignUp(static_cast<size_t>(elementCount(padded)) * sizeof(float));
+  bytes_ = alignUp(static_cast<size_t>(elementCount(padded)) * sizeof(Real));
   threads_ = threadsForInstructions(static_cast<double>(bytes_) / 4, threads);
-  copy_ = copyKernel(DType::f32, {{image, inside}}, threads).launch;
+  copy_ = copyKernel(dtypeOf<Real>(), {{image, inside}}, threads).launch;
 }
 
-Matrices Im2colView::matrixOf(const Layout& weights) const {
+template <class Real>
+Matrices Im2colView<Real>::matrixOf(const Layout& weights) const {
   return Matrices::of(weights.permuted(order_), 0, 1).transposed();
 }
 
-const float* Im2colView::in(const float* image, std::byte* scratch) const {
+template <class Real>
+const Real* Im2colView<Real>::in(const Real* image, std::byte* scratch) const {
   if (!copy_) return image + start_;
   parallelFor(threads_, [&](int chunk) {
     const Interval mine = share(static_cast<int64_t>(bytes_), chunk, threads_, kAlignment);
     std::memset(scratch + mine.begin, 0, mine.size());
   });
-  launchCopy(copy_, image, floats(scratch));
-  return floats(scratch) + start_;
+  launchCopy(copy_, image, reals<Real>(scratch));
+  return reals<Real>(scratch) + start_;
 }
 
 Layout filtersLast(const Sizes& sizes) {
@@ -92,7 +96,8 @@ Layout filtersLast(const Sizes& sizes) {
   return Layout::packed(sizes, order);
 }
 
-ConvForward::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
+template <class Real>
+ConvForward<Real>::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
                          int64_t epilogueCost)
     : filters_(sizes.filters),
       im2col_(image, sizes, maxThreads),
@@ -101,7 +106,8 @@ ConvForward::ConvForward(const Convolution& sizes, const Layout& image, const La
              .c = {{}, {im2col_.matrix().rows.count(), sizes.groups * sizes.filters}, {sizes.filters, 1}}},
             maxThreads, epilogueCost) {}
 
-Arrays ConvForward::prepack(FragmentBuilder& builder, const Array& weights) {
+template <class Real>
+Arrays ConvForward<Real>::prepack(FragmentBuilder& builder, const Array& weights) {
   Arrays packed;
   for (int64_t group = 0; group < im2col_.matrix().batch.count(); ++group) {
     packed.push_back(gemm_.prepack(builder, weights.with(weightsOfGroup(weights.layout, filters_, group))));
@@ -109,16 +115,18 @@ Arrays ConvForward::prepack(FragmentBuilder& builder, const Array& weights) {
   return packed;
 }
 
-void ConvForward::run(const float* image, std::span<std::byte* const> weights, Destination results,
+template <class Real>
+void ConvForward<Real>::run(const Real* image, std::span<std::byte* const> weights, Destination results,
                       std::byte* scratch) const {
-  const float* start = im2col_.in(image, scratch);
+  const Real* start = im2col_.in(image, scratch);
   const Offsets& groups = im2col_.matrix().batch;
   for (int64_t group = 0; group < groups.count(); ++group, results.firstColumn += filters_) {
-    gemm_.run(start + groups[group], floats(weights[group]), results, scratch + im2col_.scratchBytes());
+    gemm_.run(start + groups[group], reals<Real>(weights[group]), results, scratch + im2col_.scratchBytes());
   }
 }
 
-ConvBackwardWeights::ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results,
+template <class Real>
+ConvBackwardWeights<Real>::ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results,
                                          int maxThreads)
     : im2col_(image, sizes, maxThreads),
       sums_(filtersLast(weightSizesOf(sizes))),
@@ -129,16 +137,22 @@ ConvBackwardWeights::ConvBackwardWeights(const Convolution& sizes, const Layout&
       bytes_(im2col_.scratchBytes() + gemm_.scratchBytes()),
       sumsSlice_(elementCount(sums_.sizes), bytes_) {}
 
-void ConvBackwardWeights::run(const float* image, const float* results, float* weights, std::byte* scratch) const {
+template <class Real>
+void ConvBackwardWeights<Real>::run(const Real* image, const Real* results, Real* weights, std::byte* scratch) const {
   gemm_.run(im2col_.in(image, scratch), results, {.result = sumsSlice_.in(scratch)}, scratch + im2col_.scratchBytes());
   const int64_t filters = sums_.sizes[0];
   const int64_t rows = elementCount(sums_.sizes) / filters;
   const int chunks = threadsForInstructions(static_cast<double>(rows * filters), threads());
   parallelFor(chunks, [&](int chunk) {
-    const Interval mine = share(rows, chunk, chunks, kFloatsPerLine);
+    const Interval mine = share(rows, chunk, chunks, kPerLine<Real>);
     transposeMatrix(sumsSlice_.in(scratch) + (mine.begin * filters), filters, mine.size(), filters,
                     weights + mine.begin, rows);
   });
 }
+
+template class ConvForward<float>;
+template class ConvForward<double>;
+template class ConvBackwardWeights<float>;
+template class ConvBackwardWeights<double>;
 
 }  // namespace dodiff::cpu

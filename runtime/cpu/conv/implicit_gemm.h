@@ -13,6 +13,7 @@ namespace dodiff::cpu {
 bool hasModestPadding(const Window& window);
 
 /// The im2col matrix of an image, as strides. If there is padding, they lead into a padded copy of the image.
+template <class Real>
 class Im2colView {
  public:
   Im2colView(const Layout& image, const Convolution& sizes, int threads);
@@ -23,7 +24,7 @@ class Im2colView {
   Matrices matrixOf(const Layout& weights) const;
   size_t scratchBytes() const { return bytes_; }
   /// Makes that copy, if there is one. Returns the address that the matrix's offsets count from.
-  const float* in(const float* image, std::byte* scratch) const;
+  const Real* in(const Real* image, std::byte* scratch) const;
 
  private:
   /// The axes of the weights. Channels and taps are nested as they are in the image.
@@ -39,6 +40,7 @@ class Im2colView {
 Layout filtersLast(const Sizes& sizes);
 
 /// A convolution, as a GEMM for each group. The results have their channels last.
+template <class Real>
 class ConvForward {
  public:
   ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
@@ -50,30 +52,31 @@ class ConvForward {
   int threads() const { return gemm_.threads(); }
   size_t scratchBytes() const { return im2col_.scratchBytes() + gemm_.scratchBytes(); }
   /// `weights` has those of each group.
-  void run(const float* image, std::span<std::byte* const> weights, Destination results, std::byte* scratch) const;
+  void run(const Real* image, std::span<std::byte* const> weights, Destination results, std::byte* scratch) const;
 
  private:
   int64_t filters_;
-  Im2colView im2col_;
-  Gemm gemm_;
+  Im2colView<Real> im2col_;
+  Gemm<Real> gemm_;
 };
 
 /// Without groups: the gradient of its weights, in row-major order.
+template <class Real>
 class ConvBackwardWeights {
  public:
   ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results, int maxThreads);
 
   int threads() const { return gemm_.threads(); }
   size_t scratchBytes() const { return bytes_; }
-  void run(const float* image, const float* results, float* weights, std::byte* scratch) const;
+  void run(const Real* image, const Real* results, Real* weights, std::byte* scratch) const;
 
  private:
-  Im2colView im2col_;
+  Im2colView<Real> im2col_;
   /// The GEMM has the filters as its columns, so its result is transposed afterwards.
   Layout sums_;
-  Gemm gemm_;
+  Gemm<Real> gemm_;
   size_t bytes_;
-  ScratchSlice<float> sumsSlice_;
+  ScratchSlice<Real> sumsSlice_;
 };
 
 }  // namespace dodiff::cpu

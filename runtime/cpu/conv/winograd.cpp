@@ -24,8 +24,8 @@ int64_t floatsInBlockOfTiles() { return cacheSizes().level2 / int64_t{sizeof(flo
 /// The grid for GEMMs of these sizes at each point.
 Grid gridFor(int64_t m, int64_t k, int64_t n, int maxThreads) {
   const double instructions =
-      Grid::best(1, m, n, nr(), 1).cost * static_cast<double>(k) / static_cast<double>(laneCount());
-  return Grid::best(1, m, n, nr(), threadsForInstructions(instructions, maxThreads));
+      Grid::best(1, m, n, nr<float>(), 1).cost * static_cast<double>(k) / static_cast<double>(laneCount<float>());
+  return Grid::best(1, m, n, nr<float>(), threadsForInstructions(instructions, maxThreads));
 }
 
 int64_t tilesAlong(Winograd method, const Slide& slide) { return divideUp(slide.results, tileStep(method)); }
@@ -47,7 +47,7 @@ Tiling resultTiling(Winograd method, const Convolution& sizes) {
 }
 
 /// An odd number of cache lines between the points keeps them out of each other's sets of the cache.
-int64_t pointStrideFor(int64_t floats) { return (divideUp(floats, kFloatsPerLine) | 1) * kFloatsPerLine; }
+int64_t pointStrideFor(int64_t floats) { return (divideUp(floats, kPerLine<float>) | 1) * kPerLine<float>; }
 
 Sizes multiplesOf(int64_t step, int64_t count) {
   Sizes multiples(count);
@@ -65,7 +65,7 @@ TransformedTiles placed(TransformedTiles points, float* data) {
 bool suitsWinograd(Winograd method, const Convolution& sizes) {
   const auto isPlain = [](const Slide& slide) { return slide.kernel == 3 && slide.stride == 1 && slide.dilation == 1; };
   if (sizes.groups > 1 || sizes.window.size() != 2 || !std::ranges::all_of(sizes.window, isPlain) ||
-      sizes.channels % laneCount() != 0 || sizes.filters % laneCount() != 0) {
+      sizes.channels % laneCount<float>() != 0 || sizes.filters % laneCount<float>() != 0) {
     return false;
   }
   // In multiplications. The larger filters cost about as much to fetch or to make as six more tiles do to multiply.
@@ -139,7 +139,7 @@ void WinogradForward::multiplyPanel(int64_t tiles, int64_t filters, const float*
   const int64_t stride = filterPoints_.pointStride;
   for (int64_t point = 0; point < points_; ++point, panel += stride) {
     const float* image = imageSlice_.in(scratch) + (point * imagePoints_.pointStride);
-    macrokernel({.m = tiles,
+    macrokernel<float>({.m = tiles,
                  .k = image_.channels,
                  .n = filters,
                  .a = {image, imageRows_.data(), imageColumns_.data()},
@@ -177,7 +177,7 @@ bool WinogradForward::runChunk(int chunk, const float* image, const float* filte
       const size_t ahead = isPrepacked_ && some.end < mine.end ? filterPoints_.pointStride : 0;
       multiplyPanel(tiles.size(), some.size(), panel, {panel + panelFloats(), ahead}, scratch);
       isDone = outputTransform(placed(resultPoints_, resultSlice_.in(scratch)), results_, tiles, some, results.postOps,
-                               results.result);
+                               results.resultAs<float>());
     }
     if (isDone && results.hasLoop()) finishTiles(tiles, mine, results, chunk);
   });
@@ -229,7 +229,7 @@ void WinogradBackwardWeights::sumBlock(const float* image, const float* results,
     outputGradientTransform(results_, results, tiles, filters, placed(tilePoints_, slice + imageFloats));
     for (int64_t point = 0; point < pointCount(kLarge); ++point) {
       const float* start = slice + (point * stride);
-      macrokernel(
+      macrokernel<float>(
           {.m = filters.size(),
            .k = tiles.size(),
            .n = channels.size(),
@@ -245,7 +245,7 @@ void WinogradBackwardWeights::sumBlock(const float* image, const float* results,
 
 bool WinogradBackwardWeights::run(const float* image, const float* results, float* weights, std::byte* scratch) const {
   std::atomic<bool> isFinite = true;
-  const int64_t lanes = laneCount();
+  const int64_t lanes = laneCount<float>();
   const int64_t filterFloats = image_.channels * kFilterTaps;
   const FlushDenormals flush;
   parallelFor(threads(), [&](int chunk) {

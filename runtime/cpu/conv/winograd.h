@@ -39,7 +39,7 @@ class WinogradForward {
   Tiling results_;
   int64_t tileCount_;
   Matrices weights_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<float>();
   Grid grid_;
   int64_t blockTiles_;
   bool isPrepacked_ = false;
@@ -76,7 +76,7 @@ class WinogradBackwardWeights {
   Tiling image_;
   Tiling results_;
   int64_t tileCount_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<float>();
   Grid grid_;
 
   TransformedTiles tilePoints_;

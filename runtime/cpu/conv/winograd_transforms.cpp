@@ -222,7 +222,7 @@ bool filterTransform(Winograd method, const float* panel, int64_t rows, int64_t 
 /// For a row of a tile that reaches beyond the image.
 HWY_NOINLINE void finishInside(const Vector* values, const PostOps& postOps, float* results, const int64_t* places,
                                int64_t channel) {
-  for (int i = 0; places[i] >= 0; ++i) Tile<1, 1>{{values[i]}}.store(postOps, results, places + i, channel);
+  for (int i = 0; places[i] >= 0; ++i) Tile<float, 1, 1>{{values[i]}}.store(postOps, results, places + i, channel);
 }
 
 template <class Tiles>
@@ -237,7 +237,7 @@ bool tilesFromPoints(const TransformedTiles& from, const Tiling& tiling, Interva
         const int64_t* starts = &places[kSide * line];
         if (starts[kSide - 1] < 0)
           return finishInside(Vectors<kSide>(values).data(), postOps, results, starts, channel);
-        Tile<kSide, 1>{values}.store(postOps, results, starts, channel);
+        Tile<float, kSide, 1>{values}.store(postOps, results, starts, channel);
       };
       total += fromPoints<kSide + 2, kSide, Tiles::resultsOfLine>(placeOf(from, row, channel - channels.begin),
                                                                   from.pointStride, write);
@@ -265,7 +265,7 @@ HWY_INLINE void interleaveTaps(const float* taps, float* to) {
     Vectors<kLanes> square;
     unrolled<kLanes>([&](int64_t i)
                          DODIFF_INLINE { square[i] = Whole::load(taps + ((first + (i % count)) * kLanes)); });
-    transpose(square);
+    transpose<float>(square);
     unrolled<kLanes>([&](int64_t lane) DODIFF_INLINE {
       float* place = to + (lane * kFilterTaps) + first;
       count == kLanes ? Whole::store(square[lane], place) : hn::StoreN(square[lane], kFloats, place, count);

@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "graph/support/machine.h"
-#include "graph/threads/denormals.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -16,29 +15,36 @@ constexpr int64_t kMc = 100 * kMr;
 /// An epilogue's loop is unrolled for about this many columns.
 constexpr int64_t kColumnsOfLoop = 32;
 
-int64_t level1Floats() { return cacheSizes().level1 / int64_t{sizeof(float)}; }
-int64_t level2Floats() { return cacheSizes().level2 / int64_t{sizeof(float)}; }
+template <class Real>
+int64_t elementsInLevel1() { return cacheSizes().level1 / int64_t{sizeof(Real)}; }
+template <class Real>
+int64_t elementsInLevel2() { return cacheSizes().level2 / int64_t{sizeof(Real)}; }
 
 /// A panel of A takes three eighths of the level-1 cache, through the rest of which B streams.
-int64_t largestKc() { return 3 * level1Floats() / 8 / kMr; }
+template <class Real>
+int64_t largestKc() { return 3 * elementsInLevel1<Real>() / 8 / kMr; }
 /// The level-2 cache also holds the next block of B, and what passes through it of A and C.
-int64_t floatsInBlockOfB() { return level2Floats() / 8; }
+template <class Real>
+int64_t elementsInBlockOfB() { return elementsInLevel2<Real>() / 8; }
 
 int64_t footprintOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
 
 /// Within the size of the level-1 cache, strides cause no conflict misses.
-bool isCompact(const Offsets& offsets) { return footprintOf(offsets) <= level1Floats(); }
+template <class Real>
+bool isCompact(const Offsets& offsets) { return footprintOf(offsets) <= elementsInLevel1<Real>(); }
 
+template <class Real>
 bool canReadBInPlace(const GemmProblem& problem) {
   const Matrices& b = problem.b;
-  return b.rows.isLinear() && b.columns.isContiguous() && problem.n() % laneCount() == 0 &&
-         (problem.m() <= kMr || isCompact(b.rows));
+  return b.rows.isLinear() && b.columns.isContiguous() && problem.n() % laneCount<Real>() == 0 &&
+         (problem.m() <= kMr || isCompact<Real>(b.rows));
 }
 
 /// Multiplies some rows at a time, so that the epilogue's loop finds them in the level-2 cache, beside the block of B.
-void multiplyWithLoop(GemmBlock block, const Destination& c, int64_t firstRow, int thread) {
-  const GemmBlock whole = block;
-  const int64_t most = roundUp(divideUp(level2Floats() / 8, whole.n), kMr);
+template <class Real>
+void multiplyWithLoop(GemmBlock<Real> block, const Destination& c, int64_t firstRow, int thread) {
+  const GemmBlock<Real> whole = block;
+  const int64_t most = roundUp(divideUp(elementsInLevel2<Real>() / 8, whole.n), kMr);
   const auto prefetched = std::ssize(whole.prefetch);
   forEachBlock({0, whole.m}, most, kMr, [&](Interval rows) {
     block.m = rows.size();
@@ -54,22 +60,24 @@ void multiplyWithLoop(GemmBlock block, const Destination& c, int64_t firstRow, i
 }  // namespace
 
 /// What one thread needs for its share of one matrix of the batch.
-struct Gemm::Chunk {
-  const float* a;
-  const float* b;
+template <class Real>
+struct Gemm<Real>::Chunk {
+  const Real* a;
+  const Real* b;
   const Destination& c;
   int64_t matrix;
   int thread;
   std::byte* scratch;
 };
 
-Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
+template <class Real>
+Gemm<Real>::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
     : problem_(std::move(problem)),
-      packsA_(std::abs(problem_.a.columns.step()) > kFloatsPerLine && !isCompact(problem_.a.columns) &&
+      packsA_(std::abs(problem_.a.columns.step()) > kPerLine<Real> && !isCompact<Real>(problem_.a.columns) &&
               problem_.n() > nr_),
-      packingOfB_(canReadBInPlace(problem_) ? Packing::none : Packing::perBlock),
-      kc_(evenBlock(problem_.k(), largestKc(), kFloatsPerLine)),
-      nc_(roundUp(floatsInBlockOfB() / kc_, std::max(nr_, kColumnsOfLoop))) {
+      packingOfB_(canReadBInPlace<Real>(problem_) ? Packing::none : Packing::perBlock),
+      kc_(evenBlock(problem_.k(), largestKc<Real>(), kPerLine<Real>)),
+      nc_(roundUp(elementsInBlockOfB<Real>() / kc_, std::max(nr_, kColumnsOfLoop))) {
   cutForThreads(maxThreads, epilogueCost);
   for (int64_t slice = 0; slices_ > 1 && slice < slices_; ++slice)
     sliceStarts_.push_back(slice * problem_.m() * problem_.n());
@@ -85,7 +93,8 @@ Gemm::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
 
 /// Where C is small, cutting it leaves threads idle or has all of them read the same operand. Split-K avoids both, for
 /// the price of adding up the partial sums.
-void Gemm::cutForThreads(int maxThreads, int64_t epilogueCost) {
+template <class Real>
+void Gemm<Real>::cutForThreads(int maxThreads, int64_t epilogueCost) {
   // In multiply-adds.
   constexpr double kCostOfPartialSum = 24;
   constexpr double kCostOfSecondPhase = 1e5;
@@ -93,7 +102,7 @@ void Gemm::cutForThreads(int maxThreads, int64_t epilogueCost) {
     return Grid::best(problem_.batch(), problem_.m(), problem_.n(), nr_, static_cast<int>(threads));
   };
   const auto k = static_cast<double>(problem_.k() + epilogueCost);
-  const int threads = threadsForInstructions(gridFor(1).cost * k / static_cast<double>(laneCount()), maxThreads);
+  const int threads = threadsForInstructions(gridFor(1).cost * k / static_cast<double>(laneCount<Real>()), maxThreads);
   grid_ = gridFor(threads);
   double least = grid_.cost * static_cast<double>(problem_.k());
 
@@ -106,17 +115,19 @@ void Gemm::cutForThreads(int maxThreads, int64_t epilogueCost) {
   }
 }
 
-size_t Gemm::partialSumBytes() const {
-  return slices_ > 1 ? alignUp(slices_ * problem_.m() * problem_.n() * sizeof(float)) : 0;
+template <class Real>
+size_t Gemm<Real>::partialSumBytes() const {
+  return slices_ > 1 ? alignUp(slices_ * problem_.m() * problem_.n() * sizeof(Real)) : 0;
 }
 
-Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
-  const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= level1Floats() / 2;
-  if (b.dtype == DType::f32 && (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall)) return b;
+template <class Real>
+Array Gemm<Real>::prepack(FragmentBuilder& builder, const Array& b) {
+  const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= elementsInLevel1<Real>() / 2;
+  if (b.dtype == dtypeOf<Real>() && (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall)) return b;
   typeOfB_ = b.dtype;
   packingOfB_ = Packing::prepacked;
   // Nothing prefetches the first block of B. So blocks are narrow if A can stay in the level-2 cache between them.
-  if (problem_.m() * kc_ <= level2Floats() / 4) nc_ = std::max(nr_, kColumnsOfLoop);
+  if (problem_.m() * kc_ <= elementsInLevel2<Real>() / 4) nc_ = std::max(nr_, kColumnsOfLoop);
   const Array packed = builder.allocate(b.dtype, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
   const auto self = std::make_shared<const Gemm>(*this);
   const auto signature = [self] {
@@ -127,9 +138,9 @@ Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
   const size_t width = byteSize(b.dtype);
   const auto copy = width == 1   ? &Gemm::copyPanels<uint8_t>
                     : width == 2 ? &Gemm::copyPanels<uint16_t>
-                                 : &Gemm::copyPanels<float>;
+                                 : &Gemm::copyPanels<Real>;
   const auto pack = [self, copy](Operands at, std::byte*) {
-    self->typeOfB_ == DType::f32 ? self->packAllOfB(floats(at[0]), at[1]) : (*self.*copy)(at[0], at[1], false);
+    !self->isBNarrow() ? self->packAllOfB(reals<Real>(at[0]), at[1]) : (*self.*copy)(at[0], at[1], false);
   };
   builder.emit({.implementation = "pack",
                 .launch = pack,
@@ -139,7 +150,8 @@ Array Gemm::prepack(FragmentBuilder& builder, const Array& b) {
   return packed;
 }
 
-void Gemm::packAllOfB(const float* b, std::byte* packed) const {
+template <class Real>
+void Gemm<Real>::packAllOfB(const Real* b, std::byte* packed) const {
   const Matrices& strides = problem_.b;
   Sizes starts(problem_.k());
   strides.rows.list(0, problem_.k(), 0, starts.data());
@@ -148,13 +160,14 @@ void Gemm::packAllOfB(const float* b, std::byte* packed) const {
     for (int64_t first = 0; first < problem_.k(); first += kc_) {
       const std::span block = std::span(starts).subspan(first, std::min(kc_, problem_.k() - first));
       packB(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
-            floats(packed + (prepackedBlock(packed, first, mine).data() - packed)));
+            reals<Real>(packed + (prepackedBlock(packed, first, mine).data() - packed)));
     }
   });
 }
 
+template <class Real>
 template <class T>
-void Gemm::copyPanels(std::byte* b, std::byte* packed, bool unpacks) const {
+void Gemm<Real>::copyPanels(std::byte* b, std::byte* packed, bool unpacks) const {
   const Matrices& strides = problem_.b;
   const int64_t step = strides.columns.step();
   Sizes starts(problem_.k());
@@ -179,16 +192,18 @@ void Gemm::copyPanels(std::byte* b, std::byte* packed, bool unpacks) const {
 }
 
 /// All panels of the same KC rows lie together.
-std::span<const std::byte> Gemm::prepackedBlock(const void* packed, int64_t firstK, Interval columns) const {
+template <class Real>
+std::span<const std::byte> Gemm<Real>::prepackedBlock(const void* packed, int64_t firstK, Interval columns) const {
   const int64_t rows = std::min(kc_, problem_.k() - firstK);
   const size_t width = byteSize(typeOfB_);
   const int64_t offset = (firstK * roundUp(problem_.n(), nr_)) + (columns.begin * rows);
   return {static_cast<const std::byte*>(packed) + (offset * width), columns.size() * rows * width};
 }
 
-void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* scratch) const {
-  const FlushDenormals flush;
-  float* partials = floats(scratch + (threads() * bytesPerThread_));
+template <class Real>
+void Gemm<Real>::run(const Real* a, const Real* b, const Destination& c, std::byte* scratch) const {
+  const DenormalMode<Real> denormals;
+  Real* partials = reals<Real>(scratch + (threads() * bytesPerThread_));
   parallelFor(problem_.batch() * slices_ * grid_.chunks(), threads(), [&](int64_t index, int thread) {
     // There is either a batch or a split along K.
     const int64_t slice = slices_ > 1 ? index / grid_.chunks() : 0;
@@ -203,7 +218,8 @@ void Gemm::run(const float* a, const float* b, const Destination& c, std::byte* 
   if (slices_ > 1) sumSlices(partials, c);
 }
 
-void Gemm::sumSlices(const float* partials, const Destination& c) const {
+template <class Real>
+void Gemm<Real>::sumSlices(const Real* partials, const Destination& c) const {
   const int64_t n = problem_.n();
   const int64_t count = problem_.m() * n;
   const Interval columns{c.firstColumn, c.firstColumn + n};
@@ -211,13 +227,14 @@ void Gemm::sumSlices(const float* partials, const Destination& c) const {
   parallelFor(chunks, chunks, [&](int64_t chunk, int thread) {
     const Interval rows = share(problem_.m(), chunk, chunks);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      sumRows(partials + (row * n), sliceStarts_, columns, c.postOps, c.result, problem_.c.rows[row]);
+      sumRows(partials + (row * n), sliceStarts_, columns, c.postOps, c.resultAs<Real>(), problem_.c.rows[row]);
     }
     c.finishBlock(rows, columns, thread);
   });
 }
 
-void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const {
+template <class Real>
+void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const {
   problem_.a.rows.list(rows.begin, rows.size(), problem_.a.batch[chunk.matrix], aRows_.in(chunk.scratch));
   int64_t* cRows = cRows_.in(chunk.scratch);
   if (slices_ == 1) {
@@ -230,7 +247,7 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
 
   for (Interval some = ksFrom(ks.begin); some.size() > 0; some = ksFrom(some.end)) {
     const bool isLast = some.end == ks.end;
-    GemmBlock block{.m = rows.size(), .c = chunk.c.result, .cRows = cRows};
+    GemmBlock<Real> block{.m = rows.size(), .c = chunk.c.template resultAs<Real>(), .cRows = cRows};
     block.k = some.size();
     block.a = blockOfA(chunk, rows.size(), some);
     block.accumulates = some.begin > ks.begin;
@@ -252,10 +269,11 @@ void Gemm::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Inte
   }
 }
 
-IndirectMatrix Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {
+template <class Real>
+IndirectMatrix<Real> Gemm<Real>::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const {
   int64_t* columns = aColumns_.in(chunk.scratch);
   problem_.a.columns.list(ks.begin, ks.size(), 0, columns);
-  const IndirectMatrix block{chunk.a, aRows_.in(chunk.scratch), columns};
+  const IndirectMatrix<Real> block{chunk.a, aRows_.in(chunk.scratch), columns};
   if (!packsA_) return block;
 
   packA(block, rowCount, ks.size(), packedA_.in(chunk.scratch));
@@ -265,21 +283,30 @@ IndirectMatrix Gemm::blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks)
   return {packedA_.in(chunk.scratch), rows, columns};
 }
 
-Panels Gemm::blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const {
+template <class Real>
+Panels Gemm<Real>::blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const {
   // For more rows it pays to widen a narrow block once, and not in each tile.
   constexpr int64_t kFewRows = 8 * kMr;
   if (packingOfB_ == Packing::prepacked) {
-    const Panels stored{prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_, typeOfB_};
-    if (typeOfB_ == DType::f32 || rowCount <= kFewRows) return stored;
-    widenPanels(stored.data, typeOfB_, ks.size() * roundUp(columns.size(), nr_), packedB_.in(chunk.scratch));
-    return {packedB_.in(chunk.scratch), nr_, ks.size() * nr_};
+    Panels stored{prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_};
+    if (isBNarrow()) stored.narrowType = typeOfB_;
+    if constexpr (std::is_same_v<Real, float>) {
+      if (isBNarrow() && rowCount > kFewRows) {
+        widenPanels(stored.data, typeOfB_, ks.size() * roundUp(columns.size(), nr_), packedB_.in(chunk.scratch));
+        return {packedB_.in(chunk.scratch), nr_, ks.size() * nr_};
+      }
+    }
+    return stored;
   }
   const Matrices& b = problem_.b;
-  const float* start = chunk.b + b.batch[chunk.matrix] + b.columns[columns.begin];
+  const Real* start = chunk.b + b.batch[chunk.matrix] + b.columns[columns.begin];
   if (packingOfB_ == Packing::none) return {start + b.rows[ks.begin], b.rows.step(), nr_};
   const std::span rows(bRows_.in(chunk.scratch), ks.size());
   b.rows.list(ks.begin, ks.size(), 0, rows.data());
   return packB(start, rows, columns.size(), b.columns.step(), packedB_.in(chunk.scratch));
 }
+
+template class Gemm<float>;
+template class Gemm<double>;
 
 }  // namespace dodiff::cpu

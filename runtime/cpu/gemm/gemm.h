@@ -10,6 +10,7 @@ namespace dodiff::cpu {
 
 /// The GEMM driver: cuts a problem of any size into chunks for threads and blocks for the caches, packs them where that
 /// pays, and calls the microkernel. It is immutable once B is prepared.
+template <class Real>
 class Gemm {
  public:
   /// `epilogueCost` is that of `EpilogueOps`.
@@ -21,7 +22,7 @@ class Gemm {
 
   int threads() const { return static_cast<int>(grid_.threads * slices_); }
   size_t scratchBytes() const { return (threads() * bytesPerThread_) + partialSumBytes(); }
-  void run(const float* a, const float* b, const Destination& c, std::byte* scratch) const;
+  void run(const Real* a, const Real* b, const Destination& c, std::byte* scratch) const;
 
  private:
   enum class Packing : uint8_t { none, perBlock, prepacked };
@@ -29,20 +30,21 @@ class Gemm {
 
   void cutForThreads(int maxThreads, int64_t epilogueCost);
   size_t partialSumBytes() const;
+  bool isBNarrow() const { return typeOfB_ != dtypeOf<Real>(); }
   void multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks, Interval columns) const;
-  void sumSlices(const float* partials, const Destination& c) const;
-  IndirectMatrix blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
+  void sumSlices(const Real* partials, const Destination& c) const;
+  IndirectMatrix<Real> blockOfA(const Chunk& chunk, int64_t rowCount, Interval ks) const;
   Panels blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const;
   std::span<const std::byte> prepackedBlock(const void* packed, int64_t firstK, Interval columns) const;
-  void packAllOfB(const float* b, std::byte* packed) const;
+  void packAllOfB(const Real* b, std::byte* packed) const;
   template <class T>
   void copyPanels(std::byte* b, std::byte* packed, bool unpacks) const;
 
   GemmProblem problem_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<Real>();
   bool packsA_;
   Packing packingOfB_;
-  DType typeOfB_ = DType::f32;
+  DType typeOfB_ = dtypeOf<Real>();
   /// The sizes of a block of B.
   int64_t kc_;
   int64_t nc_;
@@ -59,8 +61,8 @@ class Gemm {
   ScratchSlice<int64_t> bRows_;
   ScratchSlice<int64_t> cRows_;
   ScratchSlice<int64_t> packedARows_;
-  ScratchSlice<float> packedA_;
-  ScratchSlice<float> packedB_;
+  ScratchSlice<Real> packedA_;
+  ScratchSlice<Real> packedB_;
 };
 
 }  // namespace dodiff::cpu

@@ -5,7 +5,7 @@
 
 namespace dodiff::cpu {
 
-/// An f32 `mmul` or a `widening_mmul`, whose K is not 0. It reads operands of any strides in place, and packs invariant
+/// An `mmul` in f32 or f64, or a `widening_mmul`, whose K is not 0. It reads operands of any strides in place, and packs invariant
 /// weights once.
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops);
 

@@ -4,6 +4,7 @@
 // columns, in registers, and adds to it one outer product for each step along K.
 
 #include <algorithm>
+#include <optional>
 #include <span>
 
 #include "ops/support/window.h"
@@ -12,7 +13,8 @@
 namespace dodiff::cpu {
 
 inline constexpr int64_t kMr = 6;
-/// Depends on the instruction set: 16 for AVX2, 64 for AVX-512.
+/// Two vectors for AVX2, four for AVX-512.
+template <class Real>
 int64_t nr();
 
 /// Calls `action(firstRow, count)` for each row of tiles. A tile of few rows cannot hide the latency of its
@@ -39,8 +41,9 @@ struct Prefetcher {
 
 /// A block of A, whose element (r, c) is `data[rows[r] + columns[c]]`. As in the indirect GEMM of XNNPACK, such
 /// tables can describe any strides, and also the overlapping windows of a convolution.
+template <class Real>
 struct IndirectMatrix {
-  const float* data;
+  const Real* data;
   const int64_t* rows;
   const int64_t* columns;
 };
@@ -50,19 +53,20 @@ struct Panels {
   const void* data;
   int64_t rowStride;
   int64_t panelStride;
-  /// Or f16, bf16 or i8, whose last panel has to be whole.
-  DType dtype = DType::f32;
+  /// For an f32 GEMM whose B is f16, bf16 or i8. The last panel then has to be whole.
+  std::optional<DType> narrowType;
 };
 
 /// A GEMM whose block of B fits in the level-2 cache.
+template <class Real>
 struct GemmBlock {
   int64_t m;
   int64_t k;
   int64_t n;
-  IndirectMatrix a;
+  IndirectMatrix<Real> a;
   Panels b;
   /// Element (r, c) of C is `c[cRows[r] + firstColumn + c]`.
-  float* c;
+  Real* c;
   const int64_t* cRows;
   int64_t firstColumn = 0;
   /// Whether A * B is added to what C holds: BLAS's beta of 1.
@@ -73,23 +77,28 @@ struct GemmBlock {
 };
 
 /// Runs the microkernel over all tiles of the block.
-void macrokernel(const GemmBlock& block);
+template <class Real>
+void macrokernel(const GemmBlock<Real>& block);
 
 /// Packs the matrix with the elements `b[rows[r] + c * columnStride]` into panels without gaps.
-Panels packB(const float* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, float* packed);
+template <class Real>
+Panels packB(const Real* b, std::span<const int64_t> rows, int64_t columns, int64_t columnStride, Real* packed);
 
 /// Converts `count` elements of f16, bf16 or i8, which are whole rows of panels.
 void widenPanels(const void* from, DType dtype, int64_t count, float* to);
 
 /// Packs a block of A into panels of MR rows, each of which is stored column by column.
-void packA(const IndirectMatrix& a, int64_t rows, int64_t columns, float* packed);
+template <class Real>
+void packA(const IndirectMatrix<Real>& a, int64_t rows, int64_t columns, Real* packed);
 
 /// Sets `to[c * toStride + r]` to `from[r * fromStride + c]`.
-void transposeMatrix(const float* from, int64_t fromStride, int64_t rows, int64_t columns, float* to, int64_t toStride);
+template <class Real>
+void transposeMatrix(const Real* from, int64_t fromStride, int64_t rows, int64_t columns, Real* to, int64_t toStride);
 
 /// Ends a GEMM whose sums were left in parts, for one row: adds the rows that begin at `terms[starts[i]]`, applies the
 /// post-ops, and stores the sums in these columns of the row that begins at `c[start]`.
-void sumRows(const float* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, float* c,
+template <class Real>
+void sumRows(const Real* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, Real* c,
              int64_t start);
 
 }  // namespace dodiff::cpu

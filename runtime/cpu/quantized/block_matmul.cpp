@@ -91,7 +91,7 @@ struct BlockPacker {
   BlockPanels panels;
   int64_t columns;
   bool hasPackedZeros;
-  int64_t width = nr();
+  int64_t width = nr<float>();
   int64_t bytesInBlock = format.bytesOf(format.blockSize);
   int64_t bytesOfZeros = format.bytesOf(panels.blocks);
 };
@@ -101,7 +101,7 @@ class BlockMatmul {
   BlockMatmul(const BlockPacker& weights, int64_t m, int maxThreads)
       : format_(weights.format), panels_(weights.panels), m_(m), n_(weights.columns) {
     const double products = static_cast<double>(m + kRowsOfReading) * static_cast<double>(n_ * format_.depth);
-    grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount()), maxThreads));
+    grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount<float>()), maxThreads));
     const int64_t rows = std::min(roundUp(m, kMr), kRowsInPass);
     cRows_ = {rows, bytesPerThread_};
     paddedRows_ = {kRowsInTile * paddedDepth(), bytesPerThread_};
@@ -137,10 +137,10 @@ class BlockMatmul {
         const FlushDenormals flush;
         forEachBlock(grid_.columnsOf(chunk, n_, nr_), kResultsInBlock / rows.size(), nr_, [&](Interval columns) {
           if (format_.quantizesInput) {
-            multiplyRounded(roundedFrom(0, own), rows.size(), panels_, weights, columns, c.postOps, c.result,
+            multiplyRounded(roundedFrom(0, own), rows.size(), panels_, weights, columns, c.postOps, c.resultAs<float>(),
                             cRows_.in(own));
           } else if (areFew) {
-            multiplyFewRows(padded(x, rows.size(), own), rows.size(), panels_, weights, columns, c.postOps, c.result,
+            multiplyFewRows(padded(x, rows.size(), own), rows.size(), panels_, weights, columns, c.postOps, c.resultAs<float>(),
                             cRows_.in(own));
           } else {
             multiplyExpanded(x, rows.size(), weights, columns, c, own);
@@ -179,12 +179,12 @@ class BlockMatmul {
         expandBlocks(panels_, weights + (column * panels_.blocks * panels_.rowsInBlock()), blocks,
                      expanded_.in(scratch));
         const int64_t first = block * format_.blockSize;
-        macrokernel({.m = rows,
+        macrokernel<float>({.m = rows,
                      .k = std::min(blocks.end * format_.blockSize, format_.depth) - first,
                      .n = std::min(nr_, columns.end - column),
                      .a = {x + first, aRows_.in(scratch), aColumns_.in(scratch)},
                      .b = {expanded_.in(scratch), nr_, 0},
-                     .c = c.result,
+                     .c = c.resultAs<float>(),
                      .cRows = cRows_.in(scratch),
                      .firstColumn = column,
                      .accumulates = block > 0,
@@ -197,7 +197,7 @@ class BlockMatmul {
   BlockPanels panels_;
   int64_t m_;
   int64_t n_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<float>();
   Grid grid_;
   size_t bytesPerThread_ = 0;
   ScratchSlice<int64_t> cRows_;

@@ -54,11 +54,11 @@ HWY_INLINE Vector centredCodes(Words words, int index, Vector zero) {
 }
 
 template <int rows, int bits, bool usesVnni>
-HWY_INLINE Tile<rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format,
+HWY_INLINE Tile<float, rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format,
                                                    const uint32_t* words) {
   const int64_t depth = format.blocks * format.blockSize;
   const Words lowBits = hn::Set(kWords, 0x01010101U * ((1U << bits) - 1));
-  Tile<rows, kPanelVectors> tile;
+  Tile<float, rows, kPanelVectors> tile;
   tile.forEach([](Vector& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kFloats); });
   const int8_t* bytes = x.codes;
   for (int64_t block = 0; block < format.blocks; ++block) {
@@ -117,14 +117,14 @@ template <int rows, int bits>
 HWY_NOINLINE void multiplyFloats(const float* x, const BlockPanels& format, const uint32_t* words, Interval columns,
                                  const PostOps& postOps, float* c, const int64_t* cRows) {
   const int64_t depth = format.blocks * format.blockSize;
-  Tile<rows, kPanelVectors> tile;
+  Tile<float, rows, kPanelVectors> tile;
   tile.forEach([](Vector& total, int, int64_t) DODIFF_INLINE { total = hn::Zero(kFloats); });
   for (int64_t block = 0; block < format.blocks; ++block) {
     std::array<Scaling, kPanelVectors> scalings;
     unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
       scalings[i] = scalingAt(format, words + (format.wordsOfCodes() * kNr) + (i * kLanes));
     });
-    Tile<rows, kPanelVectors> sums;
+    Tile<float, rows, kPanelVectors> sums;
     sums.forEach([](Vector& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kFloats); });
     for (const float* end = x + format.blockSize; x < end; x += 32 / bits, words += kNr) {
       std::array<Words, kPanelVectors> codes;

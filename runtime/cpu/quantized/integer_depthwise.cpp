@@ -47,7 +47,7 @@ Arrays lowerIntegerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Convolution sizes = Convolution::of(c);
   const Array image = channelsLast(c.builder(), c.operand());
   const Array weights = centredWeights(c);
-  const WindowWalk walk(sizes.batch, sizes.groups, sizes.window, c.builder().threads());
+  const WindowWalk<float> walk(sizes.batch, sizes.groups, sizes.window, c.builder().threads());
   const auto launch = [walk, dtype = c.dtype()](Operands at, const Destination& result, std::byte*) {
     const ByteImage bytes{at[0], dtype == DType::i8, numberIn(*at[1], dtype)};
     walk.fill(result, [&](const WindowRun& run, float* results) {

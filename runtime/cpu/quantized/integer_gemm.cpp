@@ -38,9 +38,9 @@ class PackedIntegers {
  public:
   PackedIntegers(int64_t k, int64_t n)
       : hasZeros(1, bytes_),
-        zeros(roundUp(n, nr()), bytes_),
-        sums(roundUp(n, nr()), bytes_),
-        panels(roundUp(n, nr()) * roundUp(k, kDepthUnit), bytes_) {}
+        zeros(roundUp(n, nr<float>()), bytes_),
+        sums(roundUp(n, nr<float>()), bytes_),
+        panels(roundUp(n, nr<float>()) * roundUp(k, kDepthUnit), bytes_) {}
 
   /// `matrix` is how B lies in `b`. `zero` has one number, or one for each column.
   Array emit(FragmentBuilder& builder, const Array& b, const Matrices& matrix, const Array& zero) const {
@@ -98,7 +98,7 @@ class PackedIntegers {
     *hasZeros.in(packed) = std::any_of(zeros.in(packed), zeros.in(packed) + matrix.columns.count(), std::identity());
   }
 
-  int64_t width_ = nr();
+  int64_t width_ = nr<float>();
   int64_t group_ = integerGroup(hasVnni());
   size_t bytes_ = 0;
 
@@ -130,7 +130,7 @@ class IntegerGemm {
     constexpr int64_t kTasksPerThread = 8;
     const int64_t steps = (k / integerGroup(hasVnni())) + epilogueCost;
     const double instructions =
-        static_cast<double>((m + kRowsOfReading) * n) * static_cast<double>(steps) / static_cast<double>(laneCount());
+        static_cast<double>((m + kRowsOfReading) * n) * static_cast<double>(steps) / static_cast<double>(laneCount<float>());
     grid_ = Grid::best(1, m, n, nr_, threadsForInstructions(instructions, c.builder().threads()));
     const int64_t rowsInChunk = divideUp(m, grid_.down);
     blocksDown_ = divideUp(rowsInChunk, kRowsInBlock);
@@ -155,7 +155,7 @@ class IntegerGemm {
       // All of a thread's blocks then pass through the same lines of the cache.
       Destination own = c;
       if (c.isResultScratch && grid_.threads * kRowsInBlock <= m_)
-        own.result += ((thread * kRowsInBlock) - rows.begin) * n_;
+        own.result = own.resultAs<float>() + (((thread * kRowsInBlock) - rows.begin) * n_);
       multiply(at, rows, columns, own, thread, scratch + (thread * bytesPerThread_));
     });
   }
@@ -210,7 +210,7 @@ class IntegerGemm {
                        .b = b_.panels.in(at[2]),
                        .bZeros = zeros,
                        .centredColumnSums = b_.sums.in(at[2]),
-                       .c = c.result,
+                       .c = c.resultAs<float>(),
                        .cRows = cRows_.in(scratch),
                        .storesFloats = storesFloats_,
                        .postOps = c.postOps};
@@ -228,7 +228,7 @@ class IntegerGemm {
   uint8_t flip_;
   bool storesFloats_;
   PackedIntegers b_;
-  int64_t nr_ = nr();
+  int64_t nr_ = nr<float>();
   Grid grid_;
   /// Each chunk of the grid is cut into tasks, so that a thread that is done early can take over some.
   int64_t blocksDown_ = 1;

@@ -56,7 +56,7 @@ HWY_NOINLINE void multiplyTile(const IntegerBlock& block, int64_t firstRow, int6
   }
   prefetcher = upcoming;
 
-  Tile<rows, kPanelVectors> tile;
+  Tile<float, rows, kPanelVectors> tile;
   tile.forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE {
     Ints sum = sums[((row * kNr) + at) / kLanes];
     if (block.rowSums != nullptr)

@@ -15,7 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-int64_t laneCount() { return kLanes; }
+template <class Real>
+int64_t laneCount() { return kLanesOf<Real>; }
+
 int64_t target() { return HWY_TARGET; }
 
 }  // namespace
@@ -25,7 +27,6 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(laneCount);
 HWY_EXPORT(target);
 
 namespace {
@@ -42,7 +43,10 @@ void followIsaLimitOfOneDnn() {
   if ((hwy::SupportedTargets() & ruledOut) != 0) hwy::DisableTargets(ruledOut);
 }
 
-int64_t laneCount() { return HWY_DYNAMIC_DISPATCH(laneCount)(); }
+template <class Real>
+int64_t laneCount() { HWY_EXPORT_T(Table, laneCount<Real>);
+return HWY_DYNAMIC_DISPATCH_T(Table)(); }
+DODIFF_FOR_EACH_REAL(laneCount);
 
 bool hasVnni() {
   static const int64_t targets =

@@ -6,17 +6,16 @@
 #include <string>
 #include <string_view>
 
-#include "graph/tensor/memory.h"
+#include "runtime/cpu/simd/real.h"
 #include "runtime/schedule/chunks.h"
 
 namespace dodiff::cpu {
 
-inline constexpr int64_t kFloatsPerLine = kAlignment / sizeof(float);
-
 /// Lets ONEDNN_MAX_CPU_ISA hold our kernels too. It has to come before any of them is planned.
 void followIsaLimitOfOneDnn();
 
-/// The floats in a vector.
+/// The elements in a vector.
+template <class Real>
 int64_t laneCount();
 
 /// Whether vectors of that width have VNNI's products of bytes.

@@ -21,16 +21,31 @@ namespace dodiff::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::ScalableTag<float>;
-using Vector = hn::Vec<Floats>;
-template <int count>
-using Vectors = std::array<Vector, count>;
+/// Highway's tag for a whole vector. Types that are narrower than float have as many lanes as float has.
+template <class T>
+using Tag = hn::Rebind<T, hn::ScalableTag<std::conditional_t<std::is_same_v<T, double>, double, float>>>;
+template <class Real>
+using VectorOf = hn::Vec<Tag<Real>>;
+template <class Real, int count>
+using VectorsOf = std::array<VectorOf<Real>, count>;
 
-inline constexpr Floats kFloats;
-inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+template <class T>
+inline constexpr Tag<T> kTag;
+template <class Real>
+inline constexpr int64_t kLanesOf = hn::MaxLanes(kTag<Real>);
 /// The vectors in a row of the GEMM microkernel's tile. Its six rows then fill three quarters of the registers.
 inline constexpr int kPanelVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-inline constexpr int64_t kNr = kPanelVectors * kLanes;
+template <class Real>
+inline constexpr int64_t kNrOf = kPanelVectors * kLanesOf<Real>;
+
+// For the kernels that exist in f32 only.
+using Floats = Tag<float>;
+using Vector = VectorOf<float>;
+template <int count>
+using Vectors = VectorsOf<float, count>;
+inline constexpr Floats kFloats;
+inline constexpr int64_t kLanes = kLanesOf<float>;
+inline constexpr int64_t kNr = kNrOf<float>;
 
 /// Calls `action(i)` for each i below `count` without a loop, so that arrays of vectors can stay in registers.
 template <int... indices>
@@ -43,68 +58,77 @@ HWY_INLINE void unrolled(const auto& action) {
 }
 #define DODIFF_INLINE HWY_ATTR __attribute__((always_inline))
 
-HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+template <class Real>
+HWY_INLINE VectorOf<Real> splat(Real value) { return hn::Set(kTag<Real>, value); }
 
 /// Loads and stores whole vectors.
 struct Whole {
   template <class T>
   static HWY_INLINE auto load(const T* from) {
-    return hn::LoadU(hn::Rebind<T, Floats>(), from);
+    return hn::LoadU(kTag<T>, from);
   }
-  static HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+template <class Real>
+  static HWY_INLINE void store(VectorOf<Real> value, Real* to) { hn::StoreU(value, kTag<Real>, to); }
 };
 
 /// Loads and stores only the first `count` lanes.
 struct Partial {
   template <class T>
   HWY_INLINE auto load(const T* from) const {
-    return hn::LoadN(hn::Rebind<T, Floats>(), from, count);
+    return hn::LoadN(kTag<T>, from, count);
   }
-  HWY_INLINE void store(Vector value, float* to) const { hn::StoreN(value, kFloats, to, count); }
+template <class Real>
+  HWY_INLINE void store(VectorOf<Real> value, Real* to) const { hn::StoreN(value, kTag<Real>, to, count); }
 
   size_t count;
 };
 
 // These keep a NaN in x. The instructions of x86 return their second operand if either is one.
-HWY_INLINE Vector atLeast(Vector x, Vector bound) {
+template <class V>
+HWY_INLINE V atLeast(V x, V bound) {
   return HWY_ARCH_X86 ? hn::Max(bound, x) : hn::IfThenElse(hn::Lt(x, bound), bound, x);
 }
-HWY_INLINE Vector atMost(Vector x, Vector bound) {
+template <class V>
+HWY_INLINE V atMost(V x, V bound) {
   return HWY_ARCH_X86 ? hn::Min(bound, x) : hn::IfThenElse(hn::Gt(x, bound), bound, x);
 }
 
-/// Transposes a square of floats.
-HWY_INLINE void transpose(Vectors<kLanes>& square) {
+/// Transposes a square with a vector's side.
+template <class Real>
+HWY_INLINE void transpose(VectorsOf<Real, kLanesOf<Real>>& square) {
 #if HWY_TARGET != HWY_SCALAR
-  unrolled<std::countr_zero<uint64_t>(kLanes)>([&](int) DODIFF_INLINE {
-    const Vectors<kLanes> old = square;
-    unrolled<kLanes / 2>([&](size_t i) DODIFF_INLINE {
-      square[2 * i] = hn::InterleaveWholeLower(kFloats, old[i], old[i + (kLanes / 2)]);
-      square[(2 * i) + 1] = hn::InterleaveWholeUpper(kFloats, old[i], old[i + (kLanes / 2)]);
+  unrolled<std::countr_zero<uint64_t>(kLanesOf<Real>)>([&](int) DODIFF_INLINE {
+    const VectorsOf<Real, kLanesOf<Real>> old = square;
+    unrolled<kLanesOf<Real> / 2>([&](size_t i) DODIFF_INLINE {
+      square[2 * i] = hn::InterleaveWholeLower(kTag<Real>, old[i], old[i + (kLanesOf<Real> / 2)]);
+      square[(2 * i) + 1] = hn::InterleaveWholeUpper(kTag<Real>, old[i], old[i + (kLanesOf<Real> / 2)]);
     });
   });
 #endif
 }
 
 /// Sets `to[c * toStride + r]` to `from[r * fromStride + c]`, for a square with a vector's side.
-HWY_INLINE void copyTransposed(const float* from, int64_t fromStride, float* to, int64_t toStride) {
-  Vectors<kLanes> square;
-  unrolled<kLanes>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)); });
-  transpose(square);
-  unrolled<kLanes>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
+template <class Real>
+HWY_INLINE void copyTransposed(const Real* from, int64_t fromStride, Real* to, int64_t toStride) {
+  VectorsOf<Real, kLanesOf<Real>> square;
+  unrolled<kLanesOf<Real>>([&](int i) DODIFF_INLINE { square[i] = Whole::load(from + (i * fromStride)); });
+  transpose<Real>(square);
+  unrolled<kLanesOf<Real>>([&](int i) DODIFF_INLINE { Whole::store(square[i], to + (i * toStride)); });
 }
 
 /// A register tile: `rows` rows of a result, with `width` neighbouring vectors each.
-template <int rows, int width, class Lanes = Whole>
+template <class Real, int rows, int width, class Lanes = Whole>
 struct Tile {
+  using Vector = VectorOf<Real>;
+
   HWY_INLINE void forEach(const auto& action) {
-    unrolled<rows * width>([&](int i) DODIFF_INLINE { action(values[i], i / width, i % width * kLanes); });
+    unrolled<rows * width>([&](int i) DODIFF_INLINE { action(values[i], i / width, i % width * kLanesOf<Real>); });
   }
 
   /// Applies the post-ops and stores the tile. Its row r begins at `result[starts[r] + column]`.
-  HWY_INLINE void store(const PostOps& postOps, float* result, const int64_t* starts, int64_t column) {
+  HWY_INLINE void store(const PostOps& postOps, Real* result, const int64_t* starts, int64_t column) {
     for (size_t i = 0; const auto [kind, broadcast] : postOps.ops) {
-      const float* operand = postOps.operand(i++);
+      const Real* operand = postOps.operand<Real>(i++);
       if (broadcast == PostOp::Broadcast::scalar) {
         applyScalar(kind, splat(*operand));
         continue;
@@ -119,15 +143,15 @@ struct Tile {
   }
 
   /// The same for the columns before `end`, where the tile may reach beyond that.
-  HWY_INLINE void storeUpTo(int64_t end, const PostOps& postOps, float* result, const int64_t* starts, int64_t column) {
-    constexpr int64_t kColumns = width * kLanes;
+  HWY_INLINE void storeUpTo(int64_t end, const PostOps& postOps, Real* result, const int64_t* starts, int64_t column) {
+    constexpr int64_t kColumns = width * kLanesOf<Real>;
     if (column + kColumns <= end) return store(postOps, result, starts, column);
-    std::array<float, rows * kColumns> spilled;
+    std::array<Real, rows * kColumns> spilled;
     forEach([&](Vector& x, int row, int64_t at) DODIFF_INLINE { Whole::store(x, &spilled[(row * kColumns) + at]); });
     for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t at = 0; column + at < end; at += kLanes) {
-        Tile<1, 1, Partial> piece{{Whole::load(&spilled[(row * kColumns) + at])},
-                                  {static_cast<size_t>(std::min(kLanes, end - column - at))}};
+      for (int64_t at = 0; column + at < end; at += kLanesOf<Real>) {
+        Tile<Real, 1, 1, Partial> piece{{Whole::load(&spilled[(row * kColumns) + at])},
+                                  {static_cast<size_t>(std::min(kLanesOf<Real>, end - column - at))}};
         piece.store(postOps, result, starts + row, column + at);
       }
     }
@@ -156,7 +180,7 @@ struct Tile {
     applyArithmetic(kind, operand);
   }
 
-  Vectors<rows * width> values;
+  VectorsOf<Real, rows * width> values;
   [[no_unique_address]] Lanes lanes;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The ops of ops/nn/pooling.h in f32. Images come out with their channels last.
+// The ops of ops/nn/pooling.h in f32 and f64. Images come out with their channels last.
 
 #include "runtime/kernel_support/lower_context.h"
 

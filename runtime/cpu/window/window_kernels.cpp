@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "runtime/cpu/simd/compiled_targets.h"
+#include "runtime/cpu/simd/real.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/window/window_kernels.cpp"
@@ -15,11 +16,11 @@ namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
 /// Some vectors of channels for some results of a run.
-template <int rows, int width, class Lanes>
+template <class Real, int rows, int width, class Lanes>
 struct Group {
-  HWY_INLINE Tile<rows, width, Lanes> filled(float value) const {
-    Tile<rows, width, Lanes> tile{.lanes = lanes};
-    tile.forEach([&](Vector& x, int, int64_t) DODIFF_INLINE { x = splat(value); });
+  HWY_INLINE Tile<Real, rows, width, Lanes> filled(Real value) const {
+    Tile<Real, rows, width, Lanes> tile{.lanes = lanes};
+    tile.forEach([&](VectorOf<Real>& x, int, int64_t) DODIFF_INLINE { x = splat(value); });
     return tile;
   }
 
@@ -42,7 +43,7 @@ struct Group {
 
 /// Calls `action(group)` for groups of `rows` results from `first` on, and then for smaller ones. A group takes several
 /// vectors of channels where that leaves it with at most `vectors`.
-template <int rows, int vectors = 1>
+template <class Real, int rows, int vectors = 1>
 HWY_INLINE void forEachGroup(const WindowRun& run, const auto& action, int64_t first = 0) {
   for (; first + rows <= run.count; first += rows) {
     std::array<int64_t, rows> results;
@@ -51,29 +52,30 @@ HWY_INLINE void forEachGroup(const WindowRun& run, const auto& action, int64_t f
     const int64_t index = run.resultIndex + first;
     int64_t channel = run.channels.begin;
     if constexpr (constexpr int kWidth = std::min(vectors / rows, 6); kWidth > 1) {
-      for (; channel + (kWidth * kLanes) <= run.channels.end; channel += kWidth * kLanes) {
-        action(Group<rows, kWidth, Whole>{{}, window + channel, run.step, results.data(), index, channel});
+      for (; channel + (kWidth * kLanesOf<Real>) <= run.channels.end; channel += kWidth * kLanesOf<Real>) {
+        action(Group<Real, rows, kWidth, Whole>{{}, window + channel, run.step, results.data(), index, channel});
       }
     }
-    for (; channel + kLanes <= run.channels.end; channel += kLanes) {
-      action(Group<rows, 1, Whole>{{}, window + channel, run.step, results.data(), index, channel});
+    for (; channel + kLanesOf<Real> <= run.channels.end; channel += kLanesOf<Real>) {
+      action(Group<Real, rows, 1, Whole>{{}, window + channel, run.step, results.data(), index, channel});
     }
     if (const auto rest = static_cast<size_t>(run.channels.end - channel); rest > 0) {
-      action(Group<rows, 1, Partial>{{rest}, window + channel, run.step, results.data(), index, channel});
+      action(Group<Real, rows, 1, Partial>{{rest}, window + channel, run.step, results.data(), index, channel});
     }
   }
-  if constexpr (rows > 1) forEachGroup<rows / 2, vectors>(run, action, first);
+  if constexpr (rows > 1) forEachGroup<Real, rows / 2, vectors>(run, action, first);
 }
 
 /// `load(lanes, offset)` reads the image.
-HWY_INLINE void convolve(const WindowRun& run, const auto& load, const float* weights, const PostOps& postOps,
-                         float* results) {
-  forEachGroup<8, 4 * kPanelVectors>(run, [=](const auto& group) DODIFF_INLINE {
+template <class Real>
+HWY_INLINE void convolve(const WindowRun& run, const auto& load, const Real* weights, const PostOps& postOps,
+                         Real* results) {
+  forEachGroup<Real, 8, 4 * kPanelVectors>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : run.taps) {
-      const float* factors = weights + (tap.index * run.channelCount) + group.channel;
+      const Real* factors = weights + (tap.index * run.channelCount) + group.channel;
       const int64_t first = group.window + tap.offset;
-      sums.forEach([&](Vector& sum, int row, int64_t at) DODIFF_INLINE {
+      sums.forEach([&](VectorOf<Real>& sum, int row, int64_t at) DODIFF_INLINE {
         sum = hn::MulAdd(group.lanes.load(factors + at), load(group.lanes, first + (row * group.step) + at), sum);
       });
     }
@@ -81,8 +83,9 @@ HWY_INLINE void convolve(const WindowRun& run, const auto& load, const float* we
   });
 }
 
-void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
-                       float* results) {
+template <class Real>
+void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                       Real* results) {
   const auto load = [=](const auto& lanes, int64_t at) DODIFF_INLINE { return lanes.load(image + at); };
   convolve(run, load, weights, postOps, results);
 }
@@ -102,20 +105,22 @@ void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const 
   convolve(run, load, weights, postOps, results);
 }
 
-HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const float* image) {
-  auto maxima = group.filled(-std::numeric_limits<float>::infinity());
+template <class Real>
+HWY_INLINE auto maximaOf(const auto& group, std::span<const Tap> taps, const Real* image) {
+  auto maxima = group.filled(-std::numeric_limits<Real>::infinity());
   for (const Tap& tap : taps) {
     group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
       // A mask has all bits set, which makes a NaN.
-      const Vector x = group.lanes.load(image + at);
-      maxima.values[row] = hn::Or(atLeast(maxima.values[row], x), hn::VecFromMask(kFloats, hn::IsNaN(x)));
+      const VectorOf<Real> x = group.lanes.load(image + at);
+      maxima.values[row] = hn::Or(atLeast(maxima.values[row], x), hn::VecFromMask(kTag<Real>, hn::IsNaN(x)));
     });
   }
   return maxima;
 }
 
-void maxPoolForward(const WindowRun& run, const float* image, float* results) {
-  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+template <class Real>
+void maxPoolForward(const WindowRun& run, const Real* image, Real* results) {
+  forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
     maximaOf(group, run.taps, image).store({}, results, group.results, group.channel);
   });
 }
@@ -139,32 +144,35 @@ void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned
   maxPoolOf(run, reinterpret_cast<const uint8_t*>(image), reinterpret_cast<uint8_t*>(results));
 }
 
-void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {
-  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+template <class Real>
+void avgPoolForward(const WindowRun& run, const Real* image, const Real* weights, Real* results) {
+  forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
     auto sums = group.filled(0);
     for (const Tap& tap : run.taps) {
       group.forEachRow(tap,
                        [&](int row, int64_t at) DODIFF_INLINE { sums.values[row] += group.lanes.load(image + at); });
     }
-    sums.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    sums.forEach([&](VectorOf<Real>& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
     sums.store({}, results, group.results, group.channel);
   });
 }
 
-HWY_INLINE auto resultsOf(const auto& group, const float* results) {
+template <class Real>
+HWY_INLINE auto resultsOf(const auto& group, const Real* results) {
   auto tile = group.filled(0);
-  tile.forEach([&](Vector& x, int row, int64_t)
+  tile.forEach([&](VectorOf<Real>& x, int row, int64_t)
                    DODIFF_INLINE { x = group.lanes.load(results + group.results[row] + group.channel); });
   return tile;
 }
 
-void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals) {
-  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+template <class Real>
+void maxPoolBackward(const WindowRun& run, const Real* results, const Real* image, Real* totals) {
+  forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
     const auto maxima = maximaOf(group, run.taps, image);
     auto unspent = resultsOf(group, results);
     for (const Tap& tap : run.taps) {
       group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
-        const Vector x = group.lanes.load(image + at);
+        const VectorOf<Real> x = group.lanes.load(image + at);
         const auto wins = hn::Or(hn::Eq(x, maxima.values[row]), hn::IsNaN(x));
         group.lanes.store(group.lanes.load(totals + at) + hn::IfThenElseZero(wins, unspent.values[row]), totals + at);
         unspent.values[row] = hn::IfThenZeroElse(wins, unspent.values[row]);
@@ -173,10 +181,11 @@ void maxPoolBackward(const WindowRun& run, const float* results, const float* im
   });
 }
 
-void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals) {
-  forEachGroup<4>(run, [=](const auto& group) DODIFF_INLINE {
+template <class Real>
+void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weights, Real* totals) {
+  forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
     auto shares = resultsOf(group, results);
-    shares.forEach([&](Vector& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    shares.forEach([&](VectorOf<Real>& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
     for (const Tap& tap : run.taps) {
       group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
         group.lanes.store(group.lanes.load(totals + at) + shares.values[row], totals + at);
@@ -192,43 +201,50 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(convolveDepthwise);
-HWY_EXPORT(convolveDepthwiseBytes);
-HWY_EXPORT(maxPoolForward);
-HWY_EXPORT(maxPoolOfBytes);
-HWY_EXPORT(avgPoolForward);
-HWY_EXPORT(maxPoolBackward);
-HWY_EXPORT(avgPoolBackward);
-
-void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
-                       float* results) {
-  HWY_DYNAMIC_DISPATCH(convolveDepthwise)(run, image, weights, postOps, results);
+template <class Real>
+void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps, Real* results) {
+  HWY_EXPORT_T(Table, convolveDepthwise<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, image, weights, postOps, results);
 }
+DODIFF_FOR_EACH_REAL(convolveDepthwise);
 
-void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
-                            float* results) {
+HWY_EXPORT(convolveDepthwiseBytes);
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps, float* results) {
   HWY_DYNAMIC_DISPATCH(convolveDepthwiseBytes)(run, image, weights, postOps, results);
 }
 
-void maxPoolForward(const WindowRun& run, const float* image, float* results) {
-  HWY_DYNAMIC_DISPATCH(maxPoolForward)(run, image, results);
+template <class Real>
+void maxPoolForward(const WindowRun& run, const Real* image, Real* results) {
+  HWY_EXPORT_T(Table, maxPoolForward<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, image, results);
 }
+DODIFF_FOR_EACH_REAL(maxPoolForward);
 
+HWY_EXPORT(maxPoolOfBytes);
 void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results) {
   HWY_DYNAMIC_DISPATCH(maxPoolOfBytes)(run, image, areSigned, results);
 }
 
-void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results) {
-  HWY_DYNAMIC_DISPATCH(avgPoolForward)(run, image, weights, results);
+template <class Real>
+void avgPoolForward(const WindowRun& run, const Real* image, const Real* weights, Real* results) {
+  HWY_EXPORT_T(Table, avgPoolForward<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, image, weights, results);
 }
+DODIFF_FOR_EACH_REAL(avgPoolForward);
 
-void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals) {
-  HWY_DYNAMIC_DISPATCH(maxPoolBackward)(run, results, image, totals);
+template <class Real>
+void maxPoolBackward(const WindowRun& run, const Real* results, const Real* image, Real* totals) {
+  HWY_EXPORT_T(Table, maxPoolBackward<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, results, image, totals);
 }
+DODIFF_FOR_EACH_REAL(maxPoolBackward);
 
-void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals) {
-  HWY_DYNAMIC_DISPATCH(avgPoolBackward)(run, results, weights, totals);
+template <class Real>
+void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weights, Real* totals) {
+  HWY_EXPORT_T(Table, avgPoolBackward<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, results, weights, totals);
 }
+DODIFF_FOR_EACH_REAL(avgPoolBackward);
 
 }  // namespace dodiff::cpu
 #endif

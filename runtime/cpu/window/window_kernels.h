@@ -40,17 +40,21 @@ struct ByteImage {
 };
 
 /// The weights are [taps, channels].
-void convolveDepthwise(const WindowRun& run, const float* image, const float* weights, const PostOps& postOps,
-                       float* results);
-void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
-                            float* results);
-void maxPoolForward(const WindowRun& run, const float* image, float* results);
+template <class Real>
+void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                       Real* results);
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps, float* results);
+template <class Real>
+void maxPoolForward(const WindowRun& run, const Real* image, Real* results);
 void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results);
 /// There is a weight for each result of an image.
-void avgPoolForward(const WindowRun& run, const float* image, const float* weights, float* results);
+template <class Real>
+void avgPoolForward(const WindowRun& run, const Real* image, const Real* weights, Real* results);
 
 // These add to `totals`, which are laid out as the image.
-void maxPoolBackward(const WindowRun& run, const float* results, const float* image, float* totals);
-void avgPoolBackward(const WindowRun& run, const float* results, const float* weights, float* totals);
+template <class Real>
+void maxPoolBackward(const WindowRun& run, const Real* results, const Real* image, Real* totals);
+template <class Real>
+void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weights, Real* totals);
 
 }  // namespace dodiff::cpu

@@ -23,7 +23,8 @@ std::vector<Segment> segmentsOf(const Slide& slide) {
 
 }  // namespace
 
-WindowWalk::WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads)
+template <class Real>
+WindowWalk<Real>::WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads)
     : batch_(batch), channels_(channels) {
   for (const Slide& slide : window) addAxis(slide);
   for (std::vector<Tap>& pattern : patterns_) {
@@ -32,14 +33,15 @@ WindowWalk::WindowWalk(int64_t batch, int64_t channels, const Window& window, in
   // Each tap takes a load as well, which waits for the cache.
   constexpr int64_t kCostOfTap = 4;
   const int64_t taps = elementCount(listOf(window, &Slide::kernel));
-  const auto gridFor = [&](int threads) { return Grid::best(1, batch * positions_, channels, nr(), threads); };
+  const auto gridFor = [&](int threads) { return Grid::best(1, batch * positions_, channels, nr<Real>(), threads); };
   const double instructions =
-      gridFor(1).cost * static_cast<double>(kCostOfTap * taps) / static_cast<double>(laneCount());
+      gridFor(1).cost * static_cast<double>(kCostOfTap * taps) / static_cast<double>(laneCount<Real>());
   grid_ = gridFor(threadsForInstructions(instructions, maxThreads));
 }
 
 /// Each result so far becomes a row of results along the new, innermost axis.
-void WindowWalk::addAxis(const Slide& slide) {
+template <class Real>
+void WindowWalk<Real>::addAxis(const Slide& slide) {
   const std::vector<Segment> segments = segmentsOf(slide);
   std::vector<std::vector<Tap>> patterns;
   for (const std::vector<Tap>& outer : patterns_) {
@@ -69,7 +71,8 @@ void WindowWalk::addAxis(const Slide& slide) {
   stride_ = slide.stride;
 }
 
-WindowRun WindowWalk::runOf(int64_t image, const Stretch& stretch, Interval channels) const {
+template <class Real>
+WindowRun WindowWalk<Real>::runOf(int64_t image, const Stretch& stretch, Interval channels) const {
   return {.count = stretch.count,
           .window = ((image * positions_) + stretch.position) * channels_,
           .step = stride_ * channels_,
@@ -80,14 +83,18 @@ WindowRun WindowWalk::runOf(int64_t image, const Stretch& stretch, Interval chan
           .channels = channels};
 }
 
-void WindowWalk::clear(float* totals, int64_t image, Interval channels) const {
+template <class Real>
+void WindowWalk<Real>::clear(Real* totals, int64_t image, Interval channels) const {
   totals += image * positions_ * channels_;
   if (channels.size() == channels_) {
-    std::fill_n(totals, positions_ * channels_, 0.0F);
+    std::fill_n(totals, positions_ * channels_, Real{0});
     return;
   }
   for (int64_t i = 0; i < positions_; ++i)
-    std::fill_n(totals + (i * channels_) + channels.begin, channels.size(), 0.0F);
+    std::fill_n(totals + (i * channels_) + channels.begin, channels.size(), Real{0});
 }
+
+template class WindowWalk<float>;
+template class WindowWalk<double>;
 
 }  // namespace dodiff::cpu

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "graph/threads/denormals.h"
 #include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/cpu/window/window_kernels.h"
@@ -11,6 +10,7 @@
 namespace dodiff::cpu {
 
 /// Cuts the results of a window over a batch of images into runs, and shares these among threads.
+template <class Real>
 class WindowWalk {
  public:
   WindowWalk(int64_t batch, int64_t channels, const Window& window, int maxThreads);
@@ -24,15 +24,15 @@ class WindowWalk {
 
   /// Calls `action(run, results)`, which writes the run's results with their post-ops, and then the epilogue's loop.
   void fill(const Destination& destination, const auto& action) const {
-    const FlushDenormals flush;
+    const DenormalMode<Real> denormals;
     parallelFor(grid_.threads, [&](int chunk) {
       // Each run can pass through the memory of the chunk's first, where that is still in the cache.
       std::optional<int64_t> first;
       forEachRunOf(chunk, [&](const WindowRun& run) {
         if (!first) first = run.result;
         Destination own = destination;
-        if (own.isResultScratch) own.result -= run.result - *first;
-        action(run, own.result);
+        if (own.isResultScratch) own.result = own.resultAs<Real>() - (run.result - *first);
+        action(run, own.resultAs<Real>());
         const int64_t firstRow = run.result / run.channelCount;
         own.finishBlock({firstRow, firstRow + run.count}, run.channels, chunk);
       });
@@ -40,13 +40,13 @@ class WindowWalk {
   }
 
   /// For an action that adds to the run's windows in `totals`, which start from zero.
-  void accumulate(float* totals, const auto& action) const {
+  void accumulate(Real* totals, const auto& action) const {
     parallelFor(grid_.threads, [&](int chunk) {
       // Windows overlap, so a chunk has whole images, or some of their channels.
       const int64_t slices = divideUp(grid_.threads, batch_);
       const Interval mine = share(batch_ * slices, chunk, grid_.threads);
       for (int64_t i = mine.begin; i < mine.end; ++i) {
-        const Interval channels = share(channels_, i % slices, slices, kFloatsPerLine);
+        const Interval channels = share(channels_, i % slices, slices, kPerLine<Real>);
         clear(totals, i / slices, channels);
         for (const Stretch& stretch : stretches_) action(runOf(i / slices, stretch, channels));
       }
@@ -65,13 +65,13 @@ class WindowWalk {
   void forEachRunOf(int chunk, const auto& action) const {
     const int64_t perImage = std::ssize(stretches_);
     const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
-    const Interval channels = grid_.columnsOf(chunk, channels_, nr());
+    const Interval channels = grid_.columnsOf(chunk, channels_, nr<Real>());
     for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
   }
 
   void addAxis(const Slide& slide);
   WindowRun runOf(int64_t image, const Stretch& stretch, Interval channels) const;
-  void clear(float* totals, int64_t image, Interval channels) const;
+  void clear(Real* totals, int64_t image, Interval channels) const;
 
   int64_t batch_;
   int64_t channels_;

@@ -42,14 +42,20 @@ struct OnEachTarget : Network {
   }
 };
 
-Tensor withElement(Tensor tensor, size_t index, double value) {
-  tensor.mutableValues<float>()[index] = static_cast<float>(value);
-  return tensor;
+/// The same in f32 and in f64.
+struct InEachType : OnEachTarget {
+  InEachType() { dtype = GENERATE(DType::f32, DType::f64); }
+};
+
+Tensor withElement(const Tensor& tensor, size_t index, double value) {
+  Tensor wide = tensor.castTo(DType::f64);
+  wide.mutableValues<double>()[index] = value;
+  return wide.castTo(tensor.dataType());
 }
 
 }  // namespace
 
-TEST_CASE_METHOD(OnEachTarget, "matmuls of any size and orientation are right", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "matmuls of any size and orientation are right", "[cpu]") {
   for (const Sizes& n : {Sizes{1, 1, 1}, {1, 70, 33}, {7, 3, 10}, {13, 600, 90}, {11, 64, 64}, {650, 40, 24}}) {
     CAPTURE(n);
     const SDVariable a = input({n[0], n[1]});
@@ -60,7 +66,7 @@ TEST_CASE_METHOD(OnEachTarget, "matmuls of any size and orientation are right", 
   }
 }
 
-TEST_CASE_METHOD(OnEachTarget, "a small result of a long sum is split along K", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "a small result of a long sum is split along K", "[cpu]") {
   for (const Sizes& n : {Sizes{1, 200'000, 1}, {3, 20'011, 21}}) {
     const SDVariable a = input({n[0], n[1]});
     const std::vector<SDVariable> outputs = {
@@ -74,14 +80,14 @@ TEST_CASE_METHOD(OnEachTarget, "a small result of a long sum is split along K", 
   CHECK_THAT(sd.compile({dot}).profile(feeds, 1)[0].implementation, ContainsSubstring("3 threads"));
 }
 
-TEST_CASE_METHOD(OnEachTarget, "matmuls read views in place", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "matmuls read views in place", "[cpu]") {
   const SDVariable a = stridedSlice(input({3, 20, 30}), {0, -1, 0}, {3, -21, 30}, {1, -1, 2});
   const SDVariable b = broadcastTo(input({3, 15, 1}), {3, 15, 20});
   check({mmul(a, b)});
   CHECK(kernels({mmul(a, b)}, kOwn) == "GEMM");
 }
 
-TEST_CASE_METHOD(OnEachTarget, "the heads of an attention are split and joined without copies", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "the heads of an attention are split and joined without copies", "[cpu]") {
   const auto heads = [&] { return permute(input({2, 9, 3, 16}), {0, 2, 1, 3}); };
   const SDVariable mixed = mmul(mmul(heads(), matrixTranspose(heads())), heads());
   const SDVariable out = mmul(reshape(permute(mixed, {0, 2, 1, 3}), {2, 9, 48}), weights({48, 20}));
@@ -89,8 +95,8 @@ TEST_CASE_METHOD(OnEachTarget, "the heads of an attention are split and joined w
   CHECK(kernels({out}, kOwn) == "GEMM GEMM GEMM");
 }
 
-TEST_CASE_METHOD(OnEachTarget, "a matmul applies its post-ops, and keeps NaN", "[cpu]") {
-  const SDVariable x = input(withElement(randomTensor(DType::f32, {9, 530}, 1), 600, kNan));
+TEST_CASE_METHOD(InEachType, "a matmul applies its post-ops, and keeps NaN", "[cpu]") {
+  const SDVariable x = input(withElement(randomTensor(dtype, {9, 530}, 1), 600, kNan));
   const SDVariable y = (mmul(x, weights({530, 37})) * 0.25 + weights({37}) - input({9, 37})) / 3;
   const SDVariable out = nn::relu(clipByValue(y, -1, 0.5));
   check({out});
@@ -98,14 +104,26 @@ TEST_CASE_METHOD(OnEachTarget, "a matmul applies its post-ops, and keeps NaN", "
   check({mmul(x, weights({530, 37})) + transpose(input({37, 9})), mmul(x, weights({530, 37})) * input({9, 1})});
 }
 
-TEST_CASE_METHOD(OnEachTarget, "convolutions as implicit GEMMs are right", "[cpu]") {
+TEST_CASE_METHOD(OnEachTarget, "f64 kernels keep denormals", "[cpu]") {
+  constexpr double kTiny = 0x1p-1060;
+  const SDVariable x = input(Tensor::full(DType::f64, {1, 2, 1, 4}, kTiny));
+  const auto threes = [&](const Sizes& sizes) { return input(Tensor::full(DType::f64, sizes, 3)); };
+  for (const SDVariable& y : {mmul(x, threes({4, 5})), cnn::conv(x, threes({3, 2, 1, 2})),
+                              cnn::conv(x, threes({2, 1, 1, 4}), {}, {.groups = 2})}) {
+    CHECK_THAT(kernels({y}), !ContainsSubstring("reference"));
+    const Tensor result = sd.outputSingle(feeds, y);
+    CHECK(std::ranges::all_of(result.values<double>(), [](double sum) { return sum == 12 * kTiny; }));
+  }
+}
+
+TEST_CASE_METHOD(InEachType, "convolutions as implicit GEMMs are right", "[cpu]") {
   checkConv({2, 3, 21, 18}, {20, 3, 7, 7}, {.strides = {2}, .pads = {3}});
   checkConv({2, 70, 9, 8}, {33, 70, 3, 3}, {.pads = {2, -1, 0, 1}, .dilations = {2, 1}});
   checkConv({3, 40, 15, 15}, {24, 40, 1, 1}, {});
   checkConv({1, 17, 4, 5, 6}, {18, 17, 2, 3, 1}, {.pads = {1}});
 }
 
-TEST_CASE_METHOD(OnEachTarget, "each group of a convolution is a GEMM", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "each group of a convolution is a GEMM", "[cpu]") {
   checkConv({2, 15, 40}, {30, 5, 9}, {.pads = {4}, .groups = 3});
   // With so few results, threads split K.
   checkConv({1, 2400, 3, 3}, {16, 1200, 3, 3}, {.groups = 2});
@@ -114,7 +132,7 @@ TEST_CASE_METHOD(OnEachTarget, "each group of a convolution is a GEMM", "[cpu]")
   CHECK(kernels({grouped}, kOwn).starts_with("implicit"));
 }
 
-TEST_CASE_METHOD(OnEachTarget, "strided deconvolutions are right", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "strided deconvolutions are right", "[cpu]") {
   const SDVariable line =
       cnn::deconv(input({2, 20, 33}), weights({20, 18, 16}), weights({18}), {.strides = {8}, .pads = {4}});
   check({tanh(line)});
@@ -125,7 +143,8 @@ TEST_CASE_METHOD(OnEachTarget, "strided deconvolutions are right", "[cpu]") {
 }
 
 TEST_CASE_METHOD(Network, "a weight that is held only in its packed form is still whole", "[cpu]") {
-  const Tensor value = randomTensor(DType::f32, {700, 83}, 1);
+  dtype = GENERATE(DType::f32, DType::f64);
+  const Tensor value = randomTensor(dtype, {700, 83}, 1);
   const SDVariable w = sd.var("w", value);
   const SDVariable y = GENERATE(false, true) ? mmul(input({40, 700}), w) : mmul(input({40, 83}), transpose(w));
   sd.setCompileOptions({.kernels = GENERATE(Kernels::own, Kernels::oneDnn)});
@@ -137,7 +156,7 @@ TEST_CASE_METHOD(Network, "a weight that is held only in its packed form is stil
   CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(first, {.absolute = 1e-4}));
 }
 
-TEST_CASE_METHOD(OnEachTarget, "depthwise convolutions are right", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "depthwise convolutions are right", "[cpu]") {
   checkConv({2, 37, 19, 17}, {37, 1, 3, 3}, {.pads = {1}, .groups = 37});
   checkConv({1, 16, 12, 31}, {16, 1, 5, 2}, {.strides = {2}, .pads = {5, 1}, .dilations = {1, 2}, .groups = 16});
 }
@@ -175,10 +194,10 @@ TEST_CASE_METHOD(OnEachTarget, "squares under weights of one sign have a square 
   }
 }
 
-TEST_CASE_METHOD(OnEachTarget, "pooling is right", "[cpu]") {
+TEST_CASE_METHOD(InEachType, "pooling is right", "[cpu]") {
   const cnn::PoolConfig config{.kernel = {3, 2}, .strides = {2, 1}, .pads = {1}, .ceilMode = true};
   for (const int64_t batch : {1, 4}) {
-    const SDVariable x = input(withElement(randomTensor(DType::f32, {batch, 53, 30, 21}, 1), 500, kNan));
+    const SDVariable x = input(withElement(randomTensor(dtype, {batch, 53, 30, 21}, 1), 500, kNan));
     check(withGradients(cnn::maxPooling(x, config), {x}));
     check(withGradients(cnn::avgPooling(x, config), {x}));
   }
