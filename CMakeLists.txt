@@ -19,7 +19,6 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 find_package(OpenMP REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
-find_package(Eigen3 CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
@@ -30,6 +29,9 @@ find_package(ONNX CONFIG REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
 find_package(xbyak CONFIG REQUIRED)
 find_path(DODIFF_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+# Only its LAPACK gets linked: ops/linalg/dense/fortran_blas.cpp stands in for the rest.
+find_library(DODIFF_LAPACK libopenblas.a REQUIRED)
+find_path(DODIFF_LAPACK_INCLUDE_DIR lapack.h PATH_SUFFIXES openblas REQUIRED)
 
 # Signed integers wrap, as the integer ops promise. Hot loops are generated or live in oneDNN, so -O2 loses nothing.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
@@ -61,7 +63,7 @@ add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
 target_link_libraries(dodiff_objects PUBLIC
   dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::status absl::strings DNNL::dnnl fmt::fmt hwy::hwy libzip::zip
-  nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX utf8_range::utf8_validity xbyak::xbyak)
+  nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX utf8_range::utf8_validity xbyak::xbyak ${DODIFF_LAPACK})
 # With -Bsymbolic-functions below, the library calls its exported functions directly, as it does the hidden ones.
 target_compile_options(dodiff_objects PRIVATE -fno-semantic-interposition)
 # Headers that nearly every file reads. None is the project's own, so they are compiled once.
@@ -71,9 +73,7 @@ set(common_headers algorithm array cmath deque filesystem functional map memory 
 list(TRANSFORM common_headers REPLACE .+ <\\0>)
 target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/container/flat_hash_map.h>
   <absl/container/inlined_vector.h> <absl/functional/function_ref.h>)
-# Eigen compiles slowly, so one file alone can include it.
-set_source_files_properties(ops/linalg/dense.cpp PROPERTIES
-  COMPILE_OPTIONS -isystem$<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(ops/linalg/dense/lapack.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_LAPACK_INCLUDE_DIR})
 set_source_files_properties(graph/io/checksum.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_XXHASH_INCLUDE_DIR})
 if(DODIFF_UNITY_BUILD)
   include(tools/unity_build.cmake)

@@ -8,7 +8,7 @@ dependencies:
   - libabseil
   - onednn=3.13.4=omp*
   - libonnx=1.22
-  - eigen=5
+  - openblas=0.3.34=pthreads*  # for the LAPACK in its static library
   - fmt=12
   - libhwy=1.4
   - xbyak

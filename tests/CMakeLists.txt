@@ -26,6 +26,8 @@ foreach(isa AVX2 AVX2_VNNI AVX512_CORE)
   add_test(NAME quantized-${isa} COMMAND dodiff-tests [quantized])
   set_tests_properties(quantized-${isa} PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=${isa})
 endforeach()
+add_test(NAME factorizations-AVX2 COMMAND dodiff-tests [factorizations])
+set_tests_properties(factorizations-AVX2 PROPERTIES ENVIRONMENT ONEDNN_MAX_CPU_ISA=AVX2)
 
 if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
   add_executable(dodiff-fuzz fuzz/main.cpp fuzz/mutator.cpp fuzz/readers.cpp support/files.cpp)

@@ -182,6 +182,15 @@ TEST_CASE("dodiff.h reaches every public header", "[structure]") {
   CHECK(included == existing);
 }
 
+TEST_CASE("the library holds OpenBLAS's LAPACK, but not its kernels, its threads or its messages", "[structure]") {
+  const Outcome symbols = runProgram({"nm", buildFolder() / "lib/libdodiff.so"});
+  if (symbols.out.find(" dgesdd_") == std::string::npos) SKIP("nm is not installed, or the library is stripped");
+  for (const char* name : {"gotoblas", "blas_thread_init", "blas_memory_alloc", "_gfortran_st"}) {
+    CAPTURE(name);
+    CHECK(symbols.out.find(name) == std::string::npos);
+  }
+}
+
 TEST_CASE("the shared library exports the public API and nothing else", "[structure]") {
   const Outcome symbols = runProgram({"nm", "-DC", "--defined-only", buildFolder() / "lib/libdodiff.so"});
   if (symbols.status == 127) SKIP("nm is not installed");

@@ -4,12 +4,15 @@
 #include <dodiff/ordering.h>
 #include <dodiff/slicing.h>
 
+#include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 
 namespace dodiff {
 namespace {
+
+using dense::Dense;
 
 struct Complex {
   static Complex of(const SDVariable& pairs) { return {component(pairs, 0), component(pairs, 1)}; }
@@ -59,10 +62,22 @@ Variables eigGradient(const GradContext& c) {
   return {realSolution(vectors.adjoint(), product(inBasis, vectors.adjoint()))};
 }
 
+/// The values' part divides by no gap, so it is finite where they repeat.
+Variables eighGradient(const GradContext& c) {
+  const SDVariable& vectors = c.out(1);
+  SDVariable left = vectors * expandDims(gradientOrZeros(c, 0), {-2});
+  if (c.grad(1)) {
+    const SDVariable gaps = expandDims(c.out(0), {-2}) - expandDims(c.out(0), {-1});
+    left += mmul(vectors, mmul(matrixTranspose(vectors), c.grad(1)) * reciprocalOrZero(gaps));
+  }
+  return {symmetricPart(mmul(left, matrixTranspose(vectors)))};
+}
+
 }  // namespace
 
 const OpDef kEig{
     .name = "eig",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameTypes(Kinds::floating, 2),
     .inferShapes =
@@ -71,8 +86,27 @@ const OpDef kEig{
           return Shapes{x.with({x.rows, 2}), x.with({x.rows, x.columns, 2})};
         },
     .doDiff = eigGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::eig(m[0], m[1], m[2]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eig(m[0], m[1], m[2]); }),
 };
+
+const OpDef kEigh{
+    .name = "eigh",
+    .traits = {.guardsSizes = true},
+    .operands = {Role::data},
+    .inferTypes = sameTypes(Kinds::floating, 2),
+    .inferShapes =
+        [](const InferContext& c) {
+          const MatrixShape x = MatrixShape::ofSquare(c);
+          return Shapes{x.with({x.rows}), x.with({x.rows, x.columns})};
+        },
+    .doDiff = eighGradient,
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eigh(m[0], m[1], m[2]); }),
+};
+
+linalg::Eigh linalg::eigh(const SDVariable& x) {
+  const Variables results = applyAll(kEigh, {x});
+  return {results[0], results[1]};
+}
 
 linalg::Eig linalg::eig(const SDVariable& x) {
   const Variables results = applyAll(kEig, {x});

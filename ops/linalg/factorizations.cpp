@@ -5,6 +5,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
+#include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/positions.h"
@@ -12,6 +13,7 @@
 namespace dodiff {
 namespace {
 
+using dense::Dense;
 using linalg::Triangle;
 using linalg::triangularSolve;
 using linalg::tril;
@@ -32,10 +34,13 @@ Dim smallerSide(const MatrixShape& x) {
 /// The symmetric matrix with the lower triangle of x.
 SDVariable mirrored(const SDVariable& x) { return where(diagonalNumbers(x) <= 0, x, t(x)); }
 
-Variables choleskyGradient(const GradContext& c) {
-  const SDVariable upper = t(c.out());
-  const SDVariable inner = mirrored(mmul(upper, c.grad())) / 2;
-  return {overTransposed(triangularSolve(upper, inner, Triangle::upper), upper, Triangle::upper)};
+/// The op computes L^-T mirrored(L^T G) L^-1 / 2. In G this is the transpose of the factor's own derivative.
+Variables choleskyBackwardGradients(const GradContext& c) {
+  const SDVariable& lower = c.arg(0);
+  const SDVariable half = triangularSolve(lower, symmetricPart(c.grad()));
+  const SDVariable whitened = triangularSolve(lower, t(half));
+  const SDVariable turning = where(diagonalNumbers(lower) == 0, whitened * 0.5, tril(whitened));
+  return {tril(mmul(tril(c.arg(1)), t(turning)) - (2 * mmul(c.out(), t(half)))), tril(mmul(tril(lower), turning))};
 }
 
 linalg::Lu unpacked(const SDVariable& factors, const SDVariable& rows) {
@@ -45,7 +50,7 @@ linalg::Lu unpacked(const SDVariable& factors, const SDVariable& rows) {
 Variables luGradient(const GradContext& c) {
   const auto [lower, upper, rows] = unpacked(c.out(0), c.out(1));
   const SDVariable inner = where(diagonalNumbers(lower) < 0, mmul(t(lower), c.grad()), mmul(c.grad(), t(upper)));
-  const SDVariable permuted = overTransposed(triangularSolve(t(lower), inner, Triangle::upper), upper, Triangle::upper);
+  const SDVariable permuted = overTransposed(solveTransposed(lower, inner, Triangle::lower), upper, Triangle::upper);
   return {mmul(oneHot(rows, sizeAt(rows, -1), -2, permuted.dataType()), permuted)};
 }
 
@@ -86,16 +91,30 @@ Variables svdGradient(const GradContext& c) {
 
 const OpDef kCholesky{
     .name = "cholesky",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
-    .doDiff = choleskyGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::cholesky(m[0], m[1]); }); },
+    .doDiff = [](const GradContext& c) { return Variables{applyOp(kCholeskyBackward, {c.out(), c.grad()})}; },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::cholesky(m[0], m[1]); }),
+};
+
+/// The gradient of `kCholesky`, from the factor and its gradient. Using that both are triangular leaves a sixth of the
+/// work.
+const OpDef kCholeskyBackward{
+    .name = "cholesky_backward",
+    .traits = {.guardsSizes = true},
+    .operands = {Role::data, Role::data},
+    .inferTypes = sameType(Kinds::floating),
+    .inferShapes = shapeOfTwoSquares,
+    .doDiff = choleskyBackwardGradients,
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::choleskyBackward(m[0], m[1], m[2]); }),
 };
 
 /// Its results are both triangles in one matrix, and the order of the rows.
 const OpDef kLu{
     .name = "lu",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = [](const InferContext& c) { return DTypes{checkOperands(c, Kinds::floating), DType::i64}; },
     .inferShapes =
@@ -104,7 +123,7 @@ const OpDef kLu{
           return Shapes{x.with({x.rows, x.columns}), x.with({x.rows})};
         },
     .doDiff = luGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::lu(m[0], m[1], m[2]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::lu(m[0], m[1], m.indices(2)); }),
 };
 
 const OpDef kQr{
@@ -118,7 +137,7 @@ const OpDef kQr{
           return Shapes{x.with({x.rows, k}), x.with({k, x.columns})};
         },
     .doDiff = qrGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::qr(m[0], m[1], m[2]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::qr(m[0], m[1], m[2]); }),
 };
 
 const OpDef kSvd{
@@ -132,7 +151,7 @@ const OpDef kSvd{
           return Shapes{x.with({x.rows, k}), x.with({k}), x.with({x.columns, k})};
         },
     .doDiff = svdGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::svd(m[0], m[1], m[2], m[3]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::svd(m[0], m[1], m[2], m[3]); }),
 };
 
 namespace linalg {

@@ -1,5 +1,3 @@
-#include <limits>
-
 #include <dodiff/generators.h>
 #include <dodiff/indexing.h>
 #include <dodiff/linalg.h>
@@ -7,6 +5,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/tensor/convert.h"
+#include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/half_precision.h"
@@ -17,7 +16,7 @@
 namespace dodiff {
 namespace {
 
-using linalg::Triangle;
+using dense::Dense;
 
 extern const OpDef kCofactors;
 
@@ -32,94 +31,40 @@ Variables cofactorsGradient(const GradContext& c) {
 /// The gradient of the determinant: the transposed inverse times the determinant, where the inverse exists.
 const OpDef kCofactors{
     .name = "cofactors",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = cofactorsGradient,
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::cofactors(m[0], m[1]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::cofactors(m[0], m[1]); }),
 };
+
+Shapes shapeOfBatch(const InferContext& c) { return {MatrixShape::ofSquare(c).batch}; }
 
 const OpDef kDeterminant{
     .name = "determinant",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::floating),
-    .inferShapes = [](const InferContext& c) { return Shapes{MatrixShape::ofSquare(c).batch}; },
+    .inferShapes = shapeOfBatch,
     .doDiff =
         [](const GradContext& c) { return Variables{expandDims(c.grad(), {-2, -1}) * applyOp(kCofactors, {c.arg()})}; },
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::determinant(m[0], m[1]); }); },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::determinant(m[0], m[1]); }),
 };
 
-Shapes solveShape(const InferContext& c) {
-  const MatrixShape a = MatrixShape::ofSquare(c);
-  const MatrixShape b = MatrixShape::of(c, 1);
-  const std::optional<Dim> rows = unify(a.rows, b.rows);
-  const std::optional<Shape> batch = broadcastShapes(a.batch, b.batch);
-  if (!rows || !batch) fail("cannot solve {} for {}: their rows or their batches differ", c.type(0), c.type(1));
-  return {MatrixShape{*batch}.with({*rows, b.columns})};
-}
-
-const OpDef kSolve{
-    .name = "solve",
-    .operands = {Role::data, Role::data},
-    .inferTypes = sameType(Kinds::floating),
-    .inferShapes = solveShape,
-    .doDiff =
-        [](const GradContext& c) {
-          const SDVariable right = linalg::solve(matrixTranspose(c.arg()), c.grad());
-          return Variables{-mmul(right, matrixTranspose(c.out())), right};
-        },
-    .eval = [](const EvalContext& c) { forEachMatrix(c, [](auto m) { dense::solve(m[0], m[1], m[2]); }); },
-};
-
-Variables triangularSolveGradients(const GradContext& c) {
-  const bool isLower = c.attr<bool>("lower");
-  const SDVariable right =
-      linalg::triangularSolve(matrixTranspose(c.arg()), c.grad(), isLower ? Triangle::upper : Triangle::lower);
-  const SDVariable left = -mmul(right, matrixTranspose(c.out()));
-  return {isLower ? linalg::tril(left) : linalg::triu(left), right};
-}
-
-const OpDef kTriangularSolve{
-    .name = "triangular_solve",
-    .operands = {Role::data, Role::data},
-    .attributes = {{"lower", true}},
-    .inferTypes = sameType(Kinds::floating),
-    .inferShapes = solveShape,
-    .doDiff = triangularSolveGradients,
-    .eval =
-        [](const EvalContext& c) {
-          const auto solve = c.attr<bool>("lower") ? dense::solveLower : dense::solveUpper;
-          forEachMatrix(c, [&](auto m) { solve(m[0], m[1], m[2]); });
-        },
-};
-
-/// By Golub and Pereyra's formula.
-Variables pinvGradient(const GradContext& c) {
-  const SDVariable& a = c.arg();
-  const SDVariable& p = c.out();
-  const SDVariable pt = matrixTranspose(p);
-  const SDVariable left = mmul(matrixTranspose(c.grad()), mmul(p, pt));
-  const SDVariable right = mmul(mmul(pt, p), matrixTranspose(c.grad()));
-  return {left - mmul(a, mmul(p, left)) + right - mmul(mmul(right, p), a) - mmul(mmul(pt, c.grad()), pt)};
-}
-
-void evalPinv(const EvalContext& c) {
-  const bool isWide = c.input().dataType() == DType::f64;
-  const double precision = isWide ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
-  forEachMatrix(c, [&](auto m) { dense::pseudoInverse(m[0], precision, m[1]); });
-}
-
-const OpDef kPinv{
-    .name = "pinv",
+/// As an op it has a gradient that is far cheaper than that of its formula.
+const OpDef kLogdet{
+    .name = "logdet",
+    .traits = {.guardsSizes = true},
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::floating),
-    .inferShapes =
-        [](const InferContext& c) {
-          const MatrixShape x = MatrixShape::of(c);
-          return Shapes{x.with({x.columns, x.rows})};
+    .inferShapes = shapeOfBatch,
+    .doDiff =
+        [](const GradContext& c) {
+          return Variables{expandDims(c.grad(), {-2, -1}) * solveTransposed(c.arg(), identityLike(c.arg()))};
         },
-    .doDiff = pinvGradient,
-    .eval = evalPinv,
+    .decompose =
+        [](const BuildContext& c) { return Variables{sum(log(abs(linalg::diagPart(applyAll(kLu, {c.arg()})[0]))), {-1})}; },
 };
 
 SDVariable diagonalLength(const SDVariable& x) { return minimum(sizeAt(x, -2), sizeAt(x, -1)); }
@@ -166,34 +111,12 @@ SDVariable cross(const SDVariable& a, const SDVariable& b) {
 
 SDVariable matrixDeterminant(const SDVariable& x) { return applyOp(kDeterminant, {x}); }
 
-SDVariable logdet(const SDVariable& x) {
-  return castTo(sum(log(abs(diagPart(applyAll(kLu, {widened(x)})[0]))), {-1}), x.dataType());
-}
-
-SDVariable matrixInverse(const SDVariable& x) { return solve(x, identityLike(x)); }
-
-SDVariable pinv(const SDVariable& x) { return applyOp(kPinv, {x}); }
-
-SDVariable solve(const SDVariable& a, const SDVariable& b) { return applyOp(kSolve, {a, b}); }
-
-SDVariable triangularSolve(const SDVariable& a, const SDVariable& b, Triangle triangle) {
-  return applyOp(kTriangularSolve, {a, b}, {{"lower", triangle == Triangle::lower}});
-}
-
-SDVariable lstsq(const SDVariable& a, const SDVariable& b, double l2) {
-  if (!(l2 >= 0)) fail("lstsq: the weight of the penalty must not be negative, but is {}", l2);
-  if (l2 == 0) return roundedOnce({a, b}, [](auto& a, auto& b) { return mmul(pinv(a), b); });
-  // The normal equations square the condition number, so they are formed in f64.
-  const SDVariable wide = castTo(a, DType::f64);
-  const SDVariable gram = mmul(matrixTranspose(wide), wide);
-  const SDVariable moments = mmul(matrixTranspose(wide), castTo(b, DType::f64));
-  return castTo(solve(gram + (l2 * identityLike(gram)), moments), a.dataType());
-}
+SDVariable logdet(const SDVariable& x) { return applyOp(kLogdet, {x}); }
 
 }  // namespace linalg
 
 void registerLinalg(OpRegistry& registry) {
-  registry.add({&kDeterminant, &kCofactors, &kSolve, &kTriangularSolve, &kPinv, &kCholesky, &kLu, &kQr, &kSvd, &kEig});
+  registry.add({&kDeterminant, &kCofactors, &kLogdet, &kSolve, &kTriangularSolve, &kPinv, &kCholesky, &kCholeskyBackward, &kLu, &kQr, &kSvd, &kEig, &kEigh, &kExpm, &kExpmFrechet});
 }
 
 }  // namespace dodiff

@@ -3,7 +3,8 @@
 #include <dodiff/sdvariable.h>
 
 // Functions of the matrices in the last two axes. The axes before them are a batch, and broadcast. Solvers and
-// factorizations take floats and work in f64. They throw for shapes that do not fit, and never for values.
+// factorizations work in f64 for f64, and in f32 for other floats. They throw for shapes that do not fit, and never for
+// values.
 
 namespace dodiff::linalg {
 
@@ -93,5 +94,21 @@ struct Eig {
 /// All is NaN for a matrix that is not finite. The gradient needs independent vectors, and treats equal values as
 /// `svd` does.
 DODIFF_API Eig eig(const SDVariable& x);
+
+/// For a symmetric matrix [n, n].
+struct Eigh {
+  /// [n], from the smallest to the largest.
+  SDVariable values;
+  /// [n, n], with orthonormal columns. In each, the element of the largest magnitude is positive.
+  SDVariable vectors;
+};
+
+/// The eigenvalues and eigenvectors of the mean of x and its transpose. All is NaN for a matrix that is not finite. The
+/// values' gradient is finite where they repeat; that of the vectors treats equal values as `svd` does.
+DODIFF_API Eigh eigh(const SDVariable& x);
+
+/// The matrix exponential, I + x + x^2 / 2 + ..., of a square matrix of any norm. All is NaN for a matrix that is not
+/// finite. Where the result overflows, its other elements may be NaN.
+DODIFF_API SDVariable expm(const SDVariable& x);
 
 }  // namespace dodiff::linalg

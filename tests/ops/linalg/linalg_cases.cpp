@@ -1,8 +1,11 @@
 #include <cmath>
 
+#include <dodiff/arithmetic.h>
 #include <dodiff/linalg.h>
 #include <dodiff/matmul.h>
 
+#include "graph/build.h"
+#include "ops/linalg/matrices.h"
 #include "tests/ops/case.h"
 
 namespace dodiff::test {
@@ -91,6 +94,10 @@ void factorRows(Table& t) {
   t.add("cholesky of a product", [](Var x) { return cholesky(mmul(x, matrixTranspose(x))); }, {twoMatrices()});
   t.add("not positive definite", cholesky, {square2(1, 2, 2, 1)}).gives(square2(kNan, kNan, kNan, kNan));
   t.add("only semidefinite", cholesky, {square2(1, 1, 1, 1)}).gives(square2(kNan, kNan, kNan, kNan));
+  t.add("cholesky's gradient", cholesky, {square2(4, 2, 2, 10)})
+      .hasGradients(square2(0, 7, 0, 6), {square2(0.25, -0.5, -0.5, 1)});
+  t.add("that gradient as an op", [](Var lower, Var g) { return applyOp(kCholeskyBackward, {lower, g}); },
+        {random({3, 3}, {1, 2}), random({"n", 3, 3})});
 
   const auto luParts = [](Var x) {
     const auto [lower, upper, rows] = lu(x);
@@ -150,6 +157,39 @@ void eigenRows(Table& t) {
   t.add("eig of NaN", valuesOf, {f32({1, 1}, {kNan})}).gives(f32({1, 2}, {kNan, kNan}));
 }
 
+void symmetricEigenRows(Table& t) {
+  const auto parts = [](Var x) {
+    const auto [values, vectors] = eigh(x);
+    return Results{values, vectors};
+  };
+  const auto valuesOf = [](Var x) { return eigh(x).values; };
+  t.add("eigh", parts, {square2(9, 12, 12, 16)}).gives({f32({0, 25}), square2(0.8, 0.6, -0.6, 0.8)});
+  t.add("eigh of the symmetric part", valuesOf, {square2(1, 4, 0, 1)}).gives(f32({-1, 3}));
+  t.add("eigh of a batch", parts, {twoMatrices()});
+  t.add("eigenvalues that repeat", [](Var x) { return square(eigh(x).values); }, {square2(2, 0, 0, 2)})
+      .hasGradients({square2(4, 0, 0, 4)})
+      .atKink();
+  t.add("eigh of an infinity", valuesOf, {f32({2, 2, 2}, {kInf, 0, 0, 1, 3, 0, 0, 1})})
+      .gives(f32({2, 2}, {kNan, kNan, 1, 3}));
+  t.add("eigh of no rows", valuesOf, {random({2, 0, 0})}).gives(f32({2, 0}, {}));
+  t.add("eigh of a wide matrix", valuesOf, {random({2, 3})}).fails("f32[2,3] is not square");
+}
+
+void exponentialRows(Table& t) {
+  t.add("expm of zeros", expm, {square2(0, 0, 0, 0)}).gives(square2(1, 0, 0, 1)).hasGradients({square2(1, 1, 1, 1)});
+  t.add("a rotation", expm, {square2(0, -2, 2, 0)}).gives(square2(std::cos(2), -std::sin(2), std::sin(2), std::cos(2)));
+  t.add("a nilpotent matrix", expm, {square2(0, 6, 0, 0)})
+      .gives(square2(1, 6, 0, 1))
+      .hasGradients(square2(0, 1, 0, 0), {square2(3, 1, 6, 3)});
+  t.add("a stiff matrix", expm, {square2(-1024, 0, 0, 1)}).gives(square2(0, 0, 0, std::exp(1))).atKink();
+  t.add("expm of a batch", expm, {random({"n", 3, 3})});
+  t.add("expm of an infinity", expm, {f32({2, 1, 1}, {-kInf, 0})}).gives(f32({2, 1, 1}, {kNan, 1}));
+  t.add("expm of a tall matrix", expm, {random({3, 2})}).fails("f32[3,2] is not square");
+  const auto derivative = [](Var a, Var direction) { return applyOp(kExpmFrechet, {a, direction}); };
+  t.add("expm's derivative", derivative, {random({2, 1, 2, 2}), random({3, 2, 2})});
+  t.add("a direction of another size", derivative, {random({2, 2}), random({2, 3})}).fails("do not fit");
+}
+
 }  // namespace
 
 void linalgCases(Table& t) {
@@ -158,6 +198,8 @@ void linalgCases(Table& t) {
   solveRows(t);
   factorRows(t);
   eigenRows(t);
+  symmetricEigenRows(t);
+  exponentialRows(t);
 }
 
 }  // namespace dodiff::test

@@ -1,6 +1,4 @@
-// Sampling and detection, the Fourier transform, and determinants.
-
-#include <dodiff/linalg.h>
+// Sampling and detection, and the Fourier transform.
 
 #include "ops/formats/onnx/export/resize.h"
 #include "ops/formats/onnx/export/rows.h"
@@ -84,16 +82,6 @@ SDVariable fourierTransform(N n) {
   return fitted(n.attr<bool>("inverse") ? sums * castTo(integerBeside(axis, n[2]), n.dtype()) : sums, n[3]);
 }
 
-/// The cofactor of an element is the determinant of the matrix whose row has only a 1, at that element.
-SDVariable cofactors(N n) {
-  const SDVariable size = sizeAt(n[0], -1);
-  const SDVariable isReplacedRow = expandDims(eye(size, size, DType::boolean), {1, 3});
-  const SDVariable units = expandDims(eye(size, size, n.dtype()), {1});
-  // A matrix that is not finite has only NaN, also where the replaced row would hide it.
-  const SDVariable zeroOrNan = sum(n[0] * 0, {-2, -1}, KeepDims::yes);
-  return linalg::matrixDeterminant(where(isReplacedRow, units, expandDims(n[0], {-4, -3}))) + zeroOrNan;
-}
-
 }  // namespace
 
 void addImage(Rows& rows) {
@@ -103,8 +91,6 @@ void addImage(Rows& rows) {
   rows.add("unresample", kWideFloats, unresampled);
   rows.add("non_max_suppression", DType::f32, suppression);
   rows.add("dft", kWideFloats, fourierTransform);
-  rows.add("determinant", kWideFloats, "Det");
-  rows.add("cofactors", kWideFloats, cofactors);
 }
 
 }  // namespace dodiff::onnx_export

@@ -62,8 +62,8 @@ Variables Rows::translate(N n) const {
 const Rows& rows() {
   static const Rows table = [] {
     Rows all;
-    for (const auto add :
-         {addCnn, addControlFlow, addElementwise, addImage, addQuantization, addRandom, addReductions, addTensors}) {
+    for (const auto add : {addCnn, addControlFlow, addElementwise, addImage, addLinalg, addQuantization, addRandom,
+                           addReductions, addTensors}) {
       add(all);
     }
     return all;

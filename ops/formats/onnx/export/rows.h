@@ -78,6 +78,7 @@ void addCnn(Rows& rows);
 void addControlFlow(Rows& rows);
 void addElementwise(Rows& rows);
 void addImage(Rows& rows);
+void addLinalg(Rows& rows);
 void addQuantization(Rows& rows);
 void addRandom(Rows& rows);
 void addReductions(Rows& rows);

@@ -23,7 +23,8 @@ namespace fs = std::filesystem;
 namespace {
 
 const std::set<std::string> kWithoutStandardForm = {
-    "cholesky", "eig", "lu", "pinv", "qr", "roi_argmax", "solve", "svd", "triangular_solve",
+    "cholesky", "cholesky_backward", "eig",   "eigh", "logdet",           "lu", "pinv",
+    "qr",       "roi_argmax",        "solve", "svd",  "triangular_solve",
 };
 
 /// Why some nodes of the other ops are refused.
