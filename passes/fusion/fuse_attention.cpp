@@ -39,7 +39,7 @@ auto softmax(Uses uses, ValueId* x, ValueId* maximum, ValueId* powers) {
 }
 
 /// x * scale, or else any x.
-auto maybeScaled(Uses uses, ValueId* x, float* scale) {
+auto maybeScaled(Uses uses, ValueId* x, double* scale) {
   return m::anyOf(m::oneUse(uses, m::op(kMul, x, m::anyScalar(scale))), x);
 }
 
@@ -47,9 +47,9 @@ bool sameButLast(const Shape& a, const Shape& b, int64_t ignoredAxes) {
   return std::equal(a.begin(), a.end() - ignoredAxes, b.begin(), b.end() - ignoredAxes);
 }
 
-/// Whether the second matmul is f32, and does not broadcast the weights to more heads.
+/// Whether the second matmul is f32 or f64, and does not broadcast the weights to more heads.
 bool suitsKernel(const Type& weights, const Type& result) {
-  return result.dtype == DType::f32 && sameButLast(*weights.shape, *result.shape, 1);
+  return (result.dtype == DType::f32 || result.dtype == DType::f64) && sameButLast(*weights.shape, *result.shape, 1);
 }
 
 bool swapsLastTwoAxes(const Node& permutation) {
@@ -110,8 +110,8 @@ std::optional<Attention> withFirstMatmul(const Graph& graph, Uses uses, const No
   const Type& type = graph.type(match.scores);
   const auto endsScoreFunction = [&](ValueId value) {
     const Node& node = graph.producer(value);
-    return !node.op->traits.elementwise || graph.type(value).shape != type.shape || has64BitLanes(graph, node) ||
-           !canFuse(graph, node);
+    return !node.op->traits.elementwise || graph.type(value).shape != type.shape ||
+           has64BitLanes(graph, node) != (type.dtype == DType::f64) || !canFuse(graph, node);
   };
   const Group candidates = nodesUpTo(graph, {&match.scores, 1}, endsScoreFunction);
   for (const ValueId value : reachedInputs(graph, {&match.scores, 1}, endsScoreFunction)) {

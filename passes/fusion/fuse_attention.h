@@ -16,16 +16,16 @@ struct HeadMatrices {
   bool isTransposed = false;
 };
 
-/// mmul(softmax(f(mmul(queries * queryScale, keys * keyScale))), values), in f32 and along the last axis. The score
-/// function f is any elementwise code, such as a mask, a bias or soft-capping. Its other operands broadcast to the
-/// scores.
+/// mmul(softmax(f(mmul(queries * queryScale, keys * keyScale))), values), in f32 or f64 and along the last axis. The
+/// score function f is any elementwise code, such as a mask, a bias or soft-capping. Its other operands broadcast to
+/// the scores.
 struct AttentionMatch {
   ValueId queries = 0;
   /// [..., features, keys].
   HeadMatrices keys;
   HeadMatrices values;
-  float queryScale = 1;
-  float keyScale = 1;
+  double queryScale = 1;
+  double keyScale = 1;
   /// What f takes, and what it returns.
   ValueId rawScores = 0;
   ValueId scores = 0;

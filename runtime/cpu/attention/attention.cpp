@@ -81,7 +81,7 @@ Arrays lowerAttention(const LowerContext& c) {
   const Array queries = withContiguousRows(c, arrayOf(c, match.queries));
   const Array keys = arrayOf(c, match.keys.value);
   const Array values = arrayOf(c, match.values.value);
-  const Array result = c.builder().allocate(DType::f32, resultLayout(queries.layout, c.resultSizes()));
+  const Array result = c.builder().allocate(queries.dtype, resultLayout(queries.layout, c.resultSizes()));
   AttentionProblem problem{.queries = matricesOf(c, queries, queries.sizes()),
                            .keys = matricesOf(c, keys, match.keys),
                            .values = matricesOf(c, values, match.values),
@@ -106,16 +106,18 @@ Arrays lowerAttention(const LowerContext& c) {
     return jit::Stream{{operand.matrices.rows.step(), operand.matrices.columns.step()}, operand.dtype};
   });
 
-  const FlashAttention flash(problem, {scoreFunction, streams, c.memo()}, c.builder().threads());
-  const auto launch = [flash](std::span<std::byte* const> operands, std::byte* scratch) {
-    flash.run(operands, scratch);
-  };
-  c.builder().emit({.implementation = implementationName(c.node().kernel, flash.threads()),
-                    .launch = launch,
-                    .scratchBytes = flash.scratchBytes(),
-                    .flops = problem.flops(),
-                    .signature = [region = c.region(0)] { return structureOf(*region); }},
-                   inputs, {result});
+  withReal(result.dtype, [&]<class Real> {
+    const FlashAttention<Real> flash(problem, {scoreFunction, streams, c.memo()}, c.builder().threads());
+    const auto launch = [flash](std::span<std::byte* const> operands, std::byte* scratch) {
+      flash.run(operands, scratch);
+    };
+    c.builder().emit({.implementation = implementationName(c.node().kernel, flash.threads()),
+                      .launch = launch,
+                      .scratchBytes = flash.scratchBytes(),
+                      .flops = problem.flops(),
+                      .signature = [region = c.region(0)] { return structureOf(*region); }},
+                     inputs, {result});
+  });
   return {result};
 }
 

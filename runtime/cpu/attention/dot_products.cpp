@@ -15,30 +15,26 @@ HWY_BEFORE_NAMESPACE();
 namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Takes a vector's worth of keys at a time. Each has a vector of partial sums, and a transposition adds those up.
-void dotProducts(Rows queries, Rows keys, float keyScale, int64_t depth, float* scores, int64_t scoreStride) {
-  for (int64_t first = 0; first < keys.count; first += kLanes) {
+/// Takes a vector's worth of keys at a time. Each has a vector of partial sums.
+template <class Real>
+void dotProducts(Rows<Real> queries, Rows<Real> keys, Real keyScale, int64_t depth, Real* scores, int64_t scoreStride) {
+  for (int64_t first = 0; first < keys.count; first += kLanesOf<Real>) {
     // The last key also fills the spare lanes.
     const auto keyAt = [&](int64_t lane)
                            DODIFF_INLINE { return keys.data + (std::min(first + lane, keys.count - 1) * keys.stride); };
-    for (int64_t lane = kLanes; lane < 2 * kLanes; ++lane) {
-      for (int64_t at = 0; at < depth; at += kPerLine<float>) __builtin_prefetch(keyAt(lane) + at);
+    for (int64_t lane = kLanesOf<Real>; lane < 2 * kLanesOf<Real>; ++lane) {
+      for (int64_t at = 0; at < depth; at += kPerLine<Real>) __builtin_prefetch(keyAt(lane) + at);
     }
     for (int64_t row = 0; row < queries.count; ++row) {
-      Vectors<kLanes> sums;
-      unrolled<kLanes>([&](int lane) DODIFF_INLINE { sums[lane] = hn::Zero(kFloats); });
-      const auto addProducts = [&](int64_t at, auto lanes) DODIFF_INLINE {
-        const Vector query = lanes.load(queries.data + (row * queries.stride) + at);
-        unrolled<kLanes>([&](int lane) DODIFF_INLINE {
+      VectorsOf<Real, kLanesOf<Real>> sums;
+      unrolled<kLanesOf<Real>>([&](int lane) DODIFF_INLINE { sums[lane] = hn::Zero(kTag<Real>); });
+      forEachVector<Real>(0, depth, [&](int64_t at, auto lanes) DODIFF_INLINE {
+        const VectorOf<Real> query = lanes.load(queries.data + (row * queries.stride) + at);
+        unrolled<kLanesOf<Real>>([&](int lane) DODIFF_INLINE {
           sums[lane] = hn::MulAdd(lanes.load(keyAt(lane) + at) * splat(keyScale), query, sums[lane]);
         });
-      };
-      int64_t at = 0;
-      for (; at + kLanes <= depth; at += kLanes) addProducts(at, Whole{});
-      if (at < depth) addProducts(at, Partial{static_cast<size_t>(depth - at)});
-      transpose<float>(sums);
-      unrolled<kLanes - 1>([&](int lane) DODIFF_INLINE { sums[0] += sums[lane + 1]; });
-      Whole::store(sums[0], scores + (row * scoreStride) + first);
+      });
+      Whole::store(sumEach<Real>(sums), scores + (row * scoreStride) + first);
     }
   }
 }
@@ -50,11 +46,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace dodiff::cpu {
 
-HWY_EXPORT(dotProducts);
-
-void dotProducts(Rows queries, Rows keys, float keyScale, int64_t depth, float* scores, int64_t scoreStride) {
-  HWY_DYNAMIC_DISPATCH(dotProducts)(queries, keys, keyScale, depth, scores, scoreStride);
+template <class Real>
+void dotProducts(Rows<Real> queries, Rows<Real> keys, Real keyScale, int64_t depth, Real* scores, int64_t scoreStride) {
+  HWY_EXPORT_T(Table, dotProducts<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(queries, keys, keyScale, depth, scores, scoreStride);
 }
+DODIFF_FOR_EACH_REAL(dotProducts);
 
 }  // namespace dodiff::cpu
 #endif

@@ -36,8 +36,8 @@ struct AttentionProblem {
   std::vector<ScoreOperand> scoreOperands;
   /// [queries, valueDim].
   Matrices result;
-  float queryScale = 1;
-  float keyScale = 1;
+  double queryScale = 1;
+  double keyScale = 1;
   /// Whether weights that are NaN become 0.
   bool dropsNan = false;
   /// [queries, keys], booleans. A weight becomes 0 where this is `dropsWhere`.
@@ -46,9 +46,10 @@ struct AttentionProblem {
 };
 
 /// Flash attention for one problem, on several threads. It is immutable, and making one generates no code.
+template <class Real>
 class FlashAttention {
  public:
-  FlashAttention(AttentionProblem problem, OnlineSoftmax softmax, int maxThreads);
+  FlashAttention(AttentionProblem problem, OnlineSoftmax<Real> softmax, int maxThreads);
 
   int threads() const { return threads_; }
   size_t scratchBytes() const { return threads_ * bytesPerThread_; }
@@ -66,7 +67,7 @@ class FlashAttention {
 
     int64_t rowStride = 0;
     std::vector<int64_t> rowOffsets;
-    ScratchSlice<float> elements;
+    ScratchSlice<Real> elements;
   };
 
   int64_t queryCount() const { return problem_.queries.rows.count(); }
@@ -85,12 +86,14 @@ class FlashAttention {
   void maskWeights(const Head& head, Interval queries, Interval keys) const;
   bool dropsAllWeights(const Head& head, int64_t query) const;
   void addWeightedValues(const Head& head, Interval rows, Interval keys) const;
-  void dropNanWeights(const Head& head, Interval queries, const SoftmaxState& state) const;
+  void dropNanWeights(const Head& head, Interval queries, const SoftmaxState<Real>& state) const;
 
   AttentionProblem problem_;
-  OnlineSoftmax softmax_;
+  OnlineSoftmax<Real> softmax_;
+  Real queryScale_;
+  Real keyScale_;
   int threads_;
-  int64_t nr_ = nr<float>();
+  int64_t nr_ = nr<Real>();
   /// Few queries do not repay packing, so they read the keys and values where those lie, if their rows are contiguous.
   bool packsKeys_;
   bool packsValues_;
@@ -102,14 +105,14 @@ class FlashAttention {
   std::vector<int64_t> valueRows_;
 
   size_t bytesPerThread_ = 0;
-  ScratchSlice<float> packedKeys_;
-  ScratchSlice<float> packedValues_;
+  ScratchSlice<Real> packedKeys_;
+  ScratchSlice<Real> packedValues_;
   BlockBuffer scaledQueries_;
   /// They become the weights.
   BlockBuffer scores_;
   /// The weighted sums of the values, not yet normalized.
   BlockBuffer sums_;
-  ScratchSlice<float> softmaxState_;
+  ScratchSlice<Real> softmaxState_;
   ScratchSlice<jit::Cursor> cursors_;
   ScratchSlice<std::byte> jitScratch_;
 };

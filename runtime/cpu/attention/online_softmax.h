@@ -13,30 +13,33 @@
 
 namespace dodiff::cpu {
 
-/// For rows of contiguous floats that start `rowStride` elements apart.
-inline jit::Cursor cursorAt(const float* data, int64_t rowStride) {
-  return {reinterpret_cast<std::byte*>(const_cast<float*>(data)), rowStride * int64_t{sizeof(float)}};
+/// For rows of contiguous elements that start `rowStride` elements apart.
+template <class Real>
+jit::Cursor cursorAt(const Real* data, int64_t rowStride) {
+  return {reinterpret_cast<std::byte*>(const_cast<Real*>(data)), rowStride * int64_t{sizeof(Real)}};
 }
 
 /// Arrays with one number for each query of a block.
+template <class Real>
 struct SoftmaxState {
   static constexpr int64_t kArrays = 6;
 
-  /// The state before any key, in `memory` for `kArrays * queries` floats.
-  SoftmaxState(float* memory, int64_t queries);
+  /// The state before any key, in `memory` for `kArrays * queries` numbers.
+  SoftmaxState(Real* memory, int64_t queries);
 
   int64_t queries;
-  float* runningMax;
-  float* runningSum;
-  float* blockMax;
-  float* blockSum;
+  Real* runningMax;
+  Real* runningSum;
+  Real* blockMax;
+  Real* blockSum;
   /// For what was summed before the latest block.
-  float* correction;
+  Real* correction;
   /// 1 / runningSum.
-  float* normalizer;
+  Real* normalizer;
 };
 
 /// The elementwise parts of flash attention, as JIT programs that take blocks of any size. It is immutable.
+template <class Real>
 class OnlineSoftmax {
  public:
   /// How many cursors `addBlock` needs room for after those of the operands.
@@ -50,7 +53,7 @@ class OnlineSoftmax {
 
   /// Turns a block of the first matmul, [queries, keys], into weights in place, and updates the state. `cursors` begins
   /// with the same block of each operand.
-  void addBlock(jit::Cursor block, int64_t keys, jit::Cursor* cursors, const SoftmaxState& state,
+  void addBlock(jit::Cursor block, int64_t keys, jit::Cursor* cursors, const SoftmaxState<Real>& state,
                 std::byte* scratch) const;
 
   /// Multiplies each row by its factor. `to` may be `from`.

@@ -26,7 +26,7 @@ template <class T>
 using Tag = hn::Rebind<T, hn::ScalableTag<std::conditional_t<std::is_same_v<T, double>, double, float>>>;
 template <class Real>
 using VectorOf = hn::Vec<Tag<Real>>;
-template <class Real, int count>
+template <class Real, size_t count>
 using VectorsOf = std::array<VectorOf<Real>, count>;
 
 template <class T>
@@ -59,7 +59,9 @@ HWY_INLINE void unrolled(const auto& action) {
 #define DODIFF_INLINE HWY_ATTR __attribute__((always_inline))
 
 template <class Real>
-HWY_INLINE VectorOf<Real> splat(Real value) { return hn::Set(kTag<Real>, value); }
+HWY_INLINE VectorOf<Real> splat(Real value) {
+  return hn::Set(kTag<Real>, value);
+}
 
 /// Loads and stores whole vectors.
 struct Whole {
@@ -67,8 +69,10 @@ struct Whole {
   static HWY_INLINE auto load(const T* from) {
     return hn::LoadU(kTag<T>, from);
   }
-template <class Real>
-  static HWY_INLINE void store(VectorOf<Real> value, Real* to) { hn::StoreU(value, kTag<Real>, to); }
+  template <class Real>
+  static HWY_INLINE void store(VectorOf<Real> value, Real* to) {
+    hn::StoreU(value, kTag<Real>, to);
+  }
 };
 
 /// Loads and stores only the first `count` lanes.
@@ -77,11 +81,37 @@ struct Partial {
   HWY_INLINE auto load(const T* from) const {
     return hn::LoadN(kTag<T>, from, count);
   }
-template <class Real>
-  HWY_INLINE void store(VectorOf<Real> value, Real* to) const { hn::StoreN(value, kTag<Real>, to, count); }
+  template <class Real>
+  HWY_INLINE void store(VectorOf<Real> value, Real* to) const {
+    hn::StoreN(value, kTag<Real>, to, count);
+  }
 
   size_t count;
 };
+
+/// Calls `action(first, lanes)` for the vectors that cover [begin, end). Only the last may be `Partial`.
+template <class Real>
+HWY_INLINE void forEachVector(int64_t begin, int64_t end, const auto& action) {
+  for (; begin + kLanesOf<Real> <= end; begin += kLanesOf<Real>) action(begin, Whole{});
+  if (begin < end) action(begin, Partial{static_cast<size_t>(end - begin)});
+}
+
+/// Lane i of the result is the sum of the lanes of vector i.
+template <class Real, size_t count = kLanesOf<Real>>
+HWY_INLINE VectorOf<Real> sumEach(const VectorsOf<Real, count>& vectors) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (count > 1) {
+    VectorsOf<Real, count / 2> halved;
+    unrolled<count / 2>([&](size_t i) DODIFF_INLINE {
+      const VectorOf<Real> low = vectors[2 * i];
+      const VectorOf<Real> high = vectors[(2 * i) + 1];
+      halved[i] = hn::ConcatEven(kTag<Real>, high, low) + hn::ConcatOdd(kTag<Real>, high, low);
+    });
+    return sumEach<Real, count / 2>(halved);
+  }
+#endif
+  return vectors[0];
+}
 
 // These keep a NaN in x. The instructions of x86 return their second operand if either is one.
 template <class V>
@@ -151,7 +181,7 @@ struct Tile {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t at = 0; column + at < end; at += kLanesOf<Real>) {
         Tile<Real, 1, 1, Partial> piece{{Whole::load(&spilled[(row * kColumns) + at])},
-                                  {static_cast<size_t>(std::min(kLanesOf<Real>, end - column - at))}};
+                                        {static_cast<size_t>(std::min(kLanesOf<Real>, end - column - at))}};
         piece.store(postOps, result, starts + row, column + at);
       }
     }

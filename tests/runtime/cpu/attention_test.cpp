@@ -25,7 +25,8 @@ namespace {
 
 bool isFlashAttention(const KernelProfile& kernel) { return kernel.implementation.starts_with("flash attention "); }
 
-/// Runs a test with the best code for this machine, and again with the interpreter and the narrowest vectors.
+/// Runs a test with the best code for this machine, and again with the interpreter and the narrowest vectors. Each runs
+/// in f32 and in f64.
 struct Model {
   Model() {
     if (!GENERATE(false, true)) return;
@@ -44,20 +45,20 @@ struct Model {
     feeds[name] = value;
     return sd.placeHolder(name, value.dataType(), Shape(value.shape().begin(), value.shape().end()));
   }
-  SDVariable random(const Sizes& sizes, DType dtype = DType::f32) {
-    return input(randomTensor(dtype, sizes, feeds.size(), {-2, 2}));
+  SDVariable random(const Sizes& sizes, std::optional<DType> other = std::nullopt) {
+    return input(randomTensor(other.value_or(dtype), sizes, feeds.size(), {-2, 2}));
   }
   /// Random multiples of 1/16, whose products and sums are exact in any order.
   SDVariable coarse(const Sizes& sizes) {
-    Tensor tensor = randomTensor(DType::f32, sizes, feeds.size(), {-2, 2});
-    for (float& element : tensor.mutableValues<float>()) element = std::round(element * 16) / 16;
-    return input(tensor);
+    Tensor tensor = randomTensor(DType::f64, sizes, feeds.size(), {-2, 2});
+    for (double& element : tensor.mutableValues<double>()) element = std::round(element * 16) / 16;
+    return input(tensor.castTo(dtype));
   }
   /// Random, but for these elements.
   SDVariable spoiled(const Sizes& sizes, const std::map<size_t, double>& elements) {
-    Tensor tensor = randomTensor(DType::f32, sizes, feeds.size());
-    for (const auto& [place, value] : elements) tensor.mutableValues<float>()[place] = static_cast<float>(value);
-    return input(tensor);
+    Tensor tensor = randomTensor(DType::f64, sizes, feeds.size());
+    for (const auto& [place, value] : elements) tensor.mutableValues<double>()[place] = value;
+    return input(tensor.castTo(dtype));
   }
 
   /// The kernel runs, and gives what the ops give one by one.
@@ -73,6 +74,7 @@ struct Model {
   }
 
   jit::Backend best = jit::bestBackend();
+  DType dtype = GENERATE(DType::f32, DType::f64);
   SameDiff sd;
   TensorMap feeds;
 };
@@ -134,7 +136,7 @@ TEST_CASE_METHOD(Model, "flash attention applies any elementwise function to the
   const SDVariable scores = mmul(coarse({2, 11, 4}), coarse({2, 4, 37}));
   attend(tanh(scores / 3) * 3);
   attend(where(gt(scores, random({2, 1, 1})), scores, scores * random({37})));
-  attend(castTo(castTo(scores, DType::f16), DType::f32));
+  attend(castTo(castTo(scores, dtype == DType::f64 ? DType::f32 : DType::f16), dtype));
   // More operands than there are registers for their addresses.
   SDVariable sum = scores;
   for (int i = 0; i < 9; ++i) sum = sum + random({11, 37}) * 0.25;
