@@ -72,6 +72,13 @@ void Destination::runLoop(Interval rows, Interval columns, int thread) const {
             loopScratch + (thread * loop->scratchBytes()));
 }
 
+void Destination::finishAll(int64_t rows, int64_t columns, int threads) const {
+  if (!hasLoop()) return;
+  constexpr double kElementsPerThread = 1 << 13;
+  const int chunks = threadsFor(static_cast<double>(rows * columns), kElementsPerThread, threads);
+  parallelFor(chunks, [&](int chunk) { runLoop(share(rows, chunk, chunks), {0, columns}, chunk); });
+}
+
 Destination Epilogue::Code::bind(std::span<std::byte* const> operands, std::byte* scratch) const {
   const std::span outputs = operands.last(outputCount);
   return {.result = outputs[resultIndex],

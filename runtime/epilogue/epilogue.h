@@ -59,6 +59,9 @@ struct Destination {
   void finishBlock(Interval rows, Interval columns, int thread) const {
     if (hasLoop()) runLoop(rows, columns, thread);
   }
+  /// For a kernel that completes no block of the result before the end: it writes there, and then calls `finishAll`.
+  Destination withoutLoop() const { return {.result = result, .postOps = postOps}; }
+  void finishAll(int64_t rows, int64_t columns, int threads) const;
   void runLoop(Interval rows, Interval columns, int thread) const;
   /// `Real` is the type of the result.
   template <class Real>

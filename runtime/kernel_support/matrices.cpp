@@ -1,6 +1,7 @@
 #include "runtime/kernel_support/matrices.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/tensor/type.h"
 
@@ -12,10 +13,7 @@ Layout withBatchOf(const Layout& matrices, PerAxis sizes) {
   return matrices.broadcastTo(sizes);
 }
 
-bool isSharedByBatch(const Layout& b) {
-  const Offsets batch(b, 0, b.rank() - 2);
-  return batch.count() == 1 || (batch.isLinear() && batch.step() == 0);
-}
+bool isSharedByBatch(const Layout& b) { return Offsets(b, 0, b.rank() - 2).isConstant(); }
 
 }  // namespace
 
@@ -40,12 +38,15 @@ int64_t Offsets::operator[](int64_t index) const {
 void Offsets::list(int64_t first, int64_t count, int64_t base, int64_t* offsets) const {
   const int64_t inner = layout_.sizes.back();
   const int64_t stride = step();
-  for (int64_t index = first; index < first + count;) {
-    const int64_t start = base + (*this)[index];
-    const int64_t run = std::min(inner - (index % inner), first + count - index);
+  const auto listRun = [&](int64_t start, int64_t run) {
 #pragma omp simd
     for (int64_t i = 0; i < run; ++i) offsets[i] = start + (i * stride);
     offsets += run;
+  };
+  if (isLinear()) return listRun(base + (first * stride), count);
+  for (int64_t index = first; index < first + count;) {
+    const int64_t run = std::min(inner - (index % inner), first + count - index);
+    listRun(base + (*this)[index], run);
     index += run;
   }
 }
@@ -73,6 +74,17 @@ GemmProblem GemmProblem::ofMatmul(const Layout& a, const Layout& b, const Layout
 }
 
 double GemmProblem::flops() const { return 2.0 * static_cast<double>(batch() * m()) * static_cast<double>(n() * k()); }
+
+std::optional<GemmProblem> GemmProblem::transposed() const {
+  if (!a.rows.isLinear() || !c.rows.isContiguous()) return std::nullopt;
+  GemmProblem problem{b.transposed(), a.transposed(), c.transposed()};
+  if (n() == 1 && a.batch.isConstant()) {
+    problem.a.rows = std::exchange(problem.a.batch, {});
+    problem.c.rows = std::exchange(problem.c.batch, {});
+    problem.b.batch = {};
+  }
+  return problem;
+}
 
 Layout matmulResultLayout(const Sizes& sizes, const Layout& b) {
   const AxisOrder order = withBatchOf(b, sizes).order();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "graph/tensor/layout.h"
@@ -19,6 +20,8 @@ class Offsets {
   int64_t step() const { return layout_.strides.back(); }
   bool isLinear() const { return layout_.rank() == 1; }
   bool isContiguous() const { return count_ == 1 || (isLinear() && step() == 1); }
+  /// Whether all indices have the same offset.
+  bool isConstant() const { return count_ == 1 || (isLinear() && step() == 0); }
   int64_t operator[](int64_t index) const;
   /// Writes the offsets of `count` indices, from `first` on, each increased by `base`.
   void list(int64_t first, int64_t count, int64_t base, int64_t* offsets) const;
@@ -60,6 +63,8 @@ struct GemmProblem {
   int64_t n() const { return c.columns.count(); }
   int64_t k() const { return a.columns.count(); }
   double flops() const;
+  /// The problem cᵀ = bᵀ * aᵀ, if it has this form. If the whole batch shares a, and b is a column, it is one matrix.
+  std::optional<GemmProblem> transposed() const;
 
   Matrices a;
   Matrices b;

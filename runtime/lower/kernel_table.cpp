@@ -18,6 +18,7 @@
 #include "runtime/cpu/attention/attention.h"
 #include "runtime/cpu/conv/col2im.h"
 #include "runtime/cpu/conv/convolution.h"
+#include "runtime/cpu/conv/depthwise.h"
 #include "runtime/cpu/conv/implicit_gemm.h"
 #include "runtime/cpu/conv/winograd.h"
 #include "runtime/cpu/gemm/matmul.h"
@@ -57,19 +58,26 @@ bool isStridedDeconv(const BoundNode& node, const Convolution& sizes) {
          std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
 }
 
-bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& /*options*/) {
-  // Each group is a GEMM of its own, which has to fill a vector.
+/// Each group is a GEMM of its own. In f32, oneDNN takes the groups that are too small to fill a vector.
+bool suitsGroups(const BoundNode& node, const CompileOptions& /*options*/) {
   constexpr int64_t kLeastInGroup = 8;
   const Convolution sizes = Convolution::of(node);
-  const bool suitsGroups = node.node().is(kConv) && sizes.filters >= kLeastInGroup;
-  return !isStridedDeconv(node, sizes) && (sizes.groups == 1 || suitsGroups) && cpu::hasModestPadding(sizes.window);
+  return sizes.groups == 1 || node.dtype() == DType::f64 ||
+         (node.node().is(kDeconv) ? sizes.channels : sizes.filters) >= kLeastInGroup;
 }
 
-bool suitsCol2im(const BoundNode& node, const CompileOptions& /*options*/) { return Convolution::of(node).groups == 1; }
-
-bool suitsDepthwise(const BoundNode& node, const CompileOptions& /*options*/) {
+bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& options) {
   const Convolution sizes = Convolution::of(node);
-  return !isStridedDeconv(node, sizes) && sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1;
+  return !isStridedDeconv(node, sizes) && suitsGroups(node, options) && cpu::hasModestPadding(sizes.window);
+}
+
+bool isDepthwise(const BoundNode& node, const CompileOptions& /*options*/) {
+  const Convolution sizes = Convolution::of(node);
+  return sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1;
+}
+
+bool suitsDepthwise(const BoundNode& node, const CompileOptions& options) {
+  return isDepthwise(node, options) && !isStridedDeconv(node, Convolution::of(node));
 }
 
 template <cpu::Winograd method>
@@ -99,6 +107,7 @@ std::vector<KernelDef> makeTable() {
       {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
       {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
       {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
+      {&kConvWeights, "depthwise", kReal, isDepthwise, cpu::lowerDepthwiseBackwardWeights},
       {&kConvWeights, "implicit GEMM", kReal, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
       {&kMaxPool, "pooling", kReal, nullptr, cpu::lowerMaxPool},
@@ -124,7 +133,8 @@ std::vector<KernelDef> makeTable() {
                   {op, "implicit GEMM", kReal, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
                    implicitGemmBeatsOneDnn}});
   }
-  table.push_back({&kDeconv, "GEMM and col2im", kReal, suitsCol2im, nullptr, cpu::lowerCol2im});
+  table.push_back({&kDeconv, "strided depthwise", kReal, isDepthwise, nullptr, cpu::lowerDepthwiseBackwardData});
+  table.push_back({&kDeconv, "GEMM and col2im", kReal, suitsGroups, nullptr, cpu::lowerCol2im});
   const auto addQuantized = [&](const OpDef& op, std::string_view name, auto lower, auto suits) {
     table.push_back({.op = &op, .name = name, .takes = kAny, .lowerWithEpilogue = lower, .keepsWhole = suits});
   };

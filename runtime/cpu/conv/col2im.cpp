@@ -15,7 +15,7 @@ namespace {
 /// The epilogue's loop gets about this many elements at a time.
 constexpr int64_t kElementsInBlock = 1 << 13;
 
-/// Sums terms that lie in the order batch, windows, taps, channels.
+/// Sums terms that lie in the order batch, windows, groups, taps, channels.
 template <class Real>
 class Col2im {
  public:
@@ -23,8 +23,7 @@ class Col2im {
       : sizes_(std::move(sizes)),
         taps_(elementCount(listOf(sizes_.window, &Slide::kernel))),
         pixelsInImage_(elementCount(listOf(sizes_.window, &Slide::image))),
-        threads_(threadsForInstructions(static_cast<double>(pixels() * (sizes_.channels + kCostOfPixel)), maxThreads)) {
-  }
+        threads_(threadsForInstructions(static_cast<double>(pixels() * (channels() + kCostOfPixel)), maxThreads)) {}
 
   int64_t taps() const { return taps_; }
   size_t scratchBytes() const { return threads_ * bytesPerThread(); }
@@ -33,12 +32,15 @@ class Col2im {
     const DenormalMode<Real> denormals;
     parallelFor(threads_, threads_, [&](int64_t chunk, int thread) {
       auto* starts = reinterpret_cast<int64_t*>(scratch + (thread * bytesPerThread()));
-      forEachBlock(share(pixels(), chunk, threads_), kElementsInBlock / sizes_.channels, 1, [&](Interval block) {
+      forEachBlock(share(pixels(), chunk, threads_), kElementsInBlock / channels(), 1, [&](Interval block) {
         for (int64_t pixel = block.begin; pixel < block.end; ++pixel) {
           const int64_t* end = listTerms(0, pixel % pixelsInImage_, pixelsInImage_, pixel / pixelsInImage_, 0, starts);
-          sumRows(terms, {starts, end}, {0, sizes_.channels}, image.postOps, image.resultAs<Real>(), pixel * sizes_.channels);
+          for (int64_t first = 0; first < channels(); first += sizes_.channels) {
+            sumRows(terms + (first * taps_), {starts, end}, {first, first + sizes_.channels}, image.postOps,
+                    image.resultAs<Real>(), pixel * channels());
+          }
         }
-        image.finishBlock(block, {0, sizes_.channels}, thread);
+        image.finishBlock(block, {0, channels()}, thread);
       });
     });
   }
@@ -47,6 +49,8 @@ class Col2im {
   /// Of finding its terms, in instructions.
   static constexpr int64_t kCostOfPixel = 32;
 
+  /// Of all groups.
+  int64_t channels() const { return sizes_.groups * sizes_.channels; }
   int64_t pixels() const { return sizes_.batch * pixelsInImage_; }
   size_t bytesPerThread() const { return alignUp(taps_ * sizeof(int64_t)); }
 
@@ -54,7 +58,7 @@ class Col2im {
   /// axes from `axis` on; `window` and `tap` count along those before.
   int64_t* listTerms(size_t axis, int64_t pixel, int64_t count, int64_t window, int64_t tap, int64_t* starts) const {
     if (axis == sizes_.window.size()) {
-      *starts = ((window * taps_) + tap) * sizes_.channels;
+      *starts = ((window * sizes_.groups * taps_) + tap) * sizes_.channels;
       return starts + 1;
     }
     const Slide& slide = sizes_.window[axis];
@@ -84,12 +88,14 @@ Arrays lowerCol2imIn(const LowerContext& c, const EpilogueOps& ops) {
   const Layout given = c.operand().layout.permuted(channelsLastOrder(c.rank()));
   const Matrices windows = Matrices::of(given, 0, c.rank() - 1);
   const int64_t columns = col2im.taps() * sizes.channels;
-  Gemm<Real> gemm(
-      {windows, {{}, {sizes.filters, columns}, {columns, 1}}, {{}, {windows.rows.count(), columns}, {columns, 1}}},
-      builder.threads());
+  const int64_t step = windows.columns.step();
+  Gemm<Real> gemm({.a = {{sizes.groups, sizes.filters * step}, windows.rows, {sizes.filters, step}},
+                   .b = {{sizes.groups, sizes.filters * columns}, {sizes.filters, columns}, {columns, 1}},
+                   .c = {{sizes.groups, columns}, {windows.rows.count(), sizes.groups * columns}, {columns, 1}}},
+                  builder.threads());
   const Array weights = gemm.prepack(builder, channelsLast(builder, c.operand(1)));
 
-  const size_t termBytes = alignUp(bytesOf(c.dtype(), {windows.rows.count(), columns}));
+  const size_t termBytes = alignUp(bytesOf(c.dtype(), {windows.rows.count(), sizes.groups, columns}));
   const Epilogue epilogue(builder, ops, channelsLast(c.resultSizes()), c.dtype());
   const auto run = [=](std::span<std::byte* const> inputs, const Destination& image, std::byte* scratch) {
     gemm.run(reals<Real>(inputs[0]), reals<Real>(inputs[1]), {.result = scratch}, scratch + termBytes);

@@ -26,15 +26,11 @@ Convolution transposed(Convolution sizes) {
   return sizes;
 }
 
-Array mirrored(Array weights, int64_t groups) {
+Array mirrored(Array weights) {
   Layout& layout = weights.layout;
   for (size_t axis = 2; axis < layout.rank(); ++axis) {
     layout.offset += (layout.sizes[axis] - 1) * layout.strides[axis];
     layout.strides[axis] *= -1;
-  }
-  if (groups == 1) {
-    std::swap(layout.sizes[0], layout.sizes[1]);
-    std::swap(layout.strides[0], layout.strides[1]);
   }
   return weights;
 }
@@ -45,10 +41,22 @@ struct Forward {
       : name(name),
         sizes(Convolution::of(c)),
         weights(c.operand(1)),
+        isTransposed(c.node().is(kDeconv)),
         epilogue(c.builder(), ops, channelsLast(c.resultSizes()), c.dtype()) {
-    if (!c.node().is(kDeconv)) return;
+    if (!isTransposed) return;
     sizes = transposed(sizes);
-    weights = mirrored(weights, sizes.groups);
+    weights = mirrored(weights);
+  }
+
+  /// The weights of each group, as [filters, channels, taps...].
+  Arrays groups() const {
+    Arrays parts = weightsOfGroups(weights, sizes.groups);
+    if (!isTransposed) return parts;
+    for (Array& part : parts) {
+      std::swap(part.layout.sizes[0], part.layout.sizes[1]);
+      std::swap(part.layout.strides[0], part.layout.strides[1]);
+    }
+    return parts;
   }
 
   /// `run` is as `Epilogue::launchOf` takes it.
@@ -63,6 +71,7 @@ struct Forward {
   std::string_view name;
   Convolution sizes;
   Array weights;
+  bool isTransposed;
   Epilogue epilogue;
 };
 
@@ -70,24 +79,26 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
   const Forward forward(c, ops, nameOf(method));
   const int threads = c.builder().threads();
   const Array image = channelsLast(c.builder(), c.operand());
-  WinogradForward winograd(method, forward.sizes, forward.weights.layout, threads);
-  const ConvForward<float> exact(forward.sizes, image.layout, forward.weights.layout, threads, ops.cost());
-  const Array filters = winograd.prepack(c.builder(), forward.weights);
+  const Array weights = forward.groups()[0];
+  WinogradForward winograd(method, forward.sizes, weights.layout, threads);
+  const ConvForward<float> exact(forward.sizes, image.layout, weights.layout, threads, ops.cost());
+  const Array filters = winograd.prepack(c.builder(), weights);
   const auto run = [winograd, exact](Operands at, const Destination& result, std::byte* scratch) {
     if (!winograd.run(floats(at[0]), floats(at[2]), result, scratch))
       exact.run(floats(at[0]), at.subspan(1), result, scratch);
   };
-  return forward.emit({image, forward.weights, filters}, winograd.threads(),
+  return forward.emit({image, weights, filters}, winograd.threads(),
                       std::max(winograd.scratchBytes(), exact.scratchBytes()), run);
 }
 
-Arrays emitWeights(const LowerContext& c, const Arrays& inputs, std::string_view name, int threads, size_t scratchBytes, Launch launch) {
+Arrays emitWeights(const LowerContext& c, const Arrays& inputs, std::string_view name, int threads, size_t scratchBytes,
+                   Launch launch) {
   const Array weights = c.allocateResult();
   c.builder().emit({.implementation = implementationName(name, threads),
-                .launch = std::move(launch),
-                .scratchBytes = scratchBytes,
-                .flops = Convolution::of(c).flops()},
-               inputs, {weights});
+                    .launch = std::move(launch),
+                    .scratchBytes = scratchBytes,
+                    .flops = Convolution::of(c).flops()},
+                   inputs, {weights});
   return {weights};
 }
 
@@ -96,13 +107,14 @@ Arrays emitWeights(const LowerContext& c, const Arrays& inputs, std::string_view
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops) {
   const Forward forward(c, ops, kImplicitGemm);
   return withReal(c.dtype(), [&]<class Real> {
-ConvForward<Real> kernel(forward.sizes, c.operand().layout, forward.weights.layout, c.builder().threads(), ops.cost());
-  const Arrays weights = kernel.prepack(c.builder(), forward.weights);
-  const auto run = [kernel](Operands at, const Destination& result, std::byte* scratch) {
-    kernel.run(reals<Real>(at[0]), at.subspan(1), result, scratch);
-  };
-  return forward.emit(joined(Arrays{c.operand()}, weights), kernel.threads(), kernel.scratchBytes(), run);
-});
+    const Arrays groups = forward.groups();
+    ConvForward<Real> kernel(forward.sizes, c.operand().layout, groups[0].layout, c.builder().threads(), ops.cost());
+    const Arrays weights = kernel.prepack(c.builder(), groups);
+    const auto run = [kernel](Operands at, const Destination& result, std::byte* scratch) {
+      kernel.run(reals<Real>(at[0]), at.subspan(1), result, scratch);
+    };
+    return forward.emit(joined(Arrays{c.operand()}, weights), kernel.threads(), kernel.scratchBytes(), run);
+  });
 }
 
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f2x2); }
@@ -114,20 +126,21 @@ Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Array image = channelsLast(c.builder(), c.operand());
   const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
   return withReal(c.dtype(), [&]<class Real> {
-const WindowWalk<Real> walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
-  const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
-    walk.fill(result, [&](const WindowRun& run, Real* results) {
-      convolveDepthwise(run, reals<Real>(at[0]), reals<Real>(at[1]), result.postOps, results);
-    });
-  };
-  return forward.emit({image, weights}, walk.threads(), 0, launch);
-});
+    const WindowWalk<Real> walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
+    const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
+      walk.fill(result, [&](const WindowRun& run, Real* results) {
+        convolveDepthwise(run, reals<Real>(at[0]), reals<Real>(at[1]), result.postOps, results);
+      });
+    };
+    return forward.emit({image, weights}, walk.threads(), 0, launch);
+  });
 }
 
 Arrays lowerImplicitGemmWeights(const LowerContext& c) {
   const Array results = channelsLast(c.builder(), c.operand(1));
   return withReal(c.dtype(), [&]<class Real> {
-    const ConvBackwardWeights<Real> kernel(Convolution::of(c), c.operand().layout, results.layout, c.builder().threads());
+    const ConvBackwardWeights<Real> kernel(Convolution::of(c), c.operand().layout, results.layout,
+                                           c.builder().threads());
     const auto launch = [kernel](Operands at, std::byte* scratch) {
       kernel.run(reals<Real>(at[0]), reals<Real>(at[1]), reals<Real>(at[2]), scratch);
     };

@@ -9,7 +9,6 @@ namespace dodiff::cpu {
 
 // These take `conv`, and `deconv` without strides, which is a `conv` by the mirrored weights.
 
-/// Only `conv` may have groups.
 Arrays lowerImplicitGemm(const LowerContext& c, const EpilogueOps& ops);
 /// In f32, where `suitsWinograd` holds.
 Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops);

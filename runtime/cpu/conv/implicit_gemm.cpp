@@ -21,14 +21,14 @@ Sizes paddedSizes(Sizes sizes, const Window& window) {
 
 Sizes weightSizesOf(const Convolution& sizes) {
   Sizes weights = listOf(sizes.window, &Slide::kernel);
-  weights.insert(weights.begin(), {sizes.filters, sizes.channels});
+  weights.insert(weights.begin(), {sizes.groups * sizes.filters, sizes.channels});
   return weights;
 }
 
-Layout weightsOfGroup(Layout weights, int64_t filters, int64_t group) {
-  weights.sizes[0] = filters;
-  weights.offset += group * filters * weights.strides[0];
-  return weights;
+/// Makes a batch of a matrix whose columns are the filters of all groups.
+Matrices inGroups(const Matrices& matrix, const Convolution& sizes) {
+  const int64_t step = matrix.columns.step();
+  return {{sizes.groups, sizes.filters * step}, matrix.rows, {sizes.filters, step}};
 }
 
 template <class Real>
@@ -96,28 +96,35 @@ Layout filtersLast(const Sizes& sizes) {
   return Layout::packed(sizes, order);
 }
 
+Arrays weightsOfGroups(const Array& weights, int64_t groups) {
+  Layout layout = weights.layout;
+  layout.sizes[0] /= groups;
+  Arrays parts;
+  for (int64_t group = 0; group < groups; ++group, layout.offset += layout.sizes[0] * layout.strides[0]) {
+    parts.push_back(weights.with(layout));
+  }
+  return parts;
+}
+
 template <class Real>
 ConvForward<Real>::ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
-                         int64_t epilogueCost)
+                               int64_t epilogueCost)
     : filters_(sizes.filters),
       im2col_(image, sizes, maxThreads),
       gemm_({.a = {{}, im2col_.matrix().rows, im2col_.matrix().columns},
-             .b = im2col_.matrixOf(weightsOfGroup(weights, sizes.filters, 0)),
+             .b = im2col_.matrixOf(weights),
              .c = {{}, {im2col_.matrix().rows.count(), sizes.groups * sizes.filters}, {sizes.filters, 1}}},
             maxThreads, epilogueCost) {}
 
 template <class Real>
-Arrays ConvForward<Real>::prepack(FragmentBuilder& builder, const Array& weights) {
-  Arrays packed;
-  for (int64_t group = 0; group < im2col_.matrix().batch.count(); ++group) {
-    packed.push_back(gemm_.prepack(builder, weights.with(weightsOfGroup(weights.layout, filters_, group))));
-  }
-  return packed;
+Arrays ConvForward<Real>::prepack(FragmentBuilder& builder, Arrays weights) {
+  for (Array& group : weights) group = gemm_.prepack(builder, group);
+  return weights;
 }
 
 template <class Real>
 void ConvForward<Real>::run(const Real* image, std::span<std::byte* const> weights, Destination results,
-                      std::byte* scratch) const {
+                            std::byte* scratch) const {
   const Real* start = im2col_.in(image, scratch);
   const Offsets& groups = im2col_.matrix().batch;
   for (int64_t group = 0; group < groups.count(); ++group, results.firstColumn += filters_) {
@@ -127,12 +134,13 @@ void ConvForward<Real>::run(const Real* image, std::span<std::byte* const> weigh
 
 template <class Real>
 ConvBackwardWeights<Real>::ConvBackwardWeights(const Convolution& sizes, const Layout& image, const Layout& results,
-                                         int maxThreads)
+                                               int maxThreads)
     : im2col_(image, sizes, maxThreads),
       sums_(filtersLast(weightSizesOf(sizes))),
       gemm_({.a = im2col_.matrix().transposed(),
-             .b = Matrices::of(results.permuted(channelsLastOrder(results.rank())), 0, results.rank() - 1),
-             .c = im2col_.matrixOf(sums_)},
+             .b = inGroups(Matrices::of(results.permuted(channelsLastOrder(results.rank())), 0, results.rank() - 1),
+                           sizes),
+             .c = inGroups(im2col_.matrixOf(sums_), sizes)},
             maxThreads),
       bytes_(im2col_.scratchBytes() + gemm_.scratchBytes()),
       sumsSlice_(elementCount(sums_.sizes), bytes_) {}

@@ -39,15 +39,19 @@ class Im2colView {
 /// Weights with the filters innermost.
 Layout filtersLast(const Sizes& sizes);
 
-/// A convolution, as a GEMM for each group. The results have their channels last.
+/// The part of the weights that each group has.
+Arrays weightsOfGroups(const Array& weights, int64_t groups);
+
+/// A convolution, as a GEMM for each group. The results have their channels last. `weights` is the layout of one
+/// group's.
 template <class Real>
 class ConvForward {
  public:
   ConvForward(const Convolution& sizes, const Layout& image, const Layout& weights, int maxThreads,
               int64_t epilogueCost);
 
-  /// As `Gemm::prepack`, for each group.
-  Arrays prepack(FragmentBuilder& builder, const Array& weights);
+  /// As `Gemm::prepack`, for the weights of each group.
+  Arrays prepack(FragmentBuilder& builder, Arrays weights);
 
   int threads() const { return gemm_.threads(); }
   size_t scratchBytes() const { return im2col_.scratchBytes() + gemm_.scratchBytes(); }
@@ -60,7 +64,7 @@ class ConvForward {
   Gemm<Real> gemm_;
 };
 
-/// Without groups: the gradient of its weights, in row-major order.
+/// The gradient of its weights, in row-major order. The groups are the batch of one GEMM.
 template <class Real>
 class ConvBackwardWeights {
  public:

@@ -1,29 +1,52 @@
 #include "runtime/cpu/gemm/matmul.h"
 
 #include "runtime/cpu/gemm/gemm.h"
+#include "runtime/cpu/gemm/small_gemm.h"
 
 namespace dodiff::cpu {
 namespace {
 
+/// A single column fills one lane of each vector, so such a product runs as its transpose, if it can.
+std::optional<GemmProblem> transposedIfColumn(const GemmProblem& problem, const EpilogueOps& ops) {
+  const bool hasColumnOperand = std::ranges::count(ops.postOps(), PostOp::Broadcast::perColumn, &PostOp::broadcast) > 0;
+  return problem.n() == 1 && problem.m() > 1 && !hasColumnOperand ? problem.transposed() : std::nullopt;
+}
+
 template <class Real>
 Arrays lowerMatmulIn(const LowerContext& c, const EpilogueOps& ops) {
   FragmentBuilder& builder = c.builder();
-  const Array& a = c.operand(0);
-  const Array& b = c.operand(1);
+  Array a = c.operand(0);
+  Array b = c.operand(1);
+  const bool isNarrow = b.dtype != a.dtype;
   const Layout layout = matmulResultLayout(c.resultSizes(), b.layout);
-  const GemmProblem problem = GemmProblem::ofMatmul(a.layout, b.layout, layout);
+  const GemmProblem given = GemmProblem::ofMatmul(a.layout, b.layout, layout);
+  const std::optional<GemmProblem> transposed = isNarrow ? std::nullopt : transposedIfColumn(given, ops);
+  const GemmProblem& problem = transposed ? *transposed : given;
+  if (transposed) std::swap(a, b);
 
-  Gemm<Real> gemm(problem, builder.threads(), ops.cost());
-  const Array weights = builder.isInvariant(a) && b.dtype == c.dtype() ? b : gemm.prepack(builder, b);
-  const Epilogue epilogue(builder, ops, layout, c.dtype());
-  const auto run = [gemm](std::span<std::byte* const> inputs, const Destination& result, std::byte* scratch) {
-    gemm.run(reals<Real>(inputs[0]), reals<Real>(inputs[1]), result, scratch);
+  const auto emit = [&](const auto& gemm) {
+    const Epilogue epilogue(builder, ops, layout, c.dtype());
+    const auto run = [gemm, isTransposed = transposed.has_value(), rows = given.batch() * given.m()](
+                         std::span<std::byte* const> inputs, const Destination& result, std::byte* scratch) {
+      gemm.run(reals<Real>(inputs[0]), reals<Real>(inputs[1]), isTransposed ? result.withoutLoop() : result, scratch);
+      if (isTransposed) result.finishAll(rows, 1, gemm.threads());
+    };
+    return epilogue.emit({.implementation = implementationName(c.node().kernel, gemm.threads()),
+                          .launch = epilogue.launchOf(run),
+                          .scratchBytes = gemm.scratchBytes(),
+                          .flops = problem.flops()},
+                         {a, b});
   };
-  return epilogue.emit({.implementation = implementationName(c.node().kernel, gemm.threads()),
-                        .launch = epilogue.launchOf(run),
-                        .scratchBytes = gemm.scratchBytes(),
-                        .flops = problem.flops()},
-                       {a, weights});
+
+  // Large weights are packed for all sizes of A, so that the plans of a program share one copy.
+  constexpr int64_t kLeastWeightsToPack = 1 << 10;
+  const bool hasWeights = !transposed && builder.isInvariant(b) && !builder.isInvariant(a);
+  if (!isNarrow && !(hasWeights && problem.b.batch.count() == 1 && problem.k() * problem.n() > kLeastWeightsToPack)) {
+    if (const auto small = SmallGemm<Real>::of(problem, builder.threads(), ops.cost())) return emit(*small);
+  }
+  Gemm<Real> gemm(problem, builder.threads(), ops.cost());
+  if (isNarrow || hasWeights) b = gemm.prepack(builder, b);
+  return emit(gemm);
 }
 
 }  // namespace

@@ -19,10 +19,11 @@ int64_t nr();
 
 /// Calls `action(firstRow, count)` for each row of tiles. A tile of few rows cannot hide the latency of its
 /// multiply-adds, so the last two share their rows evenly.
+template <int64_t most = kMr>
 void forEachRowOfTiles(int64_t rows, const auto& action) {
   for (int64_t row = 0; row < rows;) {
     const int64_t left = rows - row;
-    const int64_t count = left <= kMr ? left : std::min(kMr, (left + 1) / 2);
+    const int64_t count = left <= most ? left : std::min(most, (left + 1) / 2);
     action(row, count);
     row += count;
   }

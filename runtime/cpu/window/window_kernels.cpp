@@ -152,7 +152,8 @@ void avgPoolForward(const WindowRun& run, const Real* image, const Real* weights
       group.forEachRow(tap,
                        [&](int row, int64_t at) DODIFF_INLINE { sums.values[row] += group.lanes.load(image + at); });
     }
-    sums.forEach([&](VectorOf<Real>& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    sums.forEach([&](VectorOf<Real>& x, int row, int64_t)
+                     DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
     sums.store({}, results, group.results, group.channel);
   });
 }
@@ -185,11 +186,40 @@ template <class Real>
 void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weights, Real* totals) {
   forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
     auto shares = resultsOf(group, results);
-    shares.forEach([&](VectorOf<Real>& x, int row, int64_t) DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
+    shares.forEach([&](VectorOf<Real>& x, int row, int64_t)
+                       DODIFF_INLINE { x *= splat(weights[group.resultIndex + row]); });
     for (const Tap& tap : run.taps) {
       group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
         group.lanes.store(group.lanes.load(totals + at) + shares.values[row], totals + at);
       });
+    }
+  });
+}
+
+template <class Real>
+void depthwiseBackwardData(const WindowRun& run, const Real* results, const Real* weights, Real* totals) {
+  forEachGroup<Real, 4>(run, [=](const auto& group) DODIFF_INLINE {
+    const auto given = resultsOf(group, results);
+    for (const Tap& tap : run.taps) {
+      const VectorOf<Real> factors = group.lanes.load(weights + (tap.index * run.channelCount) + group.channel);
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        group.lanes.store(hn::MulAdd(given.values[row], factors, group.lanes.load(totals + at)), totals + at);
+      });
+    }
+  });
+}
+
+template <class Real>
+void depthwiseBackwardWeights(const WindowRun& run, const Real* image, const Real* results, Real* totals) {
+  forEachGroup<Real, 8>(run, [=](const auto& group) DODIFF_INLINE {
+    const auto given = resultsOf(group, results);
+    for (const Tap& tap : run.taps) {
+      VectorOf<Real> sum = hn::Zero(kTag<Real>);
+      group.forEachRow(tap, [&](int row, int64_t at) DODIFF_INLINE {
+        sum = hn::MulAdd(given.values[row], group.lanes.load(image + at), sum);
+      });
+      Real* total = totals + (tap.index * run.channelCount) + group.channel;
+      group.lanes.store(group.lanes.load(total) + sum, total);
     }
   });
 }
@@ -202,14 +232,16 @@ HWY_AFTER_NAMESPACE();
 namespace dodiff::cpu {
 
 template <class Real>
-void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps, Real* results) {
+void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                       Real* results) {
   HWY_EXPORT_T(Table, convolveDepthwise<Real>);
   HWY_DYNAMIC_DISPATCH_T(Table)(run, image, weights, postOps, results);
 }
 DODIFF_FOR_EACH_REAL(convolveDepthwise);
 
 HWY_EXPORT(convolveDepthwiseBytes);
-void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps, float* results) {
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
+                            float* results) {
   HWY_DYNAMIC_DISPATCH(convolveDepthwiseBytes)(run, image, weights, postOps, results);
 }
 
@@ -245,6 +277,20 @@ void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weig
   HWY_DYNAMIC_DISPATCH_T(Table)(run, results, weights, totals);
 }
 DODIFF_FOR_EACH_REAL(avgPoolBackward);
+
+template <class Real>
+void depthwiseBackwardData(const WindowRun& run, const Real* results, const Real* weights, Real* totals) {
+  HWY_EXPORT_T(Table, depthwiseBackwardData<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, results, weights, totals);
+}
+DODIFF_FOR_EACH_REAL(depthwiseBackwardData);
+
+template <class Real>
+void depthwiseBackwardWeights(const WindowRun& run, const Real* image, const Real* results, Real* totals) {
+  HWY_EXPORT_T(Table, depthwiseBackwardWeights<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, image, results, totals);
+}
+DODIFF_FOR_EACH_REAL(depthwiseBackwardWeights);
 
 }  // namespace dodiff::cpu
 #endif

@@ -43,7 +43,8 @@ struct ByteImage {
 template <class Real>
 void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
                        Real* results);
-void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps, float* results);
+void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
+                            float* results);
 template <class Real>
 void maxPoolForward(const WindowRun& run, const Real* image, Real* results);
 void maxPoolOfBytes(const WindowRun& run, const std::byte* image, bool areSigned, std::byte* results);
@@ -56,5 +57,11 @@ template <class Real>
 void maxPoolBackward(const WindowRun& run, const Real* results, const Real* image, Real* totals);
 template <class Real>
 void avgPoolBackward(const WindowRun& run, const Real* results, const Real* weights, Real* totals);
+template <class Real>
+void depthwiseBackwardData(const WindowRun& run, const Real* results, const Real* weights, Real* totals);
+
+/// Adds to `totals`, which are laid out as the weights.
+template <class Real>
+void depthwiseBackwardWeights(const WindowRun& run, const Real* image, const Real* results, Real* totals);
 
 }  // namespace dodiff::cpu

@@ -22,6 +22,14 @@ class WindowWalk {
     parallelFor(grid_.threads, [&](int chunk) { forEachRunOf(chunk, action); });
   }
 
+  /// The same for one of `threads()` chunks.
+  void forEachRunOf(int chunk, const auto& action) const {
+    const int64_t perImage = std::ssize(stretches_);
+    const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
+    const Interval channels = grid_.columnsOf(chunk, channels_, nr<Real>());
+    for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
+  }
+
   /// Calls `action(run, results)`, which writes the run's results with their post-ops, and then the epilogue's loop.
   void fill(const Destination& destination, const auto& action) const {
     const DenormalMode<Real> denormals;
@@ -61,13 +69,6 @@ class WindowWalk {
     int64_t count;
     size_t pattern;
   };
-
-  void forEachRunOf(int chunk, const auto& action) const {
-    const int64_t perImage = std::ssize(stretches_);
-    const Interval mine = grid_.rowsOf(chunk, batch_ * perImage);
-    const Interval channels = grid_.columnsOf(chunk, channels_, nr<Real>());
-    for (int64_t i = mine.begin; i < mine.end; ++i) action(runOf(i / perImage, stretches_[i % perImage], channels));
-  }
 
   void addAxis(const Slide& slide);
   WindowRun runOf(int64_t image, const Stretch& stretch, Interval channels) const;

@@ -75,9 +75,34 @@ TEST_CASE_METHOD(InEachType, "a small result of a long sum is split along K", "[
     check(outputs);
   }
   // Rows and columns alone could not keep three threads busy here.
-  const SDVariable dot = mmul(input({1, 200'000}), input({200'000, 1}));
+  const SDVariable dot = mmul(input({1, 100'000}), input({100'000, 2}));
   sd.setCompileOptions({.threads = 3, .kernels = Kernels::own});
   CHECK_THAT(sd.compile({dot}).profile(feeds, 1)[0].implementation, ContainsSubstring("3 threads"));
+}
+
+TEST_CASE_METHOD(InEachType, "small and thin matmuls are right, also in batches", "[cpu]") {
+  // Batch, M, K, N.
+  for (const Sizes& n : {Sizes{1500, 3, 3, 3},
+                         {5, 19, 6, 21},
+                         {3, 2, 150, 45},
+                         {1, 2001, 40, 4},
+                         {1, 2, 4, 9001},
+                         {1, 301, 170, 1},
+                         {130, 1, 37, 1},
+                         {7, 9, 1, 11}}) {
+    CAPTURE(n);
+    const SDVariable a = input({n[0], n[1], n[2]});
+    const SDVariable b = input({n[0], n[2], n[3]});
+    const auto columnMajor = [&](int64_t rows, int64_t columns) {
+      return matrixTranspose(input({n[0], columns, rows}));
+    };
+    check({mmul(a, b) + weights({n[3]}), tanh(mmul(a, columnMajor(n[2], n[3])) * 0.125) * input({n[0], n[1], 1}),
+           nn::relu(mmul(columnMajor(n[1], n[2]), b) - input({n[0], n[1], n[3]})),
+           square(mmul(weights({n[1], n[2]}), b)) * input({n[0], 1, 1}), mmul(a, weights({n[2], n[3]}))});
+  }
+  // Batch axes that broadcast, and that no one stride describes.
+  check({mmul(input({4, 1, 3, 5}), input({6, 5, 2})), mmul(input({4, 1, 9, 5}), input({6, 5, 1})),
+         mmul(input({9, 5}), permute(input({4, 6, 5, 1}), {1, 0, 2, 3}))});
 }
 
 TEST_CASE_METHOD(InEachType, "matmuls read views in place", "[cpu]") {
@@ -125,6 +150,8 @@ TEST_CASE_METHOD(InEachType, "convolutions as implicit GEMMs are right", "[cpu]"
 
 TEST_CASE_METHOD(InEachType, "each group of a convolution is a GEMM", "[cpu]") {
   checkConv({2, 15, 40}, {30, 5, 9}, {.pads = {4}, .groups = 3});
+  for (const int64_t stride : {1, 2})
+    checkConv({2, 18, 11, 7}, {20, 9, 3, 3}, {.strides = {stride}, .pads = {1}, .groups = 2});
   // With so few results, threads split K.
   checkConv({1, 2400, 3, 3}, {16, 1200, 3, 3}, {.groups = 2});
   const SDVariable grouped = cnn::conv(input({1, 8, 9, 9}), weights({32, 4, 3, 3}), weights({32}), {.groups = 2});
@@ -132,11 +159,30 @@ TEST_CASE_METHOD(InEachType, "each group of a convolution is a GEMM", "[cpu]") {
   CHECK(kernels({grouped}, kOwn).starts_with("implicit"));
 }
 
+TEST_CASE_METHOD(Network, "every pass of an f64 convolution has a kernel, whatever its groups", "[cpu]") {
+  dtype = DType::f64;
+  const int64_t groups = GENERATE(1, 2, 6, 12);
+  const int64_t stride = GENERATE(1, 2);
+  const SDVariable x = input({2, 12, 9, 8});
+  for (const int64_t filters : {12, 36}) {
+    const SDVariable w = input({filters, 12 / groups, 3, 2});
+    const auto outputs =
+        withGradients(cnn::conv(x, w, {}, {.strides = {stride}, .pads = {1}, .groups = groups}), {x, w});
+    CHECK_THAT(kernels(outputs), !ContainsSubstring("reference"));
+    check(outputs);
+  }
+}
+
 TEST_CASE_METHOD(InEachType, "strided deconvolutions are right", "[cpu]") {
   const SDVariable line =
       cnn::deconv(input({2, 20, 33}), weights({20, 18, 16}), weights({18}), {.strides = {8}, .pads = {4}});
   check({tanh(line)});
   CHECK(kernels({line}, kOwn).starts_with("GEMM"));
+  for (const int64_t channels : {1, 9}) {
+    const SDVariable grouped = cnn::deconv(input({2, 11, 5, 6}), weights({11, channels, 3, 3}),
+                                           weights({11 * channels}), {.strides = {2}, .groups = 11});
+    check({nn::relu(grouped)});
+  }
   // Some pixels get no term at all.
   check({cnn::deconv(input({1, 5, 4, 6}), weights({5, 3, 2, 3}), weights({3}),
                      {.strides = {3, 2}, .pads = {0, 2, -1, 1}, .dilations = {1, 2}})});
