@@ -1,5 +1,7 @@
 #include "ops/support/registry.h"
 
+#include "ops/special/ops.h"
+
 namespace dodiff {
 
 const OpRegistry& builtinOps() {
@@ -16,6 +18,7 @@ const OpRegistry& builtinOps() {
     registerGather(ops);
     registerGenerators(ops);
     registerIm2Col(ops);
+    registerIncompleteFunctions(ops);
     registerIntegerProducts(ops);
     registerLinalg(ops);
     registerLogic(ops);
@@ -36,6 +39,7 @@ const OpRegistry& builtinOps() {
     registerSignal(ops);
     registerSizes(ops);
     registerSlicing(ops);
+    registerSpecialFunctions(ops);
     registerWeightedGather(ops);
     return ops;
   }();

@@ -41,6 +41,7 @@ const std::vector<Table>& caseTables() {
     FAMILY(signal);
     FAMILY(sizes);
     FAMILY(slicing);
+    FAMILY(special);
     FAMILY(statistics);
     return all;
   }();

@@ -437,7 +437,18 @@ def losses():
     )
 
 
+def special():
+    shapes, points = floats(0.5, 1, 12), floats(0.25, 3, 9)
+    for name in ["lgamma", "digamma"]:
+        case(name, [floats(-1.25, 0.5, 7)], getattr(torch, name))
+    for name in ["igamma", "igammac"]:
+        case(name, [shapes, points], getattr(torch, name))
+    case("polygamma", [floats(2, 2, 2), points], lambda _, x: torch.polygamma(2, x))
+    # I_x(a, 2) has a closed form.
+    case("betainc", [shapes, floats(2, 2, 2), floats(0.1, 0.5, 0.7)], lambda a, _, x: x**a * (1 + a * (1 - x)))
+
+
 if __name__ == "__main__":
-    for add_cases in [elementwise, reductions_and_products, tensors, images, sequences, losses]:
+    for add_cases in [elementwise, reductions_and_products, tensors, images, sequences, losses, special]:
         add_cases()
     write_records(TESTS / "ops/formats/samediff/data/ops.jsonl", RECORDS)

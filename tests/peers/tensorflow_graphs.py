@@ -404,6 +404,17 @@ def bad_indices():
     case("a negative label", labelled, ints(0, 1), stops=("out of range", ints(0, -1)))
 
 
+def special():
+    shapes, points = floats(0.5, 1, 12), floats(0.25, 3, 9)
+    raw("Erfinv", floats(-0.9, 0.2, 0.7))
+    for name in ["Lgamma", "Digamma"]:
+        raw(name, floats(-1.25, 0.5, 7))
+    raw("Polygamma", floats(0, 1, 3), points)
+    for name in ["Igamma", "Igammac"]:
+        raw(name, shapes, points)
+    raw("Betainc", shapes, points, floats(0.1, 0.5, 0.7))
+
+
 def traced(build, inputs):
     """The first axis of each placeholder is free."""
     with tf.Graph().as_default() as graph:
@@ -462,7 +473,8 @@ def tiny_model():
 
 
 if __name__ == "__main__":
-    for add_cases in [elementwise, reductions_and_products, tensors, layers, control_flow, checks, bad_indices]:
+    groups = [elementwise, reductions_and_products, tensors, layers, control_flow, checks, bad_indices, special]
+    for add_cases in groups:
         add_cases()
     write_records(FOLDER / "graphs.jsonl", [record(label, *parts) for label, parts in CASES.items()])
     tf.io.write_graph(frozen(tiny_model()), str(FOLDER), "keras.pb", as_text=False)

@@ -6,6 +6,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/ordering.h>
 #include <dodiff/shorthands.h>
+#include <dodiff/special.h>
 #include <dodiff/statistics.h>
 
 #include "ops/formats/common/idioms.h"
@@ -115,6 +116,12 @@ void addFunctions(Translators& table) {
       {"acos", acos},   {"atan", atan},   {"sinh", sinh},   {"cosh", cosh},   {"tanh", tanh},
       {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh}, {"erf", erf},     {"erfc", erfc}};
   for (const auto& [name, builder] : namesakes) table.add(name, "", real(builder));
+  table.add("lgamma", "lgamma", real(lgamma));
+  table.add("digamma", "digamma", real(digamma));
+  table.add("polygamma", "polygamma", promoting(polygamma));
+  table.add("igamma", "igamma", binary(igamma));
+  table.add("igammac", "igammac", binary(igammac));
+  table.add("betainc", "betainc", [](N n) { return betainc(n[0], n[1], n[2]); });
   table.add("abs", "abs", abs);
   table.add("neg", "neg", neg);
   table.add("sign", "sign", sign);

@@ -9,6 +9,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/ordering.h>
 #include <dodiff/shorthands.h>
+#include <dodiff/special.h>
 #include <dodiff/statistics.h>
 
 #include "ops/formats/common/idioms.h"
@@ -56,6 +57,13 @@ void addFunctions(Translators& table) {
   table.add("Atanh", "atanh", atanh);
   table.add("Erf", "erf", erf);
   table.add("Erfc", "erfc", erfc);
+  table.add("Erfinv", "erfinv", erfinv);
+  table.add("Lgamma", "lgamma", lgamma);
+  table.add("Digamma", "digamma", digamma);
+  table.add("Polygamma", "polygamma", [](N n) { return polygamma(n[0], n[1]); });
+  table.add("Igamma", "igamma", igamma);
+  table.add("Igammac", "igammac", igammac);
+  table.add("Betainc", "betainc", [](N n) { return betainc(n[0], n[1], n[2]); });
   table.add("Floor", "floor", floor);
   table.add("Ceil", "ceil", ceil);
   table.add("Round", "round", round);

@@ -137,6 +137,7 @@ void addFunctions(Rows& rows) {
   rows.add("atanh", kFloats, orInF64("Atanh", [](N n) { return (log1p(n[0]) - log1p(-n[0])) * 0.5; }));
   rows.add("erf", kFloats, orInF64("Erf", erfOf));
   rows.add("erfc", kWideFloats, erfcOf);
+  for (const char* op : {"lgamma", "digamma", "trigamma", "erfinv"}) rows.add(op, kWideFloats, decomposed);
 }
 
 void addActivations(Rows& rows) {

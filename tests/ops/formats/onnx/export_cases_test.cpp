@@ -23,8 +23,24 @@ namespace fs = std::filesystem;
 namespace {
 
 const std::set<std::string> kWithoutStandardForm = {
-    "cholesky", "cholesky_backward", "eig",   "eigh", "logdet",           "lu", "pinv",
-    "qr",       "roi_argmax",        "solve", "svd",  "triangular_solve",
+    "beta_density",
+    "betainc",
+    "cholesky",
+    "cholesky_backward",
+    "eig",
+    "eigh",
+    "gamma_density",
+    "igamma",
+    "igammac",
+    "logdet",
+    "lu",
+    "pinv",
+    "polygamma",
+    "qr",
+    "roi_argmax",
+    "solve",
+    "svd",
+    "triangular_solve",
 };
 
 /// Why some nodes of the other ops are refused.

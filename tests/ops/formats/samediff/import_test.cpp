@@ -300,8 +300,8 @@ TEST_CASE("SameDiff's regularization and maximizing carry over", "[nd4j]") {
 TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd4j]") {
   FlatFile file;
   const int x = file.leaf("x", flat::Kind_Placeholder, f32({0}));
-  file.op("c", {{"op", "zeta"}}, {file.op("a", {{"op", "zeta"}}, {x}), file.op("b", {{"op", "betainc"}}, {x})});
-  CHECK_FAILS(loaded(file.finish()), R"(not supported: betainc (1 node: "b"), zeta (2 nodes, such as "a"))");
+  file.op("c", {{"op", "zeta"}}, {file.op("a", {{"op", "zeta"}}, {x}), file.op("b", {{"op", "barnes_gains"}}, {x})});
+  CHECK_FAILS(loaded(file.finish()), R"(not supported: barnes_gains (1 node: "b"), zeta (2 nodes, such as "a"))");
   CHECK_FAILS(afterOneOp({{"op", "switch"}, {"family", 119}}), R"(switch "y" belongs to the control-flow frame)");
   CHECK_FAILS(afterOneOp(Json::object()), "before SameDiff stored the names of its ops");
   CHECK_FAILS(afterOneOp({{"op", "softmax"}, {"i", {0, 1}}}),

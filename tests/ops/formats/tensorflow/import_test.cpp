@@ -166,7 +166,7 @@ TEST_CASE("a frozen Keras model fuses, scans, trains and exports", "[tensorflow]
 }
 
 TEST_CASE("what a TensorFlow graph holds and dodiff lacks is refused by name", "[tensorflow]") {
-  const std::string library = "library {" + function("f", "Zeta") + function("unused", "Lgamma") + "}";
+  const std::string library = "library {" + function("f", "Zeta") + function("unused", "BesselI0") + "}";
   CHECK_FAILS(loaded(kInput + node("a", "Zeta", "input: 'x'") + node("b", "FFT", "input: 'x'") +
                      node("c", "f", "input: 'x'") + library),
               R"(not supported: FFT (1 node: "b"), Zeta (2 nodes, such as "a"))");
