@@ -43,6 +43,7 @@ void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
 
 void SameDiff::Impl::forgetCompiled() {
   compiled.clear();
+  problems.clear();
   trainer.invalidate();
 }
 

@@ -27,9 +27,12 @@ struct SameDiff::Impl {
     std::vector<std::string> names;
     Executable executable;
   };
+  struct CachedProblem;
   static constexpr size_t kCachedCalls = 16;
 
   Graph& graph() const { return *model.graph; }
+  /// Throws if a feed names no value.
+  ValueIds fedValues(const TensorMap& feeds) const;
   Executable compile(const Request& request) const;
   /// Compiles only if no recent call has asked for the same.
   TensorMap run(const Request& request, const TensorMap& feeds);
@@ -42,6 +45,7 @@ struct SameDiff::Impl {
   CompileOptions options;
   std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
   LruCache<CachedCall> compiled{kCachedCalls};
+  LruCache<CachedProblem> problems{kCachedCalls};
   Trainer trainer{model, options};
   /// Whether a call of `fit` is under way.
   bool isFitting = false;

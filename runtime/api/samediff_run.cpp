@@ -19,7 +19,17 @@ std::vector<std::string> namesOf(const Graph& graph, const ValueIds& values) {
   return names;
 }
 
-ValueIds fedValues(const Graph& graph, const TensorMap& feeds) {
+Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueIds& fed) {
+  wrt.push_back(loss);
+  Graph part = extractAndFold(graph, wrt, fed);
+  const std::span<const ValueId> copies = part.outputs();
+  return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
+}
+
+}  // namespace
+
+ValueIds SameDiff::Impl::fedValues(const TensorMap& feeds) const {
+  const Graph& graph = *model.graph;
   ValueIds fed;
   for (const auto& feed : feeds) {
     const std::optional<ValueId> value = graph.names().find(feed.first);
@@ -30,15 +40,6 @@ ValueIds fedValues(const Graph& graph, const TensorMap& feeds) {
   }
   return fed;
 }
-
-Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueIds& fed) {
-  wrt.push_back(loss);
-  Graph part = extractAndFold(graph, wrt, fed);
-  const std::span<const ValueId> copies = part.outputs();
-  return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
-}
-
-}  // namespace
 
 Executable SameDiff::Impl::compile(const Request& request) const {
   std::set<std::string> ignored = placeholderNames(graph());
@@ -65,11 +66,12 @@ void SameDiff::setCompileOptions(const CompileOptions& options) {
     fail("cannot run on {} threads; give at most {}, or 0 for the default", options.threads, kMaxThreads);
   impl_->options = options;
   impl_->compiled.clear();
+  impl_->problems.clear();
   impl_->trainer.invalidate();
 }
 
 TensorMap SameDiff::output(const TensorMap& feeds, const VariableList& outputs) const {
-  return impl_->run({impl_->graph().resolve(outputs), fedValues(impl_->graph(), feeds)}, feeds);
+  return impl_->run({impl_->graph().resolve(outputs), impl_->fedValues(feeds)}, feeds);
 }
 
 Tensor SameDiff::outputSingle(const TensorMap& feeds, const VariableRef& output) const {
@@ -79,7 +81,7 @@ Tensor SameDiff::outputSingle(const TensorMap& feeds, const VariableRef& output)
 TensorMap SameDiff::calculateGradients(const TensorMap& feeds, const VariableRef& loss,
                                        const VariableList& variables) const {
   const Graph& graph = impl_->graph();
-  return impl_->run({graph.resolve(variables), fedValues(graph, feeds), graph.resolve(loss)}, feeds);
+  return impl_->run({graph.resolve(variables), impl_->fedValues(feeds), graph.resolve(loss)}, feeds);
 }
 
 Executable SameDiff::compile(const VariableList& outputs, const VariableList& fed) const {

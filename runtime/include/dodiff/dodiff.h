@@ -39,4 +39,6 @@
 #include <dodiff/shorthands.h>
 #include <dodiff/signal.h>
 #include <dodiff/slicing.h>
+#include <dodiff/solvers.h>
+#include <dodiff/special.h>
 #include <dodiff/statistics.h>

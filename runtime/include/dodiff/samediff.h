@@ -14,6 +14,7 @@
 #include <dodiff/files.h>
 #include <dodiff/fit.h>
 #include <dodiff/init.h>
+#include <dodiff/minimize.h>
 #include <dodiff/quantization.h>
 #include <dodiff/sdvariable.h>
 #include <dodiff/training.h>
@@ -150,6 +151,16 @@ class DODIFF_API SameDiff {
   /// Computes `predictions` batch by batch, in inference mode, and gives them to each metric with the array `labels`.
   void evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
                 const std::vector<std::reference_wrapper<Metric>>& metrics) const;
+
+  /// Moves these f32 or f64 variables from their values to a local minimum of `sum(loss)`, in inference mode and with
+  /// one draw of any random numbers. However it ends, also by an exception, they hold the best point so far.
+  /// A further call with the same loss and variables compiles nothing. Throws if an option is out of range, if the loss
+  /// does not depend on any of the variables, or as `calculateGradients` does.
+  Minimum minimize(const VariableRef& loss, const VariableList& variables, const TensorMap& feeds = {},
+                   const Lbfgs& options = {});
+  /// The same for the sum of the squares of `residuals`, which may have any shape. It computes their whole Jacobian.
+  Minimum leastSquares(const VariableRef& residuals, const VariableList& variables, const TensorMap& feeds = {},
+                       const LevenbergMarquardt& options = {});
 
  private:
   struct Impl;
