@@ -177,6 +177,27 @@ TEST_CASE("the page on branches and loops", "[manual]") {
   CHECK_THAT(sd.outputSingle({}, averages), CloseTo(f64({2, 1}, {1, 2.9})));
 }
 
+TEST_CASE("the page on solvers", "[manual]") {
+  SameDiff sd;
+  {
+#include <solvers-1.inc>
+    CHECK(best);
+    CHECK_THAT(p.getArr(), CloseTo(f64({1, 1}), {1e-8}));
+  }
+  const TensorMap data = {{"t", f64({0, 1, 2})}, {"measured", f64({3, 3 * std::exp(-0.5), 3 * std::exp(-1)})}};
+#include <solvers-2.inc>
+  CHECK(fit);
+  CHECK_THAT(rate.getArr(), CloseTo(f64({}, {0.5}), {1e-8}));
+
+  const SDVariable meanAnomaly = sd.constant(f64({}, {1 - (0.5 * std::sin(1))}));
+  const SDVariable eccentricity = sd.constant(f64({}, {0.5}));
+#include <solvers-3.inc>
+  CHECK(status == SolverStatus::converged);
+  CHECK_THAT(sd.outputSingle({}, sensitivity), CloseTo(f64({}, {std::sin(1) / (1 - (0.5 * std::cos(1)))})));
+#include <solvers-4.inc>
+  CHECK_THAT(sd.outputSingle(data, slope), CloseTo(f64({}, {-6 * std::exp(-1)}), {1e-6}));
+}
+
 TEST_CASE("the page on extending", "[manual]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f64, {2});
