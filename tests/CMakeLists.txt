@@ -54,6 +54,7 @@ add_test(NAME host COMMAND dodiff-host-tests)
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.cpp)
 # Ceres is no dependency of dodiff. Its example is built only on request: docs/examples/README.md says how.
 if(Ceres_ROOT)
+  enable_language(C)  # For the packages that it looks for.
   find_package(Ceres CONFIG REQUIRED)
 else()
   list(FILTER examples EXCLUDE REGEX _with_ceres)

@@ -18,7 +18,9 @@ def tail(log_density, start, side, scale):
     """The integral of a density away from its mean, where mpmath's series would take too long."""
     peak = log_density(start)
     points = [0, *(scale * 2**k for k in range(-1, 9))]
-    return mp.exp(peak) * mp.quad(lambda u: mp.exp(log_density(start + side * u) - peak), points, method="gauss-legendre")
+    return mp.exp(peak) * mp.quad(
+        lambda u: mp.exp(log_density(start + side * u) - peak), points, method="gauss-legendre"
+    )
 
 
 def gamma_tails(a, x):
@@ -76,7 +78,25 @@ def beta_rows():
 
 
 def tables():
-    positive = [1e-30, 1e-4, 0.3, 0.5, 0.99999, 1.00001, 1.4616, 1.5, 1.9999, 2.001, 2.5, 4.9, 5.1, 9.6, 10.2, 777, 1e30]
+    positive = [
+        1e-30,
+        1e-4,
+        0.3,
+        0.5,
+        0.99999,
+        1.00001,
+        1.4616,
+        1.5,
+        1.9999,
+        2.001,
+        2.5,
+        4.9,
+        5.1,
+        9.6,
+        10.2,
+        777,
+        1e30,
+    ]
     both = single([*positive, -1e-30, -0.3, -0.7, -0.99999, -1.25, -4.0001, -11.8, -1000.1])
     yield "lgamma", [[x, mp.loggamma(x).real] for x in both]
     yield "digamma", [[x, mp.digamma(x)] for x in both]
