@@ -9,62 +9,8 @@
 namespace dodiff {
 namespace {
 
-/// The parameters that change with an operand whose gradient is needed, and all that changes with them.
-ValueSet activeInBody(const GradContext& c, const Graph& body, size_t stateCount) {
-  ValueIds sources;
-  for (size_t i = 0; i < body.inputs().size(); ++i) {
-    if (c.needs(i + 1)) sources.push_back(body.inputs()[i]);
-  }
-  while (true) {
-    ValueSet active = activeValues(body, sources, body.outputs());
-    const size_t known = sources.size();
-    for (size_t i = 0; i < stateCount; ++i) {
-      if (active.contains(body.outputs()[i]) && !active.contains(body.inputs()[i])) sources.push_back(body.inputs()[i]);
-    }
-    if (sources.size() == known) return active;
-  }
-}
-
-/// For each result of the body, whether a gradient arrives there in some step.
-std::vector<bool> reachedResults(const GradContext& c, const Graph& body, size_t stateCount, const ValueSet& active) {
-  std::vector<bool> isReached(body.outputs().size());
-  ValueIds roots;
-  const auto reach = [&](size_t result) {
-    isReached[result] = true;
-    roots.push_back(body.outputs()[result]);
-  };
-  for (size_t i = 0; i < isReached.size(); ++i) {
-    if (c.grad(i) && (i >= stateCount || active.contains(body.inputs()[i]))) reach(i);
-  }
-  for (size_t known = 0; known < roots.size();) {
-    known = roots.size();
-    const ValueSet reached = reachedValues(body, roots, active);
-    for (size_t i = 0; i < stateCount; ++i) {
-      if (!isReached[i] && reached.contains(body.inputs()[i])) reach(i);
-    }
-  }
-  return isReached;
-}
-
 Value factsIn(const Value& value) {
   return {.type = value.type, .constant = value.constant, .elements = value.elements, .slot = value.slot};
-}
-
-/// A copy under the same ids that knows what follows from the arguments, as gradient rules need ranks and axes.
-/// A branch that does not fit them is never taken, and stays as it is.
-std::shared_ptr<Graph> informedBy(const Graph& region, std::span<const Value> arguments) {
-  if (!tryReplay(region, arguments)) return std::make_shared<Graph>(region);
-  const auto informed = std::make_shared<Graph>();
-  GraphCopier copier(region, *informed);
-  for (const Node& node : region.nodes()) {
-    if (node.is(kPlaceholder)) {
-      copier.bind(node.outputs[0], informed->addParameter(arguments[informed->inputs().size()]));
-    } else {
-      copier.copy(node);
-    }
-  }
-  informed->setOutputs(region.outputs());
-  return informed;
 }
 
 }  // namespace
@@ -119,6 +65,12 @@ Types typesOf(const Graph& graph, const ValueIds& values) {
 Types typesOf(const Variables& values) { return mapped(values, typeOf); }
 
 Value factsOf(const SDVariable& x) { return factsIn(Graph::of(x).value(Graph::of(x).idOf(x))); }
+
+Value exampleFacts(const MappedValue& x) {
+  if (!x.isBatched) return factsOf(x.value);
+  const Type& batch = typeOf(x.value);
+  return {.type = {batch.dtype, batch.shape ? std::optional(partOf(*batch.shape, 1)) : std::nullopt}};
+}
 
 std::vector<Value> argumentsOf(const InferContext& c) {
   std::vector<Value> arguments;
@@ -177,10 +129,62 @@ Tensor stacked(std::span<const Tensor> rows) {
   return whole;
 }
 
+std::shared_ptr<Graph> informedBy(const Graph& region, std::span<const Value> arguments) {
+  if (!tryReplay(region, arguments)) return std::make_shared<Graph>(region);
+  const auto informed = std::make_shared<Graph>();
+  GraphCopier copier(region, *informed);
+  for (const Node& node : region.nodes()) {
+    if (node.is(kPlaceholder)) {
+      copier.bind(node.outputs[0], informed->addParameter(arguments[informed->inputs().size()]));
+    } else {
+      copier.copy(node);
+    }
+  }
+  informed->setOutputs(region.outputs());
+  return informed;
+}
+
+ValueSet activeInBody(const Graph& body, size_t stateCount, const IndexTest& isSource) {
+  ValueIds sources;
+  for (size_t i = 0; i < body.inputs().size(); ++i) {
+    if (isSource(i)) sources.push_back(body.inputs()[i]);
+  }
+  while (true) {
+    ValueSet active = activeValues(body, sources, body.outputs());
+    const size_t known = sources.size();
+    for (size_t i = 0; i < stateCount; ++i) {
+      if (active.contains(body.outputs()[i]) && !active.contains(body.inputs()[i])) sources.push_back(body.inputs()[i]);
+    }
+    if (sources.size() == known) return active;
+  }
+}
+
+std::vector<bool> reachedResults(const Graph& body, size_t stateCount, const ValueSet& active,
+                                 const IndexTest& isRoot) {
+  std::vector<bool> isReached(body.outputs().size());
+  ValueIds roots;
+  const auto reach = [&](size_t result) {
+    isReached[result] = true;
+    roots.push_back(body.outputs()[result]);
+  };
+  for (size_t i = 0; i < isReached.size(); ++i) {
+    if (isRoot(i) && (i >= stateCount || active.contains(body.inputs()[i]))) reach(i);
+  }
+  for (size_t known = 0; known < roots.size();) {
+    known = roots.size();
+    const ValueSet reached = reachedValues(body, roots, active);
+    for (size_t i = 0; i < stateCount; ++i) {
+      if (!isReached[i] && reached.contains(body.inputs()[i])) reach(i);
+    }
+  }
+  return isReached;
+}
+
 Backward::Backward(const GradContext& c, const Graph& region, std::span<const Value> arguments, size_t stateCount)
     : graph(informedBy(region, arguments)), gradients(region.inputs().size()) {
-  const ValueSet active = activeInBody(c, region, stateCount);
-  const std::vector<bool> isReached = reachedResults(c, region, stateCount, active);
+  const ValueSet active = activeInBody(region, stateCount, [&](size_t i) { return c.needs(i + 1); });
+  const std::vector<bool> isReached =
+      reachedResults(region, stateCount, active, [&](size_t i) { return static_cast<bool>(c.grad(i)); });
   ValueIds results;
   for (size_t i = 0; i < isReached.size(); ++i) {
     if (!isReached[i]) continue;

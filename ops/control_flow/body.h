@@ -5,7 +5,9 @@
 #include <optional>
 #include <span>
 
+#include "graph/gradient_flow.h"
 #include "graph/support/lists.h"
+#include "graph/transform_rules.h"
 #include "ops/control_flow/ops.h"
 #include "ops/control_flow/trace.h"
 
@@ -29,6 +31,9 @@ Types typesOf(const Variables& values);
 
 /// All that inference knows about the value.
 Value factsOf(const SDVariable& x);
+
+/// The same for one example of it.
+Value exampleFacts(const MappedValue& x);
 
 /// What is known about the operands after the first.
 std::vector<Value> argumentsOf(const InferContext& c);
@@ -59,6 +64,17 @@ class StepOutputs {
 
 /// The values of one output, one for each step, along a new axis 0. Throws if their shapes differ.
 Tensor stacked(std::span<const Tensor> rows);
+
+/// A copy under the same ids that knows what follows from the arguments, as the rules of a transformation need ranks
+/// and axes. A branch that does not fit them is never taken, and stays as it is.
+std::shared_ptr<Graph> informedBy(const Graph& region, std::span<const Value> arguments);
+
+using IndexTest = std::function<bool(size_t)>;
+
+/// The values that change, in some step, with the parameters for which `isSource` holds.
+ValueSet activeInBody(const Graph& body, size_t stateCount, const IndexTest& isSource);
+/// For each result of the body, whether its derivative is needed, in some step, for those for which `isRoot` holds.
+std::vector<bool> reachedResults(const Graph& body, size_t stateCount, const ValueSet& active, const IndexTest& isRoot);
 
 /// A copy of a region that goes on to differentiate it, for the node of a `GradContext`.
 struct Backward {

@@ -8,6 +8,7 @@
 #include "graph/settable.h"
 #include "graph/transaction.h"
 #include "ops/control_flow/body.h"
+#include "ops/control_flow/transform_rules.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -129,6 +130,8 @@ const OpDef kIf{
     .inferTypes = branchTypes,
     .inferShapes = branchShapes,
     .doDiff = branchGradients,
+    .forward = forwardThroughRegions,
+    .batch = batchBranch,
     .eval = evalBranch,
     .decompose = inlineBranch,
 };

@@ -3,7 +3,9 @@
 #include <fmt/ranges.h>
 
 #include "ops/control_flow/body.h"
+#include "ops/control_flow/transform_rules.h"
 #include "ops/support/family.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -49,6 +51,7 @@ const OpDef kStopGradient{
     .operands = {Role::data},
     .inferTypes = sameType(Kinds::any),
     .inferShapes = sameShape,
+    .batch = batchLeadingAxes,
     .view = [](const InferContext&, const Layout& layout, const Sizes&) { return layout; },
 };
 
@@ -61,6 +64,7 @@ const OpDef kCustomGradient{
     .inferTypes = customTypes,
     .inferShapes = sameShape,
     .doDiff = customGradients,
+    .batch = batchCustomGradient,
     .decompose = [](const BuildContext& c) { return Variables{c.arg()}; },
 };
 

@@ -3,6 +3,7 @@
 #include "graph/tensor/limits.h"
 #include "graph/tensor/polynomial.h"
 #include "graph/transaction.h"
+#include "ops/control_flow/transform_rules.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -115,6 +116,8 @@ const OpDef kLoop{
     .inferTypes = loopTypes,
     .inferShapes = loopShapes,
     .doDiff = loopGradients,
+    .forward = forwardThroughRegions,
+    .batch = batchLoop,
     .eval = evalLoop,
 };
 

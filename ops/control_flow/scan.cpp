@@ -5,6 +5,7 @@
 #include "graph/tensor/guards.h"
 #include "graph/tensor/limits.h"
 #include "graph/transaction.h"
+#include "ops/control_flow/transform_rules.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -135,6 +136,8 @@ const OpDef kScan{
     .inferTypes = scanTypes,
     .inferShapes = scanShapes,
     .doDiff = scanGradients,
+    .forward = forwardThroughRegions,
+    .batch = batchScan,
     .eval = evalScan,
 };
 

@@ -35,12 +35,11 @@ std::vector<bool> hoistedValues(const Graph& graph, ValueId first, const std::fu
   return hoisted;
 }
 
-/// Names from inside a function are not the outer graph's to keep: the function may be traced or inlined again.
+}  // namespace
+
 void releaseNames(Graph& graph, ValueId first) {
   for (ValueId id = first; id < graph.valueCount(); ++id) graph.names().markMadeUp(id);
 }
-
-}  // namespace
 
 Variables Closure::operator()(Graph& graph, const Variables& arguments) const {
   const auto first = static_cast<ValueId>(graph.valueCount());

@@ -26,6 +26,10 @@ struct Closure {
 Closure trace(Graph& graph, const Types& parameters, const Traced& function,
               const std::function<bool(const Node&)>& isHoisted = {});
 
+/// Names from inside a function are not the outer graph's to keep: the function may be traced or inlined again. This
+/// frees those of the values from `first` on.
+void releaseNames(Graph& graph, ValueId first);
+
 /// Lets each step of a loop draw other random numbers: the body's keys become states, after those that it has.
 /// Returns their first values.
 Variables carryKeys(Closure& body, size_t states);

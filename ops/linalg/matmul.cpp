@@ -9,6 +9,7 @@
 #include "ops/support/known_ops.h"
 #include "ops/support/merge_axes.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -46,6 +47,14 @@ Variables mmulGradients(const GradContext& c) {
   const bool isShared = a.hasRank() && b.hasRank() && b.rank() == 2 && a.rank() > 2;
   return {mmul(c.grad(), matrixTranspose(b)),
           isShared ? mmul(matrixTranspose(stackedRows(a)), stackedRows(c.grad())) : mmul(matrixTranspose(a), c.grad())};
+}
+
+Variables batchMmul(const BatchContext& c) {
+  // A shared matrix times a column of each example is one matmul, whose rows are those columns.
+  if (!c.isBatched(0) && c.rank(0) == 2 && c.arg(1).getShape().back() == 1) {
+    return {matrixTranspose(mmul(matrixTranspose(c.arg(1)), matrixTranspose(c.arg(0))))};
+  }
+  return batchByBroadcasting(c);
 }
 
 struct Extents {
@@ -120,6 +129,8 @@ const OpDef kMatrixTranspose{
           return Shapes{withLastTwoSwapped(c.shape())};
         },
     .doDiff = [](const GradContext& c) { return Variables{matrixTranspose(c.grad())}; },
+    .forward = linearForward,
+    .batch = batchLeadingAxes,
     .decompose = [](const BuildContext& c) { return Variables{matrixTranspose(c.arg())}; },
 };
 
@@ -132,6 +143,8 @@ const OpDef kMmul{
     .inferTypes = sameType(Kinds::numeric),
     .inferShapes = mmulShape,
     .doDiff = mmulGradients,
+    .forward = multilinearForward,
+    .batch = batchMmul,
     .eval = evalMmul,
 };
 

@@ -5,6 +5,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/guards.h"
 #include "graph/tensor/polynomial.h"
+#include "ops/math/mul_no_nan.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
@@ -129,6 +130,16 @@ const OpDef kMul =
                 [](const GradContext& c) { return Variables{c.grad() * c.arg(1), c.grad() * c.arg(0)}; })),
             std::multiplies{});
 
+const OpDef kMulNoNan = composite(
+    elementwiseOp(
+        "mul_no_nan", 2, sameType(Kinds::floating),
+        [](const GradContext& c) { return Variables{mulNoNan(c.grad(), c.arg(1)), mulNoNan(c.arg(0), c.grad())}; }),
+    [](const BuildContext& c) {
+      const SDVariable product = c.arg(0) * c.arg(1);
+      const Tensor* isPlain = knownValue(all(isFinite(c.arg(1))));
+      return isPlain != nullptr && isPlain->item<bool>() ? product : where(c.arg(0) == 0, 0, product);
+    });
+
 const OpDef kDiv = onSizes(binary<Kinds::numeric>(
                                "div", [](auto a, auto b) { return divide(a, b); },
                                [](const GradContext& c) {
@@ -150,6 +161,7 @@ const OpDef kNeg = [] {
 SDVariable add(const Operand& a, const Operand& b) { return applyBinary(kAdd, a, b); }
 SDVariable sub(const Operand& a, const Operand& b) { return applyBinary(kSub, a, b); }
 SDVariable mul(const Operand& a, const Operand& b) { return applyBinary(kMul, a, b); }
+SDVariable mulNoNan(const SDVariable& tangent, const SDVariable& slope) { return applyOp(kMulNoNan, {tangent, slope}); }
 SDVariable div(const Operand& a, const Operand& b) { return applyBinary(kDiv, a, b); }
 SDVariable rsub(const Operand& a, const Operand& b) { return sub(b, a); }
 SDVariable rdiv(const Operand& a, const Operand& b) { return div(b, a); }
@@ -179,7 +191,7 @@ SDVariable clipByValue(const SDVariable& x, const Operand& low, const Operand& h
 
 void registerArithmetic(OpRegistry& registry) {
   registry.add({&kAdd, &kSub, &kMul, &kDiv, &kPow, &kMaximum, &kMinimum, &kNeg, &kAbs, &kSign, &kSquare, &kCube});
-  registry.add({&kClip, &kFmod, &kFloor, &kCeil, &kRound});
+  registry.add({&kClip, &kFmod, &kFloor, &kCeil, &kRound, &kMulNoNan});
 }
 
 }  // namespace dodiff

@@ -6,6 +6,7 @@
 #include "graph/threads/parallel.h"
 #include "ops/math/ordering.h"
 #include "ops/support/positions.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -62,6 +63,7 @@ OpDef cumulative(const char* name, int neutral, SDVariable (*gradient)(const Gra
           .inferTypes = sameType(Kinds::numeric),
           .inferShapes = scanShape,
           .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; },
+          .batch = batchAlongAxesIn(1),
           .eval = eval};
 }
 
@@ -79,6 +81,7 @@ const OpDef kRecurrence{
           const SDVariable later = recurrenceBackwards(c, c.arg(), c.grad());
           return Variables{later * c.out(), later};
         },
+    .batch = batchAlongAxesIn(2),
     .eval =
         [](const EvalContext& c) {
           dispatch<Kinds::floating>(c.input().dataType(), [&]<class T>() {

@@ -6,6 +6,7 @@
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -87,6 +88,7 @@ const OpDef kCast{
     .inferElements =
         [](const InferContext& c) { return isInteger(c.attr<DType>("to")) ? c.value(0).elements : std::vector<Dim>(); },
     .doDiff = [](const GradContext& c) { return Variables{castTo(c.grad(), c.arg().dataType())}; },
+    .forward = linearForward,
     .eval = [](const EvalContext& c) { convertInto(c.input(), c.output()); },
 };
 

@@ -9,6 +9,7 @@
 #include "graph/threads/parallel.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -109,6 +110,7 @@ const OpDef kTopIndices{
     .attributes = {{"axis", int64_t{-1}}, {"descending", true}},
     .inferTypes = indicesType,
     .inferShapes = topShape,
+    .batch = batchAlongAxis,
     .eval = evalTop,
 };
 
@@ -187,6 +189,7 @@ OpDef extremeOp(const char* name) {
           .attributes = {{"axis", int64_t{0}}, {"keepDims", false}, {"last", false}},
           .inferTypes = indicesType,
           .inferShapes = extremeShape,
+          .batch = batchAlongAxis,
           .eval = evalExtreme<Better>};
 }
 

@@ -6,6 +6,7 @@
 #include "ops/support/known_ops.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -33,7 +34,13 @@ OpDef alongAxes(std::string name, Kinds kinds, SDVariable (*gradient)(const Grad
           .attributes = {{"keepDims", false}},
           .inferTypes = sameType(kinds),
           .inferShapes = reducedShape,
-          .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; }};
+          .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; },
+          .batch = batchAlongAxesIn(1)};
+}
+
+OpDef linear(OpDef op) {
+  op.forward = linearForward;
+  return op;
 }
 
 /// The place of each operand element's result.
@@ -200,6 +207,15 @@ Variables decomposeSumTo(const BuildContext& c) {
   return {reshape(axes.empty() ? c.arg() : sum(c.arg(), axes), to)};
 }
 
+Variables batchSumTo(const BatchContext& c) {
+  if (!typeOf(c.arg(1)).isConcrete()) return {};
+  const int64_t missing = c.rank() - lengthOf(c.arg(1));
+  const SDVariable sizes = batchShape(c, c.arg(1));
+  if (missing == 0) return {sumTo(c.arg(), sizes)};
+  const SDVariable leadingSums = sum(c.arg(), axisRange(1, 1 + missing));
+  return {sumTo(leadingSums, sizes)};
+}
+
 SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDims keep) {
   return applyOp(op, withAxes(x, axes), {{"keepDims", keep == KeepDims::yes}});
 }
@@ -207,14 +223,14 @@ SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDi
 }  // namespace
 
 const OpDef kSum =
-    reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); });
+    linear(reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); }));
 
 const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
 const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);
 
 const OpDef kMean =
-    composite(alongAxes("mean", Kinds::numeric,
-                        [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); }),
+    composite(linear(alongAxes("mean", Kinds::numeric,
+                               [](const GradContext& c) { return spread(c, dividedByCount(c.grad(), c.arg())); })),
               decomposeMean);
 
 const OpDef kNorm2 = composite(alongAxes("norm2", Kinds::floating,
@@ -231,6 +247,8 @@ const OpDef kSumTo{
     .inferTypes = sameType(Kinds::numeric),
     .inferShapes = sumToShape,
     .doDiff = [](const GradContext& c) { return Variables{broadcastTo(c.grad(), shape(c.arg()))}; },
+    .forward = linearForward,
+    .batch = batchSumTo,
     .decompose = decomposeSumTo,
 };
 

@@ -7,6 +7,7 @@
 #include "ops/support/half_precision.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -53,6 +54,7 @@ OpDef normalizing(std::string name, Gradients gradients, Variables (*decompose)(
                 return sameShape(c);
               },
           .doDiff = gradients,
+          .batch = batchAlongAxis,
           .decompose = decompose};
 }
 

@@ -9,6 +9,7 @@
 #include "ops/support/half_precision.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -182,6 +183,7 @@ void evalIn(const EvalContext& c) {
 }
 
 OpDef bilinear(OpDef op) {
+  op.forward = multilinearForward;
   op.traits.guardsSizes = true;
   op.attributes = convAttributes({});
   op.inferTypes = sameType(Kinds::numeric);
@@ -236,6 +238,7 @@ const OpDef kConv = bilinear({
         [](const GradContext& c) {
           return Variables{imageOf(c, c.grad(), c.arg(1)), weightsOf(c, c.arg(0), c.grad())};
         },
+    .batch = batchImages(1),
 });
 
 const OpDef kDeconv = bilinear({
@@ -247,6 +250,7 @@ const OpDef kDeconv = bilinear({
         [](const GradContext& c) {
           return Variables{resultsOf(c, c.grad(), c.arg(1)), weightsOf(c, c.grad(), c.arg(0))};
         },
+    .batch = batchImages(1),
 });
 
 const OpDef kConvWeights = bilinear({

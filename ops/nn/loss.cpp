@@ -11,6 +11,7 @@
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
 #include "ops/support/sizes.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -55,6 +56,7 @@ const OpDef kClassNumbers{
           classCount(c);
           return sameShape(c);
         },
+    .batch = batchLeadingAxes,
     .eval = evalClassNumbers,
 };
 
@@ -77,6 +79,7 @@ const OpDef kLabelMask{
           result.push_back(classCount(c));
           return Shapes{result};
         },
+    .batch = batchLeadingAxes,
     .decompose = decomposeLabelMask,
 };
 
@@ -117,7 +120,8 @@ OpDef labelled(std::string name, SDVariable (*formula)(const BuildContext&), Una
                     .attributes = {{"ignored", Sizes{}}},
                     .inferTypes = types,
                     .inferShapes = [](const InferContext& c) { return exampleShape(c, 0); },
-                    .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; }},
+                    .doDiff = [gradient](const GradContext& c) { return Variables{gradient(c)}; },
+                    .batch = batchLeadingAxes},
                    formula);
 }
 
@@ -186,6 +190,7 @@ const OpDef kCrossEntropy{
           return Variables{g * (nn::softmax(c.arg()) * sum(labels, {-1}, KeepDims::yes) - labels),
                            -g * nn::logSoftmax(c.arg())};
         },
+    .batch = batchLeadingAxes,
     .decompose =
         [](const BuildContext& c) {
           const SDVariable& labels = c.arg(1);

@@ -12,6 +12,7 @@
 #include "ops/support/known_ops.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -149,6 +150,7 @@ const OpDef kStandardize{
     .inferTypes = [](const InferContext& c) { return DTypes(3, checkOperands(c, Kinds::floating)); },
     .inferShapes = standardizeShapes,
     .doDiff = standardizeGradient,
+    .batch = batchAlongAxesIn(1),
     .decompose = decomposeStandardize,
 };
 

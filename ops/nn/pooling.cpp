@@ -13,6 +13,7 @@
 #include "ops/support/named_choices.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -174,6 +175,8 @@ const OpDef kMaxPoolPick{
           return Shapes{pooled(c, c.shape(1))};
         },
     .doDiff = spreadGradient,
+    .forward = linearForward,
+    .batch = batchImages(2),
     .eval = evalPick,
 };
 
@@ -204,6 +207,7 @@ const OpDef kMaxPool{
     .inferTypes = sameType(Kinds::numeric),
     .inferShapes = pooledShape,
     .doDiff = spreadGradient,
+    .batch = batchImages(1),
     .eval = evalPick,
 };
 
@@ -215,6 +219,8 @@ const OpDef kMaxPoolBackward{
     .inferShapes = [](const InferContext& c) { return spreadShape(c, c.shape(1)); },
     .doDiff =
         [](const GradContext& c) { return Variables{applyOp(kMaxPoolPick, {c.grad(), c.arg(1)}, c.attributes())}; },
+    .forward = linearForward,
+    .batch = batchImages(2),
     .eval = evalMaxSpread,
 };
 
@@ -228,6 +234,8 @@ const OpDef kAvgPool{
         [](const GradContext& c) {
           return Variables{applyOp(kAvgPoolBackward, {c.grad(), shape(c.arg())}, c.attributes())};
         },
+    .forward = linearForward,
+    .batch = batchImages(1),
     .eval = evalAverage,
 };
 
@@ -238,6 +246,8 @@ const OpDef kAvgPoolBackward{
     .inferTypes = averageType,
     .inferShapes = [](const InferContext& c) { return spreadShape(c, c.dims(1)); },
     .doDiff = [](const GradContext& c) { return Variables{applyOp(kAvgPool, {c.grad()}, c.attributes())}; },
+    .forward = linearForward,
+    .batch = batchImages(1),
     .eval = evalAverageSpread,
 };
 

@@ -6,6 +6,7 @@
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -25,6 +26,7 @@ const OpDef kRequire{
           if (!canMatch(c.shape(0), c.shape(1))) fail("needs one bool for each value");
           return sameShape(c);
         },
+    .batch = batchLeadingAxes,
     .eval =
         [](const EvalContext& c) {
           const std::span<const int64_t> values = c.input(0).values<int64_t>();
@@ -47,11 +49,34 @@ const OpDef kAssert{
           if (c.rank() != 0) fail("needs one bool");
           return sameShape(c);
         },
+    .batch = [](const BatchContext& c) { return rebuilt(c, {all(c.arg())}); },
     .eval =
         [](const EvalContext& c) {
           if (!c.input().item<bool>()) fail("{}", c.attr<std::string>("message"));
           c.output().mutableValues<bool>()[0] = true;
         },
+};
+
+Shapes expectedShape(const InferContext& c) {
+  Shape result = c.shape();
+  Dim& size = result[normalizeAxis(c.attr<int64_t>("axis"), c.rank())];
+  const Shape expected = c.dims(1);
+  if (expected.size() != 1) fail("needs one size, but got {}", c.type(1));
+  if (!unify(size, expected[0])) fail("{}, but they are {} and {}", c.attr<std::string>("rule"), expected[0], size);
+  if (!size.isNumber()) size = expected[0];
+  return {result};
+}
+
+const OpDef kRequireSize{
+    .name = "require_size",
+    .traits = {.movesData = true, .guardsSizes = true},
+    .operands = {Role::data, Role::shape},
+    .attributes = {{"axis", int64_t{0}}, {"rule", std::string()}},
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = expectedShape,
+    .doDiff = [](const GradContext& c) { return Variables{reshape(c.grad(), shape(c.arg()))}; },
+    .batch = batchAlongAxis,
+    .view = [](const InferContext&, const Layout& layout, const Sizes&) { return layout; },
 };
 
 }  // namespace
@@ -67,11 +92,17 @@ const OpDef kGuard{
         },
     .inferShapes = sameShape,
     .doDiff = [](const GradContext& c) { return Variables{guarded(c.grad(), c.arg(1))}; },
+    .batch =
+        [](const BatchContext& c) { return Variables{guarded(withBatchAxis(c.operand(0), c.size()), all(c.arg(1)))}; },
     .decompose = [](const BuildContext& c) { return Variables{where(c.arg(1), c.arg(), 0)}; },
 };
 
 SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule) {
   return applyOp(kRequire, {values, hold}, {{"rule", rule}});
+}
+
+SDVariable requireSize(const SDVariable& x, int64_t axis, const SDVariable& size, const std::string& rule) {
+  return applyOp(kRequireSize, {x, size}, {{"axis", axis}, {"rule", rule}});
 }
 
 SDVariable assertAll(const SDVariable& hold, const std::string& message) {
@@ -94,6 +125,6 @@ SDVariable asNonNegative(std::string_view what, const SDVariable& x) {
   return require(values, values >= 0, fmt::format("{} cannot be negative", what));
 }
 
-void registerRequire(OpRegistry& registry) { registry.add({&kRequire, &kAssert, &kGuard}); }
+void registerRequire(OpRegistry& registry) { registry.add({&kRequire, &kRequireSize, &kAssert, &kGuard}); }
 
 }  // namespace dodiff

@@ -13,6 +13,9 @@ namespace dodiff {
 /// the same shape, all do. The check runs only if the result is used.
 SDVariable require(const SDVariable& values, const SDVariable& hold, const std::string& rule);
 
+/// x, whose axis has the size in that i64 vector of one element. As soon as both are known, other sizes throw the rule.
+SDVariable requireSize(const SDVariable& x, int64_t axis, const SDVariable& size, const std::string& rule);
+
 /// A token: a bool scalar that is true. Computing it throws the message unless all the bools `hold` are true too.
 SDVariable assertAll(const SDVariable& hold, const std::string& message);
 

@@ -10,6 +10,7 @@
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 #include "ops/tensor/gather_addressing.h"
 
 namespace dodiff {
@@ -19,7 +20,7 @@ constexpr NamedChoices<ScatterMode, 5> kMode{"mode", {"replace", "add", "mul", "
 
 /// A gather, and the scatter to the same places. Each is in the gradient of the other.
 struct OpPair {
-  explicit OpPair(const Addressing& addressing);
+  OpPair(const Addressing& addressing, BatchRule batchGather, BatchRule batchScatter);
 
   OpDef gather;
   OpDef scatter;
@@ -196,7 +197,39 @@ Shapes scatterShape(const Addressing& addressing, const InferContext& c) {
   return {c.shape()};
 }
 
-OpPair::OpPair(const Addressing& addressing) {
+Variables scatterForward(const ForwardContext& c) {
+  const bool isLinear = kMode.of(c) == ScatterMode::replace || kMode.of(c) == ScatterMode::add;
+  return isLinear ? linearForward(c) : Variables{};
+}
+
+/// For a gather or scatter of slices whose indices the examples share.
+Variables batchAtSharedSlices(const BatchContext& c) {
+  if (c.isBatched(1)) return {};
+  Variables operands = batchedOperands(c);
+  operands[1] = c.arg(1);
+  Attributes attributes = c.attributes();
+  attributes.set("axis", batchAxis(c.attr<int64_t>("axis")));
+  return applyAll(*c.node().op, operands, attributes);
+}
+
+Variables batchGatherOfSlices(const BatchContext& c) {
+  if (!c.isBatched(1)) return batchAtSharedSlices(c);
+  const auto axis = static_cast<int64_t>(normalizeAxis(c.attr<int64_t>("axis"), c.rank()));
+  if (!c.isBatched(0)) return {moveAxis(gather(c.arg(), c.arg(1), axis), axis, 0)};
+  const SDVariable picked = gatherNd(moveAxis(c.arg(), axis + 1, 1), expandDims(c.arg(1), {-1}), 1);
+  // The axes before the indexed one return to their place before those of the indices.
+  Sizes order = axisRange(0, picked.rank());
+  std::rotate(order.begin() + 1, order.begin() + 1 + c.rank(1), order.begin() + 1 + c.rank(1) + axis);
+  return {permute(picked, order)};
+}
+
+Variables batchAtCoordinates(const BatchContext& c) {
+  Attributes attributes = c.attributes();
+  attributes.set("batchDims", c.attr<int64_t>("batchDims") + 1);
+  return applyAll(*c.node().op, batchedOperands(c), attributes);
+}
+
+OpPair::OpPair(const Addressing& addressing, BatchRule batchGather, BatchRule batchScatter) {
   const auto evalBy = [&addressing](void (*move)(const Places&, const EvalContext&)) {
     return [&addressing, move](const EvalContext& c) {
       const Tensor indices = indicesOf(c);
@@ -215,6 +248,7 @@ OpPair::OpPair(const Addressing& addressing) {
             const SamePlaces at(*this, addressing.attribute, c);
             return Variables{at.scatter(zerosLike(c.arg()), c.grad(), ScatterMode::add)};
           },
+      .batch = std::move(batchGather),
       .eval = evalBy(gatherFrom),
   };
   scatter = {
@@ -230,13 +264,15 @@ OpPair::OpPair(const Addressing& addressing) {
       .inferShapes = [&addressing](const InferContext& c) { return scatterShape(addressing, c); },
       .doDiff = [this,
                  &addressing](const GradContext& c) { return scatterGradients({*this, addressing.attribute, c}, c); },
+      .forward = scatterForward,
+      .batch = std::move(batchScatter),
       .eval = evalBy(scatterTo),
   };
 }
 
-const OpPair kSlices(bySlices());
-const OpPair kElements(byElements());
-const OpPair kCoordinates(byCoordinates());
+const OpPair kSlices(bySlices(), batchGatherOfSlices, batchAtSharedSlices);
+const OpPair kElements(byElements(), batchAlongAxis, batchAlongAxis);
+const OpPair kCoordinates(byCoordinates(), batchAtCoordinates, batchAtCoordinates);
 
 }  // namespace
 

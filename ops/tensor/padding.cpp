@@ -10,6 +10,7 @@
 #include "ops/support/named_choices.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -168,6 +169,15 @@ Variables padGradients(const GradContext& c) {
           sum(where(isAdded, c.grad(), 0))};
 }
 
+Variables batchPad(const BatchContext& c) {
+  if (c.isBatched(kPadValue)) return {};
+  Variables operands = c.args();
+  operands.resize(kPadAxes);
+  operands.push_back(c.inputCount() > kPadAxes ? batchAxes(c.arg(kPadAxes))
+                                               : toVariable(axisRange(1, 1 + c.rank()), c.arg()));
+  return rebuilt(c, operands);
+}
+
 /// a[0], b[0], a[1], b[1], ...
 SDVariable interleaved(const SDVariable& a, const SDVariable& b) { return reshape(stack({a, b}, 1), {-1}); }
 
@@ -186,6 +196,7 @@ const OpDef kPad{
         },
     .inferShapes = padShape,
     .doDiff = padGradients,
+    .batch = batchPad,
     .eval = evalPad,
 };
 

@@ -4,9 +4,18 @@
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
+
+/// The operand of a reshape may hold a 0 or a -1, and a squeeze may have none. So the op itself tells an example's
+/// shape.
+Variables batchByReshaping(const BatchContext& c) {
+  Variables operands = c.args();
+  operands[0] = exampleLike(c.operand(0));
+  return {reshape(c.arg(), batchShape(c, shape(rebuilt(c, operands)[0])))};
+}
 
 /// An op that keeps the elements in their row-major order.
 OpDef reshaping(std::string name, Shapes (*shapes)(const InferContext&)) {
@@ -16,6 +25,7 @@ OpDef reshaping(std::string name, Shapes (*shapes)(const InferContext&)) {
           .inferTypes = sameType(Kinds::any),
           .inferShapes = shapes,
           .doDiff = [](const GradContext& c) { return Variables{reshape(c.grad(), shape(c.arg()))}; },
+          .batch = batchByReshaping,
           .view = [](const InferContext&, const Layout& layout, const Sizes& sizes) { return layout.reshaped(sizes); }};
 }
 
@@ -101,11 +111,29 @@ Variables permuteGradient(const GradContext& c) {
   return {permute(c.grad(), inverse)};
 }
 
-const OpDef kExpandDims = reshaping("expand_dims", expandDimsShape);
+Variables batchPermute(const BatchContext& c) {
+  Sizes axes = {0};
+  for (const size_t axis : permutation(c)) axes.push_back(static_cast<int64_t>(axis) + 1);
+  return {permute(c.arg(), axes)};
+}
+
+Variables batchBroadcast(const BatchContext& c) {
+  if (!typeOf(c.arg(1)).isConcrete()) return {};
+  const int64_t added = elementCount(typeOf(c.arg(1)).sizes()) - c.rank();
+  if (added < 0) return {broadcastTo(c.arg(), c.arg(1))};
+  return {broadcastTo(expandDims(c.arg(), axisRange(1, 1 + added)), batchShape(c, c.arg(1)))};
+}
+
+const OpDef kExpandDims = [] {
+  OpDef op = reshaping("expand_dims", expandDimsShape);
+  op.batch = batchAlongAxesIn(1);
+  return op;
+}();
 
 const OpDef kSqueeze = [] {
   OpDef op = reshaping("squeeze", squeezeShape);
   op.optionalOperands = 1;
+  op.batch = [](const BatchContext& c) { return c.inputCount() == 1 ? batchByReshaping(c) : batchAlongAxesIn(1)(c); };
   return op;
 }();
 
@@ -116,6 +144,7 @@ const OpDef kIdentity = [] {
   op.operands = {Role::data};
   op.traits.elementwise = true;
   op.doDiff = [](const GradContext& c) { return Variables{c.grad()}; };
+  op.batch = batchLeadingAxes;
   return op;
 }();
 
@@ -133,6 +162,7 @@ const OpDef kPermute{
     .inferTypes = sameType(Kinds::any),
     .inferShapes = permuteShape,
     .doDiff = permuteGradient,
+    .batch = batchPermute,
     .view = [](const InferContext& c, const Layout& layout, const Sizes&) { return layout.permuted(permutation(c)); },
 };
 
@@ -148,6 +178,7 @@ const OpDef kBroadcast{
           return Shapes{result};
         },
     .doDiff = [](const GradContext& c) { return Variables{c.grad()}; },
+    .batch = batchBroadcast,
     .view = [](const InferContext&, const Layout& layout, const Sizes& sizes) { return layout.broadcastTo(sizes); },
 };
 

@@ -10,6 +10,7 @@
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -143,22 +144,21 @@ Variables addToZeros(const BuildContext& c) {
   return {applyOp(kAddToSlice, operands)};
 }
 
-/// The transpose of `slice`: zeros of a shape, with the data in one slice of them.
-const OpDef kUnslice{
-    .name = "unslice",
-    .traits = {.handlesHalves = true, .guardsSizes = true},
-    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape, Role::shape},
-    .optionalOperands = 1,
-    .inferTypes = sameType(Kinds::any),
-    .inferShapes = [](const InferContext& c) { return Shapes{c.dims(1)}; },
-    .doDiff =
-        [](const GradContext& c) {
-          Variables operands(c.args().begin() + 1, c.args().end());
-          operands[0] = c.grad();
-          return Variables{applyOp(kSlice, operands)};
-        },
-    .decompose = addToZeros,
-};
+/// For a slice whose bounds are in operands `first` and on. Before them, `unslice` has the whole shape.
+BatchRule batchSlice(size_t first) {
+  return [first](const BatchContext& c) {
+    Variables operands = c.args();
+    if (first > 1) operands[1] = batchShape(c, operands[1]);
+    if (operands.size() > first + 3) {
+      operands.back() = batchAxes(operands.back());
+    } else if (const Type& begin = typeOf(c.arg(first)); begin.isConcrete()) {
+      operands.push_back(toVariable(axisRange(1, 1 + elementCount(begin.sizes())), c.arg()));
+    } else {
+      return Variables{};
+    }
+    return rebuilt(c, operands);
+  };
+}
 
 Shapes concatShape(const InferContext& c) {
   Shape result = c.shape();
@@ -283,10 +283,29 @@ const OpDef kSlice{
           operands.insert(operands.begin(), c.grad());
           return Variables{applyOp(kUnslice, operands)};
         },
+    .batch = batchSlice(1),
     .view =
         [](const InferContext& c, const Layout& layout, const Sizes&) {
           return sliced(layout, boundsOf(c, 1, [&](size_t i) { return c.ints(i).value_or(Sizes{}); }));
         },
+};
+
+const OpDef kUnslice{
+    .name = "unslice",
+    .traits = {.handlesHalves = true, .guardsSizes = true},
+    .operands = {Role::data, Role::shape, Role::shape, Role::shape, Role::shape, Role::shape},
+    .optionalOperands = 1,
+    .inferTypes = sameType(Kinds::any),
+    .inferShapes = [](const InferContext& c) { return Shapes{c.dims(1)}; },
+    .doDiff =
+        [](const GradContext& c) {
+          Variables operands(c.args().begin() + 1, c.args().end());
+          operands[0] = c.grad();
+          return Variables{applyOp(kSlice, operands)};
+        },
+    .forward = linearForward,
+    .batch = batchSlice(2),
+    .decompose = addToZeros,
 };
 
 /// Plans turn it into slices, which are free. Until then it is one node, so that its gradient is one `concat`.
@@ -299,6 +318,7 @@ const OpDef kSplit{
     .inferTypes = splitTypes,
     .inferShapes = splitShapes,
     .doDiff = splitGradient,
+    .batch = batchAlongAxis,
     .eval = evalSplit,
     .decompose = splitIntoSlices,
 };
@@ -321,6 +341,7 @@ const OpDef kConcat{
     .inferTypes = sameType(Kinds::any),
     .inferShapes = concatShape,
     .doDiff = concatGradients,
+    .batch = batchAlongAxis,
     .eval = evalConcat,
 };
 

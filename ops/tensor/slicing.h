@@ -8,4 +8,7 @@ namespace dodiff {
 /// Its `eval` accepts a result in the memory of operand 0, and then touches only the slice.
 extern const OpDef kAddToSlice;
 
+/// The transpose of `slice`: zeros of a shape, with the data in one slice of them.
+extern const OpDef kUnslice;
+
 }  // namespace dodiff

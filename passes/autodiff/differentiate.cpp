@@ -1,7 +1,6 @@
 #include "passes/autodiff/differentiate.h"
 
 #include <algorithm>
-#include <map>
 #include <ranges>
 #include <unordered_map>
 
@@ -19,14 +18,6 @@
 
 namespace dodiff {
 namespace {
-
-/// For the name of each op that lacks a gradient rule, one of its nodes.
-using MissingRules = std::map<std::string, std::string>;
-
-/// While the returned guard lives, new nodes are attributed to the gradient of `node` in messages and profiles.
-ScopedValue<Origin> attributeToGradientOf(Graph& graph, const Node& node) {
-  return {graph.origin, {graph.originOf(node).source, true}};
-}
 
 Variables reverseSweep(const Variables& results, const Variables& cotangents, const Variables& wrt,
                        MissingRules& missing);
@@ -152,24 +143,38 @@ void checkFloat(const SDVariable& value, std::string_view preposition) {
 
 }  // namespace
 
-Variables pullBack(const Variables& results, const Variables& cotangents, const Variables& wrt) {
+ScopedValue<Origin> attributeToGradientOf(Graph& graph, const Node& node) {
+  return {graph.origin, {graph.originOf(node).source, true}};
+}
+
+void checkDifferentiable(const Variables& results, const Variables& wrt) {
   for (const SDVariable& result : results) checkFloat(result, "of");
   for (const SDVariable& value : wrt) checkFloat(value, "with respect to");
+}
+
+void checkNoneMissing(const MissingRules& missing, const SDVariable& result) {
+  if (missing.empty()) return;
+  fail("cannot differentiate {:?}: there is no gradient rule for {}", result.name(),
+       fmt::join(missing | std::views::values, ", "));
+}
+
+Variables ownValues(Variables derivatives, const Variables& values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    Graph& graph = Graph::of(values[i]);
+    const auto origin = attributeToGradientOf(graph, graph.producer(graph.idOf(values[i])));
+    derivatives[i] = identity(derivatives[i] ? derivatives[i] : zerosLike(values[i]));
+  }
+  return derivatives;
+}
+
+Variables pullBack(const Variables& results, const Variables& cotangents, const Variables& wrt) {
+  checkDifferentiable(results, wrt);
   if (wrt.empty()) return {};
-  Graph& graph = Graph::of(wrt[0]);
-  Transaction transaction(graph);
+  Transaction transaction(Graph::of(wrt[0]));
   MissingRules missing;
-  Variables gradients = reverseSweep(results, cotangents, wrt, missing);
-  if (!missing.empty()) {
-    fail("cannot differentiate {:?}: there is no gradient rule for {}", results[0].name(),
-         fmt::join(missing | std::views::values, ", "));
-  }
-  for (size_t i = 0; i < wrt.size(); ++i) {
-    const auto origin = attributeToGradientOf(graph, graph.producer(graph.idOf(wrt[i])));
-    // The identity makes each gradient a value of its own, which the caller may name.
-    gradients[i] = identity(gradients[i] ? gradients[i] : zerosLike(wrt[i]));
-  }
-  return transaction.commit(gradients);
+  const Variables gradients = reverseSweep(results, cotangents, wrt, missing);
+  if (!results.empty()) checkNoneMissing(missing, results[0]);
+  return transaction.commit(ownValues(gradients, wrt));
 }
 
 ValueIds differentiate(Graph& graph, ValueId loss, std::span<const ValueId> wrt) {

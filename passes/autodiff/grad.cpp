@@ -1,15 +1,12 @@
-#include <dodiff/control_flow.h>
-#include <dodiff/generators.h>
 #include <dodiff/grad.h>
-#include <dodiff/logic.h>
 #include <dodiff/shape.h>
-#include <dodiff/slicing.h>
 
 #include "graph/build.h"
 #include "graph/support/fail.h"
 #include "graph/transaction.h"
 #include "ops/control_flow/body.h"
 #include "passes/autodiff/differentiate.h"
+#include "passes/autodiff/forward.h"
 
 namespace dodiff {
 namespace {
@@ -55,32 +52,11 @@ SDVariable vjp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
 Variables jvp(const Variables& ys, const Variables& xs, const Variables& vs) {
   if (ys.empty()) return {};
   Transaction transaction(Graph::of(ys[0]));
-  // Forward mode by two reverse passes: a VJP is linear in its cotangent, and its transpose, at any cotangent, is the
-  // JVP.
-  const Variables cotangents = mapped(ys, zerosLike);
-  return transaction.commit(pullBack(pullBack(ys, cotangents, xs), broadcastDirections(vs, xs), cotangents));
+  return transaction.commit(pushForward(ys, xs, broadcastDirections(vs, xs)).values);
 }
 
 SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVariable& v) {
   return jvp(Variables{y}, Variables{x}, Variables{v})[0];
-}
-
-SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
-  Transaction transaction(Graph::of(y));
-  const SDVariable positions = range(size(y));
-  const SDVariable positionsInY = reshape(positions, shape(y));
-  const ScanBody row = [&](const Variables& /*states*/, const Variables& position) {
-    // `where`, unlike a product with a one-hot vector, keeps an infinite derivative of one element out of the other
-    // rows.
-    return ScanResult{.outputs = {grad(where(positionsInY == position[0], y, 0), x)}};
-  };
-  const SDVariable rows = scan({}, {positions}, row).outputs[0];
-  return transaction.commit({reshape(rows, concat({shape(y), shape(x)}, 0))})[0];
-}
-
-SDVariable hessian(const SDVariable& loss, const SDVariable& x) {
-  Transaction transaction(Graph::of(loss));
-  return transaction.commit({jacobian(grad(loss, x), x)})[0];
 }
 
 SDVariable hvp(const SDVariable& loss, const SDVariable& x, const SDVariable& v) {

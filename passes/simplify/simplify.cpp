@@ -78,6 +78,12 @@ Variables transposeMatmul(const Site& site) {
   return {mmul(matrixTranspose(b), matrixTranspose(a))};
 }
 
+/// An outer product, as in the gradient of weights for one example, is elementwise, and so can be fused.
+Variables multiplyOuter(const Site& site) {
+  const bool isOuter = site.is(kMmul) && site.arg().getShape().back() == 1 && site.arg(1).getShape().rbegin()[1] == 1;
+  return isOuter ? Variables{site.arg(0) * site.arg(1)} : Variables{};
+}
+
 /// broadcast(broadcast(x)) -> broadcast(x). If x has one element, the same holds for any view of its broadcast.
 Variables foldViewOfBroadcast(const Site& site) {
   SDVariable x;
@@ -147,10 +153,10 @@ Variables dropEmptyParts(const Site& site) {
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 13> rules = {
+  static const std::array<Rule, 14> rules = {
       foldConstants,  mergeReshapes,      mergePermutes,       transposeMatmul,  foldViewOfBroadcast,
       sinkBroadcasts, dropNeutralOperand, dropNoOpCast,        expandSmallPower, cancelNegations,
-      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies,
+      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, multiplyOuter,
   };
   rewriteToFixpoint(graph, rules);
 }

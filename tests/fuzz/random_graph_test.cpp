@@ -17,6 +17,7 @@
 #include "tests/support/files.h"
 #include "tests/support/finite_differences.h"
 #include "tests/support/threads.h"
+#include "tests/support/transforms.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -62,7 +63,9 @@ class Examination {
     checkRuns(both);
     if (graph_.isSmooth && isSmoothInF64(forward, gradient_)) {
       check("finite differences", [&] { expectNone(finiteDifferenceMismatch(forward, gradient_)); });
+      check("forward mode", [&] { expectNone(transposeMismatch(tangentOf(forward), gradient_)); });
     }
+    checkTransforms(both);
     return "";
   } catch (const Error& error) {
     return error.what();
@@ -82,6 +85,21 @@ class Examination {
   void check(const std::string& name, const std::function<void()>& action) {
     ++tally_[name];
     withContext([&] { return name; }, action);
+  }
+
+  /// Tangents of the results and gradients, and then all of that for a batch.
+  void checkTransforms(Function function) {
+    if (isDifferentiable(function)) {
+      check("pushing forward", [&] { function = withTangents(function); });
+    }
+    if (mixesKeys(function.graph()) || usesOp(function.graph(), "random_key")) return;
+    std::optional<Batch> batch;
+    check("batching", [&] { batch = batchOf(function, std::vector(function.inputs.size(), true)); });
+    Oracle oracle(batch->function, Oracle::Subject::own);
+    check("batched", [&] { expectNone(oracle.mismatch([&] { return batch->expected; })); });
+    const CompileOptions options{.threads = threads_};
+    check("batched and optimized",
+          [&] { expectNone(oracle.mismatch([&] { return run(graph_.sd, batch->function, options); })); });
   }
 
   void checkRuns(const Function& function) {
@@ -173,5 +191,6 @@ TEST_CASE("random graphs give the same in every way that they can be run", "[ran
   CHECK(tally["runs with a size of 0"] >= count / 10);
   CHECK(tally["runs with a size of 1"] >= count / 10);
   CHECK(tally["finite differences"] >= count / 20);
+  CHECK(tally["batched"] >= count / 2);
   CHECK(tally["with an allowance for noise"] <= 2 + (count / 3));
 }

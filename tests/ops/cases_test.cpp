@@ -34,6 +34,9 @@ TEST_CASE("ops give their known values and gradients", "[cases]") { checkAllRows
 TEST_CASE("ops give the same in every floating-point type", "[cases]") { checkAllRows(runs, checkFloatTypes); }
 TEST_CASE("ops give the same when they are optimized", "[cases]") { checkAllRows(runs, checkOptimized); }
 TEST_CASE("ops' gradients agree with finite differences", "[cases]") { checkAllRows(runs, checkFiniteDifferences); }
+TEST_CASE("ops' forward rules agree with their gradients", "[cases]") { checkAllRows(runs, checkForwardMode); }
+TEST_CASE("ops' batching rules agree with a loop", "[cases]") { checkAllRows(runs, checkBatching); }
+TEST_CASE("ops have the same Jacobian in each mode", "[cases]") { checkAllRows(runs, checkJacobians); }
 TEST_CASE("ops give the same with symbolic sizes", "[cases]") { checkAllRows(runs, checkSymbolicSizes); }
 TEST_CASE("ops give the same after saving and loading", "[cases]") { checkAllRows(runs, checkSaveAndLoad); }
 TEST_CASE("ops refuse bad operands", "[cases]") { checkAllRows(fails, checkFailure); }

@@ -23,6 +23,15 @@ void checkOptimized(const Case& row);
 /// First and second derivatives agree with finite differences in f64, as far as the ops have gradient rules.
 void checkFiniteDifferences(const Case& row);
 
+/// Forward mode is the transpose of reverse mode, also for the gradients, and gives the same when it is optimized.
+void checkForwardMode(const Case& row);
+
+/// `vmap` of the results and their derivatives gives what a loop over the examples does, whichever inputs they share.
+void checkBatching(const Case& row);
+
+/// Both modes give the Jacobian that one gradient for each result element does, with and without compressed rows.
+void checkJacobians(const Case& row);
+
 /// With names for its sizes the graph gives the same results, and all that was inferred about its values is true.
 void checkSymbolicSizes(const Case& row);
 

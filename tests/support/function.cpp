@@ -13,11 +13,6 @@
 namespace dodiff::test {
 namespace {
 
-Variables floatsAmong(Variables variables) {
-  std::erase_if(variables, [](const SDVariable& variable) { return !isFloat(variable.dataType()); });
-  return variables;
-}
-
 /// For each value, whether it changes smoothly with one of `inputs`.
 std::vector<bool> varyingValues(const Graph& graph, const ValueIds& inputs) {
   std::vector<bool> varies(graph.valueCount());
@@ -52,6 +47,11 @@ void collectDifferentiated(const Graph& graph, const ValueIds& inputs, const Val
 }
 
 }  // namespace
+
+Variables floatsAmong(Variables variables) {
+  std::erase_if(variables, [](const SDVariable& variable) { return !isFloat(variable.dataType()); });
+  return variables;
+}
 
 std::vector<Tensor> Function::evaluate(const NodeRunner& runner) const {
   const ValueIds ids = graph().idsOf(inputs);

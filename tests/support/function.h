@@ -20,6 +20,8 @@ struct Function {
   Variables outputs;
 };
 
+Variables floatsAmong(Variables variables);
+
 /// The nodes that a gradient passes on its way from the outputs back to the inputs.
 std::vector<const Node*> differentiatedNodes(const Function& function);
 

@@ -2,6 +2,7 @@
 
 #include <dodiff/array_io.h>
 
+#include "graph/support/lists.h"
 #include "tests/support/matchers.h"
 #include "tests/tools/workbench.h"
 
@@ -46,6 +47,19 @@ TEST_CASE_METHOD(Workbench, "graph-run takes gradients for the values that --wrt
         "\"loss\": f32[] 5\n\"x-grad\": f32[2,2] 2 6 8 16\n");
   CHECK(output(graphRun({"--input", "batch.npz", "--output", "b", "--grad", "loss", "--wrt", "y", "--wrt", "error"})) ==
         "\"b\": f32[2] 10 20\n\"y-grad\": f32[2,2] 2 0 0 4\n\"error-grad\": f32[2,2] 2 0 0 4\n");
+}
+
+TEST_CASE_METHOD(Workbench, "graph-run takes Jacobians, Hessians and gradients of gradients", "[tools]") {
+  const std::vector<std::string> ofBias = {"--input", "batch.npz", "--output", "count", "--wrt", "b"};
+  const auto with = [&](const std::vector<std::string>& flags) { return output(graphRun(joined(ofBias, flags))); };
+  CHECK_THAT(with({"--jacobian", "y"}), ContainsSubstring("\"b-jacobian\": f32[2,2,2] 1 0 0 1 1 0 0 1\n"));
+  CHECK_THAT(with({"--hessian", "loss"}), ContainsSubstring("\"b-hessian\": f32[2,2] 1 0 0 1\n"));
+  CHECK_THAT(with({"--grad", "loss", "--grad", "b-grad"}),
+             ContainsSubstring("\"b-grad\": f32[2] 2 4\n\"b-grad2\": f32[2] 1 1\n"));
+
+  output({"graph-convert", "model.txtpb", "slope.onnx", "--grad", "loss", "--hessian", "loss", "--wrt", "b"});
+  CHECK_THAT(output({"graph-run", "slope.onnx", "--input", "batch.npz", "--grad", "b-grad", "--wrt", "b"}),
+             ContainsSubstring("\"b-hessian\": f32[2,2] 1 0 0 1\n\"b-grad2\": f32[2] 1 1\n"));
 }
 
 TEST_CASE_METHOD(Workbench, "a later input overrides an earlier one, and may stand in for any value", "[tools]") {

@@ -1,5 +1,7 @@
 #include "tools/shared/model_flags.h"
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include <dodiff/error.h>
@@ -30,38 +32,63 @@ NameList trainableVariables(const SameDiff& model) {
   return namesOf(variables);
 }
 
+/// The stem, or else the stem with the first free number from 2 on.
+std::string freeName(const SameDiff& model, const std::string& stem) {
+  std::string name = stem;
+  for (int number = 2; model.hasVariable(name); ++number) name = stem + std::to_string(number);
+  return name;
+}
+
 }  // namespace
 
 void ModelFlags::declare(CLI::App& app) {
   app.add_option("MODEL", path_, "The model's file")->required()->type_name("");
   addMmapFlag(app, loadOptions_);
-  CLI::Option* grad =
-      app.add_option("--grad", loss_, "Add the gradients of sum(NAME) as outputs named X-grad")->type_name("NAME");
-  addRepeatable(app, "--wrt", wrt_, "Take the gradient for this variable or input, not for all variables")
+  const std::array derivatives = {
+      addRepeatable(app, "--grad", gradientsOf_, "Add the gradients of sum(NAME) as outputs named X-grad"),
+      addRepeatable(app, "--jacobian", jacobiansOf_, "Add the Jacobians of NAME as outputs named X-jacobian"),
+      addRepeatable(app, "--hessian", hessiansOf_, "Add the Hessians of sum(NAME) as outputs named X-hessian")};
+  for (CLI::Option* option : derivatives) option->type_name("NAME");
+  addRepeatable(app, "--wrt", wrt_, "Take the derivatives for this variable or input, not for all variables")
       ->type_name("X")
-      ->needs(grad);
+      ->each([derivatives](const std::string&) {
+        if (std::ranges::any_of(derivatives, [](const CLI::Option* option) { return option->count() > 0; })) return;
+        throw CLI::ValidationError("it requires --grad, --jacobian or --hessian");
+      });
   tieFlags_.declare(app);
 }
 
 SameDiff ModelFlags::load(const NameList& chosenOutputs) const {
   SameDiff model = SameDiff::load(path_, loadOptions_);
   tieFlags_.applyTo(model);
-  if (chosenOutputs.empty() && !loss_) return model;
+  const bool differentiates = !gradientsOf_.empty() || !jacobiansOf_.empty() || !hessiansOf_.empty();
+  if (chosenOutputs.empty() && !differentiates) return model;
   NameList outputs = chosenOutputs.empty() ? namesOf(model.outputs()) : chosenOutputs;
-  if (loss_) {
-    for (const std::string& gradient : addGradients(model, *loss_)) outputs.push_back(gradient);
+  if (differentiates) {
+    for (const std::string& derivative : addDerivatives(model)) outputs.push_back(derivative);
   }
   model.setOutputs(withoutRepeats(outputs));
   return model;
 }
 
-NameList ModelFlags::addGradients(const SameDiff& model, const std::string& loss) const {
-  const SDVariable lossVariable = model.getVariable(loss);
-  NameList names = wrt_.empty() ? trainableVariables(model) : withoutRepeats(wrt_);
-  const std::vector<SDVariable> results = gradients(lossVariable, names);
-  for (size_t i = 0; i < names.size(); ++i) {
-    names[i] += "-grad";
-    identity(results[i]).rename(names[i]);  // One value may be the gradient of several variables.
+NameList ModelFlags::addDerivatives(const SameDiff& model) const {
+  const NameList variables = wrt_.empty() ? trainableVariables(model) : withoutRepeats(wrt_);
+  NameList names;
+  const auto add = [&](const SDVariable& derivative, const std::string& stem) {
+    // One value may be the derivative for several variables.
+    identity(derivative).rename(names.emplace_back(freeName(model, stem)));
+  };
+  for (const std::string& loss : withoutRepeats(gradientsOf_)) {
+    const std::vector<SDVariable> results = gradients(model.getVariable(loss), variables);
+    for (size_t i = 0; i < variables.size(); ++i) add(results[i], variables[i] + "-grad");
+  }
+  for (const std::string& x : variables) {
+    for (const std::string& y : withoutRepeats(jacobiansOf_)) {
+      add(jacobian(model.getVariable(y), model.getVariable(x)), x + "-jacobian");
+    }
+    for (const std::string& loss : withoutRepeats(hessiansOf_)) {
+      add(hessian(model.getVariable(loss), model.getVariable(x)), x + "-hessian");
+    }
   }
   return names;
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,22 +10,24 @@
 
 namespace dodiff::tools {
 
-/// MODEL, --mmap, --grad, --wrt, --tie and --untie.
+/// MODEL, --mmap, --grad, --jacobian, --hessian, --wrt, --tie and --untie.
 class ModelFlags {
  public:
   void declare(CLI::App& app);
 
-  /// The model, whose outputs are the chosen ones or else its own, followed by the gradients that the flags ask for.
+  /// The model, whose outputs are the chosen ones or else its own, followed by the derivatives that the flags ask for.
   SameDiff load(const std::vector<std::string>& chosenOutputs = {}) const;
 
  private:
   /// Returns their names.
-  std::vector<std::string> addGradients(const SameDiff& model, const std::string& loss) const;
+  std::vector<std::string> addDerivatives(const SameDiff& model) const;
 
   std::string path_;
   LoadOptions loadOptions_;
   TieFlags tieFlags_;
-  std::optional<std::string> loss_;
+  std::vector<std::string> gradientsOf_;
+  std::vector<std::string> jacobiansOf_;
+  std::vector<std::string> hessiansOf_;
   std::vector<std::string> wrt_;
 };
 

@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "ops/support/family.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -80,6 +81,24 @@ Variables differentiate(const CustomOpDefinition& definition, const GradContext&
   return gradients;
 }
 
+Variables tangentsOf(const CustomOpDefinition& definition, const ForwardContext& c) {
+  TangentArguments arguments{.inputs = c.args(), .attributes = attributesOf(c)};
+  for (size_t i = 0; i < c.node().outputs.size(); ++i) arguments.outputs.push_back(c.out(i));
+  for (size_t i = 0; i < c.inputCount(); ++i) arguments.tangents.push_back(tangentOrZeros(c, i));
+  Variables tangents = definition.forward(arguments);
+  if (tangents.size() != arguments.outputs.size()) {
+    fail("its forward rule gave {} tangents for {} outputs", tangents.size(), arguments.outputs.size());
+  }
+  for (size_t i = 0; i < tangents.size(); ++i) {
+    if (!tangents[i] || !c.needs(i)) continue;
+    if (&Graph::of(tangents[i]) != &Graph::of(c.out(i)) || tangents[i].dataType() != c.out(i).dataType()) {
+      fail("its forward rule has to build the tangent of output {} from its arguments, as {}", i, c.out(i).dataType());
+    }
+    tangents[i] = reshape(broadcastTo(tangents[i], shape(c.out(i))), shape(c.out(i)));
+  }
+  return tangents;
+}
+
 OpDef toOpDef(const Definition& definition) {
   OpDef op{.name = definition->name,
            .operands = std::vector(definition->inputCount, Role::data),
@@ -89,6 +108,8 @@ OpDef toOpDef(const Definition& definition) {
                [=](const InferContext& c) { return infer<Shapes::value_type>(*definition, c, &TensorType::shape); },
            .eval = [=](const EvalContext& c) { eval(*definition, c); }};
   if (definition->doDiff) op.doDiff = [=](const GradContext& c) { return differentiate(*definition, c); };
+  if (definition->forward) op.forward = [=](const ForwardContext& c) { return tangentsOf(*definition, c); };
+  if (definition->takesBatches) op.batch = batchLeadingAxes;
   return op;
 }
 

@@ -33,6 +33,15 @@ struct GradientArguments {
   OpAttributes attributes;
 };
 
+/// What a forward rule builds on.
+struct TangentArguments {
+  std::vector<SDVariable> inputs;
+  std::vector<SDVariable> outputs;
+  /// How each input moves. It holds zeros for one that does not.
+  std::vector<SDVariable> tangents;
+  OpAttributes attributes;
+};
+
 /// The rules report a fault by throwing `Error`; the message then gains the node's name.
 struct CustomOpDefinition {
   /// Saved in files. It needs a prefix and a dot, as in "acme.soft_clip", so that no later built-in op can take it.
@@ -51,6 +60,12 @@ struct CustomOpDefinition {
   /// Builds the gradient of each input from other ops; an empty handle stands for zeros. A gradient may be left in the
   /// shape to which its input was broadcast. Without this rule, differentiating through the op throws.
   std::function<std::vector<SDVariable>(const GradientArguments&)> doDiff{};
+  /// Builds the tangent of each output from other ops; an empty handle stands for zeros. Without this rule, forward
+  /// mode differentiates the ops of `doDiff`.
+  std::function<std::vector<SDVariable>(const TangentArguments&)> forward{};
+  /// Whether `infer` and `eval` take further leading axes on all inputs as a batch, and give them to all outputs.
+  /// `vmap` then calls the kernel once, and otherwise once for each example.
+  bool takesBatches = false;
 };
 
 /// An op that is registered until the process ends. Register it before loading a model that uses it.

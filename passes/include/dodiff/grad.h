@@ -32,11 +32,11 @@ DODIFF_API SDVariable jvp(const SDVariable& y, const SDVariable& x, const SDVari
 DODIFF_API std::vector<SDVariable> jvp(const std::vector<SDVariable>& ys, const std::vector<SDVariable>& xs,
                                        const std::vector<SDVariable>& vs);
 
-/// The derivative of each element of y by each of x, with the axes of y and then those of x.
-/// It runs one backward pass for each element of y.
+/// The derivative of each element of y by each of x, with the axes of y and then those of x. It takes forward or
+/// reverse mode, whichever needs fewer passes, and runs these as a batch. Throws if it is past the limit on memory.
 DODIFF_API SDVariable jacobian(const SDVariable& y, const SDVariable& x);
 
-/// The second derivatives of `sum(loss)`, with the axes of x twice.
+/// The second derivatives of `sum(loss)`, with the axes of x twice, by forward mode over the gradient.
 DODIFF_API SDVariable hessian(const SDVariable& loss, const SDVariable& x);
 
 /// The Hessian of `sum(loss)` times v, at the cost of a few gradients. It has the type of x.

@@ -42,3 +42,4 @@
 #include <dodiff/solvers.h>
 #include <dodiff/special.h>
 #include <dodiff/statistics.h>
+#include <dodiff/vmap.h>

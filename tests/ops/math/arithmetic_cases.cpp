@@ -1,5 +1,6 @@
 #include <dodiff/arithmetic.h>
 
+#include "ops/math/mul_no_nan.h"
 #include "tests/ops/case.h"
 
 namespace dodiff::test {
@@ -8,6 +9,8 @@ namespace {
 constexpr Domain kPositive{0.5, 2};
 
 void basicRows(Table& t) {
+  t.add("a strong zero", mulNoNan, {f32({0, 0, 2, 2}), f32({kInf, kNan, kInf, 3})}).gives(f32({0, 0, kInf, 6}));
+  t.add("mulNoNan", mulNoNan, {random({"n", "m"}), random({"m"})});
   t.add("add", add, {f32({1, 2}), f32({10, 20})}).gives(f32({11, 22})).hasGradients({f32({1, 1}), f32({1, 1})});
   t.add("sub", sub, {f32({1, 2}), f32({10, 20})}).gives(f32({-9, -18})).hasGradients({f32({1, 1}), f32({-1, -1})});
   t.add("rsub", rsub, {f32({1, 2}), f32({10, 20})}).gives(f32({9, 18})).hasGradients({f32({-1, -1}), f32({1, 1})});

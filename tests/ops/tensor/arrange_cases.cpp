@@ -135,6 +135,9 @@ void assertionRows(Table& t) {
   const auto positive = [](Var x) { return guarded(x, assertAll(x > 0, "all must be positive")); };
   t.add("an assertion that holds", positive, {f32({1, 2})}).gives(f32({1, 2}));
   t.add("an assertion that fails", positive, {f32({1, -2})}).failsToRun("all must be positive");
+  const auto asLong = [](Var x, Var y) { return requireSize(x, -1, shape(y), "the lengths must agree"); };
+  t.add("a size that is required", asLong, {random({2, "n"}), random({"n"})});
+  t.add("another size than is required", asLong, {f32({1}), f32({1, 2})}).fails("must agree, but they are 2 and 1");
 }
 
 }  // namespace

@@ -144,6 +144,7 @@ void addActivations(Rows& rows) {
   rows.add("relu", kNumbers, [](N n) { return isFloat(n.dtype()) ? n.emit("Relu", n.args()) : maximum(n[0], 0); });
   rows.add("elu", kFloats, orInF64([](N n) { return n.emit("Elu", n.args(), n.attributes()); }, eluOf));
   rows.add("sigmoid", kFloats, "Sigmoid");
+  rows.add("mul_no_nan", kFloats, decomposed);
   rows.add("softplus", kFloats, orInF64("Softplus", decomposed));
   rows.add("gelu", kFloats, orInF64("Gelu", decomposed));
   rows.add("softmax", kFloats, [](N n) { return n.emit("Softmax", n.args(), n.attributes()); });

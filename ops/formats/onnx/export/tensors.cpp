@@ -78,6 +78,7 @@ void addShapes(Rows& rows) {
   rows.add("require", kAllTypes, firstOperand);
   rows.add("assert", DType::boolean, assertion);
   rows.add("guard", kAllTypes, decomposed);
+  rows.add("require_size", kAllTypes, firstOperand);
   rows.add("stop_gradient", kAllTypes, firstOperand);
   rows.add("custom_gradient", kAllTypes, firstOperand);
   rows.add("reshape", kAllTypes, unlessSameShape(reshaped));
