@@ -158,12 +158,16 @@ TEST_CASE("the page on gradients", "[manual]") {
   SameDiff sd;
 #include <gradients-1.inc>
 #include <gradients-2.inc>
+#include <gradients-3.inc>
+  const TensorMap batch = {{"points", f64({1, 2}, {1, 2})}};
+  CHECK_THAT(sd.outputSingle(batch, perExample), CloseTo(f64({1, 2}, {6, 12})));
+  CHECK_THAT(sd.outputSingle(batch, curvatures), CloseTo(f64({1, 2, 2}, {2, 2, 2, 2})));
   const TensorMap feeds = {{"x", f64({0.25, 2})}};
   CHECK_THAT(sd.outputSingle(feeds, curve), CloseTo(f64({1.5, 12})));
   CHECK_THAT(sd.outputSingle(feeds, grad(rounded, x)), equalTo(f64({1, 1})));
   const SDVariable w = sd.var("w", f64({3, 4}));
   const SDVariable y = slope * w;
-#include <gradients-3.inc>
+#include <gradients-4.inc>
   CHECK(check.mismatches.empty());
 }
 

@@ -145,6 +145,11 @@ class NodeVjp {
 
   /// For an op that moves data. Its `doDiff` is linear, so on the mask as ones and zeros it gives the operands' masks.
   Gradients throughDataMovement() const {
+    // A mask of one element stays so, lest a matmul take it for one of rows or columns.
+    const bool keepsAll = node_.op->view && !node_.is(kSlice) && !node_.is(kBroadcast);
+    if (keepsAll && first_.mask.hasRank() && elementCount(first_.mask.getShape()) == 1) {
+      return withMask(reshape(first_.mask, Sizes{}), callRule({first_.value}));
+    }
     Gradients outgoing = withoutMasks();
     const Variables reached = callRule({first_.indicator()});
     for (size_t i = 0; i < outgoing.size(); ++i) {

@@ -37,7 +37,7 @@ class DiagonalPass {
   RowImages run() {
     const auto isGiven = [&](ValueId id) { return static_cast<bool>(values_[id].held.value); };
     for (const NodeId id : nodesUpTo(*region_, region_->outputs(), isGiven)) visit(region_->node(id));
-    return {withBatchAxis(dense(values_[region_->outputs()[0]]), size_), denseCounts_};
+    return {withBatchAxis(dense(values_[region_->outputs()[0]]), size_), denseCounts_, sharedCounts_};
   }
 
  private:
@@ -57,7 +57,7 @@ class DiagonalPass {
     if (readsDiagonal && !readsDense) resultAxis = rowAxisOfResults(*region_, node, axes, rows_);
     if (!resultAxis && (readsDiagonal || readsDense)) operands = denseOperands(node, axes, readsDense);
     for (size_t i = 0; const MappedValue& result : batchNode(*region_, node, operands, size_)) {
-      if (result.isBatched) countAsDense(node.outputs[i]);
+      if (result.isBatched) denseCounts_.push_back(countOf(node.outputs[i]));
       values_[node.outputs[i++]] = {result, resultAxis};
     }
   }
@@ -88,12 +88,13 @@ class DiagonalPass {
         continue;
       }
       operands.push_back(axes[i] ? dense(operand) : operand.held);
-      if (node.op->role(i) == Role::data) countAsDense(node.inputs[i]);
+      if (node.op->role(i) != Role::data) continue;
+      (operands[i].isBatched ? denseCounts_ : sharedCounts_).push_back(countOf(node.inputs[i]));
     }
     return operands;
   }
 
-  void countAsDense(ValueId id) { denseCounts_.push_back(elementCount(region_->type(id).shape.value())); }
+  Dim countOf(ValueId id) const { return elementCount(region_->type(id).shape.value()); }
 
   /// How many positions along the axis each row has, as a vector of one element.
   SDVariable rowLength(const SDVariable& x, int64_t axis) const {
@@ -118,6 +119,7 @@ class DiagonalPass {
   Dim rows_;
   std::vector<RowValue> values_;
   std::vector<Dim> denseCounts_;
+  std::vector<Dim> sharedCounts_;
 };
 
 }  // namespace

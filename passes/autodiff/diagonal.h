@@ -11,8 +11,10 @@ namespace dodiff {
 struct RowImages {
   /// For each row along axis 0: what the map makes of the input with all other rows zeroed.
   SDVariable images;
-  /// The numbers of elements, for one row, of the values that were held for each row and of those read with them.
+  /// The numbers of elements, for one row, of the values that had to be held for each row.
   std::vector<Dim> denseCounts;
+  /// Those of the values that all rows share and that these were computed from, such as weights.
+  std::vector<Dim> sharedCounts;
 };
 
 /// `map` has one parameter and one result, and takes zeros to zeros. `axis` of the input holds the rows. Throws if the

@@ -1,6 +1,7 @@
 #include "passes/autodiff/linear_map.h"
 
 #include <algorithm>
+#include <set>
 
 #include <dodiff/control_flow.h>
 #include <dodiff/slicing.h>
@@ -32,34 +33,27 @@ Closure tracePass(const Type& mask, const SDVariable& neighbour,
       [](const Node&) { return true; });
 }
 
-/// The most elements of a value within the node's regions, as far as that is a number.
-int64_t largestWithin(const Node& node) {
-  int64_t largest = 1;
-  const NodeTest measure = [&](const Graph& graph, const Node& inner) {
-    const Type& type = graph.type(inner.outputs[0]);
-    if (type.isConcrete() && !inner.isLeaf()) largest = std::max(largest, elementCount(type.sizes()));
-    return false;
-  };
-  for (const Region& region : node.regions) anyNode(*region, measure);
-  return largest;
-}
-
-/// The number of elements of the largest value, and at least 1.
-SDVariable largestSize(const Variables& values) {
-  Graph& graph = Graph::of(values[0]);
+/// The number of elements of the largest value that the pass computes, and at least 1. A free number is read off an
+/// outer value: one of those that the pass is known to hold, or a capture that has as many elements.
+SDVariable largestSize(const Closure& pass, const Variables& held) {
   int64_t known = 1;
-  std::map<std::string, SDVariable> free;
-  for (const SDVariable& value : values) {
-    known = std::max(known, largestWithin(graph.producer(graph.idOf(value))));
+  std::set<std::string> freeCounts;
+  anyNode(*pass.region, [&](const Graph& graph, const Node& node) {
+    const std::optional<Shape>& shape = graph.type(node.outputs[0]).shape;
+    if (node.isLeaf() || node.op->view || !shape) return false;
+    const Dim count = elementCount(*shape);
+    known = std::max(known, count.isNumber() ? count.number() : 1);
+    freeCounts.insert(count.toString());
+    return false;
+  });
+  SDVariable largest = constantBeside(held[0], Tensor::scalar(known));
+  std::set<std::string> measured;
+  for (size_t i = 0; const SDVariable& value : joined(held, pass.captures)) {
+    const bool isHeld = i++ < held.size();
     const Dim count = value.hasRank() ? elementCount(value.getShape()) : Dim::unknown();
-    if (count.isNumber()) {
-      known = std::max(known, count.number());
-    } else {
-      free.emplace(hasUnknown(count) ? value.name() : count.toString(), value);
-    }
+    if (count.isNumber() || (!isHeld && !freeCounts.contains(count.toString()))) continue;
+    if (hasUnknown(count) || measured.insert(count.toString()).second) largest = maximum(largest, size(value));
   }
-  SDVariable largest = constantBeside(values[0], Tensor::scalar(known));
-  for (const auto& [count, value] : free) largest = maximum(largest, size(value));
   return largest;
 }
 
@@ -80,23 +74,23 @@ void LinearMap::compressRows() {
   const int64_t axis = std::ranges::find_if(sizes, [](const Dim& size) { return size != 1; }) - sizes.begin();
   if (axis == std::ssize(sizes) || sizes[axis] == 0) return;
 
-  std::vector<Dim> denseCounts;
+  RowImages found;
   const std::optional<Closure> pass = unlessItFails([&] {
     return tracePass({DType::boolean, partOf(sizes, axis + 1)}, input_, [&](const SDVariable& mask) {
-      RowImages found = mapEachRow(pass_, broadcastTo(mask, shape(input_)), axis);
-      denseCounts = std::move(found.denseCounts);
+      found = mapEachRow(pass_, broadcastTo(mask, shape(input_)), axis);
       return found.images;
     });
   });
+  if (!pass) return;
   const Dim outputCount = elementCount(output_.getShape());
-  const bool isCheap = std::ranges::all_of(
-      denseCounts, [&](const Dim& count) { return count == 1 || isNeverNegative(outputCount - count); });
-  // Otherwise the rows cannot be cut into chunks, so all passes have to fit at once.
+  const auto isSmall = [&](const Dim& count) { return count == 1 || isNeverNegative(outputCount - count); };
+  const bool isCheap = std::ranges::all_of(joined(found.denseCounts, found.sharedCounts), isSmall);
+  // The rows cannot be cut into chunks. So each value has to be as small as one, or not far larger than the matrix.
   const auto fits = [&](const Dim& count) {
     const Dim total = count * elementCount(sizes);
-    return total.isNumber() && total.number() <= chunkElements();
+    return (total.isNumber() && total.number() <= chunkElements()) || isNeverNegative((outputCount * 4) - count);
   };
-  if (pass && (isCheap || std::ranges::all_of(denseCounts, fits))) compressed_ = {*pass, axis, isCheap, denseCounts};
+  if (isCheap || std::ranges::all_of(found.denseCounts, fits)) compressed_ = {*pass, axis, isCheap, found.denseCounts};
 }
 
 SDVariable LinearMap::passCount() const {
@@ -139,7 +133,7 @@ SDVariable LinearMap::images(const Closure& pass, const SDVariable& like) const 
     for (const SDVariable& capture : atPosition.captures) arguments.push_back({capture});
     return mapOverBatch(atPosition.region, arguments, shape(chosen))[0];
   };
-  const SDVariable longest = maximum(chunkElements() / largestSize(held_), 1);
+  const SDVariable longest = maximum(chunkElements() / largestSize(pass_, held_), 1);
   const auto inChunks = [&] {
     // The last chunk is filled up with positions beyond the end.
     const SDVariable chunks = maximum(ceilingOfQuotient(count, longest), 1);

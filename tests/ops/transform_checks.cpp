@@ -6,6 +6,7 @@
 #include <dodiff/grad.h>
 #include <dodiff/matmul.h>
 
+#include "graph/support/lists.h"
 #include "graph/walk.h"
 #include "ops/math/random.h"
 #include "ops/support/family.h"
@@ -51,7 +52,9 @@ SDVariable rowByRow(const SDVariable& y, const SDVariable& x) {
 }
 
 Variables inEachMode(const SDVariable& y, const SDVariable& x) {
-  const auto tangent = [&](const SDVariable& mask) { return castTo(jvp(y, x, castTo(mask, x.dataType())), x.dataType()); };
+  const auto tangent = [&](const SDVariable& mask) {
+    return castTo(jvp(y, x, castTo(mask, x.dataType())), x.dataType());
+  };
   LinearMap forward(x, y, tangent, {x, y});
   LinearMap reverse(y, x, [&](const SDVariable& mask) { return grad(where(mask, y, 0), x); }, {x, y});
   Variables matrices = {matrixTranspose(forward.matrix()), reverse.matrix()};
@@ -63,9 +66,9 @@ Variables inEachMode(const SDVariable& y, const SDVariable& x) {
 }  // namespace
 
 void checkForwardMode(const Case& row) {
-  forEachDeclaration(row, [](const Trial& trial) {
+  forEachDeclaration(row, [orders = row.isSmooth ? 2 : 1](const Trial& trial) {
     Function function = trial.function();
-    for (int order = 1; order <= 2 && isDifferentiable(function) && staysFinite(function); ++order) {
+    for (int order = 1; order <= orders && isDifferentiable(function) && staysFinite(function); ++order) {
       const Function gradient = gradientOf(function, randomIncoming(function));
       const Function tangent = tangentOf(function);
       if (const std::string problem = transposeMismatch(tangent, gradient); !problem.empty()) {
@@ -100,7 +103,8 @@ void checkJacobians(const Case& row) {
   forEachDeclaration(row, [](const Trial& trial) {
     const Function function = trial.function();
     const auto isSmall = [](const Tensor& tensor) { return tensor.size() <= kMostElements; };
-    if (!isDifferentiable(function) || !std::ranges::all_of(joined(function.arguments, function.evaluate()), isSmall)) return;
+    if (!isDifferentiable(function) || !std::ranges::all_of(joined(function.arguments, function.evaluate()), isSmall))
+      return;
     const SDVariable y = floatsAmong(function.outputs)[0];
     for (const SDVariable& x : floatsAmong(function.inputs)) {
       const Function reference{function.inputs, function.arguments, {rowByRow(y, x)}};

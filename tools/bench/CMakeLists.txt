@@ -7,3 +7,6 @@ target_link_libraries(dodiff-bench PRIVATE dodiff::dodiff DNNL::dnnl fmt::fmt on
 # The loops that dodiff races get all that the compiler can do on this machine.
 target_compile_options(dodiff-bench PRIVATE -march=native -fno-math-errno)
 target_precompile_headers(dodiff-bench PRIVATE ${common_headers})
+
+add_executable(derivative-graphs EXCLUDE_FROM_ALL peers/derivative_graphs.cpp)
+target_link_libraries(derivative-graphs PRIVATE dodiff::dodiff)

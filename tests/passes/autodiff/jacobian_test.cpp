@@ -33,8 +33,9 @@ struct Model {
   /// Of all values that have been built.
   int64_t largestCount() const {
     int64_t largest = 0;
-    anyNode(Graph::of(sd.variables()[0]), [&](const Graph& graph, const Node& node) {
-      largest = std::max(largest, elementCount(graph.type(node.outputs[0]).sizes()));
+    anyNode(Graph::of(sd.getVariable(feeds.begin()->first)), [&](const Graph& graph, const Node& node) {
+      const Type& type = graph.type(node.outputs[0]);
+      if (type.isConcrete()) largest = std::max(largest, elementCount(type.sizes()));
       return false;
     });
     return largest;

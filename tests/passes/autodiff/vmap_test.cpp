@@ -72,7 +72,8 @@ TEST_CASE_METHOD(Examples, "mapped axes of unequal size are named", "[vmap]") {
   const MappedFunction added = [](const Variables& v) { return Variables{v[0] + v[1]}; };
   const SDVariable three = sd.constant("three", f64({1, 2, 3}));
   const size_t before = Graph::of(x).valueCount();
-  CHECK_FAILS(vmap(added, {w, three}), R"(the mapped axes of "w" and "three" must have one size, but they are 2 and 3)");
+  CHECK_FAILS(vmap(added, {w, three}),
+              R"(the mapped axes of "w" and "three" must have one size, but they are 2 and 3)");
   CHECK_FAILS(vmap(added, {x, w}, {.inAxes = {2, 0}}), R"(cannot map "x", which is f64[n,2])");
   CHECK_FAILS(vmap(added, {x, w}, {.inAxes = {0}}), "there are 2 arguments, but 1 axes to map");
   CHECK_FAILS(vmap(added, {}), "needs an argument");
@@ -119,7 +120,7 @@ TEST_CASE_METHOD(Examples, "sizes within the function may differ between example
 }
 
 TEST_CASE_METHOD(Examples, "each example has random draws of its own, which its gradient sees", "[vmap]") {
-  const SDVariable noisy = vmap([](Var row) { return row * random::uniform(0, 1, shape(row), DType::f64); }, x);
+  const SDVariable noisy = vmap([](Var row) { return row * random::uniform(shape(row), 0, 1, DType::f64); }, x);
   const SDVariable draws = (noisy / x).rename("draws");
   const TensorMap results = sd.output(feeds, {draws, grad(noisy, x).rename("slopes")});
   const std::span<const double> numbers = results.at("draws").values<double>();

@@ -125,6 +125,32 @@ def race_stream(name: str, options: argparse.Namespace) -> Result:
     return result
 
 
+def race_derivative(graph: Path, options: argparse.Namespace) -> Result:
+    result = Result(graph.stem, {OURS: [], "JAX": []}, {})
+    script = Path(__file__).with_name("derivatives.py")
+    theirs = [sys.executable, "-B", str(script), graph.stem, str(graph.parent), str(options.seconds)]
+
+    def run(*flags: object) -> Any:
+        return json.loads(output_of("graph-run", graph, "--input", graph.with_suffix(".npz"), *flags, "--json"))
+
+    for _ in range(options.rounds):
+        result.times["JAX"].append(float(subprocess.run(theirs, stdout=subprocess.PIPE, check=True).stdout))
+        result.times[OURS].append(run("--threads", options.threads, "--bench", options.seconds)["median_ms"])
+        result.one_thread.append(run("--threads", 1, "--bench", options.seconds)["median_ms"])
+    run("--save", graph.with_name("ours.npz"))
+    answer = np.load(graph.with_suffix(".npy"))
+    np.testing.assert_allclose(np.load(graph.with_name("ours.npz"))["out"], answer, 0, 1e-9 * np.abs(answer).max())
+    return result
+
+
+def race_derivatives(options: argparse.Namespace) -> list[Result]:
+    folder = BUILD / "workloads" / "derivatives"
+    folder.mkdir(parents=True, exist_ok=True)
+    output_of("derivative-graphs", folder)
+    graphs = [graph for graph in sorted(folder.glob("*.ddg")) if re.search(options.pattern, f"derivative-{graph.stem}")]
+    return [race_derivative(graph, options) for graph in graphs]
+
+
 def race_poisson(seconds: float) -> str:
     import jax_steps
 
@@ -150,6 +176,8 @@ def main() -> None:
         print(report.speed_table(results), report.start_table(results), sep="\n")
         if options.chart:
             options.chart.write_text(report.chart(results))
+    if derivatives := race_derivatives(options):
+        print(report.speed_table(derivatives))
     if re.search(options.pattern, "poisson"):
         print(race_poisson(options.seconds))
 
