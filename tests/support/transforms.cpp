@@ -9,6 +9,7 @@
 
 #include "graph/build.h"
 #include "graph/tensor/convert.h"
+#include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "ops/support/family.h"
 #include "tests/support/tensors.h"
@@ -122,7 +123,9 @@ Batch batchOf(const Function& function, const std::vector<bool>& isMapped) {
     batch.function.arguments.push_back(stacks[i]);
     batches.push_back(batch.function.inputs.emplace_back(graph.handle(graph.addPlaceholder(type))));
   }
-  const Closure body{regionOf(graph, graph.idsOf(function.inputs), graph.idsOf(function.outputs))};
+  const ValueIds weights = leaves(graph, kVariable);
+  const Closure body{regionOf(graph, joined(graph.idsOf(function.inputs), weights), graph.idsOf(function.outputs)),
+                     graph.handles(weights)};
   batch.function.outputs = vmap(
       [&](const Variables& example) {
         Variables arguments = function.inputs;
