@@ -84,6 +84,7 @@ class NodeVjp {
       return withoutMasks();
     }
     const Traits& traits = node_.op->traits;
+    if (node_.is(kIdentity)) return {first_};
     if (traits.elementwise) return withMask(first_.mask, callRule({first_.value}));
     if (traits.reduction) return throughReduction();
     if (traits.movesData && incoming_.size() == 1) return throughDataMovement();

@@ -31,7 +31,8 @@ SDVariable sumOf(const SDVariable& a, const SDVariable& b) { return a && b ? a +
 
 /// The partial derivatives of an elementwise op or a reduction, which `doDiff` gives for a gradient of ones.
 Variables slopesOf(const ForwardContext& c, const SDVariable& ones) {
-  const GradContext::Pass pass{.needs = [&](const Node&, size_t input) { return static_cast<bool>(c.tangent(input)); }};
+  const GradContext::Pass pass{.needs = [&](const Node&, size_t input) { return static_cast<bool>(c.tangent(input)); },
+                               .pullBack = pullBack};
   return c.node().op->doDiff({c.node(), c.args(), {c.out()}, {ones}, pass});
 }
 

@@ -14,6 +14,7 @@
 #include "ops/tensor/padding.h"
 #include "ops/tensor/slicing.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/simplify/join_slices.h"
 
 namespace dodiff {
 namespace {
@@ -48,7 +49,8 @@ Variables dropEmptyPad(const Site& site) {
 /// The pattern of a scatter-add, or an `add_to_slice`, into an array of zeros.
 bool isUpdateOfZeros(const Graph& graph, ValueId value) {
   const Node& node = graph.producer(value);
-  return (node.is(kAddToSlice) || isScatterAdd(node)) && matches(graph, node.inputs[0], m::op(kBroadcast, m::splat(0)));
+  const auto zeros = m::anyOf(m::op(kBroadcast, m::splat(0)), m::splat(0));
+  return (node.is(kAddToSlice) || isScatterAdd(node)) && matches(graph, node.inputs[0], zeros);
 }
 
 /// x + scatterAdd(zeros, ...) -> scatterAdd(x, ...).
@@ -69,7 +71,9 @@ void simplifyIndexing(Graph& graph) {
   const auto isIndexing = [](const Node& n) {
     return n.is(kGather) || n.is(kPad) || n.is(kAddToSlice) || isScatterAdd(n);
   };
-  if (std::ranges::any_of(graph.nodes(), isIndexing)) rewriteToFixpoint(graph, rules);
+  if (std::ranges::none_of(graph.nodes(), isIndexing)) return;
+  rewriteToFixpoint(graph, rules);
+  joinSlices(graph);
 }
 
 }  // namespace dodiff

@@ -52,6 +52,19 @@ TEST_CASE_METHOD(Indexing, "updates of zeros that are added to an array go into 
   CHECK(simplified({spread(0) + spread(0) + spread(0)}) == "broadcast scatter scatter scatter");
 }
 
+TEST_CASE_METHOD(Indexing, "additions to columns of zeros become one concat", "[passes]") {
+  const auto column = [&](int64_t index) {
+    return scatter(broadcastTo(constant(f32({}, {0})), {20, 4}), constant(i64({}, {index})), random({20}), 1,
+                   ScatterMode::add);
+  };
+  CHECK(simplified({column(3) + column(0) + column(-1)}) == "reshape broadcast add reshape concat");
+  CHECK(simplified({column(3)}) == "broadcast scatter");
+
+  Graph outOfRange = graph({column(0) + column(4)});
+  simplifyIndexing(outOfRange);
+  CHECK(countOf(outOfRange, "scatter") == 2);
+}
+
 TEST_CASE_METHOD(Indexing, "other sums of scatters stay", "[passes]") {
   CHECK(simplified({x + spread(1)}) == "broadcast scatter add");
   CHECK(simplified({x + spread(0, ScatterMode::max)}) == "broadcast scatter add");
