@@ -12,10 +12,8 @@ namespace {
 bool canBeEpilogueLoop(const Graph& graph, const Node& node, const Type& result) {
   if (!node.is(kFusedLoop) || graph.type(node.outputs[0]).shape != result.shape) return false;
   const Graph& body = *node.regions[0];
-  return std::ranges::all_of(body.nodes(), [&](const Node& inner) {
-    return inner.isLeaf() ||
-           (inner.op->traits.elementwise && has64BitLanes(body, inner) == (result.dtype == DType::f64));
-  });
+  const auto isElementwise = [](const Node& inner) { return inner.isLeaf() || inner.op->traits.elementwise; };
+  return std::ranges::all_of(body.nodes(), isElementwise) && has64BitLanes(body) == (result.dtype == DType::f64);
 }
 
 }  // namespace

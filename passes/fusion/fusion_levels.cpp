@@ -18,6 +18,10 @@ FusionLevels::FusionLevels(const Graph& graph, const NodeTest& canFuse)
     const bool fuses = (traits.elementwise || traits.reduction) && canFuse(graph, node);
     const bool hasElements = fuses && std::ranges::count(domainOf(graph, node), Dim(0)) == 0;
     domains_.push_back(hasElements ? &domainOf(graph, node) : nullptr);
+    // Logic on masks stays in the loop of the comparisons that make them.
+    const auto isWide = [&](ValueId input) -> bool { return has64BitLanes_[graph.value(input).producer]; };
+    has64BitLanes_.push_back(
+        fuses && (fitsAnyLanes(graph, node) ? std::ranges::any_of(node.inputs, isWide) : has64BitLanes(graph, node)));
   }
   scheduleEarly();
   sinkToConsumers();
@@ -27,8 +31,7 @@ FusionLevels::FusionLevels(const Graph& graph, const NodeTest& canFuse)
 /// once.
 bool FusionLevels::canShareLoop(NodeId a, NodeId b) const {
   return domains_[a] != nullptr && domains_[b] != nullptr && *domains_[a] == *domains_[b] &&
-         dependsOnInputs_[a] == dependsOnInputs_[b] &&
-         has64BitLanes(graph_, graph_.node(a)) == has64BitLanes(graph_, graph_.node(b));
+         dependsOnInputs_[a] == dependsOnInputs_[b] && has64BitLanes_[a] == has64BitLanes_[b];
 }
 
 /// As-soon-as-possible scheduling: each node gets its lowest level.

@@ -34,6 +34,7 @@ class FusionLevels {
   std::vector<std::vector<NodeId>> readers_;
   std::vector<bool> dependsOnInputs_;
   std::vector<const Shape*> domains_;
+  std::vector<bool> has64BitLanes_;
   std::vector<size_t> levels_;
 };
 

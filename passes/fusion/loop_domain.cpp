@@ -21,4 +21,13 @@ bool has64BitLanes(const Graph& graph, const Node& node) {
   return std::max(byteSize(graph.type(node.inputs[0]).dtype), byteSize(graph.type(node.outputs[0]).dtype)) == 8;
 }
 
+bool fitsAnyLanes(const Graph& graph, const Node& node) {
+  return graph.type(node.inputs[0]).dtype == DType::boolean && graph.type(node.outputs[0]).dtype == DType::boolean;
+}
+
+bool has64BitLanes(const Graph& body) {
+  return std::ranges::any_of(body.nodes(),
+                             [&](const Node& node) { return !node.isLeaf() && has64BitLanes(body, node); });
+}
+
 }  // namespace dodiff

@@ -52,7 +52,7 @@ struct LoopContext {
 ///   broadcast to it.
 /// - Constants have one element or are a reduction's axes.
 /// - No node reads a reduction's result, and the outputs are distinct results of nodes.
-/// - Either all nodes need 64-bit lanes (passes/fusion/loop_domain.h), or none does.
+/// - Either all nodes need 64-bit lanes (passes/fusion/loop_domain.h), or none does. Logic on bools fits either.
 class Loop {
  public:
   /// `inputs` has a layout for each of the body's placeholders.

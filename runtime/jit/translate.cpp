@@ -13,9 +13,7 @@
 namespace dodiff::jit {
 namespace {
 
-Width widthOf(const Graph& graph, const Node& node) {
-  return has64BitLanes(graph, node) ? Width::bits64 : Width::bits32;
-}
+Width widthFor(bool has64Bits) { return has64Bits ? Width::bits64 : Width::bits32; }
 
 std::vector<Access> accessesOf(std::span<const Stream> streams) {
   std::vector<Access> accesses;
@@ -34,9 +32,7 @@ uint64_t laneBits(const Tensor& scalar) {
 class Translator {
  public:
   Translator(const Graph& body, std::span<const Stream> streams)
-      : body_(body),
-        streams_(streams),
-        builder_(widthOf(body, body.producer(body.outputs()[0])), accessesOf(streams)) {}
+      : body_(body), streams_(streams), builder_(widthFor(has64BitLanes(body)), accessesOf(streams)) {}
 
   Program run() {
     for (const Node& node : body_.nodes()) {
@@ -47,8 +43,8 @@ class Translator {
 
  private:
   void add(const Node& node) {
-    if (!canFuse(body_, node) || widthOf(body_, node) != builder_.width())
-      fail("{} cannot be part of a fused loop", body_.describe(node));
+    const bool fitsLanes = fitsAnyLanes(body_, node) || widthFor(has64BitLanes(body_, node)) == builder_.width();
+    if (!canFuse(body_, node) || !fitsLanes) fail("{} cannot be part of a fused loop", body_.describe(node));
     const ValueId result = node.outputs[0];
     const Expr expr = reduceOpOf(node) ? exprOf(node.inputs[0]) : applyFormula(body_, node, argsOf(node));
     exprs_.emplace(result, expr);

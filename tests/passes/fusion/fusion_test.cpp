@@ -78,6 +78,11 @@ TEST_CASE_METHOD(Fusing, "64-bit elements have loops of their own", "[passes]") 
         "fused_loop{fused_loop{exp} fused_loop{cast neg cast}}");
 }
 
+TEST_CASE_METHOD(Fusing, "logic on masks stays in a loop of 64-bit elements", "[passes]") {
+  const SDVariable wide = castTo(x, DType::f64);
+  CHECK(loops({where(logicalNot(wide > 0), wide, 0)}) == "fused_loop{cast gt not where}");
+}
+
 TEST_CASE_METHOD(Fusing, "a loop does not close a cycle through a node outside it", "[passes]") {
   const SDVariable a = exp(x);
   CHECK(loops({a + mmul(a, y)}) == "fused_loop{exp} mmul fused_loop{add}");

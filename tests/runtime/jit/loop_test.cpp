@@ -105,8 +105,8 @@ TEST_CASE("Loops on 64-bit lanes take any layouts and tail lengths", "[fused]") 
     const SDVariable count = body.input(randomTensor(DType::i64, sizes, 1, {-9, 9}), dice.layout(sizes));
     const SDVariable y = castTo(count * count, DType::f64) -
                          body.input(randomTensor(DType::i8, {columns}, 2, {-9, 9}).castTo(DType::f64));
-    body.setOutputs(
-        {y, y > 4, castTo(y, DType::f32), castTo(y, DType::i16), sum(y, dice.axes(3)), min(y, dice.axes(3))});
+    body.setOutputs({y, logicalXor(y > 4, body.input(randomTensor(DType::boolean, sizes, 3), dice.layout(sizes))),
+                     castTo(y, DType::f32), castTo(y, DType::i16), sum(y, dice.axes(3)), min(y, dice.axes(3))});
     body.check();
   }
 }
