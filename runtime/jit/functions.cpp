@@ -270,7 +270,8 @@ Expr erf(Expr x) {
 Expr erfc(Expr x) {
   const FloatFormat& format = formatOf(x);
   const Expr a = atMost(abs(x), format.erfcEnd);
-  const Expr p = accuratePolynomial((a - format.erfcCentre) / (a + format.erfcCentre), format.erfcFactor);
+  // This form of (a - c) / (a + c) rounds only once where a is small and p is steep.
+  const Expr p = accuratePolynomial(mulAdd(a / (a + format.erfcCentre), 2, -1), format.erfcFactor);
   const Expr tail = exponential(-(a * a), negMulAdd(a, a, a * a)).value() * (p / mulAdd(a, 2, 1));
   return select(x < 0, 2 - tail, tail);
 }

@@ -10,6 +10,18 @@ namespace dodiff::test {
 /// Those that this machine can run.
 std::vector<jit::Backend> loopBackends();
 
+/// Caps the backend of all that is compiled while it lives.
+class ScopedBackendLimit {
+ public:
+  explicit ScopedBackendLimit(jit::Backend limit) : saved_(jit::setBackendLimit(limit)) {}
+  ScopedBackendLimit(const ScopedBackendLimit&) = delete;
+  ScopedBackendLimit& operator=(const ScopedBackendLimit&) = delete;
+  ~ScopedBackendLimit() { jit::setBackendLimit(saved_); }
+
+ private:
+  jit::Backend saved_;
+};
+
 /// The body of a loop, with values for its inputs.
 class Body {
  public:

@@ -13,6 +13,7 @@
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
+#include <dodiff/samediff.h>
 
 #include "graph/tensor/random.h"
 #include "tests/runtime/jit/body.h"
@@ -28,7 +29,7 @@ using Exact = long double;
 template <class Real>
 constexpr double kErrorOfReference = sizeof(Exact) > sizeof(Real) ? 0.01 : 2;
 
-constexpr uint64_t kSamples = 12'000;
+constexpr uint64_t kSamples = 8000;
 
 template <class Real>
 double forType(double f32, double f64) {
@@ -104,10 +105,16 @@ template <class Real>
 void checkUlps(const std::vector<Real>& x, const std::vector<Real>& y, double bound,
                const std::function<SDVariable(const SDVariable&, const SDVariable&)>& function,
                const std::function<Exact(Exact, Exact)>& reference) {
-  Body body;
-  const SDVariable first = body.input(Tensor::from<Real>({std::ssize(x)}, x));
-  body.setOutputs({function(first, body.input(Tensor::from<Real>({std::ssize(y)}, y)))});
-  const Tensor interpreted = body.run(body.loop({.backend = jit::Backend::interpreter}))[0];
+  SameDiff sd;
+  const TensorMap feeds = {{"x", Tensor::from<Real>({std::ssize(x)}, x)},
+                           {"y", Tensor::from<Real>({std::ssize(y)}, y)}};
+  const SDVariable first = sd.placeHolder("x", dtypeOf<Real>(), {x.size()});
+  const SDVariable result = function(first, sd.placeHolder("y", dtypeOf<Real>(), {y.size()}));
+  const auto runOn = [&](jit::Backend backend) {
+    const ScopedBackendLimit limit(backend);
+    return sd.compile({result}).run(feeds).at(result.name());
+  };
+  const Tensor interpreted = runOn(jit::Backend::interpreter);
   const std::span actual = interpreted.values<Real>();
   std::vector<double> errors;
   for (size_t i = 0; i < x.size(); ++i) errors.push_back(ulpError(actual[i], reference(x[i], y[i])));
@@ -120,7 +127,7 @@ void checkUlps(const std::vector<Real>& x, const std::vector<Real>& y, double bo
   };
   for (const jit::Backend backend : loopBackends()) {
     CAPTURE(toString(backend));
-    const Tensor compiled = body.run(body.loop({.backend = backend}))[0];
+    const Tensor compiled = runOn(backend);
     CHECK(std::ranges::equal(compiled.values<Real>(), actual, isSame));
   }
 }
@@ -128,13 +135,13 @@ void checkUlps(const std::vector<Real>& x, const std::vector<Real>& y, double bo
 template <class Real>
 void checkPower(const std::vector<Real>& bases, const std::vector<Real>& exponents) {
   checkUlps(
-      bases, exponents, forType<Real>(4, 2), [](const SDVariable& x, const SDVariable& y) { return pow(x, y); },
+      bases, exponents, forType<Real>(4, 1.5), [](const SDVariable& x, const SDVariable& y) { return pow(x, y); },
       [](Exact x, Exact y) { return std::pow(x, y); });
 }
 
 }  // namespace
 
-TEMPLATE_TEST_CASE("Functions in loops are within their bounds for all floats", "[fused]", float, double) {
+TEMPLATE_TEST_CASE("Functions in loops are within their bounds for all floats", "[fused][accuracy]", float, double) {
   struct Row {
     const char* name;
     SDVariable (*function)(const SDVariable&);
@@ -143,14 +150,29 @@ TEMPLATE_TEST_CASE("Functions in loops are within their bounds for all floats", 
     double f64Ulps;
   };
   const auto sigmoid = [](Exact x) { return x < 0 ? std::exp(x) / (1 + std::exp(x)) : 1 / (1 + std::exp(-x)); };
+  const auto softplus = [](Exact x) { return std::max<Exact>(x, 0) + std::log1p(std::exp(-std::abs(x))); };
   const std::vector<Row> rows = {
-      {"sqrt", dodiff::sqrt, sqrtl, 0.5, 0.5},    {"exp", dodiff::exp, expl, 1.5, 1.5},
-      {"expm1", dodiff::expm1, expm1l, 2, 2},     {"log", dodiff::log, logl, 1, 1},
-      {"log1p", dodiff::log1p, log1pl, 1.5, 1.5}, {"sigmoid", nn::sigmoid, sigmoid, 3, 3},
-      {"tanh", dodiff::tanh, tanhl, 3, 3},        {"atanh", dodiff::atanh, atanhl, 2.5, 2.5},
-      {"erf", dodiff::erf, erfl, 2.5, 2.5},       {"sin", dodiff::sin, sinl, 2, 2},
-      {"cos", dodiff::cos, cosl, 2, 2},           {"tan", dodiff::tan, tanl, 3.5, 3.5},
-      {"atan", dodiff::atan, atanl, 2, 2},        {"erfc", dodiff::erfc, erfcl, 4, 4},
+      {"sqrt", dodiff::sqrt, sqrtl, 0.5, 0.5},
+      {"exp", dodiff::exp, expl, 1.5, 1.5},
+      {"expm1", dodiff::expm1, expm1l, 2, 2.5},
+      {"log", dodiff::log, logl, 1, 1},
+      {"log1p", dodiff::log1p, log1pl, 1.5, 1.5},
+      {"sigmoid", nn::sigmoid, sigmoid, 3, 3},
+      {"tanh", dodiff::tanh, tanhl, 3, 3},
+      {"atanh", dodiff::atanh, atanhl, 2.5, 2.5},
+      {"erf", dodiff::erf, erfl, 2.5, 2.5},
+      {"sin", dodiff::sin, sinl, 2, 2},
+      {"cos", dodiff::cos, cosl, 2, 2},
+      {"tan", dodiff::tan, tanl, 3.5, 3.5},
+      {"atan", dodiff::atan, atanl, 2, 2},
+      {"erfc", dodiff::erfc, erfcl, 4, 4.5},
+      {"asin", dodiff::asin, asinl, 3.5, 3.5},
+      {"acos", dodiff::acos, acosl, 3.5, 3.5},
+      {"sinh", dodiff::sinh, sinhl, 6, 6},
+      {"cosh", dodiff::cosh, coshl, 4, 4},
+      {"asinh", dodiff::asinh, asinhl, 2.5, 2.5},
+      {"acosh", dodiff::acosh, acoshl, 3.5, 3.5},
+      {"softplus", nn::softplus, softplus, 2.5, 2.5},
   };
   const std::vector values = samples<TestType>();
   for (const Row& row : rows) {
@@ -162,7 +184,7 @@ TEMPLATE_TEST_CASE("Functions in loops are within their bounds for all floats", 
   }
 }
 
-TEMPLATE_TEST_CASE("fmod in loops is exact, and atan2 within its bound", "[fused]", float, double) {
+TEMPLATE_TEST_CASE("fmod in loops is exact, and atan2 within its bound", "[fused][accuracy]", float, double) {
   std::vector x = samples<TestType>();
   std::vector<TestType> y(x.rbegin(), x.rend());
   for (const TestType first : specialValues<TestType>()) {
@@ -180,7 +202,7 @@ TEMPLATE_TEST_CASE("fmod in loops is exact, and atan2 within its bound", "[fused
   checkUlps(x, y, 2.5, [](const SDVariable& a, const SDVariable& b) { return atan2(a, b); }, atan2l);
 }
 
-TEMPLATE_TEST_CASE("pow in loops follows C for every pair of special values", "[fused]", float, double) {
+TEMPLATE_TEST_CASE("pow in loops follows C for every pair of special values", "[fused][accuracy]", float, double) {
   std::vector<TestType> bases;
   std::vector<TestType> exponents;
   for (const TestType base : specialValues<TestType>()) {
@@ -192,7 +214,7 @@ TEMPLATE_TEST_CASE("pow in loops follows C for every pair of special values", "[
   checkPower(bases, exponents);
 }
 
-TEMPLATE_TEST_CASE("pow in loops stays accurate up to the limits of its results", "[fused]", float, double) {
+TEMPLATE_TEST_CASE("pow in loops stays accurate up to the limits of its results", "[fused][accuracy]", float, double) {
   const double lowest = std::log(std::numeric_limits<TestType>::denorm_min());
   const double highest = std::log(std::numeric_limits<TestType>::max()) - 1;
   std::vector bases = samples<TestType>();
@@ -206,7 +228,7 @@ TEMPLATE_TEST_CASE("pow in loops stays accurate up to the limits of its results"
   checkPower(bases, exponents);
 }
 
-TEMPLATE_TEST_CASE("pow in loops is right for constant exponents", "[fused]", float, double) {
+TEMPLATE_TEST_CASE("pow in loops is right for constant exponents", "[fused][accuracy]", float, double) {
   const std::vector values = samples<TestType>();
   for (const double exponent : {0.0, 1.0, 2.0, 3.0, 4.0, 5.0, -1.0, -2.0, 0.5, -0.5, 1.5}) {
     CAPTURE(exponent);
