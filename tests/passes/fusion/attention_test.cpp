@@ -111,8 +111,11 @@ TEST_CASE_METHOD(Attending, "what only looks like attention stays apart", "[pass
   CHECK_FALSE(fuses({weighed(matrixTranspose(scores) + scores)}));
   CHECK_FALSE(fuses({weighed(scores * nn::softmax(scores, 1))}));
   CHECK_FALSE(fuses({weighed(mmul(random({2, 1, 4}), k) + random({16, 16}))}));
+}
+
+TEST_CASE_METHOD(Attending, "attention fuses in f64 too", "[passes][attention]") {
   const auto wide = [](const SDVariable& x) { return castTo(x, DType::f64); };
-  CHECK_FALSE(fuses({mmul(nn::softmax(mmul(wide(q), wide(k))), wide(v))}));
+  CHECK(fuses({mmul(nn::softmax(mmul(wide(q), wide(k))), wide(v))}));
 }
 
 TEST_CASE_METHOD(Attending, "two attentions do not share a matmul", "[passes][attention]") {

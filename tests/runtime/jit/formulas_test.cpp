@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
@@ -65,6 +66,9 @@ Tensor everyHalf(DType dtype) {
 }  // namespace
 
 TEST_CASE("Every elementwise op has a formula that agrees with its evaluation", "[fused]") {
+  // These choose a method and a number of terms for each element, which straight-line code cannot.
+  const std::set<std::string_view> iterative = {"beta_density", "betainc", "gamma_density",
+                                                "igamma",       "igammac", "polygamma"};
   for (const auto& [name, op] : builtinOps().all()) {
     if (!op->traits.elementwise || op->decompose) continue;
     for (const DType dtype : kComputedTypes) {
@@ -73,7 +77,7 @@ TEST_CASE("Every elementwise op has a formula that agrees with its evaluation", 
       const Variables results = tryToApply(*op, everyCombination(body, dtype, op->operands.size()));
       if (results.empty()) continue;
       const bool mayThrow = isInteger(dtype) && (name == "div" || name == "fmod" || name == "pow");
-      CHECK(canFuse(results[0]) != mayThrow);
+      CHECK(canFuse(results[0]) == (!mayThrow && !iterative.contains(name)));
       if (!canFuse(results[0])) continue;
       body.setOutputs(results);
       body.check(results[0].dataType() == DType::f64 ? Tolerance{.relative = 1e-15} : kFewUlps);
