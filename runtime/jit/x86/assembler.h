@@ -83,6 +83,8 @@ class Assembler : public Xbyak::CodeGenerator {
   void finish();
 
  private:
+  static constexpr Xbyak::Opmask kTailLanes{1};
+
   /// The first slots in scratch memory.
   enum Slot : uint8_t { tailMask, callMask, callA, callB, callResult, fixedSlots };
 
