@@ -5,6 +5,7 @@
 #include "passes/fusion/fuse_attention.h"
 #include "passes/fusion/fuse_loops.h"
 #include "passes/fusion/sink_permutes.h"
+#include "passes/fusion/unroll_short_axes.h"
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
 #include "passes/simplify/simplify_indexing.h"
@@ -28,6 +29,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"simplifyIndexing", simplifyIndexing},
       {"keepWeightsNarrow", keepWeightsNarrow},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
+      {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
       {"fusePostOps", [&target](Graph& graph) { fusePostOps(graph, target.isPostOp); }},

@@ -82,7 +82,7 @@ batch(ops/tensor shape slicing)
 
 batch(passes/autodiff backpropagate check_gradients differentiate grad masked_gradient)
 batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_domain nest_loops outline rematerialize
-  sink_permutes)
+  sink_permutes unroll_short_axes)
 batch(passes/quantize candidates quantized_model rounding)
 batch(passes/rewrite edit rewrite)
 batch(passes/simplify cse rotary simplify simplify_indexing)
@@ -102,7 +102,7 @@ batch(runtime/exec feeds graph_executor invariants partition)
 batch(runtime/exec outputs plan print_plan program)
 batch(runtime/jit backend block_loop blocking casts formulas iteration_space expr packing program reducer translate)
 batch(runtime/jit code_cache float_format functions loop loop_driver loop_nest)
-batch(runtime/jit/x86 assembler generator register_allocator row_pointers)
+batch(runtime/jit/x86 assembler assembler_moves generator register_allocator row_pointers)
 batch(runtime/lower concat decomposed fused_loop in_place kernel_table lower lowering own_or_onednn pad reference
   resample scan scan_loop)
 batch(runtime/minimize inverse_hessian lbfgs levenberg_marquardt line_search linear_model problem)

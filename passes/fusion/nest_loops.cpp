@@ -102,17 +102,21 @@ class NestFinder {
       const int64_t elements = elementCount(typicalSizes(domainOfLoop(graph_.node(id))));
       nests_[id] = {.units = elements, .elements = elements, .loops = 1};
     }
-    if (!loopOperands.empty() && !(isLoop(id) && joinProducers(id, loopOperands))) ++levels_[id];
+    const bool isStack = loopOperands.size() == inputs.size() && stacksColumns(graph_, graph_.node(id));
+    if (isStack) nests_[id] = {.loops = 1};
+    const bool joins = !loopOperands.empty() && (isLoop(id) || isStack) && joinProducers(id, loopOperands);
+    // No loop reads a stack within its nest, so its readers see it a level higher.
+    if (!loopOperands.empty() && (!joins || isStack)) ++levels_[id];
   }
 
-  /// Merges the loop with the nests that produce these operands: with all of them, or else with none, and returns
-  /// false.
+  /// Merges the loop, or stack, with the nests that produce these operands: with all of them, or else with none, and
+  /// returns false.
   bool joinProducers(NodeId loop, const ValueIds& loopOperands) {
     Nest merged = nests_.at(loop);
     std::set<NodeId> sources;
     for (const ValueId operand : loopOperands) {
       merged.merge({.units = unitsWritten(graph_.node(producerOf(operand)), beforeReshapes(graph_, operand))});
-      merged.merge({.units = unitsRead(graph_.node(loop), graph_.type(operand).shape.value())});
+      if (isLoop(loop)) merged.merge({.units = unitsRead(graph_.node(loop), graph_.type(operand).shape.value())});
       if (const NodeId source = sets_.find(producerOf(operand)); sources.insert(source).second)
         merged.merge(nests_.at(source));
     }
@@ -140,6 +144,13 @@ class NestFinder {
 ValueId beforeReshapes(const Graph& graph, ValueId value) {
   while (graph.producer(value).is(kReshape)) value = graph.producer(value).inputs[0];
   return value;
+}
+
+bool stacksColumns(const Graph& graph, const Node& node) {
+  if (!node.is(kConcat)) return false;
+  const size_t rank = graph.type(node.outputs[0]).shape->size();
+  return normalizeAxis(node.attributes.get<int64_t>("axis"), rank) == rank - 1 &&
+         std::ranges::all_of(node.inputs, [&](ValueId part) { return graph.type(part).shape->back() == 1; });
 }
 
 void nestLoops(Graph& graph) { outline(graph, NestFinder(graph).run(), kFusedLoop); }

@@ -14,6 +14,9 @@ constexpr int64_t kMaxReducedColumns = 8192;
 
 /// A block that is packed, or whose partial results are buffered, has to fit the L1 cache.
 constexpr int64_t kMaxBufferedElements = 4096;
+/// Many such blocks share this many elements, but each keeps enough to repay a call of the program.
+constexpr int64_t kMaxElementsInBuffers = 2 * kMaxBufferedElements;
+constexpr int64_t kLeastBufferedElements = 256;
 /// With this many rows, a transposed input is read in whole cache lines.
 constexpr int64_t kLeastBufferedRows = 32;
 
@@ -36,9 +39,14 @@ int64_t rowsPerLineIn(const IterationSpace& space) {
   return space.rows() < rows * kLeastLines ? 1 : rows;
 }
 
-/// Whether the stream goes through scratch memory: as a packed input, or as a whole block of partial results.
+/// Whether a whole block of the stream goes through scratch memory: as a packed input, or as partial results.
 bool isBuffered(const Stream& stream) {
-  return stream.isStrided() || (stream.reduceOp && stream.rowStride() != 0 && stream.columnStride() != 0);
+  return stream.rowStride() != 0 && (stream.isStrided() || (stream.reduceOp && stream.columnStride() != 0));
+}
+
+/// The most elements for each of that many buffers.
+int64_t bufferedElements(int64_t buffers) {
+  return std::clamp(kMaxElementsInBuffers / buffers, kLeastBufferedElements, kMaxBufferedElements);
 }
 
 }  // namespace
@@ -51,10 +59,13 @@ Blocking::Blocking(const IterationSpace& space, const Program& program, int maxT
     rows = std::min(rows, kMaxReducedRows * rowsPerLine);
     columns = std::min(columns, kMaxReducedColumns);
   }
-  if (std::ranges::any_of(space.streams, isBuffered)) {
-    elements = std::min(elements, kMaxBufferedElements);
+  if (const int64_t buffers = std::ranges::count_if(space.streams, isBuffered); buffers > 0) {
+    elements = std::min(elements, bufferedElements(buffers));
     columns = std::min(columns, kMaxBufferedElements / std::min(rows, kLeastBufferedRows));
   }
+  // Of a strided input whose rows are all the same, one row is packed.
+  if (const int64_t packed = std::ranges::count_if(space.streams, &Stream::isStrided); packed > 0)
+    columns = std::min(columns, bufferedElements(packed));
   columns = std::min(space.columns(), evenBlock(space.columns(), std::min(columns, elements), kMaxLanes));
   rows = evenBlock(space.rows(), std::min(rows, elements / columns), 1);
   if (rows < rowsPerLine) rowsPerLine = 1;

@@ -7,11 +7,13 @@
 
 #include <fmt/format.h>
 
+#include "graph/support/lists.h"
 #include "graph/support/machine.h"
 #include "graph/tensor/memory.h"
 #include "graph/threads/parallel.h"
 #include "ops/support/known_ops.h"
 #include "runtime/jit/loop_driver.h"
+#include "runtime/schedule/copy.h"
 
 namespace dodiff::jit {
 namespace {
@@ -30,9 +32,18 @@ struct TracedLoop {
   ValueIds arrays;
 };
 
+/// A concat that interleaves results of the loops, as the columns of its own.
+struct TracedStack {
+  DType dtype;
+  ValueIds parts;
+  ValueId result;
+  /// The elements of each part.
+  int64_t rows;
+};
+
 /// The loops of a body, with layouts that follow from the inputs'.
 struct TracedBody {
-  /// Returns false if a reshape would need a copy.
+  /// Returns false if a reshape would need a copy, or a part of a stack is not row-major.
   bool trace(const Graph& body, std::span<const Layout> inputs, const LoopContext& context) {
     views.resize(body.valueCount());
     for (size_t i = 0; const ValueId input : body.inputs()) views[input] = {input, inputs[i++]};
@@ -43,6 +54,8 @@ struct TracedBody {
             source.layout.reshaped(context.binding.sizesOf(body.type(node.outputs[0])));
         if (!layout) return false;
         views[node.outputs[0]] = {source.array, *layout};
+      } else if (node.is(kConcat)) {
+        if (!addStack(body, node, context)) return false;
       } else if (!node.isLeaf()) {
         add(node, context);
       }
@@ -66,6 +79,14 @@ struct TracedBody {
     loops.emplace_back(std::move(space), std::move(code), std::move(arrays));
   }
 
+  bool addStack(const Graph& body, const Node& concat, const LoopContext& context) {
+    const ValueId result = concat.outputs[0];
+    views[result] = {result, Layout::rowMajor(context.binding.sizesOf(body.type(result)))};
+    const ValueIds parts = mapped(concat.inputs, [&](ValueId part) { return views.at(part).array; });
+    stacks.emplace_back(body.type(result).dtype, parts, result, elementCount(views.at(concat.inputs[0]).layout.sizes));
+    return std::ranges::all_of(concat.inputs, [&](ValueId part) { return views.at(part).layout.isRowMajor(); });
+  }
+
   /// The largest number of units that divides each loop, such that what one loop writes in a unit is read in that unit
   /// alone.
   int64_t commonUnits() const {
@@ -80,6 +101,9 @@ struct TracedBody {
         if (i >= arrays.size() - space.outputLayouts.size()) written[arrays[i]] = own;
       }
     }
+    for (const TracedStack& stack : stacks) {
+      for (const ValueId part : stack.parts) units = std::gcd(units, written[part]);
+    }
     return units;
   }
 
@@ -92,6 +116,7 @@ struct TracedBody {
         ++i;
       }
     }
+    for (const TracedStack& stack : stacks) bytes[stack.result] = bytes[stack.parts[0]] * std::ssize(stack.parts);
     const int64_t total = std::reduce(bytes.begin(), bytes.end());
     // A multiple of the vector length suits the loops that have one element for each unit.
     const int64_t count = std::clamp<int64_t>(stripBytes() / total, 1, units);
@@ -112,6 +137,7 @@ struct TracedBody {
   /// For each value.
   std::vector<View> views;
   std::vector<TracedLoop> loops;
+  std::vector<TracedStack> stacks;
 };
 
 }  // namespace
@@ -132,18 +158,29 @@ class LoopNest::Impl {
       member.scratch = reserve(member.driver.scratchBytes());
       member.operands = reserve(loop.arrays.size() * sizeof(std::byte*));
     }
-    assignBuffers(traced.loops, locations);
+    assignBuffers(traced, locations);
+    for (const auto& [dtype, parts, result, rows] : traced.stacks) {
+      stacks_.push_back({.dtype = dtype,
+                         .parts = mapped(parts, [&](ValueId part) { return locations.at(part); }),
+                         .result = locations.at(result),
+                         .rowsPerUnit = rows / strips.units,
+                         .addresses = reserve(parts.size() * sizeof(std::byte*))});
+    }
   }
 
   const std::vector<Layout>& outputLayouts() const { return outputLayouts_; }
   size_t scratchBytes() const { return chunkBytes_ * chunks_; }
 
   std::string implementation() const {
-    return fmt::format("{}, {} loops in strips", describe(members_.front().driver.backend(), chunks_), members_.size());
+    return fmt::format("{}, {} loops in strips", describe(members_.front().driver.backend(), chunks_),
+                       members_.size() + stacks_.size());
   }
 
   bool mayOverwrite(size_t output, size_t input) const {
-    const auto [writer, written] = usesOf(inputCount_ + output).front();
+    const std::vector<Use> uses = usesOf(inputCount_ + output);
+    // No loop writes the result of a stack.
+    if (uses.empty()) return false;
+    const auto [writer, written] = uses.front();
     const int64_t unitBytes = writer->driver.unitBytes(written);
     return unitBytes != 0 &&
            std::ranges::all_of(usesOf(input), [&, writer = writer, written = written](const Use& use) {
@@ -164,6 +201,11 @@ class LoopNest::Impl {
   /// Where an array lies: in one of the nest's operands, or else in a buffer for one strip at `offset` in scratch
   /// memory.
   struct Location {
+    /// `skipped` is the bytes of the array that come before the strip.
+    std::byte* ofStrip(int64_t skipped, Operands operands, std::byte* scratch) const {
+      return operand ? operands[*operand] + skipped : scratch + offset;
+    }
+
     std::optional<size_t> operand;
     size_t offset = 0;
   };
@@ -178,6 +220,23 @@ class LoopNest::Impl {
     size_t operands = 0;
   };
 
+  /// It runs on each strip after all the loops.
+  struct Stack {
+    void runStrip(int64_t firstUnit, int64_t units, Operands operands, std::byte* scratch) const {
+      const int64_t skipped = firstUnit * rowsPerUnit * static_cast<int64_t>(byteSize(dtype));
+      const std::span sources(reinterpret_cast<const std::byte**>(scratch + addresses), parts.size());
+      for (size_t i = 0; i < parts.size(); ++i) sources[i] = parts[i].ofStrip(skipped, operands, scratch);
+      interleave(dtype, sources, units * rowsPerUnit, result.ofStrip(skipped * std::ssize(parts), operands, scratch));
+    }
+
+    DType dtype;
+    std::vector<Location> parts;
+    Location result;
+    int64_t rowsPerUnit;
+    /// An offset in scratch memory.
+    size_t addresses;
+  };
+
   /// A member and one of its streams.
   using Use = std::pair<const Member*, size_t>;
 
@@ -185,10 +244,14 @@ class LoopNest::Impl {
 
   /// Gives each intermediate array a buffer. It prefers that of a dead array of the same size, which is still in the
   /// cache.
-  void assignBuffers(const std::vector<TracedLoop>& loops, absl::flat_hash_map<ValueId, Location>& locations) {
+  void assignBuffers(const TracedBody& traced, absl::flat_hash_map<ValueId, Location>& locations) {
+    const std::vector<TracedLoop>& loops = traced.loops;
     absl::flat_hash_map<ValueId, size_t> lastUse;
     for (size_t i = 0; i < loops.size(); ++i) {
       for (const ValueId array : loops[i].arrays) lastUse[array] = i;
+    }
+    for (const TracedStack& stack : traced.stacks) {
+      for (const ValueId part : stack.parts) lastUse[part] = loops.size();
     }
     std::multimap<int64_t, ValueId> occupants;
     for (size_t i = 0; i < loops.size(); ++i) {
@@ -222,8 +285,8 @@ class LoopNest::Impl {
   /// The member's operands for the strip that begins at `unit`.
   static Operands bind(const Member& member, int64_t unit, Operands operands, std::byte* scratch) {
     auto* addresses = reinterpret_cast<std::byte**>(scratch + member.operands);
-    for (size_t i = 0; const auto& [operand, offset] : member.locations) {
-      addresses[i] = operand ? operands[*operand] + (unit * member.driver.unitBytes(i)) : scratch + offset;
+    for (size_t i = 0; const Location& location : member.locations) {
+      addresses[i] = location.ofStrip(unit * member.driver.unitBytes(i), operands, scratch);
       ++i;
     }
     return {addresses, member.locations.size()};
@@ -237,6 +300,7 @@ class LoopNest::Impl {
       for (const Member& member : members_) {
         member.driver.runStrip(unit, units, bind(member, unit, operands, scratch), scratch + member.scratch);
       }
+      for (const Stack& stack : stacks_) stack.runStrip(unit, units, operands, scratch);
     }
     for (const Member& member : members_)
       member.driver.endChunk(bind(member, 0, operands, scratch), scratch + member.scratch);
@@ -246,6 +310,7 @@ class LoopNest::Impl {
   int chunks_;
   size_t inputCount_;
   std::vector<Member> members_;
+  std::vector<Stack> stacks_;
   std::vector<Layout> outputLayouts_;
   size_t chunkBytes_ = 0;
 };

@@ -15,8 +15,9 @@ namespace dodiff::jit {
 /// What the loops pass to each other stays in the thread's scratch memory. The member functions are those of `Loop`.
 class LoopNest {
  public:
-  /// The body has `fused_loop` nodes and reshapes; `outputs` are distinct results of the former. Absent if the layouts
-  /// allow no strips that suit all the loops, or too few to keep the threads busy.
+  /// The body has `fused_loop` nodes, reshapes, and concats that stack the loops' results as columns. `outputs` are
+  /// distinct results of loops and concats, and only reshapes read the latter. Absent if the layouts allow no strips
+  /// that suit all the loops, or too few to keep the threads busy.
   static std::optional<LoopNest> of(const Graph& body, std::span<const Layout> inputs, const ValueIds& outputs,
                                     const LoopContext& context);
 

@@ -22,6 +22,7 @@ struct StridedMatrix {
 template <class T>
 void copyEach(StridedMatrix<const T> source, StridedMatrix<T> target, int64_t rows, int64_t columns) {
   for (int64_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
     for (int64_t column = 0; column < columns; ++column)
       std::memcpy(target.at(row, column), source.at(row, column), sizeof(T));
   }

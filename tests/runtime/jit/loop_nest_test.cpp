@@ -9,6 +9,7 @@
 #include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
 #include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
 #include "graph/tensor/random.h"
 #include "tests/support/matchers.h"
@@ -60,6 +61,27 @@ TEST_CASE("A masked softmax is one kernel, which moves only its operands and res
     REQUIRE(kernels.size() == 1);
     CHECK(kernels[0].bytes == 4 * sizes[0] * sizes[3] * ((2 * sizes[1] * sizes[2]) + 1));
   }
+}
+
+TEST_CASE("Columns are stacked by the kernel that computes them", "[fused]") {
+  for (const auto& [rows, columns] : {std::pair{2, 2}, {2000, 5}, {30'001, 3}, {100, 8}, {100, 13}}) {
+    CAPTURE(rows, columns);
+    Model model;
+    const SDVariable x = model.input({rows}, columns % 2 == 0 ? DType::f32 : DType::f64);
+    std::vector<SDVariable> parts = {sin(x)};
+    while (std::ssize(parts) < columns) parts.push_back(parts.back() * x / 2);
+    CHECK(model.check({stack(parts, 1)}).size() == 1);
+    CHECK(model.check({stack(parts, 1), parts[1], stack({x > 0, x < 1}, 1), sum(parts[0])}).size() == 1);
+    CHECK(model.check({stack(parts, 1) + 1, parts[0] + 1}).size() <= 2);
+  }
+}
+
+TEST_CASE("A stack takes reductions, and parts that are laid out in another order", "[fused]") {
+  Model model;
+  const SDVariable x = model.input({300, 70});
+  CHECK(model.check({stack({sum(x, {1}), max(x, {1})}, 1)}).size() == 1);
+  model.check({stack({sum(x, {0}), max(x, {0})}, 1)});
+  model.check({stack({exp(transpose(x)), sin(transpose(x))}, 2)});
 }
 
 TEST_CASE("A layer norm and all its gradients are one kernel", "[fused]") {

@@ -9,6 +9,7 @@
 
 #include "runtime/exec/graph_executor.h"
 #include "tests/passes/sketch.h"
+#include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -56,4 +57,15 @@ TEST_CASE_METHOD(Planning, "the gradients of slices and lookups add up in one ar
 TEST_CASE_METHOD(Planning, "a pad keeps the channels last", "[runtime]") {
   const SDVariable image = permute(random({6, 6, 4}), {2, 0, 1});
   CHECK(scheduleOf({permute(nn::pad(image, {0, 1, 1}, {0, 1, 1}), {1, 2, 0})}).steps.size() == 1);
+}
+
+TEST_CASE("copies interleave short rows, and take them apart", "[runtime]") {
+  for (const Sizes& sizes : {Sizes{13, 2}, {2500, 5}, {300, 11}, {300, 12}, {23'000, 3}}) {
+    CAPTURE(sizes);
+    Network net;
+    const SDVariable rows = net.input(sizes);
+    const SDVariable columns = net.input({sizes[1], sizes[0]});
+    net.check({transpose(rows), transpose(columns), stack(unstack(columns), 1),
+               concat({rows, net.input({sizes[0], 1}), net.input({sizes[0], 13}), reverse(transpose(columns))}, 1)});
+  }
 }
