@@ -9,6 +9,7 @@
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
 #include "passes/simplify/simplify_indexing.h"
+#include "passes/simplify/unused_vectors.h"
 #include "passes/specialize/narrow_weights.h"
 
 namespace dodiff {
@@ -27,6 +28,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"simplify", simplify},
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
+      {"dropUnusedVectors", dropUnusedVectors},
       {"keepWeightsNarrow", keepWeightsNarrow},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
       {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},

@@ -85,7 +85,7 @@ batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_
   sink_permutes unroll_short_axes)
 batch(passes/quantize candidates quantized_model rounding)
 batch(passes/rewrite edit rewrite)
-batch(passes/simplify cse rotary simplify simplify_indexing)
+batch(passes/simplify cse rotary simplify simplify_indexing unused_vectors)
 batch(passes/solvers find_root odeint stopping)
 batch(passes/specialize bind_context extract_and_fold means_as_sums scans shard_batch sink_weights size_values specialize)
 batch(passes/specialize narrow_weights quantized_products quantized_weights)

@@ -103,6 +103,15 @@ const OpDef kEigh{
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eigh(m[0], m[1], m[2]); }),
 };
 
+const OpDef kEigenvalues{
+    .name = "eigenvalues",
+    .traits = {.guardsSizes = true},
+    .operands = {Role::data},
+    .inferTypes = sameType(Kinds::floating),
+    .inferShapes = [](const InferContext& c) { return Shapes{kEigh.inferShapes(c)[0]}; },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eigenvalues(m[0], m[1]); }),
+};
+
 linalg::Eigh linalg::eigh(const SDVariable& x) {
   const Variables results = applyAll(kEigh, {x});
   return {results[0], results[1]};

@@ -2,7 +2,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
-#include "ops/linalg/dense/exponential.h"
+#include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 
@@ -38,7 +38,7 @@ const OpDef kExpm{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = [](const GradContext& c) { return Variables{frechet(matrixTranspose(c.arg()), c.grad())}; },
-    .eval = onStacks([]<class T>(const Stacks<T>& m) { dense::Exponential<T>::value(m[0], m[1]); }),
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { dense::Dense<T>::expm(m[0], nullptr, m[1]); }),
 };
 
 /// The derivative of `kExpm` at A in the direction E. It is the top right block of the exponential of [A, E; 0, A],
@@ -50,7 +50,8 @@ const OpDef kExpmFrechet{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = shapeOfTwoSquares,
     .doDiff = frechetGradients,
-    .eval = onStacks([]<class T>(const Stacks<T>& m) { dense::Exponential<T>::derivative(m[0], m[1], m[2]); }),
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { const dense::Stack<T> direction = m[1];
+ dense::Dense<T>::expm(m[0], &direction, m[2]); }),
 };
 
 SDVariable linalg::expm(const SDVariable& x) { return applyOp(kExpm, {x}); }

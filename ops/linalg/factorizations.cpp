@@ -154,6 +154,14 @@ const OpDef kSvd{
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::svd(m[0], m[1], m[2], m[3]); }),
 };
 
+const OpDef kSingularValues{
+    .name = "singular_values",
+    .operands = {Role::data},
+    .inferTypes = sameType(Kinds::floating),
+    .inferShapes = [](const InferContext& c) { return Shapes{kSvd.inferShapes(c)[1]}; },
+    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::singularValues(m[0], m[1]); }),
+};
+
 namespace linalg {
 
 SDVariable cholesky(const SDVariable& x) { return applyOp(kCholesky, {x}); }

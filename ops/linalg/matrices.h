@@ -94,4 +94,8 @@ extern const OpDef kSolve;
 extern const OpDef kTriangularSolve;
 extern const OpDef kPinv;
 
+// Only plans have these: `kSvd` and `kEigh` without their vectors.
+extern const OpDef kSingularValues;
+extern const OpDef kEigenvalues;
+
 }  // namespace dodiff

@@ -5,6 +5,7 @@
 
 #include "graph/support/machine.h"
 #include "graph/support/scoped_value.h"
+#include "graph/tensor/limits.h"
 #include "graph/threads/parallel.h"
 #include "ops/linalg/dense/kernels.h"
 
@@ -84,6 +85,12 @@ void gemv(T alpha, const Matrix<T>& a, const Matrix<T>& x, const Matrix<T>& y) {
   });
 }
 
+/// Every long factorization has such products at short intervals, so this is also where it can be cancelled.
+int chunksOfProduct(double multiplyAdds) {
+  if (multiplyAdds > kLeastMultiplyAdds) checkCancelled();
+  return chunksFor(multiplyAdds, kLeastMultiplyAdds);
+}
+
 /// The rows of the grid of chunks whose blocks of c are closest to squares, and so read the least of a and b.
 int gridRows(int chunks, int64_t rows, int64_t columns) {
   const auto reads = [&](int height) { return (rows * (chunks / height)) + (columns * height); };
@@ -147,7 +154,7 @@ void Blas<T>::gemm(T alpha, View a, View b, T beta, View c) {
   }
   if (c.columnStride != 1) return gemm(alpha, b.transposed(), a.transposed(), beta, c.transposed());
 
-  const int chunks = chunksFor(static_cast<double>(c.size()) * a.columns, kLeastMultiplyAdds);
+  const int chunks = chunksOfProduct(static_cast<double>(c.size()) * a.columns);
   if (chunks == 1) return Kernels<T>::get().multiply({alpha, a, b, beta, c});
   const int height = gridRows(chunks, c.rows, c.columns);
   parallelFor(chunks, [&](int chunk) {
@@ -162,7 +169,7 @@ void Blas<T>::gemm(T alpha, View a, View b, T beta, View c) {
 template <class T>
 void Blas<T>::gemmt(T alpha, View a, View b, View c) {
   if (a.size() == 0) return;
-  const int chunks = chunksFor(0.5 * c.size() * a.columns, kLeastMultiplyAdds);
+  const int chunks = chunksOfProduct(0.5 * c.size() * a.columns);
   parallelFor(chunks, [&](int chunk) {
     const auto [top, bottom] = Range::ofTriangle(c.rows, chunk, chunks);
     if (top == bottom) return;

@@ -7,6 +7,7 @@
 #include "graph/tensor/limits.h"
 #include "ops/linalg/dense/blas.h"
 #include "ops/linalg/dense/elimination.h"
+#include "ops/linalg/dense/exponential.h"
 #include "ops/linalg/dense/lapack.h"
 #include "ops/linalg/dense/small.h"
 
@@ -163,6 +164,16 @@ void Dense<T>::svd(S a, S u, S s, S v) {
 }
 
 template <class T>
+void Dense<T>::singularValues(S a, S s) {
+  if (!isSmall(a)) return forEachItem(Lapack<T>::singularValues, a, s);
+  forEachGroup(a, s, [](S group, S values) {
+    const ScratchStack<T> u(group.count, group.rows, values.rows);
+    const ScratchStack<T> v(group.count, group.columns, values.rows);
+    svd(group, u, values, v);
+  });
+}
+
+template <class T>
 void Dense<T>::pseudoInverse(S a, S result) {
   const int64_t k = std::min(a.rows, a.columns);
   const auto invert = [&](const Matrix<T>& u, const Matrix<T>& s, const Matrix<T>& v, const Matrix<T>& inverse) {
@@ -189,8 +200,28 @@ void Dense<T>::eigh(S a, S values, S vectors) {
 }
 
 template <class T>
+void Dense<T>::eigenvalues(S a, S values) {
+  if (!isSmall(a)) return forEachItem(Lapack<T>::eigenvalues, a, values);
+  forEachGroup(a, values, [](S group, S part) { eigh(group, part, ScratchStack<T>(group.count, group.rows, group.rows)); });
+}
+
+template <class T>
 void Dense<T>::eig(S a, S values, S vectors) {
   forEachItem(Lapack<T>::eig, a, values, vectors);
+}
+
+template <class T>
+void Dense<T>::expm(S a, const Stack<T>* direction, S result) {
+  const int64_t n = a.rows;
+  if (n <= kMostSmallExponential) return Small<T>::get().expm(a, direction, result);
+  const Scratch<T> x(direction != nullptr ? 2 * n : n, n);
+  for (int64_t i = 0; i < a.count; ++i) {
+    checkCancelled();
+    std::copy_n(a[i].data, n * n, x.data);
+    if (direction != nullptr) std::copy_n((*direction)[i].data, n * n, &x(n));
+    exponentiate(x);
+    std::copy_n(&x(x.rows - n), n * n, result[i].data);
+  }
 }
 
 template struct Dense<float>;

@@ -25,10 +25,15 @@ struct Dense {
 
   static void qr(S a, S q, S r);
   static void svd(S a, S u, S s, S v);
+  static void singularValues(S a, S s);
   static void pseudoInverse(S a, S result);
   static void eigh(S a, S values, S vectors);
+  static void eigenvalues(S a, S values);
   /// A complex number takes two columns.
   static void eig(S a, S values, S vectors);
+
+  /// With a direction, the derivative in it.
+  static void expm(S a, const Stack<T>* direction, S result);
 };
 
 extern template struct Dense<float>;

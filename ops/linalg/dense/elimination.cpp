@@ -81,7 +81,6 @@ class PivotedLu {
 
   /// Crout's method, on a column-major copy.
   void factorPanel(int64_t begin, int64_t end) const {
-    checkCancelled();
     const Kernels<T>& kernels = Kernels<T>::get();
     const Matrix<T> source = a_.block(begin, begin, a_.rows - begin, end - begin);
     const auto columns = Scratch<T>::padded(source.columns, source.rows);

@@ -38,31 +38,18 @@ std::optional<int> halvingsOf(const Matrix<T>& a) {
   return norm == 0 ? 0 : std::max(std::ilogb(norm) + 1 + kShift, 0);
 }
 
-/// Paterson and Stockmeyer's scheme has as many powers as groups of terms.
-template <class T>
-constexpr int64_t kPowers = sizeof(T) == sizeof(double) ? 4 : 3;
-
-template <class T>
-constexpr auto inverseFactorials() {
-  static_assert(kPowers<T> * kPowers<T> == termsOfExponential(sizeof(T)));
-  std::array<T, termsOfExponential(sizeof(T))> all{};
-  double factorial = 1;
-  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<T>(1 / (factorial *= static_cast<double>(i + 1)));
-  return all;
-}
-
 /// Overwrites x with the Taylor series of exp(x) - I.
 template <class T>
 void sumSeries(const Matrix<T>& x) {
-  const Scratch<T> powers(kPowers<T>, x.size());
-  const Scratch<T> groups(kPowers<T>, x.size());
+  const Scratch<T> powers(kTaylorPowers<T>, x.size());
+  const Scratch<T> groups(kTaylorPowers<T>, x.size());
   const auto item = [&](const Matrix<T>& all, int64_t i) { return Matrix<T>::rowMajor(&all(i), x.rows, x.columns); };
   std::copy_n(x.data, x.size(), powers.data);
-  for (int64_t i = 1; i < kPowers<T>; ++i) multiplyJets<T>(item(powers, i - 1), x, 0, item(powers, i));
-  static constinit auto coefficients = inverseFactorials<T>();
-  Blas<T>::gemm(1, Matrix<T>::rowMajor(coefficients.data(), kPowers<T>, kPowers<T>), powers, 0, groups);
-  for (int64_t i = kPowers<T> - 1; i > 0; --i) {
-    multiplyJets<T>(item(groups, i), item(powers, kPowers<T> - 1), 1, item(groups, i - 1));
+  for (int64_t i = 1; i < kTaylorPowers<T>; ++i) multiplyJets<T>(item(powers, i - 1), x, 0, item(powers, i));
+  auto coefficients = kTaylorCoefficients<T>;
+  Blas<T>::gemm(1, Matrix<T>::rowMajor(coefficients.data(), kTaylorPowers<T>, kTaylorPowers<T>), powers, 0, groups);
+  for (int64_t i = kTaylorPowers<T> - 1; i > 0; --i) {
+    multiplyJets<T>(item(groups, i), item(powers, kTaylorPowers<T> - 1), 1, item(groups, i - 1));
   }
   std::copy_n(groups.data, x.size(), x.data);
 }
@@ -94,6 +81,8 @@ void squareRepeatedly(const Matrix<T>& f, int times) {
   for (int64_t i = 0; i < n; ++i) f(i, i) += d(i);
 }
 
+}  // namespace
+
 template <class T>
 void exponentiate(const Matrix<T>& x) {
   const Matrix<T> value = x.rowRange(0, x.columns);
@@ -104,29 +93,7 @@ void exponentiate(const Matrix<T>& x) {
   squareRepeatedly(x, *halvings);
 }
 
-}  // namespace
-
-template <class T>
-void Exponential<T>::value(const Stack<T>& a, const Stack<T>& result) {
-  for (int64_t i = 0; i < a.count; ++i) {
-    std::copy_n(a[i].data, a[i].size(), result[i].data);
-    exponentiate(result[i]);
-  }
-}
-
-template <class T>
-void Exponential<T>::derivative(const Stack<T>& a, const Stack<T>& direction, const Stack<T>& result) {
-  const int64_t n = a.rows;
-  const Scratch<T> jet(2 * n, n);
-  for (int64_t i = 0; i < a.count; ++i) {
-    std::copy_n(a[i].data, n * n, &jet(0));
-    std::copy_n(direction[i].data, n * n, &jet(n));
-    exponentiate(jet);
-    std::copy_n(&jet(n), n * n, result[i].data);
-  }
-}
-
-template struct Exponential<float>;
-template struct Exponential<double>;
+template void exponentiate(const Matrix<float>&);
+template void exponentiate(const Matrix<double>&);
 
 }  // namespace dodiff::dense

@@ -1,25 +1,32 @@
 #pragma once
 
+// The matrix exponential, by scaling and squaring a Taylor series.
+
+#include <array>
+
 #include "ops/linalg/dense/matrix.h"
 
 namespace dodiff::dense {
 
-/// The matrix exponential, by scaling and squaring.
-template <class T>
-struct Exponential {
-  static void value(const Stack<T>& a, const Stack<T>& result);
-  /// The Fréchet derivative at a. It is exactly linear in the direction, on which no choice depends.
-  static void derivative(const Stack<T>& a, const Stack<T>& direction, const Stack<T>& result);
-};
-
-extern template struct Exponential<float>;
-extern template struct Exponential<double>;
-
-/// A matrix is halved until its norm is at most this. The Taylor series, and its derivative, are then exact to
-/// rounding after `termsOfExponential` terms.
+/// A matrix is halved until its norm is at most this. The series, and its derivative, are then exact to rounding.
 inline constexpr double kMostScaledNorm = 0.625;
 
-/// For a type of that many bytes. It is a square.
-constexpr int64_t termsOfExponential(size_t bytes) { return bytes == sizeof(double) ? 16 : 9; }
+/// Paterson and Stockmeyer's scheme has so many powers of the matrix, and as many groups of terms.
+template <class T>
+inline constexpr int64_t kTaylorPowers = sizeof(T) == sizeof(double) ? 4 : 3;
+
+/// From that of the first power on.
+template <class T>
+inline constexpr auto kTaylorCoefficients = [] {
+  std::array<T, kTaylorPowers<T> * kTaylorPowers<T>> all{};
+  double factorial = 1;
+  for (size_t i = 0; i < all.size(); ++i) all[i] = static_cast<T>(1 / (factorial *= static_cast<double>(i + 1)));
+  return all;
+}();
+
+/// Overwrites the square at the top of x with its exponential. If another square follows, that is a direction, and gets
+/// the Fréchet derivative. No choice depends on the direction, so the derivative is linear in it.
+template <class T>
+void exponentiate(const Matrix<T>& x);
 
 }  // namespace dodiff::dense

@@ -85,6 +85,20 @@ HWY_NOINLINE void swapWhere(Mask<T> lanes, const Lanes<T> a, int64_t row, int64_
   }
 }
 
+template <class T>
+HWY_NOINLINE void multiply(const Lanes<T> a, Vector<T> factor) {
+  for (int64_t j = 0; j < a.columns; ++j) {
+    for (int64_t i = 0; i < a.rows; ++i) a(i, j) *= factor;
+  }
+}
+
+template <class T>
+HWY_INLINE Mask<T> isNotFinite(const Lanes<T> a) {
+  Mask<T> isFinite = hn::IsFinite(a(0));
+  for (int64_t i = 1; i < a.size(); ++i) isFinite = hn::And(isFinite, hn::IsFinite(a.data[i]));
+  return hn::Not(isFinite);
+}
+
 /// Replaces a matrix with the mean of it and its transpose.
 template <class T>
 HWY_INLINE void symmetrize(const Lanes<T> a) {

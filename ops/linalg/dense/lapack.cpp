@@ -71,8 +71,13 @@ void fillWithNan(std::initializer_list<Matrix<T>> results) {
 /// The sign that makes a vector's element of the largest magnitude positive.
 template <class T>
 T signOfLargest(const Matrix<T>& x) {
-  const T largest = x(Blas<T>::largest(x));
-  return largest > 0 || std::find(x.data, x.data + x.rows, -largest) != x.data + x.rows ? 1 : -1;
+  T most = 0;
+  T least = 0;
+  for (int64_t i = 0; i < x.rows; ++i) {
+    most = std::max(most, x(i));
+    least = std::min(least, x(i));
+  }
+  return most < -least ? -1 : 1;
 }
 
 /// Stores a complex vector as two columns, turned so that its element of the largest magnitude is real and positive.
@@ -89,6 +94,39 @@ void storeTurned(const auto& element, const Matrix<T>& result) {
     result(row, 0) = turned.real();
     result(row, 1) = turned.imag();
   }
+}
+
+/// LAPACK is faster on tall matrices, whose reflections run along its columns.
+template <class T>
+Matrix<T> tallOf(const Matrix<T>& a) {
+  return a.rows >= a.columns ? a : a.transposed();
+}
+
+/// `job` is "S" for the vectors too, or "N". Returns whether it succeeded.
+template <class T>
+bool divideAndConquer(const char* job, const Matrix<T>& tall, T* s, const ColumnMajor<T>& left, const ColumnMajor<T>& rightTransposed) {
+  if (!Blas<T>::isFinite(tall)) return false;
+  const ColumnMajor<T> x(tall.rows, tall.columns);
+  const Scratch<int> integers(8 * tall.columns);
+  Blas<T>::copy(tall, x.view);
+  return withWorkspace<T>([&](T* work, const int* size, int* info) {
+    DODIFF_LAPACK(gesdd, job, &x.m, &x.n, x.view.data, &x.stride, s, left.view.data, &left.stride,
+                  rightTransposed.view.data, &rightTransposed.stride, work, size, integers.data, info)
+  });
+}
+
+/// `job` is "V" to leave the vectors in x, or "N". Returns whether it succeeded.
+template <class T>
+bool diagonalize(const char* job, const Matrix<T>& a, T* values, const ColumnMajor<T>& x) {
+  if (!Blas<T>::isFinite(a)) return false;
+  const int integerCount = 3 + (5 * x.n);
+  const Scratch<int> integers(integerCount);
+  Blas<T>::symmetrize(a, x.columns);
+  return withWorkspace<T>([&](T* work, const int* size, int* info) {
+    DODIFF_LAPACK(syevd, job, "U", &x.n, x.view.data, &x.stride, values, work, size, integers.data, &integerCount, info)
+    // What it asks for has no room to apply the reflections in blocks.
+    if (*size < 0) *work += 64 * (x.n + 65);
+  });
 }
 
 }  // namespace
@@ -119,26 +157,16 @@ void Lapack<T>::qr(View a, View q, View r) {
 template <class T>
 void Lapack<T>::svd(View a, View u, View s, View v) {
   checkSize(a);
-  if (!Blas<T>::isFinite(a)) return fillWithNan({u, s, v});
-  // LAPACK is faster on tall matrices, whose reflections run along its columns.
-  const bool isTall = a.rows >= a.columns;
-  const Matrix<T> tall = isTall ? a : a.transposed();
-  const ColumnMajor<T> x(tall.rows, tall.columns);
-  const ColumnMajor<T> left(x.m, x.n);
-  const ColumnMajor<T> rightTransposed(x.n, x.n);
-  const Scratch<int> integers(8 * tall.columns);
-  Blas<T>::copy(tall, x.view);
-  const bool hasConverged = withWorkspace<T>([&](T* work, const int* size, int* info) {
-    DODIFF_LAPACK(gesdd, "S", &x.m, &x.n, x.view.data, &x.stride, s.data, left.view.data, &left.stride,
-                  rightTransposed.view.data, &rightTransposed.stride, work, size, integers.data, info)
-  });
-  if (!hasConverged) return fillWithNan({u, s, v});
+  const Matrix<T> tall = tallOf(a);
+  const ColumnMajor<T> left(tall.rows, tall.columns);
+  const ColumnMajor<T> rightTransposed(tall.columns, tall.columns);
+  if (!divideAndConquer("S", tall, s.data, left, rightTransposed)) return fillWithNan({u, s, v});
 
-  const Matrix<T> right = x.view.rowRange(0, x.n);
-  Blas<T>::copy(rightTransposed.columns, right);
+  const bool isTall = a.rows == tall.rows;
+  const Matrix<T> right = rightTransposed.columns;
   const Matrix<T>& ofU = isTall ? left.view : right;
   const Matrix<T>& ofV = isTall ? right : left.view;
-  for (int64_t i = 0; i < x.n; ++i) {
+  for (int64_t i = 0; i < tall.columns; ++i) {
     const T sign = signOfLargest(ofU.column(i));
     Blas<T>::scale(sign, ofU.column(i));
     Blas<T>::scale(sign, ofV.column(i));
@@ -148,22 +176,25 @@ void Lapack<T>::svd(View a, View u, View s, View v) {
 }
 
 template <class T>
+void Lapack<T>::singularValues(View a, View s) {
+  checkSize(a);
+  const ColumnMajor<T> unused(1, 1);
+  if (!divideAndConquer("N", tallOf(a), s.data, unused, unused)) fillWithNan({s});
+}
+
+template <class T>
 void Lapack<T>::eigh(View a, View values, View vectors) {
   checkSize(a);
-  if (!Blas<T>::isFinite(a)) return fillWithNan({values, vectors});
   const ColumnMajor<T> x(a.rows, a.rows);
-  const int integerCount = 3 + (5 * x.n);
-  const Scratch<int> integers(integerCount);
-  Blas<T>::symmetrize(a, x.columns);
-  const bool hasConverged = withWorkspace<T>([&](T* work, const int* size, int* info) {
-    // What it asks for has no room to apply the reflections in blocks.
-    const int64_t extra = *size < 0 ? 64 * (x.n + 65) : 0;
-    DODIFF_LAPACK(syevd, "V", "U", &x.n, x.view.data, &x.stride, values.data, work, size, integers.data, &integerCount, info)
-    *work += extra;
-  });
-  if (!hasConverged) return fillWithNan({values, vectors});
+  if (!diagonalize("V", a, values.data, x)) return fillWithNan({values, vectors});
   for (int64_t i = 0; i < x.n; ++i) Blas<T>::scale(signOfLargest(x.view.column(i)), x.view.column(i));
   Blas<T>::copy(x.view, vectors);
+}
+
+template <class T>
+void Lapack<T>::eigenvalues(View a, View values) {
+  checkSize(a);
+  if (!diagonalize("N", a, values.data, ColumnMajor<T>(a.rows, a.rows))) fillWithNan({values});
 }
 
 template <class T>

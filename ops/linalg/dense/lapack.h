@@ -13,7 +13,9 @@ struct Lapack {
 
   static void qr(View a, View q, View r);
   static void svd(View a, View u, View s, View v);
+  static void singularValues(View a, View s);
   static void eigh(View a, View values, View vectors);
+  static void eigenvalues(View a, View values);
   static void eig(View a, View values, View vectors);
 };
 

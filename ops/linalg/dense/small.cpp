@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "ops/linalg/dense/small_elimination.h"
+#include "ops/linalg/dense/small_exponential.h"
 #include "ops/linalg/dense/small_orthogonal.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -14,7 +15,7 @@ namespace dodiff::dense::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-constexpr Small<T> kSmall{cholesky<T>, choleskyBackward<T>, lu<T>, luSolve<T>, triangularSolve<T>, qr<T>, svd<T>, eigh<T>};
+constexpr Small<T> kSmall{cholesky<T>, choleskyBackward<T>, lu<T>, luSolve<T>, triangularSolve<T>, qr<T>, svd<T>, eigh<T>, exponential<T>};
 
 const Small<float>& smallInF32() { return kSmall<float>; }
 const Small<double>& smallInF64() { return kSmall<double>; }

@@ -9,6 +9,8 @@ namespace dodiff::dense {
 
 /// The most rows or columns of any operand.
 inline constexpr int64_t kMostSmallSize = 16;
+/// The same for the exponential, whose products fill the vectors sooner.
+inline constexpr int64_t kMostSmallExponential = 8;
 
 /// As in dense.h.
 template <class T>
@@ -26,6 +28,7 @@ struct Small {
   void (*qr)(S a, S q, S r);
   void (*svd)(S a, S u, S s, S v);
   void (*eigh)(S a, S values, S vectors);
+  void (*expm)(S a, const Stack<T>* direction, S result);
 };
 
 template <>

@@ -26,20 +26,6 @@ HWY_NOINLINE Vector<T> scaleOf(const Lanes<T> a) {
 }
 
 template <class T>
-HWY_NOINLINE void multiply(const Lanes<T> a, Vector<T> factor) {
-  for (int64_t j = 0; j < a.columns; ++j) {
-    for (int64_t i = 0; i < a.rows; ++i) a(i, j) *= factor;
-  }
-}
-
-template <class T>
-HWY_INLINE Mask<T> isNotFinite(const Lanes<T> a) {
-  Mask<T> isFinite = hn::IsFinite(a(0));
-  for (int64_t i = 1; i < a.size(); ++i) isFinite = hn::And(isFinite, hn::IsFinite(a.data[i]));
-  return hn::Not(isFinite);
-}
-
-template <class T>
 HWY_NOINLINE void setIdentity(const Lanes<T> a) {
   for (int64_t i = 0; i < a.rows; ++i) {
     for (int64_t j = 0; j < a.columns; ++j) a(i, j) = splat<T>(i == j ? 1 : 0);

@@ -7,6 +7,7 @@
 
 #include <dodiff/dodiff.h>
 
+#include "ops/linalg/dense/lapack.h"
 #include "tests/support/matchers.h"
 #include "tests/support/threads.h"
 
@@ -219,7 +220,7 @@ TEST_CASE("the cofactors of a large singular matrix are right", "[factorizations
 
 TEST_CASE("expm and its gradient follow from the eigenvalues", "[factorizations]") {
   const DType dtype = GENERATE(DType::f32, DType::f64);
-  const int64_t n = GENERATE(4, 70);
+  const int64_t n = GENERATE(4, 8, 70);
   const double norm = GENERATE(1e-6, 0.5, 20.0);
   CAPTURE(dtype, n, norm);
   Equations e(dtype);
@@ -238,8 +239,15 @@ TEST_CASE("each element of a triangular matrix's exponential is exact to roundin
   const auto [a, b, d] = GENERATE(table<double, double, double>(
       {{1, 1e8, -1}, {-1e10, 1, 1}, {-1e300, 1e300, 0.5}, {1e-9, 1e200, -2}, {-3, 1e-200, -4}}));
   CAPTURE(a, b, d);
-  const Tensor expected = f64({2, 2}, {std::exp(a), b / (a - d) * (std::exp(a) - std::exp(d)), 0, std::exp(d)});
-  CHECK_THAT(resultsOf(f64({2, 2}, {a, b, 0, d}), [](Var x) { return std::vector{expm(x)}; })[0],
+  const int64_t n = GENERATE(2, 20);
+  const auto inCorner = [&](const std::vector<double>& elements, double diagonal) {
+    std::vector<double> all(n * n);
+    for (int64_t i = 0; i < n; ++i) all[i * (n + 1)] = diagonal;
+    for (int64_t i = 0; i < 4; ++i) all[(i / 2 * n) + (i % 2)] = elements[i];
+    return f64({n, n}, all);
+  };
+  const Tensor expected = inCorner({std::exp(a), b / (a - d) * (std::exp(a) - std::exp(d)), 0, std::exp(d)}, 1);
+  CHECK_THAT(resultsOf(inCorner({a, b, 0, d}, 0), [](Var x) { return std::vector{expm(x)}; })[0],
              CloseTo(expected, {.relative = 4e-15}));
 }
 
@@ -267,6 +275,32 @@ TEST_CASE("a large matrix that cannot be factored gives only NaN", "[factorizati
   for (const Tensor& result : resultsOf(a, failures)) {
     CHECK(std::ranges::all_of(result.values<double>(), [](double x) { return std::isnan(x); }));
   }
+}
+
+TEST_CASE("values without their vectors are the same, for any number of free rows and columns", "[factorizations]") {
+  SameDiff sd;
+  const SDVariable a = sd.placeHolder("a", DType::f64, {"rows", "columns"});
+  const auto [u, s, v] = svd(a);
+  const auto [w, vectors] = eigh(mmul(a, t(a)));
+  const Executable alone = sd.compile({s, w});
+  const Executable together = sd.compile({u, s, w, vectors});
+  for (const Sizes& sizes : {Sizes{3, 5}, Sizes{40, 7}, Sizes{20, 30}}) {
+    const TensorMap feeds{{"a", randomTensor(DType::f64, sizes, 1)}};
+    const TensorMap expected = together.run(feeds);
+    for (const auto& [name, values] : alone.run(feeds)) CHECK_THAT(values, CloseTo(expected.at(name), {0, 1e-13}));
+  }
+}
+
+TEST_CASE("a factorization can be cancelled inside LAPACK", "[factorizations]") {
+  Tensor a = dominantTensor({200, 200});
+  const dense::Scratch<double> s(200);
+  const auto run = [&] { dense::Lapack<double>::singularValues({a.mutableValues<double>().data(), 200, 200, 200, 1}, s); };
+  {
+    const CancelScope scope(std::chrono::seconds(0));
+    CHECK_THROWS_AS(run(), Cancelled);
+  }
+  run();
+  CHECK(s(199) > 150);
 }
 
 TEST_CASE("factorizations give the same bits however many threads are free", "[factorizations]") {

@@ -38,9 +38,9 @@ SDVariable halvingsOf(const SDVariable& a) {
 SDVariable exponential(const SDVariable& x, const SDVariable& a) {
   const SDVariable halvings = halvingsOf(a);
   const SDVariable scaled = x * pow(0.5, halvings);
-  const auto terms = static_cast<double>(dense::termsOfExponential(byteSize(x.dataType())));
+  const int terms = x.dataType() == DType::f64 ? dense::kTaylorCoefficients<double>.size() : dense::kTaylorCoefficients<float>.size();
   SDVariable series = scaled / terms;
-  for (auto k = static_cast<int>(terms) - 1; k > 0; --k) series = (scaled + mmul(scaled, series)) / k;
+  for (int k = terms - 1; k > 0; --k) series = (scaled + mmul(scaled, series)) / k;
 
   const SDVariable isDiagonal = diagonalNumbers(x) == 0;
   const auto squareOnce = [&](const Variables& state) {
