@@ -43,11 +43,15 @@ void forEachSystem(const Stack<T>& a, const Stack<T>& b, const Stack<T>& x, cons
 
 /// Temporary results for a group of matrices.
 template <class T>
-class ScratchStack : ScratchBlock, public Stack<T> {
+class ScratchStack : public Stack<T> {
  public:
   ScratchStack(int64_t count, int64_t rows, int64_t columns = 1)
-      : ScratchBlock(count * rows * columns * sizeof(T)),
-        Stack<T>{static_cast<T*>(ScratchBlock::data()), count, rows, columns} {}
+      : Stack<T>{nullptr, count, rows, columns}, memory_(count * rows * columns) {
+    this->data = memory_.data;
+  }
+
+ private:
+  Scratch<T> memory_;
 };
 
 /// Enough small matrices to fill the vectors, and few enough for their temporaries to stay in the cache.

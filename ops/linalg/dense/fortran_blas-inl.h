@@ -6,6 +6,7 @@ using Int = const int&;
 using Flag = const char&;
 using Scalar = const Real&;
 
+// NOLINTBEGIN(misc-definitions-in-headers)
 extern "C" {
 
 void DODIFF_ROUTINE(gemm)(Flag opA, Flag opB, Int m, Int n, Int k, Scalar alpha, Real* a, Int lda, Real* b, Int ldb,
@@ -117,3 +118,4 @@ void DODIFF_ROUTINE(laed3)(Int k, Int n, Int n1, Real* values, Real* q, Int ldq,
 }
 
 }  // extern "C"
+// NOLINTEND(misc-definitions-in-headers)

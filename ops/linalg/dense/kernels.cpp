@@ -261,7 +261,7 @@ struct RowPass {
     DODIFF_UNROLLED for (int r = 0; r < height; ++r) {
       const Vector<T> ofRow = load(first + (r * stride) + i, count);
       if constexpr (takesDots) dots[r] = hn::MulAdd(ofRow, ofX, dots[r]);
-      if constexpr (addsMultiples) ofY = hn::MulAdd(ofRow, factors[r], ofY);
+      if (addsMultiples) ofY = hn::MulAdd(ofRow, factors[r], ofY);
     }
     if constexpr (addsMultiples) store(ofY, y + i, count);
   }

@@ -18,7 +18,7 @@ using Mask = hn::Mask<hn::ScalableTag<T>>;
 template <class T>
 using Lanes = Matrix<Vector<T>>;
 
-/// Row-major `Lanes` with their own memory.
+/// Row-major `Lanes` with their own memory. As with any `Matrix`, a const one has elements that can change.
 template <class T, int64_t capacity = kMostSmallSize * kMostSmallSize>
 class Interleaved : public Lanes<T> {
  public:
@@ -63,13 +63,13 @@ class Interleaved : public Lanes<T> {
     }
   }
 
-  HWY_INLINE void setNan(Mask<T> lanes) {
+  HWY_INLINE void setNan(Mask<T> lanes) const {
     if (hn::AllFalse(kTag<T>, lanes)) return;
     for (int64_t i = 0; i < this->size(); ++i) elements_[i] = hn::IfThenElse(lanes, splat(kNan<T>), elements_[i]);
   }
 
  private:
-  Vector<T> elements_[capacity];  // NOLINT(modernize-avoid-c-arrays): the base class points at it.
+  mutable Vector<T> elements_[capacity];  // NOLINT(modernize-avoid-c-arrays): the base class points at it.
 };
 
 /// One number for each row or column.

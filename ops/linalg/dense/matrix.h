@@ -89,7 +89,7 @@ class ScratchBlock {
 
 /// A row-major matrix in such memory.
 template <class T>
-class Scratch : ScratchBlock, public Matrix<T> {
+class Scratch : public Matrix<T> {
  public:
   explicit Scratch(int64_t rows, int64_t columns = 1) : Scratch(rows, columns, columns) {}
   /// With rows that begin at cache lines, and that fall into different sets of the cache.
@@ -98,12 +98,13 @@ class Scratch : ScratchBlock, public Matrix<T> {
     return {rows, columns, ((columns + kLine - 1) / kLine | 1) * kLine};
   }
 
-  using Matrix<T>::data;
-
  private:
   Scratch(int64_t rows, int64_t columns, int64_t stride)
-      : ScratchBlock(rows * stride * sizeof(T)),
-        Matrix<T>{static_cast<T*>(ScratchBlock::data()), rows, columns, stride, 1} {}
+      : Matrix<T>{nullptr, rows, columns, stride, 1}, memory_(rows * stride * sizeof(T)) {
+    this->data = static_cast<T*>(memory_.data());
+  }
+
+  ScratchBlock memory_;
 };
 
 template <class T>

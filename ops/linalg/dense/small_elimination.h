@@ -30,7 +30,7 @@ HWY_INLINE Mask<T> factorSymmetric(const Lanes<T> a) {
 template <class T>
 void cholesky(const Stack<T>& matrices, const Stack<T>& lower) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
-    Interleaved<T> a(matrices, first);
+    const Interleaved<T> a(matrices, first);
     symmetrize<T>(a);
     a.setNan(hn::Not(factorSymmetric<T>(a)));
     a.storeTo(lower, first);
@@ -51,8 +51,8 @@ HWY_INLINE void reverseFactorization(const Lanes<T> lower, const Lanes<T> g) {
 template <class T>
 void choleskyBackward(const Stack<T>& factors, const Stack<T>& gradients, const Stack<T>& results) {
   for (int64_t first = 0; first < factors.count; first += kLanes<T>) {
-    Interleaved<T> lower(factors, first);
-    Interleaved<T> g(gradients, first);
+    const Interleaved<T> lower(factors, first);
+    const Interleaved<T> g(gradients, first);
     reverseFactorization<T>(lower, g);
     g.storeTo(results, first);
   }
@@ -91,8 +91,8 @@ HWY_INLINE void factorWithPivots(const Lanes<T> a, const Lanes<T> rows) {
 template <class T>
 void lu(const Stack<T>& matrices, const Stack<T>& factors, const Stack<int64_t>& rows) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
-    Interleaved<T> a(matrices, first);
-    InterleavedVector<T> order(a.rows, 1);
+    const Interleaved<T> a(matrices, first);
+    const InterleavedVector<T> order(a.rows, 1);
     factorWithPivots<T>(a, order);
     a.storeTo(factors, first);
     std::array<T, kMostSmallSize * kLanes<T>> numbers;
@@ -123,8 +123,8 @@ template <class T>
 void triangularSolve(const Stack<T>& matrices, Triangular form, Transposed transposed, const Stack<T>& b,
                      const Stack<T>& solutions) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
-    Interleaved<T> a(matrices, first);
-    Interleaved<T> x(b, first);
+    const Interleaved<T> a(matrices, first);
+    const Interleaved<T> x(b, first);
     x.setNan(transposed == Transposed::no ? substitute<T>(a, form, x) : substitute<T>(a.transposed(), form.transposed(), x));
     x.storeTo(solutions, first);
   }
@@ -154,15 +154,15 @@ void luSolve(const Stack<T>& factors, const Stack<int64_t>& rows, Transposed tra
   for (int64_t first = 0; first < factors.count; first += kLanes<T>) {
     const int64_t end = std::min(first + kLanes<T>, factors.count);
     const Stack<T> permuted{memory.data(), end - first, b.rows, b.columns};
-    Interleaved<T> a(factors, first);
+    const Interleaved<T> a(factors, first);
     if (transposed == Transposed::no) {
       permuteRows(b.range(first, end), rows.range(first, end), transposed, permuted);
-      Interleaved<T> x(permuted, 0);
+      const Interleaved<T> x(permuted, 0);
       substitute<T>(a, kUnitLower, x);
       x.setNan(substitute<T>(a, kUpper, x));
       x.storeTo(solutions, first);
     } else {
-      Interleaved<T> x(b, first);
+      const Interleaved<T> x(b, first);
       substitute<T>(a.transposed(), kUpper.transposed(), x);
       x.setNan(substitute<T>(a.transposed(), kUnitLower.transposed(), x));
       x.storeTo(permuted, 0);

@@ -58,11 +58,11 @@ HWY_INLINE Vector<T> halveForSeries(const Lanes<T> a, Mask<T> isInvalid) {
 template <class T>
 HWY_INLINE void sumSeries(const Lanes<T> x) {
   constexpr int64_t kCount = kTaylorPowers<T>;
-  Interleaved<T, kCount * 2 * kMostSmallExponential * kMostSmallExponential> powers(kCount * x.rows, x.columns);
+  const Interleaved<T, kCount * 2 * kMostSmallExponential * kMostSmallExponential> powers(kCount * x.rows, x.columns);
   const auto power = [&](int64_t i) HWY_ATTR { return powers.rowRange(i * x.rows, (i + 1) * x.rows); };
   for (int64_t i = 0; i < powers.size(); ++i) powers.data[i] = i < x.size() ? x.data[i] : splat<T>(0);
   for (int64_t i = 1; i < kCount; ++i) addProductOfJets<T>(power(i - 1), x, power(i));
-  Jet<T> sum(x.rows, x.columns);
+  const Jet<T> sum(x.rows, x.columns);
   for (int64_t group = kCount - 1; group >= 0; --group) {
     for (int64_t at = 0; at < x.size(); ++at) {
       Vector<T> terms = splat<T>(0);
@@ -79,8 +79,8 @@ HWY_INLINE void sumSeries(const Lanes<T> x) {
 template <class T>
 HWY_INLINE void squareRepeatedly(const Lanes<T> f, Vector<T> times) {
   const int64_t n = f.columns;
-  InterleavedVector<T> d(n, 1);
-  Jet<T> squared(f.rows, n);
+  const InterleavedVector<T> d(n, 1);
+  const Jet<T> squared(f.rows, n);
   for (int64_t i = 0; i < n; ++i) d(i) = splat<T>(1);
   for (int step = 0; !hn::AllFalse(kTag<T>, times > splat<T>(step)); ++step) {
     const Mask<T> lanes = times > splat<T>(step);
@@ -104,7 +104,7 @@ void exponential(const Stack<T>& matrices, const Stack<T>* directions, const Sta
   const int64_t n = matrices.rows;
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
     Jet<T> x(matrices, first);
-    Jet<T> result = directions != nullptr ? Jet<T>(*directions, first) : Jet<T>(n, n);
+    const Jet<T> result = directions != nullptr ? Jet<T>(*directions, first) : Jet<T>(n, n);
     const Mask<T> isInvalid = isNotFinite<T>(x);
     const Vector<T> halvings = halveForSeries<T>(x, isInvalid);
     if (directions != nullptr) {

@@ -83,7 +83,7 @@ HWY_INLINE Vector<T> turnIntoReflection(const Lanes<T> x) {
 /// Leaves R in the upper triangle of a, with no negative number on its diagonal, and zeros below it.
 template <class T>
 HWY_NOINLINE void factorOrthogonally(const Lanes<T> a, const Lanes<T> q) {
-  InterleavedVector<T> taus(q.columns, 1);
+  const InterleavedVector<T> taus(q.columns, 1);
   for (int64_t j = 0; j < q.columns; ++j) {
     const Lanes<T> rest = a.block(j, j, a.rows - j, a.columns - j);
     taus(j) = turnIntoReflection<T>(rest.column(0));
@@ -102,7 +102,7 @@ template <class T>
 void qr(const Stack<T>& matrices, const Stack<T>& bases, const Stack<T>& triangles) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
     Interleaved<T> a(matrices, first);
-    Interleaved<T> q(bases.rows, bases.columns);
+    const Interleaved<T> q(bases.rows, bases.columns);
     factorOrthogonally<T>(a, q);
     q.storeTo(bases, first);
     a.rows = triangles.rows;
@@ -225,10 +225,10 @@ HWY_NOINLINE void factorTall(const Lanes<T> a, const Lanes<T> u, const Lanes<T> 
 template <class T>
 void svd(const Stack<T>& matrices, const Stack<T>& left, const Stack<T>& values, const Stack<T>& right) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
-    Interleaved<T> a(matrices, first);
-    Interleaved<T> u(left.rows, left.columns);
-    InterleavedVector<T> s(values.rows, 1);
-    Interleaved<T> v(right.rows, right.columns);
+    const Interleaved<T> a(matrices, first);
+    const Interleaved<T> u(left.rows, left.columns);
+    const InterleavedVector<T> s(values.rows, 1);
+    const Interleaved<T> v(right.rows, right.columns);
     const Mask<T> isInvalid = isNotFinite<T>(a);
     a.rows >= a.columns ? factorTall<T>(a, u, s, v) : factorTall<T>(a.transposed(), v, s, u);
     for (int64_t j = 0; j < s.rows; ++j) {
@@ -248,9 +248,9 @@ void svd(const Stack<T>& matrices, const Stack<T>& left, const Stack<T>& values,
 template <class T>
 void eigh(const Stack<T>& matrices, const Stack<T>& values, const Stack<T>& vectors) {
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
-    Interleaved<T> a(matrices, first);
-    InterleavedVector<T> w(a.rows, 1);
-    Interleaved<T> v(a.rows, a.rows);
+    const Interleaved<T> a(matrices, first);
+    const InterleavedVector<T> w(a.rows, 1);
+    const Interleaved<T> v(a.rows, a.rows);
     const Mask<T> isInvalid = isNotFinite<T>(a);
     symmetrize<T>(a);
     const Vector<T> scale = scaleOf<T>(a);

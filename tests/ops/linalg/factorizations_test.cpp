@@ -59,7 +59,7 @@ class Equations {
   }
 
  private:
-  void add(const std::string& name, SDVariable error) {
+  void add(const std::string& name, Var error) {
     errors_.push_back(error.rename(std::to_string(errors_.size()) + " " + name));
   }
 
