@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,6 +1,6 @@
 #include "runtime/cpu/conv/winograd_transforms.h"
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE

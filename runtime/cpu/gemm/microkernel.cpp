@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -35,7 +35,8 @@ HWY_INLINE auto withNarrowType(const void* address, DType dtype, const auto& act
 }
 
 template <class Real, int rows, int width, class T>
-HWY_INLINE Tile<Real, rows, width> microkernel(const GemmBlock<Real>& block, int64_t firstRow, const T* b, Prefetcher& prefetcher) {
+HWY_INLINE Tile<Real, rows, width> microkernel(const GemmBlock<Real>& block, int64_t firstRow, const T* b,
+                                               Prefetcher& prefetcher) {
   Tile<Real, rows, width> tile;
   tile.forEach([](VectorOf<Real>& sum, int, int64_t) DODIFF_INLINE { sum = hn::Zero(kTag<Real>); });
   std::array<const Real*, rows> a;
@@ -91,10 +92,12 @@ HWY_NOINLINE void storeEdgeTile(const Real* sums, const GemmBlock<Real>& block, 
 }
 
 template <class Real, int rows, int width>
-HWY_INLINE void storeAnyTile(Tile<Real, rows, width>& tile, const GemmBlock<Real>& block, int64_t firstRow, int64_t column) {
+HWY_INLINE void storeAnyTile(Tile<Real, rows, width>& tile, const GemmBlock<Real>& block, int64_t firstRow,
+                             int64_t column) {
   if (block.n - column >= width * kLanesOf<Real>) return storeTile(tile, block, firstRow, column);
   std::array<Real, rows * kNrOf<Real>> sums;
-  tile.forEach([&](VectorOf<Real>& x, int row, int64_t at) DODIFF_INLINE { Whole::store(x, &sums[(row * kNrOf<Real>) + at]); });
+  tile.forEach([&](VectorOf<Real>& x, int row, int64_t at)
+                   DODIFF_INLINE { Whole::store(x, &sums[(row * kNrOf<Real>)+at]); });
   storeEdgeTile<Real, rows>(sums.data(), block, firstRow, column);
 }
 
@@ -114,10 +117,12 @@ HWY_NOINLINE void multiplyRows(const GemmBlock<Real>& block, int64_t firstRow, i
 
 /// The same for a narrow B, which it widens in registers.
 template <int rows>
-HWY_NOINLINE void multiplyNarrow(const GemmBlock<float>& block, int64_t firstRow, int64_t column, Prefetcher& prefetcher) {
+HWY_NOINLINE void multiplyNarrow(const GemmBlock<float>& block, int64_t firstRow, int64_t column,
+                                 Prefetcher& prefetcher) {
   for (; column < block.n; column += kNr) {
     auto tile = withNarrowType(block.b.data, *block.b.narrowType, [&](const auto* b) DODIFF_INLINE {
-      return microkernel<float, rows, kPanelVectors>(block, firstRow, b + (column / kNr * block.b.panelStride), prefetcher);
+      return microkernel<float, rows, kPanelVectors>(block, firstRow, b + (column / kNr * block.b.panelStride),
+                                                     prefetcher);
     });
     storeAnyTile(tile, block, firstRow, column);
   }
@@ -156,7 +161,7 @@ void macrokernel(const GemmBlock<Real>& block) {
 /// Where row 0 of a column lies in packed panels.
 template <class Real>
 HWY_INLINE Real* placeOf(int64_t column, int64_t k, Real* packed) {
-  return packed + (column / kNrOf<Real> * k * kNrOf<Real>) + (column % kNrOf<Real>);
+  return packed + (column / kNrOf<Real> * k * kNrOf<Real>)+(column % kNrOf<Real>);
 }
 
 template <class Real>
@@ -172,7 +177,8 @@ void packContiguousRows(const Real* b, std::span<const int64_t> rows, int64_t co
     }
     for (int64_t column = 0; column < whole; column += kNrOf<Real>) {
       unrolled<kPanelVectors>([&](int i) DODIFF_INLINE {
-        Whole::store(Whole::load(b + start + column + (i * kLanesOf<Real>)), packed + (column * k) + (i * kLanesOf<Real>));
+        Whole::store(Whole::load(b + start + column + (i * kLanesOf<Real>)),
+                     packed + (column * k) + (i * kLanesOf<Real>));
       });
     }
     for (int64_t column = whole; column < columns; column += kLanesOf<Real>) {
@@ -193,7 +199,7 @@ void packStridedRows(const Real* b, std::span<const int64_t> rows, int64_t colum
   for (int64_t column = 0; column < squareColumns; column += kLanesOf<Real>) {
     const Real* from = b + rows[0] + (column * stride);
     for (int64_t row = 0; row < squareRows; row += kLanesOf<Real>) {
-      copyTransposed(from + row, stride, panel + (row * kNrOf<Real>) + column, kNrOf<Real>);
+      copyTransposed(from + row, stride, panel + (row * kNrOf<Real>)+column, kNrOf<Real>);
     }
   }
   for (int64_t row = squareColumns == columns ? squareRows : 0; row < k; ++row) {
@@ -244,8 +250,7 @@ void packA(const IndirectMatrix<Real>& a, int64_t rows, int64_t columns, Real* p
 }
 
 template <class Real>
-void transposeMatrix(const Real* from, int64_t fromStride, int64_t rows, int64_t columns, Real* to,
-                     int64_t toStride) {
+void transposeMatrix(const Real* from, int64_t fromStride, int64_t rows, int64_t columns, Real* to, int64_t toStride) {
   // Blocks of whole cache lines, on both sides.
   constexpr int64_t kRowsAtOnce = 4 * kPerLine<Real>;
   const int64_t squareRows = rows / kLanesOf<Real> * kLanesOf<Real>;
@@ -268,14 +273,17 @@ template <class Real>
 void sumRows(const Real* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, Real* c,
              int64_t start) {
   for (int64_t column = 0; column < columns.size(); column += kLanesOf<Real>) {
-    Tile<Real, 1, 1, Partial> sum{{hn::Zero(kTag<Real>)}, {static_cast<size_t>(std::min(kLanesOf<Real>, columns.size() - column))}};
+    Tile<Real, 1, 1, Partial> sum{{hn::Zero(kTag<Real>)},
+                                  {static_cast<size_t>(std::min(kLanesOf<Real>, columns.size() - column))}};
     for (const int64_t from : starts) sum.values[0] += sum.lanes.load(terms + from + column);
     sum.store(postOps, c, &start, columns.begin + column);
   }
 }
 
 template <class Real>
-int64_t nr() { return kNrOf<Real>; }
+int64_t nr() {
+  return kNrOf<Real>;
+}
 
 }  // namespace
 }  // namespace dodiff::cpu::HWY_NAMESPACE
@@ -325,7 +333,8 @@ void transposeMatrix(const Real* from, int64_t fromStride, int64_t rows, int64_t
 DODIFF_FOR_EACH_REAL(transposeMatrix);
 
 template <class Real>
-void sumRows(const Real* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, Real* c, int64_t start) {
+void sumRows(const Real* terms, std::span<const int64_t> starts, Interval columns, const PostOps& postOps, Real* c,
+             int64_t start) {
   HWY_EXPORT_T(Table, sumRows<Real>);
   HWY_DYNAMIC_DISPATCH_T(Table)(terms, starts, columns, postOps, c, start);
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/simd/compiled_targets.h"
 #include "runtime/cpu/simd/real.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -55,7 +55,7 @@ HWY_INLINE Vector centredCodes(Words words, int index, Vector zero) {
 
 template <int rows, int bits, bool usesVnni>
 HWY_INLINE Tile<float, rows, kPanelVectors> multiplyPanel(const RoundedRows& x, const BlockPanels& format,
-                                                   const uint32_t* words) {
+                                                          const uint32_t* words) {
   const int64_t depth = format.blocks * format.blockSize;
   const Words lowBits = hn::Set(kWords, 0x01010101U * ((1U << bits) - 1));
   Tile<float, rows, kPanelVectors> tile;

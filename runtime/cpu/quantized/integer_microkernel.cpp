@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/gemm/microkernel.h"
-#include "runtime/cpu/simd/compiled_targets.h"
 #include "runtime/cpu/simd/isa.h"
 
 #undef HWY_TARGET_INCLUDE

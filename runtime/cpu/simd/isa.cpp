@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <oneapi/dnnl/dnnl.h>
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/simd/isa.cpp"
@@ -16,7 +16,9 @@ namespace dodiff::cpu::HWY_NAMESPACE {
 namespace {
 
 template <class Real>
-int64_t laneCount() { return kLanesOf<Real>; }
+int64_t laneCount() {
+  return kLanesOf<Real>;
+}
 
 int64_t target() { return HWY_TARGET; }
 
@@ -44,8 +46,10 @@ void followIsaLimitOfOneDnn() {
 }
 
 template <class Real>
-int64_t laneCount() { HWY_EXPORT_T(Table, laneCount<Real>);
-return HWY_DYNAMIC_DISPATCH_T(Table)(); }
+int64_t laneCount() {
+  HWY_EXPORT_T(Table, laneCount<Real>);
+  return HWY_DYNAMIC_DISPATCH_T(Table)();
+}
 DODIFF_FOR_EACH_REAL(laneCount);
 
 bool hasVnni() {

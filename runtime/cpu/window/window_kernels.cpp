@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "runtime/cpu/simd/compiled_targets.h"
+#include "graph/support/compiled_targets.h"
 #include "runtime/cpu/simd/real.h"
 
 #undef HWY_TARGET_INCLUDE
