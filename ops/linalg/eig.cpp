@@ -8,6 +8,7 @@
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -86,6 +87,7 @@ const OpDef kEig{
           return Shapes{x.with({x.rows, 2}), x.with({x.rows, x.columns, 2})};
         },
     .doDiff = eigGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eig(m[0], m[1], m[2]); }),
 };
 
@@ -100,6 +102,7 @@ const OpDef kEigh{
           return Shapes{x.with({x.rows}), x.with({x.rows, x.columns})};
         },
     .doDiff = eighGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::eigh(m[0], m[1], m[2]); }),
 };
 

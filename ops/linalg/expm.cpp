@@ -5,6 +5,7 @@
 #include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -38,6 +39,7 @@ const OpDef kExpm{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = [](const GradContext& c) { return Variables{frechet(matrixTranspose(c.arg()), c.grad())}; },
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { dense::Dense<T>::expm(m[0], nullptr, m[1]); }),
 };
 
@@ -50,8 +52,11 @@ const OpDef kExpmFrechet{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = shapeOfTwoSquares,
     .doDiff = frechetGradients,
-    .eval = onStacks([]<class T>(const Stacks<T>& m) { const dense::Stack<T> direction = m[1];
- dense::Dense<T>::expm(m[0], &direction, m[2]); }),
+    .batch = batchByBroadcasting,
+    .eval = onStacks([]<class T>(const Stacks<T>& m) {
+      const dense::Stack<T> direction = m[1];
+      dense::Dense<T>::expm(m[0], &direction, m[2]);
+    }),
 };
 
 SDVariable linalg::expm(const SDVariable& x) { return applyOp(kExpm, {x}); }

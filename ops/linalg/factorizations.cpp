@@ -9,6 +9,7 @@
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/positions.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -96,6 +97,7 @@ const OpDef kCholesky{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = [](const GradContext& c) { return Variables{applyOp(kCholeskyBackward, {c.out(), c.grad()})}; },
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::cholesky(m[0], m[1]); }),
 };
 
@@ -108,6 +110,7 @@ const OpDef kCholeskyBackward{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = shapeOfTwoSquares,
     .doDiff = choleskyBackwardGradients,
+    .batch = batchByBroadcasting,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::choleskyBackward(m[0], m[1], m[2]); }),
 };
 
@@ -123,6 +126,7 @@ const OpDef kLu{
           return Shapes{x.with({x.rows, x.columns}), x.with({x.rows})};
         },
     .doDiff = luGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::lu(m[0], m[1], m.indices(2)); }),
 };
 
@@ -137,6 +141,7 @@ const OpDef kQr{
           return Shapes{x.with({x.rows, k}), x.with({k, x.columns})};
         },
     .doDiff = qrGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::qr(m[0], m[1], m[2]); }),
 };
 
@@ -151,6 +156,7 @@ const OpDef kSvd{
           return Shapes{x.with({x.rows, k}), x.with({k}), x.with({x.columns, k})};
         },
     .doDiff = svdGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::svd(m[0], m[1], m[2], m[3]); }),
 };
 

@@ -12,6 +12,7 @@
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -36,6 +37,7 @@ const OpDef kCofactors{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = squareShape,
     .doDiff = cofactorsGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::cofactors(m[0], m[1]); }),
 };
 
@@ -49,6 +51,7 @@ const OpDef kDeterminant{
     .inferShapes = shapeOfBatch,
     .doDiff =
         [](const GradContext& c) { return Variables{expandDims(c.grad(), {-2, -1}) * applyOp(kCofactors, {c.arg()})}; },
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::determinant(m[0], m[1]); }),
 };
 
@@ -63,8 +66,11 @@ const OpDef kLogdet{
         [](const GradContext& c) {
           return Variables{expandDims(c.grad(), {-2, -1}) * solveTransposed(c.arg(), identityLike(c.arg()))};
         },
+    .batch = batchLeadingAxes,
     .decompose =
-        [](const BuildContext& c) { return Variables{sum(log(abs(linalg::diagPart(applyAll(kLu, {c.arg()})[0]))), {-1})}; },
+        [](const BuildContext& c) {
+          return Variables{sum(log(abs(linalg::diagPart(applyAll(kLu, {c.arg()})[0]))), {-1})};
+        },
 };
 
 SDVariable diagonalLength(const SDVariable& x) { return minimum(sizeAt(x, -2), sizeAt(x, -1)); }
@@ -116,7 +122,8 @@ SDVariable logdet(const SDVariable& x) { return applyOp(kLogdet, {x}); }
 }  // namespace linalg
 
 void registerLinalg(OpRegistry& registry) {
-  registry.add({&kDeterminant, &kCofactors, &kLogdet, &kSolve, &kTriangularSolve, &kPinv, &kCholesky, &kCholeskyBackward, &kLu, &kQr, &kSvd, &kEig, &kEigh, &kExpm, &kExpmFrechet});
+  registry.add({&kDeterminant, &kCofactors, &kLogdet, &kSolve, &kTriangularSolve, &kPinv, &kCholesky,
+                &kCholeskyBackward, &kLu, &kQr, &kSvd, &kEig, &kEigh, &kExpm, &kExpmFrechet});
 }
 
 }  // namespace dodiff

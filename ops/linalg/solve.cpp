@@ -6,6 +6,8 @@
 #include "ops/linalg/matrices.h"
 #include "ops/support/family.h"
 #include "ops/support/half_precision.h"
+#include "ops/support/operands.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -33,7 +35,8 @@ const OpDef kLuSolve{
     .attributes = {{"transposed", false}},
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = solveShape,
-    .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::luSolve(m[0], m.indices(1), transposedOf(*m.node), m[2], m[3]); }),
+    .eval = onStacks(
+        []<class T>(const Stacks<T>& m) { Dense<T>::luSolve(m[0], m.indices(1), transposedOf(*m.node), m[2], m[3]); }),
 };
 
 /// The factorization is a node of its own. So it runs once for a solution and its gradient, or for a batch of
@@ -52,9 +55,20 @@ Variables solveGradients(const GradContext& c) {
 Variables triangularSolveGradients(const GradContext& c) {
   const bool isTransposed = c.attr<bool>("transposed");
   const bool isLower = c.attr<bool>("lower");
-  const SDVariable ofB = applyOp(kTriangularSolve, {c.arg(), c.grad()}, {{"lower", isLower}, {"transposed", !isTransposed}});
+  const SDVariable ofB =
+      applyOp(kTriangularSolve, {c.arg(), c.grad()}, {{"lower", isLower}, {"transposed", !isTransposed}});
   const SDVariable ofA = isTransposed ? mmul(c.out(), matrixTranspose(-ofB)) : mmul(-ofB, matrixTranspose(c.out()));
   return {isLower ? linalg::tril(ofA) : linalg::triu(ofA), ofB};
+}
+
+/// The right-hand sides of examples that share their matrix are solved together, as columns of one. The kernel does
+/// that without a copy for vectors and a single matrix.
+Variables batchSolver(const BatchContext& c) {
+  if (c.isBatched(0) || (c.rank(0) == 2 && c.arg(1).getShape().back() == 1)) return batchByBroadcasting(c);
+  const SDVariable b = moveAxis(c.arg(1), 0, c.rank(1) - 1);
+  const SDVariable x = rebuilt(c, {c.arg(0), reshape(b, joinSizes({sizesOf(b, 0, -2), c.size() * sizeAt(b, -1)}))})[0];
+  const SDVariable apart = reshape(x, joinSizes({sizesOf(x, 0, -1), sizesOf(b, -2)}));
+  return {moveAxis(apart, std::max(c.rank(0), c.rank(1)) - 1, 0)};
 }
 
 /// By Golub and Pereyra's formula.
@@ -77,6 +91,7 @@ const OpDef kSolve{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = solveShape,
     .doDiff = solveGradients,
+    .batch = batchSolver,
     .decompose = factorAndSolve,
 };
 
@@ -89,6 +104,7 @@ const OpDef kTriangularSolve{
     .inferTypes = sameType(Kinds::floating),
     .inferShapes = solveShape,
     .doDiff = triangularSolveGradients,
+    .batch = batchSolver,
     .eval = onStacks([]<class T>(const Stacks<T>& m) {
       const NodeContext& c = *m.node;
       Dense<T>::triangularSolve(m[0], {c.attr<bool>("lower")}, transposedOf(c), m[1], m[2]);
@@ -106,6 +122,7 @@ const OpDef kPinv{
           return Shapes{x.with({x.columns, x.rows})};
         },
     .doDiff = pinvGradient,
+    .batch = batchLeadingAxes,
     .eval = onStacks([]<class T>(const Stacks<T>& m) { Dense<T>::pseudoInverse(m[0], m[1]); }),
 };
 
