@@ -10,10 +10,16 @@ Width Expr::width() const { return builder_->width(); }
 
 Expr Expr::constantBeside(uint64_t bits) const { return builder_->constant(bits); }
 
+size_t ProgramBuilder::addOperand(const Access& access) {
+  program_.operands.push_back(access);
+  return program_.operands.size() - 1;
+}
+
 Expr ProgramBuilder::constant(uint64_t bits) {
   const auto low = static_cast<uint32_t>(bits);
+  const uint64_t narrow = onHalves ? low | (bits << 32) : low;
   const bool is64Bit = width() == Width::bits64;
-  return {this, intern({.opcode = Opcode::constant, .immediate = is64Bit ? bits : low}),
+  return {this, intern({.opcode = Opcode::constant, .immediate = is64Bit ? bits : narrow}),
           is64Bit ? std::bit_cast<double>(bits) : std::bit_cast<float>(low)};
 }
 
@@ -27,7 +33,7 @@ void ProgramBuilder::write(Opcode opcode, size_t operand, Expr value) {
 }
 
 Expr ProgramBuilder::add(Opcode opcode, std::initializer_list<Expr> args, uint64_t immediate) {
-  Instruction instruction{.opcode = opcode, .immediate = immediate};
+  Instruction instruction{.opcode = opcode, .onHalves = onHalves, .immediate = immediate};
   for (size_t position = 0; const Expr& arg : args) {
     const Index index = indexOf(arg);
     instruction.args[position++] = index;

@@ -50,7 +50,9 @@ class ProgramBuilder {
   ProgramBuilder(Width width, std::vector<Access> operands)
       : program_{.width = width, .operands = std::move(operands)} {}
 
-  Width width() const { return program_.width; }
+  Width width() const { return onHalves ? Width::bits32 : program_.width; }
+  /// Returns its index.
+  size_t addOperand(const Access& access);
   Expr constant(uint64_t bits);
   Expr load(size_t operand);
   void write(Opcode opcode, size_t operand, Expr value);
@@ -58,6 +60,9 @@ class ProgramBuilder {
 
   /// The program, after dead-code elimination.
   Program finish() const;
+
+  /// While it is set, a program with 64-bit lanes gets the instructions and constants of one with 32-bit lanes.
+  bool onHalves = false;
 
  private:
   Index indexOf(Expr expr);

@@ -52,6 +52,10 @@ enum class Opcode : uint8_t {
   widenFloat,   ///< For 64-bit lanes: the f32 in the low half, as an f64.
   narrowFloat,  ///< The reverse, with zeros in the high half.
 
+  // These are for the steps of a scan (scan/step_program.h), and only in machine code.
+  permute,  ///< Each lane gets the lane of a that the next `kLaneIndexBits` of the immediate give.
+  blend,    ///< b in the lanes whose bit is set in the immediate, else a.
+
   call,  ///< The `ScalarFunction` in the immediate, of b and c, where the mask a is set. Other lanes are arbitrary.
 
   // These have no result. They write `a` to the operand whose index is the immediate.
@@ -71,6 +75,7 @@ constexpr size_t bytesOf(Width width) { return static_cast<size_t>(width) / 8; }
 
 /// The most lanes in a vector of any backend.
 inline constexpr int64_t kMaxLanes = 16;
+inline constexpr unsigned kLaneIndexBits = 4;
 
 /// How a reduction combines two floats. All propagate NaN.
 enum class ReduceOp : uint8_t { sum, max, min };
@@ -103,6 +108,8 @@ struct Instruction {
   Opcode opcode = Opcode::constant;
   /// The highest of its arguments' rates.
   Rate rate = Rate::perBlock;
+  /// Whether it takes each 64-bit lane for two of 32 bits. Only machine code can.
+  bool onHalves = false;
   std::array<Index, 3> args = {kNone, kNone, kNone};
   uint64_t immediate = 0;
 };

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "graph/support/fail.h"
 #include "runtime/jit/backend.h"
 #include "runtime/jit/blocking.h"
 #include "runtime/jit/interpreter/bytecode.h"
@@ -145,6 +146,7 @@ class OpRunner {
       case Opcode::intToFloat: return map([](V a, V, V) { return hn::ConvertTo(kFloats, ints(a)); });
       case Opcode::floatToInt: return map([](V a, V, V) { return hn::ConvertTo(Ints(), a); });
       case Opcode::widenFloat: case Opcode::narrowFloat: return resizeFloats();
+      case Opcode::permute: case Opcode::blend: fail("the interpreter does not move values between lanes");
       case Opcode::call: return call();
       case Opcode::load: return withElementType([this]<class T>(T) { load<T>(); });
       case Opcode::store: return withElementType([this]<class T>(T) { store<T>(); });

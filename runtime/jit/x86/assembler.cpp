@@ -1,10 +1,12 @@
 #include "runtime/jit/x86/assembler.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <ranges>
 
 #include "graph/support/fail.h"
+#include "graph/tensor/memory.h"
 
 namespace dodiff::jit::x86 {
 namespace {
@@ -45,11 +47,17 @@ Assembler::Assembler(Backend backend, Width width)
 }
 
 Address Assembler::constant(uint64_t bits) {
-  const auto [entry, isNew] = constantOffsets_.try_emplace(bits, constants_.size() * sizeof(uint32_t));
-  for (int lane = 0; isNew && lane < lanes(); ++lane) {
-    constants_.push_back(static_cast<uint32_t>(bits));
-    if (is64Bit_) constants_.push_back(static_cast<uint32_t>(bits >> 32));
+  std::vector<uint32_t> words;
+  for (int lane = 0; lane < lanes(); ++lane) {
+    words.push_back(static_cast<uint32_t>(bits));
+    if (is64Bit_) words.push_back(static_cast<uint32_t>(bits >> 32));
   }
+  return vectorConstant(words);
+}
+
+Address Assembler::vectorConstant(const std::vector<uint32_t>& words) {
+  const auto [entry, isNew] = constantOffsets_.try_emplace(words, constants_.size() * sizeof(uint32_t));
+  if (isNew) constants_.insert(constants_.end(), words.begin(), words.end());
   return ptr[kConstants + entry->second];
 }
 
@@ -201,6 +209,30 @@ void Assembler::select(const VectorReg& target, const VectorReg& mask, const Ope
   vpternlogd(target, b, a, 0b1010'1100);
 }
 
+void Assembler::permute(const VectorReg& target, const VectorReg& value, uint64_t indices, const VectorReg& spare) {
+  constexpr uint32_t kWordsIn128Bits = 4;
+  const uint32_t perLane = is64Bit_ ? 2 : 1;
+  std::vector<uint32_t> words;
+  bool isNear = true;
+  for (uint32_t word = 0; word < lanes() * perLane; ++word) {
+    const auto lane = static_cast<uint32_t>((indices >> (word / perLane * kLaneIndexBits)) % kMaxLanes);
+    isNear =
+        words.emplace_back((lane * perLane) + (word % perLane)) / kWordsIn128Bits == word / kWordsIn128Bits && isNear;
+  }
+  if (isNear) return vpermilps(target, value, vectorConstant(words));
+  vmovups(spare, vectorConstant(words));
+  vpermps(asWide(target), asWide(spare), value);
+}
+
+void Assembler::blend(const VectorReg& target, const VectorReg& a, const Operand& b, uint64_t lanesOfB) {
+  if (!isAvx512_) {
+    return is64Bit_ ? vblendpd(target, a, b, static_cast<uint8_t>(lanesOfB))
+                    : vblendps(target, a, b, static_cast<uint8_t>(lanesOfB));
+  }
+  kmovw(kTest, vectorConstant(std::vector(kMaxLanes, static_cast<uint32_t>(lanesOfB))));
+  is64Bit_ ? vblendmpd(target | kTest, a, b) : vblendmps(target | kTest, a, b);
+}
+
 void Assembler::callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,
                           const VectorReg& b) {
   if (isAvx512_) {
@@ -215,14 +247,17 @@ void Assembler::callWhere(ScalarFunction function, const VectorReg& target, cons
   vmovups(ptr[slot(callA)], a);
   vmovups(ptr[slot(callB)], b);
   mov(rax, std::bit_cast<uint64_t>(function));
+  mov(r10,
+      is64Bit_ ? std::bit_cast<uint64_t>(&jit::callWhere<double>) : std::bit_cast<uint64_t>(&jit::callWhere<float>));
+  mov(r11, lanes());
   call(callRoutine_);
   vmovups(target, ptr[slot(callResult)]);
   L(done);
   needsCallRoutine_ = true;
 }
 
-/// The subroutine for `Opcode::call`: applies the function in rax to the call slots, and preserves all registers in
-/// use.
+/// The subroutine for `Opcode::call`: has the `callWhere` in r10 apply the function in rax to r11 lanes of the call
+/// slots. It preserves all registers in use.
 void Assembler::emitCallRoutine() {
   // An even number of them keeps the stack aligned.
   constexpr std::array kKept = {kCursors, kRows, kColumns, kScratch, kConstants, kColumn};
@@ -239,11 +274,9 @@ void Assembler::emitCallRoutine() {
   lea(rdx, ptr[slot(callA)]);
   lea(r8, ptr[slot(callResult)]);
   lea(rcx, ptr[slot(callB)]);
-  mov(r9, lanes());
-  mov(rax,
-      is64Bit_ ? std::bit_cast<uint64_t>(&jit::callWhere<double>) : std::bit_cast<uint64_t>(&jit::callWhere<float>));
+  mov(r9, r11);
   vzeroupper();
-  call(rax);
+  call(r10);
 
   if (isAvx512_) kmovw(kTailLanes, saved(registerCount()));
   for (int i = 0; i < registerCount(); ++i) vmovups(vector(i), saved(i));
@@ -284,6 +317,13 @@ void Assembler::finish() {
   ret();
   if (needsCallRoutine_) emitCallRoutine();
   readyRE();
+  constantPool_ = allocate(constants_.size() * sizeof(uint32_t));
+  std::ranges::copy(std::as_bytes(std::span(constants_)), constantPool_.get());
+}
+
+void failToGenerate(const Xbyak::Error& error) {
+  fail("cannot generate a loop's code: {}; if this process may not run such code, set ONEDNN_MAX_CPU_ISA=AVX",
+       error.what());
 }
 
 }  // namespace dodiff::jit::x86

@@ -7,6 +7,7 @@
 
 #include <xbyak/xbyak.h>
 
+#include "graph/support/scoped_value.h"
 #include "runtime/jit/backend.h"
 #include "runtime/jit/program.h"
 
@@ -23,6 +24,11 @@ inline constexpr Xbyak::Reg64 kConstants{Xbyak::Operand::R8};
 /// The current column. rax and r10 are free for any use.
 inline constexpr Xbyak::Reg64 kColumn{Xbyak::Operand::R9};
 
+/// The same register, as the type that Xbyak wants for instructions that have no 128-bit form.
+inline Xbyak::Ymm asWide(const VectorReg& whole) {
+  return whole.isZMM() ? Xbyak::Zmm(whole.getIdx()) : Xbyak::Ymm(whole.getIdx());
+}
+
 /// Whether a vector is whole, or holds only the columns that are left at the end of a row.
 enum class Coverage : uint8_t { whole, tail };
 
@@ -38,6 +44,8 @@ class Assembler : public Xbyak::CodeGenerator {
 
   int laneBytes() const { return is64Bit_ ? 8 : 4; }
   int lanes() const { return static_cast<int>(vectorBytes()) / laneBytes(); }
+  /// While the result lives, and if the condition holds, lanes have 32 bits.
+  ScopedValue<bool> onHalvesIf(bool condition) { return {is64Bit_, is64Bit_ && !condition}; }
   int registerCount() const { return isAvx512_ ? 32 : 16; }
   VectorReg vector(int index) const { return {isAvx512_ ? Xbyak::Operand::ZMM : Xbyak::Operand::YMM, index}; }
 
@@ -45,7 +53,8 @@ class Assembler : public Xbyak::CodeGenerator {
   Xbyak::Address constant(uint64_t bits);
   /// The same for a float of the lanes' width.
   Xbyak::Address floatConstant(double value);
-  const std::vector<uint32_t>& constants() const { return constants_; }
+  /// For `kConstants`, once the code is finished.
+  const std::byte* constantPool() const { return constantPool_.get(); }
   /// A new spill slot, for one vector, in scratch memory.
   Xbyak::Address newSlot();
   size_t scratchBytes() const { return slotCount_ * vectorBytes(); }
@@ -61,6 +70,9 @@ class Assembler : public Xbyak::CodeGenerator {
   void mulAdd(Opcode opcode, FmaForm form, const VectorReg& target, const VectorReg& second,
               const Xbyak::Operand& third);
   void select(const VectorReg& target, const VectorReg& mask, const Xbyak::Operand& a, const VectorReg& b);
+  /// `Opcode::permute` and `Opcode::blend`, with their immediates.
+  void permute(const VectorReg& target, const VectorReg& value, uint64_t indices, const VectorReg& spare);
+  void blend(const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b, uint64_t lanesOfB);
   void callWhere(ScalarFunction function, const VectorReg& target, const VectorReg& mask, const VectorReg& a,
                  const VectorReg& b);
   void combine(ReduceOp reduceOp, const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b,
@@ -78,6 +90,9 @@ class Assembler : public Xbyak::CodeGenerator {
   void load(const VectorReg& target, const Xbyak::RegExp& source, int bytes, Coverage coverage);
   void store(const Xbyak::RegExp& target, const VectorReg& value, int bytes, Coverage coverage, const VectorReg& spare);
   void storeFirstLane(const Xbyak::RegExp& target, const VectorReg& value);
+  /// These move the first `bytes` of a vector, a power of two. A load, of a lane or more, repeats them.
+  void loadRepeated(const VectorReg& target, const Xbyak::RegExp& source, int bytes);
+  void storeLowBytes(const Xbyak::RegExp& target, const VectorReg& value, int bytes);
 
   /// Emits the return, and turns the code from writable to executable.
   void finish();
@@ -94,13 +109,13 @@ class Assembler : public Xbyak::CodeGenerator {
     return {isAvx512_ ? Xbyak::Operand::YMM : Xbyak::Operand::XMM, whole.getIdx()};
   }
   Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
+  Xbyak::Address vectorConstant(const std::vector<uint32_t>& words);
   void compare(const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b, uint8_t predicate);
   void expandMask(const VectorReg& target);
   void gatherLowHalves(const VectorReg& target, const VectorReg& value);
   void zeroExtend(const VectorReg& target, const Xbyak::Operand& source, int bytes);
   void pack(const Xbyak::Xmm& packed, const VectorReg& value, int bytes);
   void loadLowBytes(const Xbyak::Xmm& target, int count);
-  void storeLowBytes(const Xbyak::RegExp& target, const Xbyak::Xmm& value, int count);
   template <class Move>
   void forEachTailPiece(const auto& lengths, const Move& move);
   void emitCallRoutine();
@@ -108,10 +123,16 @@ class Assembler : public Xbyak::CodeGenerator {
   bool isAvx512_;
   bool is64Bit_;
   std::vector<uint32_t> constants_;
-  std::map<uint64_t, size_t> constantOffsets_;
+  /// By their words of 32 bits.
+  std::map<std::vector<uint32_t>, size_t> constantOffsets_;
+  /// A copy of `constants_` that is aligned to a cache line.
+  std::shared_ptr<std::byte> constantPool_;
   size_t slotCount_ = fixedSlots;
   Xbyak::Label callRoutine_;
   bool needsCallRoutine_ = false;
 };
+
+/// Throws the error that tells the user what to do about Xbyak's.
+[[noreturn]] void failToGenerate(const Xbyak::Error& error);
 
 }  // namespace dodiff::jit::x86

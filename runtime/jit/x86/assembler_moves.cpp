@@ -114,7 +114,7 @@ void Assembler::store(const RegExp& target, const VectorReg& value, int bytes, C
 }
 
 void Assembler::storeFirstLane(const RegExp& target, const VectorReg& value) {
-  storeLowBytes(target, Xmm(value.getIdx()), laneBytes());
+  storeLowBytes(target, value, laneBytes());
 }
 
 /// Packing saturates, so the lanes' upper bytes have to be zero.
@@ -136,11 +136,23 @@ void Assembler::loadLowBytes(const Xmm& target, int count) {
   count == 4 ? vpinsrd(target, target, ptr[rax], 0) : vpinsrq(target, target, ptr[rax], 0);
 }
 
-void Assembler::storeLowBytes(const RegExp& target, const Xmm& value, int count) {
-  if (count == 1) return vpextrb(ptr[target], value, 0);
-  if (count == 2) return vpextrw(ptr[target], value, 0);
-  if (count == 4) return vmovd(ptr[target], value);
-  count == 8 ? vmovq(ptr[target], value) : vmovups(ptr[target], value);
+void Assembler::loadRepeated(const VectorReg& target, const RegExp& source, int bytes) {
+  const Address elements = ptr[source];
+  if (std::cmp_equal(bytes, vectorBytes())) return vmovups(target, elements);
+  if (bytes == 32) return vbroadcastf32x8(Xbyak::Zmm(target.getIdx()), elements);
+  const Ymm whole = asWide(target);
+  if (bytes == 16) return isAvx512_ ? vbroadcastf32x4(whole, elements) : vbroadcastf128(whole, elements);
+  bytes == 8 ? vbroadcastsd(whole, elements) : vbroadcastss(whole, elements);
+}
+
+void Assembler::storeLowBytes(const RegExp& target, const VectorReg& value, int bytes) {
+  const Xmm low(value.getIdx());
+  if (bytes == 1) return vpextrb(ptr[target], low, 0);
+  if (bytes == 2) return vpextrw(ptr[target], low, 0);
+  if (bytes == 4) return vmovd(ptr[target], low);
+  if (bytes == 8) return vmovq(ptr[target], low);
+  if (bytes == 16) return vmovups(ptr[target], low);
+  bytes == 32 ? vmovups(ptr[target], Ymm(value.getIdx())) : vmovups(ptr[target], value);
 }
 
 }  // namespace dodiff::jit::x86

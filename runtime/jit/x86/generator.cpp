@@ -7,14 +7,11 @@
 //     the horizontal reductions of the row's totals
 
 #include <algorithm>
-#include <array>
-#include <bit>
 #include <cstddef>
 #include <map>
 
-#include "graph/support/fail.h"
-#include "graph/tensor/memory.h"
 #include "runtime/jit/backend.h"
+#include "runtime/jit/x86/arithmetic.h"
 #include "runtime/jit/x86/assembler.h"
 #include "runtime/jit/x86/register_allocator.h"
 #include "runtime/jit/x86/row_pointers.h"
@@ -25,12 +22,6 @@ namespace {
 using Xbyak::Label;
 using Xbyak::util::ptr;
 using Xbyak::util::rax;
-
-bool isCommutative(Opcode opcode) {
-  using enum Opcode;
-  constexpr std::array kOpcodes = {add, mul, equal, notEqual, bitAnd, bitOr, bitXor, intAdd, intMul, intEqual};
-  return std::ranges::find(kOpcodes, opcode) != kOpcodes.end();
-}
 
 /// Unrolling gives the CPU independent instructions with which to hide latency. That pays even if values spill, as long
 /// as the loop fits the micro-op cache.
@@ -135,60 +126,9 @@ class Generator {
         return emitAccumulate(instruction, copy);
       case Opcode::reduceRow:
         return emitReduceRow(instruction, copy + 1, coverage);
-      case Opcode::mulAdd:
-      case Opcode::negMulAdd:
-        return emitMulAdd(instruction);
-      case Opcode::select:
-        return emitSelect(instruction);
-      case Opcode::call:
-        return emitCall(instruction);
       default:
-        return emitSimple(instruction);
+        return emitArithmetic(instruction, code_, registers_);
     }
-  }
-
-  void emitSimple(const Instruction& instruction) {
-    Index a = instruction.args[0];
-    Index b = instruction.args[1] == kNone ? a : instruction.args[1];
-    if (isCommutative(instruction.opcode) && !registers_.isInRegister(a)) std::swap(a, b);
-    const VectorReg first = registers_.inRegister(a);
-    const RegOrMem second = registers_.anywhere(b);
-    if (!code_.lacks(instruction.opcode))
-      return code_.compute(instruction, registers_.result(), first, second.operand());
-    const std::array spares = {registers_.spare(), registers_.spare()};
-    code_.emulate(instruction.opcode, registers_.result(), first, second.operand(), spares);
-  }
-
-  /// Picks among the three forms of FMA, which overwrite a factor or the addend and take one other argument from
-  /// memory.
-  void emitMulAdd(const Instruction& instruction) {
-    auto [a, b, c] = instruction.args;
-    if (registers_.diesHere(b) || !registers_.isInRegister(a)) std::swap(a, b);
-    const bool overwritesFactor = registers_.diesHere(a) && !registers_.diesHere(c);
-    if (!overwritesFactor) {
-      const VectorReg factor = registers_.inRegister(a);
-      const RegOrMem other = registers_.anywhere(b);
-      return code_.mulAdd(instruction.opcode, FmaForm::form231, registers_.resultFrom(c), factor, other.operand());
-    }
-    const bool factorInMemory = !registers_.isInRegister(b) && registers_.isInRegister(c);
-    const VectorReg second = registers_.inRegister(factorInMemory ? c : b);
-    const RegOrMem third = registers_.anywhere(factorInMemory ? b : c);
-    const FmaForm form = factorInMemory ? FmaForm::form132 : FmaForm::form213;
-    code_.mulAdd(instruction.opcode, form, registers_.resultFrom(a), second, third.operand());
-  }
-
-  void emitSelect(const Instruction& instruction) {
-    const VectorReg mask = registers_.inRegister(instruction.args[0]);
-    const VectorReg b = registers_.inRegister(instruction.args[2]);
-    const RegOrMem a = registers_.anywhere(instruction.args[1]);
-    code_.select(registers_.result(), mask, a.operand(), b);
-  }
-
-  void emitCall(const Instruction& instruction) {
-    const VectorReg mask = registers_.inRegister(instruction.args[0]);
-    const VectorReg a = registers_.inRegister(instruction.args[1]);
-    const VectorReg b = registers_.inRegister(instruction.args[2]);
-    code_.callWhere(std::bit_cast<ScalarFunction>(instruction.immediate), registers_.result(), mask, a, b);
   }
 
   void emitLoad(const Instruction& instruction, int copy, Coverage coverage) {
@@ -245,22 +185,17 @@ class NativeProgram final : public CompiledProgram {
  public:
   NativeProgram(const Program& program, Backend backend) : code_(backend, program.width) {
     Generator(program, code_).emitFunction();
-    const std::span<const std::byte> constants = std::as_bytes(std::span(code_.constants()));
-    constants_ = allocate(constants.size());
-    std::ranges::copy(constants, constants_.get());
   }
 
   size_t scratchBytes() const override { return code_.scratchBytes(); }
 
   void run(Cursor* cursors, int64_t rows, int64_t columns, std::byte* scratch) const override {
     using Entry = void (*)(Cursor*, int64_t, int64_t, std::byte*, const std::byte*);
-    code_.getCode<Entry>()(cursors, rows, columns, scratch, constants_.get());
+    code_.getCode<Entry>()(cursors, rows, columns, scratch, code_.constantPool());
   }
 
  private:
   Assembler code_;
-  /// Aligned to a cache line.
-  std::shared_ptr<std::byte> constants_;
 };
 
 }  // namespace
@@ -271,8 +206,7 @@ namespace dodiff::jit {
 std::shared_ptr<const CompiledProgram> compileToX86(const Program& program, Backend backend) try {
   return std::make_shared<x86::NativeProgram>(program, backend);
 } catch (const Xbyak::Error& error) {
-  fail("cannot generate a loop's code: {}; if this process may not run such code, set ONEDNN_MAX_CPU_ISA=AVX",
-       error.what());
+  x86::failToGenerate(error);
 }
 
 }  // namespace dodiff::jit
