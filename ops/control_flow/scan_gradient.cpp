@@ -46,6 +46,33 @@ std::vector<Change> changesIn(const Graph& graph, const ValueIds& changingParame
   return changes;
 }
 
+/// Whether its last two sizes are known, and so small that a generated loop keeps such a matrix in a few registers.
+bool isTinyMatrix(const Type& type) {
+  constexpr int64_t kMostElements = 64;
+  if (!type.shape || type.shape->size() < 2) return false;
+  const Dim count = type.shape->back() * type.shape->end()[-2];
+  return count.isNumber() && count.number() <= kMostElements;
+}
+
+/// Whether it is quicker to compute each step again from its states than to record what is in it. That takes cheap ops,
+/// and states so large that the records would not stay in the cache.
+bool isWorthRecomputing(const Graph& step, const Graph& body, size_t states, const std::vector<Change>& changes) {
+  constexpr int64_t kLeastElements = 256;
+  const auto isLarge = [&](ValueId state) {
+    return !step.type(state).isConcrete() || elementCount(step.type(state).sizes()) >= kLeastElements;
+  };
+  const auto isCheap = [&](const Node& node) {
+    if (node.isLeaf() || changes[node.outputs[0]] == Change::none) return true;
+    if (node.is(kMmul))
+      return std::ranges::any_of(node.inputs,
+                                 [&](ValueId x) { return changes[x] == Change::none && isTinyMatrix(step.type(x)); });
+    const Traits& traits = node.op->traits;
+    return traits.elementwise || traits.movesData || traits.reduction;
+  };
+  return std::ranges::any_of(std::span(body.inputs()).first(states), isLarge) &&
+         std::ranges::all_of(body.nodes(), isCheap);
+}
+
 /// One matrix with the rows of all steps.
 SDVariable allRows(const SDVariable& matrices) {
   return reshape(matrices, concat({sizesOf(matrices, 0, 1) * sizesOf(matrices, 1, 2), sizesOf(matrices, 2)}, 0));
@@ -64,6 +91,7 @@ class ScanGradient {
       if (backward_.gradients[i]) splitTotal(i);
     }
     findChanges();
+    recomputes_ = isWorthRecomputing(step_, body_, parts_.states, changes_);
     for (size_t i = parts_.states; i < parts_.firstCapture(); ++i) stacks_[body_.inputs()[i]] = c.arg(i + 1);
     for (size_t i = 0; i < backward_.outputs.size(); ++i) {
       stacks_[backward_.outputGrads[i]] = c.grad(backward_.outputs[i]);
@@ -129,8 +157,10 @@ class ScanGradient {
   }
 
   void splitTotal(size_t parameter) {
+    const ValueId total = step_.idOf(backward_.gradients[parameter]);
+    if (isTinyMatrix(step_.type(total))) return sums_.push_back({parameter, total});
     SDVariable rest;
-    for (const ValueId term : termsOf(step_.idOf(backward_.gradients[parameter]))) {
+    for (const ValueId term : termsOf(total)) {
       ValueId left = 0;
       ValueId right = 0;
       if (matches(step_, term, m::op(kMmul, &left, &right)) && isChangingMatrix(left) && isChangingMatrix(right)) {
@@ -146,6 +176,7 @@ class ScanGradient {
   bool isRecorded(ValueId id) const {
     if (id >= body_.valueCount() || changes_[id] != Change::elements) return false;
     const Node& node = body_.producer(id);
+    if (recomputes_) return node.isLeaf() || node.op->traits.reduction;
     const bool isCheap = node.op->traits.elementwise || node.op->traits.movesData;
     return !isCheap || std::ranges::count_if(node.inputs, [&](ValueId v) { return changes_[v] != Change::none; }) > 1;
   }
@@ -211,6 +242,8 @@ class ScanGradient {
   /// The body, under the same ids, and then its gradient.
   Graph& step_;
   std::vector<Change> changes_;
+  /// Whether only the states and the results of reductions are recorded.
+  bool recomputes_ = false;
   std::vector<Sum> sums_;
   std::vector<Product> products_;
   /// For a value of one step, the value outside that holds it for all.
