@@ -102,9 +102,10 @@ batch(runtime/exec feeds graph_executor invariants partition)
 batch(runtime/exec outputs plan print_plan program)
 batch(runtime/jit backend block_loop blocking casts formulas iteration_space expr packing program reducer translate)
 batch(runtime/jit code_cache float_format functions loop loop_driver loop_nest)
-batch(runtime/jit/x86 assembler assembler_moves generator register_allocator row_pointers)
-batch(runtime/lower concat decomposed fused_loop in_place kernel_table lower lowering own_or_onednn pad reference
-  resample scan scan_loop)
+batch(runtime/jit/scan batched_loop labels packed_loop packs scalar_graph step_program unroll vectorize)
+batch(runtime/jit/x86 arithmetic assembler assembler_moves generator register_allocator row_pointers step_generator)
+batch(runtime/lower concat decomposed fused_loop generated_scan in_place kernel_table lower lowering
+  own_or_onednn pad reference resample scan scan_loop)
 batch(runtime/minimize inverse_hessian lbfgs levenberg_marquardt line_search linear_model problem)
 batch(runtime/onednn convolution bf16 convolution_blocks post_ops primitive reorder)
 batch(runtime/schedule buffer_assignment builder chunks copy linker liveness red_zones storage_allocation)

@@ -1,3 +1,5 @@
+#include "ops/math/reduce.h"
+
 #include <limits>
 
 #include "graph/tensor/convert.h"
@@ -119,8 +121,6 @@ SDVariable prodGradient(const GradContext& c) {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-const OpDef kProd = reduction<Kinds::numeric>("prod", 1, std::multiplies{}, prodGradient);
-
 /// Sums the quotients and the remainders apart, since the sum of the elements may overflow.
 SDVariable meanOfWideIntegers(const BuildContext& c) {
   const auto total = [&](const SDVariable& terms) { return sum(terms, axesOf(c), keepDimsOf(c)); };
@@ -224,6 +224,8 @@ SDVariable reduce(const OpDef& op, const SDVariable& x, const Axes& axes, KeepDi
 
 const OpDef kSum =
     linear(reduction<Kinds::numeric>("sum", 0, std::plus{}, [](const GradContext& c) { return spread(c, c.grad()); }));
+
+const OpDef kProd = reduction<Kinds::numeric>("prod", 1, std::multiplies{}, prodGradient);
 
 const OpDef kMax = reduction<Kinds::any>("max", -kInfinity, kLarger, extremeGradient);
 const OpDef kMin = reduction<Kinds::any>("min", kInfinity, kSmaller, extremeGradient);

@@ -7,7 +7,7 @@
 #include "graph/copy.h"
 #include "graph/tensor/limits.h"
 #include "graph/walk.h"
-#include "ops/control_flow/ops.h"
+#include "ops/control_flow/scan.h"
 #include "ops/support/known_ops.h"
 #include "passes/specialize/specialize.h"
 
@@ -19,6 +19,24 @@ namespace {
 
 /// The partition of a value that any partition can compute for itself, from constants, variables and inputs.
 constexpr int kAnyPartition = -1;
+
+/// Whether the node is a loop whose states keep their shapes, and that stacks no outputs, whose number depends on data.
+bool isLoopOfFixedSizes(const Graph& graph, const Node& node) {
+  if (!node.is(kLoop) || node.outputs.size() != BodyParts(node).states + 1) return false;
+  for (size_t i = 0; i + 1 < node.outputs.size(); ++i) {
+    const Type& first = graph.type(node.inputs[i + 1]);
+    if (!first.shape || graph.type(node.outputs[i]) != first) return false;
+  }
+  return true;
+}
+
+/// A region keeps the types that it was traced with, even if a constant outside has been set since. That matters to the
+/// loops in it.
+Region withCurrentTypes(const Graph& graph, const Node& node, const Region& region) {
+  if (!anyNode(*region, [](const Graph&, const Node& inner) { return inner.is(kLoop); })) return region;
+  const std::vector<Value> arguments = argumentsOf(InferContext(graph, node));
+  return informedBy(*region, node.is(kIf) ? arguments : stepArguments(BodyParts(node), arguments));
+}
 
 class PartitionAssignment {
  public:
@@ -40,7 +58,7 @@ class PartitionAssignment {
 
   /// Whether all sizes in a region follow from those of the node's operands.
   bool fitsInPlan(const Node& node, const Graph& region) const {
-    const size_t changing = node.is(kScan) ? BodyParts(node).firstCapture() : 0;
+    const size_t changing = node.is(kIf) ? 0 : BodyParts(node).firstCapture();
     const std::vector<bool> decides = decidesShapes(region);
     std::vector<bool> holdsData;
     for (const ValueId operand : std::span(node.inputs).last(region.inputs().size())) {
@@ -68,9 +86,9 @@ class PartitionAssignment {
   bool isPlannable(const Node& node) const {
     const Traits& traits = node.op->traits;
     const auto isKnown = [&](ValueId value) { return graph_.value(value).constant.has_value(); };
-    const auto fits = [&](const Region& region) { return fitsInPlan(node, *region); };
+    const auto fits = [&](const Region& region) { return fitsInPlan(node, *withCurrentTypes(graph_, node, region)); };
     if (std::ranges::all_of(node.outputs, isKnown)) return true;
-    if (traits.dynamicShape) return false;
+    if (traits.dynamicShape && !isLoopOfFixedSizes(graph_, node)) return false;
     return traits.controlFlow ? std::ranges::all_of(node.regions, fits) : !hasMovingBounds(node);
   }
 
@@ -78,7 +96,8 @@ class PartitionAssignment {
     const bool isPlanned = isPlannable(node);
     const std::vector<Role> roles = rolesOf(node);
     int partition = kAnyPartition;
-    bool holdsData = node.is(kVariable);
+    // Not even constants make it worth running a loop while compiling.
+    bool holdsData = node.is(kVariable) || node.is(kLoop);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       const Role role = roles[i];

@@ -117,6 +117,7 @@ std::vector<KernelDef> makeTable() {
       {&kAvgPoolBackward, "pooling", kReal, nullptr, cpu::lowerAvgPoolBackward},
       {&fusedAttention(), "flash attention", kAny, nullptr, cpu::lowerAttention},
       {&kScan, "scan", kAny, nullptr, lowerScan},
+      {&kLoop, "scan", kAny, nullptr, lowerScan},
       {&kConcat, "copy", kAny, nullptr, lowerConcat},
       {&kPad, "pad", kAny, nullptr, lowerPad},
       {&kResample, "resample", kAny, nullptr, lowerResample},

@@ -226,7 +226,7 @@ Lowering::Lowering(Graph graph, const CompileOptions& options) : graph_(std::mov
     NodeClass*& nodeClass = classes[classOf(graph_, node)];
     if (nodeClass == nullptr) {
       nodeClass = classes_.emplace_back(std::make_unique<NodeClass>(graph_, node)).get();
-      if (node.is(kScan)) {
+      if (node.is(kScan) || node.is(kLoop)) {
         withContext([&] { return graph_.describe(node); },
                     [&] { compileScan(graph_, node, options_, nodeClass->memo); });
       }

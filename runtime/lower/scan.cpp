@@ -4,13 +4,17 @@
 #include <map>
 #include <set>
 
+#include <dodiff/error.h>
+
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
 #include "ops/control_flow/ops.h"
 #include "passes/simplify/simplify.h"
 #include "passes/specialize/scans.h"
 #include "passes/specialize/shard_batch.h"
+#include "runtime/lower/generated_scan.h"
 #include "runtime/lower/lower.h"
+#include "runtime/lower/reference.h"
 #include "runtime/lower/scan_loop.h"
 #include "runtime/schedule/buffer_assignment.h"
 
@@ -23,11 +27,17 @@ namespace {
 constexpr double kWorkToShare = 6e6;
 // With fewer rows, a thread would spend its time on reading all the weights.
 constexpr int64_t kLeastShardRows = 4;
+// What an iteration costs, to compare it with a step of a generated loop.
+constexpr double kCyclesToLaunch = 240;
+constexpr double kFlopsPerCycle = 48;
+constexpr double kBytesPerCycle = 24;
 
 using Address = ScanLoop::Address;
 
 /// The optimized body, for the whole batch and, if its rows are independent, for a shard.
 struct ScanBodies {
+  /// Before its nodes are fused, from which one loop may be generated.
+  Graph specialized;
   Dim batch = 1;
   std::shared_ptr<const Lowering> whole;
   std::shared_ptr<const Lowering> shard;
@@ -39,7 +49,7 @@ class ScanLowering {
   /// `body` is for one of the shards, and its kernels may use that many threads.
   ScanLowering(const LowerContext& c, std::shared_ptr<const Lowering> body, int64_t shards, int threads)
       : c_(c), parts_(c.node()), loop_(std::make_shared<ScanLoop>()) {
-    loop_->iterations = c.constant(0)->item<int64_t>();
+    if (isScan()) loop_->iterations = c.constant(0)->item<int64_t>();
     loop_->shards = shards;
     loop_->body = std::move(body);
     scheduleBody(threads);
@@ -48,28 +58,36 @@ class ScanLowering {
 
   bool isWorthSharing() const { return loop_->work >= kWorkToShare; }
 
+  /// An estimate for one iteration of all shards, on one thread.
+  double cycles() const {
+    const double launches = kCyclesToLaunch * static_cast<double>(loop_->schedule.steps.size());
+    return (launches + (flops_ / kFlopsPerCycle) + (bytes_ / kBytesPerCycle)) * static_cast<double>(loop_->shards);
+  }
+
   Arrays run() {
-    for (size_t i = 0; i < parts_.firstCapture(); ++i) {
+    for (size_t i = 0; i < (isScan() ? parts_.firstCapture() : c_.inputCount() - 1); ++i) {
       inputs_.push_back(i < parts_.states ? c_.builder().rowMajor(c_.operand(i + 1)) : c_.operand(i + 1));
     }
     for (const Step& step : loop_->schedule.prelude) hoist(step);
     c_.builder().keepAlive(loop_);
     passInvariants();
+    if (!isScan()) inputs_.push_back(c_.operand(0));
     for (size_t i = 0; i < c_.node().outputs.size(); ++i) outputs_.push_back(c_.allocateResult(i));
     placeBuffers();
 
-    double flops = 0;
-    for (const Step& step : loop_->schedule.steps) flops += step.kernel().flops;
     c_.builder().emit({.implementation = describe(),
                        .instantiate = [loop = loop_] { return launchOf(loop); },
                        .scratchBytes = loop_->scratchBytes * static_cast<size_t>(loop_->shards),
-                       .flops = flops * static_cast<double>(loop_->iterations * loop_->shards)},
+                       .flops = flops_ * static_cast<double>(loop_->iterations * loop_->shards)},
                       inputs_, outputs_);
     return outputs_;
   }
 
  private:
-  /// Captured values count as invariant, so that what depends only on them goes into the body's prelude.
+  bool isScan() const { return c_.node().is(kScan); }
+
+  /// Captured values count as invariant, so that what depends only on them goes into the body's prelude. For a loop
+  /// only weights do, since work on the others might fail where the loop makes no step.
   void scheduleBody(int threads) {
     const Graph& body = loop_->body->graph();
     const Binding& binding = c_.builder().binding();
@@ -79,7 +97,8 @@ class ScanLowering {
       const bool isCaptured = i >= parts_.firstCapture();
       Layout layout = isCaptured ? operand : Layout::rowMajor(binding.sizesOf(body.type(body.inputs()[i])));
       if (i >= parts_.states && !isCaptured) layout.strides = partOf(operand.strides, 1);
-      parameters.emplace_back(std::move(layout), isCaptured);
+      parameters.emplace_back(std::move(layout),
+                              isCaptured && (isScan() || c_.builder().isInvariant(c_.operand(i + 1))));
     }
     loop_->schedule = loop_->body->schedule(binding, threads, {}, parameters);
     loop_->scratchBytes = alignUp(assignBuffers(loop_->schedule).bytes);
@@ -88,11 +107,12 @@ class ScanLowering {
 
   void measureWork() {
     for (const Step& step : loop_->schedule.steps) {
-      loop_->work += step.kernel().flops;
+      flops_ += step.kernel().flops;
       for (const Arrays* arrays : {&step.call->inputs, &step.call->outputs}) {
-        for (const Array& array : *arrays) loop_->work += static_cast<double>(bytesOf(array.dtype, array.sizes()));
+        for (const Array& array : *arrays) bytes_ += static_cast<double>(bytesOf(array.dtype, array.sizes()));
       }
     }
+    loop_->work = flops_ + bytes_;
   }
 
   /// Where a buffer of the body starts in the enclosing fragment, for one that no iteration changes.
@@ -153,10 +173,17 @@ class ScanLowering {
   void placeState(size_t index, BufferId written) {
     ScanLoop::CarriedState& state = loop_->states[index];
     state.written = written;
+    state.bytes = loop_->schedule.buffers[written].bytes;
     state.first = {.pointer = index, .perShard = shardStride(inputs_[index], 0)};
     state.result = {.pointer = inputs_.size() + index, .perShard = shardStride(outputs_[index], 0)};
     state.spare = addressInScratch(loop_->scratchBytes);
-    loop_->scratchBytes += alignUp(loop_->schedule.buffers[written].bytes);
+    loop_->scratchBytes += alignUp(state.bytes);
+  }
+
+  void placeCondition(BufferId written) {
+    loop_->exit = {.begins = inputs_.size() - 1, .goesOn = written, .count = inputs_.size() + parts_.states};
+    loop_->addresses[written] = addressInScratch(loop_->scratchBytes);
+    loop_->scratchBytes += kAlignment;
   }
 
   void placeBuffers() {
@@ -169,9 +196,11 @@ class ScanLowering {
       } else if (buffers[id].kind == Buffer::Kind::input && position < parts_.states) {
         loop_->states[position].read = id;
       } else if (buffers[id].kind == Buffer::Kind::input) {
-        loop_->addresses[id] = addressOfItems(position, inputs_[position]);
+        loop_->addresses[id] = isScan() ? addressOfItems(position, inputs_[position]) : Address{position};
       } else if (buffers[id].kind == Buffer::Kind::output && position < parts_.states) {
         placeState(position, id);
+      } else if (buffers[id].kind == Buffer::Kind::output && !isScan()) {
+        placeCondition(id);
       } else if (buffers[id].kind == Buffer::Kind::output) {
         loop_->addresses[id] = addressOfItems(inputs_.size() + position, outputs_[position]);
       }
@@ -180,7 +209,7 @@ class ScanLowering {
 
   std::string describe() const {
     std::string text = loop_->shards > 1 ? std::to_string(loop_->shards) + " shards, each " : "";
-    text += std::to_string(loop_->iterations) + " iterations of";
+    text += (isScan() ? std::to_string(loop_->iterations) : "some") + " iterations of";
     for (const Step& step : loop_->schedule.steps) text += " [" + step.kernel().implementation + "]";
     return text;
   }
@@ -188,6 +217,9 @@ class ScanLowering {
   const LowerContext& c_;
   BodyParts parts_;
   std::shared_ptr<ScanLoop> loop_;
+  /// For one iteration of one shard.
+  double flops_ = 0;
+  double bytes_ = 0;
   std::map<BufferId, Array> outerArrays_;
   /// The initial states, the sequences, and the invariant buffers.
   Arrays inputs_;
@@ -210,31 +242,44 @@ Dim shardRows(const Dim& batch, int threads) {
   }))[0];
 }
 
-}  // namespace
-
-void compileScan(const Graph& graph, const Node& scan, const CompileOptions& options, Memo& memo) {
+void compileBodies(const Graph& graph, const Node& scan, const CompileOptions& options, ScanBodies& bodies) {
   const Target target = kernelTarget(options);
   const auto compiled = [&](const Graph& body) {
     const auto facts = mapped(body.inputs(), [&](ValueId id) { return Value{.type = body.type(id)}; });
     return std::make_shared<const Lowering>(optimize(body, facts, target), options);
   };
-  Graph body = specialize(*scan.regions[0], stepFacts({graph, scan}), target.hasKernel);
+  Graph& body = bodies.specialized = specialize(*scan.regions[0], stepFacts({graph, scan}), target.hasKernel);
   simplify(body);
-  auto& bodies = memo.get<ScanBodies>();
   bodies.whole = compiled(body);
   const size_t changing = BodyParts(scan).firstCapture();
-  if (changing == 0 || options.threads == 1 || body.type(body.inputs()[0]).shape->empty()) return;
+  if (scan.is(kLoop) || changing == 0 || options.threads == 1 || body.type(body.inputs()[0]).shape->empty()) return;
   bodies.batch = body.type(body.inputs()[0]).shape->front();
   const Dim rows = shardRows(bodies.batch, options.threads);
   if (rows == bodies.batch) return;
   if (const std::optional<Graph> shard = shardBatch(body, changing, rows)) bodies.shard = compiled(*shard);
 }
 
+}  // namespace
+
+void compileScan(const Graph& graph, const Node& scan, const CompileOptions& options, Memo& memo) {
+  try {
+    compileBodies(graph, scan, options, memo.get<ScanBodies>());
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    // A loop's body that does not fit is an error only once it runs, which its plain implementation sees to. With
+    // guards, all is first compiled again for the call's own sizes.
+    if (scan.is(kScan) || Guards::current() != nullptr) throw;
+  }
+}
+
 Arrays lowerScan(const LowerContext& c) {
   const int threads = c.builder().threads();
-  const auto& [batch, whole, shard] = c.memo().get<ScanBodies>();
+  const auto& [specialized, batch, whole, shard] = c.memo().get<ScanBodies>();
+  if (!whole) return lowerReference(c);
   const int64_t shards = shard ? shardCount(c.builder().binding()(batch), threads) : 1;
   ScanLowering sharded(c, shards > 1 ? shard : whole, shards, 1);
+  if (std::optional<Arrays> results = lowerGeneratedScan(c, specialized, sharded.cycles())) return *results;
   return shards < threads && sharded.isWorthSharing() ? ScanLowering(c, whole, 1, threads).run() : sharded.run();
 }
 

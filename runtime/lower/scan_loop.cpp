@@ -21,21 +21,40 @@ class ShardLaunch {
 
   void operator()(std::span<std::byte* const> pointers, std::byte* allScratch) {
     std::byte* scratch = allScratch + (static_cast<size_t>(shard_) * loop_->scratchBytes);
+    if (loop_->exit) return runUntil(*loop_->exit, pointers, scratch);
     for (int64_t iteration = 0; iteration < loop_->iterations; ++iteration) {
-      checkCancelled();
       locate(iteration, pointers, scratch);
       if (iteration + 1 < loop_->iterations) prefetchNextItems();
-      for (size_t i = 0; const Step& step : loop_->schedule.steps) {
-        operandAddresses_.clear();
-        for (const auto& [buffer, offset] : loop_->schedule.operandsOf(step))
-          operandAddresses_.push_back(bases_[buffer] + offset);
-        withContext([&] { return describe(loop_->body->graph(), step); },
-                    [&] { launches_[i++](operandAddresses_, scratch + step.scratchPosition); });
-      }
+      launchKernels(scratch);
     }
   }
 
  private:
+  void runUntil(const ScanLoop::Exit& exit, std::span<std::byte* const> pointers, std::byte* scratch) {
+    int64_t count = 0;
+    locate(0, pointers, scratch);
+    for (const std::byte* goesOn = pointers[exit.begins]; *goesOn != std::byte{0}; goesOn = bases_[exit.goesOn]) {
+      launchKernels(scratch);
+      locate(++count, pointers, scratch);
+    }
+    for (const ScanLoop::CarriedState& state : loop_->states) {
+      std::byte* result = pointers[state.result.pointer];
+      if (bases_[state.read] != result) std::copy_n(bases_[state.read], state.bytes, result);
+    }
+    *reinterpret_cast<int64_t*>(pointers[exit.count]) = count;
+  }
+
+  void launchKernels(std::byte* scratch) {
+    checkCancelled();
+    for (size_t i = 0; const Step& step : loop_->schedule.steps) {
+      operandAddresses_.clear();
+      for (const auto& [buffer, offset] : loop_->schedule.operandsOf(step))
+        operandAddresses_.push_back(bases_[buffer] + offset);
+      withContext([&] { return describe(loop_->body->graph(), step); },
+                  [&] { launches_[i++](operandAddresses_, scratch + step.scratchPosition); });
+    }
+  }
+
   /// A reversed scan walks backwards from item to item, and forwards within each. The hardware prefetcher does not
   /// follow that if the items are small.
   void prefetchNextItems() const {
@@ -55,7 +74,7 @@ class ShardLaunch {
     };
     std::ranges::transform(loop_->addresses, bases_.begin(), resolve);
     // The last iteration writes the result.
-    const bool writesResult = (loop_->iterations - iteration) % 2 == 1;
+    const bool writesResult = (loop_->iterations - iteration) % 2 != 0;
     for (const ScanLoop::CarriedState& state : loop_->states) {
       const ScanLoop::Address& previous = writesResult ? state.spare : state.result;
       bases_[state.read] = resolve(iteration == 0 ? state.first : previous);

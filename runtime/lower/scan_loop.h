@@ -3,6 +3,7 @@
 // The run-time half of a scan: the loop that launches the body's kernels. scan.cpp builds its description.
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "runtime/lower/lowering.h"
@@ -27,15 +28,28 @@ struct ScanLoop {
     /// The body's buffers for the old and the new value.
     BufferId read = 0;
     BufferId written = 0;
+    size_t bytes = 0;
     Address first;
     Address result;
     Address spare;
   };
 
+  /// For a loop that ends when its body says so.
+  struct Exit {
+    /// The operand that says whether to begin.
+    size_t begins = 0;
+    /// The body's buffer that says whether to go on.
+    BufferId goesOn = 0;
+    /// The operand that gets the number of iterations.
+    size_t count = 0;
+  };
+
   /// The schedule refers to it.
   std::shared_ptr<const Lowering> body;
   Schedule schedule;
-  int64_t iterations = 0;
+  /// With an exit, it only decides which buffer the first iteration writes.
+  int64_t iterations = 1;
+  std::optional<Exit> exit;
   int64_t shards = 1;
   /// For each shard: the body's arena, and then a spare buffer for each state.
   size_t scratchBytes = 0;

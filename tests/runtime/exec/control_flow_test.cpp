@@ -114,7 +114,7 @@ TEST_CASE_METHOD(Workshop, "a branch that does not fit the sizes matters only if
 
 TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with one matmul each", "[control]") {
   const SDVariable x = random({5, 3, 4});
-  const rnn::Weights weights = {random({4, 8}), random({2, 8}), random({8})};
+  const rnn::Weights weights = {random({4, 20}), random({5, 20}), random({20})};
   const SDVariable last = rnn::lstmLayer(x, weights).hidden;
   std::vector<Type> types;
   for (const Tensor& argument : arguments()) types.push_back(Type::of(argument));
@@ -131,18 +131,18 @@ TEST_CASE_METHOD(Sketch, "a recurrent layer and its gradient are two scans with 
 
 TEST_CASE("a scan gives each thread a shard of the batch, unless its body mixes rows", "[control]") {
   using X = const SDVariable&;
-  // All is square, so that no size tells the axes apart.
+  // All is square, so that no size tells the axes apart, and too large for one generated loop.
   const auto runsInBands = [](const std::function<SDVariable(X state, X weights)>& step) {
     SameDiff sd;
-    const SDVariable items = sd.placeHolder("items", DType::f32, {24, 51, 24});
-    const SDVariable weights = sd.var("weights", randomTensor(DType::f32, {24, 24}, 1, {-0.1, 0.1}));
+    const SDVariable items = sd.placeHolder("items", DType::f32, {84, 11, 84});
+    const SDVariable weights = sd.var("weights", randomTensor(DType::f32, {84, 84}, 1, {-0.03, 0.03}));
     const ScanBody body = [&](const Variables& s, const Variables& x) {
       const SDVariable next = tanh(step(s[0], weights)) * 0.25 + x[0];
       return ScanResult{{next}, {next}};
     };
     const ScanResult result = scan({transpose(weights)}, {permute(items, {1, 0, 2})}, body, {.reverse = true});
     const Variables outputs = {result.states[0], result.outputs[0]};
-    const TensorMap feeds = {{"items", randomTensor(DType::f32, {24, 51, 24}, 2)}};
+    const TensorMap feeds = {{"items", randomTensor(DType::f32, {84, 11, 84}, 2)}};
     sd.setCompileOptions({.optimize = false});
     const TensorMap expected = sd.output(feeds, outputs);
     sd.setCompileOptions({.threads = 3});
@@ -151,11 +151,11 @@ TEST_CASE("a scan gives each thread a shard of the batch, unless its body mixes 
   };
   CHECK(runsInBands([](X s, X w) { return mmul(s, w) + sum(w, {0}); }));
   CHECK(runsInBands([](X s, X) { return s - mean(s, {1}, KeepDims::yes); }));
-  CHECK(runsInBands([](X s, X) { return reshape(reverse(reshape(s, {24, 2, 12}), {1}), {24, 24}); }));
+  CHECK(runsInBands([](X s, X) { return reshape(reverse(reshape(s, {84, 2, 42}), {1}), {84, 84}); }));
   CHECK(runsInBands([](X s, X) { return concat({split(s, 2, 1)[1], split(s, 2, 1)[0]}, 1); }));
   CHECK_FALSE(runsInBands([](X s, X w) { return s + w; }));
   CHECK_FALSE(runsInBands([](X s, X w) { return mmul(w, s); }));
-  CHECK_FALSE(runsInBands([](X s, X) { return mmul(s, s) / 24; }));
+  CHECK_FALSE(runsInBands([](X s, X) { return mmul(s, s) / 84; }));
   CHECK_FALSE(runsInBands([](X s, X) { return transpose(s); }));
   CHECK_FALSE(runsInBands([](X s, X) { return reverse(s, {0}); }));
   CHECK_FALSE(runsInBands([](X s, X) { return s - mean(s, {1}); }));

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "graph/op_def.h"
+
+namespace dodiff {
+
+extern const OpDef kProd;
+
+}  // namespace dodiff
