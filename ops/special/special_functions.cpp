@@ -179,7 +179,7 @@ SDVariable polygamma(const Operand& order, const SDVariable& x) {
         return kNan;
       },
       order.content());
-  if (!(number >= 0 && std::fmod(number, 1) == 0)) {
+  if (number < 0 || std::fmod(number, 1) != 0) {
     fail("polygamma: the order must be a whole number from 0 on, but is {}", number);
   }
   return number == 0 ? digamma(x) : number == 1 ? applyOp(kTrigamma, {x}) : applyBinary(kPolygamma, order, x);

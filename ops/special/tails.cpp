@@ -63,7 +63,7 @@ template <class T>
 T stirlingError(const T& a) {
   T z = a;
   T product = 1;
-  for (; primal(z) < kAsymptoticStart; z = z + 1) product = product * z;
+  while (primal(z) < kAsymptoticStart) product = product * std::exchange(z, z + 1);
   const T inverse = 1 / z;
   T series = 0;
   for (size_t k = kBernoulli.size(); k-- > 0;) series = (series * inverse * inverse) + stirlingCoefficient(k);
@@ -76,7 +76,10 @@ T stirlingError(const T& a) {
 template <class T>
 T logPochhammer(T q, const T& p) {
   T productLessOne = 0;
-  for (; primal(q) < kAsymptoticStart; q = q + 1) productLessOne = productLessOne + (p / q * (productLessOne + 1));
+  while (primal(q) < kAsymptoticStart) {
+    productLessOne = productLessOne + (p / q * (productLessOne + 1));
+    q = q + 1;
+  }
   // Horner's rule gives Stirling's series at v, and its divided difference between u and v.
   const T u = 1 / (q + p);
   const T v = 1 / q;
@@ -179,8 +182,9 @@ auto gaussLegendre() {
     for (int iteration = 0; iteration < 6; ++iteration) {
       double value = 1;
       double before = 0;
-      for (int n = 1; n <= kPoints; ++n)
+      for (int n = 1; n <= kPoints; ++n) {
         before = std::exchange(value, ((2 * n - 1) * z * value - (n - 1) * before) / n);
+      }
       slope = kPoints * (before - (z * value)) / ((1 - z) * (1 + z));
       z -= value / slope;
     }
@@ -240,7 +244,7 @@ Tails<T> betaTailsFromBelow(const Beta<T>& p) {
 
 template <class T>
 Tails<T> gammaTails(const T& a, double x) {
-  if (!isShape(primal(a)) || !(x >= 0)) return undefinedTails<T>();
+  if (!isShape(primal(a)) || std::isnan(x) || x < 0) return undefinedTails<T>();
   if (x == 0 || std::isinf(x)) return fromLower(T(x == 0 ? 0 : 1));
   const bool isBelow = x - primal(a) < 1;
   if (isBelow && primal(a) < 1) {
@@ -265,7 +269,7 @@ Tails<T> gammaTails(const T& a, double x) {
 
 template <class T>
 Tails<T> betaTails(const T& a, const T& b, double x) {
-  if (!isShape(primal(a)) || !isShape(primal(b)) || !(x >= 0 && x <= 1)) return undefinedTails<T>();
+  if (!isShape(primal(a)) || !isShape(primal(b)) || std::isnan(x) || x < 0 || x > 1) return undefinedTails<T>();
   if (x == 0 || x == 1) return fromLower(T(x));
   const Beta<T> p = Beta<T>::of(a, b, x);
   return primal(p.lambda) > p.x - p.y ? betaTailsFromBelow(p) : swapped(betaTailsFromBelow(p.mirrored()));
@@ -276,7 +280,7 @@ double gammaDensity(double a, double x) {
 }
 
 double betaDensity(double a, double b, double x) {
-  if (!isShape(a) || !isShape(b) || !(x > 0 && x < 1)) return undefinedTails<double>().lower;
+  if (!isShape(a) || !isShape(b) || std::isnan(x) || x <= 0 || x >= 1) return undefinedTails<double>().lower;
   return exp(Beta<double>::of(a, b, x).logKernel() - log(x) - log1p(-x));
 }
 

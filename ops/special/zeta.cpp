@@ -23,7 +23,7 @@ double polygammaMagnitude(double n, double q) {
 double scaledZeta(double s, double q) {
   const auto termAt = [&](double k) { return std::exp(-s * std::log1p(k / q)); };
   double sum = 0;
-  double k = 0;
+  int k = 0;
   for (; q + k < kAsymptoticStart + (2 * s); ++k) {
     const double term = termAt(k);
     if (sum + term == sum) break;
@@ -45,7 +45,7 @@ double scaledZeta(double s, double q) {
 double polygamma(double order, double x) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-  if (!(order >= 1 && order < kInfinity && order == std::floor(order) && x > -kInfinity)) return kNan;
+  if (order < 1 || std::fmod(order, 1) != 0 || std::isnan(x) || x == -kInfinity) return kNan;
   const double sign = std::fmod(order, 2) == 1 ? 1 : -1;
   if (x > 0) return sign * polygammaMagnitude(order, x);
   // A pole of odd order has both signs. At 0, the sign of the zero picks one.

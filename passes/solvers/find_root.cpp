@@ -169,9 +169,11 @@ SDVariable withImplicitGradient(const SDVariable& root, const Closure& equations
     }
     const SDVariable residual = partial(Graph::of(x), {x})[0];
     const SDVariable adjoint = Linearization(residual, x).solveTransposed(gradient, converged);
-    // A root that failed, and that the caller discards, adds nothing to the gradient, even if f is NaN there.
-    const SDVariable isUsed = converged | isNaN(gradient);
-    return vjp(Variables{where(isUsed, residual, 0)}, copies, Variables{-adjoint});
+    Variables gradients = vjp(Variables{where(converged, residual, 0)}, copies, Variables{-adjoint});
+    // After a failure f may be NaN. Only what arrives is passed on then: NaN, or 0 if the caller discards the root.
+    const SDVariable failure = where(converged, 0, sum(gradient));
+    for (SDVariable& part : gradients) part += castTo(failure, part.dataType());
+    return gradients;
   });
 }
 

@@ -57,7 +57,8 @@ SDVariable statusBeside(const SDVariable& neighbour, SolverStatus status) {
 }
 
 SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x) {
-  return x * where(succeeded, scalarLike(x, 1), std::numeric_limits<double>::quiet_NaN());
+  // The exponential is its own derivative, so the NaN reaches every order.
+  return where(succeeded, x, exp(x + std::numeric_limits<double>::quiet_NaN()));
 }
 
 }  // namespace dodiff

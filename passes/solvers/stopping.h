@@ -28,7 +28,7 @@ struct Tolerances {
 /// The status as a constant in the graph of `neighbour`.
 SDVariable statusBeside(const SDVariable& neighbour, SolverStatus status);
 
-/// x where `succeeded` holds, and NaN elsewhere. Unlike the result of a `where`, its derivatives are NaN there too.
+/// x where `succeeded` holds. Elsewhere it is NaN, and so are its derivatives, which a constant NaN would leave at 0.
 SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x);
 
 }  // namespace dodiff

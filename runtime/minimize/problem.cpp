@@ -130,7 +130,7 @@ void Problem::store() const {
 
 void checkOptions(int64_t maxIterations, std::string_view name, std::optional<double> tolerance) {
   if (maxIterations < 0) fail("maxIterations must not be negative, but is {}", maxIterations);
-  if (tolerance && !(std::isfinite(*tolerance) && *tolerance >= 0)) {
+  if (tolerance && (!std::isfinite(*tolerance) || *tolerance < 0)) {
     fail("{} must be finite and not negative, but is {}", name, *tolerance);
   }
 }

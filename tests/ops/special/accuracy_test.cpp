@@ -48,10 +48,10 @@ void checkRecords(const std::string& function, size_t arity, const std::function
   for (size_t column = arity; const SDVariable& result : build(arguments)) {
     const Tensor actual = sd.outputSingle(feeds, result).castTo(DType::f64);
     for (size_t i = 0; const Row& row : rows) {
-      const double expected = f64({row[column]}).castTo(dtype).item<double>();
+      const auto expected = f64({row[column]}).castTo(dtype).item<double>();
       const Tolerance tolerance{.absolute = (bound(row, expected) * epsilon) + least};
       CAPTURE(function, isWide, optimize, row, column);
-      CHECK(difference(f64({actual.values<double>()[i++]}), f64({expected}), tolerance) == "");
+      CHECK_THAT(f64({actual.values<double>()[i++]}), CloseTo(f64({expected}), tolerance));
     }
     ++column;
   }

@@ -44,8 +44,8 @@ TEST_CASE_METHOD(Equations, "the root of a system is differentiated by all that 
   const SDVariable root = findRoot(equations, zerosLike(b)).value;
   const TensorMap feeds = {{"b", f64({1, -2, 1.5})}};
   CHECK(sd.outputSingle(feeds, normMax(equations(root))).item<double>() < 1e-14);
-  CHECK(checkGradients(root, {w, b}, feeds).mismatches == std::vector<std::string>{});
-  CHECK(checkGradients(grad(square(root), b), {w, b}, feeds).mismatches == std::vector<std::string>{});
+  CHECK(checkGradients(root, {w, b}, feeds).mismatches.empty());
+  CHECK(checkGradients(grad(square(root), b), {w, b}, feeds).mismatches.empty());
 }
 
 TEST_CASE_METHOD(Equations, "a root has a Jacobian and a Hessian", "[solvers]") {
@@ -84,6 +84,7 @@ TEST_CASE_METHOD(Equations, "a search that fails says why, and gives NaN and its
     CAPTURE(toString(status), best);
     CHECK(statusOf(root) == status);
     const SDVariable fallback = where(root.converged, root.value, 3 * a);
+    CHECK_THAT(valueOf(stack({jvp(root.value, a, a), jvp(fallback, a, a)})), CloseTo(f64({kNan, 3})));
     CHECK_THAT(valueOf(stack({root.value, grad(root.value, a), grad(fallback, a), root.best})),
                CloseTo(f64({kNan, kNan, 3, best}), {.absolute = error}));
   };
@@ -98,6 +99,36 @@ TEST_CASE_METHOD(Equations, "a search that fails says why, and gives NaN and its
 
   const SDVariable pair = sd.constant(f64({1, 1}));
   CHECK(statusOf(findRoot([&](Var x) { return sum(x) * pair - a; }, pair)) == SolverStatus::singular);
+}
+
+TEST_CASE_METHOD(Equations, "roots are mapped over a batch, each with its own status", "[solvers]") {
+  const SDVariable batch = sd.placeHolder("batch", DType::f64, {"n"});
+  const auto squareRoot = [&](Var a) { return findRoot([&](Var x) { return square(x) - a; }, number(3)); };
+  const std::vector<SDVariable> each = vmap(
+      [&](const std::vector<SDVariable>& a) {
+        const Root root = squareRoot(a[0]);
+        return std::vector{root.value, grad(root.value, a[0]), hessian(root.value, a[0]), root.converged};
+      },
+      {batch});
+  const auto run = [&](Var y) { return sd.outputSingle({{"batch", f64({4, -1, 1e6})}}, y); };
+  CHECK_THAT(run(each[0]), CloseTo(f64({2, kNan, 1e3})));
+  CHECK_THAT(run(each[1]), CloseTo(f64({0.25, kNan, 5e-4})));
+  CHECK_THAT(run(each[2]), CloseTo(f64({-1.0 / 32, kNan, -2.5e-10})));
+  CHECK_THAT(run(each[3]), equalTo(bools({1, 0, 1})));
+  const SDVariable found = where(each[3], each[0], 0);
+  CHECK_THAT(run(grad(found, batch)), CloseTo(f64({0.25, 0, 5e-4})));
+  CHECK_THAT(run(jacobian(found, batch)), CloseTo(f64({3, 3}, {0.25, 0, 0, 0, 0, 0, 0, 0, 5e-4})));
+}
+
+TEST_CASE_METHOD(Equations, "the roots of a batch of systems are differentiated by what they share", "[solvers]") {
+  const SDVariable w = sd.var("w", f64({2, 2}, {3, 1, -1, 2}));
+  const SDVariable batch = sd.var("batch", f64({3, 2}, {1, 2, -3, 0.5, 0, 9}));
+  const auto solve = [&](Var b) { return findRoot([&](Var x) { return mmul(w, x) + tanh(x) - b; }, zerosLike(b)).value; };
+  const SDVariable mapped = vmap(solve, batch);
+  const std::vector<SDVariable> rows = unstack(batch);
+  const SDVariable looped = stack({solve(rows[0]), solve(rows[1]), solve(rows[2])});
+  CHECK_THAT(valueOf(jacobian(mapped, w)), CloseTo(valueOf(jacobian(looped, w))));
+  CHECK_THAT(valueOf(hessian(mapped, w)), CloseTo(valueOf(hessian(looped, w))));
 }
 
 TEST_CASE_METHOD(Equations, "root finders nest", "[solvers]") {

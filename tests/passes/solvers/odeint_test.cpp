@@ -19,14 +19,14 @@ struct Integration {
   SameDiff sd;
 };
 
-/// y' = k t y, from y0 at times[0].
+/// y' = rate t y, from y0 at times[0].
 struct Gaussian : Integration {
-  Trajectory path(const OdeOptions& options = {}) const {
-    return odeint([&](Var t, Var y) { return k * t * y; }, y0, times, options);
+  Trajectory path(Var rate, const OdeOptions& options = {}) const {
+    return odeint([&](Var t, Var y) { return rate * t * y; }, y0, times, options);
   }
-  SDVariable exact() const {
+  SDVariable exact(Var rate) const {
     const SDVariable squares = expandDims(square(times), {1});
-    return y0 * exp(k * (squares - unstack(squares)[0]) / 2);
+    return y0 * exp(rate * (squares - unstack(squares)[0]) / 2);
   }
 
   SDVariable k = sd.var("k", f64({-0.7, 0.4}));
@@ -38,24 +38,40 @@ struct Gaussian : Integration {
 }  // namespace
 
 TEST_CASE_METHOD(Gaussian, "a trajectory has gradients by its start, its parameters and its times", "[solvers]") {
-  const Trajectory found = path();
+  const Trajectory found = path(k);
   CHECK(statusOf(found) == SolverStatus::converged);
-  CHECK_THAT(valueOf(found.states), CloseTo(valueOf(exact()), kDefaultAccuracy));
+  CHECK_THAT(valueOf(found.states), CloseTo(valueOf(exact(k)), kDefaultAccuracy));
   const SDVariable weights = sd.constant(randomTensor(DType::f64, {4, 2}, 1));
   const auto slopesOf = [&](Var states) { return valueOf(concat(gradients(states * weights, {k, y0, times}), 0)); };
-  CHECK_THAT(slopesOf(found.states), CloseTo(slopesOf(exact()), {1e-6, 1e-6}));
+  CHECK_THAT(slopesOf(found.states), CloseTo(slopesOf(exact(k)), {1e-6, 1e-6}));
 }
 
 TEST_CASE_METHOD(Gaussian, "a trajectory has a Jacobian and a Hessian", "[solvers]") {
-  const SDVariable states = path().states;
-  CHECK_THAT(valueOf(jacobian(states, k)), CloseTo(valueOf(jacobian(exact(), k)), {1e-6, 1e-6}));
-  CHECK_THAT(valueOf(hessian(states, k)), CloseTo(valueOf(hessian(exact(), k)), {1e-6, 1e-6}));
+  const SDVariable states = path(k).states;
+  CHECK_THAT(valueOf(jacobian(states, k)), CloseTo(valueOf(jacobian(exact(k), k)), {1e-6, 1e-6}));
+  CHECK_THAT(valueOf(jacobian(states, times)), CloseTo(valueOf(jacobian(exact(k), times)), {1e-5, 1e-5}));
+  CHECK_THAT(valueOf(hessian(states, k)), CloseTo(valueOf(hessian(exact(k), k)), {1e-6, 1e-6}));
+}
+
+TEST_CASE_METHOD(Gaussian, "trajectories are mapped over a batch, inside and outside of derivatives", "[solvers]") {
+  // Each example takes another number of steps.
+  const SDVariable rates = sd.var("rates", f64({3, 2}, {-0.7, 0.4, 0, 0.01, -3, 1}));
+  const auto check = [&](const std::function<SDVariable(const std::function<SDVariable(Var)>&)>& transform) {
+    const SDVariable found = transform([&](Var rate) { return path(rate).states; });
+    const SDVariable expected = transform([&](Var rate) { return exact(rate); });
+    CHECK_THAT(valueOf(found), CloseTo(valueOf(expected), {1e-5, 1e-5}));
+  };
+  check([&](const auto& f) { return vmap(f, rates); });
+  check([&](const auto& f) { return grad(vmap(f, rates), y0); });
+  check([&](const auto& f) { return jacobian(vmap(f, rates), y0); });
+  check([&](const auto& f) { return vmap([&](Var rate) { return grad(f(rate), y0); }, rates); });
+  check([&](const auto& f) { return vmap([&](Var rate) { return hessian(f(rate), rate); }, rates); });
 }
 
 TEST_CASE_METHOD(Gaussian, "the steps of the integrator follow its tolerances, at the fifth order", "[solvers]") {
   const auto stepsFor = [&](double tolerance) {
-    const Trajectory found = path({.relativeTolerance = tolerance, .absoluteTolerance = tolerance});
-    CHECK_THAT(valueOf(found.states), CloseTo(valueOf(exact()), {10 * tolerance, 10 * tolerance}));
+    const Trajectory found = path(k, {.relativeTolerance = tolerance, .absoluteTolerance = tolerance});
+    CHECK_THAT(valueOf(found.states), CloseTo(valueOf(exact(k)), {10 * tolerance, 10 * tolerance}));
     return valueOf(found.steps).item<double>();
   };
   const double growth = stepsFor(1e-13) / stepsFor(1e-8);
@@ -90,6 +106,7 @@ TEST_CASE_METHOD(Integration, "a step that meets NaN is shortened, and leaves th
   const Trajectory path = odeint(dynamics, sd.constant(f64({1, 1}, {1})), sd.constant(f64({0, 1, 60})));
   CHECK(statusOf(path) == SolverStatus::converged);
   CHECK_THAT(valueOf(grad(path.states, k)), CloseTo(f64({1, 1}, {-std::exp(-1)}), kDefaultAccuracy));
+  CHECK_THAT(valueOf(jvp(sum(path.states), k, k)), CloseTo(f64({}, {-std::exp(-1)}), kDefaultAccuracy));
 }
 
 TEST_CASE_METHOD(Integration, "maxStepSize resolves what the state does not show", "[solvers]") {
@@ -127,11 +144,11 @@ TEST_CASE_METHOD(Integration, "an integration that fails says why and where, and
 }
 
 TEST_CASE_METHOD(Gaussian, "a trajectory can be saved and exported", "[solvers]") {
-  sd.setOutputs({path().states.rename("states")});
+  sd.setOutputs({path(k).states.rename("states")});
   const ScratchFolder folder;
   for (const char* name : {"path.ddg", "path.onnx"}) {
     sd.save(folder / name);
-    CHECK_THAT(SameDiff::load(folder / name).outputSingle({}, "states"), CloseTo(valueOf(exact()), kDefaultAccuracy));
+    CHECK_THAT(SameDiff::load(folder / name).outputSingle({}, "states"), CloseTo(valueOf(exact(k)), kDefaultAccuracy));
   }
 }
 
@@ -146,8 +163,8 @@ TEST_CASE_METHOD(Gaussian, "odeint refuses what does not fit, and adds nothing",
   CHECK_FAILS(odeint(same, y0, narrow), "the times must be a vector of f64");
   CHECK_FAILS(odeint(same, y0, none), "begins with the initial time, but are f64[0]");
   CHECK_FAILS(odeint(same, half, half), "the state must be f32 or f64");
-  CHECK_FAILS(path({.absoluteTolerance = 0}), "absoluteTolerance must be finite and positive");
-  CHECK_FAILS(path({.maxSteps = 0}), "maxSteps must be at least 1");
-  CHECK_FAILS(path({.maxStepSize = kNan}), "maxStepSize must be positive");
+  CHECK_FAILS(path(k, {.absoluteTolerance = 0}), "absoluteTolerance must be finite and positive");
+  CHECK_FAILS(path(k, {.maxSteps = 0}), "maxSteps must be at least 1");
+  CHECK_FAILS(path(k, {.maxStepSize = kNan}), "maxStepSize must be positive");
   CHECK(sd.dump() == before);
 }

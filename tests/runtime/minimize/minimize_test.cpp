@@ -227,6 +227,15 @@ TEST_CASE_METHOD(EitherMethod, "a minimizer sees one draw of the random numbers"
   CHECK(best.value < 1e-18);
 }
 
+TEST_CASE_METHOD(EitherMethod, "a minimizer has nothing to do without data", "[minimize]") {
+  const SDVariable x = sd.var("x", f64({5}));
+  const SDVariable residuals = x - sd.placeHolder("data", DType::f64, {"n"});
+  const Minimum best = solve(residuals, {x}, {{"data", Tensor::zeros(DType::f64, {0})}});
+  CHECK(best);
+  CHECK(best.iterations == 0);
+  CHECK_THAT(x.getArr(), equalTo(f64({5})));
+}
+
 TEST_CASE("the minimizers refuse what they cannot minimize", "[minimize]") {
   SameDiff sd;
   const SDVariable x = sd.var("x", f64({1}));
