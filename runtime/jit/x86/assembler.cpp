@@ -72,17 +72,8 @@ void Assembler::copy(const Operand& target, const VectorReg& value) {
 }
 
 void Assembler::compute(const Instruction& instruction, const VectorReg& target, const VectorReg& a, const Operand& b) {
-  // `Rounding` numbers its modes as x86 does.
-  const auto immediate = static_cast<uint8_t>(instruction.immediate);
   switch (instruction.opcode) {
       // clang-format off
-    case Opcode::add: return is64Bit_ ? vaddpd(target, a, b) : vaddps(target, a, b);
-    case Opcode::sub: return is64Bit_ ? vsubpd(target, a, b) : vsubps(target, a, b);
-    case Opcode::mul: return is64Bit_ ? vmulpd(target, a, b) : vmulps(target, a, b);
-    case Opcode::div: return is64Bit_ ? vdivpd(target, a, b) : vdivps(target, a, b);
-    case Opcode::min: return is64Bit_ ? vminpd(target, a, b) : vminps(target, a, b);
-    case Opcode::max: return is64Bit_ ? vmaxpd(target, a, b) : vmaxps(target, a, b);
-    case Opcode::sqrt: return is64Bit_ ? vsqrtpd(target, a) : vsqrtps(target, a);
     case Opcode::equal: return compare(target, a, b, kEqual);
     case Opcode::notEqual: return compare(target, a, b, kNotEqual);
     case Opcode::less: return compare(target, a, b, kLess);
@@ -91,18 +82,7 @@ void Assembler::compute(const Instruction& instruction, const VectorReg& target,
     case Opcode::bitOr: return vorps(target, a, b);
     case Opcode::bitXor: return vxorps(target, a, b);
     case Opcode::bitAndNot: return vandnps(target, a, b);
-    case Opcode::intAdd: return is64Bit_ ? vpaddq(target, a, b) : vpaddd(target, a, b);
-    case Opcode::intSub: return is64Bit_ ? vpsubq(target, a, b) : vpsubd(target, a, b);
-    case Opcode::intMul: return is64Bit_ ? vpmullq(target, a, b) : vpmulld(target, a, b);
-    case Opcode::intToFloat: return is64Bit_ ? vcvtqq2pd(target, a) : vcvtdq2ps(target, a);
-    case Opcode::floatToInt: return is64Bit_ ? vcvttpd2qq(target, a) : vcvttps2dq(target, a);
-    case Opcode::shiftLeft: return is64Bit_ ? vpsllvq(target, a, b) : vpsllvd(target, a, b);
-    case Opcode::shiftRight: return is64Bit_ ? vpsrlvq(target, a, b) : vpsrlvd(target, a, b);
-    case Opcode::shiftRightSigned: return is64Bit_ ? vpsravq(target, a, b) : vpsravd(target, a, b);
     // clang-format on
-    case Opcode::round:
-      if (isAvx512_) return is64Bit_ ? vrndscalepd(target, a, immediate) : vrndscaleps(target, a, immediate);
-      return is64Bit_ ? vroundpd(target, a, immediate) : vroundps(target, a, immediate);
     case Opcode::intEqual:
       if (!isAvx512_) return is64Bit_ ? vpcmpeqq(target, a, b) : vpcmpeqd(target, a, b);
       is64Bit_ ? vpcmpeqq(kTest, a, b) : vpcmpeqd(kTest, a, b);
@@ -111,6 +91,61 @@ void Assembler::compute(const Instruction& instruction, const VectorReg& target,
       if (!isAvx512_) return is64Bit_ ? vpcmpgtq(target, a, b) : vpcmpgtd(target, a, b);
       is64Bit_ ? vpcmpgtq(kTest, a, b) : vpcmpgtd(kTest, a, b);
       return expandMask(target);
+    default:
+      return is64Bit_ ? computeOn64Bits(instruction, target, a, b) : computeOn32Bits(instruction, target, a, b);
+  }
+}
+
+void Assembler::computeOn32Bits(const Instruction& instruction, const VectorReg& target, const VectorReg& a,
+                                const Operand& b) {
+  // `Rounding` numbers its modes as x86 does.
+  const auto mode = static_cast<uint8_t>(instruction.immediate);
+  switch (instruction.opcode) {
+      // clang-format off
+    case Opcode::add: return vaddps(target, a, b);
+    case Opcode::sub: return vsubps(target, a, b);
+    case Opcode::mul: return vmulps(target, a, b);
+    case Opcode::div: return vdivps(target, a, b);
+    case Opcode::min: return vminps(target, a, b);
+    case Opcode::max: return vmaxps(target, a, b);
+    case Opcode::sqrt: return vsqrtps(target, a);
+    case Opcode::round: return isAvx512_ ? vrndscaleps(target, a, mode) : vroundps(target, a, mode);
+    case Opcode::intAdd: return vpaddd(target, a, b);
+    case Opcode::intSub: return vpsubd(target, a, b);
+    case Opcode::intMul: return vpmulld(target, a, b);
+    case Opcode::shiftLeft: return vpsllvd(target, a, b);
+    case Opcode::shiftRight: return vpsrlvd(target, a, b);
+    case Opcode::shiftRightSigned: return vpsravd(target, a, b);
+    case Opcode::intToFloat: return vcvtdq2ps(target, a);
+    case Opcode::floatToInt: return vcvttps2dq(target, a);
+    // clang-format on
+    default:
+      fail("opcode {} is not an operation on one or two vectors", static_cast<int>(instruction.opcode));
+  }
+}
+
+void Assembler::computeOn64Bits(const Instruction& instruction, const VectorReg& target, const VectorReg& a,
+                                const Operand& b) {
+  const auto mode = static_cast<uint8_t>(instruction.immediate);
+  switch (instruction.opcode) {
+      // clang-format off
+    case Opcode::add: return vaddpd(target, a, b);
+    case Opcode::sub: return vsubpd(target, a, b);
+    case Opcode::mul: return vmulpd(target, a, b);
+    case Opcode::div: return vdivpd(target, a, b);
+    case Opcode::min: return vminpd(target, a, b);
+    case Opcode::max: return vmaxpd(target, a, b);
+    case Opcode::sqrt: return vsqrtpd(target, a);
+    case Opcode::round: return isAvx512_ ? vrndscalepd(target, a, mode) : vroundpd(target, a, mode);
+    case Opcode::intAdd: return vpaddq(target, a, b);
+    case Opcode::intSub: return vpsubq(target, a, b);
+    case Opcode::intMul: return vpmullq(target, a, b);
+    case Opcode::shiftLeft: return vpsllvq(target, a, b);
+    case Opcode::shiftRight: return vpsrlvq(target, a, b);
+    case Opcode::shiftRightSigned: return vpsravq(target, a, b);
+    case Opcode::intToFloat: return vcvtqq2pd(target, a);
+    case Opcode::floatToInt: return vcvttpd2qq(target, a);
+    // clang-format on
     case Opcode::widenFloat:
       gatherLowHalves(target, a);
       return vcvtps2pd(target, half(target));

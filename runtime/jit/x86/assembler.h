@@ -110,6 +110,10 @@ class Assembler : public Xbyak::CodeGenerator {
   }
   Xbyak::RegExp slot(size_t index) const { return kScratch + (index * vectorBytes()); }
   Xbyak::Address vectorConstant(const std::vector<uint32_t>& words);
+  void computeOn32Bits(const Instruction& instruction, const VectorReg& target, const VectorReg& a,
+                       const Xbyak::Operand& b);
+  void computeOn64Bits(const Instruction& instruction, const VectorReg& target, const VectorReg& a,
+                       const Xbyak::Operand& b);
   void compare(const VectorReg& target, const VectorReg& a, const Xbyak::Operand& b, uint8_t predicate);
   void expandMask(const VectorReg& target);
   void gatherLowHalves(const VectorReg& target, const VectorReg& value);

@@ -97,6 +97,18 @@ TEST_CASE_METHOD(Network, "pair forces are one loop, for any number of particles
   CHECK(kernels(outputs) == "loop copy loop");
 }
 
+TEST_CASE_METHOD(Network, "the body of a scan may unroll its axes and stack its columns", "[passes]") {
+  for (const int64_t count : {2, 40}) {
+    const ScanResult run =
+        scan({input({count, 2})}, {input({5, count})}, [](const Variables& states, const Variables& rows) {
+          const SDVariable length = sqrt(sum(square(states[0]), {1}) + 1);
+          const SDVariable pull = stack({sin(length) * rows[0], cos(length)}, 1);
+          return ScanResult{.states = {states[0] / expandDims(length, {1}) + pull}, .outputs = {pull}};
+        });
+    check({run.states[0], run.outputs[0]});
+  }
+}
+
 TEST_CASE("loops over short axes are right for any broadcasts and reductions", "[passes]") {
   for (uint64_t seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
