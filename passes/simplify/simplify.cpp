@@ -78,6 +78,17 @@ Variables transposeMatmul(const Site& site) {
   return {mmul(matrixTranspose(b), matrixTranspose(a))};
 }
 
+/// A sum over axes of size 1 adds nothing up.
+Variables dropTrivialSum(const Site& site) {
+  if (!site.is(kSum)) return {};
+  const Shape& to = site.result().type.shape.value();
+  const auto withoutOnes = [](Shape shape) {
+    std::erase(shape, Dim(1));
+    return shape;
+  };
+  return withoutOnes(site.arg().getShape()) == withoutOnes(to) ? Variables{reshape(site.arg(), to)} : Variables{};
+}
+
 /// An outer product, as in the gradient of weights for one example, is elementwise, and so can be fused.
 Variables multiplyOuter(const Site& site) {
   const bool isOuter = site.is(kMmul) && site.arg().getShape().back() == 1 && site.arg(1).getShape().rbegin()[1] == 1;
@@ -153,10 +164,10 @@ Variables dropEmptyParts(const Site& site) {
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 14> rules = {
+  static const std::array<Rule, 15> rules = {
       foldConstants,  mergeReshapes,      mergePermutes,       transposeMatmul,  foldViewOfBroadcast,
       sinkBroadcasts, dropNeutralOperand, dropNoOpCast,        expandSmallPower, cancelNegations,
-      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, multiplyOuter,
+      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, multiplyOuter, dropTrivialSum,
   };
   rewriteToFixpoint(graph, rules);
 }

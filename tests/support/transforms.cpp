@@ -20,6 +20,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 constexpr int64_t kExamples = 3;
+constexpr int kMostSteps = 20000;
 
 struct InnerProduct {
   InnerProduct(const Tensors& a, const Tensors& b) {
@@ -52,6 +53,20 @@ Tensor shrunk(const Tensor& tensor, int64_t count) {
   return tensorOf(tensor.dataType(), tensor.shape(), mapped(toVector<double>(tensor), scaled));
 }
 
+/// Throws if its loops take many steps, since they may never end on other arguments than they were made for.
+Tensors evaluateBriefly(const Function& function) {
+  int steps = 0;
+  EvalContext::RegionRunner runRegion;
+  const auto runnerFor = [&](const Graph& graph) -> NodeRunner {
+    return [&](const Node& node, std::span<const Tensor> operands) { return evaluateNode(graph, node, operands, runRegion); };
+  };
+  runRegion = [&](const Region& region, std::span<const Tensor> arguments) {
+    if (++steps > kMostSteps) fail("it takes too many steps");
+    return evaluate(*region, arguments, runnerFor(*region));
+  };
+  return function.evaluate(runnerFor(function.graph()));
+}
+
 using Variation = Tensor (*)(const Tensor&, int64_t example);
 
 /// The stacked arguments and then the stacked results. Throws if an example fails or they cannot be stacked.
@@ -62,7 +77,7 @@ Tensors loopOverExamples(const Function& function, const std::vector<bool>& isMa
     for (size_t i = 0; i < isMapped.size(); ++i) {
       if (isMapped[i]) one.arguments[i] = vary(one.arguments[i], example);
     }
-    for (size_t i = 0; const Tensor& value : joined(one.arguments, one.evaluate())) columns[i++].push_back(value);
+    for (size_t i = 0; const Tensor& value : joined(one.arguments, evaluateBriefly(one))) columns[i++].push_back(value);
   }
   return mapped(columns, stacked);
 }

@@ -41,6 +41,12 @@ TEST_CASE_METHOD(Simplifying, "a node of several results folds once its operands
   CHECK(simplified({x + split(decided, 3, 0)[1]}) == "add");
 }
 
+TEST_CASE_METHOD(Simplifying, "sums and matmuls that add nothing up become views and products", "[passes]") {
+  CHECK(simplified({sum(expandDims(x, {1}), {1}) * y}) == "mul");
+  CHECK(simplified({mmul(reshape(x, {6, 1}), reshape(row, {1, 3}))}) == "reshape reshape mul");
+  CHECK(simplified({sum(x, {1})}) == "sum");
+}
+
 TEST_CASE_METHOD(Simplifying, "views that keep the order of the elements become one reshape", "[passes]") {
   CHECK(simplified({expandDims(reshape(x, {6}), {0})}) == "reshape");
   CHECK(simplified({squeeze(expandDims(identity(x), {1}), {1})}).empty());
