@@ -48,7 +48,8 @@ void Rows::add(std::string_view op, TypeSet types, Form form) {
 Variables Rows::translate(N n) const {
   const OpDef& op = *n.node().op;
   if (!has(op)) {
-    if (!op.decompose) fail("it has no form in standard ONNX");
+    // Each of our own ops whose decomposition has a form has a row that says so.
+    if (!op.decompose || builtinOps().find(op.name) == &op) fail("it has no form in standard ONNX");
     if (!canDecompose(n)) fail("it has no form in standard ONNX, and its decomposition needs fixed sizes");
     return n.decomposed();
   }

@@ -64,7 +64,7 @@ class Rows {
   /// Data of other `types` is cast to one that holds it, and the results are cast back.
   void add(std::string_view op, TypeSet types, Form form);
   bool has(const OpDef& op) const { return rows_.contains(&op); }
-  /// An op without a row gets its decomposition, where the sizes allow that. Throws otherwise.
+  /// An op from outside the registry gets its decomposition, where the sizes allow that. Throws otherwise.
   Variables translate(N n) const;
 
  private:

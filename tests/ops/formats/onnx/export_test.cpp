@@ -117,6 +117,17 @@ TEST_CASE("ops without a standard form are refused together, and nothing is writ
   CHECK_FAILS(SameDiff().save(path), "no outputs");
 }
 
+TEST_CASE("a refusal names the op, and not the steps that plans take for it", "[export]") {
+  for (const Dim& size : {Dim(2), Dim("n")}) {
+    SameDiff sd;
+    const SDVariable x = sd.placeHolder("x", DType::f32, {size, size});
+    sd.setOutputs({linalg::solve(x, x).rename("y")});
+    const ScratchFolder folder;
+    CHECK_THROWS_WITH(sd.save(folder / "model.onnx"),
+                      Catch::Matchers::EndsWith("solve \"y\": it has no form in standard ONNX"));
+  }
+}
+
 TEST_CASE("a cancelled export is no refusal of an op", "[export]") {
   SameDiff sd;
   exp(sd.placeHolder("x", DType::f32, {2}));
