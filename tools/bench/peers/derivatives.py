@@ -1,6 +1,6 @@
-"""The graphs of derivative_graphs.cpp under `jax.jit`, each in the mode that suits it: derivatives.py NAME FOLDER SECONDS.
+"""The graphs of derivative_graphs.cpp under `jax.jit`: derivatives.py NAME FOLDER SECONDS.
 
-Saves the inputs and the answer in FOLDER, and prints the median time in ms.
+Each takes the mode that suits it. Saves the inputs and the answer in FOLDER, and prints the median time in ms.
 """
 
 import sys

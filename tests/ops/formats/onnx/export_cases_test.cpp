@@ -15,6 +15,7 @@
 #include "tests/ops/formats/onnx/suite.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
+#include "tests/support/transforms.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -83,15 +84,17 @@ void visitExport(const Example& example, const fs::path& path, const Visitor& vi
   visit(example, path);
 }
 
-void visitRow(const Case& row, DType dtype, Declaration declaration, const fs::path& path, const Visitor& visit) {
-  const Trial trial(row, retyped(row, smallInputs(row), dtype), declaration);
-  Function function = trial.withGradients();
+void visitFunction(const std::string& name, const Trial& trial, Function function, const fs::path& path, const Visitor& visit) {
   for (SDVariable& output : function.outputs) output = identity(output);
-  const std::string sizes = declaration == Declaration::numbers ? "fixed" : "free";
-  const Example example{fmt::format("{}, in {} with {} sizes", row.describe(), dtype, sizes), trial.sameDiff(),
-                        function.feeds(), function.evaluate()};
+  const Example example{name, trial.sameDiff(), function.feeds(), function.evaluate()};
   INFO(example.name);
   CHECK_NOTHROW(visitExport(example, path, visit));
+}
+
+void visitRow(const Case& row, DType dtype, Declaration declaration, const fs::path& path, const Visitor& visit) {
+  const Trial trial(row, retyped(row, smallInputs(row), dtype), declaration);
+  const std::string sizes = declaration == Declaration::numbers ? "fixed" : "free";
+  visitFunction(fmt::format("{}, in {} with {} sizes", row.describe(), dtype, sizes), trial, trial.withGradients(), path, visit);
 }
 
 void visitTable(const Table& table, const Visitor& visit) {
@@ -156,6 +159,20 @@ TEST_CASE("every op has an export row, or is known to have no standard form", "[
 TEST_CASE("ops give the same after export and import", "[cases][export]") {
   for (const Table& table : caseTables()) {
     DYNAMIC_SECTION(table.family) { visitTable(table, expectSameAfterImport); }
+  }
+}
+
+TEST_CASE("ops' tangents, mapped over a batch, give the same after export and import", "[cases][export]") {
+  const ScratchFolder folder;
+  for (const Table& table : caseTables()) {
+    for (const Case& row : table.rows) {
+      if (row.outcome != Case::Outcome::runs) continue;
+      const Trial trial(row, smallInputs(row), Declaration::nameForEachSize);
+      if (!isDifferentiable(trial.function())) continue;
+      const Function tangent = tangentOf(trial.function());
+      const Batch batch = batchOf(tangent, std::vector(tangent.inputs.size(), true));
+      visitFunction(row.describe(), trial, batch.function, folder / "row.onnx", expectSameAfterImport);
+    }
   }
 }
 
