@@ -4,6 +4,7 @@
 // leading post-ops are applied in registers, by our microkernel or by oneDNN. The rest becomes a JIT loop, which the
 // kernel calls on each block of its result while that block is in the cache.
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -39,6 +40,10 @@ class EpilogueOps {
   EpilogueOps(EpilogueForm form, Arrays arrays) : form_(std::move(form)), arrays_(std::move(arrays)) {}
 
   std::span<const PostOp> postOps() const { return form_.postOps; }
+  /// Whether a post-op needs the lanes of a vector to be columns.
+  bool hasOperandPerColumn() const {
+    return std::ranges::count(postOps(), PostOp::Broadcast::perColumn, &PostOp::broadcast) > 0;
+  }
   /// Whether a loop remains if the kernel takes that many of them.
   bool needsLoop(size_t postOpCount) const { return postOpCount < form_.opCount; }
   /// What the ops add to each result, in multiply-adds: a rough figure, for choosing the number of threads.

@@ -58,12 +58,18 @@ bool isStridedDeconv(const BoundNode& node, const Convolution& sizes) {
          std::ranges::any_of(sizes.window, [](const Slide& slide) { return slide.stride > 1; });
 }
 
-/// Each group is a GEMM of its own. In f32, oneDNN takes the groups that are too small to fill a vector.
-bool suitsGroups(const BoundNode& node, const CompileOptions& /*options*/) {
-  constexpr int64_t kLeastInGroup = 8;
+/// Some kernels of ours are slower than oneDNN's, and run only what that cannot.
+bool isLeftByOneDnn(const BoundNode& node, const CompileOptions& options) {
+  return node.dtype() != DType::f32 || !suitsOneDnn(node, options);
+}
+
+/// Each group is a GEMM of its own, which takes this many columns to fill a vector.
+constexpr int64_t kLeastInGroup = 8;
+
+bool suitsGroups(const BoundNode& node, const CompileOptions& options) {
   const Convolution sizes = Convolution::of(node);
-  return sizes.groups == 1 || node.dtype() == DType::f64 ||
-         (node.node().is(kDeconv) ? sizes.channels : sizes.filters) >= kLeastInGroup;
+  return sizes.groups == 1 || (node.node().is(kDeconv) ? sizes.channels : sizes.filters) >= kLeastInGroup ||
+         isLeftByOneDnn(node, options);
 }
 
 bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& options) {
@@ -71,13 +77,17 @@ bool suitsImplicitGemm(const BoundNode& node, const CompileOptions& options) {
   return !isStridedDeconv(node, sizes) && suitsGroups(node, options) && cpu::hasModestPadding(sizes.window);
 }
 
-bool isDepthwise(const BoundNode& node, const CompileOptions& /*options*/) {
-  const Convolution sizes = Convolution::of(node);
-  return sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1;
-}
+bool isDepthwise(const Convolution& sizes) { return sizes.groups > 1 && sizes.channels == 1 && sizes.filters == 1; }
 
 bool suitsDepthwise(const BoundNode& node, const CompileOptions& options) {
-  return isDepthwise(node, options) && !isStridedDeconv(node, Convolution::of(node));
+  const Convolution sizes = Convolution::of(node);
+  const bool hasMultiplier = node.node().is(kConv) && sizes.groups > 1 && sizes.channels == 1 && sizes.filters > 1;
+  if (hasMultiplier) return sizes.filters < kLeastInGroup && isLeftByOneDnn(node, options);
+  return (isDepthwise(sizes) || cpu::isStencil(sizes)) && !isStridedDeconv(node, sizes);
+}
+
+bool suitsDepthwiseBackward(const BoundNode& node, const CompileOptions& options) {
+  return isDepthwise(Convolution::of(node)) && isLeftByOneDnn(node, options);
 }
 
 template <cpu::Winograd method>
@@ -107,7 +117,7 @@ std::vector<KernelDef> makeTable() {
       {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
       {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
       {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
-      {&kConvWeights, "depthwise", kReal, isDepthwise, cpu::lowerDepthwiseBackwardWeights},
+      {&kConvWeights, "depthwise", kReal, suitsDepthwiseBackward, cpu::lowerDepthwiseBackwardWeights},
       {&kConvWeights, "implicit GEMM", kReal, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
       {&kMaxPool, "pooling", kReal, nullptr, cpu::lowerMaxPool},
@@ -134,7 +144,8 @@ std::vector<KernelDef> makeTable() {
                   {op, "implicit GEMM", kReal, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm, kOwn,
                    implicitGemmBeatsOneDnn}});
   }
-  table.push_back({&kDeconv, "strided depthwise", kReal, isDepthwise, nullptr, cpu::lowerDepthwiseBackwardData});
+  table.push_back(
+      {&kDeconv, "strided depthwise", kReal, suitsDepthwiseBackward, nullptr, cpu::lowerDepthwiseBackwardData});
   table.push_back({&kDeconv, "GEMM and col2im", kReal, suitsGroups, nullptr, cpu::lowerCol2im});
   const auto addQuantized = [&](const OpDef& op, std::string_view name, auto lower, auto suits) {
     table.push_back({.op = &op, .name = name, .takes = kAny, .lowerWithEpilogue = lower, .keepsWhole = suits});

@@ -91,6 +91,17 @@ Arrays lowerWinograd(const LowerContext& c, const EpilogueOps& ops, Winograd met
                       std::max(winograd.scratchBytes(), exact.scratchBytes()), run);
 }
 
+/// A copy with the channels last, in which each channel comes `times` times in a row.
+Array withRepeatedChannels(FragmentBuilder& builder, const Array& image, int64_t times) {
+  if (times == 1) return channelsLast(builder, image);
+  Layout repeated = image.layout.permuted(channelsLastOrder(image.layout.rank()));
+  repeated.sizes.push_back(times);
+  repeated.strides.push_back(0);
+  Sizes sizes = image.sizes();
+  sizes[1] *= times;
+  return builder.copy(image.with(repeated), Layout::rowMajor(repeated.sizes)).with(channelsLast(sizes));
+}
+
 Arrays emitWeights(const LowerContext& c, const Arrays& inputs, std::string_view name, int threads, size_t scratchBytes,
                    Launch launch) {
   const Array weights = c.allocateResult();
@@ -121,15 +132,24 @@ Arrays lowerWinograd2x2(const LowerContext& c, const EpilogueOps& ops) { return 
 
 Arrays lowerWinograd4x4(const LowerContext& c, const EpilogueOps& ops) { return lowerWinograd(c, ops, Winograd::f4x4); }
 
+bool isStencil(const Convolution& sizes) {
+  // Each result at the border lists its own taps.
+  constexpr int64_t kMostTaps = 512;
+  return sizes.groups == 1 && sizes.channels == 1 && sizes.filters == 1 && sizes.window.back().stride == 1 &&
+         elementCount(listOf(sizes.window, &Slide::kernel)) <= kMostTaps;
+}
+
 Arrays lowerDepthwise(const LowerContext& c, const EpilogueOps& ops) {
   const Forward forward(c, ops, "depthwise");
-  const Array image = channelsLast(c.builder(), c.operand());
+  const Array image = withRepeatedChannels(c.builder(), c.operand(), forward.sizes.filters);
   const Array weights = c.builder().inLayout(forward.weights, filtersLast(forward.weights.sizes()));
   return withReal(c.dtype(), [&]<class Real> {
-    const WindowWalk<Real> walk(forward.sizes.batch, forward.sizes.groups, forward.sizes.window, c.builder().threads());
-    const auto launch = [walk](Operands at, const Destination& result, std::byte*) {
+    const WindowWalk<Real> walk(forward.sizes.batch, image.sizes()[1], forward.sizes.window, c.builder().threads());
+    const auto convolve =
+        isStencil(forward.sizes) && !ops.hasOperandPerColumn() ? convolveStencil<Real> : convolveDepthwise<Real>;
+    const auto launch = [walk, convolve](Operands at, const Destination& result, std::byte*) {
       walk.fill(result, [&](const WindowRun& run, Real* results) {
-        convolveDepthwise(run, reals<Real>(at[0]), reals<Real>(at[1]), result.postOps, results);
+        convolve(run, reals<Real>(at[0]), reals<Real>(at[1]), result.postOps, results);
       });
     };
     return forward.emit({image, weights}, walk.threads(), 0, launch);

@@ -16,28 +16,42 @@ constexpr int64_t kMc = 100 * kMr;
 constexpr int64_t kColumnsOfLoop = 32;
 
 template <class Real>
-int64_t elementsInLevel1() { return cacheSizes().level1 / int64_t{sizeof(Real)}; }
+int64_t elementsInLevel1() {
+  return cacheSizes().level1 / int64_t{sizeof(Real)};
+}
 template <class Real>
-int64_t elementsInLevel2() { return cacheSizes().level2 / int64_t{sizeof(Real)}; }
+int64_t elementsInLevel2() {
+  return cacheSizes().level2 / int64_t{sizeof(Real)};
+}
 
 /// A panel of A takes three eighths of the level-1 cache, through the rest of which B streams.
 template <class Real>
-int64_t largestKc() { return 3 * elementsInLevel1<Real>() / 8 / kMr; }
+int64_t largestKc() {
+  return 3 * elementsInLevel1<Real>() / 8 / kMr;
+}
 /// The level-2 cache also holds the next block of B, and what passes through it of A and C.
 template <class Real>
-int64_t elementsInBlockOfB() { return elementsInLevel2<Real>() / 8; }
+int64_t elementsInBlockOfB() {
+  return elementsInLevel2<Real>() / 8;
+}
 
 int64_t footprintOf(const Offsets& offsets) { return offsets.count() * std::abs(offsets.step()); }
 
 /// Within the size of the level-1 cache, strides cause no conflict misses.
 template <class Real>
-bool isCompact(const Offsets& offsets) { return footprintOf(offsets) <= elementsInLevel1<Real>(); }
+bool isCompact(const Offsets& offsets) {
+  return footprintOf(offsets) <= elementsInLevel1<Real>();
+}
 
+/// The microkernel reads whole vectors. One row of tiles does not repay packing, and so packs only a ragged last panel.
 template <class Real>
-bool canReadBInPlace(const GemmProblem& problem) {
+int64_t columnsInPlace(const GemmProblem& problem) {
   const Matrices& b = problem.b;
-  return b.rows.isLinear() && b.columns.isContiguous() && problem.n() % laneCount<Real>() == 0 &&
-         (problem.m() <= kMr || isCompact<Real>(b.rows));
+  if (!b.rows.isLinear() || !b.columns.isContiguous()) return 0;
+  const int64_t n = problem.n();
+  const bool isRagged = n % laneCount<Real>() != 0;
+  if (problem.m() <= kMr) return isRagged ? n - (n % nr<Real>()) : n;
+  return !isRagged && isCompact<Real>(b.rows) ? n : 0;
 }
 
 /// Multiplies some rows at a time, so that the epilogue's loop finds them in the level-2 cache, beside the block of B.
@@ -75,7 +89,7 @@ Gemm<Real>::Gemm(GemmProblem problem, int maxThreads, int64_t epilogueCost)
     : problem_(std::move(problem)),
       packsA_(std::abs(problem_.a.columns.step()) > kPerLine<Real> && !isCompact<Real>(problem_.a.columns) &&
               problem_.n() > nr_),
-      packingOfB_(canReadBInPlace<Real>(problem_) ? Packing::none : Packing::perBlock),
+      columnsInPlace_(columnsInPlace<Real>(problem_)),
       kc_(evenBlock(problem_.k(), largestKc<Real>(), kPerLine<Real>)),
       nc_(roundUp(elementsInBlockOfB<Real>() / kc_, std::max(nr_, kColumnsOfLoop))) {
   cutForThreads(maxThreads, epilogueCost);
@@ -122,10 +136,11 @@ size_t Gemm<Real>::partialSumBytes() const {
 
 template <class Real>
 Array Gemm<Real>::prepack(FragmentBuilder& builder, const Array& b) {
-  const bool isSmall = packingOfB_ == Packing::none && footprintOf(problem_.b.rows) <= elementsInLevel1<Real>() / 2;
+  const bool isSmall = columnsInPlace_ == problem_.n() && footprintOf(problem_.b.rows) <= elementsInLevel1<Real>() / 2;
   if (b.dtype == dtypeOf<Real>() && (!builder.isInvariant(b) || problem_.b.batch.count() > 1 || isSmall)) return b;
   typeOfB_ = b.dtype;
-  packingOfB_ = Packing::prepacked;
+  isPrepacked_ = true;
+  columnsInPlace_ = 0;
   // Nothing prefetches the first block of B. So blocks are narrow if A can stay in the level-2 cache between them.
   if (problem_.m() * kc_ <= elementsInLevel2<Real>() / 4) nc_ = std::max(nr_, kColumnsOfLoop);
   const Array packed = builder.allocate(b.dtype, Layout::rowMajor({problem_.k(), roundUp(problem_.n(), nr_)}));
@@ -242,7 +257,10 @@ void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks
   } else {
     for (int64_t i = 0; i < rows.size(); ++i) cRows[i] = (rows.begin + i) * problem_.n();
   }
-  const auto columnsFrom = [&](int64_t first) { return Interval{first, std::min(first + nc_, columns.end)}; };
+  const auto columnsFrom = [&](int64_t first) {
+    return Interval{first,
+                    std::min({first + nc_, columns.end, first < columnsInPlace_ ? columnsInPlace_ : columns.end})};
+  };
   const auto ksFrom = [&](int64_t first) { return Interval{first, std::min(first + kc_, ks.end)}; };
 
   for (Interval some = ksFrom(ks.begin); some.size() > 0; some = ksFrom(some.end)) {
@@ -256,7 +274,7 @@ void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks
       block.b = blockOfB(chunk, rows.size(), some, span);
       block.firstColumn = chunk.c.firstColumn + span.begin;
       block.n = span.size();
-      if (packingOfB_ == Packing::prepacked) {
+      if (isPrepacked_) {
         block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, some.begin, columnsFrom(span.end))
                                                 : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));
       }
@@ -287,7 +305,7 @@ template <class Real>
 Panels Gemm<Real>::blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, Interval columns) const {
   // For more rows it pays to widen a narrow block once, and not in each tile.
   constexpr int64_t kFewRows = 8 * kMr;
-  if (packingOfB_ == Packing::prepacked) {
+  if (isPrepacked_) {
     Panels stored{prepackedBlock(chunk.b, ks.begin, columns).data(), nr_, ks.size() * nr_};
     if (isBNarrow()) stored.narrowType = typeOfB_;
     if constexpr (std::is_same_v<Real, float>) {
@@ -300,7 +318,7 @@ Panels Gemm<Real>::blockOfB(const Chunk& chunk, int64_t rowCount, Interval ks, I
   }
   const Matrices& b = problem_.b;
   const Real* start = chunk.b + b.batch[chunk.matrix] + b.columns[columns.begin];
-  if (packingOfB_ == Packing::none) return {start + b.rows[ks.begin], b.rows.step(), nr_};
+  if (columns.end <= columnsInPlace_) return {start + b.rows[ks.begin], b.rows.step(), nr_};
   const std::span rows(bRows_.in(chunk.scratch), ks.size());
   b.rows.list(ks.begin, ks.size(), 0, rows.data());
   return packB(start, rows, columns.size(), b.columns.step(), packedB_.in(chunk.scratch));

@@ -25,7 +25,6 @@ class Gemm {
   void run(const Real* a, const Real* b, const Destination& c, std::byte* scratch) const;
 
  private:
-  enum class Packing : uint8_t { none, perBlock, prepacked };
   struct Chunk;
 
   void cutForThreads(int maxThreads, int64_t epilogueCost);
@@ -43,7 +42,9 @@ class Gemm {
   GemmProblem problem_;
   int64_t nr_ = nr<Real>();
   bool packsA_;
-  Packing packingOfB_;
+  /// The leading columns of B that need no packing.
+  int64_t columnsInPlace_;
+  bool isPrepacked_ = false;
   DType typeOfB_ = dtypeOf<Real>();
   /// The sizes of a block of B.
   int64_t kc_;

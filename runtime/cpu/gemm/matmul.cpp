@@ -6,10 +6,12 @@
 namespace dodiff::cpu {
 namespace {
 
-/// A single column fills one lane of each vector, so such a product runs as its transpose, if it can.
+/// A single column fills one lane of each vector, so such a product runs as its transpose, if it can. That gains
+/// nothing where each matrix of a batch is one small tile.
 std::optional<GemmProblem> transposedIfColumn(const GemmProblem& problem, const EpilogueOps& ops) {
-  const bool hasColumnOperand = std::ranges::count(ops.postOps(), PostOp::Broadcast::perColumn, &PostOp::broadcast) > 0;
-  return problem.n() == 1 && problem.m() > 1 && !hasColumnOperand ? problem.transposed() : std::nullopt;
+  const bool isOneTile = std::max(problem.m(), problem.k()) <= kRowsInSmallTile;
+  if (problem.n() > 1 || problem.m() == 1 || (isOneTile && !problem.a.batch.isConstant())) return std::nullopt;
+  return ops.hasOperandPerColumn() ? std::nullopt : problem.transposed();
 }
 
 template <class Real>

@@ -7,13 +7,13 @@ namespace {
 
 constexpr int64_t kMostMatricesInBlock = 128;
 constexpr int64_t kResultsInBlock = 1 << 12;
+/// Up to this K, a tile takes longer to store than to compute.
+constexpr int64_t kShortK = 8;
 
 /// `vectors` is the width of C.
 bool suitsRows(const GemmProblem& problem, int64_t vectors) {
   // Beyond this, `Gemm` sums in blocks and can split K.
   constexpr int64_t kMostK = 512;
-  // Up to this, a tile takes longer to store than to compute.
-  constexpr int64_t kShortK = 8;
   // Up to this many steps along K, in all tiles, the wider tiles of `Gemm` do not repay its setup.
   constexpr int64_t kFewSteps = 192;
   if (!problem.b.columns.isContiguous() || problem.k() > kMostK) return false;
@@ -25,7 +25,8 @@ bool suitsRows(const GemmProblem& problem, int64_t vectors) {
 bool suitsColumns(const GemmProblem& problem, int64_t vectors) {
   constexpr int64_t kFewRows = 4;
   constexpr int64_t kFewVectors = 16;
-  return problem.a.columns.isContiguous() && problem.b.rows.isContiguous() && problem.k() > 1 &&
+  if (problem.b.columns.isContiguous() && problem.k() <= kShortK) return false;
+  return problem.a.columns.isContiguous() && problem.b.rows.isContiguous() &&
          (problem.m() <= kFewRows || problem.m() * vectors <= kFewVectors);
 }
 

@@ -90,6 +90,24 @@ void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weig
   convolve(run, load, weights, postOps, results);
 }
 
+template <class Real>
+void convolveStencil(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                     Real* results) {
+  // The results take the place of the channels.
+  WindowRun line = run;
+  line.count = 1;
+  line.channels = {0, run.count};
+  forEachGroup<Real, 1, 4>(line, [=](const auto& group) DODIFF_INLINE {
+    auto sums = group.filled(0);
+    for (const Tap& tap : run.taps) {
+      sums.forEach([&](VectorOf<Real>& sum, int, int64_t at) DODIFF_INLINE {
+        sum = hn::MulAdd(splat(weights[tap.index]), group.lanes.load(image + (group.window + tap.offset + at)), sum);
+      });
+    }
+    sums.store(postOps, results, group.results, group.channel);
+  });
+}
+
 void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
                             float* results) {
   // A byte in the low bits of 2^23 makes that float larger by its value. Flipping its top bit makes it unsigned.
@@ -238,6 +256,14 @@ void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weig
   HWY_DYNAMIC_DISPATCH_T(Table)(run, image, weights, postOps, results);
 }
 DODIFF_FOR_EACH_REAL(convolveDepthwise);
+
+template <class Real>
+void convolveStencil(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                     Real* results) {
+  HWY_EXPORT_T(Table, convolveStencil<Real>);
+  HWY_DYNAMIC_DISPATCH_T(Table)(run, image, weights, postOps, results);
+}
+DODIFF_FOR_EACH_REAL(convolveStencil);
 
 HWY_EXPORT(convolveDepthwiseBytes);
 void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,

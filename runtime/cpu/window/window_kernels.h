@@ -43,6 +43,10 @@ struct ByteImage {
 template <class Real>
 void convolveDepthwise(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
                        Real* results);
+/// The same for one channel and a step of 1, with vectors of neighbouring results. No post-op is `perColumn`.
+template <class Real>
+void convolveStencil(const WindowRun& run, const Real* image, const Real* weights, const PostOps& postOps,
+                     Real* results);
 void convolveDepthwiseBytes(const WindowRun& run, const ByteImage& image, const float* weights, const PostOps& postOps,
                             float* results);
 template <class Real>

@@ -56,7 +56,8 @@ Tensor withElement(const Tensor& tensor, size_t index, double value) {
 }  // namespace
 
 TEST_CASE_METHOD(InEachType, "matmuls of any size and orientation are right", "[cpu]") {
-  for (const Sizes& n : {Sizes{1, 1, 1}, {1, 70, 33}, {7, 3, 10}, {13, 600, 90}, {11, 64, 64}, {650, 40, 24}}) {
+  for (const Sizes& n :
+       {Sizes{1, 1, 1}, {1, 70, 33}, {2, 420, 141}, {7, 3, 10}, {13, 600, 90}, {11, 64, 64}, {650, 40, 24}}) {
     CAPTURE(n);
     const SDVariable a = input({n[0], n[1]});
     const SDVariable b = input({n[1], n[2]});
@@ -103,6 +104,22 @@ TEST_CASE_METHOD(InEachType, "small and thin matmuls are right, also in batches"
   // Batch axes that broadcast, and that no one stride describes.
   check({mmul(input({4, 1, 3, 5}), input({6, 5, 2})), mmul(input({4, 1, 9, 5}), input({6, 5, 1})),
          mmul(input({9, 5}), permute(input({4, 6, 5, 1}), {1, 0, 2, 3}))});
+}
+
+TEST_CASE_METHOD(InEachType, "one matmul with free sizes runs on the kernel that suits each call", "[cpu]") {
+  const auto free = [&](const std::string& name, const Shape& shape) { return sd.placeHolder(name, dtype, shape); };
+  const SDVariable y = tanh(mmul(free("a", {"m", "k"}), free("b", {"k", "n"})) * 0.125 + free("bias", {"n"}));
+  const Executable executable = sd.compile({y});
+  sd.setCompileOptions({.optimize = false});
+  for (const Sizes& n : {Sizes{40, 50, 70}, {3, 2, 5}, {40, 50, 1}, {1, 50, 1}}) {
+    feeds = {{"a", randomTensor(dtype, {n[0], n[1]}, 1)},
+             {"b", randomTensor(dtype, {n[1], n[2]}, 2)},
+             {"bias", randomTensor(dtype, {n[2]}, 3)}};
+    CHECK_THAT(executable.run(feeds).at(y.name()), CloseTo(sd.outputSingle(feeds, y)));
+    const std::vector<KernelProfile> profile = executable.profile(feeds, 1);
+    REQUIRE(profile.size() == 1);
+    CHECK(profile[0].implementation.starts_with("GEMM"));
+  }
 }
 
 TEST_CASE_METHOD(InEachType, "matmuls read views in place", "[cpu]") {
@@ -205,6 +222,15 @@ TEST_CASE_METHOD(Network, "a weight that is held only in its packed form is stil
 TEST_CASE_METHOD(InEachType, "depthwise convolutions are right", "[cpu]") {
   checkConv({2, 37, 19, 17}, {37, 1, 3, 3}, {.pads = {1}, .groups = 37});
   checkConv({1, 16, 12, 31}, {16, 1, 5, 2}, {.strides = {2}, .pads = {5, 1}, .dilations = {1, 2}, .groups = 16});
+  // oneDNN cannot crop.
+  checkConv({2, 11, 9, 12}, {11, 1, 3, 3}, {.strides = {2}, .pads = {-1}, .groups = 11});
+}
+
+TEST_CASE_METHOD(InEachType, "stencils are right", "[cpu]") {
+  checkConv({2, 1, 9, 91}, {1, 1, 3, 3}, {.strides = {2, 1}, .pads = {1}, .dilations = {1, 2}});
+  const SDVariable smoothed = cnn::conv(input({3, 1, 300}), weights({1, 1, 7}), {}, {.pads = {8}});
+  check({tanh(smoothed - input({3, 1, 310}))});
+  CHECK(kernels({smoothed}) == "depthwise");
 }
 
 TEST_CASE_METHOD(OnEachTarget, "Winograd's convolutions are right", "[cpu]") {
