@@ -50,8 +50,7 @@ void Network::check(const std::vector<SDVariable>& outputs, CompileOptions optio
       sd.setCompileOptions(options);
       for (const auto& [name, actual] : sd.output(feeds, outputs)) {
         CAPTURE(threads, side, name);
-        CHECK_THAT(actual,
-                   CloseTo(expected.at(name), {.absolute = shareOfLargest * largestFinite(expected.at(name))}));
+        CHECK_THAT(actual, CloseTo(expected.at(name), {.absolute = shareOfLargest * largestFinite(expected.at(name))}));
       }
     }
   }

@@ -26,8 +26,7 @@ void dotProducts(Rows<Real> queries, Rows<Real> keys, Real keyScale, int64_t dep
       for (int64_t at = 0; at < depth; at += kPerLine<Real>) __builtin_prefetch(keyAt(lane) + at);
     }
     for (int64_t row = 0; row < queries.count; ++row) {
-      VectorsOf<Real, kLanesOf<Real>> sums;
-      unrolled<kLanesOf<Real>>([&](int lane) DODIFF_INLINE { sums[lane] = hn::Zero(kTag<Real>); });
+      auto sums = zeros<Real, kLanesOf<Real>>();
       forEachVector<Real>(0, depth, [&](int64_t at, auto lanes) DODIFF_INLINE {
         const VectorOf<Real> query = lanes.load(queries.data + (row * queries.stride) + at);
         unrolled<kLanesOf<Real>>([&](int lane) DODIFF_INLINE {

@@ -139,14 +139,15 @@ void WinogradForward::multiplyPanel(int64_t tiles, int64_t filters, const float*
   const int64_t stride = filterPoints_.pointStride;
   for (int64_t point = 0; point < points_; ++point, panel += stride) {
     const float* image = imageSlice_.in(scratch) + (point * imagePoints_.pointStride);
-    macrokernel<float>({.m = tiles,
-                 .k = image_.channels,
-                 .n = filters,
-                 .a = {image, imageRows_.data(), imageColumns_.data()},
-                 .b = {panel, nr_, 0},
-                 .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
-                 .cRows = resultRows_.data(),
-                 .prefetch = std::as_bytes(point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel)});
+    macrokernel<float>(
+        {.m = tiles,
+         .k = image_.channels,
+         .n = filters,
+         .a = {image, imageRows_.data(), imageColumns_.data()},
+         .b = {panel, nr_, 0},
+         .c = resultSlice_.in(scratch) + (point * resultPoints_.pointStride),
+         .cRows = resultRows_.data(),
+         .prefetch = std::as_bytes(point + 1 < points_ ? std::span(panel + stride, stride) : nextPanel)});
   }
 }
 

@@ -43,7 +43,9 @@ Arrays lowerMatmulIn(const LowerContext& c, const EpilogueOps& ops) {
   // Large weights are packed for all sizes of A, so that the plans of a program share one copy.
   constexpr int64_t kLeastWeightsToPack = 1 << 10;
   const bool hasWeights = !transposed && builder.isInvariant(b) && !builder.isInvariant(a);
-  if (!isNarrow && !(hasWeights && problem.b.batch.count() == 1 && problem.k() * problem.n() > kLeastWeightsToPack)) {
+  const bool hasLargeWeights =
+      hasWeights && problem.b.batch.count() == 1 && problem.k() * problem.n() > kLeastWeightsToPack;
+  if (!isNarrow && !hasLargeWeights) {
     if (const auto small = SmallGemm<Real>::of(problem, builder.threads(), ops.cost())) return emit(*small);
   }
   Gemm<Real> gemm(problem, builder.threads(), ops.cost());

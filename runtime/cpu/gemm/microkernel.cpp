@@ -97,7 +97,7 @@ HWY_INLINE void storeAnyTile(Tile<Real, rows, width>& tile, const GemmBlock<Real
   if (block.n - column >= width * kLanesOf<Real>) return storeTile(tile, block, firstRow, column);
   std::array<Real, rows * kNrOf<Real>> sums;
   tile.forEach([&](VectorOf<Real>& x, int row, int64_t at)
-                   DODIFF_INLINE { Whole::store(x, &sums[(row * kNrOf<Real>)+at]); });
+                   DODIFF_INLINE { Whole::store(x, &sums[(kNrOf<Real> * row) + at]); });
   storeEdgeTile<Real, rows>(sums.data(), block, firstRow, column);
 }
 
@@ -161,7 +161,7 @@ void macrokernel(const GemmBlock<Real>& block) {
 /// Where row 0 of a column lies in packed panels.
 template <class Real>
 HWY_INLINE Real* placeOf(int64_t column, int64_t k, Real* packed) {
-  return packed + (column / kNrOf<Real> * k * kNrOf<Real>)+(column % kNrOf<Real>);
+  return packed + (column / kNrOf<Real> * kNrOf<Real> * k) + (column % kNrOf<Real>);
 }
 
 template <class Real>
@@ -199,7 +199,7 @@ void packStridedRows(const Real* b, std::span<const int64_t> rows, int64_t colum
   for (int64_t column = 0; column < squareColumns; column += kLanesOf<Real>) {
     const Real* from = b + rows[0] + (column * stride);
     for (int64_t row = 0; row < squareRows; row += kLanesOf<Real>) {
-      copyTransposed(from + row, stride, panel + (row * kNrOf<Real>)+column, kNrOf<Real>);
+      copyTransposed(from + row, stride, panel + (kNrOf<Real> * row) + column, kNrOf<Real>);
     }
   }
   for (int64_t row = squareColumns == columns ? squareRows : 0; row < k; ++row) {

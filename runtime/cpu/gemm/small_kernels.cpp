@@ -28,7 +28,7 @@ HWY_NOINLINE void multiplyTiles(const SmallBlock<Real>& given, Interval matrices
                        DODIFF_INLINE { cRows[row] = block.c.starts[matrix] + ((firstRow + row) * block.c.rowStride); });
     forEachVector<Real>(
         block.columns.begin, block.columns.end, [&]<class Lanes>(int64_t column, Lanes lanes) DODIFF_INLINE {
-          Tile<Real, rows, 1, Lanes> tile{.lanes = lanes};
+          Tile<Real, rows, 1, Lanes> tile{zeros<Real, rows>(), lanes};
           const Real* a = firstOfA;
           const Real* b = block.b.data + block.b.starts[matrix] + column;
           for (int64_t k = 0; k < block.k; ++k, a += block.a.columnStride, b += block.b.rowStride) {
@@ -61,7 +61,7 @@ template <class Real>
 HWY_INLINE VectorOf<Real> dotProduct(const Real* a, const Real* b, Interval ks) {
   constexpr int kChains = 4;
   constexpr int64_t kStep = kChains * kLanesOf<Real>;
-  VectorsOf<Real, kChains> sums{};
+  auto sums = zeros<Real, kChains>();
   for (; ks.size() >= kStep; ks.begin += kStep) {
     unrolled<kChains>([&](int i) DODIFF_INLINE {
       const int64_t at = ks.begin + (i * kLanesOf<Real>);
@@ -88,7 +88,7 @@ HWY_INLINE VectorOf<Real> dotProducts(const Real* a, const Real* b, int64_t stri
   // The last column also fills the spare lanes.
   std::array<const Real*, kLanesOf<Real>> columns;
   unrolled<kLanesOf<Real>>([&](int64_t i) DODIFF_INLINE { columns[i] = b + (std::min(i, count - 1) * stride); });
-  VectorsOf<Real, kLanesOf<Real>> sums{};
+  auto sums = zeros<Real, kLanesOf<Real>>();
   forEachVector<Real>(ks.begin, ks.end, [&](int64_t at, auto lanes) DODIFF_INLINE {
     const VectorOf<Real> factors = lanes.load(a + at);
     unrolled<kLanesOf<Real>>(
@@ -108,7 +108,7 @@ void multiplyByColumns(const SmallBlock<Real>& given) {
       const Real* b = block.b.data + block.b.starts[matrix] + (column * block.b.columnStride);
       for (int64_t row = block.rows.begin; row < block.rows.end; ++row) {
         const Real* a = block.a.data + block.a.starts[matrix] + (row * block.a.rowStride);
-        Tile<Real, 1, 1, Partial> tile{.lanes = {static_cast<size_t>(count)}};
+        Tile<Real, 1, 1, Partial> tile{zeros<Real, 1>(), {static_cast<size_t>(count)}};
         for (int64_t k = 0; k < block.k; k += kTermsInPart) {
           tile.values[0] += dotProducts(a, b, block.b.columnStride, count, {k, std::min(k + kTermsInPart, block.k)});
         }

@@ -101,7 +101,8 @@ class BlockMatmul {
   BlockMatmul(const BlockPacker& weights, int64_t m, int maxThreads)
       : format_(weights.format), panels_(weights.panels), m_(m), n_(weights.columns) {
     const double products = static_cast<double>(m + kRowsOfReading) * static_cast<double>(n_ * format_.depth);
-    grid_ = Grid::best(1, m, n_, nr_, threadsForInstructions(products / static_cast<double>(laneCount<float>()), maxThreads));
+    grid_ = Grid::best(1, m, n_, nr_,
+                       threadsForInstructions(products / static_cast<double>(laneCount<float>()), maxThreads));
     const int64_t rows = std::min(roundUp(m, kMr), kRowsInPass);
     cRows_ = {rows, bytesPerThread_};
     paddedRows_ = {kRowsInTile * paddedDepth(), bytesPerThread_};
@@ -140,8 +141,8 @@ class BlockMatmul {
             multiplyRounded(roundedFrom(0, own), rows.size(), panels_, weights, columns, c.postOps, c.resultAs<float>(),
                             cRows_.in(own));
           } else if (areFew) {
-            multiplyFewRows(padded(x, rows.size(), own), rows.size(), panels_, weights, columns, c.postOps, c.resultAs<float>(),
-                            cRows_.in(own));
+            multiplyFewRows(padded(x, rows.size(), own), rows.size(), panels_, weights, columns, c.postOps,
+                            c.resultAs<float>(), cRows_.in(own));
           } else {
             multiplyExpanded(x, rows.size(), weights, columns, c, own);
           }
@@ -180,15 +181,15 @@ class BlockMatmul {
                      expanded_.in(scratch));
         const int64_t first = block * format_.blockSize;
         macrokernel<float>({.m = rows,
-                     .k = std::min(blocks.end * format_.blockSize, format_.depth) - first,
-                     .n = std::min(nr_, columns.end - column),
-                     .a = {x + first, aRows_.in(scratch), aColumns_.in(scratch)},
-                     .b = {expanded_.in(scratch), nr_, 0},
-                     .c = c.resultAs<float>(),
-                     .cRows = cRows_.in(scratch),
-                     .firstColumn = column,
-                     .accumulates = block > 0,
-                     .postOps = blocks.end == panels_.blocks ? c.postOps : PostOps{}});
+                            .k = std::min(blocks.end * format_.blockSize, format_.depth) - first,
+                            .n = std::min(nr_, columns.end - column),
+                            .a = {x + first, aRows_.in(scratch), aColumns_.in(scratch)},
+                            .b = {expanded_.in(scratch), nr_, 0},
+                            .c = c.resultAs<float>(),
+                            .cRows = cRows_.in(scratch),
+                            .firstColumn = column,
+                            .accumulates = block > 0,
+                            .postOps = blocks.end == panels_.blocks ? c.postOps : PostOps{}});
       }
     }
   }

@@ -129,8 +129,8 @@ class IntegerGemm {
         prepared_(1, bytesPerThread_) {
     constexpr int64_t kTasksPerThread = 8;
     const int64_t steps = (k / integerGroup(hasVnni())) + epilogueCost;
-    const double instructions =
-        static_cast<double>((m + kRowsOfReading) * n) * static_cast<double>(steps) / static_cast<double>(laneCount<float>());
+    const double instructions = static_cast<double>((m + kRowsOfReading) * n) * static_cast<double>(steps) /
+                                static_cast<double>(laneCount<float>());
     grid_ = Grid::best(1, m, n, nr_, threadsForInstructions(instructions, c.builder().threads()));
     const int64_t rowsInChunk = divideUp(m, grid_.down);
     blocksDown_ = divideUp(rowsInChunk, kRowsInBlock);

@@ -17,9 +17,11 @@ decltype(auto) withReal(DType dtype, const auto& action) {
 }
 
 /// Instantiates a function template for both.
-#define DODIFF_FOR_EACH_REAL(function) \
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument names a template.
+#define DODIFF_FOR_EACH_REAL(function)                \
   template decltype(function<float>) function<float>; \
   template decltype(function<double>) function<double>
+// NOLINTEND(bugprone-macro-parentheses)
 
 template <class Real>
 Real* reals(std::byte* address) {

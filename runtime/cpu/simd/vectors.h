@@ -63,6 +63,14 @@ HWY_INLINE VectorOf<Real> splat(Real value) {
   return hn::Set(kTag<Real>, value);
 }
 
+/// On NEON, empty braces leave a vector uninitialized.
+template <class Real, size_t count>
+HWY_INLINE VectorsOf<Real, count> zeros() {
+  VectorsOf<Real, count> vectors;
+  unrolled<count>([&](int i) DODIFF_INLINE { vectors[i] = hn::Zero(kTag<Real>); });
+  return vectors;
+}
+
 /// Loads and stores whole vectors.
 struct Whole {
   template <class T>
@@ -210,7 +218,7 @@ struct Tile {
     applyArithmetic(kind, operand);
   }
 
-  VectorsOf<Real, rows * width> values;
+  VectorsOf<Real, size_t{rows} * width> values;
   [[no_unique_address]] Lanes lanes;
 };
 

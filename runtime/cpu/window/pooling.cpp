@@ -36,44 +36,51 @@ std::vector<Real> weightsOf(const LowerContext& c, const Sizes& image) {
 
 Arrays lowerMaxPool(const LowerContext& c) {
   return withReal(c.dtype(), [&]<class Real> {
- return emitPooling<Real>(c, c.operand().sizes(), [](const WindowWalk<Real>& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run) { maxPoolForward(run, reals<Real>(at[0]), reals<Real>(at[1])); });
+    return emitPooling<Real>(c, c.operand().sizes(), [](const WindowWalk<Real>& walk, Operands at) {
+      walk.forEachRun([&](const WindowRun& run) { maxPoolForward(run, reals<Real>(at[0]), reals<Real>(at[1])); });
+    });
   });
-});
 }
 
 Arrays lowerMaxPoolOfBytes(const LowerContext& c) {
-  return emitPooling<float>(c, c.operand().sizes(), [areSigned = c.dtype() == DType::i8](const WindowWalk<float>& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run) { maxPoolOfBytes(run, at[0], areSigned, at[1]); });
-  });
+  return emitPooling<float>(
+      c, c.operand().sizes(), [areSigned = c.dtype() == DType::i8](const WindowWalk<float>& walk, Operands at) {
+        walk.forEachRun([&](const WindowRun& run) { maxPoolOfBytes(run, at[0], areSigned, at[1]); });
+      });
 }
 
 Arrays lowerMaxPoolBackward(const LowerContext& c) {
   return withReal(c.dtype(), [&]<class Real> {
- return emitPooling<Real>(c, c.resultSizes(), [](const WindowWalk<Real>& walk, Operands at) {
-    walk.accumulate(reals<Real>(at[2]),
-                    [&](const WindowRun& run) { maxPoolBackward(run, reals<Real>(at[0]), reals<Real>(at[1]), reals<Real>(at[2])); });
+    return emitPooling<Real>(c, c.resultSizes(), [](const WindowWalk<Real>& walk, Operands at) {
+      walk.accumulate(reals<Real>(at[2]), [&](const WindowRun& run) {
+        maxPoolBackward(run, reals<Real>(at[0]), reals<Real>(at[1]), reals<Real>(at[2]));
+      });
+    });
   });
-});
 }
 
 Arrays lowerAvgPool(const LowerContext& c) {
   const Sizes& image = c.operand().sizes();
   return withReal(c.dtype(), [&]<class Real> {
- return emitPooling<Real>(c, image, [weights = weightsOf<Real>(c, image)](const WindowWalk<Real>& walk, Operands at) {
-    walk.forEachRun([&](const WindowRun& run) { avgPoolForward(run, reals<Real>(at[0]), weights.data(), reals<Real>(at[1])); });
+    return emitPooling<Real>(c, image,
+                             [weights = weightsOf<Real>(c, image)](const WindowWalk<Real>& walk, Operands at) {
+                               walk.forEachRun([&](const WindowRun& run) {
+                                 avgPoolForward(run, reals<Real>(at[0]), weights.data(), reals<Real>(at[1]));
+                               });
+                             });
   });
-});
 }
 
 Arrays lowerAvgPoolBackward(const LowerContext& c) {
   const Sizes& image = c.resultSizes();
   return withReal(c.dtype(), [&]<class Real> {
- return emitPooling<Real>(c, image, [weights = weightsOf<Real>(c, image)](const WindowWalk<Real>& walk, Operands at) {
-    walk.accumulate(reals<Real>(at[1]),
-                    [&](const WindowRun& run) { avgPoolBackward(run, reals<Real>(at[0]), weights.data(), reals<Real>(at[1])); });
+    return emitPooling<Real>(c, image,
+                             [weights = weightsOf<Real>(c, image)](const WindowWalk<Real>& walk, Operands at) {
+                               walk.accumulate(reals<Real>(at[1]), [&](const WindowRun& run) {
+                                 avgPoolBackward(run, reals<Real>(at[0]), weights.data(), reals<Real>(at[1]));
+                               });
+                             });
   });
-});
 }
 
 }  // namespace dodiff::cpu
