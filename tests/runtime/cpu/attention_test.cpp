@@ -83,12 +83,24 @@ struct Model {
 
 TEST_CASE_METHOD(Model, "flash attention takes any sizes", "[runtime][attention]") {
   const auto [queries, keys, features, outputs] = GENERATE(table<int64_t, int64_t, int64_t, int64_t>(
-      {{8, 1, 1, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}, {10, 1101, 8, 70}}));
+      {{8, 2, 2, 1}, {9, 7, 3, 5}, {32, 96, 8, 8}, {33, 97, 17, 14}, {100, 203, 32, 11}, {10, 1101, 8, 70}}));
   CAPTURE(queries, keys, features, outputs);
   const SDVariable scores = mmul(coarse({3, queries, features}) * 0.5, coarse({3, features, keys}) * 3);
   const SDVariable masked = where(random({queries, keys}, DType::boolean), scores / 7, -1e30) + random({3, 1, keys});
   const SDVariable biased = where(random({keys}, DType::boolean), -3, masked * random({queries, 1}));
   check(mmul(nn::softmax(biased + random({3, queries, keys})), random({keys, outputs})));
+}
+
+// With fixed sizes, a matmul whose K is 1 becomes an elementwise product.
+TEST_CASE_METHOD(Model, "flash attention takes one key and one feature, where these are free", "[runtime][attention]") {
+  const auto free = [&](const std::string& name, const Shape& shape, const Sizes& sizes) {
+    feeds[name] = randomTensor(dtype, sizes, feeds.size());
+    return sd.placeHolder(name, dtype, shape);
+  };
+  const int64_t queries = GENERATE(1, 9);
+  const SDVariable scores =
+      mmul(free("q", {queries, "features"}, {queries, 1}), free("k", {"features", "keys"}, {1, 1}));
+  check(mmul(nn::softmax(scores), free("v", {"keys", 3}, {1, 3})));
 }
 
 TEST_CASE_METHOD(Model, "flash attention reads split and grouped heads in place", "[runtime][attention]") {
@@ -97,7 +109,7 @@ TEST_CASE_METHOD(Model, "flash attention reads split and grouped heads in place"
 
 TEST_CASE_METHOD(Model, "few queries read the keys and values in place", "[runtime][attention]") {
   const auto [queries, keys, features] =
-      GENERATE(table<int64_t, int64_t, int64_t>({{1, 1, 16}, {1, 1000, 32}, {3, 37, 21}}));
+      GENERATE(table<int64_t, int64_t, int64_t>({{1, 2, 16}, {1, 1000, 32}, {3, 37, 21}}));
   check(nn::dotProductAttention(random({2, 6, queries, features}), random({2, 2, keys, features}),
                                 random({2, 2, keys, features}), {.bias = random({6, 1, keys})}));
 }
