@@ -34,7 +34,7 @@ void addRow(std::string_view name, const std::vector<Sizes>& sizes,
 const Benchmark kMatmuls("f64-matmul", [] {
   const std::vector<std::vector<Sizes>> products = {
       {{1024, 1024}, {1024, 1024}}, {{512, 256}, {256, 256}},      {{320, 64}, {64, 64}},
-      {{8, 40, 64}, {64, 12}},      {{96, 64}, {64, 4}},           {{96, 1}, {1, 64}},
+      {{8, 40, 64}, {64, 12}},      {{96, 64}, {64, 4}},           {{96, 4}, {4, 64}},
       {{1, 96}, {96, 64}},          {{600, 600}, {600, 1}},        {{64, 64}, {96, 64, 1}},
       {{2048, 3, 3}, {2048, 3, 3}}, {{256, 16, 16}, {256, 16, 16}}};
   for (const std::vector<Sizes>& sizes : products)
