@@ -26,11 +26,17 @@ constexpr double kTransposeCycles = 2;
 /// What holds for any number of steps and any layout of the operands.
 struct ScanCode {
   ScanCode(jit::UnrolledBody unrolled, jit::Backend backend)
-      : body(std::move(unrolled)), backend(backend), packed(body, backend) {}
+      : body(std::move(unrolled)), backend(backend), packed(body, backend) {
+    const size_t laneBytes = bytesOf(body.widthOf(std::vector(body.graph.ops().size(), true)));
+    const double vectors = std::max<double>(body.batch, 1) * laneBytes / vectorBytesOf(backend);
+    elementwiseCycles = body.graph.elementwiseInstructions() * vectors * jit::kIssueCycles;
+  }
 
   jit::UnrolledBody body;
   jit::Backend backend;
   jit::PackedLoop packed;
+  /// What the elementwise ops of a step take in full vectors, as they would in the kernels of the body.
+  double elementwiseCycles;
 };
 
 /// What of a binding decides the code.
@@ -291,7 +297,7 @@ std::optional<Arrays> lowerGeneratedScan(const LowerContext& c, const Graph& bod
   const std::shared_ptr<const ScanCode> code = codeFor(c, body);
   if (!code) return std::nullopt;
   GeneratedScanLowering lowering(c, body, code);
-  return lowering.cycles() < cyclesToBeat ? std::optional(lowering.run()) : std::nullopt;
+  return lowering.cycles() < cyclesToBeat + code->elementwiseCycles ? std::optional(lowering.run()) : std::nullopt;
 }
 
 }  // namespace dodiff

@@ -13,8 +13,8 @@
 
 namespace dodiff {
 
-/// Emits that loop, if it can be generated and promises a step of fewer cycles than `cyclesToBeat`. The body is
-/// specialized, and has to outlive the node's memo.
+/// Emits that loop, if it can be generated and promises a step of fewer cycles than `cyclesToBeat`, which leaves out
+/// elementwise arithmetic. The body is specialized, and has to outlive the node's memo.
 std::optional<Arrays> lowerGeneratedScan(const LowerContext& c, const Graph& body, double cyclesToBeat);
 
 }  // namespace dodiff

@@ -58,7 +58,7 @@ class ScanLowering {
 
   bool isWorthSharing() const { return loop_->work >= kWorkToShare; }
 
-  /// An estimate for one iteration of all shards, on one thread.
+  /// An estimate for one iteration of all shards, on one thread: its launches, matmuls and memory traffic.
   double cycles() const {
     const double launches = kCyclesToLaunch * static_cast<double>(loop_->schedule.steps.size());
     return (launches + (flops_ / kFlopsPerCycle) + (bytes_ / kBytesPerCycle)) * static_cast<double>(loop_->shards);

@@ -10,7 +10,7 @@ namespace dodiff::jit {
 namespace {
 
 /// A function of this many instructions is worth the shuffles that gather its arguments and spread its results.
-constexpr int64_t kCostlyInstructions = 14;
+constexpr int64_t kCostlyInstructions = 12;
 
 class Packer {
  public:
@@ -65,30 +65,6 @@ class Packer {
     }
   }
 
-  /// What the ops of a pack compute, with those arguments that are the same constant in all.
-  ScalarOp functionOf(const Lanes& pack) const {
-    ScalarOp function = ops_[pack[0]];
-    for (size_t i = 0; Scalar& arg : function.args) {
-      const bool isShared = std::ranges::all_of(pack, [&](Scalar member) { return ops_[member].args.at(i) == arg; });
-      if (arg != kNone && (!isShared || ops_[arg].kind != ScalarOp::Kind::constant)) arg = kVariable;
-      ++i;
-    }
-    return function;
-  }
-
-  bool isCostly(const ScalarOp& function) {
-    const auto [entry, isNew] = isCostly_.try_emplace(function);
-    if (!isNew) return entry->second;
-    ProgramBuilder builder(Width::bits64, std::vector<Access>(function.args.size()));
-    std::vector<Expr> args;
-    for (const Scalar arg : function.args) {
-      if (arg != kNone)
-        args.push_back(arg == kVariable ? builder.load(args.size()) : body_.graph.emit(ops_[arg], {}, builder));
-    }
-    builder.write(Opcode::store, 0, body_.graph.emit(function, args, builder));
-    return entry->second = costOf(builder.finish()) >= kCostlyInstructions;
-  }
-
   /// The *depth* of a pack is the most costly packs on a path to it. Costly packs of one depth are independent, and
   /// merging them makes no cycle.
   std::vector<Lanes> withCostlyMerged(const std::vector<Lanes>& packs) {
@@ -104,9 +80,9 @@ class Packer {
         isChanging = isChanging || changes[member];
         for (const Scalar arg : ops_[member].args) depth = std::max(depth, arg == kNone ? 0 : depths[arg]);
       }
-      const ScalarOp function = functionOf(pack);
+      const ScalarOp function = body_.graph.functionOf(pack);
       size_t target = merged.size();
-      if (isCostly(function)) {
+      if (body_.graph.instructionsOf(function) >= kCostlyInstructions) {
         size_t& last = open.try_emplace({function, ++depth, isChanging}, target).first->second;
         if (last < target && merged[last].size() + pack.size() > laneCount_) last = target;
         target = last;
@@ -118,8 +94,6 @@ class Packer {
     return mapped(merged, lanesOf);
   }
 
-  static constexpr Scalar kVariable = kNone - 1;
-
   const UnrolledBody& body_;
   const std::vector<ScalarOp>& ops_;
   /// For each scalar, whether it still needs a pack.
@@ -127,7 +101,6 @@ class Packer {
   Packing packing_;
   size_t laneCount_;
   int64_t stateAxisSize_ = 0;
-  std::map<ScalarOp, bool> isCostly_;
 };
 
 }  // namespace

@@ -87,6 +87,37 @@ Expr ScalarGraph::emit(const ScalarOp& op, std::vector<Expr> args, ProgramBuilde
   return inBothHalves(applyFormula(formulas_, *node, std::move(args)), op.dtype);
 }
 
+ScalarOp ScalarGraph::functionOf(std::span<const Scalar> alike) const {
+  ScalarOp function = ops_[alike[0]];
+  for (size_t i = 0; i < function.args.size() && function.args[i] != kNone; ++i) {
+    const Scalar arg = function.args[i];
+    const bool isShared = std::ranges::all_of(alike, [&](Scalar other) { return ops_[other].args[i] == arg; });
+    if (!isShared || ops_[arg].kind != ScalarOp::Kind::constant) function.args[i] = kVariable;
+  }
+  return function;
+}
+
+int64_t ScalarGraph::instructionsOf(const ScalarOp& function) const {
+  const auto [entry, isNew] = instructionCounts_.try_emplace(function);
+  if (!isNew) return entry->second;
+  ProgramBuilder builder(Width::bits64, std::vector<Access>(function.args.size()));
+  std::vector<Expr> args;
+  for (const Scalar arg : function.args) {
+    if (arg != kNone) args.push_back(arg == kVariable ? builder.load(args.size()) : emit(ops_[arg], {}, builder));
+  }
+  builder.write(Opcode::store, 0, emit(function, args, builder));
+  const int64_t accesses = std::ranges::count(function.args, kVariable) + 1;
+  return entry->second = costOf(builder.finish()) - accesses;
+}
+
+int64_t ScalarGraph::elementwiseInstructions() const {
+  int64_t count = 0;
+  for (Scalar scalar = 0; scalar < std::ssize(ops_); ++scalar) {
+    if (ops_[scalar].kind == ScalarOp::Kind::formula) count += instructionsOf(functionOf({&scalar, 1}));
+  }
+  return count;
+}
+
 Scalar ScalarGraph::intern(const ScalarOp& op) {
   const auto [entry, isNew] = known_.try_emplace(op, static_cast<Scalar>(ops_.size()));
   if (isNew) ops_.push_back(op);

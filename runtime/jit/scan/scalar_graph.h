@@ -71,7 +71,16 @@ class ScalarGraph {
   /// Adds the instructions of an op that is no input to a program.
   Expr emit(const ScalarOp& op, std::vector<Expr> args, ProgramBuilder& builder) const;
 
+  /// What some ops that are alike compute. Of the arguments it keeps only those that are the same constant in all.
+  ScalarOp functionOf(std::span<const Scalar> alike) const;
+  /// About how many instructions such a function takes.
+  int64_t instructionsOf(const ScalarOp& function) const;
+  /// Those of all ops that have a formula, and so are no part of a matmul's FMAs.
+  int64_t elementwiseInstructions() const;
+
  private:
+  /// In the place of a function's argument that is not constant.
+  static constexpr Scalar kVariable = kNone - 1;
   static constexpr uint32_t kBlank = 1;
 
   Scalar intern(const ScalarOp& op);
@@ -86,6 +95,7 @@ class ScalarGraph {
   /// A node on scalars for each elementwise op, with its attributes and types.
   Graph formulas_;
   std::map<std::string, NodeId> knownFormulas_;
+  mutable std::map<ScalarOp, int64_t> instructionCounts_;
 };
 
 // A body may mix 64-bit types with narrower ones, such as an i64 counter with f32 states. Its lanes then have 64 bits,

@@ -15,7 +15,6 @@ struct Timing {
 };
 
 Timing timingOf(Opcode opcode) {
-  constexpr double kSlot = 0.4;
   switch (opcode) {
     case Opcode::div:
     case Opcode::sqrt:
@@ -27,17 +26,17 @@ Timing timingOf(Opcode opcode) {
     case Opcode::less:
     case Opcode::lessEqual:
     case Opcode::select:
-      return {5, 2 * kSlot};
+      return {5, 2 * kIssueCycles};
     case Opcode::mul:
     case Opcode::mulAdd:
     case Opcode::negMulAdd:
-      return {4, kSlot};
+      return {4, kIssueCycles};
     case Opcode::load:
-      return {0, kSlot};
+      return {0, kIssueCycles};
     case Opcode::store:
       return {0, 1};
     default:
-      return {2, kSlot};
+      return {2, kIssueCycles};
   }
 }
 

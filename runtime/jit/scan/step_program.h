@@ -34,6 +34,9 @@ struct StepProgram {
   std::optional<size_t> condition;
 };
 
+/// What an ordinary instruction takes, among others that do not wait for it.
+inline constexpr double kIssueCycles = 0.4;
+
 /// About how many cycles a step takes: those to issue its instructions, or those of its longest dependency chain from
 /// the carried vectors.
 double cyclesOf(const StepProgram& step);
