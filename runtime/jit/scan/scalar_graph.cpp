@@ -26,7 +26,10 @@ Sizes commonSizes(const std::vector<ScalarArray>& arrays) {
   Sizes sizes;
   for (const ScalarArray& array : arrays) {
     if (array.sizes.size() > sizes.size()) sizes.insert(sizes.begin(), array.sizes.size() - sizes.size(), 1);
-    std::transform(array.sizes.rbegin(), array.sizes.rend(), sizes.rbegin(), sizes.rbegin(), std::ranges::max);
+    for (auto size = sizes.end() - std::ssize(array.sizes); const int64_t own : array.sizes) {
+      *size = std::max(*size, own);
+      ++size;
+    }
   }
   return sizes;
 }

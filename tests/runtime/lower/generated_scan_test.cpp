@@ -8,6 +8,7 @@
 #include <dodiff/dodiff.h>
 
 #include "graph/support/lists.h"
+#include "ops/control_flow/ops.h"
 #include "tests/runtime/jit/body.h"
 
 using namespace dodiff;
@@ -191,6 +192,22 @@ TEST_CASE_METHOD(ScanChecker, "a polynomial step has the bits of its ops", "[sca
   // More steps than a batch runs at once.
   checkGenerated(recurrence(input(dtype, {trajectories, 3}), input(dtype, {260}), step), Tolerance{},
                  trajectories > 8 ? "in one loop along a batch of 700" : "in one loop,");
+}
+
+TEST_CASE_METHOD(ScanChecker, "the gradient of large states computes each step again", "[scan]") {
+  const SDVariable first = input(DType::f64, {70, 2, 3});
+  const SDVariable weights = input(DType::f64, {3, 3});
+  const ScanBody step = [&](const Variables& s, const Variables& rho) {
+    const SDVariable next = s[0] + 0.01 * lorenzSlope(s[0] + mmul(sin(s[0]), weights), rho[0]);
+    return ScanResult{{next}, {sqrt(sum(square(next)))}};
+  };
+  const SDVariable norms = scan({first}, {input(DType::f64, {4})}, step).outputs[0];
+  checkGenerated(gradients(norms, {first, weights}), std::nullopt, "along a batch of 70");
+  // The states, and the sum of their squares.
+  const Node& recorder = *std::ranges::find_if(Graph::of(first).nodes(),
+                                               [](const Node& node) { return node.is(kScan) && node.origin.gradient; });
+  CHECK(recorder.outputs.size() == 1 + 2);
+  CHECK(checkGradients(norms, {weights}, feeds).mismatches.empty());
 }
 
 TEST_CASE_METHOD(ScanChecker, "states of all types share a loop", "[scan]") {
