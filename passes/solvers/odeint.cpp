@@ -5,13 +5,13 @@
 
 #include <dodiff/control_flow.h>
 #include <dodiff/grad.h>
-#include <dodiff/indexing.h>
 #include <dodiff/slicing.h>
 
 #include "graph/transaction.h"
 #include "ops/control_flow/body.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
+#include "ops/support/require.h"
 #include "passes/solvers/stopping.h"
 
 namespace dodiff {
@@ -185,11 +185,13 @@ Closure traceDynamics(const Dynamics& dynamics, const SDVariable& initial) {
                [](const Node&) { return true; });
 }
 
-void checkTimes(const SDVariable& times, DType dtype) {
+/// Returns a token for the check that has to wait if the number of times is free.
+SDVariable checkTimes(const SDVariable& times, DType dtype) {
   const bool isVector = times.hasRank() && times.rank() == 1 && times.getShape()[0] != 0;
   if (!isVector || times.dataType() != dtype) {
     fail("the times must be a vector of {} that begins with the initial time, but are {}", dtype, typeOf(times));
   }
+  return assertAll(size(times) > 0, "odeint got no initial time");
 }
 
 }  // namespace
@@ -199,18 +201,19 @@ Trajectory odeint(const Dynamics& dynamics, const SDVariable& initial, const SDV
   Transaction transaction(Graph::of(initial));
   const auto build = [&] {
     checkSolvable("the state", initial);
-    checkTimes(times, initial.dataType());
+    const SDVariable y0 = guarded(initial, checkTimes(times, initial.dataType()));
+    const SDVariable t0 = sum(stridedSlice(times, {0}, {1}, {1}));
     const Closure closure = traceDynamics(dynamics, initial);
     const DormandPrince method(closure, initial.dataType(), options);
     const ScanBody interval = [&](const Variables& states, const Variables& target) {
       const Progress p = method.advance(Progress::of(states), target[0]);
       return ScanResult{p.list(), {p.y, p.hasArrived}};
     };
-    const Progress first = method.start(component(times, 0), initial);
+    const Progress first = method.start(t0, y0);
     const ScanResult all = scan(first.list(), {stridedSlice(times, {1}, {INT64_MAX}, {1})}, interval);
     const Progress last = Progress::of(all.states);
     const SDVariable isReached = reshape(all.outputs[1], joinSizes({-1, onesLike(shape(initial))}));
-    const SDVariable states = concat({expandDims(initial, {0}), nanUnless(isReached, all.outputs[0])}, 0);
+    const SDVariable states = concat({expandDims(y0, {0}), nanUnless(isReached, all.outputs[0])}, 0);
     return Variables{states, ~last.hasFailed(), last.status, last.steps, last.t, last.y};
   };
   const Variables results = transaction.commit(withContext([] { return "odeint"; }, build));

@@ -123,7 +123,9 @@ TEST_CASE_METHOD(Equations, "roots are mapped over a batch, each with its own st
 TEST_CASE_METHOD(Equations, "the roots of a batch of systems are differentiated by what they share", "[solvers]") {
   const SDVariable w = sd.var("w", f64({2, 2}, {3, 1, -1, 2}));
   const SDVariable batch = sd.var("batch", f64({3, 2}, {1, 2, -3, 0.5, 0, 9}));
-  const auto solve = [&](Var b) { return findRoot([&](Var x) { return mmul(w, x) + tanh(x) - b; }, zerosLike(b)).value; };
+  const auto solve = [&](Var b) {
+    return findRoot([&](Var x) { return mmul(w, x) + tanh(x) - b; }, zerosLike(b)).value;
+  };
   const SDVariable mapped = vmap(solve, batch);
   const std::vector<SDVariable> rows = unstack(batch);
   const SDVariable looped = stack({solve(rows[0]), solve(rows[1]), solve(rows[2])});
@@ -136,6 +138,24 @@ TEST_CASE_METHOD(Equations, "root finders nest", "[solvers]") {
   const auto squareRoot = [&](Var y) { return findRoot([&](Var x) { return square(x) - y; }, number(1)).value; };
   const SDVariable squared = findRoot([&](Var y) { return squareRoot(y) - a; }, number(1)).value;
   CHECK_THAT(valueOf(stack({squared, grad(squared, a)})), CloseTo(f64({9, 6})));
+}
+
+TEST_CASE_METHOD(Equations, "a root of the incomplete beta function is a quantile with derivatives", "[solvers]") {
+  // I_x(a, 1) = x^a.
+  const SDVariable a = sd.var("a", f64({}, {3}));
+  const auto withDerivatives = [&](Var x) { return valueOf(stack({x, grad(x, a), hessian(x, a)})); };
+  const Root quantile = findRoot([&](Var x) { return betainc(a, 1, x) - 0.9; }, number(0.1));
+  CHECK_THAT(withDerivatives(quantile.value), CloseTo(withDerivatives(pow(0.9, 1 / a))));
+}
+
+TEST_CASE_METHOD(Equations, "a root of a trajectory is the time of an event", "[solvers]") {
+  const SDVariable rate = sd.var("rate", f64({}, {2}));
+  const auto amountAt = [&](Var time) {
+    return odeint([&](Var /*t*/, Var y) { return -rate * y; }, number(1), stack({number(0), time})).lastState;
+  };
+  const SDVariable halfLife = findRoot([&](Var time) { return amountAt(time) - 0.5; }, number(0)).value;
+  CHECK_THAT(valueOf(stack({halfLife, grad(halfLife, rate)})),
+             CloseTo(f64({std::log(2) / 2, -std::log(2) / 4}), {1e-6}));
 }
 
 TEST_CASE_METHOD(Equations, "a scalar root and its gradient can be saved and exported", "[solvers]") {

@@ -97,6 +97,7 @@ TEST_CASE_METHOD(Integration, "the integrator takes free sizes, in both types", 
              CloseTo(f64({2, 2, 2}, {1, 0, 0, 2, c, s, -2 * s, 2 * c}), tolerance));
   CHECK_THAT(run(two, f64({0, 1, 2}), slope), CloseTo(f64({2, 2}, {6, 0, 0, 12}), tolerance));
   CHECK_THAT(run(f64({1, 2}, {3, 4}), f64({5}), states), equalTo(f64({1, 1, 2}, {3, 4})));
+  CHECK_FAILS(run(two, Tensor::zeros(dtype, {0}), states), "odeint got no initial time");
 }
 
 TEST_CASE_METHOD(Integration, "a step that meets NaN is shortened, and leaves the gradient alone", "[solvers]") {
