@@ -31,6 +31,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"dropUnusedVectors", dropUnusedVectors},
       {"keepWeightsNarrow", keepWeightsNarrow},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
+      {"expandOuterProducts", expandOuterProducts},
       {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},

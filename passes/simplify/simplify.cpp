@@ -89,7 +89,6 @@ Variables dropTrivialSum(const Site& site) {
   return withoutOnes(site.arg().getShape()) == withoutOnes(to) ? Variables{reshape(site.arg(), to)} : Variables{};
 }
 
-/// An outer product, as in the gradient of weights for one example, is elementwise, and so can be fused.
 Variables multiplyOuter(const Site& site) {
   const bool isOuter = site.is(kMmul) && site.arg().getShape().back() == 1 && site.arg(1).getShape().rbegin()[1] == 1;
   return isOuter ? Variables{site.arg(0) * site.arg(1)} : Variables{};
@@ -164,12 +163,17 @@ Variables dropEmptyParts(const Site& site) {
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 15> rules = {
+  static const std::array<Rule, 14> rules = {
       foldConstants,  mergeReshapes,      mergePermutes,       transposeMatmul,  foldViewOfBroadcast,
       sinkBroadcasts, dropNeutralOperand, dropNoOpCast,        expandSmallPower, cancelNegations,
-      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, multiplyOuter, dropTrivialSum,
+      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, dropTrivialSum,
   };
   rewriteToFixpoint(graph, rules);
+}
+
+void expandOuterProducts(Graph& graph) {
+  const bool hasMatmul = std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.is(kMmul); });
+  if (hasMatmul && rewrite(graph, std::array<Rule, 1>{multiplyOuter})) simplify(graph);
 }
 
 }  // namespace dodiff

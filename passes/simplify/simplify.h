@@ -8,4 +8,8 @@ namespace dodiff {
 /// Rounding may change, but no NaN, infinity or broadcast is lost.
 void simplify(Graph& graph);
 
+/// Turns each matmul whose inner size is 1, as in the gradient of weights for one example, into a product that loops
+/// can fuse.
+void expandOuterProducts(Graph& graph);
+
 }  // namespace dodiff

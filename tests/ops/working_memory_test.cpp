@@ -21,7 +21,7 @@ TEST_CASE("ops refuse tables that would pass the limit on memory", "[limits]") {
   const auto wideMaxima = [](const SDVariable& x) {
     return cnn::maxPooling(x, {.kernel = {64}, .strides = {1}, .padding = cnn::Padding::same});
   };
-  CHECK_FAILS(run(DType::f64, {1, 1, 64, 64}, wideMaxima), "the table of the window's taps");
+  CHECK_FAILS(run(DType::i64, {1, 1, 64, 64}, wideMaxima), "the table of the window's taps");
 
   const auto paddedMeans = [](const SDVariable& x) { return cnn::avgPooling(x, {.kernel = {1}, .pads = {1 << 20}}); };
   CHECK_FAILS(run(DType::f32, {1, 1, 1}, paddedMeans), "the weights of the average");

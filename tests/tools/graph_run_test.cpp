@@ -53,13 +53,13 @@ TEST_CASE_METHOD(Workbench, "graph-run takes Jacobians, Hessians and gradients o
   const std::vector<std::string> ofBias = {"--input", "batch.npz", "--output", "count", "--wrt", "b"};
   const auto with = [&](const std::vector<std::string>& flags) { return output(graphRun(joined(ofBias, flags))); };
   CHECK_THAT(with({"--jacobian", "y"}), ContainsSubstring("\"b-jacobian\": f32[2,2,2] 1 0 0 1 1 0 0 1\n"));
-  CHECK_THAT(with({"--hessian", "loss"}), ContainsSubstring("\"b-hessian\": f32[2,2] 1 0 0 1\n"));
+  CHECK_THAT(with({"--hessian", "loss"}), ContainsSubstring("\"b-hessian\": f32[2,2] 4 0 0 4\n"));
   CHECK_THAT(with({"--grad", "loss", "--grad", "b-grad"}),
-             ContainsSubstring("\"b-grad\": f32[2] 2 4\n\"b-grad2\": f32[2] 1 1\n"));
+             ContainsSubstring("\"b-grad\": f32[2] 2 4\n\"b-grad2\": f32[2] 4 4\n"));
 
   output({"graph-convert", "model.txtpb", "slope.onnx", "--grad", "loss", "--hessian", "loss", "--wrt", "b"});
   CHECK_THAT(output({"graph-run", "slope.onnx", "--input", "batch.npz", "--grad", "b-grad", "--wrt", "b"}),
-             ContainsSubstring("\"b-hessian\": f32[2,2] 1 0 0 1\n\"b-grad2\": f32[2] 1 1\n"));
+             ContainsSubstring("\"b-hessian\": f32[2,2] 4 0 0 4\n\"b-grad2\": f32[2] 4 4\n"));
 }
 
 TEST_CASE_METHOD(Workbench, "a later input overrides an earlier one, and may stand in for any value", "[tools]") {

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Simplifying, "a node of several results folds once its operands
 
 TEST_CASE_METHOD(Simplifying, "sums and matmuls that add nothing up become views and products", "[passes]") {
   CHECK(simplified({sum(expandDims(x, {1}), {1}) * y}) == "mul");
-  CHECK(simplified({mmul(reshape(x, {6, 1}), reshape(row, {1, 3}))}) == "reshape reshape mul");
+  CHECK(opsOf(after(expandOuterProducts, {mmul(reshape(x, {6, 1}), reshape(row, {1, 3}))})) == "reshape reshape mul");
   CHECK(simplified({sum(x, {1})}) == "sum");
 }
 
