@@ -5,6 +5,7 @@
 
 #include "graph/threads/parallel.h"
 #include "ops/math/ordering.h"
+#include "ops/math/reduce.h"
 #include "ops/support/positions.h"
 #include "ops/support/transform_rules.h"
 
@@ -109,7 +110,6 @@ SDVariable cumprodGradient(const GradContext& c) {
   return earlier * (c.grad() + recurrenceBackwards(c, x, c.grad() * x));
 }
 
-const OpDef kCumsum = cumulative<std::plus<>>("cumsum", 0, cumsumGradient);
 const OpDef kCumprod = cumulative<std::multiplies<>>("cumprod", 1, cumprodGradient);
 
 SDVariable accumulate(const OpDef& op, const SDVariable& x, const Operand& axis, const CumulativeOptions& options) {
@@ -117,6 +117,8 @@ SDVariable accumulate(const OpDef& op, const SDVariable& x, const Operand& axis,
 }
 
 }  // namespace
+
+const OpDef kCumsum = cumulative<std::plus<>>("cumsum", 0, cumsumGradient);
 
 SDVariable cumsum(const SDVariable& x, const Operand& axis, const CumulativeOptions& options) {
   return accumulate(kCumsum, x, axis, options);

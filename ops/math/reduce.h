@@ -5,5 +5,6 @@
 namespace dodiff {
 
 extern const OpDef kProd;
+extern const OpDef kCumsum;
 
 }  // namespace dodiff

@@ -277,6 +277,7 @@ const OpPair kCoordinates(byCoordinates(), batchAtCoordinates, batchAtCoordinate
 }  // namespace
 
 const OpDef& kGather = kSlices.gather;
+const OpDef& kGatherElements = kElements.gather;
 const OpDef& kScatter = kSlices.scatter;
 const OpDef& kScatterElements = kElements.scatter;
 const OpDef& kScatterNd = kCoordinates.scatter;

@@ -9,6 +9,7 @@
 namespace dodiff {
 
 extern const OpDef& kGather;
+extern const OpDef& kGatherElements;
 
 // Their `eval` accepts a result in the memory of operand 0, and then touches only what it updates.
 extern const OpDef& kScatter;

@@ -33,18 +33,38 @@ bool gathersByMask(const Graph& graph, const Node& node) {
          sourceOf(graph, node.inputs[1]).is(kNonzero);
 }
 
+/// For a comparison of two operands.
+bool testsFiniteness(const Graph& graph, const Node& test) {
+  const std::optional<Tensor>& bound = graph.value(test.inputs[1]).constant;
+  return test.inputs[0] == test.inputs[1] || (bound && bound->size() == 1 && std::isinf(bound->item<double>()));
+}
+
 /// Whether the condition of a `where` compares each element of a computed float with a finite bound, as in an
 /// activation or a dropout. Such a mask drops scattered elements. Any other, such as a test for NaN or infinity, may
 /// mark padding.
 bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   const Graph& graph = Graph::of(condition);
   const Node& test = graph.producer(graph.idOf(condition));
-  if (!test.op->traits.elementwise || test.inputs.size() != 2 || test.inputs[0] == test.inputs[1]) return false;
+  if (!test.op->traits.elementwise || test.inputs.size() != 2 || testsFiniteness(graph, test)) return false;
   if (graph.type(test.inputs[0]).shape != typeOf(result).shape) return false;
-  const std::optional<Tensor>& bound = graph.value(test.inputs[1]).constant;
-  const bool isInfinite = bound && bound->size() == 1 && std::isinf(bound->item<double>());
   const Node& source = sourceOf(graph, test.inputs[0]);
-  return !isInfinite && !source.isLeaf() && isFloat(graph.type(source.outputs[0]).dtype);
+  return !source.isLeaf() && isFloat(graph.type(source.outputs[0]).dtype);
+}
+
+/// Whether a scalar condition may mark one padded example: it follows closely from a test for NaN or infinity, or from
+/// the argument of a mapped function or a loop's body. Others are flags, such as the one that guards an empty mean.
+bool mayMarkExample(const SDVariable& condition) {
+  constexpr size_t kMostVisits = 32;
+  const Graph& graph = Graph::of(condition);
+  ValueIds pending = {graph.idOf(condition)};
+  for (size_t next = 0; next < std::min(pending.size(), kMostVisits); ++next) {
+    const Node& node = graph.producer(pending[next]);
+    if (node.is(kPlaceholder) && !graph.names().isChosen(pending[next])) return true;
+    if (graph.type(pending[next]).dtype == DType::boolean && node.inputs.size() == 2 && testsFiniteness(graph, node))
+      return true;
+    pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+  }
+  return false;
 }
 
 /// For an op that normalizes the slices of operand 0, such as a softmax, the axes that a slice runs along.
@@ -127,7 +147,8 @@ class NodeVjp {
   Gradients throughWhere() const {
     const SDVariable& condition = operands_[0];
     const bool isScalar = condition.hasRank() && condition.rank() == 0;
-    const bool mayDropRows = first_.mayDropRows || (!isScalar && !isThreshold(condition, results_[0]));
+    const bool mayDropRows =
+        first_.mayDropRows || (isScalar ? mayMarkExample(condition) : !isThreshold(condition, results_[0]));
     const auto branch = [&](const SDVariable& isTaken) {
       return MaskedGradient{first_.value, first_.mask ? first_.mask & isTaken : isTaken, mayDropRows};
     };
@@ -182,14 +203,16 @@ class NodeVjp {
 
   /// A row that is masked out in the result is masked out in the left operand. It is also zeroed there for the gradient
   /// of the right operand, which sums over rows, so that a NaN in padding stays out of that sum. If the examples lie
-  /// along the columns, left and right trade places.
+  /// along the columns, left and right trade places. A mask of whole matrices passes on to both.
   Gradients throughMatmul() const {
     const SDVariable& mask = first_.mask;
-    const bool dropsColumns =
-        operands_[0].rank() < operands_[1].rank() || (isBroadcastAlong(mask, -2) && !isBroadcastAlong(mask, -1));
-    const size_t side = dropsColumns ? 1 : 0;
+    const bool areAlike = operands_[0].rank() == operands_[1].rank();
+    if (areAlike && isBroadcastAlong(mask, -2) && isBroadcastAlong(mask, -1)) {
+      return withMask(mask, callRule({first_.value}));
+    }
     // An operand that is broadcast over the batch is a shared weight, which has no padding.
-    if (operands_[side].rank() < results_[0].rank()) return withoutMasks();
+    const bool dropsColumns = areAlike ? isBroadcastAlong(mask, -2) : operands_[0].rank() < operands_[1].rank();
+    const size_t side = dropsColumns ? 1 : 0;
 
     const int64_t across = dropsColumns ? -2 : -1;
     const SDVariable reached = isBroadcastAlong(mask, across) ? mask : anyAlong(first_, {across});

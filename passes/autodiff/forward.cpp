@@ -15,6 +15,7 @@
 #include "ops/support/half_precision.h"
 #include "ops/support/transform_rules.h"
 #include "passes/autodiff/differentiate.h"
+#include "passes/autodiff/linearity.h"
 
 namespace dodiff {
 namespace {
@@ -63,20 +64,6 @@ std::function<Variables(const ForwardContext&)> ruleOf(const OpDef& op) {
 }
 
 bool isUsersRule(const Node& node) { return node.is(kCustomGradient) || findCustomOp(node.op->name) != nullptr; }
-
-/// Whether the elements of a root follow from those of a source.
-bool dependsOn(const Graph& graph, const ValueIds& roots, const ValueIds& sources) {
-  ValueSet dependent(sources.begin(), sources.end());
-  const ValueId earliest = std::ranges::min(sources);
-  for (const NodeId id : nodesUpTo(graph, roots, [&](ValueId value) { return value <= earliest; })) {
-    const Node& node = graph.node(id);
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.op->role(i) == Role::sizesOnly || !dependent.contains(node.inputs[i])) continue;
-      dependent.insert(node.outputs.begin(), node.outputs.end());
-    }
-  }
-  return std::ranges::any_of(roots, [&](ValueId root) { return dependent.contains(root); });
-}
 
 /// One forward sweep, which gives a tangent to each *active* float: one that depends on `wrt` and reaches a result. It
 /// may leave dead nodes behind.
@@ -166,10 +153,9 @@ class ForwardPass {
     }
     const Variables copies = graph_.handles(copier.copyUpTo(results));
     const Variables cotangents = mapped(copies, zerosLike);
-    const Variables found = pullBack(pullBack(copies, cotangents, moving), directions, cotangents);
-    if (isUsersRule(node) && dependsOn(graph_, graph_.idsOf(found), graph_.idsOf(cotangents))) {
-      findings_.matchReverseMode = false;
-    }
+    const Variables gradients = pullBack(copies, cotangents, moving);
+    const Variables found = pullBack(gradients, directions, cotangents);
+    if (isUsersRule(node) && !isLinear(gradients, cotangents, found)) findings_.matchReverseMode = false;
     Variables tangents(node.outputs.size());
     for (size_t i = 0, next = 0; i < tangents.size(); ++i) {
       if (needs(node, i)) tangents[i] = found[next++];

@@ -12,6 +12,7 @@
 #include "graph/transaction.h"
 #include "graph/walk.h"
 #include "ops/support/family.h"
+#include "ops/support/known_ops.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/autodiff/forward.h"
 #include "passes/autodiff/linear_map.h"
@@ -124,12 +125,39 @@ SDVariable derivatives(const SDVariable& y, const SDVariable& x, Preference pref
   return reshape(matrix, concat({shape(y), shape(x)}, 0));
 }
 
+/// The parts of y, if it lists a few long blocks one after the other, as the residuals of a fit and of its regularizer.
+/// Each may keep its rows apart, which the whole does not.
+Variables blocksOf(const SDVariable& y, const SDVariable& x) {
+  constexpr size_t kMostBlocks = 8;
+  constexpr int64_t kFewestRows = 32;
+  Graph& graph = Graph::of(y);
+  const Node* node = &graph.producer(graph.idOf(y));
+  while (node->is(kIdentity) || node->is(kReshape)) node = &graph.producer(node->inputs[0]);
+  if (!node->is(kConcat) || node->inputs.size() > kMostBlocks || node->outputs[0] <= graph.idOf(x)) return {};
+  const Variables parts = graph.handles(node->inputs);
+  if (!std::ranges::all_of(parts, &SDVariable::hasRank)) return {};
+  const auto isLong = [](const SDVariable& part) {
+    const Dim rows = part.getShape()[0];
+    return !rows.isNumber() || rows.number() >= kFewestRows;
+  };
+  const bool isListed = normalizeAxis(node->attributes.get<int64_t>("axis"), parts[0].rank()) == 0;
+  return isListed && std::ranges::any_of(parts, isLong) ? parts : Variables{};
+}
+
+SDVariable jacobianInBlocks(const SDVariable& y, const SDVariable& x) {
+  const Variables blocks = blocksOf(y, x);
+  if (blocks.empty()) return derivatives(y, x, Preference::fewerPasses);
+  const Variables parts =
+      mapped(blocks, [&](const SDVariable& block) { return derivatives(block, x, Preference::fewerPasses); });
+  return reshape(concat(parts, 0), concat({shape(y), shape(x)}, 0));
+}
+
 }  // namespace
 
 SDVariable jacobian(const SDVariable& y, const SDVariable& x) {
   checkFitsMemory(y, x);
   Transaction transaction(Graph::of(y));
-  return transaction.commit({derivatives(y, x, Preference::fewerPasses)})[0];
+  return transaction.commit({jacobianInBlocks(y, x)})[0];
 }
 
 SDVariable hessian(const SDVariable& loss, const SDVariable& x) {

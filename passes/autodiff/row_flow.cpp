@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/support/lists.h"
+#include "ops/math/reduce.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/pooling.h"
 #include "ops/support/known_ops.h"
@@ -38,6 +39,10 @@ class RowTracker {
     if (node_.is(kPad)) return unless(input_ != 0 || isNamed(kPadAxes, std::ssize(from_)));
     if (node_.op->view) return throughReshape(rows);
     if (node_.is(kConcat) || node_.is(kSplit)) return unless(axis_ == attributeAxis());
+    if (node_.is(kCumsum)) return unless(isNamed(1, 0));
+    if (node_.is(kGatherElements) || node_.is(kScatterElements)) {
+      return input_ == 1 || axis_ == attributeAxis() ? std::nullopt : alignedAtEnd();
+    }
     if (node_.is(kGather) || node_.is(kScatter)) return besideIndexedAxis();
     return unless(!isImageOp() || input_ != 0 || axis_ != 0);
   }

@@ -88,6 +88,17 @@ TEST_CASE_METHOD(Model, "one pass serves all examples of a Jacobian by the weigh
   CHECK_THAT(at(sum(castTo(isNaN(found), DType::i64))), equalTo(i64({}, {30})));
 }
 
+TEST_CASE_METHOD(Model, "the same holds beside a regularizer, and through running sums and picked elements",
+                 "[jacobian]") {
+  const SDVariable w = input("w", {6, 5});
+  const SDVariable picks = sd.constant(randomTensor(DType::i64, {40, 1}, 1, {0, 5}));
+  const SDVariable losses = gatherElements(cumsum(tanh(mmul(input("x", {40, 6}), w)), 1), picks, 1);
+  const SDVariable y = reshape(concat({losses, reshape(sum(w * w), {1, 1})}, 0), {-1});
+  const SDVariable found = jacobian(y, w);
+  CHECK(largestCount() == 41 * 6 * 5);
+  CHECK_THAT(at(found), CloseTo(plainJacobian(y, w)));
+}
+
 TEST_CASE_METHOD(Model, "the same holds for the filters of a convolution", "[jacobian]") {
   const SDVariable filters = input("filters", {3, 2, 2, 2});
   const SDVariable losses = sum(square(cnn::conv2d(input("x", {20, 2, 3, 3}), filters)), {1, 2, 3});
@@ -147,6 +158,17 @@ TEST_CASE_METHOD(Model, "a rule that clips its gradient is applied as reverse mo
   const SDVariable x = sd.constant("x", f64({1}));
   const SDVariable clipped = customGradient(x, {x}, [](Var, Var g) { return Variables{clipByValue(g, -1, 1)}; });
   CHECK_THAT(at(jacobian(clipped * sd.constant(f64({0.5, 2, -3})), x)), CloseTo(f64({3, 1}, {0.5, 1, -1})));
+}
+
+TEST_CASE_METHOD(Model, "so is any other rule that is not linear", "[jacobian]") {
+  const SDVariable x = sd.constant("x", f64({1, 2}));
+  const std::vector<std::function<SDVariable(Var)>> rules = {
+      [](Var g) { return round(g * 16) / 16; }, [](Var g) { return castTo(castTo(g, DType::i32), DType::f64); },
+      [&](Var g) { return g + x; }, [](Var g) { return g * g; }, [](Var g) { return maximum(g, 1); }};
+  for (const auto& rule : rules) {
+    const SDVariable y = 5 * customGradient(x, {x}, [&](Var, Var g) { return Variables{rule(g)}; });
+    CHECK_THAT(at(jacobian(y, x)), CloseTo(plainJacobian(y, x)));
+  }
 }
 
 TEST_CASE_METHOD(Model, "forward mode takes all directions through one scan", "[jacobian]") {

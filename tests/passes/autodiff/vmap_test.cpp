@@ -128,6 +128,21 @@ TEST_CASE_METHOD(Examples, "each example has random draws of its own, which its 
   CHECK_THAT(results.at("slopes"), CloseTo(results.at("draws")));
 }
 
+TEST_CASE_METHOD(Examples, "an example of NaN that is masked stays out of the weights' gradient", "[vmap]") {
+  feeds["x"] = f64({2, 2}, {1, 2, kNan, kNan});
+  const SDVariable matrix = sd.var("matrix", f64({2, 2}, {1, 0, 0, 1}));
+  const bool isOnRight = GENERATE(true, false);
+  const auto cost = [&](Var row) { return sum(square(isOnRight ? mmul(matrix, row) : mmul(row, matrix))); };
+  const SDVariable isValid = isFinite(sum(x, {1}));
+  const Tensor expected = f64({2, 2}, {2, 4, 4, 8});
+  CHECK_THAT(at(grad(where(isValid, vmap(cost, x), 0), matrix)), CloseTo(expected));
+
+  const MappedFunction slope = [&](const Variables& v) { return Variables{grad(where(v[1], cost(v[0]), 0), matrix)}; };
+  CHECK_THAT(at(sum(vmap(slope, {x, isValid})[0], {0})), CloseTo(expected));
+  const SDVariable padding = get(x, {SDIndex::point(1)});
+  CHECK_THAT(at(grad(where(isFinite(sum(padding)), cost(padding), 0), matrix)), CloseTo(f64({2, 2}, {0, 0, 0, 0})));
+}
+
 TEST_CASE_METHOD(Examples, "a custom gradient holds under vmap", "[vmap]") {
   const auto ruled = [&](Var row) {
     return customGradient(row, {row, w}, [&](Var /*value*/, Var g) { return Variables{g * w, g * row}; });
