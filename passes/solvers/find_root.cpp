@@ -28,9 +28,9 @@ class Linearization {
   }
 
   SDVariable isFinite() const { return all(dodiff::isFinite(matrix_)); }
-  SDVariable times(const SDVariable& v) const {
-    return isNumber_ ? matrix_ * v : reshape(mmul(matrix_, flattened(v)), shape(v));
-  }
+  SDVariable times(const SDVariable& v) const { return multiply(matrix_, v); }
+  /// |J| |v|: for each equation, the size of the terms that `times` adds up.
+  SDVariable termsOf(const SDVariable& v) const { return multiply(abs(matrix_), abs(v)); }
   SDVariable solve(const SDVariable& v) const { return solveWith(matrix_, v); }
   /// With the identity in place of the Jacobian, unless `isUsable` holds.
   SDVariable solveTransposed(const SDVariable& v, const SDVariable& isUsable) const {
@@ -39,6 +39,9 @@ class Linearization {
   }
 
  private:
+  SDVariable multiply(const SDVariable& matrix, const SDVariable& v) const {
+    return isNumber_ ? matrix * v : reshape(mmul(matrix, flattened(v)), shape(v));
+  }
   SDVariable solveWith(const SDVariable& matrix, const SDVariable& v) const {
     return isNumber_ ? v / matrix : reshape(linalg::solve(matrix, expandDims(flattened(v), {1})), shape(v));
   }
@@ -50,12 +53,20 @@ class Linearization {
 /// The states of the loop. Each pass tries one point, `x + damping * step`, and either moves there or halves the
 /// damping.
 struct Search {
-  static Search of(const Variables& s) { return {s[0], s[1], s[2], s[3], s[4], s[5], s[6]}; }
-  Variables list() const { return {x, residual, step, damping, iterations, status, goesOn}; }
+  static Search of(const Variables& s) { return {s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9]}; }
+  Variables list() const {
+    return {x, residual, rounding, step, neededStep, change, damping, iterations, status, goesOn};
+  }
 
   SDVariable x;
   SDVariable residual;
+  /// How much of each residual the rounding of its own terms may account for.
+  SDVariable rounding;
   SDVariable step;
+  /// The step against only those residuals that exceed their rounding.
+  SDVariable neededStep;
+  /// The Jacobian at x times the step.
+  SDVariable change;
   SDVariable damping;
   /// -1 until the guess has been tried.
   SDVariable iterations;
@@ -76,7 +87,10 @@ class Newton {
   Search run(const SDVariable& guess) const {
     const Search start{.x = guess,
                        .residual = zerosLike(guess),
+                       .rounding = zerosLike(guess),
                        .step = zerosLike(guess),
+                       .neededStep = zerosLike(guess),
+                       .change = zerosLike(guess),
                        .damping = scalarLike(guess, 1),
                        .iterations = constantBeside(guess, Tensor::scalar<int64_t>(-1)),
                        .status = statusBeside(guess, SolverStatus::stepLimit),
@@ -87,16 +101,23 @@ class Newton {
   }
 
  private:
-  /// An element near 0 is no more exact than the rounding of the large ones lets it be.
   SDVariable isWithinTolerance(const SDVariable& step, const SDVariable& x) const {
-    return all(abs(step) <= tolerances_.at(abs(x)) + normMax(x) * (16 * epsilonOf(x.dataType())));
+    return all(abs(step) <= tolerances_.at(abs(x)));
   }
 
-  /// Whether the Euclidean norm of `residual` is below `share` times that of `before`. Scaling keeps the squares in
-  /// range.
-  static SDVariable isReduced(const SDVariable& residual, const SDVariable& before, const Operand& share) {
-    const SDVariable scale = normMax(before);
-    return norm2(residual / scale) < norm2(before / scale) * share;
+  /// Armijo's condition on the Euclidean norm. It leaves out each residual's rounding, which in a large equation would
+  /// hide the progress of a small one. Scaling keeps the squares in range.
+  static SDVariable meetsArmijo(const SDVariable& residual, const Search& s) {
+    const auto excess = [&](const SDVariable& r) { return maximum(abs(r) - s.rounding, 0); };
+    const SDVariable scale = normMax(excess(s.residual));
+    return norm2(excess(residual) / scale) < norm2(excess(s.residual) / scale) * (1 - s.damping * 1e-4);
+  }
+
+  /// Steps are short near a pole or an infinite slope too. Near a root, however, each equation either keeps its slopes
+  /// over the step or, at a multiple root, shrinks by more than a factor of e.
+  static SDVariable isNearRoot(const SDVariable& residual, const Linearization& slopes, const Search& s) {
+    const SDVariable keepsSlopes = abs(slopes.times(s.step) - s.change) <= slopes.termsOf(s.step) * 0.1;
+    return all((keepsSlopes & slopes.isFinite()) | (abs(residual) <= abs(s.residual) / std::numbers::e));
   }
 
   Search next(const Search& s) const {
@@ -104,18 +125,17 @@ class Newton {
     const SDVariable residual = equations_(Graph::of(trial), {trial})[0];
     const Linearization slopes(residual, trial);
     const SDVariable step = -slopes.solve(residual);
+    const SDVariable rounding = slopes.termsOf(trial * (16 * epsilonOf(trial.dataType())));
+    const SDVariable neededStep = -slopes.solve(where(abs(residual) <= rounding, 0, residual));
 
     const SDVariable isFirst = s.iterations < 0;
     const SDVariable isDefined = all(isFinite(trial) & isFinite(residual));
     const SDVariable isSmooth = isDefined & slopes.isFinite();
-    const SDVariable isShort = isWithinTolerance(s.damping * s.step, s.x);
-    // Steps are short near a pole or an infinite slope too. Near a root, however, either the Jacobian stays as it is
-    // over the step or, at a multiple root, the residual shrinks by more than a factor of e.
-    const SDVariable isNearRoot = isReduced(slopes.times(s.step) + s.residual, s.residual, 0.1) |
-                                  isReduced(residual, s.residual, 1 / std::numbers::e);
-    const SDVariable converged = isDefined & (all(residual == 0) | (isShort & (s.damping == 1) & isNearRoot));
-    const SDVariable meetsArmijo = isReduced(residual, s.residual, 1 - s.damping * 1e-4);
-    const SDVariable moves = converged | (isSmooth & all(isFinite(step)) & (isFirst | meetsArmijo));
+    const SDVariable isShort =
+        isWithinTolerance(s.damping * s.step, s.x) | isWithinTolerance(s.damping * s.neededStep, s.x);
+    const SDVariable isLast = ~isFirst & isShort & (s.damping == 1) & isNearRoot(residual, slopes, s);
+    const SDVariable converged = isDefined & (all(residual == 0) | isLast);
+    const SDVariable moves = converged | (isSmooth & all(isFinite(step)) & (isFirst | meetsArmijo(residual, s)));
     const SDVariable iterations = s.iterations + castTo(moves | isFirst, DType::i64);
 
     const auto code = [&](SolverStatus status) { return statusBeside(trial, status); };
@@ -125,7 +145,10 @@ class Newton {
     const SDVariable givesUp = ~moves & (isFirst | isShort | (s.damping == 0));
     return {.x = where(moves, trial, s.x),
             .residual = where(moves, residual, s.residual),
+            .rounding = where(moves, rounding, s.rounding),
             .step = where(moves, step, s.step),
+            .neededStep = where(moves, neededStep, s.neededStep),
+            .change = where(moves, slopes.times(step), s.change),
             .damping = where(moves, 1, s.damping * 0.5),
             .iterations = iterations,
             .status = where(converged, code(SolverStatus::converged), where(givesUp, failure, s.status)),
@@ -157,23 +180,17 @@ Closure traceEquations(const std::function<SDVariable(const SDVariable&)>& funct
 /// Since f(root, p) stays 0, a gradient g at the root reaches p as the vector-Jacobian product of f with -J⁻ᵀ g.
 /// The rule reads the root, so higher derivatives apply it again.
 SDVariable withImplicitGradient(const SDVariable& root, const Closure& equations, const SDVariable& converged) {
-  const auto holdsFloats = [](const SDVariable& capture) { return isFloat(capture.dataType()); };
-  Variables parameters;
-  std::ranges::copy_if(equations.captures, std::back_inserter(parameters), holdsFloats);
-  return customGradient(root, parameters, [&](const SDVariable& x, const SDVariable& gradient) {
+  return customGradient(root, floatsOf(equations.captures), [&](const SDVariable& x, const SDVariable& gradient) {
     // Copies make the derivatives partial ones: one captured value may be computed from another.
     Closure partial = equations;
     Variables copies;
     for (SDVariable& capture : partial.captures) {
-      if (holdsFloats(capture)) copies.push_back(capture = identity(capture));
+      if (isFloat(capture.dataType())) copies.push_back(capture = identity(capture));
     }
     const SDVariable residual = partial(Graph::of(x), {x})[0];
     const SDVariable adjoint = Linearization(residual, x).solveTransposed(gradient, converged);
-    Variables gradients = vjp(Variables{where(converged, residual, 0)}, copies, Variables{-adjoint});
-    // After a failure f may be NaN. Only what arrives is passed on then: NaN, or 0 if the caller discards the root.
-    const SDVariable failure = where(converged, 0, sum(gradient));
-    for (SDVariable& part : gradients) part += castTo(failure, part.dataType());
-    return gradients;
+    // After a failure f may be NaN, which must not reach a caller who discards the root.
+    return vjp(Variables{where(converged, residual, 0)}, copies, Variables{-adjoint});
   });
 }
 
@@ -188,8 +205,9 @@ Root findRoot(const std::function<SDVariable(const SDVariable&)>& function, cons
     const Search end = Newton(equations, guess.dataType(), options).run(guess);
     const SDVariable best = stopGradient(end.x);
     const SDVariable converged = end.status == statusBeside(guess, SolverStatus::converged);
-    return Variables{nanUnless(converged, withImplicitGradient(best, equations, converged)), converged, end.status,
-                     end.iterations, best};
+    const SDVariable root = withImplicitGradient(best, equations, converged);
+    return Variables{nanUnless(converged, root, floatsOf(equations.captures)), converged, end.status, end.iterations,
+                     best};
   };
   const Variables results = transaction.commit(withContext([] { return "findRoot"; }, build));
   return {results[0], results[1], results[2], results[3], results[4]};

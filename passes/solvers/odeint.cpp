@@ -7,6 +7,7 @@
 #include <dodiff/grad.h>
 #include <dodiff/slicing.h>
 
+#include "graph/support/lists.h"
 #include "graph/transaction.h"
 #include "ops/control_flow/body.h"
 #include "ops/support/family.h"
@@ -213,7 +214,8 @@ Trajectory odeint(const Dynamics& dynamics, const SDVariable& initial, const SDV
     const ScanResult all = scan(first.list(), {stridedSlice(times, {1}, {INT64_MAX}, {1})}, interval);
     const Progress last = Progress::of(all.states);
     const SDVariable isReached = reshape(all.outputs[1], joinSizes({-1, onesLike(shape(initial))}));
-    const SDVariable states = concat({expandDims(y0, {0}), nanUnless(isReached, all.outputs[0])}, 0);
+    const Variables inputs = joined(Variables{initial, times}, floatsOf(closure.captures));
+    const SDVariable states = concat({expandDims(y0, {0}), nanUnless(isReached, all.outputs[0], inputs)}, 0);
     return Variables{states, ~last.hasFailed(), last.status, last.steps, last.t, last.y};
   };
   const Variables results = transaction.commit(withContext([] { return "odeint"; }, build));

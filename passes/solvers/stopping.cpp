@@ -2,6 +2,10 @@
 
 #include <cmath>
 
+#include <dodiff/grad.h>
+
+#include "graph/support/lists.h"
+#include "ops/math/mul_no_nan.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -56,9 +60,22 @@ SDVariable statusBeside(const SDVariable& neighbour, SolverStatus status) {
   return constantBeside(neighbour, Tensor::scalar(static_cast<int32_t>(status)));
 }
 
-SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x) {
+Variables floatsOf(Variables values) {
+  std::erase_if(values, [](const SDVariable& value) { return !isFloat(value.dataType()); });
+  return values;
+}
+
+SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x, const Variables& inputs) {
+  const auto nanUnlessZero = [](const SDVariable& factor) {
+    return mulNoNan(factor, scalarLike(factor, std::numeric_limits<double>::quiet_NaN()));
+  };
+  const GradientRule toAllInputs = [&](const SDVariable& /*value*/, const SDVariable& gradient) {
+    return mapped(inputs, [&](const SDVariable& input) {
+      return nanUnlessZero(broadcastTo(castTo(sum(gradient), input.dataType()), shape(input)));
+    });
+  };
   // The exponential is its own derivative, so the NaN reaches every order.
-  return where(succeeded, x, exp(x + std::numeric_limits<double>::quiet_NaN()));
+  return where(succeeded, x, nanUnlessZero(exp(customGradient(zerosLike(x), inputs, toAllInputs))));
 }
 
 }  // namespace dodiff

@@ -28,7 +28,11 @@ struct Tolerances {
 /// The status as a constant in the graph of `neighbour`.
 SDVariable statusBeside(const SDVariable& neighbour, SolverStatus status);
 
-/// x where `succeeded` holds. Elsewhere it is NaN, and so are its derivatives, which a constant NaN would leave at 0.
-SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x);
+/// Those of the values that can have a gradient.
+std::vector<SDVariable> floatsOf(std::vector<SDVariable> values);
+
+/// x where `succeeded` holds. Elsewhere it is NaN, and so are its derivatives by all `inputs`, even if the solver
+/// failed before x came to depend on them.
+SDVariable nanUnless(const SDVariable& succeeded, const SDVariable& x, const std::vector<SDVariable>& inputs);
 
 }  // namespace dodiff

@@ -29,8 +29,8 @@ DODIFF_API SolverStatus toSolverStatus(const Tensor& status);
 DODIFF_API std::string toString(SolverStatus status);
 
 struct RootOptions {
-  /// The last Newton step of each element is at most `absoluteTolerance + relativeTolerance * |x|`.
-  /// By default 1e-8 and 1e-12 in f64, and 1e-4 and 1e-6 in f32.
+  /// The last Newton step of each element is at most `absoluteTolerance + relativeTolerance * |x|`, apart from what it
+  /// does against residuals that are only rounding. By default 1e-8 and 1e-12 in f64, and 1e-4 and 1e-6 in f32.
   std::optional<double> relativeTolerance = {};
   std::optional<double> absoluteTolerance = {};
   int64_t maxIterations = 100;

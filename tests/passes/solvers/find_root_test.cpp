@@ -78,6 +78,31 @@ TEST_CASE_METHOD(Equations, "damping finds the roots that plain Newton steps mis
   check([](Var x) { return square(x); }, 0, 0);
 }
 
+TEST_CASE_METHOD(Equations, "a large unknown does not loosen the tolerance of a small one", "[solvers]") {
+  const auto [dtype, large] = GENERATE(table<DType, double>({{DType::f32, 1e6}, {DType::f64, 1e15}}));
+  const SDVariable c = sd.var("c", dtype, {2});
+  const SDVariable guess = sd.constant(tensorOf(dtype, {2}, {large, 2}));
+  const Root root = findRoot([&](Var x) { return x * x - c; }, guess);
+  // With the second factor, rounding keeps the large equation from reaching 0.
+  for (const double factor : {1.0, 2.0, 3.0}) {
+    c.setArray(tensorOf(dtype, {2}, {factor * large * large, 1e-4}));
+    CHECK_THAT(valueOf(root.value), CloseTo(tensorOf(dtype, {2}, {std::sqrt(factor) * large, 0.01})));
+    c.setArray(tensorOf(dtype, {2}, {factor * large * large, -1}));
+    CHECK(statusOf(root) == SolverStatus::stalled);
+  }
+  const auto besidePole = [&](Var x) { return stack({square(unstack(x)[0]) - 2 * large * large, 1 / unstack(x)[1]}); };
+  const SDVariable nearPole = sd.constant(tensorOf(dtype, {2}, {std::sqrt(2) * large, 1e-13}));
+  CHECK(statusOf(findRoot(besidePole, nearPole, {.maxIterations = 5})) == SolverStatus::stepLimit);
+}
+
+TEST_CASE_METHOD(Equations, "a small unknown is as exact as the large ones in its equations allow", "[solvers]") {
+  const SDVariable w = sd.constant(f32({3, 3}, {3.1, 1.3, 0.7, -1.7, 2.3, 0.9, 0.3, 1.1, 4.7}));
+  const Tensor expected = f32({12345.678, 0, -7654.321});
+  const SDVariable b = mmul(w, sd.constant(expected)) + 1e-3;
+  const Root root = findRoot([&](Var x) { return mmul(w, x) + 1e-3 * cos(x) - b; }, onesLike(b));
+  CHECK_THAT(valueOf(root.value), CloseTo(expected, {.absolute = 1e-2}));
+}
+
 TEST_CASE_METHOD(Equations, "a search that fails says why, and gives NaN and its best point", "[solvers]") {
   const SDVariable a = sd.var("a", f64({}, {1}));
   const auto check = [&](const Root& root, SolverStatus status, double best, double error = 0) {
@@ -85,6 +110,9 @@ TEST_CASE_METHOD(Equations, "a search that fails says why, and gives NaN and its
     CHECK(statusOf(root) == status);
     const SDVariable fallback = where(root.converged, root.value, 3 * a);
     CHECK_THAT(valueOf(stack({jvp(root.value, a, a), jvp(fallback, a, a)})), CloseTo(f64({kNan, 3})));
+    CHECK_THAT(
+        valueOf(stack({hessian(root.value, a), hessian(square(fallback), a), grad(grad(square(fallback), a), a)})),
+        CloseTo(f64({kNan, 18, 18})));
     CHECK_THAT(valueOf(stack({root.value, grad(root.value, a), grad(fallback, a), root.best})),
                CloseTo(f64({kNan, kNan, 3, best}), {.absolute = error}));
   };

@@ -144,6 +144,22 @@ TEST_CASE_METHOD(Integration, "an integration that fails says why and where, and
   check(limited, SolverStatus::notFinite, std::exp(0.5), 0.5, 0);
 }
 
+TEST_CASE_METHOD(Integration, "a failure before the first step gives NaN derivatives too", "[solvers]") {
+  const SDVariable rate = sd.var("rate", f64({}, {1}));
+  const SDVariable start = sd.var("start", f64({}, {1}));
+  const SDVariable times = sd.var("times", f64({0, kNan, 1}));
+  const SDVariable states = odeint([&](Var /*t*/, Var y) { return -rate * y; }, start, times).states;
+  CHECK_THAT(valueOf(states), CloseTo(f64({1, kNan, kNan})));
+  CHECK_THAT(valueOf(jacobian(states, rate)), CloseTo(f64({0, kNan, kNan})));
+  CHECK_THAT(valueOf(jvp(states, start, start)), CloseTo(f64({1, kNan, kNan})));
+  CHECK_THAT(valueOf(jvp(states, times, sd.constant(f64({0, 1, -1})))), CloseTo(f64({0, kNan, kNan})));
+  CHECK_THAT(valueOf(grad(states, times)), CloseTo(f64({kNan, kNan, kNan})));
+  const SDVariable slope = grad(states, rate);
+  CHECK_THAT(valueOf(stack({slope, grad(slope, rate), hessian(states, rate)})), CloseTo(f64({kNan, kNan, kNan})));
+  const SDVariable reached = where(isNaN(states), 0, states);
+  CHECK_THAT(valueOf(stack({grad(reached, rate), grad(reached, start)})), CloseTo(f64({0, 1})));
+}
+
 TEST_CASE_METHOD(Gaussian, "a trajectory can be saved and exported", "[solvers]") {
   sd.setOutputs({path(k).states.rename("states")});
   const ScratchFolder folder;
