@@ -6,6 +6,7 @@
 
 #include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
+#include "ops/linalg/repeated_values.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 #include "ops/support/transform_rules.h"
@@ -19,6 +20,7 @@ struct Complex {
   static Complex of(const SDVariable& pairs) { return {component(pairs, 0), component(pairs, 1)}; }
 
   Complex adjoint() const { return {matrixTranspose(re), -matrixTranspose(im)}; }
+  SDVariable taxicabNorm() const { return abs(re) + abs(im); }
 
   SDVariable re;
   SDVariable im;
@@ -43,21 +45,25 @@ Complex beforeNormalizing(const Complex& v, const Complex& g) {
   return {g.re - (v.re * stretching), g.im - (v.im * stretching) - (realOne * turning / columnSums(realOne * v.re))};
 }
 
-/// Divides element (i, j) by the conjugate of value j less value i.
-Complex overGaps(const Complex& x, const Complex& values) {
-  const auto gaps = [](const SDVariable& part) { return expandDims(part, {-2}) - expandDims(part, {-1}); };
-  const Complex gap{gaps(values.re), gaps(values.im)};
+/// Element (i, j) is value j less value i.
+SDVariable gapsOf(const SDVariable& values) { return expandDims(values, {-2}) - expandDims(values, {-1}); }
+
+/// Divides each element by the conjugate of its gap.
+Complex overGaps(const Complex& x, const Complex& gap) {
   const SDVariable scale = reciprocalOrZero(square(gap.re) + square(gap.im));
   return {((x.re * gap.re) - (x.im * gap.im)) * scale, ((x.re * gap.im) + (x.im * gap.re)) * scale};
 }
 
 Variables eigGradient(const GradContext& c) {
-  const Complex vectors = Complex::of(c.out(1));
+  const Complex values = Complex::of(c.out(0));
+  const Complex gaps{gapsOf(values.re), gapsOf(values.im)};
+  Complex vectors = Complex::of(c.out(1));
+  vectors.re = withNanDerivative(vectors.re, c.arg(), hasRepeats(gaps.taxicabNorm(), values.taxicabNorm()));
   const Complex ofValues = Complex::of(gradientOrZeros(c, 0));
   Complex inBasis{linalg::diag(ofValues.re), linalg::diag(ofValues.im)};
   if (c.grad(1)) {
     const Complex ofVectors = beforeNormalizing(vectors, Complex::of(c.grad(1)));
-    const Complex mixing = overGaps(product(vectors.adjoint(), ofVectors), Complex::of(c.out(0)));
+    const Complex mixing = overGaps(product(vectors.adjoint(), ofVectors), gaps);
     inBasis = {inBasis.re + mixing.re, inBasis.im + mixing.im};
   }
   return {realSolution(vectors.adjoint(), product(inBasis, vectors.adjoint()))};
@@ -65,12 +71,10 @@ Variables eigGradient(const GradContext& c) {
 
 /// The values' part divides by no gap, so it is finite where they repeat.
 Variables eighGradient(const GradContext& c) {
-  const SDVariable& vectors = c.out(1);
+  const SDVariable gaps = gapsOf(c.out(0));
+  const SDVariable vectors = withNanDerivative(c.out(1), c.arg(), hasRepeats(gaps, c.out(0)));
   SDVariable left = vectors * expandDims(gradientOrZeros(c, 0), {-2});
-  if (c.grad(1)) {
-    const SDVariable gaps = expandDims(c.out(0), {-2}) - expandDims(c.out(0), {-1});
-    left += mmul(vectors, mmul(matrixTranspose(vectors), c.grad(1)) * reciprocalOrZero(gaps));
-  }
+  if (c.grad(1)) left += mmul(vectors, mmul(matrixTranspose(vectors), c.grad(1)) * reciprocalOrZero(gaps));
   return {symmetricPart(mmul(left, matrixTranspose(vectors)))};
 }
 

@@ -7,6 +7,7 @@
 
 #include "ops/linalg/dense/dense.h"
 #include "ops/linalg/matrices.h"
+#include "ops/linalg/repeated_values.h"
 #include "ops/support/family.h"
 #include "ops/support/positions.h"
 #include "ops/support/transform_rules.h"
@@ -78,9 +79,16 @@ SDVariable vectorsTerm(const SDVariable& u, const SDVariable& du, const SDVariab
   return mmul(u, turning) + ((du - mmul(u, within)) * reciprocalOrZero(row));
 }
 
+/// A matrix that is not square has further singular values of 0, which `s` leaves out.
+SDVariable repeatsSingularValue(const SDVariable& x, const SDVariable& s) {
+  const SDVariable row = expandDims(s, {-2});
+  const SDVariable hasZero = any(isWithinRounding(row, s), {-1}, KeepDims::yes);
+  return hasRepeats(row - t(row), s) | (hasZero & (sizeAt(x, -2) != sizeAt(x, -1)));
+}
+
 Variables svdGradient(const GradContext& c) {
-  const SDVariable& u = c.out(0);
   const SDVariable& s = c.out(1);
+  const SDVariable u = withNanDerivative(c.out(0), c.arg(), repeatsSingularValue(c.arg(), s));
   const SDVariable& v = c.out(2);
   SDVariable left = u * expandDims(gradientOrZeros(c, 1), {-2});
   if (c.grad(0)) left += vectorsTerm(u, c.grad(0), s);

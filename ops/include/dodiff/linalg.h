@@ -80,7 +80,8 @@ struct Svd {
 };
 
 /// All is NaN for a matrix that is not finite. The vectors of equal singular values are not unique; the gradient
-/// leaves out how they turn into each other.
+/// leaves out how they turn into each other. Second and higher derivatives, also of the values alone, are NaN for a
+/// matrix with values that are equal up to rounding, or with a value of 0 if it is not square.
 DODIFF_API Svd svd(const SDVariable& x);
 
 /// For a square matrix [n, n]. Both are complex: their last axis holds the real and the imaginary part.
@@ -104,7 +105,8 @@ struct Eigh {
 };
 
 /// The eigenvalues and eigenvectors of the mean of x and its transpose. All is NaN for a matrix that is not finite. The
-/// values' gradient is finite where they repeat; that of the vectors treats equal values as `svd` does.
+/// values' gradient is finite where they repeat; that of the vectors treats equal values as `svd` does, and second
+/// derivatives are NaN there.
 DODIFF_API Eigh eigh(const SDVariable& x);
 
 /// The matrix exponential, I + x + x^2 / 2 + ..., of a square matrix of any norm. All is NaN for a matrix that is not

@@ -294,7 +294,9 @@ TEST_CASE("values without their vectors are the same, for any number of free row
 TEST_CASE("a factorization can be cancelled inside LAPACK", "[factorizations]") {
   Tensor a = dominantTensor({200, 200});
   const dense::Scratch<double> s(200);
-  const auto run = [&] { dense::Lapack<double>::singularValues({a.mutableValues<double>().data(), 200, 200, 200, 1}, s); };
+  const auto run = [&] {
+    dense::Lapack<double>::singularValues({a.mutableValues<double>().data(), 200, 200, 200, 1}, s);
+  };
   {
     const CancelScope scope(std::chrono::seconds(0));
     CHECK_THROWS_AS(run(), Cancelled);
@@ -309,4 +311,34 @@ TEST_CASE("factorizations give the same bits however many threads are free", "[f
   std::vector<Tensor> alone;
   onOneThread([&] { alone = resultsOf(a, allFactorizations); });
   for (size_t i = 0; i < shared.size(); ++i) CHECK(difference(alone[i], shared[i], {}).empty());
+}
+
+TEST_CASE("second derivatives are NaN where values repeat, and right for the other matrices", "[factorizations]") {
+  using Values = SDVariable (*)(Var);
+  const Values valuesOf = GENERATE(Values{[](Var x) { return eigh(x).values; }}, Values{[](Var x) { return svd(x).s; }},
+                                   Values{[](Var x) { return eig(x).values; }});
+  SameDiff sd;
+  // The values are equal, equal up to rounding, and apart. For symmetric matrices, each loss is the squared norm.
+  const SDVariable x = sd.var("x", f64({3, 2, 2}, {2, 0, 0, 2, 2, 4e-16, 4e-16, 2, 3, 1, 1, 2}));
+  const SDVariable direction = sd.constant(f64({3, 2, 2}, {0, 1, 1, 0, 1, 0, 0, -1, 0, 1, 1, 0}));
+  const SDVariable loss = sum(square(valuesOf(x)));
+  const SDVariable gradient = grad(loss, x);
+  const auto valueOf = [&](Var y) { return sd.outputSingle({}, y); };
+  CHECK_THAT(valueOf(gradient), CloseTo(valueOf(2 * x), {1e-12, 1e-12}));
+  const Tensor expected = f64({3, 2, 2}, {kNan, kNan, kNan, kNan, kNan, kNan, kNan, kNan, 0, 2, 2, 0});
+  for (Var second : {jvp(gradient, x, direction), grad(gradient * direction, x), grad(jvp(loss, x, direction), x)}) {
+    CHECK_THAT(valueOf(second), CloseTo(expected, {1e-12, 1e-12}));
+  }
+  const SDVariable twice = sd.var("twice", f64({2, 2}, {2, 0, 0, 2}));
+  CHECK(valueOf(all(isNaN(hessian(square(valuesOf(twice)), twice)))).item<bool>());
+}
+
+TEST_CASE("a singular value of 0 repeats unless the matrix is square", "[factorizations]") {
+  SameDiff sd;
+  const auto curvatureAt = [&](const Tensor& matrix) {
+    const SDVariable x = sd.constant(matrix);
+    return sd.outputSingle({}, jvp(grad(square(svd(x).s), x), x, onesLike(x)));
+  };
+  CHECK_THAT(curvatureAt(f64({2, 2}, {3, 0, 0, 0})), CloseTo(f64({2, 2}, {2, 2, 2, 2})));
+  CHECK_THAT(curvatureAt(f64({3, 2}, {3, 0, 0, 0, 0, 0})), CloseTo(Tensor::full(DType::f64, {3, 2}, kNan)));
 }
