@@ -5,11 +5,13 @@
 #include "runtime/minimize/inverse_hessian.h"
 #include "runtime/minimize/line_search.h"
 #include "runtime/minimize/methods.h"
+#include "runtime/minimize/newton_step.h"
 
 namespace dodiff::minimizers {
 namespace {
 
 constexpr Verdict kSmallGradient{SolverStatus::converged, "the gradient is within its tolerance"};
+constexpr Verdict kOnlyRounding{SolverStatus::converged, "only rounding still changes the loss"};
 
 /// The least number of roundings that a loss is thought to have.
 constexpr double kRoundings = 4;
@@ -56,6 +58,13 @@ class Descent {
       const bool hasHelped = current_.value < before - (problem_.resolution() * std::abs(before));
       if (hasHelped || again.status == SolverStatus::converged) verdict = again;
       idleRounds = hasHelped ? 0 : idleRounds + 1;
+    }
+    // One line says little about the other directions.
+    if (verdict.reason == kOnlyRounding.reason && !meetsGoal()) {
+      const NewtonStep step =
+          estimateNewtonStep(std::bind_front(&Descent::sample, this), current_, problem_.resolution());
+      // This gain comes from gradients alone, which resolve more than the values do.
+      if (!isHiddenByRounding(16 * step.gain, maxNorm(step.change))) verdict = kLacksPrecision;
     }
     return result(verdict);
   }
@@ -116,15 +125,17 @@ class Descent {
     }
   }
 
-  /// It is at a minimum if the last line had one so near that rounding hides it, in the loss or in the variables.
+  /// Whether rounding may hide a step: in the loss, or in the variables.
+  bool isHiddenByRounding(double gain, double distance) const {
+    return gain <= problem_.resolution() * std::abs(current_.value) ||
+           distance <= problem_.resolution() * maxNorm(current_.point);
+  }
+
+  /// It may be at a minimum if the last line had one so near that rounding hides it.
   Verdict verdictWithoutProgress(const LineSearchResult& line, const Vector& direction) const {
     if (maxNorm(current_.gradient) <= tolerance_ && std::isfinite(line.flatAt)) return kSmallGradient;
     const double gain = line.flatAt * std::abs(dot(direction, current_.gradient));
-    const double distance = line.flatAt * maxNorm(direction);
-    if (gain <= problem_.resolution() * std::abs(current_.value) ||
-        distance <= problem_.resolution() * maxNorm(current_.point)) {
-      return {SolverStatus::converged, "only rounding still changes the loss"};
-    }
+    if (isHiddenByRounding(gain, line.flatAt * maxNorm(direction))) return kOnlyRounding;
     if (line.isBlocked)
       return {SolverStatus::notFinite, "the loss falls towards points where it or its gradient is not finite"};
     return {SolverStatus::stalled,

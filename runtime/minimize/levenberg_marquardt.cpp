@@ -29,6 +29,19 @@ struct Iterate {
   double residualNorm = std::numeric_limits<double>::infinity();
 };
 
+/// By how much the sum of squares falls, in units of the square of `unit`. Taking the difference of each residual first
+/// keeps the digits that a large one would cost the two sums.
+double reduction(const Iterate& from, const Iterate& to, double unit) {
+  if (!std::isfinite(to.residualNorm)) return -std::numeric_limits<double>::infinity();
+  double total = 0;
+  for (size_t i = 0; i < from.residuals.size(); ++i) {
+    const double before = from.residuals[i];
+    const double after = to.residuals[i];
+    if (before != after) total += (before - after) / unit * ((before + after) / unit);
+  }
+  return total;
+}
+
 class TrustRegion {
  public:
   TrustRegion(Problem& problem, const LevenbergMarquardt& options)
@@ -42,17 +55,19 @@ class TrustRegion {
     Verdict verdict = descend();
     // Scales from far away can hide a variable, so it stops only where new ones find no way on either.
     while (verdict.status != SolverStatus::stepLimit && hasStaleScales()) {
-      const double before = current_.residualNorm;
+      const Iterate before = current_;
       const Verdict again = descend();
-      if (current_.residualNorm >= before * (1 - problem_.resolution())) break;
+      if (!(reduction(before, current_, model_->exposure()) > 2 * problem_.resolution())) break;
       verdict = again;
     }
-    // This is the best point, but the sums of squares that `record` compares may have left the range of f64.
-    if (verdict.status == SolverStatus::converged) problem_.prefer(current_.point, std::pow(current_.residualNorm, 2));
+    keepCurrent();
     return problem_.result(verdict, iterations_);
   }
 
  private:
+  /// It is the best point, but the sums of squares that `record` compares may lack the digits or the range to show it.
+  void keepCurrent() { problem_.prefer(current_.point, std::pow(current_.residualNorm, 2)); }
+
   Iterate evaluate(Vector point) {
     Vector residuals = std::move(problem_.run(kResidualsGraph, {&point, &point})[0]);
     const double length = allFinite(point) ? norm(residuals) : std::numeric_limits<double>::quiet_NaN();
@@ -78,9 +93,10 @@ class TrustRegion {
     if (!model_->isFinite()) return {SolverStatus::notFinite, "the Jacobian is not finite at the start"};
     // The first step may be as large as the point, unless that is next to nothing.
     radius_ = weightedNorm(current_.point, model_->scales());
-    if (radius_ < 1e-3 * current_.residualNorm) radius_ = current_.residualNorm;
+    if (radius_ < 1e-3 * model_->exposure()) radius_ = model_->exposure();
     while (true) {
       for (size_t i = 0; i < largest_.size(); ++i) largest_[i] = std::max(largest_[i], std::abs(current_.point[i]));
+      largestRank_ = std::max(largestRank_, model_->rank());
       if (const char* reason = reasonForConvergence()) return {SolverStatus::converged, reason};
       if (iterations_ == options_.maxIterations) return {SolverStatus::stepLimit, "it reached maxIterations"};
       if (const std::optional<Verdict> verdict = takeStep()) return *verdict;
@@ -91,7 +107,7 @@ class TrustRegion {
   /// Null if it has not converged.
   const char* reasonForConvergence() const {
     if (current_.residualNorm == 0) return "the residuals are zero";
-    if (model_->reducibleNorm() <= tolerance_ * current_.residualNorm) {
+    if (model_->isStationary(tolerance_)) {
       return "no step would change the residuals by more than the tolerance";
     }
     const Vector change = model_->unscaled(model_->step(0));
@@ -109,8 +125,7 @@ class TrustRegion {
     return point;
   }
 
-  /// The share of the sum of squares that the trial removes.
-  double reductionAt(const Iterate& trial) const { return 1 - std::pow(trial.residualNorm / current_.residualNorm, 2); }
+  double reductionAt(const Iterate& trial) const { return reduction(current_, trial, model_->exposure()); }
 
   /// The trial, or the corrected one if that is better.
   Iterate corrected(Iterate trial, const Vector& step, double damping) {
@@ -118,7 +133,7 @@ class TrustRegion {
     if (!(norm(longer) < norm(step) / 4)) return trial;
     addScaled(longer, 1, step);
     Iterate second = evaluate(pointAfter(longer));
-    return second.residualNorm < trial.residualNorm ? std::move(second) : std::move(trial);
+    return reductionAt(second) > reductionAt(trial) ? std::move(second) : std::move(trial);
   }
 
   /// Shrinks the region until a step within it lowers the residuals. Returns a verdict if none does.
@@ -126,9 +141,10 @@ class TrustRegion {
     while (true) {
       const double damping = model_->dampingFor(radius_);
       const Vector step = model_->step(damping);
-      const double predicted = model_->predictedReduction(step, current_.residualNorm);
+      const double predicted = model_->predictedReduction(step);
       Vector point = pointAfter(step);
-      if (!(predicted > problem_.epsilon() / 16) || point == current_.point) return verdictWithoutProgress();
+      if (!(predicted > 0) || model_->isNegligible(step, problem_.epsilon() / 16) || point == current_.point)
+        return verdictWithoutProgress();
 
       Iterate trial = evaluate(std::move(point));
       if (reductionAt(trial) < kGood * predicted) trial = corrected(std::move(trial), step, damping);
@@ -144,20 +160,26 @@ class TrustRegion {
       if (isTaken) {
         current_ = std::move(trial);
         model_ = std::move(next);
+        keepCurrent();
         return std::nullopt;
       }
       isBlocked_ = next || !std::isfinite(trial.residualNorm) || (isBlocked_ && predicted < problem_.resolution());
     }
   }
 
-  /// It is at a minimum if the gradient promises no more than rounding hides: that of the sum of squares, or that of
-  /// the terms from which the residuals are computed.
+  /// It is at a minimum if the Gauss-Newton step promises no more than rounding hides: that of the sum of squares, or
+  /// that of the terms from which the residuals are computed. At a minimum where the Jacobian loses its rank, only the
+  /// gradient is small. But so it is along a narrow valley, and f32 has too few digits to tell the two apart.
   Verdict verdictWithoutProgress() const {
-    const double terms = weightedNorm(current_.point, model_->columnNorms());
-    const double noise = problem_.resolution() + (64 * problem_.epsilon() * terms / current_.residualNorm);
-    if (std::pow(model_->gradientNorm() / current_.residualNorm, 2) <= noise) {
+    const double share = std::sqrt(problem_.resolution());
+    const double noise = 16 * problem_.epsilon() * weightedNorm(current_.point, model_->columnNorms());
+    const bool isFlat = model_->hasSmallGradient(share, noise + std::sqrt(4 * noise * model_->exposure()));
+    // The residuals along a singular vector that rounding has taken from the model may still be reducible.
+    const bool seesAll = model_->rank() == largestRank_ || model_->exposure() <= noise;
+    if ((seesAll && model_->isStationary(share, noise)) || (isFlat && problem_.isF64())) {
       return {SolverStatus::converged, "only rounding still changes the residuals"};
     }
+    if (isFlat) return kLacksPrecision;
     if (isBlocked_) {
       return {SolverStatus::notFinite, "the residuals fall towards points where they or their Jacobian are not finite"};
     }
@@ -171,6 +193,7 @@ class TrustRegion {
   Iterate current_;
   /// The largest magnitude that each element of the point has had.
   Vector largest_;
+  size_t largestRank_ = 0;
   std::optional<LinearModel> model_;
   double radius_ = 0;
   /// Whether NaN or an infinity, and not a poor model, has last shrunk the region.

@@ -14,7 +14,9 @@ Variables LinearModel::formula(const SDVariable& residuals, const SDVariable& po
   const SDVariable columnNorms = largest * norm2(dividedBy(largest), {0});
   const SDVariable scales = maximum(earlierScales, columnNorms);
   const linalg::Svd svd = linalg::svd(dividedBy(scales));
-  return {columnNorms, scales, svd.s, svd.u, svd.v};
+  // Rounding in U would let a large residual that no variable changes into the steps.
+  const SDVariable left = where(any(j != 0, {1}, KeepDims::yes), svd.u, 0);
+  return {columnNorms, scales, svd.s, left, svd.v};
 }
 
 LinearModel::LinearModel(std::vector<Vector> outputs, const Vector& residuals, double epsilon)
@@ -28,12 +30,31 @@ LinearModel::LinearModel(std::vector<Vector> outputs, const Vector& residuals, d
   const double floor = maxNorm(singularValues_) * epsilon * 4;
   std::erase_if(singularValues_, [&](double value) { return !(value > floor); });
   residuals_ = projected(residuals);
+  exposures_.resize(residuals_.size());
+  for (size_t row = 0; row < residuals.size(); ++row) {
+    for (size_t i = 0; i < exposures_.size(); ++i)
+      exposures_[i] += std::abs(residuals[row] * left_[(row * rowLength_) + i]);
+  }
 }
 
-double LinearModel::gradientNorm() const {
-  Vector gradient = residuals_;
-  for (size_t i = 0; i < gradient.size(); ++i) gradient[i] *= singularValues_[i];
-  return norm(gradient);
+bool LinearModel::isStationary(double share, double noise) const {
+  return std::ranges::equal(residuals_, exposures_, [&](double residual, double terms) {
+    return std::abs(residual) <= (share * terms) + noise;
+  });
+}
+
+bool LinearModel::hasSmallGradient(double share, double noise) const {
+  for (size_t i = 0; i < residuals_.size(); ++i) {
+    if (std::abs(singularValues_[i] * residuals_[i]) > (share * exposures_[i]) + noise) return false;
+  }
+  return true;
+}
+
+bool LinearModel::isNegligible(const Vector& step, double share) const {
+  for (size_t i = 0; i < step.size(); ++i) {
+    if (std::abs(singularValues_[i] * step[i] / exposures_[i] * residuals_[i]) > share * exposures_[i]) return false;
+  }
+  return true;
 }
 
 /// By Newton's method on the reciprocal of the step's length, which is nearly linear in the damping.
@@ -57,7 +78,8 @@ Vector LinearModel::correction(const Vector& step, const Vector& residualsAfter,
   return stepAgainst(std::move(surprise), damping);
 }
 
-double LinearModel::predictedReduction(const Vector& step, double total) const {
+double LinearModel::predictedReduction(const Vector& step) const {
+  const double total = exposure();
   double reduction = 0;
   for (size_t i = 0; i < step.size(); ++i) {
     const double change = singularValues_[i] * step[i] / total;

@@ -18,14 +18,20 @@ class LinearModel {
   LinearModel(std::vector<Vector> outputs, const Vector& residuals, double epsilon);
 
   bool isFinite() const { return isFinite_; }
+  size_t rank() const { return singularValues_.size(); }
   const Vector& columnNorms() const { return columnNorms_; }
   /// The diagonal of D. It is 0 for a column that has always been.
   const Vector& scales() const { return scales_; }
 
-  /// The norm of the part of the residuals that a step can remove.
-  double reducibleNorm() const { return norm(residuals_); }
-  /// That of (J D⁻¹)ᵀ r.
-  double gradientNorm() const;
+  /// The size of the residuals that a step acts on. Those that no variable changes do not count, however large.
+  double exposure() const { return maxNorm(exposures_); }
+  /// Whether, along each singular vector, the residuals that a step can remove are at most this share of those that it
+  /// acts on, plus `noise`.
+  bool isStationary(double share, double noise = 0) const;
+  /// The same for the gradient (J D⁻¹)ᵀ r, which is also small along singular vectors that have little effect.
+  bool hasSmallGradient(double share, double noise = 0) const;
+  /// Whether, along each singular vector, the step removes at most this share of the squares that it acts on.
+  bool isNegligible(const Vector& step, double share) const;
 
   /// The least damping for which the step is about as short as the radius.
   double dampingFor(double radius) const;
@@ -33,8 +39,8 @@ class LinearModel {
   Vector step(double damping) const { return stepAgainst(residuals_, damping); }
   /// The step against that part of the residuals after `step` which this model does not predict.
   Vector correction(const Vector& step, const Vector& residualsAfter, double damping) const;
-  /// The share of the sum of squares that the step should remove. `total` is the norm of all residuals.
-  double predictedReduction(const Vector& step, double total) const;
+  /// What the step should remove from the sum of squares, in units of the square of `exposure`.
+  double predictedReduction(const Vector& step) const;
   /// The change of the point.
   Vector unscaled(const Vector& step) const;
 
@@ -54,6 +60,8 @@ class LinearModel {
   bool isFinite_;
   /// Projected.
   Vector residuals_;
+  /// |U|ᵀ |r|: the size of the terms of each projected residual.
+  Vector exposures_;
 };
 
 }  // namespace dodiff::minimizers

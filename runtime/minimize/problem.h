@@ -43,6 +43,10 @@ struct Verdict {
   const char* reason;
 };
 
+constexpr Verdict kLacksPrecision{
+    SolverStatus::stalled,
+    "rounding hides all further progress, but this may not be a minimum; it needs more precision, or a better start"};
+
 /// One call of a minimizer. It keeps the best point so far.
 class Problem {
  public:

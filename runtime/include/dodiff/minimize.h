@@ -13,8 +13,9 @@ namespace dodiff {
 /// Limited-memory BFGS, with a line search for the strong Wolfe conditions.
 struct Lbfgs {
   int64_t maxIterations = 1000;
-  /// It has converged once no element of the gradient is larger, or once only rounding changes the loss. For a first
-  /// gradient below 1, the tolerance is relative to that. By default 1e-9, or 1e-6 if the loss or a variable is f32.
+  /// It has converged once no element of the gradient is larger, or once only rounding changes the loss and an estimate
+  /// of the Newton step promises no more. For a first gradient below 1, the tolerance is relative to that. By default
+  /// 1e-9, or 1e-6 if the loss or a variable is f32.
   std::optional<double> gradientTolerance = {};
   /// How many steps it remembers. Each takes 16 bytes for each element of the variables.
   int64_t history = 10;
@@ -23,9 +24,9 @@ struct Lbfgs {
 /// Levenberg and Marquardt's method, with a trust region and the SVD of the Jacobian, whose columns it scales.
 struct LevenbergMarquardt {
   int64_t maxIterations = 1000;
-  /// It has converged once a Gauss-Newton step would change the residuals, or each element of the variables, by at most
-  /// this share, or once only rounding changes the sum. By default 1e-10, or 1e-6 if the residuals or a variable are
-  /// f32.
+  /// It has converged once a Gauss-Newton step would change the residuals that it acts on, or each element of the
+  /// variables, by at most this share, or once only rounding changes the sum. By default 1e-10, or 1e-6 if the
+  /// residuals or a variable are f32.
   std::optional<double> tolerance = {};
 };
 

@@ -135,6 +135,23 @@ TEST_CASE("Levenberg-Marquardt solves what the normal equations cannot", "[minim
   CHECK_THAT(c.getArr(), CloseTo(Tensor::ones(DType::f64, {14}), {1e-5}));
 }
 
+TEST_CASE("large residuals do not hide the others from Levenberg-Marquardt", "[minimize]") {
+  const DType dtype = GENERATE(DType::f64, DType::f32);
+  const double large = GENERATE(1e9, 1e30);
+  CAPTURE(dtype, large);
+  SameDiff sd;
+  const SDVariable x = sd.var("x", tensorOf(dtype, {}, {-1.2}));
+  const SDVariable y = sd.var("y", tensorOf(dtype, {}, {1}));
+  const SDVariable z = sd.var("z", tensorOf(dtype, {}, {0}));
+  SDVariable residuals;
+  SECTION("a constant") { residuals = concat({stack({onesLike(x) * large}), rosenbrock(x, y)}, 0); }
+  SECTION("of another variable") { residuals = concat({rosenbrock(x, y), stack({z - 1e9, z + 1e9})}, 0); }
+  CHECK(sd.leastSquares(residuals, {x, y, z}, {}, {.maxIterations = 3}).status == SolverStatus::stepLimit);
+  CHECK(x.getArr().item<double>() > -1.1);
+  CHECK(sd.leastSquares(residuals, {x, y, z}));
+  CHECK_THAT(sd.outputSingle({}, stack({x, y})), CloseTo(Tensor::ones(dtype, {2}), {1e-5}));
+}
+
 TEST_CASE_METHOD(EitherMethod, "a minimizer that meets NaN backs off", "[minimize]") {
   // The first step of either ends below 0.
   const SDVariable x = sd.var("x", f64({0.5}));

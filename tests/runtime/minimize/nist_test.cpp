@@ -92,3 +92,15 @@ TEST_CASE("L-BFGS in f32 does not stop where only the smallest variable is at re
   const SDVariable loss = square(r.residuals);
   r.check([&] { return r.sd.minimize(loss, {r.b}); }, 1e-3, 1e-3);
 }
+
+TEST_CASE("a minimizer that runs out of precision far from the minimum says so", "[minimize]") {
+  const auto [name, isLbfgs] =
+      GENERATE(table<std::string, bool>({{"MGH10", false}, {"MGH17", false}, {"MGH17", true}}));
+  Regression r(name, DType::f32);
+  r.b.setArray(f64(r.record["starts"][0].get<Numbers>()).castTo(DType::f32));
+  const Minimum best = isLbfgs ? r.sd.minimize(square(r.residuals), {r.b}) : r.sd.leastSquares(r.residuals, {r.b});
+  CAPTURE(name, isLbfgs, best.reason, best.value);
+  // How far it comes depends on the processor's rounding.
+  const bool isAtMinimum = best.value < 1.01 * r.record["sumOfSquares"].get<double>();
+  CHECK((best.status == SolverStatus::converged) == isAtMinimum);
+}
