@@ -91,11 +91,11 @@ void forEachRangeOfBatch(const EvalContext& c, absl::FunctionRef<void(const Batc
   const dense::Stack<void>& last = stacks[c.inputCount() - 1];
   const double work = static_cast<double>(last.rows * last.columns) * (std::min(stacks[0].rows, stacks[0].columns) + 4);
   const int threads = dense::chunksFor(work * count, kLeastWorkOfThread);
-  const int ranges = count < threads && work > kWorkOfLargeMatrix ? 1 : static_cast<int>(std::min<int64_t>(count, threads));
+  const int ranges =
+      count < threads && work > kWorkOfLargeMatrix ? 1 : static_cast<int>(std::min<int64_t>(count, threads));
   const ScopedValue limit(threadLimit(), ranges == 1 ? threads : 1);
-  parallelFor(ranges, [&](int range) {
-    action({&c, stacks.data(), count * range / ranges, count * (range + 1) / ranges});
-  });
+  parallelFor(ranges,
+              [&](int range) { action({&c, stacks.data(), count * range / ranges, count * (range + 1) / ranges}); });
 }
 
 SDVariable symmetricPart(const SDVariable& x) { return (x + matrixTranspose(x)) * 0.5; }

@@ -58,7 +58,9 @@ Tensors evaluateBriefly(const Function& function) {
   int steps = 0;
   EvalContext::RegionRunner runRegion;
   const auto runnerFor = [&](const Graph& graph) -> NodeRunner {
-    return [&](const Node& node, std::span<const Tensor> operands) { return evaluateNode(graph, node, operands, runRegion); };
+    return [&](const Node& node, std::span<const Tensor> operands) {
+      return evaluateNode(graph, node, operands, runRegion);
+    };
   };
   runRegion = [&](const Region& region, std::span<const Tensor> arguments) {
     if (++steps > kMostSteps) fail("it takes too many steps");

@@ -195,7 +195,8 @@ void Blas<T>::trsm(View a, Triangular form, View b) {
   if (b.size() == 0) return;
   // Threads that have columns of their own never wait for each other. With few columns they share the products.
   constexpr double kLeastColumns = 32;
-  const int chunks = std::min(chunksFor(0.5 * a.size() * b.columns, kLeastMultiplyAdds / 2), chunksFor(b.columns, kLeastColumns));
+  const int chunks =
+      std::min(chunksFor(0.5 * a.size() * b.columns, kLeastMultiplyAdds / 2), chunksFor(b.columns, kLeastColumns));
   if (chunks == 1) return solveRecursively(a, form, b);
   forEachRange(b.columns, chunks, [&](int64_t begin, int64_t end) {
     const ScopedValue alone(threadLimit(), 1);
@@ -283,10 +284,12 @@ template <class T>
 T Blas<T>::norm(View x) {
   T squares = 0;
   withoutGaps(x, [&](T* elements) {
-    Kernels<T>::get().dotRows(1, Matrix<T>::rowMajor(elements, 1, x.rows), elements, Matrix<T>::rowMajor(&squares, 1, 1));
+    Kernels<T>::get().dotRows(1, Matrix<T>::rowMajor(elements, 1, x.rows), elements,
+                              Matrix<T>::rowMajor(&squares, 1, 1));
   });
   constexpr T kLeastExact = std::numeric_limits<T>::min() / (kEpsilon<T> * kEpsilon<T>);
-  if (std::isnan(squares) || (squares > kLeastExact && std::isfinite(squares)) || x.rows == 0) return std::sqrt(squares);
+  if (std::isnan(squares) || (squares > kLeastExact && std::isfinite(squares)) || x.rows == 0)
+    return std::sqrt(squares);
   const T most = std::abs(x(largest(x)));
   if (most == 0 || std::isinf(most)) return most;
   double scaled = 0;

@@ -206,7 +206,8 @@ void Dense<T>::eigh(S a, S values, S vectors) {
 template <class T>
 void Dense<T>::eigenvalues(S a, S values) {
   if (!isSmall(a)) return forEachItem(Lapack<T>::eigenvalues, a, values);
-  forEachGroup(a, values, [](S group, S part) { eigh(group, part, ScratchStack<T>(group.count, group.rows, group.rows)); });
+  forEachGroup(a, values,
+               [](S group, S part) { eigh(group, part, ScratchStack<T>(group.count, group.rows, group.rows)); });
 }
 
 template <class T>

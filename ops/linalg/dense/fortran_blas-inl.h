@@ -21,8 +21,8 @@ void DODIFF_ROUTINE(trmm)(Flag side, Flag half, Flag op, Flag diagonal, Int m, I
   B::trmm(alpha, operand(op, a, n, n, lda).transposed(), form.transposed(), matrix(b, m, n, ldb).transposed());
 }
 
-void DODIFF_ROUTINE(gemv)(Flag op, Int m, Int n, Scalar alpha, Real* a, Int lda, Real* x, Int incx, Scalar beta, Real* y,
-                          Int incy) {
+void DODIFF_ROUTINE(gemv)(Flag op, Int m, Int n, Scalar alpha, Real* a, Int lda, Real* x, Int incx, Scalar beta,
+                          Real* y, Int incy) {
   if (m == 0 || n == 0) return;
   const Matrix<Real> factor = is(op, 'N') ? matrix(a, m, n, lda) : matrix(a, m, n, lda).transposed();
   B::gemm(alpha, factor, vector(x, factor.columns, incx), beta, vector(y, factor.rows, incy));
@@ -87,12 +87,14 @@ Real DODIFF_ROUTINE(asum)(Int n, Real* x, Int incx) {
 
 int DODIFF_INDEX_ROUTINE(amax)(Int n, Real* x, Int incx) { return n < 1 ? 0 : 1 + B::largest(vector(x, n, incx)); }
 
-void DODIFF_ROUTINE(laed4)(Int k, Int root, const Real* poles, const Real* z, Real* gaps, Scalar rho, Real* value, int& info);
+void DODIFF_ROUTINE(laed4)(Int k, Int root, const Real* poles, const Real* z, Real* gaps, Scalar rho, Real* value,
+                           int& info);
 
 /// This one is LAPACK's, but OpenBLAS has put one that uses its threads in its place. It merges two halves in the
 /// divide-and-conquer method for eigenvalues.
 void DODIFF_ROUTINE(laed3)(Int k, Int n, Int n1, Real* values, Real* q, Int ldq, Scalar rho, const Real* poles,
-                           Real* halves, const int* order, const int* counts, const Real* z, Real* /*work*/, int& info) {
+                           Real* halves, const int* order, const int* counts, const Real* z, Real* /*work*/,
+                           int& info) {
   const auto gaps = Scratch<Real>::padded(k, k);
   std::atomic<int> failure = 0;
   parallelForRanges(k, int64_t{16} * k * k, [&](int64_t begin, int64_t end) {

@@ -59,7 +59,8 @@ void combine(T alpha, const Matrix<T>& x, T beta, const Matrix<T>& y) {
     const int64_t width = std::min(kBlock, y.columns - first);
     for (int64_t row = 0; row < y.rows; row += kLanes<T>) {
       const int64_t height = std::min(kLanes<T>, y.rows - row);
-      for (int64_t i = 0; i < width; i += kLanes<T>) loadRows(x.block(row, first + i, height, width - i), &rows[i], kBlock);
+      for (int64_t i = 0; i < width; i += kLanes<T>)
+        loadRows(x.block(row, first + i, height, width - i), &rows[i], kBlock);
       for (int64_t i = 0; i < height; ++i) combineRow(alpha, &rows[i * kBlock], beta, &y(row + i, first), width);
     }
   }
@@ -148,8 +149,12 @@ void multiplyByPanels(const Product<T>& p, T* panels) {
     const int64_t end = std::min(p.c.columns, row + height + p.lastDiagonal);
     for (int64_t column = 0; column < end; column += kNr<T>) {
       const int64_t width = std::min(kNr<T>, end - column);
-      updateTile<T>({p.alpha, p.a.rowRange(row, row + height), {panels + (column * p.a.columns), p.a.columns, width, kNr<T>, 1},
-                     p.beta, p.c.block(row, column, height, width), p.lastDiagonal + row - column});
+      updateTile<T>({p.alpha,
+                     p.a.rowRange(row, row + height),
+                     {panels + (column * p.a.columns), p.a.columns, width, kNr<T>, 1},
+                     p.beta,
+                     p.c.block(row, column, height, width),
+                     p.lastDiagonal + row - column});
     }
   }
 }

@@ -35,10 +35,12 @@ class Interleaved : public Lanes<T> {
       return;
     }
     std::array<const T*, kLanes<T>> matrices;
-    for (int64_t lane = 0; lane < kLanes<T>; ++lane) matrices[lane] = stack[std::min(first + lane, stack.count - 1)].data;
+    for (int64_t lane = 0; lane < kLanes<T>; ++lane)
+      matrices[lane] = stack[std::min(first + lane, stack.count - 1)].data;
     for (int64_t at = 0; at < size; at += kLanes<T>) {
       Square<T> square;
-      DODIFF_UNROLLED for (int64_t lane = 0; lane < kLanes<T>; ++lane) square[lane] = load(matrices[lane] + at, size - at);
+      DODIFF_UNROLLED for (int64_t lane = 0; lane < kLanes<T>; ++lane) square[lane] =
+          load(matrices[lane] + at, size - at);
       transpose<T>(square);
       DODIFF_UNROLLED for (int64_t i = 0; i < kLanes<T>; ++i) elements_[at + i] = square[i];
     }

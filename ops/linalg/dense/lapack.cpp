@@ -104,7 +104,8 @@ Matrix<T> tallOf(const Matrix<T>& a) {
 
 /// `job` is "S" for the vectors too, or "N". Returns whether it succeeded.
 template <class T>
-bool divideAndConquer(const char* job, const Matrix<T>& tall, T* s, const ColumnMajor<T>& left, const ColumnMajor<T>& rightTransposed) {
+bool divideAndConquer(const char* job, const Matrix<T>& tall, T* s, const ColumnMajor<T>& left,
+                      const ColumnMajor<T>& rightTransposed) {
   if (!Blas<T>::isFinite(tall)) return false;
   const ColumnMajor<T> x(tall.rows, tall.columns);
   const Scratch<int> integers(8 * tall.columns);
@@ -214,7 +215,8 @@ void Lapack<T>::eig(View a, View values, View vectors) {
 
   const Scratch<int64_t> order(a.rows);
   std::iota(order.data, order.data + a.rows, 0);
-  std::ranges::sort(order.data, order.data + a.rows, std::greater{}, [&](int64_t i) { return std::tuple(re(i), im(i), -i); });
+  std::ranges::sort(order.data, order.data + a.rows, std::greater{},
+                    [&](int64_t i) { return std::tuple(re(i), im(i), -i); });
   for (int64_t place = 0; place < a.rows; ++place) {
     const int64_t i = order(place);
     values(place, 0) = re(i);

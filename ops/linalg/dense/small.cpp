@@ -15,7 +15,8 @@ namespace dodiff::dense::HWY_NAMESPACE {
 namespace {
 
 template <class T>
-constexpr Small<T> kSmall{cholesky<T>, choleskyBackward<T>, lu<T>, luSolve<T>, triangularSolve<T>, qr<T>, svd<T>, eigh<T>, exponential<T>};
+constexpr Small<T> kSmall{cholesky<T>, choleskyBackward<T>, lu<T>, luSolve<T>, triangularSolve<T>, qr<T>, svd<T>,
+                          eigh<T>,     exponential<T>};
 
 const Small<float>& smallInF32() { return kSmall<float>; }
 const Small<double>& smallInF64() { return kSmall<double>; }

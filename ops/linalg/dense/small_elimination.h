@@ -125,20 +125,23 @@ void triangularSolve(const Stack<T>& matrices, Triangular form, Transposed trans
   for (int64_t first = 0; first < matrices.count; first += kLanes<T>) {
     const Interleaved<T> a(matrices, first);
     const Interleaved<T> x(b, first);
-    x.setNan(transposed == Transposed::no ? substitute<T>(a, form, x) : substitute<T>(a.transposed(), form.transposed(), x));
+    x.setNan(transposed == Transposed::no ? substitute<T>(a, form, x)
+                                          : substitute<T>(a.transposed(), form.transposed(), x));
     x.storeTo(solutions, first);
   }
 }
 
 /// Row i of `to` gets row `rows[i]` of `from`, or the other way around.
 template <class T>
-HWY_INLINE void permuteRows(const Stack<T>& from, const Stack<int64_t>& rows, Transposed transposed, const Stack<T>& to) {
+HWY_INLINE void permuteRows(const Stack<T>& from, const Stack<int64_t>& rows, Transposed transposed,
+                            const Stack<T>& to) {
   for (int64_t item = 0; item < from.count; ++item) {
     const T* const source = from[item].data;
     const int64_t* const order = rows[item].data;
     T* const target = to[item].data;
     for (int64_t i = 0; i < from.rows; ++i) {
-      const auto [sourceRow, targetRow] = transposed == Transposed::no ? std::pair(order[i], i) : std::pair(i, order[i]);
+      const auto [sourceRow, targetRow] =
+          transposed == Transposed::no ? std::pair(order[i], i) : std::pair(i, order[i]);
       for (int64_t at = 0; at < from.columns; at += kLanes<T>) {
         const int64_t count = from.columns - at;
         store(load(source + (sourceRow * from.columns) + at, count), target + (targetRow * from.columns) + at, count);

@@ -38,7 +38,8 @@ SDVariable halvingsOf(const SDVariable& a) {
 SDVariable exponential(const SDVariable& x, const SDVariable& a) {
   const SDVariable halvings = halvingsOf(a);
   const SDVariable scaled = x * pow(0.5, halvings);
-  const int terms = x.dataType() == DType::f64 ? dense::kTaylorCoefficients<double>.size() : dense::kTaylorCoefficients<float>.size();
+  const int terms =
+      x.dataType() == DType::f64 ? dense::kTaylorCoefficients<double>.size() : dense::kTaylorCoefficients<float>.size();
   SDVariable series = scaled / terms;
   for (int k = terms - 1; k > 0; --k) series = (scaled + mmul(scaled, series)) / k;
 

@@ -84,7 +84,8 @@ void visitExport(const Example& example, const fs::path& path, const Visitor& vi
   visit(example, path);
 }
 
-void visitFunction(const std::string& name, const Trial& trial, Function function, const fs::path& path, const Visitor& visit) {
+void visitFunction(const std::string& name, const Trial& trial, Function function, const fs::path& path,
+                   const Visitor& visit) {
   for (SDVariable& output : function.outputs) output = identity(output);
   const Example example{name, trial.sameDiff(), function.feeds(), function.evaluate()};
   INFO(example.name);
@@ -94,7 +95,8 @@ void visitFunction(const std::string& name, const Trial& trial, Function functio
 void visitRow(const Case& row, DType dtype, Declaration declaration, const fs::path& path, const Visitor& visit) {
   const Trial trial(row, retyped(row, smallInputs(row), dtype), declaration);
   const std::string sizes = declaration == Declaration::numbers ? "fixed" : "free";
-  visitFunction(fmt::format("{}, in {} with {} sizes", row.describe(), dtype, sizes), trial, trial.withGradients(), path, visit);
+  visitFunction(fmt::format("{}, in {} with {} sizes", row.describe(), dtype, sizes), trial, trial.withGradients(),
+                path, visit);
 }
 
 void visitTable(const Table& table, const Visitor& visit) {
