@@ -61,10 +61,10 @@ SDVariable ceilingOfQuotient(const SDVariable& a, const SDVariable& b) { return 
 
 }  // namespace
 
-LinearMap::LinearMap(const SDVariable& input, const SDVariable& output,
+LinearMap::LinearMap(const SDVariable& input, SDVariable output,
                      const std::function<SDVariable(const SDVariable&)>& pass, Variables held)
     : input_(input),
-      output_(output),
+      output_(std::move(output)),
       held_(std::move(held)),
       pass_(tracePass({DType::boolean, typeOf(input).shape}, input, pass)) {}
 

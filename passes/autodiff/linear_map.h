@@ -15,7 +15,7 @@ class LinearMap {
  public:
   /// `pass` takes a mask of the input's shape, and returns the image of the vector that has ones there, in the output's
   /// shape. `held` are values as large as those that it computes. Throws if `pass` does.
-  LinearMap(const SDVariable& input, const SDVariable& output, const std::function<SDVariable(const SDVariable&)>& pass,
+  LinearMap(const SDVariable& input, SDVariable output, const std::function<SDVariable(const SDVariable&)>& pass,
             Variables held);
 
   /// Lets one pass serve all rows of the input, if the map keeps them apart for long enough.

@@ -57,7 +57,7 @@ Variables inEachMode(const SDVariable& y, const SDVariable& x) {
   };
   LinearMap forward(x, y, tangent, {x, y});
   LinearMap reverse(y, x, [&](const SDVariable& mask) { return grad(where(mask, y, 0), x); }, {x, y});
-  Variables matrices = {matrixTranspose(forward.matrix()), reverse.matrix()};
+  const Variables matrices = {matrixTranspose(forward.matrix()), reverse.matrix()};
   forward.compressRows();
   reverse.compressRows();
   return joined(matrices, Variables{matrixTranspose(forward.matrix()), reverse.matrix()});
@@ -101,7 +101,7 @@ void checkBatching(const Case& row) {
 void checkJacobians(const Case& row) {
   constexpr int64_t kMostElements = 64;
   forEachDeclaration(row, [](const Trial& trial) {
-    const Function function = trial.function();
+    const Function& function = trial.function();
     const auto isSmall = [](const Tensor& tensor) { return tensor.size() <= kMostElements; };
     if (!isDifferentiable(function) || !std::ranges::all_of(joined(function.arguments, function.evaluate()), isSmall))
       return;

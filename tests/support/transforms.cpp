@@ -86,7 +86,7 @@ Tensors loopOverExamples(const Function& function, const std::vector<bool>& isMa
 
 Tensors variedExamples(const Function& function, const std::vector<bool>& isMapped) {
   const Variation all = [](const Tensor& tensor, int64_t example) { return shrunk(rotated(tensor, example), example); };
-  for (const Variation vary : {all, Variation(shrunk)}) {
+  for (const Variation vary : {all, &shrunk}) {
     try {
       return loopOverExamples(function, isMapped, vary);
     } catch (const Error&) {

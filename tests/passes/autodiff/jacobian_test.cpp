@@ -22,7 +22,7 @@ struct Model {
   Tensor at(Var value) const { return sd.outputSingle(feeds, value); }
 
   /// By one gradient for each element of y.
-  Tensor plainJacobian(Var y, Var x) {
+  Tensor plainJacobian(Var y, Var x) const {
     const SDVariable positions = range(size(y));
     const ScanBody row = [&](const Variables& /*states*/, const Variables& chosen) {
       return ScanResult{.outputs = {grad(where(reshape(positions, shape(y)) == chosen[0], y, 0), x)}};
@@ -55,7 +55,7 @@ TEST_CASE_METHOD(Model, "a Jacobian takes the mode with fewer passes", "[jacobia
   const SDVariable found = jacobian(y, x);
   const Graph& graph = Graph::of(x);
   for (const Node& node : graph.nodes()) {
-    if (!node.isLeaf() && !node.op->view) CHECK(elementCount(graph.type(node.outputs[0]).sizes()) <= 2 * 200);
+    if (!node.isLeaf() && !node.op->view) CHECK(elementCount(graph.type(node.outputs[0]).sizes()) <= int64_t{2} * 200);
   }
   CHECK_THAT(at(found), CloseTo(plainJacobian(y, x)));
 }
@@ -80,7 +80,7 @@ TEST_CASE_METHOD(Model, "one pass serves all examples of a Jacobian by the weigh
   const SDVariable sequences = input("x", {40, 3, 6});
   const SDVariable losses = logSumExp(mmul(tanh(mmul(sequences, w)), input("v", {5, 4})), {1, 2});
   const SDVariable found = jacobian(losses, w);
-  CHECK(largestCount() == 40 * 6 * 5);
+  CHECK(largestCount() == int64_t{40} * 6 * 5);
   CHECK_THAT(at(found), CloseTo(plainJacobian(losses, w)));
 
   // One example's NaN stays in its own row.
@@ -95,7 +95,7 @@ TEST_CASE_METHOD(Model, "the same holds beside a regularizer, and through runnin
   const SDVariable losses = gatherElements(cumsum(tanh(mmul(input("x", {40, 6}), w)), 1), picks, 1);
   const SDVariable y = reshape(concat({losses, reshape(sum(w * w), {1, 1})}, 0), {-1});
   const SDVariable found = jacobian(y, w);
-  CHECK(largestCount() == 41 * 6 * 5);
+  CHECK(largestCount() == int64_t{41} * 6 * 5);
   CHECK_THAT(at(found), CloseTo(plainJacobian(y, w)));
 }
 
@@ -103,7 +103,7 @@ TEST_CASE_METHOD(Model, "the same holds for the filters of a convolution", "[jac
   const SDVariable filters = input("filters", {3, 2, 2, 2});
   const SDVariable losses = sum(square(cnn::conv2d(input("x", {20, 2, 3, 3}), filters)), {1, 2, 3});
   const SDVariable found = jacobian(losses, filters);
-  CHECK(largestCount() == 20 * 24);
+  CHECK(largestCount() == int64_t{20} * 24);
   CHECK_THAT(at(found), CloseTo(plainJacobian(losses, filters)));
 }
 
@@ -180,6 +180,6 @@ TEST_CASE_METHOD(Model, "forward mode takes all directions through one scan", "[
   const SDVariable path = scan({sd.constant(f64({1, 2}))}, {input("pushes", {30, 2})}, step).outputs[0];
   const SDVariable found = jacobian(path, rates);
   CHECK(countOf(Graph::of(rates), "scan") == 2);
-  CHECK(largestCount() == 30 * 2 * 2);
+  CHECK(largestCount() == int64_t{30} * 2 * 2);
   CHECK_THAT(at(found), CloseTo(plainJacobian(path, rates)));
 }
