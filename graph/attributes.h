@@ -10,11 +10,12 @@
 
 #include <dodiff/dtype.h>
 #include <dodiff/export.h>
+#include <dodiff/sdvariable.h>
 
 namespace dodiff {
 
 /// A setting of a node that is fixed when the graph is built. Tensors are operands, never attributes.
-struct Attribute : std::variant<bool, int64_t, double, std::string, DType, std::vector<int64_t>, std::vector<double>> {
+struct Attribute : AttributeValue {
   using variant::variant;
   explicit Attribute(const variant& value);
   DODIFF_DECLARE_SPECIAL_MEMBERS(Attribute);

@@ -30,6 +30,11 @@ void GraphCopier::bindPlaceholder(ValueId from, Type type) {
   bind(from, placeholder);
 }
 
+std::optional<ValueId> GraphCopier::find(ValueId value) const {
+  const auto found = copies_.find(value);
+  return found == copies_.end() ? std::nullopt : std::optional(found->second);
+}
+
 ValueIds GraphCopier::operator()(std::span<const ValueId> values) const {
   ValueIds result(values.size());
   std::ranges::transform(values, result.begin(), [&](ValueId value) { return copies_.at(value); });

@@ -16,6 +16,8 @@ class GraphCopier {
   void bind(std::span<const ValueId> from, std::span<const ValueId> to);
   /// Lets a new placeholder of that type, with the same name, stand for `from`.
   void bindPlaceholder(ValueId from, Type type);
+  /// What stands for the value, if anything does yet.
+  std::optional<ValueId> find(ValueId value) const;
   /// What stands for these values, which are all bound.
   ValueIds operator()(std::span<const ValueId> values) const;
 

@@ -142,6 +142,7 @@ const Node& Graph::appendCopy(const Graph& source, const Node& original, Node co
   checkGrowth(copy, results.size());
   const Node& added = append(std::move(copy), std::move(results), stems);
   for (size_t i = 0; i < stems.size(); ++i) {
+    names_.setAliases(added.outputs.at(i), source.names_.aliasesOf(original.outputs[i]));
     if (!source.names_.isChosen(original.outputs[i])) continue;
     const bool isFree = name(added.outputs.at(i)) == stems[i] || !names_.isChosen(names_.find(stems[i]).value());
     if (isFree) names_.choose(added.outputs[i], stems[i]);
@@ -160,7 +161,6 @@ ValueIds Graph::rollBack(ValueId first, std::span<const ValueId> kept) {
   values_.truncate(first);
   names_.truncate(first);
   for (ValueIds* list : {&inputs_, &outputs_}) std::erase_if(*list, [&](ValueId id) { return id >= first; });
-  ++generation_;
 
   for (auto& [node, results, names, isChosen] : tail | std::views::reverse) {
     std::ranges::for_each(node.inputs, renumber);
@@ -216,7 +216,7 @@ void Graph::setResults(const Node& node, std::vector<Value> results) {
     Value& result = results[i++];
     if (!knowsTheSame(result, values_[id])) changed_[id] = true;
     result.producer = values_[id].producer;
-    result.generation = values_[id].generation;
+    result.serial = values_[id].serial;
     values_[id] = std::move(result);
   }
 }
@@ -250,7 +250,7 @@ const Node& Graph::append(Node node, std::vector<Value> results, std::span<const
   for (size_t i = 0; i < results.size(); ++i) {
     node.outputs.push_back(static_cast<ValueId>(values_.size()));
     results[i].producer = static_cast<NodeId>(nodes_.size());
-    results[i].generation = generation_;
+    results[i].serial = nextSerial_++;
     values_.push_back(std::move(results[i]));
     names_.append(stems[std::min(i, stems.size() - 1)]);
   }
@@ -275,17 +275,38 @@ SDVariable Graph::handle(ValueId id) {
   SDVariable variable;
   variable.graph_ = std::shared_ptr<Graph>(weak_from_this().lock(), this);
   variable.id_ = id;
-  variable.generation_ = values_[id].generation;
+  variable.serial_ = values_[id].serial;
   return variable;
 }
 
 Graph& Graph::of(const SDVariable& variable) {
   if (!variable) fail("this SDVariable is empty: nothing was assigned to it");
   Graph& graph = *variable.graph_;
-  if (variable.id_ >= graph.values_.size() || graph.values_[variable.id_].generation != variable.generation_) {
-    fail("this SDVariable was made inside a branch, a loop or a gradient rule, and is gone; return it from there");
+  if (graph.find(variable)) return graph;
+  if (variable.serial_ < graph.firstSerial_) fail("this SDVariable is gone: its value is no longer in the graph");
+  fail("this SDVariable was made inside a branch, a loop or a gradient rule, and is gone; return it from there");
+}
+
+std::optional<ValueId> Graph::find(const SDVariable& variable) const {
+  if (variable.id_ < values_.size() && values_[variable.id_].serial == variable.serial_) return variable.id_;
+  if (!inherited_) return std::nullopt;
+  const auto found = inherited_->find(variable.serial_);
+  return found == inherited_->end() ? std::nullopt : std::optional(found->second);
+}
+
+void Graph::inheritHandles(const Graph& old, const std::function<std::optional<ValueId>(ValueId)>& copyOf) {
+  firstSerial_ = nextSerial_ = old.nextSerial_;
+  for (Value& value : values_) value.serial = nextSerial_++;
+  absl::flat_hash_map<uint32_t, ValueId> inherited;
+  const auto inherit = [&](uint32_t serial, ValueId oldId) {
+    const std::optional<ValueId> id = copyOf(oldId);
+    if (id && inherited.emplace(serial, *id).second) values_[*id].serial = serial;
+  };
+  if (old.inherited_) {
+    for (const auto& [serial, id] : *old.inherited_) inherit(serial, id);
   }
-  return graph;
+  for (ValueId id = 0; id < old.valueCount(); ++id) inherit(old.value(id).serial, id);
+  inherited_ = std::make_shared<const decltype(inherited)>(std::move(inherited));
 }
 
 Variables Graph::handles(std::span<const ValueId> ids) {
@@ -296,7 +317,7 @@ Variables Graph::handles(std::span<const ValueId> ids) {
 
 ValueId Graph::idOf(const SDVariable& variable) const {
   if (&of(variable) != this) fail("{:?} belongs to another graph", variable.name());
-  return variable.id_;
+  return find(variable).value();
 }
 
 ValueIds Graph::idsOf(std::span<const SDVariable> variables) const {

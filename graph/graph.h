@@ -66,8 +66,8 @@ struct Value {
   std::optional<uint32_t> slot;
   /// Set for a variable.
   std::shared_ptr<StoredVariable> variable;
-  /// How often the graph had been rolled back when the value was added. It tells apart values that had one id.
-  uint32_t generation = 0;
+  /// What handles know it by. Unlike its id, it is never given to another value.
+  uint32_t serial = 0;
 };
 
 /// A graph in SSA form, whose nodes are in topological order. References to them stay valid until it is rearranged.
@@ -88,7 +88,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Checks the node and infers its results. If that fails, it throws with the op and name, and adds nothing.
   const Node& add(const OpDef& op, ValueIds inputs, const Attributes& attributes = {},
                   std::vector<Region> regions = {});
-  /// Adds a node of `source`, which may be a leaf, on other inputs. It keeps its origin and, if they are free, names.
+  /// Adds a node of `source`, which may be a leaf, on other inputs. It keeps its origin, its aliases and its
+  /// names, if they are free.
   const Node& addCopy(const Graph& source, const Node& node, ValueIds inputs);
   /// The same for inputs of the same types. The results keep their types as they are written, where inference might
   /// spell an equal size in another way, and nothing else is known about them.
@@ -139,6 +140,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Throws then too, and if the handle is of another graph.
   ValueId idOf(const SDVariable& variable) const;
   ValueIds idsOf(std::span<const SDVariable> variables) const;
+  /// Lets this graph, an edited copy of `old`, take the handles of `old` once it is assigned to that object. `copyOf`
+  /// gives what each old value has become, if it is still there.
+  void inheritHandles(const Graph& old, const std::function<std::optional<ValueId>(ValueId)>& copyOf);
   /// Throws if there is no such name.
   ValueId resolve(const VariableRef& reference) const;
   ValueIds resolve(const VariableList& references) const;
@@ -147,8 +151,11 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::string scope;
   /// Given to new nodes.
   Origin origin;
+  /// How many a `Transaction` holds open, as while a branch or a loop's body is built.
+  uint32_t openTransactions = 0;
 
  private:
+  std::optional<ValueId> find(const SDVariable& variable) const;
   const Node& append(Node node, std::vector<Value> results, std::span<const std::string> stems);
   const Node& appendCopy(const Graph& source, const Node& original, Node copy, std::vector<Value> results);
   ValueId appendLeaf(const OpDef& op, Value value);
@@ -160,7 +167,11 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueIds inputs_;
   ValueIds outputs_;
   Names names_;
-  uint32_t generation_ = 0;
+  uint32_t nextSerial_ = 0;
+  /// The values by their serials in the graphs that this one is an edited copy of. Null if there were none.
+  std::shared_ptr<const absl::flat_hash_map<uint32_t, ValueId>> inherited_;
+  /// The serials below this are of those graphs.
+  uint32_t firstSerial_ = 0;
   /// How deep regions nest in it.
   uint32_t depth_ = 0;
   /// For each value, whether `redirect` has changed what is known about it. Its readers then have to follow.

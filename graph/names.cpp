@@ -1,5 +1,6 @@
 #include "graph/names.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "graph/support/fail.h"
@@ -13,6 +14,10 @@ std::optional<ValueId> Names::find(const std::string& name) const {
 }
 
 std::string Names::suggestionFor(const std::string& name) const {
+  for (const Entry& entry : entries_) {
+    if (std::ranges::count(entry.aliases, name, &Alias::name) > 0)
+      return fmt::format("; it is an alias of {:?}, and serves only in patterns and files of weights", entry.name);
+  }
   return suggestion(name, entries_ | std::views::filter(&Entry::chosen) | std::views::transform(&Entry::name));
 }
 

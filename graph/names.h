@@ -12,6 +12,13 @@ namespace dodiff {
 
 using ValueId = uint32_t;
 
+/// The name that a weight had in the framework that exported it. Patterns and files of weights know it by that too.
+struct Alias {
+  std::string name;
+  /// Whether the value is the transpose of the matrix that had this name.
+  bool isTransposed = false;
+};
+
 /// A unique name for each value of a graph. A name that was made up gives way to one that is asked for.
 class Names {
  public:
@@ -21,6 +28,8 @@ class Names {
   std::string suggestionFor(const std::string& name) const;
   /// False if the name was made up.
   bool isChosen(ValueId value) const { return entries_[value].chosen; }
+  const std::vector<Alias>& aliasesOf(ValueId value) const { return entries_[value].aliases; }
+  void setAliases(ValueId value, std::vector<Alias> aliases) { entries_[value].aliases = std::move(aliases); }
 
   /// Names the next value `stem`, or `stem_1` and so on if that is taken.
   void append(const std::string& stem);
@@ -42,6 +51,7 @@ class Names {
   struct Entry {
     std::string name;
     bool chosen = false;
+    std::vector<Alias> aliases;
   };
 
   std::vector<Entry> entries_;

@@ -8,10 +8,15 @@ namespace dodiff {
 /// The nodes that are added to a graph while this lives are rolled back at its end, unless they are committed.
 class Transaction {
  public:
-  explicit Transaction(Graph& graph) : graph_(&graph), first_(static_cast<ValueId>(graph.valueCount())) {}
+  explicit Transaction(Graph& graph) : graph_(&graph), first_(static_cast<ValueId>(graph.valueCount())) {
+    ++graph.openTransactions;
+  }
   Transaction(const Transaction&) = delete;
   Transaction& operator=(const Transaction&) = delete;
-  ~Transaction() { graph_->rollBack(first_); }
+  ~Transaction() {
+    graph_->rollBack(first_);
+    --graph_->openTransactions;
+  }
 
   /// The id of the transaction's first value.
   ValueId first() const { return first_; }

@@ -22,7 +22,7 @@ const std::vector<std::string> kFolders = {"proto", "graph", "ops", "passes", "r
 /// own files.
 using Layers = std::vector<std::set<std::string>>;
 const std::map<std::string, Layers> kLayers = {
-    {"graph", {{"io", "print"}, {"."}, {"threads"}, {"tensor"}, {"support"}}},
+    {"graph", {{"io", "print"}, {"model"}, {"."}, {"threads"}, {"tensor"}, {"support"}}},
     {"ops",
      {{"formats"},
       {"."},

@@ -94,6 +94,9 @@ void nameResults(const proto::Node& message, const ValueIds& results, Names& nam
     names.choose(result, name);
     if (i < message.made_up_size() && message.made_up(i)) names.markMadeUp(result);
   }
+  std::vector<Alias> aliases;
+  for (const proto::Alias& alias : message.aliases()) aliases.push_back({unescape(alias.name()), alias.transposed()});
+  names.setAliases(results[0], std::move(aliases));
 }
 
 /// A field that does not belong would otherwise be dropped in silence.

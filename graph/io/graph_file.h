@@ -6,7 +6,7 @@
 
 #include <dodiff/files.h>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "graph/op_registry.h"
 
 namespace dodiff {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/io/weights.h"
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "graph/op_registry.h"
 #include "proto/dodiff_model.pb.h"
 

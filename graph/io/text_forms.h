@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "graph/io/messages.h"
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

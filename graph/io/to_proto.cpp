@@ -79,6 +79,11 @@ class Writer {
     }
     if (!node.origin.source.empty()) message.mutable_origin()->set_source(escape(node.origin.source));
     if (node.origin.gradient) message.mutable_origin()->set_gradient(true);
+    for (const auto& [name, isTransposed] : graph.names().aliasesOf(node.outputs[0])) {
+      proto::Alias& alias = *message.add_aliases();
+      alias.set_name(escape(name));
+      alias.set_transposed(isTransposed);
+    }
     if (node.isLeaf()) writeLeaf(graph.value(node.outputs[0]), message);
   }
 

@@ -4,8 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/model/sharing.h"
 #include "graph/print/parts.h"
-#include "graph/sharing.h"
 
 namespace dodiff {
 namespace {

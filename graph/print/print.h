@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

@@ -3,9 +3,9 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/model/sharing.h"
 #include "graph/print/parts.h"
 #include "graph/print/print.h"
-#include "graph/sharing.h"
 #include "graph/walk.h"
 
 namespace dodiff {

@@ -4,7 +4,7 @@
 
 #include <dodiff/files.h>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

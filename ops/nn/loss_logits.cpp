@@ -9,7 +9,7 @@
 #include <dodiff/loss.h>
 
 #include "graph/match.h"
-#include "graph/sharing.h"
+#include "graph/model/sharing.h"
 #include "ops/support/family.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/modes.h"

@@ -9,7 +9,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/evaluate.h"
-#include "graph/model_copy.h"
+#include "graph/model/model_copy.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "graph/walk.h"
@@ -43,9 +43,8 @@ class Quantizer {
     const auto isLayerResult = [&](ValueId value) { return layerResults.contains(value); };
     for (const Node& node : old.nodes()) {
       checkCancelled();
-      if (isDropped[node.outputs[0]]) {
-        copy_.drop(node.outputs[0]);
-      } else if (!candidates.empty() && candidates[0].node == &node) {
+      if (isDropped[node.outputs[0]]) continue;
+      if (!candidates.empty() && candidates[0].node == &node) {
         replace(candidates[0]);
         candidates = candidates.subspan(1);
       } else {

@@ -2,7 +2,7 @@
 
 #include <dodiff/quantization_scheme.h>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "passes/quantize/candidates.h"
 #include "passes/quantize/rounding.h"
 

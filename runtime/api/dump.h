@@ -2,7 +2,7 @@
 
 #include <dodiff/samediff.h>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

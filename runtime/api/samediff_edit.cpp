@@ -41,6 +41,17 @@ void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
   forgetCompiled();
 }
 
+void SameDiff::Impl::edit(std::string_view function, const std::function<Model()>& edited) {
+  if (isFitting) fail("a listener cannot call {}", function);
+  if (graph().openTransactions > 0) fail("{} cannot be called while a branch, a loop or a gradient is built", function);
+  Model next = edited();
+  // Handles and name scopes point to the old object.
+  if (next.graph != model.graph) graph() = std::move(*next.graph);
+  next.graph = model.graph;
+  model = std::move(next);
+  forgetCompiled();
+}
+
 void SameDiff::Impl::forgetCompiled() {
   compiled.clear();
   problems.clear();
@@ -65,15 +76,11 @@ void SameDiff::convertToConstants(const VariableList& variables) {
 }
 
 void SameDiff::tieVariables(const VariableList& variables) {
-  if (impl_->isFitting) fail("a listener cannot call tieVariables");
-  tie(impl_->model, impl_->graph().resolve(variables));
-  impl_->forgetCompiled();
+  impl_->edit("tieVariables", [&] { return tied(impl_->model, impl_->graph().resolve(variables)); });
 }
 
 void SameDiff::untieVariable(const VariableRef& variable) {
-  if (impl_->isFitting) fail("a listener cannot call untieVariable");
-  untie(impl_->model, impl_->graph().resolve(variable));
-  impl_->forgetCompiled();
+  impl_->edit("untieVariable", [&] { return untied(impl_->model, impl_->graph().resolve(variable)); });
 }
 
 Tensor SameDiff::getArrForVarName(const std::string& name) const { return getVariable(name).getArr(); }
@@ -108,6 +115,7 @@ SameDiff SameDiff::dup() const {
   Model& model = copy.impl_->model = impl_->model;
   model.graph = std::make_shared<Graph>(impl_->graph());
   model.graph->scope.clear();
+  model.graph->openTransactions = 0;
   std::map<ValueId, Value> variables;
   for (const ValueId id : leaves(*model.graph, kVariable)) {
     const Value& original = model.graph->value(id);

@@ -6,7 +6,7 @@
 
 #include <dodiff/samediff.h>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "runtime/api/call_keys.h"
 #include "runtime/exec/lru_cache.h"
 #include "runtime/training/trainer.h"
@@ -38,6 +38,9 @@ struct SameDiff::Impl {
   TensorMap run(const Request& request, const TensorMap& feeds);
   /// As `Graph::setLeaves`, for all that is compiled from now on.
   void setLeaves(const std::map<ValueId, Value>& leaves);
+  /// Puts what `edited` returns, which a `ModelCopy` has built, in the model's place. If that throws, nothing changes.
+  /// It refuses while a listener runs or a body is built, and names the user's `function`.
+  void edit(std::string_view function, const std::function<Model()>& edited);
   /// After a change to the graph.
   void forgetCompiled();
 

@@ -6,6 +6,7 @@
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 
+#include "graph/model/patterns.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
@@ -14,8 +15,7 @@
 #include "passes/quantize/quantized_model.h"
 #include "passes/specialize/extract_and_fold.h"
 #include "runtime/api/samediff_impl.h"
-#include "runtime/training/batches.h"
-#include "runtime/training/settings.h"
+#include "runtime/training/data/batches.h"
 
 namespace dodiff {
 namespace {
@@ -29,8 +29,8 @@ std::vector<Candidate> chosenCandidates(const Graph& graph, const QuantizerSetti
   if (candidates.empty())
     fail("the model has no convolution, embedding or product x @ w whose weights are stored in f32, f16 or bf16");
   const auto isNamedBy = [&](const std::string& pattern, const Candidate& c) {
-    return matches(pattern, graph.name(c.weight)) || matches(pattern, graph.name(c.node->outputs[0])) ||
-           matches(pattern, graph.originOf(*c.node).source);
+    return matchesPattern(pattern, graph, c.weight) || matchesPattern(pattern, graph, c.node->outputs[0]) ||
+           matchesPattern(pattern, graph.originOf(*c.node).source);
   };
   std::vector<Candidate> chosen = candidates;
   for (const std::string& pattern : exclude) {
@@ -164,7 +164,6 @@ std::map<std::string, double> changesBetween(const SameDiff& before, const SameD
 }  // namespace
 
 QuantizeReport SameDiff::quantize(const QuantizeOptions& options) {
-  if (impl_->isFitting) fail("a listener cannot call quantize");
   if (!isUsualBlockSize(options.blockSize))
     fail("the size of a block is {}, but must be a power of two from 16 to 256", options.blockSize);
   const QuantizerSettings settings{options.scheme, options.blockSize, options.roundInputs};
@@ -192,8 +191,7 @@ QuantizeReport SameDiff::quantize(const QuantizeOptions& options) {
     if (listed.insert(candidate.weight).second) report.weights.push_back(graph.name(candidate.weight));
   }
   if (calls) report.changes = changesBetween(*this, quantized, *calls);
-  impl_->model = quantized.impl_->model;
-  impl_->forgetCompiled();
+  impl_->edit("quantize", [&] { return quantized.impl_->model; });
   return report;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/io/graph_file.h"
+#include "graph/model/patterns.h"
 #include "graph/support/fail.h"
 #include "graph/walk.h"
 #include "passes/specialize/extract_and_fold.h"
@@ -25,9 +26,7 @@ ValueIds variablesMatching(const Graph& graph, const VariableList& patterns) {
         fail("{:?} is not a variable, so it is never trained", graph.name(found.back()));
       continue;
     }
-    const size_t before = found.size();
-    std::ranges::copy_if(all, std::back_inserter(found), [&](ValueId id) { return matches(*pattern, graph.name(id)); });
-    if (found.size() == before) fail("no variable matches {:?}{}", *pattern, graph.names().suggestionFor(*pattern));
+    std::ranges::copy(valuesMatching(*pattern, graph, all, "variable"), std::back_inserter(found));
   }
   return found;
 }

@@ -4,8 +4,8 @@
 
 #include <dodiff/shape.h>
 
-#include "graph/model_copy.h"
-#include "graph/sharing.h"
+#include "graph/model/model_copy.h"
+#include "graph/model/sharing.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "ops/control_flow/ops.h"
@@ -122,7 +122,7 @@ void refuseGradients(const Graph& graph, ValueId leaf) {
 
 }  // namespace
 
-void tie(Model& model, const ValueIds& weights) {
+Model tied(const Model& model, const ValueIds& weights) {
   if (weights.size() < 2) fail("it takes at least two variables to tie, but there are {}", weights.size());
   ModelCopy edited(model);
   const Graph& old = edited.old;
@@ -143,17 +143,14 @@ void tie(Model& model, const ValueIds& weights) {
       edited.copier.copyUpTo(node.outputs);
     }
   }
-  model = edited.finish();
+  return edited.finish();
 }
 
-void untie(Model& model, ValueId weight) {
+Model untied(const Model& model, ValueId weight) {
   const Graph& graph = *model.graph;
   const ValueId leaf = leafOf(graph, weight);
   refuseGradients(graph, leaf);
-  if (weight != leaf) {
-    model = withAliasesCopied(model, {weight});
-    return;
-  }
+  if (weight != leaf) return withAliasesCopied(model, {weight});
   std::set<ValueId> aliases;
   std::vector<std::string> names;
   for (ValueId value = leaf; value < graph.valueCount(); ++value) {
@@ -163,7 +160,7 @@ void untie(Model& model, ValueId weight) {
   }
   Model next = withAliasesCopied(model, aliases);
   for (const std::string& name : names) next = withCopyForEachReader(next, next.graph->names().find(name).value());
-  model = std::move(next);
+  return next;
 }
 
 }  // namespace dodiff

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "passes/specialize/bind_context.h"
 
 namespace dodiff {

@@ -9,7 +9,7 @@
 
 #include "graph/build.h"
 #include "graph/copy.h"
-#include "graph/sharing.h"
+#include "graph/model/sharing.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/walk.h"

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "passes/specialize/bind_context.h"
 
 namespace dodiff {

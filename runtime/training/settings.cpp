@@ -9,7 +9,6 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fmt/ranges.h>
-#include <fnmatch.h>
 
 #include "graph/support/fail.h"
 #include "graph/support/suggestion.h"
@@ -226,10 +225,6 @@ std::string kindOf(const Updater& updater) { return toSettings({.updater = updat
 
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b) {
   return compiledSettings(a) == compiledSettings(b);
-}
-
-bool matches(const std::string& pattern, const std::string& name) {
-  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
 }  // namespace dodiff

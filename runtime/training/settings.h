@@ -18,7 +18,4 @@ std::string kindOf(const Updater& updater);
 /// Whether one compiled step serves both. They may differ in their learning rates and their batches.
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b);
 
-/// Whether a pattern is the name itself, or matches it as a glob.
-bool matches(const std::string& pattern, const std::string& name);
-
 }  // namespace dodiff

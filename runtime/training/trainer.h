@@ -10,9 +10,9 @@
 #include <memory>
 #include <optional>
 
-#include "runtime/training/batches.h"
+#include "runtime/training/data/batches.h"
 #include "runtime/training/split_batch.h"
-#include "runtime/training/update.h"
+#include "runtime/training/update/update.h"
 
 namespace dodiff {
 

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "graph/op_registry.h"
 
 namespace dodiff::test {

@@ -7,8 +7,11 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <string>
 #include <string_view>
 
+#include <dodiff/dim.h>
 #include <dodiff/export.h>
 
 namespace dodiff {
@@ -18,6 +21,9 @@ struct LoadOptions {
   /// verify their checksums. Processes then share them, and they may be larger than the memory. While they live, their
   /// file may be replaced, as by a save, but writing to it in place changes them or ends the process with SIGBUS.
   bool memoryMap = false;
+  /// For a model: shapes that its inputs get in place of the file's, by name. A size that the exporter has fixed may
+  /// become a name, such as "batch".
+  std::map<std::string, Shape> shapes{};
 };
 
 /// What a file holds, which decides the extensions that it may have.

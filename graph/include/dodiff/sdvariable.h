@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include <dodiff/dim.h>
 #include <dodiff/dtype.h>
@@ -21,7 +23,11 @@ enum class VariableType : uint8_t {
   array,        ///< The result of an op.
 };
 
-/// A handle to one value of a graph. It keeps the graph alive.
+/// A setting of an op that is fixed when the graph is built, such as an axis.
+using AttributeValue =
+    std::variant<bool, int64_t, double, std::string, DType, std::vector<int64_t>, std::vector<double>>;
+
+/// A handle to one value of a graph. It keeps the graph alive, and stays valid through edits that keep the value.
 class DODIFF_API SDVariable {
  public:
   /// An empty handle, which converts to false. Any other use throws.
@@ -33,6 +39,16 @@ class DODIFF_API SDVariable {
   std::string name() const;
   /// Sets the name, under the current name scope. Throws if it is empty or was given to another value.
   SDVariable rename(const std::string& name) const;
+  /// What a weight was called in the framework that exported it. Patterns and files of weights know these names too.
+  std::vector<std::string> aliases() const;
+
+  /// The op that computes it, as docs/ops.md names it; or "placeholder", "variable" or "constant".
+  std::string op() const;
+  std::map<std::string, AttributeValue> attributes() const;
+  /// What that op reads, in order. For a branch or a loop, that includes what its bodies capture.
+  std::vector<SDVariable> operands() const;
+  /// The results of the ops that read it, in order.
+  std::vector<SDVariable> users() const;
 
   VariableType getVariableType() const;
   DType dataType() const;
@@ -49,10 +65,12 @@ class DODIFF_API SDVariable {
  private:
   friend Graph;
   Graph& graph() const;
+  uint32_t id() const;
 
   std::shared_ptr<Graph> graph_;
+  /// Where the value was when the handle was made. After an edit, `serial_` finds it.
   uint32_t id_ = 0;
-  uint32_t generation_ = 0;
+  uint32_t serial_ = 0;
 };
 
 /// An argument that is a variable or a number. A number takes the element type of the variable beside it;

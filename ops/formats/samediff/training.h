@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 #include "ops/formats/samediff/flat_file.h"
 
 namespace dodiff::nd4j {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string_view>
 
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 

@@ -39,6 +39,9 @@ struct CompileOptions {
   /// Lets f32 matmuls and convolutions round their operands to bf16, where the processor multiplies that faster.
   /// Sums, results and variables stay f32.
   bool mixedPrecision = false;
+  /// The most bytes that the temporaries of a run or a training step may take, or 0 for no limit. Activations are
+  /// recomputed to meet it. If that is not enough, the run throws, and says how much it needs.
+  size_t memoryBudget = 0;
 };
 
 /// What one kernel cost in a run.

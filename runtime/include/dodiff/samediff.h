@@ -83,12 +83,11 @@ class DODIFF_API SameDiff {
   /// Fixes variables at their values, and forgets their updater state. To pause their training, use `freeze`.
   void convertToConstants(const VariableList& variables);
   /// Makes one weight of several variables of one type. The first keeps its value, and the others become names for it.
-  /// This and `untieVariable` build the graph anew: earlier handles throw, so get values by their names again.
   void tieVariables(const VariableList& variables);
   /// Gives each node that shares a variable a copy of its own: the first keeps "w", and the others get "w_1" and so on.
   /// Names that were tied to it become variables again. For such a name, only that one does.
   void untieVariable(const VariableRef& variable);
-  /// Quantizes the weights of matmuls, convolutions and embeddings. It builds the graph anew too. Throws, and changes
+  /// Quantizes the weights of matmuls, convolutions and embeddings. Throws, and changes
   /// nothing, if a pattern matches nothing, if there is no such weight, or if a weight or the data is not finite.
   QuantizeReport quantize(const QuantizeOptions& options);
   /// An independent copy, with the variables' values and the state of training.

@@ -7,7 +7,7 @@
 #include <dodiff/listeners.h>
 #include <dodiff/reduce.h>
 
-#include "runtime/training/batches.h"
+#include "runtime/training/data/batches.h"
 #include "tests/runtime/training/models.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scoped_limits.h"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/copy.h"
-#include "graph/model.h"
+#include "graph/model/model.h"
 
 namespace dodiff {
 
@@ -12,10 +12,9 @@ class ModelCopy {
 
   /// Adds a variable or constant with the contents of an old one. The memory is copied on write.
   ValueId addCopyOf(ValueId leaf, const std::string& name);
-  /// Lets an old value that nothing reads any more stay unbound.
-  void drop(ValueId value) { dropped_.insert(value); }
 
-  /// The model with the new graph. A variable that has become something else loses its training state.
+  /// The model with the new graph. A variable that is left unbound, or has become something else, loses its training
+  /// state. The new graph takes the handles of the old one, once it is assigned to that.
   Model finish();
 
   ValueId copyOf(ValueId value) const { return copier({&value, 1})[0]; }
@@ -27,7 +26,6 @@ class ModelCopy {
  private:
   const Model& model_;
   std::set<ValueId> frozenCopies_;
-  std::set<ValueId> dropped_;
 };
 
 }  // namespace dodiff

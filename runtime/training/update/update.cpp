@@ -1,4 +1,4 @@
-#include "runtime/training/update.h"
+#include "runtime/training/update/update.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,12 +8,13 @@
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 
+#include "graph/model/patterns.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "graph/threads/denormals.h"
-#include "runtime/training/clipping.h"
 #include "runtime/training/settings.h"
+#include "runtime/training/update/clipping.h"
 
 namespace dodiff {
 namespace {
@@ -95,7 +96,7 @@ class Update::FormulaBuilder : public UpdaterContext {
     const ScopedValue origin(Graph::of(g).origin, Origin{name()});
     const SDVariable w = castTo(formulas_.read(stored()), g.dataType());
     const bool isRegularized = std::ranges::none_of(
-        config_.unregularized, [&](const std::string& pattern) { return matches(pattern, name()); });
+        config_.unregularized, [&](const std::string& pattern) { return matchesPattern(pattern, graph_, variable_); });
 
     if (isRegularized && config_.l1 > 0) g += sign(w) * config_.l1;
     if (isRegularized && config_.l2 > 0) g += w * config_.l2;

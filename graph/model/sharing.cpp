@@ -1,4 +1,4 @@
-#include "graph/sharing.h"
+#include "graph/model/sharing.h"
 
 #include <set>
 

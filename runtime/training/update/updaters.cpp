@@ -1,4 +1,4 @@
-#include "runtime/training/updaters.h"
+#include "runtime/training/update/updaters.h"
 
 #include <cmath>
 

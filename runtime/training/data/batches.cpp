@@ -1,4 +1,4 @@
-#include "runtime/training/batches.h"
+#include "runtime/training/data/batches.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "runtime/training/interval_analysis.h"
+#include "runtime/training/update/interval_analysis.h"
 
 #include <algorithm>
 #include <cfloat>

@@ -2,9 +2,9 @@
 
 #include <dodiff/training.h>
 
-#include "runtime/training/guarded_procedure.h"
 #include "runtime/training/objective.h"
-#include "runtime/training/updaters.h"
+#include "runtime/training/update/guarded_procedure.h"
+#include "runtime/training/update/updaters.h"
 
 namespace dodiff {
 

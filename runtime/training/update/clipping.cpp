@@ -1,4 +1,4 @@
-#include "runtime/training/clipping.h"
+#include "runtime/training/update/clipping.h"
 
 #include <algorithm>
 #include <cfloat>

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "runtime/training/interval_analysis.h"
 #include "runtime/training/procedure.h"
+#include "runtime/training/update/interval_analysis.h"
 
 namespace dodiff {
 

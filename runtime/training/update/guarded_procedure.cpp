@@ -1,4 +1,4 @@
-#include "runtime/training/guarded_procedure.h"
+#include "runtime/training/update/guarded_procedure.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "graph/model_copy.h"
+#include "graph/model/model_copy.h"
 
 namespace dodiff {
 
@@ -12,7 +12,7 @@ ValueId ModelCopy::addCopyOf(ValueId leaf, const std::string& name) {
 }
 
 Model ModelCopy::finish() {
-  const auto staysVariable = [&](ValueId id) { return !dropped_.contains(id) && graph->value(copyOf(id)).variable; };
+  const auto staysVariable = [&](ValueId id) { return copier.find(id) && graph->value(copyOf(id)).variable; };
   const auto remapped = [&]<class T>(const std::map<ValueId, T>& byVariable) {
     std::map<ValueId, T> result;
     for (const auto& [variable, item] : byVariable) {
@@ -21,6 +21,8 @@ Model ModelCopy::finish() {
     return result;
   };
   graph->setOutputs(copier(old.outputs()));
+  graph->scope = old.scope;
+  graph->inheritHandles(old, [&](ValueId id) { return copier.find(id); });
   Model next = model_;
   next.graph = graph;
   next.losses = copier(model_.losses);

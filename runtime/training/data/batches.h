@@ -6,7 +6,7 @@
 #include <dodiff/data_set.h>
 #include <dodiff/history.h>
 
-#include "runtime/training/examples.h"
+#include "runtime/training/data/examples.h"
 
 namespace dodiff {
 

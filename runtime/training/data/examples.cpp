@@ -1,4 +1,4 @@
-#include "runtime/training/examples.h"
+#include "runtime/training/data/examples.h"
 
 #include <algorithm>
 #include <cmath>
