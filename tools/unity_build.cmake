@@ -93,7 +93,7 @@ batch(passes/solvers find_root odeint stopping)
 batch(passes/specialize bind_context extract_and_fold means_as_sums scans shard_batch sink_weights size_values specialize)
 batch(passes/specialize narrow_weights quantized_products quantized_weights)
 
-batch(runtime/api dump executable samediff session stateful_graph)
+batch(runtime/api dump executable samediff session stateful_graph trainer)
 batch(runtime/api samediff_edit samediff_minimize samediff_quantize samediff_run samediff_train weight_tying)
 batch(runtime/cpu/attention attention flash online_softmax)
 batch(runtime/cpu/conv col2im convolution depthwise implicit_gemm winograd)
@@ -115,7 +115,7 @@ batch(runtime/schedule buffer_assignment builder chunks copy linker liveness red
 batch(runtime/training batch_dependence checkpoint evaluation objective)
 batch(runtime/training/data batches examples)
 batch(runtime/training batch_totals fit listeners loss_curve process_group)
-batch(runtime/training procedure trainer)
+batch(runtime/training base_weights procedure training_step)
 batch(runtime/training running_statistics settings split_batch)
 batch(runtime/training/update clipping guarded_procedure interval_analysis update updaters)
 

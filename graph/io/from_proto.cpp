@@ -66,6 +66,12 @@ ValueId resolveVariable(const Graph& graph, const std::string& name) {
   return *value;
 }
 
+std::set<ValueId> resolveVariables(const Graph& graph, const google::protobuf::RepeatedPtrField<std::string>& names) {
+  std::set<ValueId> variables;
+  for (const std::string& name : names) variables.insert(resolveVariable(graph, name));
+  return variables;
+}
+
 /// A counter may take only half of the range, so that incrementing it later never overflows.
 int64_t checkedCount(int64_t count) {
   if (count < 0 || count > INT64_MAX / 2) fail("{} is not a count", count);
@@ -115,7 +121,8 @@ void checkFields(const proto::Node& message, const OpDef& op) {
 
 class Reader {
  public:
-  Reader(const OpRegistry& ops, WeightsReader* weights) : ops_(&ops), weights_(weights) {}
+  Reader(const OpRegistry& ops, WeightsReader* weights, FindLeftOut findLeftOut)
+      : ops_(&ops), weights_(weights), findLeftOut_(std::move(findLeftOut)) {}
 
   std::shared_ptr<Graph> readGraph(const proto::Graph& message) {
     auto graph = std::make_shared<Graph>();
@@ -127,6 +134,21 @@ class Reader {
     }
     withContext([] { return "outputs"; }, [&] { graph->setOutputs(resolve(*graph, message.outputs())); });
     return graph;
+  }
+
+  /// `Message` is a model or a trainer.
+  template <class Message>
+  TrainingSetup readSetup(const Message& message, const Graph& graph) {
+    TrainingSetup setup;
+    withContext([] { return "losses"; }, [&] { setup.losses = resolve(graph, message.losses()); });
+    for (const proto::Setting& setting : message.training_settings()) {
+      setup.trainingSettings.emplace_back(unescape(setting.name()), unescape(setting.value()));
+    }
+    if (message.has_training_state()) {
+      const auto read = [&] { return readTrainingState(message.training_state(), graph); };
+      setup.trainingState = std::make_shared<TrainingState>(withContext([] { return "training_state"; }, read));
+    }
+    return setup;
   }
 
   TrainingState readTrainingState(const proto::TrainingState& message, const Graph& graph) {
@@ -167,16 +189,32 @@ class Reader {
     checkFields(message, op);
     const ScopedValue origin(graph.origin, Origin{unescape(message.origin().source()), message.origin().gradient()});
     if (&op == &kPlaceholder) return {graph.addPlaceholder(types_.read(message.type()))};
-    if (&op == &kVariable) return {graph.addVariable(makeStoredVariable(readTensor(message.tensor())))};
-    if (&op == &kConstant) return {graph.addConstant(readTensor(message.tensor()))};
+    if (&op == &kVariable) return {graph.addVariable(readWeight(message, op))};
+    if (&op == &kConstant) return {graph.addConstant(readWeight(message, op)->value())};
+    const ScopedValue inRegion(isInRegion_, true);
     std::vector<Region> regions;
     for (const proto::Graph& region : message.regions()) regions.push_back(readGraph(region));
     return graph.add(op, resolve(graph, message.inputs()), readAttributes(message, op), std::move(regions)).outputs;
   }
 
-  Tensor readTensor(const proto::Tensor& message) {
-    const Type type = types_.read(message.type());
+  std::shared_ptr<StoredVariable> readWeight(const proto::Node& message, const OpDef& op) {
+    const proto::Tensor& tensor = message.tensor();
+    if (!findLeftOut_ || !tensor.has_checksum() || tensor.has_offset()) return makeStoredVariable(readTensor(tensor));
+    LeftOutWeight weight{.type = readType(tensor), .checksum = tensor.checksum()};
+    const bool isMadeUp = !message.made_up().empty() && message.made_up(0);
+    if (!isInRegion_ && !message.outputs().empty() && (&op == &kVariable || !isMadeUp))
+      weight.name = unescape(message.outputs(0));
+    return findLeftOut_(weight);
+  }
+
+  Type readType(const proto::Tensor& message) {
+    Type type = types_.read(message.type());
     if (!type.isConcrete()) fail("the sizes of a tensor must be numbers, unlike those of {}", type);
+    return type;
+  }
+
+  Tensor readTensor(const proto::Tensor& message) {
+    const Type type = readType(message);
     const std::array given = {!message.reals().empty(), !message.integers().empty(), !message.data().empty(),
                               message.has_offset()};
     const auto sources = std::ranges::count(given, true);
@@ -194,25 +232,34 @@ class Reader {
 
   const OpRegistry* ops_;
   WeightsReader* weights_;
+  FindLeftOut findLeftOut_;
   TypeReader types_;
+  bool isInRegion_ = false;
 };
 
 }  // namespace
 
-Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights) {
-  Reader reader(ops, weights);
-  Model model{.graph = reader.readGraph(message.graph()), .seed = message.seed()};
+Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights,
+                const FindLeftOut& findLeftOut) {
+  if (message.without_base() && !findLeftOut) {
+    fail(
+        "it is a checkpoint without its base; set up the model as for its training, and then call restoreCheckpoint, "
+        "or repeat the graph-train command with --resume");
+  }
+  Reader reader(ops, weights, message.without_base() ? findLeftOut : nullptr);
+  Model model{
+      .graph = reader.readGraph(message.graph()), .seed = message.seed(), .borrowsBase = message.without_base()};
+  const Graph& graph = *model.graph;
   migrate(*model.graph, message.format_version());
-  withContext([] { return "losses"; }, [&] { model.losses = resolve(*model.graph, message.losses()); });
-  for (const proto::Setting& setting : message.training_settings()) {
-    model.trainingSettings.emplace_back(unescape(setting.name()), unescape(setting.value()));
-  }
-  for (const std::string& name : message.frozen()) {
-    withContext([] { return "frozen"; }, [&] { model.frozen.insert(resolveVariable(*model.graph, name)); });
-  }
-  if (message.has_training_state()) {
-    const auto read = [&] { return reader.readTrainingState(message.training_state(), *model.graph); };
-    model.trainingState = std::make_shared<TrainingState>(withContext([] { return "training_state"; }, read));
+  model.setup(0) = reader.readSetup(message, graph);
+  model.frozen = withContext([] { return "frozen"; }, [&] { return resolveVariables(graph, message.frozen()); });
+  for (const proto::Trainer& trainer : message.trainers()) {
+    const auto read = [&] {
+      TrainingSetup setup = reader.readSetup(trainer, graph);
+      setup.chosenVariables = resolveVariables(graph, trainer.variables());
+      return setup;
+    };
+    model.trainers.push_back(withContext([&] { return fmt::format("trainer {}", model.setupCount()); }, read));
   }
   return model;
 }

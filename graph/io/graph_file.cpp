@@ -15,10 +15,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void writeDdg(const Model& model, AtomicFile& file) {
+void writeDdg(const Model& model, const LeaveOut& leaveOut, AtomicFile& file) {
   proto::Model message;
   WeightsWriter weights;
-  for (const auto& [tensor, tensorMessage] : toProto(model, message)) {
+  for (const auto& [tensor, tensorMessage] : toProto(model, message, leaveOut)) {
     if (isLarge(tensor)) {
       tensorMessage->set_offset(weights.add(tensor));
       tensorMessage->set_checksum(checksumOf(asText(tensor.bytes())));
@@ -61,7 +61,7 @@ proto::Model parseModel(std::string_view bytes, Parser parse) {
   return message;
 }
 
-Model readDdg(InputFile file, const DdgHeader& header, const OpRegistry& ops) {
+Model readDdg(InputFile file, const DdgHeader& header, const OpRegistry& ops, const FindLeftOut& findLeftOut) {
   if (file.size() != header.fileBytes()) {
     fail("the file is {}: it has {} bytes, but was saved with {}",
          file.size() < header.fileBytes() ? "cut off" : "damaged", file.size(), header.fileBytes());
@@ -69,7 +69,7 @@ Model readDdg(InputFile file, const DdgHeader& header, const OpRegistry& ops) {
   const std::string bytes = file.readString(DdgHeader::kBytes, header.messageBytes);
   if (checksumOf(bytes) != header.messageChecksum) fail("the file is damaged: the graph's checksum is wrong");
   WeightsReader weights(std::move(file), header.weightsOffset());
-  return fromProto(parseModel(bytes, parseBinary), ops, &weights);
+  return fromProto(parseModel(bytes, parseBinary), ops, &weights, findLeftOut);
 }
 
 /// In format 1, a large model has its weights in a file beside it.
@@ -86,28 +86,29 @@ Model readWithWeightsFile(const proto::Model& message, const fs::path& path, con
 
 }  // namespace
 
-void saveModel(const Model& model, const fs::path& path) {
+void saveModel(const Model& model, const fs::path& path, const LeaveOut& leaveOut) {
   withPath(path, [&] {
     checkExtension(FileKind::checkpoint, path);
     AtomicFile file(path);
     if (const std::string extension = extensionOf(path); extension == ".ddg") {
-      writeDdg(model, file);
+      writeDdg(model, leaveOut, file);
     } else {
-      file.write(extension == ".json" ? printJson(model) : printTextproto(model));
+      file.write(extension == ".json" ? printJson(model, leaveOut) : printTextproto(model, leaveOut));
     }
     file.commit();
   });
 }
 
-Model loadModel(const fs::path& path, const OpRegistry& ops, const LoadOptions& options) {
+Model loadModel(const fs::path& path, const OpRegistry& ops, const LoadOptions& options,
+                const FindLeftOut& findLeftOut) {
   return withPath(path, [&] {
     InputFile file(path, options);
     if (const std::string start = file.readStart(); DdgHeader::isAtStartOf(start)) {
-      return readDdg(std::move(file), DdgHeader::parse(start), ops);
+      return readDdg(std::move(file), DdgHeader::parse(start), ops, findLeftOut);
     }
     if (file.size() > INT_MAX) fail("the file is damaged or not a dodiff model: it has over 2 GiB, but no header");
     const proto::Model message = parseModel(file.readAll(), parserFor(path));
-    return message.weights_file().empty() ? fromProto(message, ops, nullptr)
+    return message.weights_file().empty() ? fromProto(message, ops, nullptr, findLeftOut)
                                           : readWithWeightsFile(message, path, ops, options);
   });
 }

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "graph/io/left_out.h"
 #include "graph/io/weights.h"
 #include "graph/model/model.h"
 #include "graph/op_registry.h"
@@ -18,9 +19,10 @@ struct TensorSlot {
 };
 
 /// Writes all but the tensors' elements, which each encoding stores in its own way.
-std::vector<TensorSlot> toProto(const Model& model, proto::Model& message);
+std::vector<TensorSlot> toProto(const Model& model, proto::Model& message, const LeaveOut& leaveOut = {});
 
 /// Checks each node as the builders do. An error names the node. `weights` is null if the file has none.
-Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights);
+Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights,
+                const FindLeftOut& findLeftOut = {});
 
 }  // namespace dodiff

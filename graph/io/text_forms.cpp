@@ -43,11 +43,12 @@ void storeReadably(const Tensor& tensor, proto::Tensor& message) {
 }
 
 /// `lengthAsText` tells what bytes will take, so that a model that is too large is refused before it is copied.
-proto::Model withInlineTensors(const Model& model, uint64_t (*lengthAsText)(std::string_view)) {
+proto::Model withInlineTensors(const Model& model, const LeaveOut& leaveOut,
+                               uint64_t (*lengthAsText)(std::string_view)) {
   // Nobody reads more numbers than this, and bytes are far quicker to print and parse.
   constexpr uint64_t kMostReadableBytes = 4 << 20;
   proto::Model message;
-  const std::vector<TensorSlot> slots = toProto(model, message);
+  const std::vector<TensorSlot> slots = toProto(model, message, leaveOut);
   uint64_t bytes = 0;
   uint64_t length = 0;
   for (const TensorSlot& slot : slots) {
@@ -75,18 +76,19 @@ int nestingOf(const proto::Graph& graph) {
 
 }  // namespace
 
-std::string printTextproto(const Model& model) {
+std::string printTextproto(const Model& model, const LeaveOut& leaveOut) {
   protobuf::TextFormat::Printer printer;
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);
   std::string text;
-  if (!printer.PrintToString(withInlineTensors(model, escapedLength), &text)) fail("cannot write the model as text");
+  if (!printer.PrintToString(withInlineTensors(model, leaveOut, escapedLength), &text))
+    fail("cannot write the model as text");
   checkLength(text.size());
   return text;
 }
 
-std::string printJson(const Model& model) {
-  const proto::Model message = withInlineTensors(model, base64Length);
+std::string printJson(const Model& model, const LeaveOut& leaveOut) {
+  const proto::Model message = withInlineTensors(model, leaveOut, base64Length);
   // Protobuf's parser for JSON has a fixed limit.
   constexpr int kMaxDepth = 20;
   if (nestingOf(message.graph()) > kMaxDepth)

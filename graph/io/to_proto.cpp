@@ -33,6 +33,8 @@ void writeHistory(const History& history, proto::TrainingState::History& message
 
 class Writer {
  public:
+  explicit Writer(const LeaveOut& leaveOut) : leaveOut_(leaveOut) {}
+
   void writeGraph(const Graph& graph, proto::Graph& message) {
     for (const Node& node : graph.nodes()) {
       proto::Node& nodeMessage = *message.add_nodes();
@@ -40,6 +42,18 @@ class Writer {
       for (const Region& region : node.regions) writeGraph(*region, *nodeMessage.add_regions());
     }
     writeNames(graph, graph.outputs(), *message.mutable_outputs());
+  }
+
+  /// `Message` is a model or a trainer.
+  template <class Message>
+  void writeSetup(const Graph& graph, const TrainingSetup& setup, Message& message) {
+    writeNames(graph, setup.losses, *message.mutable_losses());
+    for (const auto& [name, value] : setup.trainingSettings) {
+      proto::Setting& setting = *message.add_training_settings();
+      setting.set_name(escape(name));
+      setting.set_value(escape(value));
+    }
+    if (setup.trainingState) writeTrainingState(graph, *setup.trainingState, *message.mutable_training_state());
   }
 
   void writeTrainingState(const Graph& graph, const TrainingState& state, proto::TrainingState& message) {
@@ -84,14 +98,18 @@ class Writer {
       alias.set_name(escape(name));
       alias.set_transposed(isTransposed);
     }
-    if (node.isLeaf()) writeLeaf(graph.value(node.outputs[0]), message);
+    if (node.isLeaf()) writeLeaf(graph, node.outputs[0], message);
   }
 
-  void writeLeaf(const Value& leaf, proto::Node& message) {
-    if (leaf.constant || leaf.variable) {
-      addSlot(leaf.constant ? *leaf.constant : leaf.variable->value(), *message.mutable_tensor());
-    } else {
+  void writeLeaf(const Graph& graph, ValueId id, proto::Node& message) {
+    const Value& leaf = graph.value(id);
+    if (!leaf.constant && !leaf.variable) {
       message.set_type(types_.write(leaf.type));
+    } else if (const std::optional<uint64_t> checksum = leaveOut_ ? leaveOut_(graph, id) : std::nullopt) {
+      message.mutable_tensor()->set_type(types_.write(leaf.type));
+      message.mutable_tensor()->set_checksum(*checksum);
+    } else {
+      addSlot(leaf.constant ? *leaf.constant : leaf.variable->value(), *message.mutable_tensor());
     }
   }
 
@@ -105,26 +123,28 @@ class Writer {
     slots_.push_back({tensor, &message});
   }
 
+  const LeaveOut& leaveOut_;
   TypeWriter types_;
   std::vector<TensorSlot> slots_;
 };
 
 }  // namespace
 
-std::vector<TensorSlot> toProto(const Model& model, proto::Model& message) {
+std::vector<TensorSlot> toProto(const Model& model, proto::Model& message, const LeaveOut& leaveOut) {
+  const Graph& graph = *model.graph;
   message.set_format_version(kFormatVersion);
   message.set_seed(model.seed);
-  writeNames(*model.graph, model.losses, *message.mutable_losses());
-  writeNames(*model.graph, {model.frozen.begin(), model.frozen.end()}, *message.mutable_frozen());
-  for (const auto& [name, value] : model.trainingSettings) {
-    proto::Setting& setting = *message.add_training_settings();
-    setting.set_name(escape(name));
-    setting.set_value(escape(value));
+  message.set_without_base(leaveOut != nullptr);
+  writeNames(graph, {model.frozen.begin(), model.frozen.end()}, *message.mutable_frozen());
+  Writer writer(leaveOut);
+  writer.writeGraph(graph, *message.mutable_graph());
+  writer.writeSetup(graph, model, message);
+  for (const TrainingSetup& trainer : model.trainers) {
+    proto::Trainer& trainerMessage = *message.add_trainers();
+    writer.writeSetup(graph, trainer, trainerMessage);
+    if (const auto& chosen = trainer.chosenVariables)
+      writeNames(graph, {chosen->begin(), chosen->end()}, *trainerMessage.mutable_variables());
   }
-  Writer writer;
-  writer.writeGraph(*model.graph, *message.mutable_graph());
-  if (model.trainingState)
-    writer.writeTrainingState(*model.graph, *model.trainingState, *message.mutable_training_state());
   return writer.takeSlots();
 }
 

@@ -1,5 +1,7 @@
 #include "graph/model/model_copy.h"
 
+#include <algorithm>
+
 namespace dodiff {
 
 ValueId ModelCopy::addCopyOf(ValueId leaf, const std::string& name) {
@@ -7,33 +9,48 @@ ValueId ModelCopy::addCopyOf(ValueId leaf, const std::string& name) {
   const ValueId copy = value.variable ? graph->addVariable(std::make_shared<StoredVariable>(*value.variable))
                                       : graph->addConstant(*value.constant);
   graph->names().choose(copy, name);
-  if (model_.frozen.contains(leaf)) frozenCopies_.insert(copy);
+  originals_[copy] = leaf;
   return copy;
 }
 
-Model ModelCopy::finish() {
-  const auto staysVariable = [&](ValueId id) { return copier.find(id) && graph->value(copyOf(id)).variable; };
-  const auto remapped = [&]<class T>(const std::map<ValueId, T>& byVariable) {
-    std::map<ValueId, T> result;
-    for (const auto& [variable, item] : byVariable) {
-      if (staysVariable(variable)) result[copyOf(variable)] = item;
+std::set<ValueId> ModelCopy::remapped(const std::set<ValueId>& variables) const {
+  std::set<ValueId> result;
+  for (const ValueId variable : variables) {
+    if (staysVariable(variable)) result.insert(copyOf(variable));
+  }
+  for (const auto& [copy, original] : originals_) {
+    if (variables.contains(original)) result.insert(copy);
+  }
+  return result;
+}
+
+TrainingSetup ModelCopy::remapped(TrainingSetup setup) const {
+  const auto remap = [&]<class T>(std::map<ValueId, T>& byVariable) {
+    for (auto& [variable, item] : std::exchange(byVariable, {})) {
+      if (staysVariable(variable)) byVariable[copyOf(variable)] = std::move(item);
     }
-    return result;
   };
+  setup.losses = copier(setup.losses);
+  if (setup.chosenVariables) setup.chosenVariables = remapped(*setup.chosenVariables);
+  if (setup.trainingState) {
+    TrainingState& state = *(setup.trainingState = std::make_shared<TrainingState>(*setup.trainingState));
+    remap(state.updaterStates);
+    remap(state.bestValues);
+  }
+  return setup;
+}
+
+Model ModelCopy::finish() {
   graph->setOutputs(copier(old.outputs()));
   graph->scope = old.scope;
   graph->inheritHandles(old, [&](ValueId id) { return copier.find(id); });
   Model next = model_;
   next.graph = graph;
-  next.losses = copier(model_.losses);
-  next.frozen = frozenCopies_;
-  for (const ValueId variable : model_.frozen) {
-    if (staysVariable(variable)) next.frozen.insert(copyOf(variable));
-  }
-  if (next.trainingState) {
-    TrainingState& state = *(next.trainingState = std::make_shared<TrainingState>(*model_.trainingState));
-    state.updaterStates = remapped(state.updaterStates);
-    state.bestValues = remapped(state.bestValues);
+  next.frozen = remapped(model_.frozen);
+  next.setup(0) = remapped(model_.setup(0));
+  for (TrainingSetup& trainer : next.trainers) {
+    const bool stays = std::ranges::all_of(trainer.losses, [&](ValueId loss) { return copier.find(loss).has_value(); });
+    trainer = stays ? remapped(trainer) : TrainingSetup{};
   }
   return next;
 }

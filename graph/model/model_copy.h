@@ -14,7 +14,8 @@ class ModelCopy {
   ValueId addCopyOf(ValueId leaf, const std::string& name);
 
   /// The model with the new graph. A variable that is left unbound, or has become something else, loses its training
-  /// state. The new graph takes the handles of the old one, once it is assigned to that.
+  /// state, and a trainer whose loss is left unbound is removed. The new graph takes the handles of the old one, once
+  /// it is assigned to that.
   Model finish();
 
   ValueId copyOf(ValueId value) const { return copier({&value, 1})[0]; }
@@ -24,8 +25,14 @@ class ModelCopy {
   GraphCopier copier;
 
  private:
+  bool staysVariable(ValueId value) const { return copier.find(value) && graph->value(copyOf(value)).variable; }
+  /// What the variables have become, and the copies that `addCopyOf` has made of them.
+  std::set<ValueId> remapped(const std::set<ValueId>& variables) const;
+  TrainingSetup remapped(TrainingSetup setup) const;
+
   const Model& model_;
-  std::set<ValueId> frozenCopies_;
+  /// The old leaf for each result of `addCopyOf`.
+  std::map<ValueId, ValueId> originals_;
 };
 
 }  // namespace dodiff

@@ -32,7 +32,8 @@ NameScope::NameScope(std::shared_ptr<Graph> graph, const std::string& name)
 
 NameScope::~NameScope() { graph_->scope = std::move(outer_); }
 
-SameDiff::SameDiff() : impl_(std::make_unique<Impl>()) {}
+SameDiff::SameDiff() : impl_(std::make_shared<Impl>()) {}
+SameDiff::SameDiff(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 SameDiff::SameDiff(SameDiff&&) noexcept = default;
 SameDiff& SameDiff::operator=(SameDiff&&) noexcept = default;
 SameDiff::~SameDiff() = default;
@@ -40,6 +41,7 @@ SameDiff::~SameDiff() = default;
 SameDiff SameDiff::load(const std::filesystem::path& path, const LoadOptions& options) {
   SameDiff sd;
   sd.impl_->model = loadAnyModel(path, options);
+  sd.impl_->source = std::filesystem::absolute(path);
   sd.setSeed(sd.impl_->model.seed);
   return sd;
 }
@@ -48,7 +50,7 @@ void SameDiff::save(const std::filesystem::path& path) const {
   withPath(path, [&] { checkExtension(FileKind::model, path); });
   if (extensionOf(path) == ".onnx") return exportOnnx(impl_->graph(), path);
   Model model = impl_->model;
-  model.trainingState = nullptr;
+  for (size_t trainer = 0; trainer < model.setupCount(); ++trainer) model.setup(trainer).trainingState = nullptr;
   saveModel(model, path);
 }
 
@@ -99,7 +101,7 @@ std::vector<SDVariable> SameDiff::outputs() const { return impl_->graph().handle
 
 void SameDiff::setOutputs(const VariableList& outputs) {
   impl_->graph().setOutputs(impl_->graph().resolve(outputs));
-  impl_->trainer.invalidate();
+  impl_->reselectSteps();
 }
 
 std::string SameDiff::summary() const { return printSummary(impl_->model); }

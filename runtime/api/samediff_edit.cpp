@@ -19,9 +19,21 @@ Value asConstant(const Tensor& value) { return {.type = Type::of(value), .consta
 /// Drops what training keeps under the id of a variable that no longer is one.
 void forget(ValueId variable, Model& model) {
   model.frozen.erase(variable);
-  if (!model.trainingState) return;
-  model.trainingState->updaterStates.erase(variable);
-  model.trainingState->bestValues.erase(variable);
+  for (size_t trainer = 0; trainer < model.setupCount(); ++trainer) {
+    TrainingSetup& setup = model.setup(trainer);
+    if (setup.chosenVariables) setup.chosenVariables->erase(variable);
+    if (!setup.trainingState) continue;
+    setup.trainingState->updaterStates.erase(variable);
+    setup.trainingState->bestValues.erase(variable);
+  }
+}
+
+std::shared_ptr<TrainingState> independentCopy(const TrainingState& original) {
+  auto copy = std::make_shared<TrainingState>(original);
+  for (auto& [variable, state] : copy->updaterStates) {
+    for (auto& [name, slot] : state.tensors) slot = makeStoredVariable(slot->value());
+  }
+  return copy;
 }
 
 }  // namespace
@@ -55,7 +67,8 @@ void SameDiff::Impl::edit(std::string_view function, const std::function<Model()
 void SameDiff::Impl::forgetCompiled() {
   compiled.clear();
   problems.clear();
-  trainer.invalidate();
+  for (TrainingStep& kept : steps) kept.invalidate();
+  base.prune(graph());
 }
 
 void SameDiff::convertToVariables(const VariableList& constants) {
@@ -101,13 +114,16 @@ void SameDiff::renameVariable(const VariableRef& variable, const std::string& na
   const ValueId id = impl_->graph().resolve(variable);
   const std::string old = impl_->graph().name(id);
   if (name != old) impl_->graph().names().checkAvailable(name);
-  if (TrainingConfig config = getTrainingConfig(); std::ranges::count(config.unregularized, old) > 0) {
-    std::ranges::replace(config.unregularized, old, name);
-    impl_->trainer.setConfig(config);
+  for (size_t trainer = 0; trainer < impl_->model.setupCount(); ++trainer) {
+    TrainingStep& step = impl_->step(trainer);
+    if (TrainingConfig config = step.config(); std::ranges::count(config.unregularized, old) > 0) {
+      std::ranges::replace(config.unregularized, old, name);
+      step.setConfig(config);
+    }
+    // A pattern may match only one of the two names.
+    step.invalidate();
   }
   impl_->graph().names().choose(id, name);
-  // A pattern may match only one of the two names.
-  impl_->trainer.invalidate();
 }
 
 SameDiff SameDiff::dup() const {
@@ -122,12 +138,11 @@ SameDiff SameDiff::dup() const {
     variables[id] = {.type = original.type, .variable = std::make_shared<StoredVariable>(*original.variable)};
   }
   model.graph->setLeaves(variables);
-  if (model.trainingState) {
-    model.trainingState = std::make_shared<TrainingState>(*model.trainingState);
-    for (auto& [variable, state] : model.trainingState->updaterStates) {
-      for (auto& [name, slot] : state.tensors) slot = makeStoredVariable(slot->value());
-    }
+  for (size_t trainer = 0; trainer < model.setupCount(); ++trainer) {
+    if (std::shared_ptr<TrainingState>& state = model.setup(trainer).trainingState) state = independentCopy(*state);
   }
+  copy.impl_->base = impl_->base;
+  copy.impl_->source = impl_->source;
   copy.impl_->options = impl_->options;
   copy.setSeed(model.seed);
   return copy;

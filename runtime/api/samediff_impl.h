@@ -1,15 +1,18 @@
 #pragma once
 
 // The public classes are thin. `SameDiff` holds a `Model`, an LRU cache of the executables that its calls have needed,
-// and a `Trainer`; its functions are in the samediff*.cpp files, by topic. An `Executable` checks the feeds and hands
-// them to a `GraphExecutor`.
+// and a `TrainingStep` for each trainer; its functions are in the samediff*.cpp files, by topic. An `Executable` checks
+// the feeds and hands them to a `GraphExecutor`.
+
+#include <deque>
 
 #include <dodiff/samediff.h>
 
 #include "graph/model/model.h"
 #include "runtime/api/call_keys.h"
 #include "runtime/exec/lru_cache.h"
-#include "runtime/training/trainer.h"
+#include "runtime/training/checkpoint.h"
+#include "runtime/training/training_step.h"
 
 namespace dodiff {
 
@@ -44,12 +47,29 @@ struct SameDiff::Impl {
   /// After a change to the graph.
   void forgetCompiled();
 
+  /// Throws if a pattern matches no variable.
+  ValueIds variablesMatching(const VariableList& patterns) const;
+  // Trainer 0 is the model's own.
+  TrainingStep& step(size_t trainer = 0);
+  void setConfig(size_t trainer, const TrainingConfig& config);
+  History fit(SameDiff& owner, size_t trainer, const DataSet& data, const FitOptions& fitOptions);
+  void resetTraining(size_t trainer);
+  void restore(const std::filesystem::path& path, const std::optional<Checkpoint::Call>& call);
+  /// After a change to the losses, the frozen variables or the set of trainers.
+  void reselectSteps();
+
   Model model;
   CompileOptions options;
   std::shared_ptr<CallKeys> keys = std::make_shared<CallKeys>();
   LruCache<CachedCall> compiled{kCachedCalls};
   LruCache<CachedProblem> problems{kCachedCalls};
-  Trainer trainer{model, options};
+  BaseWeights base;
+  /// The file that the model was loaded from, if any.
+  std::filesystem::path source;
+  /// By trainer. Each is made when it is first needed.
+  std::deque<TrainingStep> steps;
+  /// The trainers that `SameDiff::trainer` has returned.
+  std::set<size_t> claimedTrainers;
   /// Whether a call of `fit` is under way.
   bool isFitting = false;
 };

@@ -31,6 +31,7 @@ struct SameDiff::Impl::CachedProblem {
               minimizers::CompiledProblem(graph, *request.loss, request.values, request.fed, formulas, impl.options));
         });
     minimizers::Problem problem(cached->compiled, feeds, cached->compiled.isRandom() ? impl.keys->next() : 0);
+    impl.base.fix(graph);
     try {
       const Minimum minimum = method(problem);
       problem.store();

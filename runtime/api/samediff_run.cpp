@@ -65,9 +65,7 @@ void SameDiff::setCompileOptions(const CompileOptions& options) {
   if (options.threads < 0 || options.threads > kMaxThreads)
     fail("cannot run on {} threads; give at most {}, or 0 for the default", options.threads, kMaxThreads);
   impl_->options = options;
-  impl_->compiled.clear();
-  impl_->problems.clear();
-  impl_->trainer.invalidate();
+  impl_->forgetCompiled();
 }
 
 TensorMap SameDiff::output(const TensorMap& feeds, const VariableList& outputs) const {

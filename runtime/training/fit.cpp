@@ -6,8 +6,8 @@
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
 #include "graph/walk.h"
-#include "runtime/training/checkpoint.h"
 
 // The training loop. All that decides how it continues is in the training state; even the end is defined by the length
 // of the history. So a checkpoint that any listener saves resumes exactly.
@@ -20,17 +20,17 @@ int64_t dividedUp(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); 
 
 class Fit {
  public:
-  Fit(SameDiff& owner, Trainer& trainer, const FitOptions& options)
-      : trainer_(trainer),
+  Fit(SameDiff& owner, TrainingStep& step, const FitOptions& options)
+      : step_(step),
         options_(options),
         epochs_(options.epochs || options.steps ? options.epochs : 1),
-        state_(trainer.state()),
+        state_(step.state()),
         history_(state_.history),
         group_(options.communicator),
         view_{.model = owner, .history = history_, .rank = group_.rank()} {}
 
-  History run(const DataSet& data) {
-    group_.collectively([&] { prepare(data); });
+  History run(const DataSet& data, const std::function<void()>& resume) {
+    group_.collectively([&] { prepare(data, resume); });
     alignRanks();
     view_.plannedSteps = plannedSteps();
     notify(&Listener::fitStarted);
@@ -38,52 +38,51 @@ class Fit {
     while (!isDone()) step();
     notify(&Listener::fitDone);
     for (const auto& [variable, value] : state_.bestValues) graph().value(variable).variable->set(value);
-    trainer_.stepsOfFinishedCalls = state_.progress.steps;
+    step_.stepsOfFinishedCalls = state_.progress.steps;
     return history_;
   }
 
  private:
-  const Graph& graph() const { return *trainer_.model().graph; }
+  const Graph& graph() const { return *step_.model().graph; }
 
-  void prepare(const DataSet& data) {
+  void prepare(const DataSet& data, const std::function<void()>& resume) {
     if (epochs_.value_or(0) < 0) fail("cannot train for {} epochs", *epochs_);
     if (options_.steps.value_or(0) < 0) fail("cannot train for {} steps", *options_.steps);
     std::error_code ignored;
     if (std::filesystem::exists(options_.resumeFrom, ignored)) {
-      trainer_.invalidate();
-      resume(trainer_.model(), options_.resumeFrom, trainer_.stepsOfFinishedCalls);
+      resume();
     } else {
       history_ = {};
       state_.bestValues.clear();
     }
 
-    const TrainingConfig& config = trainer_.config();
-    Batching batching{config.batchSize,      config.shuffle, config.skipShortBatch,
-                      trainer_.model().seed, group_.rank(),  group_.rankCount()};
-    batches_.emplace(data, trainer_.feeds().names(), batching);
-    batches_->check(trainer_.feeds());
+    const TrainingConfig& config = step_.config();
+    Batching batching{config.batchSize, config.shuffle, config.skipShortBatch,
+                      step_.seed(),     group_.rank(),  group_.rankCount()};
+    batches_.emplace(data, step_.feeds().names(), batching);
+    batches_->check(step_.feeds());
     // With a single batch, the first forward pass finds any label that is out of range.
     if (batches_->epochLength() > config.batchSize) probe(*batches_);
     if (!options_.validation) return;
     batching.shuffle = false;
     withContext([] { return "validation"; },
                 [&] {
-                  validation_.emplace(*options_.validation, trainer_.feeds().names(), batching);
-                  validation_->check(trainer_.feeds());
+                  validation_.emplace(*options_.validation, step_.feeds().names(), batching);
+                  validation_->check(step_.feeds());
                   probe(*validation_);
                 });
   }
 
   void probe(const Batches& batches) {
-    batches.probeExtremes(trainer_.feeds(), [&](const TensorMap& batch) { trainer_.lossOf(batch); });
+    batches.probeExtremes(step_.feeds(), [&](const TensorMap& batch) { step_.lossOf(batch); });
   }
 
   /// Checks that all ranks are set up alike, and gives them the variables of rank 0.
   void alignRanks() {
     if (group_.rankCount() == 1) return;
-    const Model& model = trainer_.model();
+    const Model& model = step_.model();
     const auto [steps, epochs, batches, examples] = state_.progress;
-    std::string description = fmt::format("{} {} {} {}", model.seed, model.trainingSettings, model.frozen,
+    std::string description = fmt::format("{} {} {} {}", step_.seed(), step_.setup().trainingSettings, model.frozen,
                                           std::vector{steps, epochs, batches, examples, std::ssize(history_.stepLosses),
                                                       batches_->epochLength().value_or(-1), epochs_.value_or(-1),
                                                       options_.steps.value_or(-1), int64_t{validation_ ? 1 : 0}});
@@ -93,14 +92,20 @@ class Fit {
       description += toString(graph().type(variable));
     }
     group_.checkAgreement(description);
-    group_.broadcast(variables);
+    // One that is the same already is not written, so it stays packed, and part of the base.
+    for (const StateSlot& variable : variables) {
+      const Tensor own = variable->value();
+      const StateSlot first = makeStoredVariable(own);
+      group_.broadcast({&first, 1});
+      if (!identical(first->value(), own)) variable->set(first->value());
+    }
   }
 
   std::optional<int64_t> plannedSteps() {
     const std::optional<int64_t> length = batches_->epochLength();
     if (!epochs_) return options_.steps;
     if (!length) return std::nullopt;
-    const TrainingConfig& config = trainer_.config();
+    const TrainingConfig& config = step_.config();
     const auto stepsFor = [&](int64_t examples) {
       return dividedUp(dividedUp(examples, config.batchSize), config.accumulation);
     };
@@ -122,7 +127,7 @@ class Fit {
   }
 
   void step() {
-    const Trainer::Report report = trainer_.step(*batches_, group_);
+    const TrainingStep::Report report = step_.step(*batches_, group_);
     if (report.examples > 0) {
       history_.stepLosses.push_back(report.loss);
       state_.epochLossSum += report.loss * static_cast<double>(report.examples);
@@ -138,7 +143,7 @@ class Fit {
     const bool isOwn = !history_.stepLosses.empty();
     if (isOwn && validation_) {
       history_.validationLosses.push_back(
-          withContext([] { return "validation"; }, [&] { return trainer_.lossOf(*validation_, group_); }));
+          withContext([] { return "validation"; }, [&] { return step_.lossOf(*validation_, group_); }));
     }
     const double loss = std::exchange(state_.epochLossSum, 0) / static_cast<double>(progress.examplesInEpoch);
     progress = {.steps = progress.steps, .epochs = progress.epochs + 1};
@@ -150,6 +155,7 @@ class Fit {
 
   void notify(Listener::Hook Listener::* hook) {
     std::array<double, 2> votes = {};
+    view_.progress = state_.progress;
     const auto callListeners = [&] {
       for (const Listener& listener : options_.listeners) {
         if (listener.*hook) (listener.*hook)(view_);
@@ -160,11 +166,11 @@ class Fit {
     view_.stop = votes[0] > 0;
     view_.isBest = false;
     if (votes[1] == 0) return;
-    for (const ValueId variable : trainer_.changedVariables())
+    for (const ValueId variable : step_.changedVariables())
       state_.bestValues[variable] = graph().value(variable).variable->value();
   }
 
-  Trainer& trainer_;
+  TrainingStep& step_;
   const FitOptions& options_;
   std::optional<int64_t> epochs_;
   TrainingState& state_;
@@ -177,8 +183,9 @@ class Fit {
 
 }  // namespace
 
-History runFit(SameDiff& owner, Trainer& trainer, const DataSet& data, const FitOptions& options) {
-  return Fit(owner, trainer, options).run(data);
+History runFit(SameDiff& owner, TrainingStep& step, const DataSet& data, const FitOptions& options,
+               const std::function<void()>& resume) {
+  return Fit(owner, step, options).run(data, resume);
 }
 
 }  // namespace dodiff

@@ -2,11 +2,13 @@
 
 #include <dodiff/fit.h>
 
-#include "runtime/training/trainer.h"
+#include "runtime/training/training_step.h"
 
 namespace dodiff {
 
-/// What `SameDiff::fit` does. `owner` is what listeners get to see of the trainer's model.
-History runFit(SameDiff& owner, Trainer& trainer, const DataSet& data, const FitOptions& options);
+/// What `fit` does. `owner` is what listeners get to see of the step's model. `resume` restores `options.resumeFrom`,
+/// and is called if that file exists.
+History runFit(SameDiff& owner, TrainingStep& step, const DataSet& data, const FitOptions& options,
+               const std::function<void()>& resume);
 
 }  // namespace dodiff

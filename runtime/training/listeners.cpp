@@ -49,8 +49,7 @@ class Progress {
     const std::string validation = history.validationLosses.empty()
                                        ? ""
                                        : fmt::format(", validation loss {:.5g}", history.validationLosses.back());
-    printLine(fmt::format("epoch {}: loss {:.5g}{}", fit.model.getTrainingProgress().epochs, history.epochLosses.back(),
-                          validation));
+    printLine(fmt::format("epoch {}: loss {:.5g}{}", fit.progress.epochs, history.epochLosses.back(), validation));
   }
 
   void finish(const FitState&) {
@@ -109,7 +108,7 @@ class Checkpoints {
   }
 
   void save(const FitState& fit) {
-    fit.model.saveCheckpoint(path_);
+    fit.model.saveCheckpoint(path_, {.withoutBase = options_.withoutBase});
     savedAt_ = Clock::now();
   }
 

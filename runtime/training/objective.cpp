@@ -27,14 +27,36 @@ std::map<Stored, ValueId> variablesOf(const Graph& graph) {
   return variables;
 }
 
+bool isChosen(ValueId variable, const TrainingSetup& setup) {
+  return !setup.chosenVariables || setup.chosenVariables->contains(variable);
+}
+
 }  // namespace
 
-Graph lossGraph(const Model& model) {
-  const ValueIds losses = model.losses.empty() ? defaultOutputs(*model.graph) : model.losses;
-  if (model.losses.empty() && losses.size() != 1) {
-    fail("cannot tell the loss among the graph's {} outputs; name it with setLossVariables", losses.size());
+Model seenBy(size_t trainer, const Model& model) {
+  return {model.setup(trainer), model.graph, model.seed, model.frozen};
+}
+
+ValueIds lossesOf(const Graph& graph, const TrainingSetup& setup) {
+  if (!setup.losses.empty()) return setup.losses;
+  ValueIds outputs = defaultOutputs(graph);
+  if (outputs.size() != 1)
+    fail("cannot tell the loss among the graph's {} outputs; name it with setLossVariables", outputs.size());
+  return outputs;
+}
+
+std::set<ValueId> variablesInTraining(size_t trainer, const Model& model) {
+  const TrainingSetup& setup = model.setup(trainer);
+  if (setup.losses.empty() && !model.trainers.empty()) return {};
+  std::set<ValueId> variables;
+  for (const ValueId id : leaves(*model.graph, kVariable)) {
+    if (isChosen(id, setup) && !model.frozen.contains(id) && isFloat(model.graph->type(id).dtype)) variables.insert(id);
   }
-  Graph graph = extractAndFold(*model.graph, losses);
+  return variables;
+}
+
+Graph lossGraph(const Model& model) {
+  Graph graph = extractAndFold(*model.graph, lossesOf(*model.graph, model));
   SDVariable total;
   for (const SDVariable& loss : graph.handles(graph.outputs())) {
     if (!isFloat(loss.dataType()))
@@ -51,14 +73,20 @@ ValueIds trainableVariables(const Model& model) {
   std::set<ValueId> excluded = model.frozen;
   for (const ValueId statistic : runningStatistics(graph)) excluded.insert(statistic);
   ValueIds variables = leaves(graph, kVariable);
-  std::erase_if(variables, [&](ValueId id) { return excluded.contains(id) || !isFloat(graph.type(id).dtype); });
+  std::erase_if(variables, [&](ValueId id) {
+    return !isChosen(id, model) || excluded.contains(id) || !isFloat(graph.type(id).dtype);
+  });
   return variables;
 }
 
 Objective::Objective(const Model& model, Mode mode) : graph(lossGraph(model)) {
   bindMode(graph, mode);
   takesKey = bindRandomKey(graph);
-  const std::map<ValueId, ValueId> newStatistics = trainBatchNorms(graph, model, mode);
+  std::map<ValueId, ValueId> newStatistics = trainBatchNorms(graph, model, mode);
+  if (model.chosenVariables) {
+    const ValueIds own = runningStatisticsBeside(*model.graph, *model.chosenVariables);
+    std::erase_if(newStatistics, [&](const auto& entry) { return !std::ranges::binary_search(own, entry.first); });
+  }
 
   const std::map<Stored, ValueId> reached = variablesOf(graph);
   ValueIds weights;
@@ -69,8 +97,8 @@ Objective::Objective(const Model& model, Mode mode) : graph(lossGraph(model)) {
     weights.push_back(copy->second);
   }
   if (trained.empty())
-    fail("there is nothing to train: the loss depends on no variable{}",
-         model.frozen.empty() ? "" : " that is not frozen");
+    fail("there is nothing to train: the loss depends on no variable{}{}",
+         model.chosenVariables ? " of the trainer" : "", model.frozen.empty() ? "" : " that is not frozen");
 
   ValueIds outputs = graph.outputs();
   for (const SDVariable& gradient : graph.handles(differentiate(graph, outputs[0], weights))) {

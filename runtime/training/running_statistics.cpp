@@ -260,6 +260,13 @@ ValueIds runningStatistics(const Graph& graph) {
   return statisticsOf(readersIn(graph), [](const Reader&) { return true; });
 }
 
+ValueIds runningStatisticsBeside(const Graph& graph, const std::set<ValueId>& variables) {
+  const auto isAmong = [&](const std::optional<ValueId>& leaf) { return leaf && variables.contains(*leaf); };
+  return statisticsOf(readersIn(graph), [&](const Reader& layer) {
+    return std::ranges::any_of(layer.leaves | std::views::drop(1), isAmong);
+  });
+}
+
 ValueIds importedStatistics(const Graph& graph) {
   const auto isImported = [](const Reader& layer) { return isFrozenByDefault(layer) || !layer.node->is(kBatchNorm); };
   ValueIds constants = statisticsOf(readersIn(graph), isImported);

@@ -10,6 +10,9 @@ namespace dodiff {
 /// The values that batch norms read as their mean or variance, also from within branches and loops.
 ValueIds runningStatistics(const Graph& graph);
 
+/// Those of the batch norms that have one of these variables as their scale, bias, mean or variance.
+ValueIds runningStatisticsBeside(const Graph& graph, const std::set<ValueId>& variables);
+
 /// The constants that imported batch norms have for their running statistics.
 ValueIds importedStatistics(const Graph& graph);
 

@@ -30,6 +30,9 @@ struct FitState {
   bool stop = false;
   /// Set it to have the call end with the variables as they are now, unless it is set again later.
   bool isBest = false;
+
+  /// Of the trainer whose call this is.
+  TrainingProgress progress{};
 };
 
 /// Functions that `fit` calls, on every rank. Any may be empty. An exception from one ends the call.
@@ -43,6 +46,12 @@ struct Listener {
   Hook epochDone{};
   /// Before the variables return to their best values. It is not called after an error.
   Hook fitDone{};
+};
+
+struct CheckpointContents {
+  /// Leaves out the base: the frozen variables and the constants that are as they were before training began. The file
+  /// has their checksums instead, and can be restored only into a model that has the same base.
+  bool withoutBase = false;
 };
 
 struct FitOptions {

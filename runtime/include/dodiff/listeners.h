@@ -21,6 +21,8 @@ struct CheckpointOptions {
   int64_t everyEpochs = 1;
   /// The same for the time since the last one.
   double everySeconds = 0;
+  /// See `CheckpointContents`.
+  bool withoutBase = false;
 };
 
 struct EarlyStoppingOptions {

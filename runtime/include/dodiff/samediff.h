@@ -17,6 +17,7 @@
 #include <dodiff/minimize.h>
 #include <dodiff/quantization.h>
 #include <dodiff/sdvariable.h>
+#include <dodiff/trainer.h>
 #include <dodiff/training.h>
 
 namespace dodiff {
@@ -142,10 +143,24 @@ class DODIFF_API SameDiff {
   /// The median time of each kernel of that step, after one run to warm up. Nothing changes.
   std::vector<KernelProfile> profileTraining(const TensorMap& batch, int repeats = 10);
   TrainingProgress getTrainingProgress() const;
-  /// Forgets the progress and the updater's state, but keeps the variables.
+  /// Forgets the progress and the updater's state, also those of all trainers, but keeps the variables.
   void resetTraining();
-  /// Like `save` to .ddg, .txtpb or .json, but with all that training needs to go on exactly. `load` reads it.
-  void saveCheckpoint(const std::filesystem::path& path) const;
+
+  /// Adds a trainer that minimizes `sum(loss)` over the variables that match now, as for `freeze`. The model keeps it,
+  /// and saves it. One with this loss and these variables that came from a file or through `dup` is taken up instead,
+  /// with its state. Throws if the loss depends on none of the variables, or as `setTrainingConfig` does.
+  Trainer trainer(const VariableRef& loss, const VariableList& variables, const TrainingConfig& config = {});
+  /// In the order in which they were added.
+  std::vector<Trainer> trainers();
+  /// Frees its compiled step and its state.
+  void removeTrainer(const Trainer& trainer);
+
+  /// Like `save` to .ddg, .txtpb or .json, but with all that training needs to go on exactly, for all trainers. `load`
+  /// reads it, unless it is without its base. Such a one is refused the place of the file that the model came from.
+  void saveCheckpoint(const std::filesystem::path& path, const CheckpointContents& contents = {}) const;
+  /// Takes the variables, the seed and the state of all training from a checkpoint of this model. The configurations
+  /// and what is frozen stay. Throws, and changes nothing, if it has other variables or trainers, or another base.
+  void restoreCheckpoint(const std::filesystem::path& path);
 
   /// Computes `predictions` batch by batch, in inference mode, and gives them to each metric with the array `labels`.
   void evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
@@ -162,8 +177,12 @@ class DODIFF_API SameDiff {
                        const LevenbergMarquardt& options = {});
 
  private:
+  friend class Trainer;
   struct Impl;
-  std::unique_ptr<Impl> impl_;
+  explicit SameDiff(std::shared_ptr<Impl> impl);
+
+  /// Trainers point to it weakly.
+  std::shared_ptr<Impl> impl_;
 };
 
 }  // namespace dodiff

@@ -178,6 +178,16 @@ void Update::count() {
   hasCounted_ = true;
 }
 
+bool Update::catchUp() {
+  hasCounted_ = false;
+  for (auto& [variable, state] : states_) {
+    const UpdaterState now = stateFor(state.kind, variable, modelStates_);
+    if (now.tensors != state.tensors) return false;
+    state.updates = now.updates;
+  }
+  return true;
+}
+
 std::vector<StateSlot> Update::slots() const {
   return mapped(apply_->changes(), [](const GuardedProcedure::Change& change) { return change.slot; });
 }

@@ -23,6 +23,9 @@ class Update {
   /// Counts a run as an update of the model, which a profiling run is not. Until the first call, the model keeps the
   /// updater states that it had.
   void count();
+  /// To be called after other updates have run on the same training state. Returns false if one of them has replaced
+  /// tensors that this one was compiled for.
+  bool catchUp();
 
   /// All that a run changes.
   std::vector<StateSlot> slots() const;

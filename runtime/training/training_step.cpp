@@ -1,4 +1,4 @@
-#include "runtime/training/trainer.h"
+#include "runtime/training/training_step.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +10,7 @@
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/random.h"
+#include "runtime/training/running_statistics.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {
@@ -27,57 +28,108 @@ Graph withTypes(const Graph& graph, std::span<const Type> types, std::span<const
 
 }  // namespace
 
-Trainer::Compiled::Compiled(const Model& model) : valueCount(model.graph->valueCount()), feeds(lossGraph(model), {}) {
+bool TrainingStep::Purpose::isServedBy(const Purpose& other) const {
+  return losses == other.losses && frozen == other.frozen && changedByOthers == other.changedByOthers &&
+         statistics == other.statistics && compileAlike(config, other.config);
+}
+
+TrainingStep::Compiled::Compiled(Model seen) : model(std::move(seen)), feeds(lossGraph(model), {}) {
   placeholders = model.graph->resolve(feeds.names());
 }
 
-bool Trainer::Compiled::isFor(const Graph& graph) const {
-  return valueCount == graph.valueCount() &&
-         std::ranges::equal(placeholders, feeds.names(), {}, [&](ValueId id) -> auto& { return graph.name(id); });
+bool TrainingStep::Compiled::hasNamesOf(const Graph& graph) const {
+  return std::ranges::equal(placeholders, feeds.names(), {}, [&](ValueId id) -> auto& { return graph.name(id); });
 }
 
-TrainingState& Trainer::state() {
-  if (!model_.trainingState) model_.trainingState = std::make_shared<TrainingState>();
-  return *model_.trainingState;
+uint64_t TrainingStep::seed() const {
+  return trainer_ == 0 ? model_.seed : RandomStream(model_.seed).fork("trainer").bits(trainer_);
 }
 
-const TrainingConfig& Trainer::config() {
-  if (!config_) config_ = storedConfig(model_.trainingSettings);
+TrainingState& TrainingStep::state() {
+  std::shared_ptr<TrainingState>& state = setup().trainingState;
+  if (!state) state = std::make_shared<TrainingState>();
+  return *state;
+}
+
+const TrainingConfig& TrainingStep::config() {
+  if (!config_) config_ = storedConfig(setup().trainingSettings);
   return *config_;
 }
 
-void Trainer::setConfig(const TrainingConfig& config) {
+void TrainingStep::setConfig(const TrainingConfig& config) {
   checkConfig(config);
-  if (!config_ || !compileAlike(*config_, config)) invalidate();
+  reselect();
   for (UpdaterState& kept : state().updaterStates | std::views::values) {
     if (kept.kind.empty()) kept.kind = kindOf(this->config().updater);
   }
   config_ = config;
-  model_.trainingSettings = toSettings(config);
+  setup().trainingSettings = toSettings(config);
 }
 
-Trainer::Compiled& Trainer::compiled() {
-  if (!compiled_ || !compiled_->isFor(*model_.graph)) compiled_ = std::make_unique<Compiled>(model_);
-  return *compiled_;
+void TrainingStep::invalidate() {
+  compiled_ = nullptr;
+  recent_.clear();
+  valueCount_ = 0;
 }
 
-const Objective& Trainer::objective() {
-  std::optional<Objective>& objective = compiled().objective;
-  if (!objective) objective.emplace(model_, config().trainImportedLayers ? Mode::trainingAlsoImported : Mode::training);
-  return *objective;
+TrainingStep::Purpose TrainingStep::purpose() {
+  const Graph& graph = *model_.graph;
+  if (valueCount_ != graph.valueCount()) statistics_ = runningStatistics(graph);
+  valueCount_ = graph.valueCount();
+  Purpose purpose{lossesOf(graph, setup()), model_.frozen, {}, statistics_, config()};
+  for (size_t other = 0; other < model_.setupCount(); ++other) {
+    if (other != trainer_) purpose.changedByOthers.merge(variablesInTraining(other, model_));
+  }
+  return purpose;
 }
 
-Update& Trainer::update() {
+/// A program may alternate between a few purposes, or go through stages and never return. So a compiled step, with all
+/// its memory, is kept beyond its turn only once training has come back to it.
+TrainingStep::Compiled& TrainingStep::select() {
+  compiled_ = nullptr;
+  Purpose wanted = purpose();
+  auto found = std::ranges::find_if(recent_, [&](const Recent& known) { return wanted.isServedBy(known.purpose); });
+  if (found == recent_.end()) {
+    found = recent_.insert(found, {std::move(wanted)});
+  } else if (found != recent_.begin()) {
+    found->recurs = true;
+    if (found->compiled && found->compiled->update && !found->compiled->update->catchUp()) found->compiled = nullptr;
+  }
+  std::rotate(recent_.begin(), found, found + 1);
+  if (recent_.size() > kRecentPurposes) recent_.pop_back();
+  for (Recent& earlier : recent_ | std::views::drop(1)) {
+    if (!earlier.recurs) earlier.compiled = nullptr;
+  }
+
+  std::unique_ptr<Compiled>& kept = recent_.front().compiled;
   state();
-  std::optional<Update>& update = compiled().update;
-  return update ? *update : update.emplace(model_, config(), objective(), options_);
+  if (!kept || !kept->hasNamesOf(*model_.graph)) kept = std::make_unique<Compiled>(seenBy(trainer_, model_));
+  compiled_ = kept.get();
+  return *kept;
 }
 
-Procedure& Trainer::whole() {
+TrainingStep::Compiled& TrainingStep::compiled() {
+  const Graph& graph = *model_.graph;
+  return compiled_ != nullptr && valueCount_ == graph.valueCount() && compiled_->hasNamesOf(graph) ? *compiled_
+                                                                                                   : select();
+}
+
+const Objective& TrainingStep::objective() {
+  Compiled& kept = compiled();
+  if (kept.objective) return *kept.objective;
+  return kept.objective.emplace(kept.model, config().trainImportedLayers ? Mode::trainingAlsoImported : Mode::training);
+}
+
+Update& TrainingStep::update() {
+  Compiled& kept = compiled();
+  return kept.update ? *kept.update : kept.update.emplace(kept.model, config(), objective(), options_);
+}
+
+Procedure& TrainingStep::whole() {
   Compiled& kept = compiled();
   if (kept.whole) return *kept.whole;
   Assignments assignments(objective().graph);
-  for (const StateSlot& variable : changedSlots()) assignments.read(variable);
+  for (const StateSlot& variable : changingSlots()) assignments.read(variable);
   const Variables results = assignments.results();
   kept.wholeLoss = scalarSlot(results[0].dataType());
   for (size_t i = 0; const StateSlot& slot : joined(std::vector{kept.wholeLoss}, update().inputs()))
@@ -85,18 +137,19 @@ Procedure& Trainer::whole() {
   return kept.whole.emplace(assignments, options_);
 }
 
-SplitBatch& Trainer::split(const Batches& batches) {
+SplitBatch& TrainingStep::split(const Batches& batches) {
   std::optional<Split>& split = compiled().split;
   const std::vector<Type> types = batches.typesFor(feeds());
   if (split && split->types == types) return split->batch;
   const Graph& graph = objective().graph;
   const ValueIds forward =
       joined(partOf(graph.outputs(), 0, 1), partOf(graph.outputs(), 1 + objective().trained.size()));
-  return split.emplace(types, SplitBatch(withTypes(graph, types, forward), changedSlots(), update().inputs(), options_))
+  return split
+      .emplace(types, SplitBatch(withTypes(graph, types, forward), changingSlots(), update().inputs(), options_))
       .batch;
 }
 
-SplitBatch& Trainer::splitLoss(const Batches& batches) {
+SplitBatch& TrainingStep::splitLoss(const Batches& batches) {
   std::optional<Split>& split = compiled().splitLoss;
   const std::vector<Type> types = batches.typesFor(feeds());
   if (split && split->types == types) return split->batch;
@@ -104,17 +157,20 @@ SplitBatch& Trainer::splitLoss(const Batches& batches) {
   return split.emplace(types, SplitBatch(withTypes(graph, types, graph.outputs()), {}, {}, options_)).batch;
 }
 
-ValueIds Trainer::changedVariables() { return joined(objective().trained, objective().statistics); }
+ValueIds TrainingStep::changedVariables() { return joined(objective().trained, objective().statistics); }
 
-std::vector<StateSlot> Trainer::changedSlots() {
-  return mapped(changedVariables(), [&](ValueId variable) { return model_.graph->value(variable).variable; });
+std::vector<StateSlot> TrainingStep::changingSlots() {
+  const ValueIds own = changedVariables();
+  std::set<ValueId> others = recent_.front().purpose.changedByOthers;
+  for (const ValueId variable : own) others.erase(variable);
+  return mapped(joined(own, ValueIds(others.begin(), others.end())),
+                [&](ValueId variable) { return model_.graph->value(variable).variable; });
 }
 
-std::vector<Tensor> Trainer::inputsFor(const TensorMap& batch, int64_t part) {
+std::vector<Tensor> TrainingStep::inputsFor(const TensorMap& batch, int64_t part) {
   std::vector<Tensor> inputs = toInputs(feeds(), batch);
   if (objective().takesKey) {
-    const RandomStream draws =
-        RandomStream(model_.seed).fork("step").fork(static_cast<uint64_t>(state().progress.steps));
+    const RandomStream draws = RandomStream(seed()).fork("step").fork(static_cast<uint64_t>(state().progress.steps));
     inputs.push_back(Tensor::scalar(draws.bits(static_cast<uint64_t>(part))));
   }
   return inputs;
@@ -122,15 +178,15 @@ std::vector<Tensor> Trainer::inputsFor(const TensorMap& batch, int64_t part) {
 
 /// Names the next step in errors.
 template <class Action>
-auto Trainer::withStepNumber(const Action& action) {
+auto TrainingStep::withStepNumber(const Action& action) {
   return withContext([&] { return fmt::format("step {}", state().progress.steps + 1); }, action);
 }
 
-double Trainer::step(const TensorMap& batch) {
+double TrainingStep::step(const TensorMap& batch) {
   return wholeStep(batch, [&] { return findNonFinite(feeds(), batch); });
 }
 
-Trainer::Report Trainer::step(Batches& batches, ProcessGroup& group) {
+TrainingStep::Report TrainingStep::step(Batches& batches, ProcessGroup& group) {
   if (config().accumulation > 1 || group.rankCount() > 1)
     return withStepNumber([&] { return splitStep(batches, group); });
   TrainingProgress& progress = state().progress;
@@ -144,7 +200,7 @@ Trainer::Report Trainer::step(Batches& batches, ProcessGroup& group) {
   return report;
 }
 
-double Trainer::wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause) {
+double TrainingStep::wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause) {
   Procedure& gradients = whole();
   return withStepNumber([&] {
     gradients.run(inputsFor(batch, 0), nullptr);
@@ -154,7 +210,7 @@ double Trainer::wholeStep(const TensorMap& batch, const std::function<std::strin
   });
 }
 
-Trainer::Report Trainer::splitStep(Batches& batches, ProcessGroup& group) {
+TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& group) {
   TrainingProgress& progress = state().progress;
   std::vector<Batch> parts;
   std::vector<std::vector<Tensor>> inputs;
@@ -198,7 +254,7 @@ Trainer::Report Trainer::splitStep(Batches& batches, ProcessGroup& group) {
   return report;
 }
 
-void Trainer::finishStep(double loss, const std::function<std::string()>& findCause) {
+void TrainingStep::finishStep(double loss, const std::function<std::string()>& findCause) {
   const auto refuse = [&](const std::string& fault) {
     const std::string cause = findCause();
     fail("{}, so the step has changed nothing; {}", fault,
@@ -206,12 +262,13 @@ void Trainer::finishStep(double loss, const std::function<std::string()>& findCa
   };
   if (!std::isfinite(loss)) refuse(std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
   Update& change = update();
+  base_.fix(*model_.graph);
   if (const std::optional<std::string> culprit = change.run(learningRate())) refuse(*culprit + " is not finite");
   change.count();
   ++state().progress.steps;
 }
 
-Profile Trainer::profile(const TensorMap& batch, int repeats) {
+Profile TrainingStep::profile(const TensorMap& batch, int repeats) {
   const std::vector<StateSlot> slots = update().slots();
   const std::vector<Tensor> saved = mapped(slots, [](const StateSlot& slot) { return slot->value(); });
   const absl::Cleanup restore = [&] {
@@ -224,13 +281,13 @@ Profile Trainer::profile(const TensorMap& batch, int repeats) {
   });
 }
 
-Graph Trainer::inferenceLoss() const {
-  Graph graph = lossGraph(model_);
+Graph TrainingStep::inferenceLoss() {
+  Graph graph = lossGraph(compiled().model);
   bindMode(graph, Mode::inference);
   return graph;
 }
 
-double Trainer::lossOf(const TensorMap& batch) {
+double TrainingStep::lossOf(const TensorMap& batch) {
   std::optional<GraphExecutor>& executor = compiled().loss;
   if (!executor) executor.emplace(inferenceLoss(), options_);
   Tensor loss;
@@ -238,7 +295,7 @@ double Trainer::lossOf(const TensorMap& batch) {
   return loss.item<double>();
 }
 
-double Trainer::lossOf(Batches& batches, ProcessGroup& group) {
+double TrainingStep::lossOf(Batches& batches, ProcessGroup& group) {
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
       if (batch->examples > 0) visit(toInputs(feeds(), batch->arrays), static_cast<double>(batch->examples));

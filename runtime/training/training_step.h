@@ -5,19 +5,20 @@
 //   accumulation or several ranks (`ProcessGroup`), a `SplitBatch` does this.
 // - The second is the `Update`, which applies the gradients unless something would not be finite.
 //
-// `Trainer` compiles and runs both. `Batches` supplies the data, and fit.cpp has the loop over steps and epochs.
+// `TrainingStep` compiles and runs both. `Batches` supplies the data, and fit.cpp has the loop over steps and epochs.
 
 #include <memory>
 #include <optional>
 
+#include "runtime/training/base_weights.h"
 #include "runtime/training/data/batches.h"
 #include "runtime/training/split_batch.h"
 #include "runtime/training/update/update.h"
 
 namespace dodiff {
 
-/// Trains one model, step by step. It compiles what it needs on first use, and keeps that.
-class Trainer {
+/// Makes the steps of one of a model's trainers. It compiles what it needs on first use, and keeps that.
+class TrainingStep {
  public:
   /// What one step used and found.
   struct Report {
@@ -28,17 +29,23 @@ class Trainer {
     bool endsEpoch = false;
   };
 
-  /// Both have to outlive the trainer.
-  Trainer(Model& model, const CompileOptions& options) : model_(model), options_(options) {}
+  /// All three have to outlive the step.
+  TrainingStep(size_t trainer, Model& model, BaseWeights& base, const CompileOptions& options)
+      : trainer_(trainer), model_(model), base_(base), options_(options) {}
 
   Model& model() { return model_; }
+  TrainingSetup& setup() { return model_.setup(trainer_); }
+  /// From which the order of the examples and the random draws follow. Each trainer has its own.
+  uint64_t seed() const;
   TrainingState& state();
-  /// Throws if the model's stored settings are wrong.
+  /// Throws if the stored settings are wrong.
   const TrainingConfig& config();
   /// Keeps the compiled step if it still serves.
   void setConfig(const TrainingConfig& config);
-  /// To be called when the loss, the frozen variables or the options change, or the state is replaced.
-  void invalidate() { compiled_ = nullptr; }
+  /// To be called when the loss, the frozen variables or the other trainers change.
+  void reselect() { compiled_ = nullptr; }
+  /// To be called when the graph is edited, the options change, or the state is replaced.
+  void invalidate();
 
   /// The placeholders that the loss needs.
   const Feeds& feeds() { return compiled().feeds; }
@@ -67,11 +74,24 @@ class Trainer {
     std::vector<Type> types;
     SplitBatch batch;
   };
-  struct Compiled {
-    explicit Compiled(const Model& model);
-    bool isFor(const Graph& graph) const;
+  /// What a step is compiled for.
+  struct Purpose {
+    bool isServedBy(const Purpose& other) const;
 
-    size_t valueCount;
+    ValueIds losses;
+    std::set<ValueId> frozen;
+    /// The variables that other trainers change. The step takes them as inputs, so that it has no prelude to repeat.
+    std::set<ValueId> changedByOthers;
+    /// The graph's running statistics, which later ops may add to.
+    ValueIds statistics;
+    TrainingConfig config;
+  };
+  struct Compiled {
+    explicit Compiled(Model seen);
+    bool hasNamesOf(const Graph& graph) const;
+
+    /// As the trainer sees it.
+    Model model;
     Feeds feeds;
     ValueIds placeholders;
     std::optional<Objective> objective;
@@ -85,14 +105,25 @@ class Trainer {
     std::optional<Split> splitLoss;
   };
 
+  struct Recent {
+    Purpose purpose;
+    /// Whether training has come back to it from another purpose.
+    bool recurs = false;
+    std::unique_ptr<Compiled> compiled{};
+  };
+  static constexpr size_t kRecentPurposes = 4;
+
+  Purpose purpose();
+  Compiled& select();
   Compiled& compiled();
   const Objective& objective();
   Update& update();
   Procedure& whole();
   SplitBatch& split(const Batches& batches);
   SplitBatch& splitLoss(const Batches& batches);
-  std::vector<StateSlot> changedSlots();
-  Graph inferenceLoss() const;
+  /// Those that this step changes, and then those that other trainers do.
+  std::vector<StateSlot> changingSlots();
+  Graph inferenceLoss();
   /// The objective's inputs. Each `part` of a step gets a random key of its own.
   std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
   double learningRate() { return learningRateAt(config(), state().progress); }
@@ -103,10 +134,18 @@ class Trainer {
   /// Applies the gradients, or throws if anything is not finite. `findCause` then looks for that in the data.
   void finishStep(double loss, const std::function<std::string()>& findCause);
 
+  size_t trainer_;
   Model& model_;
+  BaseWeights& base_;
   const CompileOptions& options_;
   std::optional<TrainingConfig> config_;
-  std::unique_ptr<Compiled> compiled_;
+  /// The latest first.
+  std::vector<Recent> recent_;
+  /// That of the latest purpose. Null if the purpose may have changed.
+  Compiled* compiled_ = nullptr;
+  /// The size of the graph when the purpose was last looked at, and its running statistics then.
+  size_t valueCount_ = 0;
+  ValueIds statistics_;
 };
 
 }  // namespace dodiff
