@@ -33,7 +33,7 @@ const std::map<std::string, Layers> kLayers = {
       {"math"},
       {"support"}}},
     {"ops/formats", {{"."}, {"onnx", "tensorflow", "samediff"}, {"common"}}},
-    {"ops/formats/onnx", {{"export"}, {"."}, {"translators"}}},
+    {"ops/formats/onnx", {{"export"}, {"."}, {"pytorch", "translators"}}},
     {"passes", {{"."}, {"autodiff", "quantize", "solvers"}, {"specialize", "simplify", "fusion"}, {"rewrite"}}},
     {"runtime",
      {{"api", "mpi"},

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
+#include "graph/model/aliases.h"
 #include "graph/support/fail.h"
 
 namespace dodiff {
@@ -39,8 +40,9 @@ bool matchesPattern(const std::string& pattern, const std::string& name) {
 
 bool matchesPattern(const std::string& pattern, const Graph& graph, ValueId value) {
   return matchesPattern(pattern, graph.name(value)) ||
-         std::ranges::any_of(graph.names().aliasesOf(value),
-                             [&](const Alias& alias) { return matchesPattern(pattern, alias.name); });
+         std::ranges::any_of(graph.names().aliasesOf(value), [&](const Alias& alias) {
+           return matchesPattern(pattern, alias.name) || matchesPattern(pattern, std::string(keyOf(alias)));
+         });
 }
 
 std::string nearestNames(const std::string& pattern, std::span<const std::string> names) {

@@ -46,6 +46,13 @@ std::string printNames(const Graph& graph, const ValueIds& values) {
 
 std::string printType(const Graph& graph, ValueId value) { return visible(toString(graph.type(value))); }
 
+std::string printAliases(const Graph& graph, ValueId value) {
+  std::vector<std::string> items;
+  for (const auto& [name, isTransposed] : graph.names().aliasesOf(value))
+    items.push_back(fmt::format("alias {}{}", visible(name), isTransposed ? " (transposed)" : ""));
+  return fmt::to_string(fmt::join(items, ", "));
+}
+
 std::string printSettings(const Graph& graph, const Node& node) {
   if (node.is(kConstant)) return printElements(graph.value(node.outputs[0]).constant.value_or(Tensor()));
   Attributes changed;

@@ -18,6 +18,8 @@ std::string printName(const Graph& graph, ValueId value);
 /// Separated by commas.
 std::string printNames(const Graph& graph, const ValueIds& values);
 std::string printType(const Graph& graph, ValueId value);
+/// Such as "alias fc.weight (transposed)". Empty if there is none.
+std::string printAliases(const Graph& graph, ValueId value);
 
 /// The attributes that differ from their defaults, or a constant's first elements. May be empty.
 std::string printSettings(const Graph& graph, const Node& node);

@@ -60,7 +60,7 @@ Table listAllValues(const Graph& graph) {
     const Node& node = graph.producer(value);
     const std::string parameters = node.is(kVariable) ? withCommas(elementCount(graph.type(value).sizes())) : "";
     table.push_back({printName(graph, value), printType(graph, value), visible(node.op->name), parameters,
-                     printNames(graph, node.inputs)});
+                     node.isLeaf() ? printAliases(graph, value) : printNames(graph, node.inputs)});
   }
   return table;
 }

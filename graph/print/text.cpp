@@ -55,7 +55,9 @@ class Listing {
     text += fmt::format("{}{} = {}", indent, fmt::join(results, ", "), styled(styleOf(node), visible(node.op->name)));
     if (!arguments.empty()) text += '(' + arguments + ')';
     if (!node.regions.empty()) text += " {";
-    if (const std::vector<std::string> remarks = printRemarks(node, view.note); !remarks.empty()) {
+    std::vector<std::string> remarks = printRemarks(node, view.note);
+    if (const std::string aliases = printAliases(view.graph, node.outputs[0]); !aliases.empty()) remarks.push_back(aliases);
+    if (!remarks.empty()) {
       text += styled(Style::faint, fmt::format("  # {}", fmt::join(remarks, "; ")));
     }
     text += '\n';

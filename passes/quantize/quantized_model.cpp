@@ -9,6 +9,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/evaluate.h"
+#include "graph/model/aliases.h"
 #include "graph/model/model_copy.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
@@ -107,6 +108,14 @@ class Quantizer {
     copy_.copier.bind(old, graph().idOf(result));
   }
 
+  /// The layer that has the weight as its "weight". Of tied ones, the embedding comes first.
+  std::optional<std::string> moduleAround(const Candidate& candidate) const {
+    const std::vector<Alias>& aliases = copy_.old.names().aliasesOf(candidate.weight);
+    std::string_view key = copy_.old.name(candidate.weight);
+    if (!aliases.empty()) key = keyOf(candidate.node->is(kGather) ? aliases.front() : aliases.back());
+    return key == keyIn(moduleOf(key), "weight") ? std::optional<std::string>(moduleOf(key)) : std::nullopt;
+  }
+
   /// `round` gets the weight in f32, with a row for each filter, column of the product, or index.
   Weights weightsOf(const Candidate& candidate, const std::function<RoundedWeights(const Tensor&)>& round) {
     const bool isTransposed = candidate.isTransposed != candidate.node->is(kMmul);
@@ -117,12 +126,14 @@ class Quantizer {
     if (!std::ranges::all_of(values.values<float>(), [](float x) { return std::isfinite(x); }))
       fail("the weight {:?} is not finite, so it cannot be quantized", name);
     const auto [integers, scales] = round(isTransposed ? transposedMatrix(values) : values);
-    const auto named = [&](ValueId id, std::string stem) {
+    const std::optional<std::string> module = moduleAround(candidate);
+    const auto named = [&](ValueId id, std::string stem, std::string_view parameter) {
+      if (module) graph().names().setAliases(id, {{keyIn(*module, parameter)}});
       while (copy_.old.names().find(stem) || graph().names().find(stem)) stem += '_';
       return graph().handle(id).rename(stem);
     };
-    return weights = {named(graph().addVariable(makeStoredVariable(integers)), name + "_quantized"),
-                      named(graph().addConstant(scales), name + "_scale")};
+    return weights = {named(graph().addVariable(makeStoredVariable(integers)), name + "_quantized", "qweight"),
+                      named(graph().addConstant(scales), name + "_scale", "scales")};
   }
 
   RoundedWeights inBlocks(const Tensor& rows) const {

@@ -29,6 +29,7 @@ Model withAliasesCopied(const Model& model, const std::set<ValueId>& aliases) {
   for (const Node& node : old.nodes()) {
     if (const ValueId value = node.outputs[0]; aliases.contains(value)) {
       edited.copier.bind(value, edited.addCopyOf(behindIdentities(old, value), old.name(value)));
+      edited.graph->names().setAliases(edited.copyOf(value), old.names().aliasesOf(value));
     } else {
       edited.copier.copy(node);
     }
@@ -139,6 +140,7 @@ Model tied(const Model& model, const ValueIds& weights) {
     if (const ValueId value = node.outputs[0]; replaced.contains(value)) {
       const SDVariable source = graph.handle(edited.copier.copyUpTo({&kept, 1})[0]);
       edited.copier.bind(value, graph.idOf(identity(source).rename(old.name(value))));
+      graph.names().setAliases(edited.copyOf(value), old.names().aliasesOf(value));
     } else {
       edited.copier.copyUpTo(node.outputs);
     }

@@ -2,6 +2,7 @@
 
 #include "graph/io/messages.h"
 #include "graph/support/fail.h"
+#include "ops/formats/onnx/parameters.h"
 #include "ops/formats/onnx/scope.h"
 #include "ops/formats/onnx/types.h"
 
@@ -33,6 +34,7 @@ Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) 
   const Functions functions(message);
   checkOpsAreSupported(message, functions, opsets);
 
+  const Parameters parameters(message);
   Model model;
   Graph& graph = *model.graph;
   OnnxTensorReader tensors(path, options);
@@ -46,6 +48,7 @@ Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) 
                 [&] { scope.bind(input.name(), addInput(input, graph)); });
   }
   graph.setOutputs(graph.idsOf(scope.run(message.graph())));
+  parameters.nameLeaves(source.initializers, graph);
   return model;
 }
 

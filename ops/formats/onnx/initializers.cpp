@@ -9,7 +9,7 @@
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 #include "ops/formats/common/steps.h"
-#include "ops/formats/onnx/aliases.h"
+#include "ops/formats/onnx/duplicates.h"
 #include "ops/formats/onnx/graph_walk.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/nn/packed_bits.h"
@@ -106,7 +106,7 @@ class Importer {
   Importer(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph)
       : reader_(reader),
         graph_(graph),
-        aliases_(takeAliases(*model.mutable_graph())),
+        duplicates_(takeDuplicates(*model.mutable_graph())),
         settings_(namesReadAs(isSetting, model.graph())),
         quantized_(namesReadAs(isQuantizedWeight, model.graph())),
         reserved_(namesIn(model.graph())) {
@@ -147,7 +147,7 @@ class Importer {
     for (const onnx::SparseTensorProto& sparse : owner.sparse_initializer()) {
       define(owner, sparse.values().name(), add(sparse.values(), [&] { return reader_.read(sparse); }));
     }
-    for (const Alias& alias : aliases_[&owner]) define(owner, alias.name, addAlias(alias));
+    for (const Duplicate& duplicate : duplicates_[&owner]) define(owner, duplicate.name, addDuplicate(duplicate));
     visit(*owner.mutable_node());
   }
 
@@ -165,11 +165,11 @@ class Importer {
   }
 
   /// It shares the initializer's memory until either is written.
-  SDVariable addAlias(const Alias& alias) {
-    const SDVariable source = leaves_.at(alias.initializer);
+  SDVariable addDuplicate(const Duplicate& duplicate) {
+    const SDVariable source = leaves_.at(duplicate.initializer);
     const ScopedValue origin(graph_.origin, Origin{source.name()});
     const Tensor tensor = source.getArr();
-    if (!canBeWeight(tensor) || settings_.contains(alias.name)) return graph_.handle(graph_.addConstant(tensor));
+    if (!canBeWeight(tensor) || settings_.contains(duplicate.name)) return graph_.handle(graph_.addConstant(tensor));
     const std::shared_ptr<StoredVariable>& stored = graph_.value(graph_.idOf(source)).variable;
     return graph_.handle(
         graph_.addVariable(stored ? std::make_shared<StoredVariable>(*stored) : makeStoredVariable(tensor)));
@@ -191,7 +191,7 @@ class Importer {
 
   OnnxTensorReader& reader_;
   Graph& graph_;
-  Aliases aliases_;
+  Duplicates duplicates_;
   std::set<std::string_view> settings_;
   std::set<std::string_view> quantized_;
   std::set<std::string> reserved_;

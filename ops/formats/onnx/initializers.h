@@ -22,7 +22,7 @@ inline constexpr std::string_view kConstantMark = "dodiff constant";
 /// Adds all initializers to `graph`, also those of nested graphs, and takes their bytes out of the message.
 /// Weights become variables. What training must not change becomes a constant: integers, scalars, and settings such
 /// as the statistics of a batch norm in inference mode. One of the marks overrules that.
-/// Each alias of an initializer becomes a leaf of its own, and its node is taken out of the message too.
+/// Each duplicate of an initializer becomes a leaf of its own, and its node is taken out of the message too.
 Initializers importInitializers(onnx::ModelProto& model, OnnxTensorReader& reader, Graph& graph);
 
 }  // namespace dodiff::onnx_ops

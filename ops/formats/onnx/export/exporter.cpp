@@ -7,6 +7,7 @@
 
 #include "graph/copy.h"
 #include "graph/evaluate.h"
+#include "graph/model/aliases.h"
 #include "graph/structure.h"
 #include "graph/walk.h"
 #include "ops/formats/onnx/export/rows.h"
@@ -51,7 +52,11 @@ void Exporter::declareInputs(const ValueIds& outputs) {
   }
   for (const ValueId variable : leaves(graph_, kVariable)) {
     const Tensor value = graph_.value(variable).variable->value();
-    main_.wires[variable] = addValue({graph_.type(variable), graph_.name(variable), value, true});
+    main_.wires[variable] = addValue({.type = graph_.type(variable),
+                                      .name = graph_.name(variable),
+                                      .tensor = value,
+                                      .isVariable = true,
+                                      .aliases = graph_.names().aliasesOf(variable)});
   }
 }
 
@@ -99,12 +104,19 @@ std::optional<Wire> Exporter::find(ValueId value) const {
   return std::nullopt;
 }
 
-/// Equal constants share an initializer, but for named arrays of floats, which the user may look for.
+/// Equal constants share an initializer, but for weights and named arrays of floats, which the user may look for.
 Wire Exporter::constantWire(ValueId value) {
   const Tensor& tensor = *graph_.value(value).constant;
-  const bool keepsName = graph_.names().isChosen(value) && isFloat(tensor.dataType()) && tensor.rank() > 0;
+  const bool isFloatArray = isFloat(tensor.dataType()) && tensor.rank() > 0;
+  const bool keepsName = isWeight(graph_, value) || (graph_.names().isChosen(value) && isFloatArray);
   const auto [entry, isNew] = constants_.try_emplace(keepsName ? std::to_string(value) : structureOf(tensor));
-  if (isNew) entry->second = addValue({Type::of(tensor), graph_.name(value), tensor});
+  if (isNew) {
+    entry->second = addValue({.type = Type::of(tensor),
+                              .name = graph_.name(value),
+                              .tensor = tensor,
+                              .aliases = graph_.names().aliasesOf(value),
+                              .isMadeUp = isFloatArray && !isWeight(graph_, value)});
+  }
   return entry->second;
 }
 

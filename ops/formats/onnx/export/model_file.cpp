@@ -12,6 +12,7 @@
 #include "graph/names.h"
 #include "ops/formats/onnx/export/weights_file.h"
 #include "ops/formats/onnx/initializers.h"
+#include "ops/formats/onnx/parameters.h"
 #include "ops/formats/onnx/types.h"
 
 namespace dodiff::onnx_export {
@@ -149,6 +150,17 @@ class GraphWriter {
   Names taken_;
 };
 
+void writeMetadata(const OnnxValue& value, onnx::TensorProto& initializer) {
+  const auto add = [&](std::string_view key, std::string_view text) {
+    onnx::StringStringEntryProto& entry = *initializer.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(text);
+  };
+  for (size_t i = 0; const auto& [name, isTransposed] : value.aliases)
+    add(fmt::format("{}{}", isTransposed ? onnx_ops::kTransposedAliasKey : onnx_ops::kAliasKey, i++), asUtf8(name));
+  if (value.isMadeUp) add(onnx_ops::kMadeUpKey, "true");
+}
+
 /// The model without the initializers' elements. `tensors` gets those, in order.
 onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
   std::vector<bool> isRead(model.values.size());
@@ -169,6 +181,7 @@ onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
     onnx::TensorProto& initializer = *message.mutable_graph()->add_initializer();
     initializer.set_name(writer.nameOf(wire));
     initializer.set_doc_string(value.isVariable ? onnx_ops::kVariableMark : onnx_ops::kConstantMark);
+    writeMetadata(value, initializer);
     describeTensor(tensors.emplace_back(*value.tensor), initializer);
     if (!value.hasFourBits) continue;
     const Sizes sizes = value.type.sizes();

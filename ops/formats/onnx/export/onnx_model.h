@@ -11,6 +11,7 @@
 #include <dodiff/tensor.h>
 
 #include "graph/attributes.h"
+#include "graph/names.h"
 #include "graph/tensor/type.h"
 
 namespace dodiff::onnx_export {
@@ -36,6 +37,9 @@ struct OnnxValue {
   bool isVariable = false;
   /// If so, the tensor has the bytes of an INT4 or UINT4 array, and the type is i8 or u8.
   bool hasFourBits = false;
+  std::vector<Alias> aliases = {};
+  /// Whether it is a constant that a file of weights does not hold.
+  bool isMadeUp = false;
 };
 
 struct OnnxGraph;

@@ -41,7 +41,9 @@ SDVariable Site::inFourBits(const SDVariable& integers) const {
     const Tensor values = unpackBits(bytes, packing);
     bytes = packBits(values.reshape({values.size()}), 4);
   }
-  return exporter_->initializer(integers, {typeOf(integers), integers.name(), bytes, leaf.variable != nullptr, true});
+  const std::vector<Alias> aliases = exporter_->graph().names().aliasesOf(unpack->inputs[0]);
+  return exporter_->initializer(integers,
+                                {typeOf(integers), integers.name(), bytes, leaf.variable != nullptr, true, aliases});
 }
 
 void Site::prepare(const Variables& values) const { exporter_->wiresOf(exporter_->graph().idsOf(values)); }

@@ -1,4 +1,4 @@
-#include "ops/formats/onnx/aliases.h"
+#include "ops/formats/onnx/duplicates.h"
 
 #include <algorithm>
 #include <deque>
@@ -45,7 +45,7 @@ struct Namespace {
   std::map<std::string, Meaning> names = {};
 };
 
-bool canHaveAliases(const onnx::TensorProto& initializer) {
+bool canHaveDuplicates(const onnx::TensorProto& initializer) {
   using Kind = onnx::TensorProto;
   const std::set<int> floats = {Kind::FLOAT, Kind::DOUBLE, Kind::FLOAT16, Kind::BFLOAT16};
   const std::string& mark = initializer.doc_string();
@@ -57,15 +57,20 @@ class Survey {
   void visit(onnx::GraphProto& graph, const Namespace* outer) {
     Namespace scope{outer};
     for (const onnx::TensorProto& tensor : graph.initializer()) {
-      scope.names[tensor.name()] = canHaveAliases(tensor) ? Meaning{&usages.emplace_back(&tensor), &tensor} : Meaning{};
+      scope.names[tensor.name()] =
+          canHaveDuplicates(tensor) ? Meaning{&usages.emplace_back(&tensor), &tensor} : Meaning{};
     }
     for (const onnx::ValueInfoProto& input : graph.input()) scope.names[input.name()] = {};
     std::set<std::string_view> outputs;
     for (const onnx::ValueInfoProto& output : graph.output()) outputs.insert(output.name());
     for (onnx::NodeProto& node : *graph.mutable_node()) {
-      // A graph can return an outer value only through Identity, which is thus no alias.
+      // A graph can return an outer value only through Identity, which is thus no duplicate.
       const bool renames = opName(node) == "Identity" && node.input_size() == 1 && node.output_size() == 1 &&
                            !outputs.contains(node.output(0));
+      if (renames && node.doc_string() == kSameParameterMark) {
+        scope.names[node.output(0)] = scope.find(node.input(0));
+        continue;
+      }
       if (Usage* usage = renames ? scope.find(node.input(0)).usage : nullptr) {
         usage->identities.push_back({&graph, &node});
         scope.names[node.output(0)] = {usage, &node};
@@ -100,24 +105,24 @@ void removeNodes(NodeList& nodes, const std::set<const onnx::NodeProto*>& remove
 
 }  // namespace
 
-Aliases takeAliases(onnx::GraphProto& graph) {
+Duplicates takeDuplicates(onnx::GraphProto& graph) {
   Survey survey;
   survey.visit(graph, nullptr);
-  Aliases aliases;
+  Duplicates duplicates;
   std::map<onnx::GraphProto*, std::set<const onnx::NodeProto*>> removed;
   for (const Usage& usage : survey.usages) {
-    const bool hasAliases = usage.namesRead.size() > 1;
-    for (const auto& [owner, node, input] : hasAliases ? usage.identities : std::vector<Use>()) {
-      aliases[owner].push_back({node->output(0), usage.initializer});
+    const bool hasDuplicates = usage.namesRead.size() > 1;
+    for (const auto& [owner, node, input] : hasDuplicates ? usage.identities : std::vector<Use>()) {
+      duplicates[owner].push_back({node->output(0), usage.initializer});
       removed[owner].insert(node);
     }
     for (const auto& [owner, node, input] : usage.isWeightOfNorm ? usage.statistics : std::vector<Use>()) {
       node->set_input(input, node->output(0) + (input == 3 ? ".running_mean" : ".running_var"));
-      aliases[owner].push_back({node->input(input), usage.initializer});
+      duplicates[owner].push_back({node->input(input), usage.initializer});
     }
   }
   for (const auto& [owner, nodes] : removed) removeNodes(*owner->mutable_node(), nodes);
-  return aliases;
+  return duplicates;
 }
 
 }  // namespace dodiff::onnx_ops
