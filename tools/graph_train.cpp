@@ -116,6 +116,7 @@ class GraphTrain : public Tool {
         ->check(positive)
         ->needs(checkpoint)
         ->type_name("N");
+    app.add_flag("--without-base", contents_.withoutBase, "Leave the frozen weights out of checkpoints");
     app.add_flag("--resume", resumes_, "Finish the same command from its checkpoint, if there is one");
     runFlags_.declare(app);
     app.add_flag("--distributed", isDistributed_, "Share each batch among the ranks of mpirun")
@@ -151,6 +152,8 @@ class GraphTrain : public Tool {
   void checkOutputs() const {
     if (savePath_) checkSavePath(*savePath_, FileKind::model);
     if (checkpointPath_) checkSavePath(*checkpointPath_, FileKind::checkpoint);
+    if (contents_.withoutBase && isSameFile(checkpoint(), modelPath_))
+      throw Error(fmt::format("{}: a checkpoint without the base would replace the base", modelPath_.string()));
     if (plotPath_ && plotPath_->has_extension() && plotPath_->extension() != ".svg")
       throw Error(fmt::format("{}: the plot is drawn as SVG, so its extension must be .svg", plotPath_->string()));
     for (const std::optional<fs::path>& text : {plotPath_, std::optional<fs::path>(runFlags_.tracePath)}) {
@@ -191,7 +194,8 @@ class GraphTrain : public Tool {
     }
     if (patience_) options.listeners.push_back(listeners::earlyStopping({.patience = *patience_}));
     if (checkpointPath_)
-      options.listeners.push_back(listeners::checkpoints(*checkpointPath_, {.everySteps = checkpointSteps_}));
+      options.listeners.push_back(listeners::checkpoints(
+          *checkpointPath_, {.everySteps = checkpointSteps_, .withoutBase = contents_.withoutBase}));
     options.listeners.push_back(stopOnSignal());
     try {
       history_ = model_.fit(data_, options);
@@ -232,18 +236,20 @@ class GraphTrain : public Tool {
     try {
       model_.save(*savePath_);
     } catch (const std::exception& error) {
-      throw Error(fmt::format("{}; the trained model is in {}", error.what(), rescue(checkpoint()).string()));
+      const std::string file = rescue(checkpoint()).string();
+      if (!contents_.withoutBase) throw Error(fmt::format("{}; the trained model is in {}", error.what(), file));
+      throw Error(fmt::format("{}; to save it elsewhere, add --checkpoint {} --resume", error.what(), file));
     }
   }
 
   /// Writes a checkpoint, and returns its path. If that folder is full or gone, it takes the temporary one.
   fs::path rescue(const fs::path& file) const {
     try {
-      model_.saveCheckpoint(file);
+      model_.saveCheckpoint(file, contents_);
       return file;
     } catch (const Error&) {
       const fs::path spare = fs::temp_directory_path() / fmt::format("graph-train-{}.checkpoint.ddg", getpid());
-      model_.saveCheckpoint(spare);
+      model_.saveCheckpoint(spare, contents_);
       return spare;
     }
   }
@@ -283,6 +289,7 @@ class GraphTrain : public Tool {
   std::optional<fs::path> plotPath_;
   std::optional<fs::path> checkpointPath_;
   int64_t checkpointSteps_ = 0;
+  CheckpointContents contents_;
   std::optional<int64_t> patience_;
   bool resumes_ = false;
   bool isDistributed_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include <dodiff/arithmetic.h>
 #include <dodiff/array_io.h>
 #include <dodiff/error.h>
 #include <dodiff/grad.h>
@@ -46,6 +47,7 @@ void use(SameDiff& model) {
   succeeds([&] { run(model.outputs(), false); });
   succeeds([&] { run(model.outputs(), true); });
   if (!model.getLossVariables().empty()) succeeds([&] { model.fitBatch(feedsFor(model)); });
+  for (const Trainer& trainer : model.trainers()) succeeds([&] { trainer.fitBatch(feedsFor(model)); });
   succeeds([&] {
     std::vector<SDVariable> sources = model.trainableVariables();
     std::ranges::copy_if(model.inputs(), std::back_inserter(sources), [](auto& x) { return isFloat(x.dataType()); });
@@ -62,6 +64,15 @@ std::string encodingOf(std::string_view bytes) {
 }
 
 }  // namespace
+
+SameDiff checkpointedModel() {
+  SameDiff sd;
+  const SDVariable base =
+      sd.var("base", Tensor::ones(DType::f32, {2})) * sd.constant(Tensor::ones(DType::f32, {150, 2}));
+  const SDVariable loss = (base * sd.var("w", Tensor::ones(DType::f32, {2}))).rename("loss");
+  sd.trainer(loss + sd.constant("shift", Tensor::scalar(1.0F)), {"w"});
+  return sd;
+}
 
 const std::vector<Reader>& Reader::all() {
   static const std::vector<Reader> readers = {
@@ -87,7 +98,8 @@ bool Reader::tryOn(std::string_view bytes) const {
     });
   }
   SameDiff model;
-  if (!succeeds([&] { model = SameDiff::load(path); })) return false;
+  const auto restore = [&] { (model = checkpointedModel()).restoreCheckpoint(path); };
+  if (!succeeds([&] { model = SameDiff::load(path); }) && (name != "graph" || !succeeds(restore))) return false;
   use(model);
   return true;
 }

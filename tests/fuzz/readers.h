@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include <dodiff/samediff.h>
+
 namespace dodiff::test {
 
 /// One of dodiff's readers of files, as a target for fuzzing.
@@ -19,5 +21,8 @@ struct Reader {
   std::string name;
   std::string extension;
 };
+
+/// A model with one trainer. The reader "graph" restores into it what does not load by itself.
+SameDiff checkpointedModel();
 
 }  // namespace dodiff::test

@@ -43,6 +43,7 @@ class Seeds {
       files["tensorflow"].push_back(record.at("graph"));
     }
     addWeights();
+    addCheckpoints();
     addArrays();
     for (const fs::path& file : fs::recursive_directory_iterator(sourceFolder() / "tests")) {
       const auto reader = std::ranges::find(Reader::all(), file.extension().string(), &Reader::extension);
@@ -78,6 +79,17 @@ class Seeds {
     identity(sd.constant("mask", randomTensor(DType::boolean, {1025}, 1)));
     sd.save(folder_ / "weights.ddg");
     add("graph", folder_ / "weights.ddg");
+  }
+
+  void addCheckpoints() {
+    SameDiff sd = checkpointedModel();
+    sd.trainer("loss", {"w"}, {Nesterovs{}}).fit({});
+    for (const char* name : {"run.ddg", "run.txtpb"}) {
+      for (const bool withoutBase : {false, true}) {
+        sd.saveCheckpoint(folder_ / name, {.withoutBase = withoutBase});
+        add("graph", folder_ / name);
+      }
+    }
   }
 
   void addArrays() {

@@ -239,6 +239,27 @@ TEST_CASE_METHOD(Training, "graph-train saves what it has when a run fails", "[t
   }
 }
 
+TEST_CASE_METHOD(Training, "graph-train leaves the base out of its checkpoints on request", "[tools]") {
+  TensorMap data = examples(100);
+  data.at("x").mutableValues<float>()[size_t{4} * 42] = kNan;
+  saveArrays(data, path() / "bad.npz");
+  saveArrays(examples(100), path() / "good.npz");
+  const Words flags = {"--freeze", "hidden/*", "--no-shuffle", "--batch-size", "8", "--without-base"};
+  const Words command = Words{"graph-train", "net.ddg", "--save", "out.ddg"} + flags;
+  CHECK_THAT(complaint(command + Words{"--data", "bad.npz"}), ContainsSubstring("goes on from out.checkpoint.ddg"));
+  CHECK_THAT(complaint({"graph-dump", "out.checkpoint.ddg"}), ContainsSubstring("a checkpoint without its base"));
+  output(command + Words{"--data", "good.npz", "--resume"});
+  const TensorMap resumed = weightsIn("out.ddg");
+  output(command + Words{"--data", "good.npz", "--checkpoint", "run.ddg"});
+  checkSame(resumed, weightsIn("out.ddg"));
+
+  classifier({}, Layers::plain, 7).save(path() / "other.ddg");
+  CHECK_THAT(
+      complaint(Words{"graph-train", "other.ddg", "--data", "good.npz", "--checkpoint", "run.ddg", "--resume"} + flags),
+      ContainsSubstring(R"("hidden/w": the checkpoint is of another base)"));
+  CHECK_THAT(complaint(command + Words{"--checkpoint", "net.ddg"}), ContainsSubstring("would replace the base"));
+}
+
 TEST_CASE_METHOD(Training, "graph-train times and profiles a step", "[tools]") {
   const nlohmann::json timed = report(quadratic + Words{"--bench", "0.01"});
   CHECK(timed["median_ms"] > 0);
