@@ -96,6 +96,17 @@ TEST_CASE_METHOD(Classifier, "the page on training", "[manual]") {
   CHECK(roc.auc() > 0.5);
 }
 
+TEST_CASE_METHOD(Desk, "the section on several trainers", "[manual]") {
+  SameDiff sd;
+  const SDVariable gap = mean(sd.placeHolder("x", DType::f32, {"batch", 64})) - sd.var("generator/w", f32({1}));
+  const SDVariable generatorLoss = gap * sd.var("critic/w", f32({0}));
+  const SDVariable criticLoss = -generatorLoss;
+  const TensorMap batch = {{"x", examples.at("x")}};
+#include <training-6.inc>
+  CHECK(SameDiff::load("gan.ddg").trainers().at(0).getTrainingProgress().steps == 100);
+  CHECK(sd.getArrForVarName("generator/w").item<float>() < 1);
+}
+
 TEST_CASE("the section on shared weights", "[manual]") {
   SameDiff sd;
   const auto weights = [&](const std::string& name) { return sd.var(name, DType::f32, {2}); };
