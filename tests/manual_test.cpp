@@ -213,6 +213,32 @@ TEST_CASE("the page on solvers", "[manual]") {
   CHECK_THAT(sd.outputSingle(data, slope), CloseTo(f64({}, {-6 * std::exp(-1)}), {1e-6}));
 }
 
+TEST_CASE_METHOD(Desk, "the page on editing", "[manual]") {
+  SameDiff small;
+  const SDVariable w1 = small.var("w1", DType::f32, {64, 8}, init::xavier());
+  tanh(mmul(small.placeHolder("x", DType::f32, {"n", 64}), w1).rename("hidden")).rename("y");
+  small.save("encoder.onnx");
+#include <editing-1.inc>
+#include <editing-2.inc>
+  CHECK(printed.str() == "encoder/w1 is read by mmul\nencoder/w1 is read by mmul\n");
+#include <editing-3.inc>
+  CHECK(sd.inputs().size() == 1);
+  CHECK(sd.trainableVariables().size() == 2);
+  CHECK(sd.fitBatch({{"left", examples.at("x")}}) > 0);
+}
+
+TEST_CASE_METHOD(Classifier, "the page on fine-tuning", "[manual]") {
+  sd.setArrayForVariable("head/w", randomTensor(DType::f32, {8, 10}, 0));
+  sd.renameVariable("layer4.w", "layer.q_proj.weight");
+  sd.renameVariable("head/w", "layer.v_proj.weight");
+  sd.setLossVariables({cost});
+  sd.save("base.ddg");
+  const TensorMap data = examples;
+#include <fine-tuning-1.inc>
+  CHECK_THAT(served.outputSingle(data, "logits"), CloseTo(sd.outputSingle(data, "logits")));
+  CHECK_THAT(served.outputSingle(data, "logits"), !CloseTo(SameDiff::load("base.ddg").outputSingle(data, "logits")));
+}
+
 TEST_CASE("the page on extending", "[manual]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f64, {2});

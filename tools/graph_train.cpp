@@ -13,6 +13,8 @@
 #include <dodiff/files.h>
 #include <dodiff/listeners.h>
 
+#include "tools/shared/head_flags.h"
+#include "tools/shared/lora_flags.h"
 #include "tools/shared/loss_flags.h"
 #include "tools/shared/run_flags.h"
 #include "tools/shared/tie_flags.h"
@@ -91,6 +93,7 @@ class GraphTrain : public Tool {
         "Examples:\n"
         "  graph-train model.ddg --data train.npz --loss cost --updater adam --lr 1e-3 --epochs 10 --save trained.ddg\n"
         "  graph-train net.onnx --data train.npz --attach-loss cross-entropy --validation test.npz --plot loss.svg\n"
+        "  graph-train bert.onnx --data train.npz --pool mean --head 2 --attach-loss cross-entropy --save tuned.onnx\n"
         "  mpirun -n 2 graph-train model.ddg --data train.npz --distributed --checkpoint run.ddg --resume");
     const CLI::Validator positive = CLI::Range(int64_t{1}, INT64_MAX).description("");
     // CLI11 would take an empty value, as from an unset shell variable, for an absent flag.
@@ -103,6 +106,9 @@ class GraphTrain : public Tool {
     lossFlags_.declare(app);
     trainingFlags_.declare(app);
     tieFlags_.declare(app);
+    headFlags_.declare(app);
+    loraFlags_.declare(app);
+    loraFlags_.declareForTraining(app);
     app.add_option("--patience", patience_, "Stop after N epochs without a better loss, and keep the best weights")
         ->check(positive)
         ->type_name("N");
@@ -134,7 +140,7 @@ class GraphTrain : public Tool {
     if (!onlyMeasures) train(ranks);
     if (!isFirstRank_) return;
 
-    if (savePath_) withoutTimeout([&] { save(); });
+    withoutTimeout([&] { save(); });
     if (plotPath_) saveText(lossCurveSvg(history_), *plotPath_);
     const LossFlags::Scores scores = validation_ ? lossFlags_.score(model_, *validation_) : LossFlags::Scores{};
     figures_.insert(scores.figures.begin(), scores.figures.end());
@@ -172,6 +178,9 @@ class GraphTrain : public Tool {
     if (validationPath_) validation_ = loadArrays(*validationPath_, loadOptions_);
     tieFlags_.applyTo(model_);
     runFlags_.applyTo(model_);
+    headFlags_.cut(model_);
+    loraFlags_.addTo(model_);
+    headFlags_.attach(model_);
     lossFlags_.applyTo(model_, data_);
     trainingFlags_.applyTo(model_, data_, rankCount);
   }
@@ -232,9 +241,10 @@ class GraphTrain : public Tool {
   }
 
   /// The training is not lost if the model cannot be written there, or in that format.
-  void save() const {
+  void save() {
     try {
-      model_.save(*savePath_);
+      loraFlags_.finish(model_);
+      if (savePath_) model_.save(*savePath_);
     } catch (const std::exception& error) {
       const std::string file = rescue(checkpoint()).string();
       if (!contents_.withoutBase) throw Error(fmt::format("{}; the trained model is in {}", error.what(), file));
@@ -297,6 +307,8 @@ class GraphTrain : public Tool {
   LossFlags lossFlags_;
   TrainingFlags trainingFlags_;
   TieFlags tieFlags_;
+  HeadFlags headFlags_;
+  LoraFlags loraFlags_;
   RunFlags runFlags_;
 
   bool isFirstRank_ = true;

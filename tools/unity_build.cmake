@@ -85,6 +85,7 @@ batch(ops/tensor shape slicing)
 
 batch(passes/autodiff backpropagate check_gradients differentiate grad masked_gradient)
 batch(passes/autodiff batching diagonal forward jacobian linear_map linearity row_flow vmap)
+batch(passes/compose invoke replace ../lora/adapters ../lora/layers)
 batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_domain nest_loops outline rematerialize
   sink_permutes unroll_short_axes)
 batch(passes/quantize candidates quantized_model rounding)
@@ -95,6 +96,7 @@ batch(passes/specialize bind_context extract_and_fold means_as_sums scans shard_
 batch(passes/specialize narrow_weights quantized_products quantized_weights)
 
 batch(runtime/api dump executable samediff session stateful_graph trainer)
+batch(runtime/api samediff_compose samediff_lora)
 batch(runtime/api samediff_edit samediff_minimize samediff_quantize samediff_run samediff_train weight_tying)
 batch(runtime/cpu/attention attention flash online_softmax)
 batch(runtime/cpu/conv col2im convolution depthwise implicit_gemm winograd)
@@ -121,6 +123,6 @@ batch(runtime/training running_statistics settings split_batch)
 batch(runtime/training/update clipping guarded_procedure interval_analysis update updaters)
 
 # All that instantiate nlohmann::json.
-batch(. graph/io/safetensors graph/print/json ops/formats/samediff/training runtime/exec/profile)
+batch(. graph/io/safetensors graph/print/json ops/formats/samediff/training passes/lora/peft runtime/exec/profile)
 
 set_property(TARGET dodiff_objects PROPERTY SOURCES ${sources})

@@ -82,18 +82,6 @@ const OpDef kUniform{
         },
 };
 
-/// A key for a new random op, whose number follows that of the graph's last one.
-SDVariable nextKey(const SDVariable& neighbour) {
-  const Graph& graph = Graph::of(neighbour);
-  uint64_t number = 0;
-  for (const Node& node : graph.nodes() | std::views::reverse) {
-    if (!node.is(kRandomKey)) continue;
-    number = graph.value(node.inputs[0]).constant.value_or(Tensor::scalar(0)).item<uint64_t>() + 1;
-    break;
-  }
-  return applyOp(kRandomKey, {constantBeside(neighbour, Tensor::scalar(number))});
-}
-
 /// The type in which draws for `dtype` are computed.
 DType drawingType(DType dtype) { return dtype == DType::f64 || isInteger(dtype) ? DType::f64 : DType::f32; }
 
@@ -154,6 +142,17 @@ const OpDef kTrainingMode = [] {
   op.decompose = [](const BuildContext& c) { return c.args(); };
   return op;
 }();
+
+SDVariable nextKey(const SDVariable& neighbour) {
+  const Graph& graph = Graph::of(neighbour);
+  uint64_t number = 0;
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    if (!node.is(kRandomKey)) continue;
+    number = graph.value(node.inputs[0]).constant.value_or(Tensor::scalar(0)).item<uint64_t>() + 1;
+    break;
+  }
+  return applyOp(kRandomKey, {constantBeside(neighbour, Tensor::scalar(number))});
+}
 
 uint64_t callKey(uint64_t seed, uint64_t call) { return RandomStream(seed).fork("call").bits(call); }
 

@@ -8,6 +8,9 @@ namespace dodiff {
 /// A program replaces it by `mixKeys(callKey, number)`; by itself it takes the key of seed 0 and call 0.
 extern const OpDef kRandomKey;
 
+/// The key for a new random op in the graph of `neighbour`. Its number follows that of the graph's last one.
+SDVariable nextKey(const SDVariable& neighbour);
+
 uint64_t callKey(uint64_t seed, uint64_t call);
 
 /// An independent key for each pair of integer scalars.

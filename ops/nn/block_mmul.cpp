@@ -112,6 +112,8 @@ BlockFormat BlockFormat::of(const NodeContext& c) {
   return format;
 }
 
+SDVariable blockWeights(const BuildContext& c) { return weightsOf(c); }
+
 bool isUsualBlockSize(int64_t size) {
   constexpr int64_t kLeast = 16;
   constexpr int64_t kLargest = 256;

@@ -31,6 +31,9 @@ struct BlockFormat {
 /// Whether other runtimes have kernels for it: it is a power of two from 16 to 256.
 bool isUsualBlockSize(int64_t size);
 
+/// The weights that the node's codes stand for, as [depth, columns].
+SDVariable blockWeights(const BuildContext& c);
+
 /// The zero points may be an empty handle.
 SDVariable blockMmul(const SDVariable& x, const SDVariable& codes, const SDVariable& scales, const SDVariable& zeros,
                      const BlockFormat& format);

@@ -38,6 +38,14 @@ std::shared_ptr<TrainingState> independentCopy(const TrainingState& original) {
 
 }  // namespace
 
+std::map<ValueId, Value> asVariables(Graph& graph, const ValueIds& values) {
+  std::map<ValueId, Value> leaves;
+  for (const ValueId id : values) {
+    if (!graph.value(id).variable) leaves[id] = asVariable(graph.handle(id).getArr());
+  }
+  return leaves;
+}
+
 void SameDiff::Impl::setLeaves(const std::map<ValueId, Value>& leaves) {
   if (leaves.empty()) return;
   // Shape inference may fail with a new constant, so this works on a copy, and a failure changes nothing.
@@ -72,11 +80,7 @@ void SameDiff::Impl::forgetCompiled() {
 }
 
 void SameDiff::convertToVariables(const VariableList& constants) {
-  std::map<ValueId, Value> leaves;
-  for (const ValueId id : impl_->graph().resolve(constants)) {
-    if (!impl_->graph().value(id).variable) leaves[id] = asVariable(impl_->graph().handle(id).getArr());
-  }
-  impl_->setLeaves(leaves);
+  impl_->setLeaves(asVariables(impl_->graph(), impl_->graph().resolve(constants)));
 }
 
 void SameDiff::convertToConstants(const VariableList& variables) {

@@ -16,6 +16,9 @@
 
 namespace dodiff {
 
+/// For `Graph::setLeaves`: a variable for each of these values that is none yet. Throws unless it is a constant.
+std::map<ValueId, Value> asVariables(Graph& graph, const ValueIds& values);
+
 struct SameDiff::Impl {
   /// What a call asks for: some values or, given a loss, its gradients with respect to them.
   struct Request {

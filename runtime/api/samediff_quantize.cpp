@@ -12,6 +12,7 @@
 #include "graph/tensor/convert.h"
 #include "graph/walk.h"
 #include "ops/nn/block_mmul.h"
+#include "passes/lora/layers.h"
 #include "passes/quantize/quantized_model.h"
 #include "passes/specialize/extract_and_fold.h"
 #include "runtime/api/samediff_impl.h"
@@ -20,12 +21,14 @@
 namespace dodiff {
 namespace {
 
-/// Of the nodes that the outputs need.
+/// Of the nodes that the outputs need. Adapters stay as they are, to be trained or merged.
 std::vector<Candidate> chosenCandidates(const Graph& graph, const QuantizerSettings& settings,
                                         const std::vector<std::string>& exclude) {
   std::vector<Candidate> candidates = candidatesIn(graph);
   const std::vector<bool> reached = reachedNodes(graph, defaultOutputs(graph));
-  std::erase_if(candidates, [&](const Candidate& c) { return !reached[graph.value(c.node->outputs[0]).producer]; });
+  std::erase_if(candidates, [&](const Candidate& c) {
+    return !reached[graph.value(c.node->outputs[0]).producer] || isAdapterName(graph.name(c.weight));
+  });
   if (candidates.empty())
     fail("the model has no convolution, embedding or product x @ w whose weights are stored in f32, f16 or bf16");
   const auto isNamedBy = [&](const std::string& pattern, const Candidate& c) {

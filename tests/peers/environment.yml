@@ -15,5 +15,6 @@ dependencies:
   - pip
   - pip:
       - onnxscript>=0.6  # conda-forge's is too old for this PyTorch
+      - peft
       - jax==0.9.0
       - openvino

@@ -56,11 +56,14 @@ void ModelFlags::declare(CLI::App& app) {
         throw CLI::ValidationError("it requires --grad, --jacobian or --hessian");
       });
   tieFlags_.declare(app);
+  loraFlags_.declare(app);
 }
 
 SameDiff ModelFlags::load(const NameList& chosenOutputs) const {
   SameDiff model = SameDiff::load(path_, loadOptions_);
   tieFlags_.applyTo(model);
+  loraFlags_.addTo(model);
+  loraFlags_.finish(model);
   const bool differentiates = !gradientsOf_.empty() || !jacobiansOf_.empty() || !hessiansOf_.empty();
   if (chosenOutputs.empty() && !differentiates) return model;
   NameList outputs = chosenOutputs.empty() ? namesOf(model.outputs()) : chosenOutputs;

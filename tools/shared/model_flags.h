@@ -5,12 +5,13 @@
 
 #include <dodiff/samediff.h>
 
+#include "tools/shared/lora_flags.h"
 #include "tools/shared/tie_flags.h"
 #include "tools/shared/tool.h"
 
 namespace dodiff::tools {
 
-/// MODEL, --mmap, --grad, --jacobian, --hessian, --wrt, --tie and --untie.
+/// MODEL, --mmap, --grad, --jacobian, --hessian, --wrt, and the flags for shared weights and adapters.
 class ModelFlags {
  public:
   void declare(CLI::App& app);
@@ -25,6 +26,7 @@ class ModelFlags {
   std::string path_;
   LoadOptions loadOptions_;
   TieFlags tieFlags_;
+  LoraFlags loraFlags_;
   std::vector<std::string> gradientsOf_;
   std::vector<std::string> jacobiansOf_;
   std::vector<std::string> hessiansOf_;

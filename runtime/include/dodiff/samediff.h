@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <dodiff/dump.h>
+#include <dodiff/editing.h>
 #include <dodiff/evaluation.h>
 #include <dodiff/executable.h>
 #include <dodiff/files.h>
@@ -66,6 +67,8 @@ class DODIFF_API SameDiff {
 
   bool hasVariable(const std::string& name) const;
   SDVariable getVariable(const std::string& name) const;
+  /// The values whose name or alias matches a pattern with a shell's wildcards, in order. Throws if there are none.
+  std::vector<SDVariable> find(const std::string& pattern) const;
   /// All values of one kind, in the order of their declaration.
   std::vector<SDVariable> variables(VariableType kind) const;
   std::vector<SDVariable> inputs() const { return variables(VariableType::placeholder); }
@@ -93,6 +96,28 @@ class DODIFF_API SameDiff {
   QuantizeReport quantize(const QuantizeOptions& options);
   /// An independent copy, with the variables' values and the state of training.
   SameDiff dup() const;
+
+  /// Adds a copy of what `callee` computes from `inputs`, and returns its outputs by their names there. An input may
+  /// stand for any value of the callee. A further call with the same scope shares the weights, as does a graph that
+  /// invokes itself. Throws, and adds nothing, if an input is missing or does not fit.
+  VariableMap invoke(const SameDiff& callee, const VariableMap& inputs, const InvokeOptions& options = {});
+  /// Lets all that reads `old` read the replacement, which may itself be computed from `old`. The name of an op's
+  /// result passes to the replacement, and ops that only `old` needed are removed. Throws, and changes nothing, if the
+  /// types differ, if it would make a cycle, or if the graph has gradients that lead through `old`.
+  void replace(const VariableRef& old, const VariableRef& replacement);
+  /// Removes all that the outputs and the losses do not need, variables and placeholders included.
+  void removeUnused();
+
+  /// Gives a low-rank adapter to each matmul, convolution and embedding whose module or weight matches a pattern, and
+  /// freezes all other variables. The results stay the same until it is trained. Returns the modules' paths.
+  std::vector<std::string> addLora(const std::vector<std::string>& patterns, const LoraOptions& options = {});
+  /// Adds the adapters to their layers' weights, and removes them. Quantized weights that have one become floats.
+  void mergeLora();
+  /// Writes PEFT's adapter folder, which also gets the other trainable variables, such as those of a new head.
+  void saveLora(const std::filesystem::path& folder, const PeftOptions& options = {}) const;
+  /// Reads such a folder. Its adapters take the place of any that the model has. Throws, and changes nothing, if a part
+  /// of it fits nothing in the model.
+  void loadLora(const std::filesystem::path& folder);
 
   /// A table of the values, with their types and the number of parameters. It also lists the variables that several
   /// nodes share, and those that were one in an imported file.

@@ -115,7 +115,7 @@ TEST_CASE("tied variables train as one, in every format, until they are untied",
   model.setArrayForVariable("c", f32({20}));
   model.tieVariables({"c", "a"});
   CHECK(model.outputSingle(kFeeds, "y").item<double>() == 120);
-  CHECK_FAILS(model.outputSingle(kFeeds, earlier), "another graph");
+  CHECK(model.outputSingle(kFeeds, earlier).item<double>() == 120);
   CHECK_THAT(model.summary(), ContainsSubstring("Shared      c by 2 nodes\n"));
   CHECK_THAT(afterStep(savedAndLoaded(model)), equalTo(f32({15, 8})));
   CHECK_THAT(afterStep(exportedAndImported(model)), equalTo(f32({15, 8})));
