@@ -2,9 +2,11 @@
 
 #include <ranges>
 
+#include "passes/fusion/computed_masks.h"
 #include "passes/fusion/fuse_attention.h"
 #include "passes/fusion/fuse_loops.h"
 #include "passes/fusion/sink_permutes.h"
+#include "passes/fusion/tile_attention.h"
 #include "passes/fusion/unroll_short_axes.h"
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
@@ -20,6 +22,14 @@ void selectKernels(Graph& graph, const Target& target) {
   for (NodeId id = 0; id < graph.nodes().size(); ++id) graph.setKernel(id, target.selectKernel(graph, graph.node(id)));
 }
 
+void tileAttentionAndMasks(Graph& graph, const Target& target) {
+  const std::vector<Shape> scores = tileAttention(graph, target.canFuse);
+  if (scores.empty()) return;
+  // Each layer has asked anew which keys its masks leave visible.
+  mergeCommonSubexpressions(graph);
+  tileMaskReductions(graph, scores, target.canFuse);
+}
+
 }  // namespace
 
 std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target) {
@@ -30,6 +40,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"simplifyIndexing", simplifyIndexing},
       {"dropUnusedVectors", dropUnusedVectors},
       {"keepWeightsNarrow", keepWeightsNarrow},
+      {"tileAttention", [&target](Graph& graph) { tileAttentionAndMasks(graph, target); }},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
       {"expandOuterProducts", expandOuterProducts},
       {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},

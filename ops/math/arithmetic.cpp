@@ -6,6 +6,7 @@
 #include "graph/tensor/guards.h"
 #include "graph/tensor/polynomial.h"
 #include "ops/math/mul_no_nan.h"
+#include "ops/math/ops.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
@@ -100,13 +101,13 @@ const OpDef kSign = unary<Kinds::numeric>(
                                       : x == 0 || isNan(x) ? x
                                                            : static_cast<T>(-1); }, nullptr);
 
-const OpDef kSquare = unary<Kinds::numeric>(
-    "square", [](auto x) { return x * x; }, [](const GradContext& c) { return c.grad() * 2 * c.arg(); });
-
 const OpDef kCube = unary<Kinds::numeric>(
     "cube", [](auto x) { return x * x * x; }, [](const GradContext& c) { return c.grad() * 3 * square(c.arg()); });
 
 }  // namespace
+
+const OpDef kSquare = unary<Kinds::numeric>(
+    "square", [](auto x) { return x * x; }, [](const GradContext& c) { return c.grad() * 2 * c.arg(); });
 
 const OpDef kClip = composite(elementwiseOp("clip", 3, sameType(Kinds::numeric), clipGradients),
                               [](const BuildContext& c) { return minimum(maximum(c.arg(), c.arg(1)), c.arg(2)); });

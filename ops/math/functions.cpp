@@ -1,6 +1,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "ops/math/ops.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/half_precision.h"
 #include "ops/support/known_ops.h"
@@ -29,9 +30,6 @@ const OpDef kTan = floatUnary(
 
 const OpDef kAtan = floatUnary(
     "atan", [](auto x) { return std::atan(x); }, [](const GradContext& c) { return c.grad() / (square(c.arg()) + 1); });
-
-const OpDef kTanh = floatUnary(
-    "tanh", [](auto x) { return std::tanh(x); }, [](const GradContext& c) { return c.grad() * (1 - square(c.out())); });
 
 const OpDef kAtanh = floatUnary(
     "atanh", [](auto x) { return std::atanh(x); },
@@ -107,6 +105,9 @@ const OpDef kAcosh = composite(
     [](const BuildContext& c) { return logOfTwiceIfLarge(c.arg(), log1p(c.arg() - 1 + hyperbolaHeight(c.arg()))); });
 
 }  // namespace
+
+const OpDef kTanh = floatUnary(
+    "tanh", [](auto x) { return std::tanh(x); }, [](const GradContext& c) { return c.grad() * (1 - square(c.out())); });
 
 const OpDef kExp =
     floatUnary("exp", [](auto x) { return std::exp(x); }, [](const GradContext& c) { return c.grad() * c.out(); });

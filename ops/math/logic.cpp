@@ -3,6 +3,7 @@
 #include "graph/graph.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/guards.h"
+#include "ops/math/ops.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/known_ops.h"
 #include "ops/support/registry.h"
@@ -35,10 +36,8 @@ OpDef comparisonOfNumbers(std::string name, Test test) {
 
 const OpDef kEq = commutative(comparisonOfNumbers<Kinds::any>("eq", std::equal_to{}));
 const OpDef kLt = comparisonOfNumbers<Kinds::numeric>("lt", std::less{});
-const OpDef kGt = comparisonOfNumbers<Kinds::numeric>("gt", std::greater{});
 
 const OpDef kAnd = commutative(comparison<Kinds::boolean>("and", std::logical_and{}));
-const OpDef kOr = commutative(comparison<Kinds::boolean>("or", std::logical_or{}));
 const OpDef kXor = commutative(comparison<Kinds::boolean>("xor", std::not_equal_to{}));
 
 void evalWhere(const EvalContext& c) {
@@ -56,6 +55,9 @@ void evalWhere(const EvalContext& c) {
 }
 
 }  // namespace
+
+const OpDef kOr = commutative(comparison<Kinds::boolean>("or", std::logical_or{}));
+const OpDef kGt = comparisonOfNumbers<Kinds::numeric>("gt", std::greater{});
 
 const OpDef kNeq = commutative(comparisonOfNumbers<Kinds::any>("neq", std::not_equal_to{}));
 const OpDef kLte = comparisonOfNumbers<Kinds::numeric>("lte", std::less_equal{});

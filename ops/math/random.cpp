@@ -7,6 +7,7 @@
 #include <numeric>
 #include <ranges>
 
+#include <dodiff/bitwise.h>
 #include <dodiff/indexing.h>
 #include <dodiff/ordering.h>
 #include <dodiff/random.h>
@@ -17,6 +18,7 @@
 #include "ops/support/family.h"
 #include "ops/support/half_precision.h"
 #include "ops/support/modes.h"
+#include "ops/support/positions.h"
 #include "ops/support/registry.h"
 
 namespace dodiff {
@@ -60,27 +62,19 @@ void fillUniform(const RandomStream& stream, std::span<double> values) {
   for (size_t i = 0; i < values.size(); ++i) values[i] = stream.uniform(i);
 }
 
-/// For a key and sizes: numbers in [0, 1).
-const OpDef kUniform{
-    .name = "random_uniform",
-    .traits = {.zeroGradient = true},
-    .operands = {Role::data, Role::shape},
-    .attributes = {{"dtype", DType::f32}},
-    .inferTypes =
-        [](const InferContext& c) {
-          checkOperands(c, Kinds::integer);
-          const DType dtype = c.attr<DType>("dtype");
-          if (dtype != DType::f32 && dtype != DType::f64) fail("it draws f32 or f64, not {}", dtype);
-          return DTypes{dtype};
-        },
-    .inferShapes = [](const InferContext& c) { return Shapes{c.dims(1)}; },
-    .eval =
-        [](const EvalContext& c) {
-          dispatch<Kinds::floating>(c.output().dataType(), [&]<class T>() {
-            fillUniform(RandomStream(c.input().item<uint64_t>()), c.output().mutableValues<T>());
-          });
-        },
-};
+SDVariable word(const SDVariable& neighbour, uint64_t bits) { return constantBeside(neighbour, Tensor::scalar(bits)); }
+
+/// `RandomStream::bits` in ops, for a u64 key and u64 indices.
+SDVariable streamBits(const SDVariable& key, const SDVariable& indices) {
+  const auto scramble = [](SDVariable x) {
+    const auto folded = [&](int64_t count) { return bitwise::bitXor(x, bitwise::rightShift(x, count)); };
+    x = folded(30) * word(x, 0xbf58476d1ce4e5b9);
+    x = folded(27) * word(x, 0x94d049bb133111eb);
+    return folded(31);
+  };
+  const SDVariable step = word(key, 0x9e3779b97f4a7c15);
+  return scramble(indices * step + (scramble(key) + step));
+}
 
 /// The type in which draws for `dtype` are computed.
 DType drawingType(DType dtype) { return dtype == DType::f64 || isInteger(dtype) ? DType::f64 : DType::f32; }
@@ -128,6 +122,27 @@ struct BinomialTable {
 
 }  // namespace
 
+const OpDef kUniform{
+    .name = "random_uniform",
+    .traits = {.zeroGradient = true},
+    .operands = {Role::data, Role::shape},
+    .attributes = {{"dtype", DType::f32}},
+    .inferTypes =
+        [](const InferContext& c) {
+          checkOperands(c, Kinds::integer);
+          const DType dtype = c.attr<DType>("dtype");
+          if (dtype != DType::f32 && dtype != DType::f64) fail("it draws f32 or f64, not {}", dtype);
+          return DTypes{dtype};
+        },
+    .inferShapes = [](const InferContext& c) { return Shapes{c.dims(1)}; },
+    .eval =
+        [](const EvalContext& c) {
+          dispatch<Kinds::floating>(c.output().dataType(), [&]<class T>() {
+            fillUniform(RandomStream(c.input().item<uint64_t>()), c.output().mutableValues<T>());
+          });
+        },
+};
+
 const OpDef kRandomKey = [] {
   OpDef op = scalarOp("random_key", 1, Kinds::integer, DType::u64);
   op.decompose = [](const BuildContext& c) {
@@ -157,6 +172,21 @@ SDVariable nextKey(const SDVariable& neighbour) {
 uint64_t callKey(uint64_t seed, uint64_t call) { return RandomStream(seed).fork("call").bits(call); }
 
 SDVariable mixKeys(const SDVariable& key, const SDVariable& label) { return applyOp(kMixKeys, {key, label}); }
+
+SDVariable uniformFromPositions(const SDVariable& key, const Type& type) {
+  Shape rows = type.shape.value();
+  const Dim columns = std::exchange(rows.back(), 1);
+  const SDVariable starts = reshape(positionsUpTo(elementCount(rows), key) * sizeBeside(key, columns), rows);
+  const SDVariable positions = castTo(starts, DType::u64) + castTo(positionsUpTo(columns, key), DType::u64);
+  const SDVariable wideKey = castTo(key, DType::u64);
+  if (type.dtype == DType::f64) {
+    return castTo(castTo(bitwise::rightShift(streamBits(wideKey, positions), 11), DType::i64), DType::f64) * 0x1p-53;
+  }
+  const SDVariable bits = streamBits(wideKey, bitwise::rightShift(positions, 1));
+  const SDVariable half =
+      where(bitwise::bitAnd(positions, 1) == 0, bitwise::rightShift(bits, 40), bitwise::bitAnd(bits, 0xffffff));
+  return castTo(castTo(half, DType::i32), DType::f32) * 0x1p-24;
+}
 
 SDVariable isTraining(const SDVariable& neighbour) {
   return applyOp(kTrainingMode, {constantBeside(neighbour, Tensor::scalar(false))});

@@ -11,6 +11,9 @@ SDVariable integerBeside(const SDVariable& x, const Operand& integer);
 
 /// 0, 1, ... up to `count`, which is an integer scalar and not negative.
 SDVariable iota(const SDVariable& count);
+/// For a graph that is being compiled: a bindable size as an i64 scalar in the graph of x, and `iota` of that.
+SDVariable sizeBeside(const SDVariable& x, const Dim& size);
+SDVariable positionsUpTo(const Dim& count, const SDVariable& x);
 /// The row-major position of each element of x.
 SDVariable positionsOf(const SDVariable& x);
 /// The positions along one axis of x, with axes of size 1 after them, so that they broadcast against x.

@@ -5,6 +5,7 @@
 #include <dodiff/generators.h>
 #include <dodiff/slicing.h>
 
+#include "graph/graph.h"
 #include "graph/tensor/polynomial.h"
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
@@ -115,6 +116,13 @@ SDVariable diagonalNumbers(const SDVariable& x) {
   if (x.hasRank() && x.rank() < 2) fail("a triangle needs matrices, but {:?} is {}", x.name(), typeOf(x));
   return diagonalNumbers(sizeAt(x, -2), sizeAt(x, -1));
 }
+
+SDVariable sizeBeside(const SDVariable& x, const Dim& size) {
+  if (size.isNumber()) return constantBeside(x, Tensor::scalar(size.number()));
+  Graph& graph = Graph::of(x);
+  return graph.handle(graph.addKnown({.type = {DType::i64, Shape{}}, .elements = {size}}));
+}
+SDVariable positionsUpTo(const Dim& count, const SDVariable& x) { return iota(sizeBeside(x, count)); }
 
 SDVariable positionsOf(const SDVariable& x) { return reshape(iota(size(x)), shape(x)); }
 SDVariable positionsAlong(const SDVariable& x, int64_t axis) { return linedAlong(iota(sizeAt(x, axis)), x, axis); }

@@ -1,6 +1,7 @@
 #include "passes/fusion/fuse_attention.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 #include <ranges>
@@ -10,6 +11,8 @@
 #include "passes/fusion/fuse_loops.h"
 #include "passes/fusion/loop_domain.h"
 #include "passes/fusion/outline.h"
+#include "passes/fusion/tiled_attention.h"
+#include "passes/rewrite/softmax.h"
 
 namespace dodiff {
 namespace {
@@ -21,21 +24,12 @@ auto nanGuard(Uses uses, ValueId* x) {
   return m::oneUse(uses, m::op(kWhere, m::oneUse(uses, m::op(kNeq, x, m::same(x))), m::scalar(0), m::same(x)));
 }
 
-/// A reduction of `*x` along the last axis, which it keeps.
-auto rowReduction(Uses uses, const OpDef& op, const ValueId* x) {
-  const auto isLastAxis = [=](const Graph& graph, ValueId value) {
-    const std::optional<Tensor>& axes = graph.value(value).constant;
-    const size_t rank = graph.type(*x).shape.value().size();
-    return axes && axes->size() == 1 && normalizeAxis(axes->item<int64_t>(), rank) == rank - 1;
-  };
-  return m::oneUse(uses, m::allOf(m::op(op, m::same(x), isLastAxis), m::attribute("keepDims", true)));
-}
-
-/// powers * (1 / sum(powers)), where powers is exp(x - maximum) and maximum is max(x). It reads x twice.
-auto softmax(Uses uses, ValueId* x, ValueId* maximum, ValueId* powers) {
-  const auto shifted = m::oneUse(uses, m::op(kSub, x, m::allOf(rowReduction(uses, kMax, x), maximum)));
-  return m::op(kMul, m::withUses(uses, 2, m::allOf(m::op(kExp, shifted), powers)),
-               m::oneUse(uses, m::op(kDiv, m::scalar(1), rowReduction(uses, kSum, powers))));
+/// Whether nothing else reads what a softmax computes on its way.
+bool isPrivate(const Graph& graph, Uses uses, const SoftmaxParts& softmax) {
+  const ValueId shifted = graph.producer(softmax.powers).inputs[0];
+  const ValueId reciprocal = graph.producer(softmax.weights).inputs[1];
+  const std::array readOnce = {softmax.maximum, shifted, softmax.total, reciprocal};
+  return uses[softmax.powers] == 2 && std::ranges::all_of(readOnce, [&](ValueId value) { return uses[value] == 1; });
 }
 
 /// x * scale, or else any x.
@@ -52,13 +46,6 @@ bool suitsKernel(const Type& weights, const Type& result) {
   return (result.dtype == DType::f32 || result.dtype == DType::f64) && sameButLast(*weights.shape, *result.shape, 1);
 }
 
-bool swapsLastTwoAxes(const Node& permutation) {
-  Sizes axes = permutation.attributes.get<Sizes>("axes");
-  for (int64_t& axis : axes) axis = static_cast<int64_t>(normalizeAxis(axis, axes.size()));
-  std::iter_swap(axes.rbegin(), axes.rbegin() + 1);
-  return std::ranges::is_sorted(axes);
-}
-
 /// Looks through reshapes that only regroup the heads, and the transposes between them. Such a reshape would copy keys
 /// that a broadcast repeats for grouped heads.
 HeadMatrices beforeRegrouping(const Graph& graph, Uses uses, ValueId value, const Shape& scores) {
@@ -66,7 +53,7 @@ HeadMatrices beforeRegrouping(const Graph& graph, Uses uses, ValueId value, cons
   if (!sameButLast(*graph.type(value).shape, scores, 2)) return found;
   for (bool isTransposed = false; uses[value] == 1; value = graph.producer(value).inputs[0]) {
     const Node& node = graph.producer(value);
-    if (node.is(kPermute) && swapsLastTwoAxes(node)) {
+    if (transposesMatrices(node)) {
       isTransposed = !isTransposed;
       continue;
     }
@@ -94,8 +81,8 @@ std::optional<Group> scoreFunction(const Graph& graph, Uses uses, const Group& c
     nodes.push_back(id);
   }
   innerUses[match.scores] += 2;
-  const bool isPrivate = std::ranges::all_of(innerUses, [&](auto entry) { return uses[entry.first] == entry.second; });
-  return isPrivate && nodes.size() <= kMaxLoopNodes ? std::optional(nodes) : std::nullopt;
+  const bool isClosed = std::ranges::all_of(innerUses, [&](auto entry) { return uses[entry.first] == entry.second; });
+  return isClosed && nodes.size() <= kMaxLoopNodes ? std::optional(nodes) : std::nullopt;
 }
 
 struct Attention {
@@ -156,12 +143,15 @@ std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const 
   if (!suitsKernel(graph.type(weights), graph.type(result))) return std::nullopt;
 
   ValueId unguarded = 0;
-  ValueId powers = 0;
   match.dropsNan = matches(graph, weights, nanGuard(uses, &unguarded));
   if (!match.dropsNan) unguarded = beforeWeightMask(graph, uses, weights, match);
-  const auto pattern =
-      m::withUses(uses, match.dropsNan ? 3 : 1, softmax(uses, &match.scores, &match.maxScores, &powers));
-  if (!matches(graph, unguarded, pattern) || graph.type(unguarded) != graph.type(weights)) return std::nullopt;
+  const std::optional<SoftmaxParts> softmax = asRowSoftmax(graph, unguarded);
+  if (!softmax || uses[unguarded] != (match.dropsNan ? 3 : 1) || !isPrivate(graph, uses, *softmax) ||
+      graph.type(unguarded) != graph.type(weights)) {
+    return std::nullopt;
+  }
+  match.scores = softmax->scores;
+  match.maxScores = softmax->maximum;
 
   match.values = beforeRegrouping(graph, uses, values, *graph.type(weights).shape);
   const Group nodes = nodesUpTo(graph, {&result, 1}, [&](ValueId value) {

@@ -41,8 +41,8 @@ struct AttentionMatch {
 /// The attention that the region of a fused node holds.
 AttentionMatch attentionIn(const Graph& region);
 
-/// Outlines each attention whose scores and weights nothing else reads, which rules out those with gradients. A score
-/// function consists of nodes for which `canFuse` holds. Softmax has to be decomposed already.
+/// Outlines each attention whose scores and weights nothing else reads, which leaves those with gradients to
+/// `tileAttention`. A score function consists of nodes for which `canFuse` holds. Softmax has to be decomposed already.
 void fuseAttention(Graph& graph, const NodeTest& canFuse);
 
 }  // namespace dodiff

@@ -40,6 +40,67 @@ ValueIds inlined(const Graph& region, const ValueIds& arguments, Graph& target) 
   return copier.copyUpTo(region.outputs());
 }
 
+/// Copies a group into a region.
+class GroupCopier {
+ public:
+  GroupCopier(const Graph& graph, const Group& group) : graph_(graph), group_(group) {}
+
+  ValueIds operands() const {
+    ValueIds operands;
+    std::unordered_set<ValueId> seen;
+    for (const NodeId member : group_) {
+      const ValueIds& inputs = graph_.node(member).inputs;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const bool isOperand = comesFromOutside(member, i) && !isCopied(member, i);
+        if (isOperand && seen.insert(inputs[i]).second) operands.push_back(inputs[i]);
+      }
+    }
+    return operands;
+  }
+
+  /// One constant may be both an operand and a copy: the data of one member, and the axes of another.
+  std::shared_ptr<Graph> body(const ValueIds& operands, const ValueIds& results, const OpDef& op) const {
+    const auto body = std::make_shared<Graph>();
+    GraphCopier values(graph_, *body);
+    // A value may have become known too late to be folded. Its copy is a leaf all the same.
+    std::map<ValueId, ValueId> constants;
+    const auto constantFor = [&](ValueId value) {
+      if (!constants.contains(value)) constants[value] = body->addKnown(graph_.value(value));
+      return constants[value];
+    };
+    for (const ValueId operand : operands) values.bindPlaceholder(operand, graph_.type(operand));
+    for (const NodeId member : group_) {
+      const Node& node = graph_.node(member);
+      ValueIds inputs;
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        inputs.push_back(isCopied(member, i) ? constantFor(node.inputs[i]) : values({&node.inputs[i], 1})[0]);
+      }
+      const bool isInlined = &op == &kFusedEpilogue && !node.regions.empty();
+      values.bind(node.outputs, isInlined ? inlined(*node.regions[0], inputs, *body)
+                                          : ValueIds(body->addCopyOfSameTypes(graph_, node, inputs).outputs));
+    }
+    body->setOutputs(values(results));
+    return body;
+  }
+
+ private:
+  bool comesFromOutside(NodeId member, size_t input) const {
+    return !std::ranges::binary_search(group_, graph_.value(graph_.node(member).inputs[input]).producer);
+  }
+
+  /// Whether the region gets a constant of its own for that operand.
+  bool isCopied(NodeId member, size_t input) const {
+    const Node& node = graph_.node(member);
+    const Value& operand = graph_.value(node.inputs[input]);
+    const bool isScalar = operand.constant && operand.constant->size() == 1;
+    return (isScalar || (node.op->role(input) == Role::shape && operand.isKnownWhenBound())) &&
+           comesFromOutside(member, input);
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+};
+
 /// Adds a node for each group, in the place of its last member.
 class Outliner {
  public:
@@ -68,66 +129,15 @@ class Outliner {
   /// The node that stands for its group: the last.
   NodeId leader(NodeId id) const { return groupOf_[id] != nullptr ? groupOf_[id]->back() : id; }
 
-  bool comesFromOutside(NodeId member, size_t input) const {
-    return leader(graph_.value(graph_.node(member).inputs[input]).producer) != leader(member);
-  }
-
-  /// Whether the region gets a constant of its own for that operand.
-  bool isCopied(NodeId member, size_t input) const {
-    const Node& node = graph_.node(member);
-    const Value& operand = graph_.value(node.inputs[input]);
-    const bool isScalar = operand.constant && operand.constant->size() == 1;
-    return (isScalar || (node.op->role(input) == Role::shape && operand.isKnownWhenBound())) &&
-           comesFromOutside(member, input);
-  }
-
-  ValueIds operandsOf(const Group& group) const {
-    ValueIds operands;
-    std::unordered_set<ValueId> seen;
-    for (const NodeId member : group) {
-      const ValueIds& inputs = graph_.node(member).inputs;
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const bool isOperand = comesFromOutside(member, i) && !isCopied(member, i);
-        if (isOperand && seen.insert(inputs[i]).second) operands.push_back(inputs[i]);
-      }
-    }
-    return operands;
-  }
-
-  /// One constant may be both an operand and a copy: the data of one member, and the axes of another.
-  Region bodyOf(const Group& group, const ValueIds& operands, const ValueIds& results) const {
-    const auto body = std::make_shared<Graph>();
-    GraphCopier values(graph_, *body);
-    // A value may have become known too late to be folded. Its copy is a leaf all the same.
-    std::map<ValueId, ValueId> constants;
-    const auto constantFor = [&](ValueId value) {
-      if (!constants.contains(value)) constants[value] = body->addKnown(graph_.value(value));
-      return constants[value];
-    };
-    for (const ValueId operand : operands) values.bindPlaceholder(operand, graph_.type(operand));
-    for (const NodeId member : group) {
-      const Node& node = graph_.node(member);
-      ValueIds inputs;
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        inputs.push_back(isCopied(member, i) ? constantFor(node.inputs[i]) : values({&node.inputs[i], 1})[0]);
-      }
-      const bool isInlined = &op_ == &kFusedEpilogue && !node.regions.empty();
-      values.bind(node.outputs, isInlined ? inlined(*node.regions[0], inputs, *body)
-                                          : ValueIds(body->addCopyOfSameTypes(graph_, node, inputs).outputs));
-    }
-    body->setOutputs(values(results));
-    return body;
-  }
-
   void addNodeFor(const Group& group) {
-    const ValueIds operands = operandsOf(group);
     ValueIds results;
     for (const NodeId member : group) {
       std::ranges::copy_if(graph_.node(member).outputs, std::back_inserter(results),
                            [&](ValueId output) { return escapes_[output]; });
     }
     const ScopedValue origin(graph_.origin, graph_.originOf(graph_.node(group.back())));
-    const Node& fused = graph_.add(op_, operands, {}, {bodyOf(group, operands, results)});
+    const Outlined copy = outlinedCopy(graph_, group, results, op_);
+    const Node& fused = graph_.add(op_, copy.operands, {}, {copy.body});
     edit_.placeNewNodesBefore(group.back());
     for (size_t i = 0; i < results.size(); ++i) {
       graph_.names().choose(results[i], graph_.name(results[i]));
@@ -146,6 +156,12 @@ class Outliner {
 
 const OpDef kFusedLoop = fusedOp("fused_loop");
 const OpDef kFusedEpilogue = fusedOp("fused_epilogue");
+
+Outlined outlinedCopy(const Graph& graph, const Group& group, const ValueIds& results, const OpDef& op) {
+  const GroupCopier copier(graph, group);
+  const ValueIds operands = copier.operands();
+  return {operands, copier.body(operands, results, op)};
+}
 
 void outline(Graph& graph, const std::vector<Group>& groups, const OpDef& op) {
   if (!groups.empty()) Outliner(graph, groups, op).run();

@@ -19,4 +19,12 @@ using Group = std::vector<NodeId>;
 /// Constants of one element, sizes and axes are copied into the region; all else that it reads becomes an operand.
 void outline(Graph& graph, const std::vector<Group>& groups, const OpDef& op);
 
+struct Outlined {
+  ValueIds operands;
+  std::shared_ptr<Graph> body;
+};
+
+/// What `outline` would give a node of `op` that has these results. The graph stays as it is.
+Outlined outlinedCopy(const Graph& graph, const Group& group, const ValueIds& results, const OpDef& op = kFusedLoop);
+
 }  // namespace dodiff

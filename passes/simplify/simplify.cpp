@@ -11,6 +11,7 @@
 #include "graph/tensor/convert.h"
 #include "ops/support/known_ops.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/simplify/masks.h"
 #include "passes/simplify/rotary.h"
 
 namespace dodiff {
@@ -163,10 +164,10 @@ Variables dropEmptyParts(const Site& site) {
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 14> rules = {
-      foldConstants,  mergeReshapes,      mergePermutes,       transposeMatmul,  foldViewOfBroadcast,
-      sinkBroadcasts, dropNeutralOperand, dropNoOpCast,        expandSmallPower, cancelNegations,
-      simplifyWhere,  dropEmptyParts,     rotateWithoutCopies, dropTrivialSum,
+  static const std::array<Rule, 17> rules = {
+      foldConstants,       mergeReshapes,  mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
+      dropNeutralOperand,  dropNoOpCast,   expandSmallPower, cancelNegations, simplifyWhere,       dropEmptyParts,
+      rotateWithoutCopies, dropTrivialSum, narrowMask,       absorbMask,      testSoftmaxByRows,
   };
   rewriteToFixpoint(graph, rules);
 }

@@ -14,6 +14,7 @@
 #include "ops/tensor/padding.h"
 #include "ops/tensor/slicing.h"
 #include "passes/fusion/fuse_attention.h"
+#include "passes/fusion/tiled_attention.h"
 #include "passes/specialize/narrow_weights.h"
 #include "runtime/cpu/attention/attention.h"
 #include "runtime/cpu/conv/col2im.h"
@@ -126,6 +127,7 @@ std::vector<KernelDef> makeTable() {
       {&kAvgPool, "pooling", kReal, nullptr, cpu::lowerAvgPool},
       {&kAvgPoolBackward, "pooling", kReal, nullptr, cpu::lowerAvgPoolBackward},
       {&fusedAttention(), "flash attention", kAny, nullptr, cpu::lowerAttention},
+      {&tiledAttention(), "blockwise attention", kAny, nullptr, cpu::lowerTiledAttention},
       {&kScan, "scan", kAny, nullptr, lowerScan},
       {&kLoop, "scan", kAny, nullptr, lowerScan},
       {&kConcat, "copy", kAny, nullptr, lowerConcat},

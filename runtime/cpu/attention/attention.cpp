@@ -8,49 +8,20 @@
 #include "graph/walk.h"
 #include "passes/fusion/fuse_attention.h"
 #include "runtime/cpu/attention/flash.h"
+#include "runtime/cpu/attention/operands.h"
 
 namespace dodiff::cpu {
 namespace {
 
-/// Where a value that the region reads lies.
-Array arrayOf(const LowerContext& c, ValueId value) {
-  const Graph& region = *c.region(0);
-  if (region.value(value).isKnownWhenBound()) return c.builder().known(region.value(value));
-  return c.operand(std::ranges::find(region.inputs(), value) - region.inputs().begin());
-}
-
-/// The array, or a copy if JIT programs cannot read it: its stride along the last axis has to be 1.
-Array withContiguousRows(const LowerContext& c, const Array& array) {
-  const Layout& layout = array.layout;
-  const bool isContiguous = layout.rank() == 0 || layout.sizes.back() == 1 || layout.strides.back() == 1;
-  return isContiguous ? array : c.builder().rowMajor(array);
-}
-
-/// Drops the repetitions along the last axis of an array that is broadcast again later.
-Array withoutRepeatedColumns(Array array) {
-  if (array.layout.rank() > 0 && array.layout.strides.back() == 0) array.layout.sizes.back() = 1;
-  return array;
-}
-
 /// For each head of the result, a matrix with the last two of these sizes.
 Matrices matricesOf(const LowerContext& c, const Array& array, std::span<const int64_t> matrix) {
-  Sizes sizes = c.resultSizes();
-  std::ranges::copy(matrix.last(2), sizes.end() - 2);
-  return Matrices::of(array.layout.broadcastTo(sizes), sizes.size() - 2, sizes.size() - 1);
+  return matricesForHeads(array.layout, c.resultSizes(), matrix);
 }
 
 Matrices matricesOf(const LowerContext& c, const Array& array, const HeadMatrices& form) {
   if (!form.isRegrouped) return matricesOf(c, array, array.sizes());
   const Matrices matrices = Matrices::of(array.layout, array.layout.rank() - 2, array.layout.rank() - 1);
   return form.isTransposed ? matrices.transposed() : matrices;
-}
-
-/// Heads that were split off the queries' features are then merged again without a copy.
-Layout resultLayout(const Layout& queries, const Sizes& sizes) {
-  Sizes querySizes = sizes;
-  querySizes.back() = queries.sizes.back();
-  const std::vector<size_t> order = queries.broadcastTo(querySizes).order();
-  return order.back() == sizes.size() - 1 ? Layout::packed(sizes, order) : Layout::rowMajor(sizes);
 }
 
 /// What a region says, for all sizes.
@@ -81,7 +52,7 @@ Arrays lowerAttention(const LowerContext& c) {
   const Array queries = withContiguousRows(c, arrayOf(c, match.queries));
   const Array keys = arrayOf(c, match.keys.value);
   const Array values = arrayOf(c, match.values.value);
-  const Array result = c.builder().allocate(queries.dtype, resultLayout(queries.layout, c.resultSizes()));
+  const Array result = c.builder().allocate(queries.dtype, layoutLikeQueries(queries.layout, c.resultSizes()));
   AttentionProblem problem{.queries = matricesOf(c, queries, queries.sizes()),
                            .keys = matricesOf(c, keys, match.keys),
                            .values = matricesOf(c, values, match.values),
@@ -94,12 +65,11 @@ Arrays lowerAttention(const LowerContext& c) {
   Arrays inputs = {queries, keys, values};
   const Sizes scores = c.builder().binding().sizesOf(region.type(match.scores));
   for (const ValueId value : scoreOperands) {
-    const Array& operand = inputs.emplace_back(withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, value))));
+    const Array& operand = inputs.emplace_back(readableByLoops(c, arrayOf(c, value)));
     problem.scoreOperands.push_back({matricesOf(c, operand, scores), operand.dtype});
   }
   if (match.weightMask) {
-    problem.weightMask = matricesOf(
-        c, inputs.emplace_back(withContiguousRows(c, withoutRepeatedColumns(arrayOf(c, *match.weightMask)))), scores);
+    problem.weightMask = matricesOf(c, inputs.emplace_back(readableByLoops(c, arrayOf(c, *match.weightMask))), scores);
   }
   problem.stackGroupedHeads();
   const auto streams = mapped(problem.scoreOperands, [](const AttentionProblem::ScoreOperand& operand) {

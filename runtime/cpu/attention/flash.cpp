@@ -10,6 +10,7 @@
 
 #include "graph/support/machine.h"
 #include "runtime/cpu/attention/dot_products.h"
+#include "runtime/cpu/attention/operands.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -27,12 +28,6 @@ template <class Real>
 int64_t maxKeyBlock(int64_t elementsPerKey, int64_t nr) {
   const int64_t keys = cacheSizes().level2 / 4 / ((elementsPerKey + kQueryBlock) * int64_t{sizeof(Real)});
   return std::max(keys / nr * nr, nr);
-}
-
-std::vector<int64_t> tableOf(const Offsets& offsets) {
-  std::vector<int64_t> table(offsets.count());
-  offsets.list(0, offsets.count(), 0, table.data());
-  return table;
 }
 
 }  // namespace

@@ -129,3 +129,17 @@ TEST_CASE_METHOD(Simplifying, "computations that differ in anything stay apart",
   CHECK(merged({y / 0.0, y / -0.0}) == "div div");
   CHECK(merged({exp(variable(f32({1, 2}))), exp(variable(f32({1, 2})))}) == "exp exp");
 }
+
+TEST_CASE_METHOD(Simplifying, "a mask of rows stays one element for each row", "[passes]") {
+  const SDVariable isKept = input(bools({6, 1}, {1, 0, 0, 1, 1, 0}));
+  const SDVariable ones = broadcastTo(castTo(isKept, DType::f32), {6, 4});
+  CHECK(simplified({reshape(ones, {2, 3, 4}) > 0}) == "reshape broadcast");
+  CHECK(simplified({sum(transpose(ones), {0}) > 0}) == "reshape");
+  CHECK(simplified({stridedSlice(ones, {1}, {3}, {1}, {1}) > 0}) == "broadcast");
+  CHECK(simplified({isKept | isKept}).empty());
+
+  CHECK(simplified({reshape(ones, {4, 6}) > 0}).ends_with("gt"));
+  CHECK(simplified({sum(ones, {0}) > 0}).ends_with("sum gt"));
+  CHECK(simplified({stridedSlice(ones, {1}, {3}, {1}, {0}) > 0}).ends_with("slice gt"));
+  CHECK(simplified({broadcastTo(row, {2, 3}) > 0}) == "gt broadcast");
+}
