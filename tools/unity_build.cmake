@@ -95,6 +95,7 @@ batch(passes/simplify cse masks rotary simplify simplify_indexing join_slices un
 batch(passes/solvers find_root odeint stopping)
 batch(passes/specialize bind_context extract_and_fold means_as_sums scans shard_batch sink_weights size_values specialize)
 batch(passes/specialize narrow_weights quantized_products quantized_weights)
+batch(passes/specialize hoist_selections simplify_loss)
 
 batch(runtime/api dump executable samediff session stateful_graph trainer)
 batch(runtime/api samediff_compose samediff_lora)

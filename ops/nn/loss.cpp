@@ -125,9 +125,13 @@ OpDef labelled(std::string name, SDVariable (*formula)(const BuildContext&), Una
                    formula);
 }
 
+/// The softmax, for a gradient. Unlike `nn::softmax` it shares only each example's maximum and total with the loss. So
+/// no array of exponentials is kept between the two, and the gradient can be written over the logits.
+SDVariable recomputedSoftmax(const SDVariable& logits) { return exp(nn::logSoftmax(logits)); }
+
 SDVariable sparseCrossEntropyGradient(const GradContext& c) {
   const SDVariable slope =
-      expandDims(c.grad(), {-1}) * (nn::softmax(c.arg()) - castTo(labelMask(c), c.arg().dataType()));
+      expandDims(c.grad(), {-1}) * (recomputedSoftmax(c.arg()) - castTo(labelMask(c), c.arg().dataType()));
   return c.attr<Sizes>("ignored").empty() ? slope : where(isCounted(expandDims(classNumbers(c), {-1})), slope, 0);
 }
 
@@ -187,7 +191,7 @@ const OpDef kCrossEntropy{
         [](const GradContext& c) {
           const SDVariable& labels = c.arg(1);
           const SDVariable g = expandDims(c.grad(), {-1});
-          return Variables{g * (nn::softmax(c.arg()) * sum(labels, {-1}, KeepDims::yes) - labels),
+          return Variables{g * (recomputedSoftmax(c.arg()) * sum(labels, {-1}, KeepDims::yes) - labels),
                            -g * nn::logSoftmax(c.arg())};
         },
     .batch = batchLeadingAxes,

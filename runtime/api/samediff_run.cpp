@@ -7,6 +7,7 @@
 #include "graph/support/machine.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/specialize/extract_and_fold.h"
+#include "passes/specialize/simplify_loss.h"
 #include "runtime/api/executable_impl.h"
 #include "runtime/api/samediff_impl.h"
 
@@ -22,6 +23,7 @@ std::vector<std::string> namesOf(const Graph& graph, const ValueIds& values) {
 Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueIds& fed) {
   wrt.push_back(loss);
   Graph part = extractAndFold(graph, wrt, fed);
+  simplifyLoss(part);
   const std::span<const ValueId> copies = part.outputs();
   return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
 }

@@ -12,6 +12,7 @@
 #include "graph/walk.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/specialize/extract_and_fold.h"
+#include "passes/specialize/simplify_loss.h"
 #include "runtime/training/running_statistics.h"
 
 namespace dodiff {
@@ -65,6 +66,7 @@ Graph lossGraph(const Model& model) {
     total = total ? total + part : part;
   }
   graph.setOutputs({graph.idOf(total)});
+  simplifyLoss(graph);
   return graph;
 }
 
