@@ -1,7 +1,6 @@
 #include "passes/autodiff/backpropagate.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
@@ -33,12 +32,6 @@ bool gathersByMask(const Graph& graph, const Node& node) {
          sourceOf(graph, node.inputs[1]).is(kNonzero);
 }
 
-/// For a comparison of two operands.
-bool testsFiniteness(const Graph& graph, const Node& test) {
-  const std::optional<Tensor>& bound = graph.value(test.inputs[1]).constant;
-  return test.inputs[0] == test.inputs[1] || (bound && bound->size() == 1 && std::isinf(bound->item<double>()));
-}
-
 /// Whether the condition of a `where` compares each element of a computed float with a finite bound, as in an
 /// activation or a dropout. Such a mask drops scattered elements. Any other, such as a test for NaN or infinity, may
 /// mark padding.
@@ -49,22 +42,6 @@ bool isThreshold(const SDVariable& condition, const SDVariable& result) {
   if (graph.type(test.inputs[0]).shape != typeOf(result).shape) return false;
   const Node& source = sourceOf(graph, test.inputs[0]);
   return !source.isLeaf() && isFloat(graph.type(source.outputs[0]).dtype);
-}
-
-/// Whether a scalar condition may mark one padded example: it follows closely from a test for NaN or infinity, or from
-/// the argument of a mapped function or a loop's body. Others are flags, such as the one that guards an empty mean.
-bool mayMarkExample(const SDVariable& condition) {
-  constexpr size_t kMostVisits = 32;
-  const Graph& graph = Graph::of(condition);
-  ValueIds pending = {graph.idOf(condition)};
-  for (size_t next = 0; next < std::min(pending.size(), kMostVisits); ++next) {
-    const Node& node = graph.producer(pending[next]);
-    if (node.is(kPlaceholder) && !graph.names().isChosen(pending[next])) return true;
-    if (graph.type(pending[next]).dtype == DType::boolean && node.inputs.size() == 2 && testsFiniteness(graph, node))
-      return true;
-    pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-  }
-  return false;
 }
 
 /// For an op that normalizes the slices of operand 0, such as a softmax, the axes that a slice runs along.
@@ -95,8 +72,14 @@ SDVariable anyAlong(const MaskedGradient& gradient, const Axes& axes) {
 class NodeVjp {
  public:
   NodeVjp(const Node& node, const Variables& operands, const Variables& results, const Gradients& incoming,
-          const GradContext::Pass& pass)
-      : node_(node), operands_(operands), results_(results), incoming_(incoming), first_(incoming[0]), pass_(pass) {}
+          const GradContext::Pass& pass, PaddingTests& paddingTests)
+      : node_(node),
+        operands_(operands),
+        results_(results),
+        incoming_(incoming),
+        first_(incoming[0]),
+        pass_(pass),
+        paddingTests_(paddingTests) {}
 
   Gradients run() const {
     if (node_.is(kWhere)) return throughWhere();
@@ -147,8 +130,8 @@ class NodeVjp {
   Gradients throughWhere() const {
     const SDVariable& condition = operands_[0];
     const bool isScalar = condition.hasRank() && condition.rank() == 0;
-    const bool mayDropRows =
-        first_.mayDropRows || (isScalar ? mayMarkExample(condition) : !isThreshold(condition, results_[0]));
+    const bool mayDropRows = first_.mayDropRows || (isScalar ? paddingTests_.mayMarkExample(condition)
+                                                             : !isThreshold(condition, results_[0]));
     const auto branch = [&](const SDVariable& isTaken) {
       return MaskedGradient{first_.value, first_.mask ? first_.mask & isTaken : isTaken, mayDropRows};
     };
@@ -229,19 +212,21 @@ class NodeVjp {
   const Gradients& incoming_;
   const MaskedGradient& first_;
   const GradContext::Pass& pass_;
+  PaddingTests& paddingTests_;
 };
 
 }  // namespace
 
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass) {
+                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass,
+                                          PaddingTests& paddingTests) {
   Gradients cotangents = incoming;
   if (gathersByMask(Graph::of(results[0]), node)) {
     // An all-true mask, propagated back through the gather, becomes the mask of the selected elements.
     if (!cotangents[0].mask) cotangents[0].mask = constantBeside(results[0], Tensor::scalar(true));
     cotangents[0].mayDropRows = true;
   }
-  return NodeVjp(node, operands, results, cotangents, pass).run();
+  return NodeVjp(node, operands, results, cotangents, pass, paddingTests).run();
 }
 
 }  // namespace dodiff

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "passes/autodiff/masked_gradient.h"
+#include "passes/autodiff/padding_tests.h"
 
 namespace dodiff {
 
@@ -10,6 +11,7 @@ namespace dodiff {
 /// by the op's `doDiff`. It also propagates their masks, where the kind of op tells which operand elements reach the
 /// unmasked results. At any other op, the masks are applied and end.
 std::vector<MaskedGradient> backpropagate(const Node& node, const Variables& operands, const Variables& results,
-                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass);
+                                          const std::vector<MaskedGradient>& incoming, const GradContext::Pass& pass,
+                                          PaddingTests& paddingTests);
 
 }  // namespace dodiff

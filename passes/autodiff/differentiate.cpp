@@ -20,14 +20,14 @@ namespace dodiff {
 namespace {
 
 Variables reverseSweep(const Variables& results, const Variables& cotangents, const Variables& wrt,
-                       MissingRules& missing);
+                       MissingRules& missing, PaddingTests* outerTests = nullptr);
 
 /// One reverse sweep, which accumulates a cotangent for each *active* value: one that depends on `wrt` and reaches a
 /// result. It may leave dead nodes behind.
 class BackwardPass {
  public:
-  BackwardPass(Graph& graph, ValueSet active, MissingRules& missing)
-      : graph_(graph), active_(std::move(active)), missing_(missing) {}
+  BackwardPass(Graph& graph, ValueSet active, MissingRules& missing, PaddingTests& paddingTests)
+      : graph_(graph), active_(std::move(active)), missing_(missing), paddingTests_(paddingTests) {}
 
   void add(ValueId value, const MaskedGradient& gradient) {
     MaskedGradient& total = gradients_[value];
@@ -94,7 +94,7 @@ class BackwardPass {
   std::vector<MaskedGradient> applyRule(const Node& node, const Variables& operands,
                                         const std::vector<MaskedGradient>& incoming) const {
     return withContext([&] { return "cannot differentiate " + graph_.describe(node); },
-                       [&] { return backpropagate(node, operands, resultsOf(node), incoming, pass_); });
+                       [&] { return backpropagate(node, operands, resultsOf(node), incoming, pass_, paddingTests_); });
   }
 
   /// Records that the op has no rule. Its operands serve as dummy cotangents, so that the sweep finds all other such
@@ -109,14 +109,16 @@ class BackwardPass {
   Graph& graph_;
   ValueSet active_;
   MissingRules& missing_;
+  PaddingTests& paddingTests_;
   std::unordered_map<ValueId, MaskedGradient> gradients_;
-  GradContext::Pass pass_{.needs = std::bind_front(&BackwardPass::needs, this),
-                          .pullBack = [this](const auto&... lists) { return reverseSweep(lists..., missing_); }};
+  GradContext::Pass pass_{
+      .needs = std::bind_front(&BackwardPass::needs, this),
+      .pullBack = [this](const auto&... lists) { return reverseSweep(lists..., missing_, &paddingTests_); }};
 };
 
 /// Implements `GradContext::pullBack`.
 Variables reverseSweep(const Variables& results, const Variables& cotangents, const Variables& wrt,
-                       MissingRules& missing) {
+                       MissingRules& missing, PaddingTests* outerTests) {
   if (wrt.empty()) return {};
   Graph& graph = Graph::of(wrt[0]);
   const ValueIds sources = graph.idsOf(wrt);
@@ -124,7 +126,9 @@ Variables reverseSweep(const Variables& results, const Variables& cotangents, co
   for (size_t i = 0; i < results.size(); ++i) {
     if (cotangents[i]) roots.push_back(graph.idOf(results[i]));
   }
-  BackwardPass pass(graph, reachedValues(graph, roots, activeValues(graph, sources, roots)), missing);
+  PaddingTests ownTests(graph);
+  PaddingTests& paddingTests = outerTests != nullptr && outerTests->isFor(graph) ? *outerTests : ownTests;
+  BackwardPass pass(graph, reachedValues(graph, roots, activeValues(graph, sources, roots)), missing, paddingTests);
   for (size_t i = 0; i < results.size(); ++i) {
     const auto origin = attributeToGradientOf(graph, graph.producer(graph.idOf(results[i])));
     pass.add(graph.idOf(results[i]), {cotangents[i]});

@@ -166,6 +166,17 @@ TEST_CASE_METHOD(Padded, "a step that a scan's own mask skips adds no NaN", "[pa
                {x, w, first});
 }
 
+TEST_CASE_METHOD(Sketch, "a test for padding is found however far it lies before a scalar condition", "[passes]") {
+  const SDVariable x = input(f32({1, 2}, {kNan, 1}));
+  const SDVariable w = random({2, 2});
+  const SDVariable total = sum(x);
+  const SDVariable inBranch = ifCond(sum(w) > -1000, [&] { return isFinite(total); }, [&] { return total > 0; });
+  for (SDVariable isReal : {isFinite(total), kInf > total, inBranch}) {
+    for (int i = 0; i < 100; ++i) isReal = isReal & (sum(w) > -1000 - i);
+    CHECK_THAT(valueOf(grad(where(isReal, sum(mmul(x, w)), 0), w)), equalTo(f32({2, 2}, {0, 0, 0, 0})));
+  }
+}
+
 TEST_CASE_METHOD(Sketch, "a NaN in a row of which any part is used stays", "[passes]") {
   const SDVariable scores = input(f32({2, 2}, {kNan, 0, 0, 0}));
   const SDVariable w = input(f32({2, 2}, {1, 0, 0, 1}));
