@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <numeric>
 
 #include <absl/strings/ascii.h>
@@ -48,27 +49,38 @@ struct Header {
   bool bigEndian = false;
   bool fortranOrder = false;
   Sizes shape;
-  /// Where the elements begin.
-  size_t length = 0;
 };
 
-/// Removes the first `count` bytes of the header and returns them.
-std::string_view take(std::string_view& rest, size_t count) {
-  if (rest.size() < count) fail("the file is cut off inside its header");
-  return std::exchange(rest, rest.substr(count)).substr(0, count);
-}
+/// Reads the start of a file, and keeps count of the bytes that are left.
+class HeaderReader {
+ public:
+  HeaderReader(const NextElements& next, uint64_t fileBytes) : next_(next), left_(fileBytes) {}
 
-std::string_view takeDictionary(std::string_view& rest) {
-  if (rest.empty()) fail("the file is empty");
-  if (rest.starts_with("PK")) fail("the file is an archive of named arrays; give it the extension .npz");
-  if (!kMagic.starts_with(rest.substr(0, kMagic.size()))) fail("it is not a .npy file, which numpy.save writes");
-  const int version = static_cast<unsigned char>(take(rest, kLengthOffset)[kMagic.size()]);
-  if (version < 1 || version > 3) fail("the file has .npy version {}, but only 1 to 3 are known", version);
-  const std::string_view lengthBytes = take(rest, version == 1 ? sizeof(uint16_t) : sizeof(uint32_t));
-  uint32_t length = 0;
-  std::memcpy(&length, lengthBytes.data(), lengthBytes.size());
-  return take(rest, length);
-}
+  uint64_t left() const { return left_; }
+
+  std::string takeDictionary() {
+    if (left_ == 0) fail("the file is empty");
+    const std::string magic = take(std::min<uint64_t>(kMagic.size(), left_));
+    if (magic.starts_with("PK")) fail("the file is an archive of named arrays; give it the extension .npz");
+    if (!kMagic.starts_with(magic)) fail("it is not a .npy file, which numpy.save writes");
+    const int version = static_cast<unsigned char>(take(kLengthOffset - kMagic.size())[0]);
+    if (version < 1 || version > 3) fail("the file has .npy version {}, but only 1 to 3 are known", version);
+    const std::string lengthBytes = take(version == 1 ? sizeof(uint16_t) : sizeof(uint32_t));
+    uint32_t length = 0;
+    std::memcpy(&length, lengthBytes.data(), lengthBytes.size());
+    return take(length);
+  }
+
+ private:
+  std::string take(uint64_t count) {
+    if (left_ < count) fail("the file is cut off inside its header");
+    left_ -= count;
+    return std::string(asText(next_(DType::u8, {static_cast<int64_t>(count)}).bytes()));
+  }
+
+  const NextElements& next_;
+  uint64_t left_;
+};
 
 /// The dictionary's text from the value of `key` on.
 std::string_view valueOf(std::string_view dictionary, std::string_view key) {
@@ -122,11 +134,10 @@ Header parseHeader(std::string_view dictionary) {
 }
 
 /// Reads the header at the start of a file, and checks that the rest is as long as it says.
-Header readHeader(std::string_view start, uint64_t fileBytes) {
-  std::string_view rest = start;
-  Header header = parseHeader(takeDictionary(rest));
-  header.length = start.size() - rest.size();
-  const uint64_t present = fileBytes - header.length;
+Header readHeader(const NextElements& next, uint64_t fileBytes) {
+  HeaderReader reader(next, fileBytes);
+  Header header = parseHeader(reader.takeDictionary());
+  const uint64_t present = reader.left();
   if (const size_t needed = byteCount(header.dtype, header.shape); present < needed) {
     fail("the file is cut off: {} takes {} bytes, but only {} are there", Type{header.dtype, toShape(header.shape)},
          needed, present);
@@ -142,18 +153,43 @@ void swapBytes(Tensor& tensor) {
   }
 }
 
-Tensor fromFortranOrder(const Tensor& stored) {
-  std::vector<size_t> outermostFirst(stored.shape().size());
-  std::iota(outermostFirst.rbegin(), outermostFirst.rend(), 0);
-  Tensor tensor = Tensor::uninitialized(stored.dataType(), stored.shape());
-  copyElements(stored.dataType(), stored.bytes().data(), Layout::packed(stored.shape(), outermostFirst),
-               tensor.mutableBytes().data(), Layout::rowMajor(stored.shape()));
-  return tensor;
+/// Any byte other than 0 is a true bool.
+Tensor asBooleans(Tensor bytes) {
+  for (uint8_t& byte : bytes.mutableValues<uint8_t>()) byte = byte != 0 ? 1 : 0;
+  const auto owner = std::make_shared<const Tensor>(std::move(bytes));
+  return Tensor::borrowBytes(DType::boolean, owner->shape(), owner->bytes(), owner);
 }
 
-Tensor inNativeOrder(const Header& header, Tensor stored) {
-  if (header.bigEndian) swapBytes(stored);
-  return header.fortranOrder ? fromFortranOrder(stored) : stored;
+/// Fills a part of `tensor` from elements whose first axis changes fastest. It reads them in slabs, so that the array
+/// is never held twice.
+void readInFortranOrder(const NextElements& next, Tensor& tensor, Layout part) {
+  constexpr int64_t kSlabElements = 1 << 22;
+  size_t axis = part.rank() - 1;
+  while (axis > 0 && part.sizes[axis] == 1) --axis;
+  const int64_t length = std::exchange(part.sizes[axis], 1);
+  const int64_t slice = elementCount(Sizes(part.sizes.begin(), part.sizes.end()));
+  const int64_t step = std::max<int64_t>(kSlabElements / slice, 1);
+  std::vector<size_t> outermostFirst(part.rank());
+  std::iota(outermostFirst.rbegin(), outermostFirst.rend(), 0);
+  for (int64_t done = 0; done < length; done += step, part.offset += step * part.strides[axis]) {
+    part.sizes[axis] = std::min(step, length - done);
+    if (slice > kSlabElements) {
+      readInFortranOrder(next, tensor, part);
+      continue;
+    }
+    const Tensor slab = next(tensor.dataType(), {slice * part.sizes[axis]});
+    copyElements(tensor.dataType(), slab.bytes().data(), Layout::packed(part.sizes, outermostFirst),
+                 tensor.mutableBytes().data(), part);
+  }
+}
+
+Tensor readElements(const Header& header, const NextElements& next) {
+  const DType dtype = storedType(header.dtype);
+  if (!header.fortranOrder || header.shape.size() < 2 || elementCount(header.shape) == 0)
+    return next(dtype, header.shape);
+  Tensor tensor = Tensor::uninitialized(dtype, header.shape);
+  readInFortranOrder(next, tensor, Layout::rowMajor(header.shape));
+  return tensor;
 }
 
 std::string printHeader(const Tensor& tensor) {
@@ -178,16 +214,20 @@ NpyParts encodeNpy(const Tensor& tensor) {
   return {printHeader(stored), std::move(stored)};
 }
 
-Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
-  const Header header = readHeader(asText(bytes), bytes.size());
-  return inNativeOrder(header,
-                       tensorFromBytes(header.dtype, header.shape, bytes.subspan(header.length), std::move(owner)));
+Tensor readNpy(const NextElements& next, uint64_t fileBytes) {
+  const Header header = readHeader(next, fileBytes);
+  Tensor tensor = readElements(header, next);
+  if (header.bigEndian) swapBytes(tensor);
+  return header.dtype == DType::boolean ? asBooleans(std::move(tensor)) : tensor;
 }
 
 Tensor loadNpy(const std::filesystem::path& path) {
   const InputFile file(path);
-  const Header header = readHeader(file.readStart(), file.size());
-  return inNativeOrder(header, file.readTensor(header.dtype, header.shape, header.length));
+  uint64_t offset = 0;
+  const NextElements next = [&](DType dtype, const Sizes& shape) {
+    return file.readTensor(dtype, shape, std::exchange(offset, offset + byteCount(dtype, shape)));
+  };
+  return readNpy(next, file.size());
 }
 
 void saveNpy(const Tensor& tensor, const std::filesystem::path& path) {

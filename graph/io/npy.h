@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <filesystem>
-#include <memory>
-#include <span>
+#include <functional>
 #include <string>
 
 #include <dodiff/tensor.h>
@@ -18,8 +17,11 @@ struct NpyParts {
 
 NpyParts encodeNpy(const Tensor& tensor);
 
-/// The result may share `bytes`, which `owner` keeps alive.
-Tensor decodeNpy(std::span<const std::byte> bytes, std::shared_ptr<const void> owner);
+/// Reads a stream's next bytes into a new tensor.
+using NextElements = std::function<Tensor(DType, const Sizes&)>;
+
+/// Reads a .npy file of that length from a stream, with little more memory than the array takes.
+Tensor readNpy(const NextElements& next, uint64_t fileBytes);
 
 Tensor loadNpy(const std::filesystem::path& path);
 void saveNpy(const Tensor& tensor, const std::filesystem::path& path);

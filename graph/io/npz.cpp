@@ -13,7 +13,6 @@
 #include "graph/io/input_file.h"
 #include "graph/io/npy.h"
 #include "graph/tensor/limits.h"
-#include "graph/tensor/memory.h"
 
 namespace dodiff {
 namespace {
@@ -40,13 +39,20 @@ Archive openForReading(const InputFile& file) {
 Tensor readMember(zip_t* archive, const zip_stat_t& status) {
   const Member member(zip_fopen_index(archive, status.index, 0), zip_fclose);
   if (!member) fail("cannot unpack it: {}", zip_strerror(archive));
-  const std::shared_ptr<std::byte> memory = allocate(status.size);
+  const auto expectWhole = [](bool isWhole) {
+    if (!isWhole) fail("it is damaged: its size or checksum is wrong");
+  };
+  const NextElements next = [&](DType dtype, const Sizes& shape) {
+    Tensor elements = Tensor::uninitialized(dtype, shape);
+    const std::span<std::byte> bytes = elements.mutableBytes();
+    expectWhole(bytes.empty() || std::cmp_equal(zip_fread(member.get(), bytes.data(), bytes.size()), bytes.size()));
+    return elements;
+  };
+  Tensor array = readNpy(next, status.size);
   // Reading past the end is what verifies the checksum.
   std::byte beyond{};
-  const bool isWhole = std::cmp_equal(zip_fread(member.get(), memory.get(), status.size), status.size) &&
-                       zip_fread(member.get(), &beyond, 1) == 0;
-  if (!isWhole) fail("it is damaged: its size or checksum is wrong");
-  return decodeNpy({memory.get(), status.size}, memory);
+  expectWhole(zip_fread(member.get(), &beyond, 1) == 0);
+  return array;
 }
 
 /// What archivers add when people zip a folder of .npy files.

@@ -1,4 +1,5 @@
 #include <catch2/generators/catch_generators.hpp>
+#include <fmt/format.h>
 
 #include <dodiff/array_io.h>
 
@@ -37,6 +38,20 @@ TEST_CASE("NumPy's archives load in every layout, compressed or not", "[io]") {
   CHECK_THAT(arrays.at("bool"), equalTo(counting(DType::boolean)));
   CHECK_THAT(arrays.at("scalar"), equalTo(f64({}, {2.5})));
   CHECK_THAT(arrays.at("empty"), equalTo(Tensor::zeros(DType::u8, {0, 3})));
+}
+
+TEST_CASE("a large array in Fortran order loads slab by slab", "[io]") {
+  // Several columns fit in a slab of the first, and not even one in a slab of the second.
+  const auto [rows, columns] = GENERATE(std::pair(1500000, 3), std::pair(4200000, 2));
+  std::string elements(static_cast<size_t>(rows) * columns, '\0');
+  Tensor expected = Tensor::uninitialized(DType::u8, {rows, columns, 1});
+  uint8_t* next = expected.mutableValues<uint8_t>().data();
+  for (int row = 0; row < rows; ++row) {
+    for (int at = row; at < rows * columns; at += rows) elements[at] = static_cast<char>(*next++ = at % 251);
+  }
+  const std::string header =
+      fmt::format("{{'descr': '|u1', 'fortran_order': True, 'shape': ({}, {}, 1)}}", rows, columns);
+  CHECK(identical(loadNpyWith(header, elements), expected));
 }
 
 TEST_CASE("a saved array has the bytes that NumPy writes", "[io]") {
