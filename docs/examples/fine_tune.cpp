@@ -31,18 +31,20 @@ int main(int argc, char** argv) try {
   const SDVariable logits = nn::linear(scaled, w, sd.var("head/b", DType::f32, {classes})).rename("head/logits");
   sd.setOutputs({logits});
   sd.setLossVariables({loss::sparseSoftmaxCrossEntropy(logits, sd.placeHolder("label", DType::i64, {"batch"}))});
-  const FitOptions twoEpochs{.epochs = 2, .listeners = {listeners::progress(std::cout)}};
+  const Listener progress = listeners::progress(std::cout);
 
   // First the head alone, which needs no backward pass through the rest.
   sd.freeze({"*"});
   sd.unfreeze({"head/*"});
   sd.setTrainingConfig({.updater = AdamW{.learningRate = 3e-3}, .batchSize = 16});
-  sd.fit(data, twoEpochs);
+  sd.fit(data, {.epochs = 1, .listeners = {progress}});
 
-  // Then all of it, gently. The imported batch norms keep the statistics of the file.
+  // Then all of it, at a rate that falls to 0. The imported batch norms keep the statistics of the file.
   sd.unfreeze({"*"});
-  sd.setTrainingConfig({.updater = AdamW{.learningRate = 1e-4}, .batchSize = 16, .clipGlobalNorm = 1});
-  sd.fit(data, twoEpochs);
+  sd.resetTraining();  // The schedule counts from here.
+  const schedule::Cosine threeEpochs{3 * ((labels.size() + 15) / 16)};
+  sd.setTrainingConfig({.updater = AdamW{1e-3}, .schedule = threeEpochs, .batchSize = 16, .clipGlobalNorm = 1});
+  sd.fit(data, {.epochs = 3, .listeners = {progress}});
 
   Evaluation evaluation;
   sd.evaluate(data, logits, "label", {evaluation});
