@@ -13,6 +13,7 @@
 #include <dodiff/files.h>
 #include <dodiff/listeners.h>
 
+#include "tools/shared/data_arrays.h"
 #include "tools/shared/head_flags.h"
 #include "tools/shared/lora_flags.h"
 #include "tools/shared/loss_flags.h"
@@ -62,16 +63,6 @@ std::shared_ptr<Communicator> allRanks() {
 void waitForAll(Communicator& ranks) {
   std::array token = {Tensor::scalar(0.0)};
   ranks.sum(token);
-}
-
-TensorMap firstBatch(TensorMap data, int64_t batchSize) {
-  for (auto& [name, array] : data) {
-    Sizes sizes = array.shape();
-    if (sizes.empty() || sizes[0] <= batchSize) continue;
-    const size_t width = array.bytes().size() / static_cast<size_t>(std::exchange(sizes[0], batchSize));
-    array = Tensor::borrowBytes(array.dataType(), sizes, array.bytes().first(width * batchSize)).clone();
-  }
-  return data;
 }
 
 std::string jsonOf(double number) { return std::isfinite(number) ? fmt::to_string(number) : "null"; }
@@ -182,6 +173,8 @@ class GraphTrain : public Tool {
     loraFlags_.addTo(model_);
     headFlags_.attach(model_);
     lossFlags_.applyTo(model_, data_);
+    lossFlags_.addPadding(data_);
+    if (validation_) lossFlags_.addPadding(*validation_);
     trainingFlags_.applyTo(model_, data_, rankCount);
   }
 

@@ -83,7 +83,7 @@ batch(ops/tensor arrange gather gather_addressing rearrange)
 batch(ops/tensor generators padding sdindex segments selection)
 batch(ops/tensor shape slicing)
 
-batch(passes/autodiff backpropagate check_gradients differentiate grad masked_gradient)
+batch(passes/autodiff backpropagate check_gradients differentiate grad masked_gradient padding_tests)
 batch(passes/autodiff batching diagonal forward jacobian linear_map linearity row_flow vmap)
 batch(passes/compose invoke replace ../lora/adapters ../lora/layers)
 batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_domain nest_loops outline rematerialize
@@ -118,7 +118,7 @@ batch(runtime/minimize inverse_hessian lbfgs levenberg_marquardt line_search lin
 batch(runtime/onednn convolution bf16 convolution_blocks post_ops primitive reorder)
 batch(runtime/schedule buffer_assignment builder chunks copy linker liveness red_zones storage_allocation)
 batch(runtime/training batch_dependence checkpoint evaluation objective)
-batch(runtime/training/data batches examples)
+batch(runtime/training/data batch_feeds batches collate example_arrays examples sequences)
 batch(runtime/training batch_totals fit listeners loss_curve process_group)
 batch(runtime/training base_weights procedure training_step)
 batch(runtime/training running_statistics settings split_batch)

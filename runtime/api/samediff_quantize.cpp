@@ -74,7 +74,7 @@ bool repeatsFirstSize(const Graph& graph) {
 class Calls {
  public:
   Calls(const Model& model, const DataSet& data)
-      : feeds_(extractAndFold(*model.graph, defaultOutputs(*model.graph)), {}),
+      : feeds_(extractAndFold(*model.graph, defaultOutputs(*model.graph))),
         hasBatchAxis_(!repeatsFirstSize(*model.graph)),
         data_(data),
         seed_(model.seed) {}
@@ -92,7 +92,7 @@ class Calls {
       return call(*arrays, [&] { return findNonFinite(feeds_, *arrays); });
     // Dynamic ranges span a call, so a result is measured by itself.
     const int64_t batchSize = std::max<int64_t>(fixedBatchSize(feeds_).value_or(1), 1);
-    Batches batches(data_, feeds_.names(), {.batchSize = batchSize, .skipShortBatch = true, .seed = seed_});
+    Batches batches(data_, feeds_, {.batchSize = batchSize, .skipShortBatch = true, .seed = seed_});
     int64_t count = 0;
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position); ++count)
       call(batch->arrays, [&] { return batches.findNonFinite(feeds_, *batch, count); });
@@ -102,6 +102,7 @@ class Calls {
  private:
   /// Otherwise they are the inputs of one call: they differ in length, or their length is that of other axes too.
   bool holdsExamples(const TensorMap& arrays) const {
+    if (hasSequences(arrays)) return true;
     if (!hasBatchAxis_) return false;
     std::set<int64_t> lengths;
     for (const std::string& name : feeds_.names()) {
@@ -110,7 +111,7 @@ class Calls {
     return lengths.size() == 1;
   }
 
-  Feeds feeds_;
+  BatchFeeds feeds_;
   bool hasBatchAxis_;
   const DataSet& data_;
   uint64_t seed_;

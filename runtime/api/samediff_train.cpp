@@ -20,7 +20,7 @@ namespace {
 Tensor predict(const Executable& executable, const Feeds& feeds, const Batch& batch) {
   Tensor predictions;
   const int64_t needed = fixedBatchSize(feeds).value_or(0);
-  if (batch.examples >= needed) {
+  if (batch.examples >= needed || !commonLength(batch.arrays)) {
     executable.run(toInputs(feeds, batch.arrays), {&predictions, 1});
     return predictions;
   }
@@ -156,16 +156,14 @@ void SameDiff::restoreCheckpoint(const std::filesystem::path& path) {
 void SameDiff::evaluate(const DataSet& data, const VariableRef& predictions, const std::string& labels,
                         const std::vector<std::reference_wrapper<Metric>>& metrics) const {
   const ValueIds output = {impl_->graph().resolve(predictions)};
-  const Feeds feeds(extractAndFold(impl_->graph(), output), {});
+  const BatchFeeds feeds(extractAndFold(impl_->graph(), output), labels);
   const Executable executable = impl_->compile({output});
-  std::vector<std::string> names = feeds.names();
-  names.push_back(labels);
   const int64_t batchSize = std::max<int64_t>(fixedBatchSize(feeds).value_or(getTrainingConfig().batchSize), 1);
-  Batches batches(data, names, {.batchSize = batchSize, .seed = impl_->model.seed});
+  Batches batches(data, feeds, {.batchSize = batchSize, .seed = impl_->model.seed});
   for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
     if (batch->examples == 0) continue;
-    const Tensor predicted = predict(executable, feeds, *batch);
-    for (Metric& metric : metrics) metric.add(batch->arrays.at(labels), predicted);
+    const auto [expected, predicted] = withoutPadding(*batch, labels, predict(executable, feeds, *batch));
+    for (Metric& metric : metrics) metric.add(expected, predicted);
   }
 }
 

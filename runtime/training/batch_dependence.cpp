@@ -42,11 +42,18 @@ bool isLinear(const Node& node) { return node.is(kSum) || node.is(kMean) || node
 
 BatchDependence::BatchDependence(const Graph& graph)
     : graph_(graph), dependences_(graph.valueCount()), isWithinExample_(graph.valueCount()) {
+  const auto isFree = [](const Dim& size) { return !size.isNumber(); };
+  const bool hasFreeBatch = std::ranges::any_of(graph.inputs(), [&](ValueId input) {
+    const std::optional<Shape>& shape = graph.type(input).shape;
+    return shape && !shape->empty() && isFree(shape->front());
+  });
   for (const ValueId input : graph.inputs()) {
     const std::optional<Shape>& shape = graph.type(input).shape;
     if (!shape || !shape->empty()) dependences_[input] = {Kind::perExample, 0};
-    if (shape && !shape->empty() && std::ranges::count(batchSizes_, shape->front()) == 0)
-      batchSizes_.push_back(shape->front());
+    if (!shape || shape->empty()) continue;
+    // Beside a graph's nodes, its edges may be [2, edges]. That 2 is no batch size.
+    if (hasFreeBatch && !isFree(shape->front()) && shape->front() != 1 && std::ranges::any_of(*shape, isFree)) continue;
+    if (std::ranges::count(batchSizes_, shape->front()) == 0) batchSizes_.push_back(shape->front());
   }
   followAll();
   if (!isFixedBatchSize(1)) return;

@@ -7,6 +7,7 @@
 #include <dodiff/evaluation.h>
 
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/type.h"
 
@@ -37,54 +38,96 @@ Sizes withoutOnes(Sizes sizes) {
   fail("the labels {} do not fit the predictions {}", Type::of(labels), Type::of(predictions));
 }
 
-std::vector<int64_t> largestOfEach(std::span<const double> scores, int64_t columns) {
-  std::vector<int64_t> classes;
-  for (auto row = scores.begin(); row != scores.end(); row += columns)
-    classes.push_back(std::max_element(row, row + columns) - row);
-  return classes;
+int64_t classNumber(double number, double limit, std::string_view kind) {
+  if (number < 0 || number >= limit || number != std::floor(number))
+    fail("the {} {} is not a class number below {}", kind, number, limit);
+  return static_cast<int64_t>(number);
 }
 
-std::vector<int64_t> classNumbers(const std::vector<double>& numbers, double limit, std::string_view kind) {
-  for (const double number : numbers) {
-    if (number < 0 || number >= limit || number != std::floor(number))
-      fail("the {} {} is not a class number below {}", kind, number, limit);
+/// A tensor's elements as rows of numbers. It converts one row at a time: a language model's logits are large.
+class Rows {
+ public:
+  Rows(const Tensor& tensor, int64_t columns)
+      : tensor_(tensor.castTo(isFloat(tensor.dataType()) && tensor.dataType() != DType::f64 ? DType::f32 : DType::f64)),
+        row_(columns) {}
+
+  size_t count() const { return tensor_.size() / row_.size(); }
+  /// It lasts until the next call.
+  std::span<const double> operator[](size_t row) {
+    if (tensor_.dataType() == DType::f64) return tensor_.values<double>().subspan(row * row_.size(), row_.size());
+    std::ranges::copy(tensor_.values<float>().subspan(row * row_.size(), row_.size()), row_.begin());
+    return row_;
   }
-  return {numbers.begin(), numbers.end()};
-}
 
-/// A batch of a classifier's results, with a row of scores and a class number for each example.
+ private:
+  Tensor tensor_;
+  std::vector<double> row_;
+};
+
+int64_t largestOf(std::span<const double> row) { return std::ranges::max_element(row) - row.begin(); }
+
+/// A batch of a classifier's results, with a row of scores and a class number for each example that counts.
 struct Classified {
   static constexpr double kMaxClasses = 1 << 30;
 
-  Classified(const Tensor& given, const Tensor& predictions)
+  Classified(const Tensor& given, const Tensor& predictions, IgnoreIndex ignored)
       : areNumbers(!isFloat(predictions.dataType())),
         columns(areNumbers ? 1 : columnsOf(predictions)),
-        scores(toVector<double>(predictions)) {
+        scores(predictions, predictions.size() > 0 ? columns : 1) {
     if (columns == 0) failToFit(given, predictions);
-    if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) fail("a prediction is NaN");
     Sizes examples = predictions.shape();
     if (columns > 1) examples.pop_back();
     if (withoutOnes(given.shape()) == withoutOnes(examples)) {
-      labels = classNumbers(toVector<double>(given),
-                            areNumbers ? kMaxClasses : std::max(static_cast<double>(columns), 2.0), "label");
+      takeNumbers(toVector<double>(given), static_cast<double>(ignored.label));
     } else if (given.shape() == predictions.shape()) {
-      labels = largestOfEach(toVector<double>(given), columns);
+      takeOneHot(Rows(given, given.size() > 0 ? columns : 1), static_cast<double>(ignored.label));
     } else {
       failToFit(given, predictions);
     }
+    for (const size_t row : rows) {
+      if (std::ranges::any_of(scores[row], [](double score) { return std::isnan(score); })) fail("a prediction is NaN");
+    }
   }
 
-  std::vector<int64_t> predicted(double threshold) const {
-    if (areNumbers) return classNumbers(scores, kMaxClasses, "prediction");
-    if (columns > 1) return largestOfEach(scores, columns);
-    std::vector<int64_t> classes;
-    for (const double score : scores) classes.push_back(score > threshold ? 1 : 0);
-    return classes;
+  void takeNumbers(const std::vector<double>& numbers, double ignored) {
+    const double limit = areNumbers ? kMaxClasses : std::max(static_cast<double>(columns), 2.0);
+    for (size_t row = 0; row < numbers.size(); ++row) {
+      if (numbers[row] == ignored) continue;
+      rows.push_back(row);
+      labels.push_back(classNumber(numbers[row], limit, "label"));
+    }
+  }
+
+  /// The ignored label stands for a column if it is one, and may otherwise fill a row.
+  void takeOneHot(Rows oneHot, double ignored) {
+    const bool isColumn = ignored >= 0 && ignored < static_cast<double>(columns);
+    for (size_t row = 0; row < oneHot.count(); ++row) {
+      const std::span<const double> shares = oneHot[row];
+      const int64_t fillers = isColumn ? 0 : std::ranges::count(shares, ignored);
+      if (fillers > 0 && fillers < columns) {
+        fail("a one-hot row holds the ignored label {}; if each label has one score, give the scores a last axis of 1",
+             ignored);
+      }
+      const int64_t label = largestOf(shares);
+      if (fillers > 0 || std::ranges::count(shares, 0) == columns || static_cast<double>(label) == ignored) continue;
+      rows.push_back(row);
+      labels.push_back(label);
+    }
+  }
+
+  std::vector<int64_t> predicted(double threshold) {
+    return mapped(rows, [&](size_t row) -> int64_t {
+      if (areNumbers) return classNumber(scores[row][0], kMaxClasses, "prediction");
+      if (columns > 1) return largestOf(scores[row]);
+      return scores[row][0] > threshold ? 1 : 0;
+    });
   }
 
   bool areNumbers;
   int64_t columns;
-  std::vector<double> scores;
+  Rows scores;
+  /// The rows of `scores` that count, and their labels.
+  std::vector<size_t> rows;
   std::vector<int64_t> labels;
 };
 
@@ -95,7 +138,7 @@ void checkColumns(int64_t earlier, int64_t now) {
 }  // namespace
 
 void Evaluation::add(const Tensor& labels, const Tensor& predictions) {
-  const Classified batch(labels, predictions);
+  Classified batch(labels, predictions, ignored_);
   const std::vector<int64_t> predicted = batch.predicted(threshold_);
   for (size_t i = 0; i < predicted.size(); ++i) {
     const int64_t label = batch.labels[i];
@@ -159,13 +202,13 @@ std::string Evaluation::toString() const {
 }
 
 void Roc::add(const Tensor& labels, const Tensor& predictions) {
-  const Classified batch(labels, predictions);
+  Classified batch(labels, predictions, ignored_);
   if (batch.areNumbers)
     fail("a ROC curve needs floating-point scores, but the predictions are {}", Type::of(predictions));
   if (batch.labels.empty()) return;
   checkColumns(columns_, batch.columns);
   columns_ = batch.columns;
-  scores_.insert(scores_.end(), batch.scores.begin(), batch.scores.end());
+  for (const size_t row : batch.rows) std::ranges::copy(batch.scores[row], std::back_inserter(scores_));
   labels_.insert(labels_.end(), batch.labels.begin(), batch.labels.end());
 }
 
@@ -202,22 +245,29 @@ void RegressionEvaluation::add(const Tensor& labels, const Tensor& predictions) 
   const std::vector<double> targets = toVector<double>(labels);
   const std::vector<double> guesses = toVector<double>(predictions);
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (i % columns_.size() == 0) ++rows_;
+    if (ignored_ && targets[i] == static_cast<double>(ignored_->label)) continue;
     Column& column = columns_[i % columns_.size()];
+    ++column.count;
     const double error = guesses[i] - targets[i];
     column.squaredErrors += error * error;
     column.absoluteErrors += std::abs(error);
     // Welford's update, which a large mean costs no accuracy.
     const double deviation = targets[i] - column.labelMean;
-    column.labelMean += deviation / static_cast<double>(rows_);
+    column.labelMean += deviation / static_cast<double>(column.count);
     column.squaredDeviations += deviation * (targets[i] - column.labelMean);
   }
+}
+
+int64_t RegressionEvaluation::count() const {
+  int64_t total = 0;
+  for (const Column& column : columns_) total += column.count;
+  return total;
 }
 
 double RegressionEvaluation::meanSquaredError() const {
   double total = 0;
   for (const Column& column : columns_) total += column.squaredErrors;
-  return ratio(total, rows_ * std::ssize(columns_));
+  return ratio(total, count());
 }
 
 double RegressionEvaluation::rootMeanSquaredError() const { return std::sqrt(meanSquaredError()); }
@@ -225,13 +275,18 @@ double RegressionEvaluation::rootMeanSquaredError() const { return std::sqrt(mea
 double RegressionEvaluation::meanAbsoluteError() const {
   double total = 0;
   for (const Column& column : columns_) total += column.absoluteErrors;
-  return ratio(total, rows_ * std::ssize(columns_));
+  return ratio(total, count());
 }
 
 double RegressionEvaluation::rSquared() const {
   double total = 0;
-  for (const Column& column : columns_) total += 1 - ratio(column.squaredErrors, column.squaredDeviations);
-  return ratio(total, columns_.size());
+  int64_t used = 0;
+  for (const Column& column : columns_) {
+    if (column.count == 0) continue;
+    total += 1 - ratio(column.squaredErrors, column.squaredDeviations);
+    ++used;
+  }
+  return ratio(total, used);
 }
 
 std::string RegressionEvaluation::toString() const {

@@ -59,7 +59,9 @@ class Fit {
     const TrainingConfig& config = step_.config();
     Batching batching{config.batchSize, config.shuffle, config.skipShortBatch,
                       step_.seed(),     group_.rank(),  group_.rankCount()};
-    batches_.emplace(data, step_.feeds().names(), batching);
+    if (config.groupByLength)
+      batching.lengthGroup = std::min<int64_t>(config.batchSize, INT32_MAX) * config.accumulation;
+    batches_.emplace(data, step_.feeds(), batching);
     batches_->check(step_.feeds());
     // With a single batch, the first forward pass finds any label that is out of range.
     if (batches_->epochLength() > config.batchSize) probe(*batches_);
@@ -67,7 +69,7 @@ class Fit {
     batching.shuffle = false;
     withContext([] { return "validation"; },
                 [&] {
-                  validation_.emplace(*options_.validation, step_.feeds().names(), batching);
+                  validation_.emplace(*options_.validation, step_.feeds(), batching);
                   validation_->check(step_.feeds());
                   probe(*validation_);
                 });

@@ -89,6 +89,7 @@ Fields fieldsOf(TrainingConfig& c) {
                                {"batchSize", &c.batchSize, kFromOne},
                                {"shuffle", &c.shuffle},
                                {"skipShortBatch", &c.skipShortBatch},
+                               {"groupByLength", &c.groupByLength},
                                {"accumulation", &c.accumulation, {1, 1e6, "from 1 to 999999"}},
                                {"clipValue", &c.clipValue, kFromZero},
                                {"clipNorm", &c.clipNorm, kFromZero},
@@ -162,8 +163,8 @@ void check(const Field& field, const Patterns& patterns) {
 }
 
 /// Prefixes of the settings that are read at run time, and so can change without compiling the step again.
-constexpr std::array<std::string_view, 6> kRunTimeSettings = {
-    "updater.learningRate", "schedule", "warmUpSteps", "batchSize", "shuffle", "skipShortBatch"};
+constexpr std::array<std::string_view, 7> kRunTimeSettings = {
+    "updater.learningRate", "schedule", "warmUpSteps", "batchSize", "shuffle", "skipShortBatch", "groupByLength"};
 
 TrainingSettings compiledSettings(const TrainingConfig& config) {
   TrainingSettings settings = toSettings(config);

@@ -26,6 +26,12 @@ Graph withTypes(const Graph& graph, std::span<const Type> types, std::span<const
   return part;
 }
 
+BatchFeeds batchFeedsOf(const Model& model) {
+  std::set<const StoredVariable*> trained;
+  for (const ValueId variable : trainableVariables(model)) trained.insert(model.graph->value(variable).variable.get());
+  return {lossGraph(model), trained};
+}
+
 }  // namespace
 
 bool TrainingStep::Purpose::isServedBy(const Purpose& other) const {
@@ -33,7 +39,7 @@ bool TrainingStep::Purpose::isServedBy(const Purpose& other) const {
          statistics == other.statistics && compileAlike(config, other.config);
 }
 
-TrainingStep::Compiled::Compiled(Model seen) : model(std::move(seen)), feeds(lossGraph(model), {}) {
+TrainingStep::Compiled::Compiled(Model seen) : model(std::move(seen)), feeds(batchFeedsOf(model)) {
   placeholders = model.graph->resolve(feeds.names());
 }
 
@@ -182,7 +188,9 @@ auto TrainingStep::withStepNumber(const Action& action) {
   return withContext([&] { return fmt::format("step {}", state().progress.steps + 1); }, action);
 }
 
-double TrainingStep::step(const TensorMap& batch) {
+double TrainingStep::step(const TensorMap& arrays) {
+  const std::optional<Batch> padded = hasSequences(arrays) ? std::optional(wholeBatch(arrays, feeds())) : std::nullopt;
+  const TensorMap& batch = padded ? padded->arrays : arrays;
   return wholeStep(batch, [&] { return findNonFinite(feeds(), batch); });
 }
 
@@ -274,7 +282,7 @@ Profile TrainingStep::profile(const TensorMap& batch, int repeats) {
   const absl::Cleanup restore = [&] {
     for (size_t i = 0; i < slots.size(); ++i) slots[i]->set(saved[i]);
   };
-  const std::vector<Tensor> inputs = inputsFor(batch, 0);
+  const std::vector<Tensor> inputs = inputsFor(wholeBatch(batch, feeds()).arrays, 0);
   return medianProfile(repeats, [&](Profile* records) {
     whole().run(inputs, records);
     update().run(learningRate(), records);

@@ -48,7 +48,7 @@ class TrainingStep {
   void invalidate();
 
   /// The placeholders that the loss needs.
-  const Feeds& feeds() { return compiled().feeds; }
+  const BatchFeeds& feeds() { return compiled().feeds; }
   /// The variables that a step changes.
   ValueIds changedVariables();
 
@@ -92,7 +92,7 @@ class TrainingStep {
 
     /// As the trainer sees it.
     Model model;
-    Feeds feeds;
+    BatchFeeds feeds;
     ValueIds placeholders;
     std::optional<Objective> objective;
     std::optional<Update> update;

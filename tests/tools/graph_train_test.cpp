@@ -167,6 +167,52 @@ TEST_CASE_METHOD(Training, "an attached cross-entropy takes the logits behind a 
   CHECK_THAT(losses("binary-cross-entropy", 1, truths, secondOfTwo), CloseTo(binary));
 }
 
+TEST_CASE_METHOD(Training, "graph-train pads sequences, and its losses and scores skip the padding", "[tools]") {
+  tagger({.batchSize = 4}).save(path() / "tagger.ddg");
+  const TensorMap data = collate(sentences(11));
+  saveArrays(data, path() / "words.npz");
+  const Words common = {"tagger.ddg", "--data", "words.npz", "--validation", "words.npz", "--output", "logits"};
+  const auto lossesOf = [](const nlohmann::json& run) { return f32(run["losses"].get<std::vector<double>>()); };
+  SameDiff expected = tagger({.batchSize = 4});
+  const Tensor losses = f32(expected.fit(data).stepLosses);
+  Evaluation classes;
+  expected.evaluate(data, "logits", "label", {classes});
+  for (const Words& flags : {Words{"--pad", "ids=5", "--pad", "label=-100"}, Words{"--attach-loss", "cross-entropy"}}) {
+    const nlohmann::json run = report(common + flags);
+    CHECK_THAT(lossesOf(run), CloseTo(losses));
+    CHECK(run["accuracy"] == classes.accuracy());
+  }
+  report(common + Words{"--schedule", "cosine", "--save", "out.ddg", "--epochs", "1", "--bench", "0.001"});
+  CHECK(std::get<schedule::Cosine>(SameDiff::load(path() / "out.ddg").getTrainingConfig().schedule).length == 3);
+  CHECK_THAT(complaint(Words{"graph-train", "--pad", "idz=0"} + common),
+             ContainsSubstring(R"(no array "idz.lengths")"));
+  CHECK_THAT(complaint(Words{"graph-train", "--pad", "ids=x"} + common, 2), ContainsSubstring("NAME=NUMBER"));
+}
+
+TEST_CASE_METHOD(Training, "each attached loss is the mean over the labels that count", "[tools]") {
+  const auto run = [&](const std::string& kind, int64_t width, const Tensor& labels, const Words& flags = {}) {
+    SameDiff sd;
+    const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 4, 1});
+    sd.setOutputs({mmul(x, sd.var("w", Tensor::zeros(DType::f32, {1, width})))});
+    sd.save(path() / "zero.ddg");
+    saveArrays(
+        {{"x", f32({3, 1}, {1, 2, 3})}, {"x.lengths", i64({1, 2})}, {"label", labels}, {"label.lengths", i64({1, 2})}},
+        path() / "two.npz");
+    const Words command = {"zero.ddg", "--data",        "two.npz", "--validation", "two.npz", "--lr",
+                           "0",        "--attach-loss", kind};
+    const nlohmann::json found = report(command + flags);
+    return f32({found["losses"][0].get<double>(), found["validation_losses"][0].get<double>(),
+                found[found.contains("mse") ? "mse" : "accuracy"].get<double>()});
+  };
+  CHECK_THAT(run("mean-squared-error", 1, f32({1, 2, 4})), CloseTo(f32({7, 7, 7})));
+  CHECK_THAT(run("mean-absolute-error", 1, f32({1, 9, 3}), {"--ignore-label", "9"}), CloseTo(f32({2, 2, 5})));
+  const double two = std::log(2);
+  CHECK_THAT(run("binary-cross-entropy", 1, i64({0, -100, 1})), CloseTo(f32({two, two, 0.5})));
+  CHECK_THAT(run("cross-entropy", 2, i64({0, -100, 1})), CloseTo(f32({two, two, 0.5})));
+  CHECK_THAT(run("cross-entropy", 2, i64({0, 7, 0}), {"--ignore-label", "7"}), CloseTo(f32({two, two, 1})));
+  CHECK_THAT(run("cross-entropy", 2, f32({3, 2}, {1, 0, 0, 1, 1, 0})), CloseTo(f32({two, two, 2.0 / 3})));
+}
+
 TEST_CASE_METHOD(Training, "a loss is attached to no loss, and to no labels of another rank", "[tools]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 4});

@@ -4,6 +4,8 @@
 
 #include <dodiff/error.h>
 
+#include "tools/shared/data_arrays.h"
+
 namespace dodiff::tools {
 namespace {
 
@@ -100,7 +102,7 @@ void TrainingFlags::applyTo(SameDiff& model, const TensorMap& data, int rankCoun
 
   const TrainingProgress done = model.getTrainingProgress();
   const int64_t start = config.scheduleUnit == ScheduleUnit::step ? done.steps : done.epochs;
-  const int64_t end = start + durationOf(config, input ? data.at(input.name()).shape()[0] : 1);
+  const int64_t end = start + durationOf(config, input ? exampleCountOf(data, input.name()) : 1);
   const auto spanTheRun = [&](auto& curve) {
     if constexpr (requires { curve.length; }) curve.length = curve.length == 0 ? end : curve.length;
   };

@@ -4,9 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include <dodiff/tensor.h>
 
@@ -25,14 +28,33 @@ struct BatchRequest {
 };
 
 /// Returns a batch, or nothing for each index from the end of the epoch on. Its memory may be borrowed until the next
-/// request. A run resumes exactly if the batch follows from the request alone.
+/// request. A run resumes exactly if the batch follows from the request alone. The arrays may differ in length, as a
+/// graph's nodes and edges do.
 using BatchSource = std::function<std::optional<TensorMap>(const BatchRequest&)>;
+
+/// The name of the array that holds the lengths of a ragged array's sequences: an integer for each example.
+inline std::string lengthsNameOf(const std::string& array) { return array + ".lengths"; }
+/// The name of the scalar that a ragged array is padded with.
+inline std::string paddingNameOf(const std::string& array) { return array + ".padding"; }
+
+/// For arrays of sequences, by name, the value that pads them.
+using Padding = std::map<std::string, double>;
+
+/// Makes the arrays of a data set or a batch from single examples, which have no batch axis. Arrays that differ in the
+/// size of their axis 0, and those that `padding` names, become ragged; the others are stacked. Examples that are moved
+/// in are freed as it goes. Throws if there is none, or if they differ in any other way.
+DODIFF_API TensorMap collate(std::vector<TensorMap> examples, const Padding& padding = {});
 
 /// Examples, as whole arrays or batch by batch.
 ///
 /// Arrays have the names of the placeholders, and the examples along axis 0; one of rank 0 goes to every batch as it
 /// is. Other arrays are ignored. Elements are converted to the placeholder's type, but to an integer type only if that
 /// changes no value.
+///
+/// An array "x" is ragged if there is an array "x.lengths". It then holds its examples' sequences end to end, and each
+/// batch is padded at the end: to its longest sequence, or to the placeholder's size. The padding is "x.padding". By
+/// default it is 0, or for labels the `ignoreIndex` of their loss. Other targets have no default, and `fit` throws
+/// rather than train on their padding.
 class DataSet {
  public:
   using Content = std::variant<TensorMap, BatchSource>;

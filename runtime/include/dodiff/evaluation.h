@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,6 +12,11 @@
 #include <dodiff/tensor.h>
 
 namespace dodiff {
+
+/// A label that marks padding, or what else is not to be counted. Its predictions may be anything, even NaN.
+struct IgnoreIndex {
+  int64_t label = -100;
+};
 
 /// Gathers batches of labels and predictions, from `SameDiff::evaluate` or from its user.
 class DODIFF_API Metric {
@@ -25,10 +31,13 @@ class DODIFF_API Metric {
 
 /// For classification. Predictions are scores with the classes along the last axis, and labels are class numbers or
 /// one-hot. A single score for each example stands for class 1 of two. Integer predictions are class numbers.
+/// With further axes, such as one of tokens, each position is an example. Those with the ignored label, or with a
+/// one-hot row of zeros, are skipped.
 class DODIFF_API Evaluation : public Metric {
  public:
   /// A single score above the threshold predicts class 1. Give 0 for logits.
-  explicit Evaluation(double threshold = 0.5) : threshold_(threshold) {}
+  explicit Evaluation(double threshold = 0.5, IgnoreIndex ignored = {}) : threshold_(threshold), ignored_(ignored) {}
+  explicit Evaluation(IgnoreIndex ignored) : Evaluation(0.5, ignored) {}
 
   void add(const Tensor& labels, const Tensor& predictions) override;
   std::string toString() const override;
@@ -53,6 +62,7 @@ class DODIFF_API Evaluation : public Metric {
   Totals totalsOf(int64_t label) const;
 
   double threshold_;
+  IgnoreIndex ignored_;
   int64_t classCount_ = 0;
   std::map<int64_t, Totals> totals_;
   std::map<std::pair<int64_t, int64_t>, int64_t> confusion_;
@@ -62,6 +72,9 @@ class DODIFF_API Evaluation : public Metric {
 /// every score. With several classes, give probabilities: logits do not compare across examples.
 class DODIFF_API Roc : public Metric {
  public:
+  Roc() = default;
+  explicit Roc(IgnoreIndex ignored) : ignored_(ignored) {}
+
   void add(const Tensor& labels, const Tensor& predictions) override;
   std::string toString() const override;
 
@@ -71,6 +84,7 @@ class DODIFF_API Roc : public Metric {
   double auc() const;
 
  private:
+  IgnoreIndex ignored_;
   int64_t columns_ = 0;
   std::vector<double> scores_;
   std::vector<int64_t> labels_;
@@ -80,6 +94,11 @@ class DODIFF_API Roc : public Metric {
 /// columns, which lie along the last axis of predictions that have several axes.
 class DODIFF_API RegressionEvaluation : public Metric {
  public:
+  /// Counts all labels, since any number may be a true one.
+  RegressionEvaluation() = default;
+  /// Skips the elements whose label is this.
+  explicit RegressionEvaluation(IgnoreIndex ignored) : ignored_(ignored) {}
+
   void add(const Tensor& labels, const Tensor& predictions) override;
   std::string toString() const override;
 
@@ -91,13 +110,16 @@ class DODIFF_API RegressionEvaluation : public Metric {
 
  private:
   struct Column {
+    int64_t count = 0;
     double squaredErrors = 0;
     double absoluteErrors = 0;
     double labelMean = 0;
     double squaredDeviations = 0;
   };
 
-  int64_t rows_ = 0;
+  int64_t count() const;
+
+  std::optional<IgnoreIndex> ignored_;
   std::vector<Column> columns_;
 };
 

@@ -51,6 +51,8 @@ struct TrainingConfig {
   /// Whether imported batch norms and dropouts train like any other. If not, they keep the mode of their file.
   /// Setting it turns their running statistics from constants into variables.
   bool trainImportedLayers = false;
+  /// For ragged arrays that are shuffled: whether a step takes sequences of like length, which need less padding.
+  bool groupByLength = false;
 };
 
 /// The updater's learning rate in the step that follows this progress, with schedule and warm-up.

@@ -19,17 +19,30 @@ const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name) {
 }
 
 Tensor convertArray(const Tensor& array, DType dtype, const std::string& name) {
-  Tensor result = array.castTo(dtype);
-  if (isFloat(dtype) || dtype == array.dataType()) return result;
-  const Tensor before = array.castTo(DType::f64);
-  const Tensor after = result.castTo(DType::f64);
-  const std::span<const double> values = before.values<double>();
-  const auto changed = std::ranges::mismatch(values, after.values<double>()).in1;
-  if (changed != values.end()) {
-    fail("the array {:?} holds {} at position {}, but its placeholder is {}", name, *changed, changed - values.begin(),
-         dtype);
+  checkConvertible(array, dtype, name);
+  return array.castTo(dtype);
+}
+
+void checkConvertible(const Tensor& array, DType dtype, const std::string& name) {
+  if (isFloat(dtype) || dtype == array.dataType()) return;
+  forEachChunk(array, [&](const Tensor& chunk, int64_t start) {
+    const Tensor before = chunk.castTo(DType::f64);
+    const Tensor after = chunk.castTo(dtype).castTo(DType::f64);
+    const std::span<const double> values = before.values<double>();
+    const auto changed = std::ranges::mismatch(values, after.values<double>()).in1;
+    if (changed == values.end()) return;
+    fail("the array {:?} holds {} at position {}, but its placeholder is {}", name, *changed,
+         start + (changed - values.begin()), dtype);
+  });
+}
+
+void forEachChunk(const Tensor& array, const std::function<void(const Tensor& chunk, int64_t start)>& visit) {
+  constexpr int64_t kChunk = 1 << 13;
+  const Tensor elements = array.reshape({array.size()});
+  for (int64_t start = 0; start < array.size(); start += kChunk) {
+    checkCancelled();
+    visit(rowsOf(elements, start, std::min(kChunk, array.size() - start)), start);
   }
-  return result;
 }
 
 std::vector<Tensor> toInputs(const Feeds& feeds, const TensorMap& arrays) {
@@ -57,16 +70,29 @@ std::vector<size_t> firstExamples(int64_t count) {
   return numbers;
 }
 
+std::optional<int64_t> commonLength(const TensorMap& arrays) {
+  std::optional<int64_t> length;
+  for (const Tensor& array : arrays | std::views::values) {
+    if (array.rank() == 0) continue;
+    if (length && *length != array.shape()[0]) return std::nullopt;
+    length = array.shape()[0];
+  }
+  return length.value_or(1);
+}
+
+Tensor rowsOf(const Tensor& array, int64_t first, int64_t count) {
+  Sizes sizes = array.shape();
+  const size_t width = array.bytes().size() / std::max<size_t>(std::exchange(sizes[0], count), 1);
+  return Tensor::borrowBytes(array.dataType(), std::move(sizes), array.bytes().subspan(first * width, count * width),
+                             array.isBorrowed() ? nullptr : std::make_shared<const Tensor>(array));
+}
+
 Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen) {
   if (array.rank() == 0) return array;
+  if (std::ranges::adjacent_find(chosen, [](size_t a, size_t b) { return b != a + 1; }) == chosen.end())
+    return rowsOf(array, chosen.empty() ? 0 : static_cast<int64_t>(chosen[0]), std::ssize(chosen));
   Sizes sizes = array.shape();
-  const size_t width = array.bytes().size() / static_cast<size_t>(sizes[0]);
-  sizes[0] = std::ssize(chosen);
-  if (!chosen.empty() &&
-      std::ranges::adjacent_find(chosen, [](size_t a, size_t b) { return b != a + 1; }) == chosen.end()) {
-    return Tensor::borrowBytes(array.dataType(), std::move(sizes),
-                               array.bytes().subspan(chosen[0] * width, chosen.size() * width));
-  }
+  const size_t width = array.bytes().size() / static_cast<size_t>(std::exchange(sizes[0], std::ssize(chosen)));
   Tensor batch = Tensor::uninitialized(array.dataType(), std::move(sizes));
   auto next = batch.mutableBytes().begin();
   for (const size_t example : chosen) next = std::ranges::copy(array.bytes().subspan(example * width, width), next).out;
@@ -79,12 +105,12 @@ TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen) {
   return batch;
 }
 
-std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen) {
+std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> numbers) {
   std::vector<std::string> findings;
   for (size_t i = 0; i < feeds.names().size(); ++i) {
     const std::string& name = feeds.names()[i];
     const DType dtype = feeds.types()[i].dtype;
-    const Tensor given = chosen.empty() ? arrays.at(name) : examplesOf(arrays.at(name), chosen);
+    const Tensor& given = arrays.at(name);
     const Tensor fed = given.castTo(dtype).castTo(DType::f64);
     const std::span<const double> values = fed.values<double>();
     // An infinity may be meant, as in a mask.
@@ -98,7 +124,7 @@ std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span
     if (std::isfinite(held)) value += fmt::format(", which is too large for {},", dtype);
     const size_t row = given.rank() > 0 ? position / (values.size() / given.shape()[0]) : 0;
     const std::string example =
-        given.rank() > 0 ? fmt::format("example {}", chosen.empty() ? row : chosen[row]) : "the data";
+        given.rank() > 0 ? fmt::format("example {}", numbers.empty() ? row : numbers[row]) : "the data";
     findings.push_back(fmt::format("{} holds {} in the array {:?}", example, value, name));
   }
   return fmt::format("{}", fmt::join(findings, ", and "));

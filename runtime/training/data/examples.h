@@ -2,6 +2,7 @@
 
 // Functions on arrays that hold examples along axis 0.
 
+#include <functional>
 #include <optional>
 #include <span>
 
@@ -15,6 +16,12 @@ const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name);
 /// The array in its placeholder's element type. Throws if that is no float, and cannot hold one of the values.
 Tensor convertArray(const Tensor& array, DType dtype, const std::string& name);
 
+/// Throws as `convertArray` does, but holds only a chunk of the result at a time.
+void checkConvertible(const Tensor& array, DType dtype, const std::string& name);
+
+/// Visits the elements as vectors that fit in the cache, each with the position of its first element.
+void forEachChunk(const Tensor& array, const std::function<void(const Tensor& chunk, int64_t start)>& visit);
+
 /// The arrays for these placeholders, in their order and with their element types.
 /// Throws if one is missing, has a value that the type cannot hold, or does not fit.
 std::vector<Tensor> toInputs(const Feeds& feeds, const TensorMap& arrays);
@@ -25,12 +32,19 @@ std::optional<int64_t> fixedBatchSize(const Feeds& feeds);
 /// The indices from 0 up to `count`. Throws if they would take more memory than the limit allows.
 std::vector<size_t> firstExamples(int64_t count);
 
+/// The size of axis 0, if all arrays that have axes agree on it. It is 1 if none has.
+std::optional<int64_t> commonLength(const TensorMap& arrays);
+
+/// A part of axis 0, which shares the array's memory.
+Tensor rowsOf(const Tensor& array, int64_t first, int64_t count);
+
 /// The chosen examples. Consecutive ones are a view, and others a copy. An array of rank 0 stays as it is.
 Tensor examplesOf(const Tensor& array, std::span<const size_t> chosen);
 TensorMap examplesOf(const TensorMap& arrays, std::span<const size_t> chosen);
 
 /// For a message: where these arrays first hold a NaN or an infinity, as their placeholders' types have it, such as
-/// `example 7 holds NaN in the array "x"`. Empty if they do not. With `chosen`, it looks only at those examples.
-std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> chosen = {});
+/// `example 7 holds NaN in the array "x"`. Empty if they do not. `numbers` are those of the arrays' examples in
+/// their data set.
+std::string findNonFinite(const Feeds& feeds, const TensorMap& arrays, std::span<const size_t> numbers = {});
 
 }  // namespace dodiff

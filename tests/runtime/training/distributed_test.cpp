@@ -132,6 +132,20 @@ TEST_CASE("ranks match one process for a masked mean beside a sum and a penalty"
   checkSame(weightsOf(ranks[0].model), weightsOf(alone.model), {1e-12, 0});
 }
 
+TEST_CASE("ranks match one process on sequences, though each pads its own share", "[training]") {
+  const auto rank = [] {
+    const TensorMap data = collate(sentences(11));
+    return Rank{tagger({.updater = Sgd{0.5}, .batchSize = 5}), data, {.epochs = 2, .validation = data}};
+  };
+  Rank alone = rank();
+  const History expected = alone.model.fit(alone.data, alone.options);
+  std::array ranks = {rank(), rank()};
+  fitTogether(ranks);
+  CHECK_THAT(f32(ranks[0].history.stepLosses), CloseTo(f32(expected.stepLosses)));
+  CHECK_THAT(f32(ranks[1].history.validationLosses), CloseTo(f32(expected.validationLosses)));
+  checkSame(weightsOf(ranks[0].model), weightsOf(alone.model), {1e-4, 1e-5});
+}
+
 TEST_CASE("gradients of any size and type arrive whole", "[training]") {
   const Tensor slope = randomTensor(DType::f32, {1100000}, 1);
   const auto rank = [&] {

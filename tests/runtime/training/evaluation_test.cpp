@@ -47,6 +47,28 @@ TEST_CASE("labels that do not fit are refused, and not counted", "[training]") {
   CHECK(scores.exampleCount() == 0);
 }
 
+TEST_CASE("ignored labels are skipped, also for each token, whatever is predicted there", "[training]") {
+  const Tensor scores = f32({2, 3, 2}, {0.9, 0.1, 0.4, 0.6, kNan, 0, 0.3, 0.7, 0, 1, 0.8, 0.2});
+  const auto check = [&](const Tensor& labels, IgnoreIndex ignored) {
+    Evaluation classes(ignored);
+    Roc roc(ignored);
+    classes.add(labels, scores);
+    roc.add(labels, scores);
+    CHECK_THAT(classes.confusionMatrix(), equalTo(i64({2, 2}, {1, 1, 1, 1})));
+    CHECK(roc.auc() == 0.75);
+  };
+  check(i64({2, 3}, {0, 0, -100, 1, -100, 1}), {});
+  check(i64({2, 3}, {0, 0, 255, 1, 255, 1}), {255});
+  check(f32({2, 3, 2}, {1, 0, 1, 0, 0, 0, 0, 1, -100, -100, 0, 1}), {});
+  CHECK_FAILS(Evaluation(IgnoreIndex{255}).add(i64({-100}), f32({1, 2}, {0, 1})), "the label -100 is not a class");
+  CHECK_FAILS(Evaluation().add(i64({1, 2}, {1, -100}), f32({1, 2}, {0, 1})), "give the scores a last axis of 1");
+
+  RegressionEvaluation errors(IgnoreIndex{});
+  errors.add(f32({3, 2}, {1, -100, 3, -100, -100, -100}), f32({3, 2}, {2, kNan, 3, 0, 0, 0}));
+  CHECK(errors.meanSquaredError() == 0.5);
+  CHECK(errors.rSquared() == 0.5);
+}
+
 TEST_CASE("the area under the ROC curve counts the pairs in order, and ties as a half", "[training]") {
   Roc binary;
   binary.add(i64({0, 0, 1}), f32({0.1, 0.4, 0.35}));

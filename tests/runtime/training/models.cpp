@@ -4,11 +4,13 @@
 
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
+#include <dodiff/indexing.h>
 #include <dodiff/loss.h>
 #include <dodiff/matmul.h>
 #include <dodiff/norms.h>
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
+#include <dodiff/shape.h>
 
 #include "tests/support/matchers.h"
 
@@ -51,6 +53,32 @@ TensorMap examples(int64_t count, uint64_t seed) {
   for (auto row = x.values<float>().begin(); row != x.values<float>().end(); row += 4)
     labels.push_back(std::max_element(row, row + 3) - row);
   return {{"x", x}, {"label", i32(labels)}};
+}
+
+SameDiff tagger(const TrainingConfig& config, const Dim& length) {
+  SameDiff sd;
+  const SDVariable table = sd.var("table", randomTensor(DType::f32, {6, 4}, 1));
+  const SDVariable tokens = gather(table, sd.placeHolder("ids", DType::i64, {"batch", length}));
+  const SDVariable mask = expandDims(sd.placeHolder("mask", DType::f32, {"batch", length}), {2});
+  const SDVariable context = sum(tokens * mask, {1}, KeepDims::yes) / sum(mask, {1}, KeepDims::yes);
+  const SDVariable logits = mmul(tokens + context, sd.var("w", randomTensor(DType::f32, {4, 3}, 2))).rename("logits");
+  const SDVariable label = sd.placeHolder("label", DType::i64, {"batch", length});
+  sd.setOutputs({logits});
+  sd.setLossVariables(
+      {loss::sparseSoftmaxCrossEntropy(logits, label, LossReduce::mean, {.ignoreIndex = -100}).rename("loss")});
+  sd.setTrainingConfig(config);
+  return sd;
+}
+
+std::vector<TensorMap> sentences(int64_t count) {
+  std::vector<TensorMap> all;
+  for (int64_t i = 0; i < count; ++i) {
+    const Sizes shape = {1 + ((i * 3) % 7)};
+    all.push_back({{"ids", randomTensor(DType::u8, shape, i, {0, 6})},
+                   {"mask", Tensor::ones(DType::boolean, shape)},
+                   {"label", randomTensor(DType::u8, shape, count + i, {0, 3})}});
+  }
+  return all;
 }
 
 TensorMap weightsOf(const SameDiff& sd) {

@@ -20,6 +20,13 @@ SameDiff classifier(const TrainingConfig& config, Layers layers = Layers::plain,
 /// Examples for it, with labels that can be learned.
 TensorMap examples(int64_t count, uint64_t seed = 1);
 
+/// Gives "logits" (3 classes) for each token of "ids" (i64[batch,length], below 6), from that token and the mean of
+/// those that "mask" (f32) marks. Its "loss" against "label" (i64) ignores -100.
+SameDiff tagger(const TrainingConfig& config, const Dim& length = "length");
+
+/// Single examples for it, of 1 to 7 tokens.
+std::vector<TensorMap> sentences(int64_t count);
+
 TensorMap weightsOf(const SameDiff& sd);
 
 /// Checks that all are close or, by default, equal.
