@@ -122,7 +122,7 @@ batch(runtime/training/data batch_feeds batches collate example_arrays examples 
 batch(runtime/training batch_totals fit listeners loss_curve process_group)
 batch(runtime/training base_weights procedure training_step)
 batch(runtime/training running_statistics settings split_batch)
-batch(runtime/training/update clipping guarded_procedure interval_analysis update updaters)
+batch(runtime/training/update clipping guarded_procedure interval_analysis parameter_groups update updaters)
 
 # All that instantiate nlohmann::json.
 batch(. graph/io/safetensors graph/print/json ops/formats/samediff/training passes/lora/peft runtime/exec/profile)

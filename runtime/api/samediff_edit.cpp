@@ -9,6 +9,7 @@
 #include "graph/walk.h"
 #include "runtime/api/samediff_impl.h"
 #include "runtime/api/weight_tying.h"
+#include "runtime/training/update/parameter_groups.h"
 
 namespace dodiff {
 namespace {
@@ -120,10 +121,7 @@ void SameDiff::renameVariable(const VariableRef& variable, const std::string& na
   if (name != old) impl_->graph().names().checkAvailable(name);
   for (size_t trainer = 0; trainer < impl_->model.setupCount(); ++trainer) {
     TrainingStep& step = impl_->step(trainer);
-    if (TrainingConfig config = step.config(); std::ranges::count(config.unregularized, old) > 0) {
-      std::ranges::replace(config.unregularized, old, name);
-      step.setConfig(config);
-    }
+    if (TrainingConfig config = step.config(); followRename(config, old, name)) step.setConfig(config);
     // A pattern may match only one of the two names.
     step.invalidate();
   }

@@ -11,6 +11,7 @@
 #include "runtime/training/fit.h"
 #include "runtime/training/running_statistics.h"
 #include "runtime/training/settings.h"
+#include "runtime/training/update/parameter_groups.h"
 
 namespace dodiff {
 namespace {
@@ -62,6 +63,8 @@ void SameDiff::Impl::reselectSteps() {
 }
 
 void SameDiff::Impl::setConfig(size_t trainer, const TrainingConfig& config) {
+  checkConfig(config);
+  checkGroups(config, graph());
   step(trainer).setConfig(config);
   if (!config.trainImportedLayers) return;
   std::map<ValueId, Value> variables;

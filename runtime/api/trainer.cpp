@@ -6,6 +6,7 @@
 #include "graph/walk.h"
 #include "runtime/api/samediff_impl.h"
 #include "runtime/training/settings.h"
+#include "runtime/training/update/parameter_groups.h"
 
 namespace dodiff {
 namespace {
@@ -40,6 +41,7 @@ Trainer SameDiff::trainer(const VariableRef& loss, const VariableList& variables
   const TrainingSetup wanted{{model.graph->resolve(loss)}, std::set(matched.begin(), matched.end())};
   checkTrainable(*model.graph, wanted.losses[0], *wanted.chosenVariables);
   checkConfig(config);
+  checkGroups(config, *model.graph);
 
   const auto canTakeUp = [&](size_t number) {
     const TrainingSetup& known = model.setup(number);

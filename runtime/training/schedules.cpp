@@ -61,11 +61,15 @@ double baseRate(const NoOp&) { return 1; }
 }  // namespace
 
 double learningRateAt(const TrainingConfig& config, const TrainingProgress& progress) {
+  return learningRateAt(config, progress, {});
+}
+
+double learningRateAt(const TrainingConfig& config, const TrainingProgress& progress, const ParameterGroup& group) {
   const auto time = static_cast<double>(config.scheduleUnit == ScheduleUnit::step ? progress.steps : progress.epochs);
   const double warmth =
       config.warmUpSteps > 0 ? shareDone(static_cast<double>(progress.steps) + 1, config.warmUpSteps) : 1;
-  return std::visit([](const auto& updater) { return baseRate(updater); }, config.updater) * warmth *
-         std::visit([&](const auto& curve) { return factor(curve, time); }, config.schedule);
+  return std::visit([](const auto& updater) { return baseRate(updater); }, group.updater.value_or(config.updater)) *
+         warmth * std::visit([&](const auto& curve) { return factor(curve, time); }, config.schedule);
 }
 
 }  // namespace dodiff

@@ -11,6 +11,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/support/suggestion.h"
 
 // The names here are saved in files, and never change.
@@ -27,6 +28,11 @@ constexpr std::array<std::string_view, std::variant_size_v<RateSchedule>> kSched
 constexpr std::array<std::string_view, 2> kUnitNames = {"step", "epoch"};
 constexpr std::array<std::string_view, 2> kTruthNames = {"false", "true"};
 
+/// The value of a group's setting that is left to the configuration.
+constexpr std::string_view kInherited = "inherited";
+constexpr std::string_view kGroupPrefix = "groups[";
+
+using Groups = std::vector<ParameterGroup>;
 using Factors = std::map<int64_t, double>;
 using Patterns = std::vector<std::string>;
 
@@ -45,8 +51,10 @@ constexpr AllowedRange kFromOne{1, HUGE_VAL, "at least 1"};
 constexpr AllowedRange kDecay{0, 1, "at least 0 and below 1"};
 
 struct Field {
-  std::string_view name;
-  std::variant<double*, int64_t*, bool*, Factors*, Patterns*, Updater*, RateSchedule*, ScheduleUnit*> target;
+  std::string name;
+  std::variant<double*, int64_t*, bool*, Factors*, Patterns*, Updater*, RateSchedule*, ScheduleUnit*, Groups*,
+               std::optional<double>*, std::optional<Updater>*>
+      target;
   AllowedRange range;
 };
 using Fields = std::vector<Field>;
@@ -78,7 +86,7 @@ void addScheduleFields(Curve& s, Fields& fields) {
   if constexpr (requires { s.factors; }) fields.push_back({"schedule.factors", &s.factors, kFromZero});
 }
 
-/// Which fields there are depends on the kinds of the updater and the schedule.
+/// Which fields there are depends on the kinds of the updater and the schedule. Those of the groups are not among them.
 Fields fieldsOf(TrainingConfig& c) {
   Fields fields = {{"updater", &c.updater}};
   std::visit([&](auto& updater) { addUpdaterFields(updater, fields); }, c.updater);
@@ -99,8 +107,39 @@ Fields fieldsOf(TrainingConfig& c) {
                                {"weightDecay", &c.weightDecay, kFromZero},
                                {"decayFollowsRate", &c.decayFollowsRate},
                                {"unregularized", &c.unregularized},
-                               {"trainImportedLayers", &c.trainImportedLayers}});
+                               {"trainImportedLayers", &c.trainImportedLayers},
+                               {"emaDecay", &c.emaDecay, kDecay},
+                               {"lazyEmbeddings", &c.lazyEmbeddings},
+                               {"groups", &c.groups}});
   return fields;
+}
+
+Fields fieldsOf(ParameterGroup& group) {
+  Fields fields = {{"updater", &group.updater}};
+  if (group.updater) std::visit([&](auto& updater) { addUpdaterFields(updater, fields); }, *group.updater);
+  fields.insert(
+      fields.end(),
+      {{"weightDecay", &group.weightDecay, kFromZero}, {"l1", &group.l1, kFromZero}, {"l2", &group.l2, kFromZero}});
+  return fields;
+}
+
+Fields allFieldsOf(TrainingConfig& config) {
+  Fields fields = fieldsOf(config);
+  for (ParameterGroup& group : config.groups) {
+    for (Field& field : fieldsOf(group)) {
+      field.name = fmt::format("{}{}].{}", kGroupPrefix, group.pattern, field.name);
+      fields.push_back(std::move(field));
+    }
+  }
+  return fields;
+}
+
+Patterns patternsOf(const Groups& groups) { return mapped(groups, std::mem_fn(&ParameterGroup::pattern)); }
+
+/// Adds it if there is none.
+ParameterGroup& groupWith(std::string_view pattern, Groups& groups) {
+  const auto found = std::ranges::find(groups, pattern, &ParameterGroup::pattern);
+  return found != groups.end() ? *found : groups.emplace_back(std::string(pattern));
 }
 
 std::string print(const auto& number) { return fmt::to_string(number); }
@@ -112,6 +151,11 @@ std::string print(const Factors& factors) {
   Patterns entries;
   for (const auto& [time, factor] : factors) entries.push_back(fmt::format("{}:{}", time, factor));
   return print(entries);
+}
+std::string print(const Groups& groups) { return print(patternsOf(groups)); }
+template <class T>
+std::string print(const std::optional<T>& value) {
+  return value ? print(*value) : std::string(kInherited);
 }
 
 size_t indexOf(std::string_view name, std::span<const std::string_view> names) {
@@ -148,6 +192,35 @@ void parse(std::string_view text, Factors& factors) {
     parse(entry.substr(colon + 1), factors[time]);
   }
 }
+/// Takes a list of patterns. Groups that are there already keep their settings.
+void parse(std::string_view text, Groups& groups) {
+  Patterns patterns;
+  parse(text, patterns);
+  groups = mapped(patterns, [&](const std::string& pattern) { return groupWith(pattern, groups); });
+}
+template <class T>
+void parse(std::string_view text, std::optional<T>& value) {
+  if (absl::EqualsIgnoreCase(text, kInherited)) return value.reset();
+  parse(text, value ? *value : value.emplace());
+}
+
+/// `owner` begins the message about a name that is not among the fields.
+void setField(const Fields& fields, std::string_view name, std::string_view text, const std::string& owner) {
+  const auto names = mapped(fields, [](const Field& field) { return std::string_view(field.name); });
+  const Field& field =
+      fields[withContext([&] { return owner + " no such setting"; }, [&] { return indexOf(name, names); })];
+  withContext([&] { return field.name; }, [&] { std::visit([&](auto* value) { parse(text, *value); }, field.target); });
+}
+
+void setGroupField(TrainingConfig& config, std::string_view name, std::string_view text) {
+  const size_t end = name.rfind("].");
+  if (end == std::string_view::npos) fail("{:?} is not of the form {}PATTERN].SETTING", name, kGroupPrefix);
+  ParameterGroup& group = groupWith(name.substr(kGroupPrefix.size(), end - kGroupPrefix.size()), config.groups);
+  const std::string_view setting = name.substr(end + 2);
+  if (!group.updater && absl::StartsWithIgnoreCase(setting, "updater")) group.updater = config.updater;
+  const std::string owner = fmt::format("with the updater {}, it has", print(group.updater.value_or(config.updater)));
+  withContext([&] { return name.substr(0, end + 1); }, [&] { setField(fieldsOf(group), setting, text, owner); });
+}
 
 template <class T>
 void check(const Field& field, const T& value) {
@@ -161,15 +234,28 @@ void check(const Field& field, const Patterns& patterns) {
     if (pattern.find(',') != std::string::npos) fail("{} cannot hold {:?}: write ? for a comma", field.name, pattern);
   }
 }
+void check(const Field& field, const std::optional<double>& value) {
+  if (value) check(field, *value);
+}
+void check(const Field& field, const Groups& groups) {
+  const Patterns patterns = patternsOf(groups);
+  check(field, patterns);
+  for (const std::string& pattern : patterns) {
+    if (pattern.empty()) fail("a parameter group needs a pattern");
+    if (std::ranges::count(patterns, pattern) > 1) fail("two parameter groups have the pattern {:?}", pattern);
+  }
+}
 
-/// Prefixes of the settings that are read at run time, and so can change without compiling the step again.
-constexpr std::array<std::string_view, 7> kRunTimeSettings = {
-    "updater.learningRate", "schedule", "warmUpSteps", "batchSize", "shuffle", "skipShortBatch", "groupByLength"};
+/// Prefixes of the settings that are read at run time, and so can change without compiling the step again. So can
+/// the learning rates.
+constexpr std::array<std::string_view, 7> kRunTimeSettings = {"emaDecay", "schedule",       "warmUpSteps",  "batchSize",
+                                                              "shuffle",  "skipShortBatch", "groupByLength"};
 
 TrainingSettings compiledSettings(const TrainingConfig& config) {
   TrainingSettings settings = toSettings(config);
   std::erase_if(settings, [](const auto& setting) {
-    return std::ranges::any_of(kRunTimeSettings,
+    return setting.first.ends_with(".learningRate") ||
+           std::ranges::any_of(kRunTimeSettings,
                                [&](std::string_view prefix) { return setting.first.starts_with(prefix); });
   });
   return settings;
@@ -180,7 +266,7 @@ TrainingSettings compiledSettings(const TrainingConfig& config) {
 TrainingSettings toSettings(const TrainingConfig& config) {
   TrainingConfig copy = config;
   TrainingSettings settings;
-  for (const Field& field : fieldsOf(copy)) {
+  for (const Field& field : allFieldsOf(copy)) {
     settings.emplace_back(field.name, std::visit([](const auto* value) { return print(*value); }, field.target));
   }
   return settings;
@@ -188,24 +274,20 @@ TrainingSettings toSettings(const TrainingConfig& config) {
 
 TrainingConfig withSettings(TrainingConfig config, const TrainingSettings& settings) {
   for (const auto& [name, text] : settings) {
-    const Fields fields = fieldsOf(config);
-    std::vector<std::string_view> names;
-    for (const Field& field : fields) names.push_back(field.name);
-    const Field& field = fields[withContext(
-        [&] {
-          return fmt::format("the updater {} and the schedule {} have no such setting", print(config.updater),
-                             print(config.schedule));
-        },
-        [&] { return indexOf(name, names); })];
-    withContext([&] { return field.name; },
-                [&] { std::visit([&](auto* value) { parse(text, *value); }, field.target); });
+    if (absl::StartsWithIgnoreCase(name, kGroupPrefix)) {
+      setGroupField(config, name, text);
+    } else {
+      setField(fieldsOf(config), name, text,
+               fmt::format("the updater {} and the schedule {} have", print(config.updater), print(config.schedule)));
+    }
   }
   return config;
 }
 
 void checkConfig(const TrainingConfig& config) {
   TrainingConfig copy = config;
-  for (const Field& field : fieldsOf(copy)) std::visit([&](const auto* value) { check(field, *value); }, field.target);
+  for (const Field& field : allFieldsOf(copy))
+    std::visit([&](const auto* value) { check(field, *value); }, field.target);
   const auto* cycle = std::get_if<schedule::Cycle>(&config.schedule);
   if (cycle != nullptr && cycle->length - cycle->annealingLength < 2) {
     fail("a cycle of length {} with {} of annealing has no room to rise and fall", cycle->length,
@@ -222,7 +304,7 @@ TrainingConfig storedConfig(const TrainingSettings& settings) {
                      });
 }
 
-std::string kindOf(const Updater& updater) { return toSettings({.updater = updater})[0].second; }
+std::string kindOf(const Updater& updater) { return print(updater); }
 
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b) {
   return compiledSettings(a) == compiledSettings(b);

@@ -271,7 +271,8 @@ void TrainingStep::finishStep(double loss, const std::function<std::string()>& f
   if (!std::isfinite(loss)) refuse(std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
   Update& change = update();
   base_.fix(*model_.graph);
-  if (const std::optional<std::string> culprit = change.run(learningRate())) refuse(*culprit + " is not finite");
+  if (const std::optional<std::string> culprit = change.run(config(), state().progress))
+    refuse(*culprit + " is not finite");
   change.count();
   ++state().progress.steps;
 }
@@ -285,7 +286,7 @@ Profile TrainingStep::profile(const TensorMap& batch, int repeats) {
   const std::vector<Tensor> inputs = inputsFor(wholeBatch(batch, feeds()).arrays, 0);
   return medianProfile(repeats, [&](Profile* records) {
     whole().run(inputs, records);
-    update().run(learningRate(), records);
+    update().run(config(), state().progress, records);
   });
 }
 

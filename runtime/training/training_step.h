@@ -126,7 +126,6 @@ class TrainingStep {
   Graph inferenceLoss();
   /// The objective's inputs. Each `part` of a step gets a random key of its own.
   std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
-  double learningRate() { return learningRateAt(config(), state().progress); }
   template <class Action>
   auto withStepNumber(const Action& action);
   double wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause);

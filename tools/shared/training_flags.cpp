@@ -44,6 +44,9 @@ void TrainingFlags::declare(CLI::App& app) {
   addSetting("--updater", "NAME", "updater",
              "sgd, nesterovs, adam, adamw, adamax, nadam, amsgrad, adabelief, adagrad, adadelta, rmsprop or noop");
   addSetting("--lr", "X", "updater.learningRate", "The learning rate")->check(number);
+  addRepeatable(app, "--group-lr", groupRates_, "Another learning rate for the variables that match a pattern")
+      ->type_name("PATTERN=X")
+      ->check(checkAssignment);
   addSetting("--schedule", "NAME", "schedule",
              "fixed, cosine, poly, cycle, exponential, inverse, step, sigmoid or map");
   addSetting("--warm-up", "N", "warmUpSteps", "Raise the learning rate over this many steps")->check(count);
@@ -67,6 +70,10 @@ TrainingSettings TrainingFlags::settings() const {
   for (const std::string& text : assignments_) {
     const size_t equals = text.find('=');
     all.emplace_back(text.substr(0, equals), text.substr(equals + 1));
+  }
+  for (const std::string& text : groupRates_) {
+    const size_t equals = text.rfind('=');
+    all.emplace_back("groups[" + text.substr(0, equals) + "].updater.learningRate", text.substr(equals + 1));
   }
   return all;
 }

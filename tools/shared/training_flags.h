@@ -28,6 +28,7 @@ class TrainingFlags {
   /// By the name of the setting, whose order lets a kind come before its details.
   std::map<std::string, std::string> named_;
   std::vector<std::string> assignments_;
+  std::vector<std::string> groupRates_;
   std::vector<std::string> wrt_;
   std::vector<std::string> frozen_;
 };

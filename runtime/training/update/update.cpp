@@ -8,26 +8,16 @@
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
 
-#include "graph/model/patterns.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "graph/threads/denormals.h"
 #include "runtime/training/settings.h"
 #include "runtime/training/update/clipping.h"
+#include "runtime/training/update/parameter_groups.h"
 
 namespace dodiff {
 namespace {
-
-/// The fraction of a weight that weight decay removes in one step, as a function of the learning rate. Empty for none.
-UpdaterContext::Coefficient decayOf(const TrainingConfig& config) {
-  const auto* adamW = std::get_if<AdamW>(&config.updater);
-  const double perRate =
-      (adamW != nullptr ? adamW->weightDecay : 0) + (config.decayFollowsRate ? config.weightDecay : 0);
-  const double fixed = config.decayFollowsRate ? 0 : config.weightDecay;
-  if (perRate == 0 && fixed == 0) return nullptr;
-  return [=](double rate, double) { return (perRate * rate) + fixed; };
-}
 
 /// The state with which an updater of this kind starts: the saved one, unless that is of another kind.
 UpdaterState stateFor(const std::string& kind, ValueId variable, const std::map<ValueId, UpdaterState>& states) {
@@ -65,7 +55,8 @@ class Update::FormulaBuilder : public UpdaterContext {
   }
 
   SDVariable hostScalar(Coefficient coefficient) override {
-    update_.hostScalars_.push_back({scalarSlot(updateType(dataType())), std::move(coefficient), &state()});
+    update_.hostScalars_.push_back(
+        {scalarSlot(updateType(dataType())), std::move(coefficient), &state(), settings_.group});
     return operands_.emplace_back(formulas_.read(update_.hostScalars_.back().slot));
   }
 
@@ -95,13 +86,11 @@ class Update::FormulaBuilder : public UpdaterContext {
   void descend(SDVariable g) {
     const ScopedValue origin(Graph::of(g).origin, Origin{name()});
     const SDVariable w = castTo(formulas_.read(stored()), g.dataType());
-    const bool isRegularized = std::ranges::none_of(
-        config_.unregularized, [&](const std::string& pattern) { return matchesPattern(pattern, graph_, variable_); });
-
-    if (isRegularized && config_.l1 > 0) g += sign(w) * config_.l1;
-    if (isRegularized && config_.l2 > 0) g += w * config_.l2;
-    SDVariable step = changeBy(config_.updater, g, *this);
-    if (const Coefficient decay = decayOf(config_); isRegularized && decay) step += hostScalar(decay) * w;
+    settings_ = settingsFor(config_, graph_, variable_);
+    if (settings_.l1 > 0) g += sign(w) * settings_.l1;
+    if (settings_.l2 > 0) g += w * settings_.l2;
+    SDVariable step = changeBy(settings_.updater, g, *this);
+    if (settings_.hasDecay()) step += hostScalar([s = settings_](double rate, double) { return s.decayAt(rate); }) * w;
     change(stored(), subtract(w, step), "the update of");
   }
 
@@ -127,16 +116,17 @@ class Update::FormulaBuilder : public UpdaterContext {
   std::vector<GuardedProcedure::Change> changes_;
   /// The one whose formulas are being built.
   ValueId variable_ = 0;
+  VariableSettings settings_;
 };
 
 Update::Update(const Model& model, const TrainingConfig& config, const Objective& objective,
                const CompileOptions& options)
     : modelStates_(model.trainingState->updaterStates) {
-  const std::string kind = kindOf(config.updater);
+  checkGroups(config, *model.graph);
   Assignments measuring;
   for (const ValueId variable : objective.trained) {
     addInput(model, variable, "the gradient of", measuring);
-    states_[variable] = stateFor(kind, variable, modelStates_);
+    states_[variable] = stateFor(kindOf(settingsFor(config, *model.graph, variable).updater), variable, modelStates_);
   }
   for (const ValueId variable : objective.statistics) addInput(model, variable, "the new value of", measuring);
   measure_.emplace(measuring, options);
@@ -151,7 +141,8 @@ void Update::addInput(const Model& model, ValueId variable, std::string_view rol
   if (inputs_.back()->value().size() > 0) measuring.assign(maxAbs_.back(), max(abs(measuring.read(inputs_.back()))));
 }
 
-std::optional<std::string> Update::run(double learningRate, Profile* profile) {
+std::optional<std::string> Update::run(const TrainingConfig& config, const TrainingProgress& progress,
+                                       Profile* profile) {
   const ScopedValue<const CancelScope*> uncancelled(cancelScope(), nullptr);
   const FlushDenormals flushed;
   measure_->run({}, profile);
@@ -161,7 +152,9 @@ std::optional<std::string> Update::run(double learningRate, Profile* profile) {
     if (!std::isfinite(maxAbs)) return inputNames_[bounds_.size()];
     bounds_.push_back({-maxAbs, maxAbs});
   }
-  for (const auto& [slot, coefficient, state] : hostScalars_) {
+  for (const auto& [slot, coefficient, state, group] : hostScalars_) {
+    const double learningRate =
+        group ? learningRateAt(config, progress, config.groups[*group]) : learningRateAt(config, progress);
     setScalar(*slot, coefficient(learningRate, static_cast<double>(state->updates + 1)));
     bounds_.push_back({scalarIn(*slot), scalarIn(*slot)});
   }

@@ -19,7 +19,8 @@ class Update {
 
   /// Changes all variables and their updater states, or none of them. In that case it returns what is not finite, such
   /// as `the gradient of "w"`. It cannot be cancelled, since the other ranks would go on.
-  std::optional<std::string> run(double learningRate, Profile* profile = nullptr);
+  std::optional<std::string> run(const TrainingConfig& config, const TrainingProgress& progress,
+                                 Profile* profile = nullptr);
   /// Counts a run as an update of the model, which a profiling run is not. Until the first call, the model keeps the
   /// updater states that it had.
   void count();
@@ -36,6 +37,7 @@ class Update {
     StateSlot slot;
     UpdaterContext::Coefficient coefficient;
     const UpdaterState* state;
+    std::optional<size_t> group;
   };
 
   void addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring);
