@@ -88,20 +88,28 @@ TEST_CASE_METHOD(Classifier, "the page on training", "[manual]") {
 #include <training-1.inc>
   CHECK(history.epochLosses.back() < history.epochLosses.front());
   const std::vector<fs::path> files = {"train.npz", "test.npz"};
-#include <training-2.inc>
-  CHECK(sd.getTrainingProgress().steps == std::ssize(history.stepLosses) + 20);
 #include <training-4.inc>
+  CHECK(sd.getTrainingProgress().steps == std::ssize(history.stepLosses) + 20);
+#include <training-6.inc>
   CHECK(sd.trainableVariables().size() == 2);
   const TensorMap& test = examples;
-#include <training-6.inc>
+#include <training-8.inc>
   CHECK(roc.auc() > 0.5);
 }
 
 TEST_CASE("the section on sequences", "[manual]") {
   SameDiff sd = tagger({});
   const std::vector<std::pair<Tensor, Tensor>> corpus = {{i64({2, 3}), i64({0, 1})}, {i64({4, 5, 2}), i64({2, 2, 0})}};
-#include <training-3.inc>
+#include <training-5.inc>
   CHECK(sd.getTrainingProgress().steps == 3);
+}
+
+TEST_CASE_METHOD(Classifier, "the sections on parameter groups and the average", "[manual]") {
+  sd.setLossVariables({cost});
+#include <training-2.inc>
+  CHECK(sd.getTrainingConfig().groups.size() == 2);
+#include <training-3.inc>
+  CHECK_THAT(SameDiff::load("averaged.ddg").getArrForVarName("head/w"), equalTo(sd.getArrForVarName("head/w")));
 }
 
 TEST_CASE_METHOD(Desk, "the section on several trainers", "[manual]") {
@@ -110,7 +118,7 @@ TEST_CASE_METHOD(Desk, "the section on several trainers", "[manual]") {
   const SDVariable generatorLoss = gap * sd.var("critic/w", f32({0}));
   const SDVariable criticLoss = -generatorLoss;
   const TensorMap batch = {{"x", examples.at("x")}};
-#include <training-7.inc>
+#include <training-9.inc>
   CHECK(SameDiff::load("gan.ddg").trainers().at(0).getTrainingProgress().steps == 100);
   CHECK(sd.getArrForVarName("generator/w").item<float>() < 1);
 }
@@ -120,7 +128,7 @@ TEST_CASE("the section on shared weights", "[manual]") {
   const auto weights = [&](const std::string& name) { return sd.var(name, DType::f32, {2}); };
   const SDVariable scale = weights("norm.weight");
   sd.setOutputs({(weights("embedding") * scale) + (weights("head") / scale)});
-#include <training-5.inc>
+#include <training-7.inc>
   CHECK(sd.hasVariable("norm.weight_1"));
   CHECK(sd.trainableVariables().size() == 3);
 }

@@ -104,6 +104,9 @@ class GraphTrain : public Tool {
         ->check(positive)
         ->type_name("N");
     app.add_option("--save", savePath_, "Write the trained model")->check(nonEmpty)->type_name("MODEL");
+    app.add_option("--save-ema", averagePath_, "Write the model with the average of its weights")
+        ->check(nonEmpty)
+        ->type_name("MODEL");
     app.add_option("--plot", plotPath_, "Draw the loss curve as SVG")->check(nonEmpty)->type_name("FILE");
     CLI::Option* checkpoint =
         app.add_option("--checkpoint", checkpointPath_, "Write a checkpoint after each epoch, and at the end")
@@ -148,6 +151,11 @@ class GraphTrain : public Tool {
   /// So that a mistyped path shows before the training, and not after it.
   void checkOutputs() const {
     if (savePath_) checkSavePath(*savePath_, FileKind::model);
+    if (averagePath_) checkSavePath(*averagePath_, FileKind::model);
+    for (const std::optional<fs::path>& other : {savePath_, checkpointPath_}) {
+      if (averagePath_ && other && isSameFile(*averagePath_, *other))
+        throw Error(fmt::format("{}: --save-ema needs a file of its own", other->string()));
+    }
     if (checkpointPath_) checkSavePath(*checkpointPath_, FileKind::checkpoint);
     if (contents_.withoutBase && isSameFile(checkpoint(), modelPath_))
       throw Error(fmt::format("{}: a checkpoint without the base would replace the base", modelPath_.string()));
@@ -156,7 +164,8 @@ class GraphTrain : public Tool {
     for (const std::optional<fs::path>& text : {plotPath_, std::optional<fs::path>(runFlags_.tracePath)}) {
       if (!text) continue;
       checkSavePath(*text, FileKind::text);
-      for (const auto& other : {std::optional(modelPath_), dataPath_, validationPath_, savePath_, checkpointPath_}) {
+      for (const auto& other :
+           {std::optional(modelPath_), dataPath_, validationPath_, savePath_, averagePath_, checkpointPath_}) {
         if (other && isSameFile(*text, *other))
           throw Error(fmt::format("{}: a plot or trace would replace this model or data", text->string()));
       }
@@ -176,6 +185,7 @@ class GraphTrain : public Tool {
     lossFlags_.addPadding(data_);
     if (validation_) lossFlags_.addPadding(*validation_);
     trainingFlags_.applyTo(model_, data_, rankCount);
+    if (averagePath_ && model_.getTrainingConfig().emaDecay == 0) throw Error("--save-ema needs --ema");
   }
 
   fs::path checkpoint() const {
@@ -236,6 +246,11 @@ class GraphTrain : public Tool {
   /// The training is not lost if the model cannot be written there, or in that format.
   void save() {
     try {
+      if (averagePath_) {
+        SameDiff averaged = model_.averaged();
+        loraFlags_.merge(averaged);
+        averaged.save(*averagePath_);
+      }
       loraFlags_.finish(model_);
       if (savePath_) model_.save(*savePath_);
     } catch (const std::exception& error) {
@@ -289,6 +304,7 @@ class GraphTrain : public Tool {
   std::optional<fs::path> dataPath_;
   std::optional<fs::path> validationPath_;
   std::optional<fs::path> savePath_;
+  std::optional<fs::path> averagePath_;
   std::optional<fs::path> plotPath_;
   std::optional<fs::path> checkpointPath_;
   int64_t checkpointSteps_ = 0;

@@ -121,8 +121,9 @@ batch(runtime/training batch_dependence checkpoint evaluation objective)
 batch(runtime/training/data batch_feeds batches collate example_arrays examples sequences)
 batch(runtime/training batch_totals fit listeners loss_curve process_group)
 batch(runtime/training base_weights procedure training_step)
-batch(runtime/training running_statistics settings split_batch)
-batch(runtime/training/update clipping guarded_procedure interval_analysis parameter_groups update updaters)
+batch(runtime/training gradients running_statistics settings sparse_gradient split_batch)
+batch(runtime/training/update clipping dense_update finite_guard interval_analysis row_update updaters)
+batch(runtime/training/update descent parameter_groups update update_inputs weight_average)
 
 # All that instantiate nlohmann::json.
 batch(. graph/io/safetensors graph/print/json ops/formats/samediff/training passes/lora/peft runtime/exec/profile)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <dodiff/logic.h>
 #include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
@@ -38,6 +39,20 @@ Variables gatherAsSlice(const Site& site) {
       reshape(stridedSlice(site.arg(), {indices.front()}, {end}, {step}, {axis}), site.result().type.shape.value())};
 }
 
+bool isCastOfInput(const Graph& graph, ValueId value) {
+  const Node& node = graph.producer(value);
+  return node.is(kCast) && (graph.producer(node.inputs[0]).is(kPlaceholder) || isCastOfInput(graph, node.inputs[0]));
+}
+
+/// gather(cast(table)) -> cast(gather(table)), where that casts less. In a training step, the tables are inputs.
+Variables castAfterGather(const Site& site) {
+  if (!site.is(kGather) || !site.operandMatches(0, isCastOfInput)) return {};
+  const auto typicalCount = [](const Type& type) { return elementCount(typicalSizes(type.shape.value())); };
+  if (typicalCount(site.result().type) >= typicalCount(typeOf(site.arg()))) return {};
+  const SDVariable table = site.graph().handle(site.graph().producer(site.node().inputs[0]).inputs[0]);
+  return {castTo(site.rebuild({table, site.arg(1)})[0], site.arg().dataType())};
+}
+
 /// Some exporters write a pad before every convolution, even one of width 0.
 Variables dropEmptyPad(const Site& site) {
   if (!site.is(kPad) || typeOf(site.arg()) != site.result().type || knownValue(site.arg(kPadBefore)) == nullptr)
@@ -67,7 +82,7 @@ Variables foldAddIntoScatter(const Site& site) {
 }  // namespace
 
 void simplifyIndexing(Graph& graph) {
-  static const std::array<Rule, 3> rules = {gatherAsSlice, dropEmptyPad, foldAddIntoScatter};
+  static const std::array<Rule, 4> rules = {gatherAsSlice, castAfterGather, dropEmptyPad, foldAddIntoScatter};
   const auto isIndexing = [](const Node& n) {
     return n.is(kGather) || n.is(kPad) || n.is(kAddToSlice) || isScatterAdd(n);
   };

@@ -145,6 +145,15 @@ void SameDiff::resetTraining() {
   for (size_t trainer = 0; trainer < impl_->model.setupCount(); ++trainer) impl_->resetTraining(trainer);
 }
 
+SameDiff SameDiff::averaged() const {
+  SameDiff copy = dup();
+  copy.adoptAverage();
+  copy.resetTraining();
+  return copy;
+}
+
+void SameDiff::adoptAverage() { adoptAverages(impl_->model); }
+
 void SameDiff::saveCheckpoint(const std::filesystem::path& path, const CheckpointContents& contents) const {
   if (std::error_code ignored; contents.withoutBase && std::filesystem::equivalent(path, impl_->source, ignored))
     fail("{}: the base was loaded from this file, so a checkpoint without the base cannot replace it", path.string());

@@ -6,6 +6,7 @@
 #include <dodiff/arithmetic.h>
 #include <dodiff/logic.h>
 #include <dodiff/reduce.h>
+#include <dodiff/shape.h>
 
 #include "graph/copy.h"
 #include "graph/support/fail.h"
@@ -81,7 +82,7 @@ ValueIds trainableVariables(const Model& model) {
   return variables;
 }
 
-Objective::Objective(const Model& model, Mode mode) : graph(lossGraph(model)) {
+Objective::Objective(const Model& model, Mode mode, int64_t leastSparseTable) : graph(lossGraph(model)) {
   bindMode(graph, mode);
   takesKey = bindRandomKey(graph);
   std::map<ValueId, ValueId> newStatistics = trainBatchNorms(graph, model, mode);
@@ -103,9 +104,11 @@ Objective::Objective(const Model& model, Mode mode) : graph(lossGraph(model)) {
          model.chosenVariables ? " of the trainer" : "", model.frozen.empty() ? "" : " that is not frozen");
 
   ValueIds outputs = graph.outputs();
-  for (const SDVariable& gradient : graph.handles(differentiate(graph, outputs[0], weights))) {
-    outputs.push_back(graph.idOf(castTo(gradient, updateType(gradient.dataType()))));
-  }
+  ValueSet tables = embeddingTables(graph, outputs[0], weights);
+  std::erase_if(tables, [&](ValueId table) { return elementCount(graph.type(table).sizes()) < leastSparseTable; });
+  const SDVariable loss = graph.handle(outputs[0]);
+  const auto origin = attributeToGradientOf(graph, graph.producer(outputs[0]));
+  gradients = gradientsOf({loss}, {onesLike(loss)}, weights, tables);
   for (const auto& [variable, value] : newStatistics) {
     statistics.push_back(variable);
     outputs.push_back(value);

@@ -2,11 +2,9 @@
 
 #include "graph/model/model.h"
 #include "passes/specialize/bind_context.h"
+#include "runtime/training/gradients.h"
 
 namespace dodiff {
-
-/// The type in which a variable's gradient is summed and applied. f16 and bf16 would round most updates away.
-inline DType updateType(DType dtype) { return dtype == DType::f64 ? dtype : DType::f32; }
 
 /// The model as one of its trainers sees it: with that trainer's setup as its own. The two share graph and state.
 Model seenBy(size_t trainer, const Model& model);
@@ -28,16 +26,19 @@ ValueIds trainableVariables(const Model& model);
 /// The forward and backward pass for one batch, in training mode, as one graph. All batch norms that are not frozen use
 /// the batch's statistics, but only those with a chosen variable move their running ones.
 struct Objective {
-  /// Throws if the loss reaches no variable that can be trained.
-  Objective(const Model& model, Mode mode);
+  /// Embedding tables of at least `leastSparseTable` elements get sparse gradients. Throws if the loss reaches no
+  /// variable that can be trained.
+  Objective(const Model& model, Mode mode, int64_t leastSparseTable);
 
-  /// Its inputs are those of `lossGraph` and then, if `takesKey`, the random key. Its outputs are the loss, the
-  /// gradient of each of `trained`, and the new value of each of `statistics`, all in their `updateType`.
+  /// Its inputs are those of `lossGraph` and then, if `takesKey`, the random key. Its outputs are the loss and the
+  /// new value of each of `statistics`, all in their `updateType`.
   Graph graph;
   bool takesKey = false;
   /// Variables of the model.
   ValueIds trained;
   ValueIds statistics;
+  /// For each of `trained`.
+  std::vector<GradientValues> gradients;
 };
 
 }  // namespace dodiff

@@ -4,6 +4,7 @@
 
 #include "graph/copy.h"
 #include "graph/support/lists.h"
+#include "graph/threads/parallel.h"
 #include "graph/walk.h"
 
 namespace dodiff {
@@ -39,9 +40,17 @@ void Assignments::assign(const StateSlot& slot, const SDVariable& value) {
   newValues_[positions_[slot]] = graph_->idOf(value);
 }
 
-Procedure::Procedure(const Assignments& assignments, const CompileOptions& options) {
+void Assignments::passOn(const Variables& values, Receiver receiver) {
+  deliveries_.push_back({graph_->idsOf(values), std::move(receiver)});
+}
+
+Procedure::Procedure(const Assignments& assignments, const CompileOptions& options)
+    : deliveries_(assignments.deliveries_) {
   const Graph& graph = assignments.graph();
-  const ValueIds outputs = mapped(assignments.newValues_, [](const auto& entry) { return entry.second; });
+  ValueIds outputs;
+  for (const Assignments::Delivery& delivery : deliveries_) outputs = joined(std::move(outputs), delivery.values);
+  outputs_.resize(outputs.size());
+  for (const auto& [position, value] : assignments.newValues_) outputs.push_back(value);
   const std::vector<bool> isNeeded = reachedNodes(graph, outputs);
   ValueIds inputs = graph.inputs();
   std::vector<Donation> donations;
@@ -80,6 +89,9 @@ void Procedure::run(std::span<const Tensor> feeds, Profile* profile) {
   std::ranges::copy(feeds, inputs_.begin());
   executor_->run(inputs_, outputs_, profile);
   std::fill_n(inputs_.begin(), feeds.size(), kNothing);
+  const ScopedValue limit(threadLimit(), executor_->options().threads);
+  for (size_t first = 0; const auto& [values, receiver] : deliveries_)
+    receiver(std::span(outputs_).subspan(std::exchange(first, first + values.size()), values.size()));
 }
 
 }  // namespace dodiff

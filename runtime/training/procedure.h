@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -33,8 +34,16 @@ class Assignments {
   /// The value has the slot's type.
   void assign(const StateSlot& slot, const SDVariable& value);
 
+  using Receiver = std::function<void(std::span<const Tensor>)>;
+  /// For results whose sizes follow the feeds, and so fit no slot: after each run, the receiver is lent these values.
+  void passOn(const Variables& values, Receiver receiver);
+
  private:
   friend class Procedure;
+  struct Delivery {
+    ValueIds values;
+    Receiver receiver;
+  };
 
   std::shared_ptr<Graph> graph_;
   std::map<StateSlot, ValueId> leaves_;
@@ -43,6 +52,7 @@ class Assignments {
   std::map<StateSlot, size_t> positions_;
   /// By position in `changing_`.
   std::map<size_t, ValueId> newValues_;
+  std::vector<Delivery> deliveries_;
 };
 
 /// Assignments, compiled. The slots are inputs and outputs of one executor, and buffer donation has the new values
@@ -67,9 +77,11 @@ class Procedure {
   void refreshViews();
 
   std::vector<Binding> bindings_;
+  std::vector<Assignments::Delivery> deliveries_;
   std::unique_ptr<GraphExecutor> executor_;
   /// The feeds, and then a view of each slot that is read. The views are kept, since making one allocates.
   std::vector<Tensor> inputs_;
+  /// The values of the deliveries, and then a view of each slot that is written.
   std::vector<Tensor> outputs_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <exception>
+#include <numeric>
 
 #include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
@@ -77,6 +78,36 @@ void ProcessGroup::allReduce(std::span<const StateSlot> slots) {
   for (auto next = packed_.begin(); const std::span<std::byte> home : homes) {
     next = std::ranges::copy_n(next, std::ssize(home), home.begin()).in;
   }
+}
+
+void ProcessGroup::allReduce(SparseGradient& gradient) {
+  if (rankCount_ == 1) return;
+  const std::vector<int64_t> ownRows(gradient.rows().begin(), gradient.rows().end());
+  const Tensor ownValues = gradient.values().clone();
+  gradient.clear();
+  gradient.include(allGather(ownRows));
+  gradient.add(ownRows, ownValues);
+  sumInBuckets(gradient.values());
+}
+
+/// A communicator only sums, so each rank adds zeros in the places of the others.
+std::vector<int64_t> ProcessGroup::allGather(std::span<const int64_t> own) {
+  std::vector<double> counts(rankCount_);
+  counts[rank_] = static_cast<double>(own.size());
+  sumInBuckets(Tensor::borrow<double>({rankCount_}, counts));
+  const auto startOf = [&](int rank) {
+    return static_cast<int64_t>(std::reduce(counts.begin(), counts.begin() + rank));
+  };
+  std::vector<double> all(startOf(rankCount_));
+  std::ranges::copy(own, all.begin() + startOf(rank_));
+  sumInBuckets(Tensor::borrow<double>({std::ssize(all)}, all));
+  return {all.begin(), all.end()};
+}
+
+void ProcessGroup::sumInBuckets(Tensor tensor) {
+  std::vector<Tensor> buckets;
+  addBuckets(buckets, tensor.dataType(), tensor.mutableBytes());
+  communicator_->sum(buckets);
 }
 
 void ProcessGroup::broadcast(std::span<const StateSlot> slots) {

@@ -6,6 +6,7 @@
 #include <dodiff/distributed.h>
 
 #include "runtime/training/procedure.h"
+#include "runtime/training/sparse_gradient.h"
 
 namespace dodiff {
 
@@ -24,12 +25,18 @@ class ProcessGroup {
   /// Sums f32 and f64 slots over the ranks, in place. They travel in buckets of a few megabytes: small ones packed
   /// together, and large ones in pieces.
   void allReduce(std::span<const StateSlot> slots);
+  /// Only the rows that some rank has used travel. Afterwards all ranks hold those, in the same order.
+  void allReduce(SparseGradient& gradient);
   /// From rank 0.
   void broadcast(std::span<const StateSlot> slots);
   /// Throws unless all ranks give the same text.
   void checkAgreement(const std::string& description);
 
  private:
+  /// The numbers of all ranks, one rank after the other.
+  std::vector<int64_t> allGather(std::span<const int64_t> own);
+  void sumInBuckets(Tensor tensor);
+
   std::shared_ptr<Communicator> communicator_;
   int rank_ = 0;
   int rankCount_ = 1;

@@ -12,8 +12,8 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "graph/walk.h"
-#include "passes/autodiff/differentiate.h"
 #include "runtime/training/batch_totals.h"
+#include "runtime/training/gradients.h"
 
 namespace dodiff {
 
@@ -23,6 +23,24 @@ struct SplitBatch::Sum {
   ValueId term;
   /// Whether the term is the part's weight times something, rather than a sum over its examples.
   bool isWeighted = false;
+};
+
+/// The gradient of an embedding table. No other sum reads it.
+struct SplitBatch::SparseSum {
+  std::shared_ptr<SparseGradient> total;
+  /// What one part adds, as in `GradientValues`.
+  ValueIds terms;
+};
+
+struct SplitBatch::Sums {
+  ValueIds terms() const {
+    ValueIds all = mapped(dense, [](const Sum& sum) { return sum.term; });
+    for (const SparseSum& sum : sparse) all = joined(std::move(all), sum.terms);
+    return all;
+  }
+
+  std::vector<Sum> dense;
+  std::vector<SparseSum> sparse;
 };
 
 namespace {
@@ -73,28 +91,29 @@ class RoundAssignment {
 
 }  // namespace
 
-SplitBatch::SplitBatch(Graph graph, std::span<const StateSlot> variables, std::span<const StateSlot> results,
+SplitBatch::SplitBatch(Graph graph, std::span<const StateSlot> variables, std::span<const StepResult> results,
                        const CompileOptions& options) {
-  const std::vector<Sum> sums = sumsFor(graph, variables, results);
+  const Sums sums = sumsFor(graph, variables, results);
   std::vector<StateSlot> changing = joined(std::vector{weight_}, variables);
   std::map<StateSlot, ValueId> terms;
-  for (const Sum& sum : sums) {
+  for (const Sum& sum : sums.dense) {
     changing.push_back(sum.slot);
     terms[sum.slot] = sum.term;
   }
 
   RoundAssignment assignment(graph, terms);
-  assignment.require(results, 0);
+  assignment.require(mapped(results, std::mem_fn(&StepResult::dense)), 0);
+  for (const SparseSum& sum : sums.sparse) assignment.require(slotsBehind(graph, sum.terms), -1);
   assignment.require({&loss_, 1}, assignment.isReadyBy(loss_, 0) ? 0 : 1);
-  std::map<int, std::vector<Sum>> byRound;
-  for (const Sum& sum : sums) byRound[assignment.roundOf(sum.slot)].push_back(sum);
+  std::map<int, Sums> byRound;
+  for (const Sum& sum : sums.dense) byRound[assignment.roundOf(sum.slot)].dense.push_back(sum);
+  for (const SparseSum& sum : sums.sparse) byRound[0].sparse.push_back(sum);
   byRound.erase(RoundAssignment::kNever);
-  for (const std::vector<Sum>& round : byRound | std::views::values)
-    rounds_.push_back(compile(graph, round, changing, options));
+  for (const Sums& round : byRound | std::views::values) rounds_.push_back(compile(graph, round, changing, options));
 }
 
-std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const StateSlot> variables,
-                                                 std::span<const StateSlot> results) const {
+SplitBatch::Sums SplitBatch::sumsFor(Graph& graph, std::span<const StateSlot> variables,
+                                     std::span<const StepResult> results) const {
   const ValueIds partLoss = {graph.outputs()[0]};
   const Variables averaged = graph.handles(partOf(graph.outputs(), 1));
   const ValueIds trained = leavesFor(graph, variables.first(results.size() - averaged.size()));
@@ -105,12 +124,12 @@ std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const S
   const auto weightFor = [&](const SDVariable& x) { return castTo(weight, x.dataType()); };
   std::vector<Sum> sums = {{loss_, graph.idOf(castTo(graph.handle(loss), DType::f64) * weight), true}};
   for (size_t i = trained.size(); const SDVariable& value : averaged)
-    sums.push_back({results[i++], graph.idOf(value * weightFor(value))});
+    sums.push_back({results[i++].dense, graph.idOf(value * weightFor(value))});
 
   // The loss's derivative by each total, its cotangent, enters the backward pass at that total's term.
   Variables roots = {graph.handle(loss)};
   Variables seeds = {weightFor(roots[0])};
-  Variables wrt = graph.handles(trained);
+  ValueIds wrt = trained;
   std::vector<StateSlot> cotangents;
   for (const BatchTotal& total : totals) {
     sums.push_back({total.slot, total.term});
@@ -118,35 +137,53 @@ std::vector<SplitBatch::Sum> SplitBatch::sumsFor(Graph& graph, std::span<const S
     cotangents.push_back(makeStoredVariable(total.slot->value().clone()));
     roots.push_back(graph.handle(total.term));
     seeds.push_back(graph.handle(graph.addVariable(cotangents.back())));
-    wrt.push_back(graph.handle(total.leaf));
+    wrt.push_back(total.leaf);
   }
-  const Variables gradients = pullBack(roots, seeds, wrt);
-  for (size_t i = 0; i < trained.size(); ++i)
-    sums.push_back({results[i], graph.idOf(castTo(gradients[i], results[i]->value().dataType()))});
+  ValueSet tables;
+  for (size_t i = 0; i < trained.size(); ++i) {
+    if (results[i].sparse) tables.insert(trained[i]);
+  }
+  const std::vector<GradientValues> gradients = gradientsOf(roots, seeds, wrt, tables);
+  std::vector<SparseSum> sparse;
+  for (size_t i = 0; i < trained.size(); ++i) {
+    if (results[i].sparse) {
+      sparse.push_back({results[i].sparse, gradients[i].sparse});
+    } else {
+      sums.push_back({results[i].dense, gradients[i].dense.value()});
+    }
+  }
   for (size_t i = trained.size(); const StateSlot& cotangent : cotangents) {
-    const ValueId term = graph.idOf(gradients[i++]);
+    const ValueId term = gradients[i++].dense.value();
     const std::vector<StateSlot> read = slotsBehind(graph, {&term, 1});
     sums.push_back({cotangent, term, std::ranges::find_first_of(read, cotangents) == read.end()});
   }
-  return sums;
+  return {sums, sparse};
 }
 
-SplitBatch::Round SplitBatch::compile(const Graph& graph, std::span<const Sum> sums,
-                                      std::span<const StateSlot> changing, const CompileOptions& options) const {
-  const ValueIds terms = mapped(sums, [](const Sum& sum) { return sum.term; });
+SplitBatch::Round SplitBatch::compile(const Graph& graph, const Sums& sums, std::span<const StateSlot> changing,
+                                      const CompileOptions& options) const {
+  const ValueIds terms = sums.terms();
   const auto isInput = [&](ValueId id) { return graph.producer(id).is(kPlaceholder); };
   // The first round also finds the weight of all parts.
-  const bool needsParts =
-      rounds_.empty() || !std::ranges::all_of(sums, &Sum::isWeighted) || !reachedInputs(graph, terms, isInput).empty();
+  const bool needsParts = rounds_.empty() || !sums.sparse.empty() ||
+                          !std::ranges::all_of(sums.dense, &Sum::isWeighted) ||
+                          !reachedInputs(graph, terms, isInput).empty();
 
   Assignments assignments(extract(graph, needsParts ? graph.inputs() : ValueIds{}, terms));
   for (const StateSlot& slot : changing) assignments.read(slot);
   const SDVariable adds = assignments.read(earlierWeight_) > 0;
-  for (size_t i = 0; const SDVariable& term : assignments.results()) {
-    const StateSlot& slot = sums[i++].slot;
-    assignments.assign(slot, where(adds, assignments.read(slot), 0) + term);
+  const Variables results = assignments.results();
+  auto next = results.begin();
+  for (const Sum& sum : sums.dense) assignments.assign(sum.slot, where(adds, assignments.read(sum.slot), 0) + *next++);
+  for (const SparseSum& sum : sums.sparse) {
+    const auto first = std::exchange(next, next + std::ssize(sum.terms));
+    assignments.passOn(Variables(first, next),
+                       [total = sum.total](std::span<const Tensor> pairs) { total->add(pairs); });
   }
-  return {{assignments, options}, mapped(sums, [](const Sum& sum) { return sum.slot; }), needsParts};
+  return {{assignments, options},
+          mapped(sums.dense, std::mem_fn(&Sum::slot)),
+          mapped(sums.sparse, std::mem_fn(&SparseSum::total)),
+          needsParts};
 }
 
 std::optional<double> SplitBatch::run(const Parts& parts, ProcessGroup& group) {
@@ -166,6 +203,7 @@ std::optional<double> SplitBatch::run(const Parts& parts, ProcessGroup& group) {
 
 double SplitBatch::sumOverParts(Round& round, const Parts& parts, ProcessGroup& group) {
   double total = 0;
+  for (const auto& gradient : round.sparse) gradient->clear();
   const auto sumOwnParts = [&] {
     parts([&](std::span<const Tensor> inputs, double weight) {
       add(round, inputs, weight, total);
@@ -176,6 +214,7 @@ double SplitBatch::sumOverParts(Round& round, const Parts& parts, ProcessGroup& 
   };
   group.collectively(sumOwnParts, {&total, 1});
   group.allReduce(round.slots);
+  for (const auto& gradient : round.sparse) group.allReduce(*gradient);
   return total;
 }
 

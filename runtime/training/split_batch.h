@@ -23,7 +23,7 @@ class SplitBatch {
 
   /// The graph's outputs are the loss, and then values to average over the parts. `variables` are all that training
   /// changes, with the trained ones first. `results` receive the gradients of the trained ones, and then the averages.
-  SplitBatch(Graph graph, std::span<const StateSlot> variables, std::span<const StateSlot> results,
+  SplitBatch(Graph graph, std::span<const StateSlot> variables, std::span<const StepResult> results,
              const CompileOptions& options);
 
   /// Fills the results, and returns the loss. Absent if no rank has a part.
@@ -31,16 +31,18 @@ class SplitBatch {
 
  private:
   struct Sum;
+  struct SparseSum;
+  struct Sums;
   struct Round {
     Procedure procedure;
     std::vector<StateSlot> slots;
+    std::vector<std::shared_ptr<SparseGradient>> sparse;
     /// If false, each part would add the same value times its weight, so one run with the total weight does for all.
     bool needsParts;
   };
 
-  std::vector<Sum> sumsFor(Graph& graph, std::span<const StateSlot> variables,
-                           std::span<const StateSlot> results) const;
-  Round compile(const Graph& graph, std::span<const Sum> sums, std::span<const StateSlot> changing,
+  Sums sumsFor(Graph& graph, std::span<const StateSlot> variables, std::span<const StepResult> results) const;
+  Round compile(const Graph& graph, const Sums& sums, std::span<const StateSlot> changing,
                 const CompileOptions& options) const;
   /// Returns the weight of all ranks' parts.
   double sumOverParts(Round& round, const Parts& parts, ProcessGroup& group);

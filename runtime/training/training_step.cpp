@@ -16,6 +16,9 @@
 namespace dodiff {
 namespace {
 
+/// A table with fewer elements is updated as quickly from a dense gradient.
+constexpr int64_t kLeastSparseTable = 1 << 15;
+
 /// The part of the graph that computes `outputs`, with these types for its first placeholders.
 Graph withTypes(const Graph& graph, std::span<const Type> types, std::span<const ValueId> outputs) {
   Graph part;
@@ -123,7 +126,8 @@ TrainingStep::Compiled& TrainingStep::compiled() {
 const Objective& TrainingStep::objective() {
   Compiled& kept = compiled();
   if (kept.objective) return *kept.objective;
-  return kept.objective.emplace(kept.model, config().trainImportedLayers ? Mode::trainingAlsoImported : Mode::training);
+  return kept.objective.emplace(kept.model, config().trainImportedLayers ? Mode::trainingAlsoImported : Mode::training,
+                                config().lazyEmbeddings ? 0 : kLeastSparseTable);
 }
 
 Update& TrainingStep::update() {
@@ -138,8 +142,8 @@ Procedure& TrainingStep::whole() {
   for (const StateSlot& variable : changingSlots()) assignments.read(variable);
   const Variables results = assignments.results();
   kept.wholeLoss = scalarSlot(results[0].dataType());
-  for (size_t i = 0; const StateSlot& slot : joined(std::vector{kept.wholeLoss}, update().inputs()))
-    assignments.assign(slot, results[i++]);
+  assignments.assign(kept.wholeLoss, results[0]);
+  update().inputs().assignFrom(objective(), assignments);
   return kept.whole.emplace(assignments, options_);
 }
 
@@ -148,10 +152,9 @@ SplitBatch& TrainingStep::split(const Batches& batches) {
   const std::vector<Type> types = batches.typesFor(feeds());
   if (split && split->types == types) return split->batch;
   const Graph& graph = objective().graph;
-  const ValueIds forward =
-      joined(partOf(graph.outputs(), 0, 1), partOf(graph.outputs(), 1 + objective().trained.size()));
   return split
-      .emplace(types, SplitBatch(withTypes(graph, types, forward), changingSlots(), update().inputs(), options_))
+      .emplace(types, SplitBatch(withTypes(graph, types, graph.outputs()), changingSlots(), update().inputs().results(),
+                                 options_))
       .batch;
 }
 
@@ -255,6 +258,7 @@ TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& gro
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
     report.loss = compiled_->split->batch.run(visitParts, group).value();
+    update().inputs().measure();
     finishStep(report.loss, findCause);
   }
   progress.batchesInEpoch += std::count_if(counts.begin() + 1, counts.end(), [](double ranks) { return ranks > 0; });
@@ -271,9 +275,7 @@ void TrainingStep::finishStep(double loss, const std::function<std::string()>& f
   if (!std::isfinite(loss)) refuse(std::isnan(loss) ? "the loss is NaN" : "the loss is infinite");
   Update& change = update();
   base_.fix(*model_.graph);
-  if (const std::optional<std::string> culprit = change.run(config(), state().progress))
-    refuse(*culprit + " is not finite");
-  change.count();
+  if (const std::optional<std::string> culprit = change.run(config())) refuse(*culprit + " is not finite");
   ++state().progress.steps;
 }
 
@@ -286,7 +288,7 @@ Profile TrainingStep::profile(const TensorMap& batch, int repeats) {
   const std::vector<Tensor> inputs = inputsFor(wholeBatch(batch, feeds()).arrays, 0);
   return medianProfile(repeats, [&](Profile* records) {
     whole().run(inputs, records);
-    update().run(config(), state().progress, records);
+    update().profile(config(), records);
   });
 }
 

@@ -396,3 +396,23 @@ TEST_CASE_METHOD(Workbench, "variables that a flag ties are trained as one", "[t
       {"graph-train", "two.ddg", "--tie", "a,b", "--updater", "sgd", "--lr", "1", "--steps", "1", "--save", "one.ddg"});
   CHECK(output({"graph-run", "one.ddg", "--output", "b"}) == "\"b\": f32[1] 7\n");
 }
+
+TEST_CASE_METHOD(Training, "graph-train takes parameter groups, and keeps an average", "[tools]") {
+  SameDiff expected = classifier(
+      {.updater = Sgd{0.1}, .batchSize = 8, .groups = {{"*/b", AdaGrad{0.2}}, {"head/*", Sgd{0.5}}}, .emaDecay = 0.9});
+  expected.fit(examples(100));
+  const Words start = {"net.ddg", "--data", "train.npz"};
+  report(start + Words{"--group-lr", "*/b=0.2", "--group-lr", "head/*=0.5", "--updater", "sgd", "--lr", "0.1"} +
+         Words{"--set", "groups[*/b].updater=adagrad", "--ema", "0.9", "--checkpoint", "run.ddg"} +
+         Words{"--save", "last.ddg", "--save-ema", "mean.ddg"});
+  checkSame(weightsIn("last.ddg"), weightsOf(expected));
+  checkSame(weightsIn("mean.ddg"), weightsOf(expected.averaged()));
+
+  report({"run.ddg", "--data", "train.npz", "--adopt-ema", "--steps", "0", "--save", "adopted.ddg"});
+  checkSame(weightsIn("adopted.ddg"), weightsIn("mean.ddg"));
+  const Words command = Words{"graph-train"} + start;
+  CHECK_THAT(complaint(command + Words{"--group-lr", "haed/*=1"}),
+             ContainsSubstring(R"(no variable matches "haed/*")"));
+  CHECK_THAT(complaint(command + Words{"--save-ema", "none.ddg"}), ContainsSubstring("--save-ema needs --ema"));
+  CHECK_THAT(complaint(command + Words{"--adopt-ema"}), ContainsSubstring("there is no average"));
+}

@@ -61,6 +61,10 @@ void LoraFlags::addTo(SameDiff& model) const {
 
 void LoraFlags::finish(SameDiff& model) const {
   if (target_) model.saveLora(*target_, peftOptions_);
+  merge(model);
+}
+
+void LoraFlags::merge(SameDiff& model) const {
   if (merges_) model.mergeLora();
 }
 

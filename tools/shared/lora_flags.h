@@ -22,6 +22,8 @@ class LoraFlags {
   void addTo(SameDiff& model) const;
   /// Saves and merges them.
   void finish(SameDiff& model) const;
+  /// Only merges them, if that is asked for.
+  void merge(SameDiff& model) const;
 
  private:
   std::optional<std::filesystem::path> source_;

@@ -56,6 +56,12 @@ void TrainingFlags::declare(CLI::App& app) {
              "The share of each weight that a step takes off, times the learning rate")
       ->check(number);
   addSetting("--clip-norm", "X", "clipGlobalNorm", "The limit on the norm of all gradients together")->check(number);
+  addSetting("--ema", "DECAY", "emaDecay", "Keep a moving average of the weights, with a decay such as 0.999")
+      ->check(number);
+  app.add_flag("--adopt-ema", adoptsAverage_, "Start from the average that the checkpoint MODEL holds");
+  app.add_flag_callback(
+      "--lazy-embeddings", [this] { named_["lazyEmbeddings"] = "true"; },
+      "Update only the rows of an embedding that a step uses");
   app.add_flag_callback("--no-shuffle", [this] { named_["shuffle"] = "false"; }, "Take the examples in their order");
   addRepeatable(app, "--set", assignments_, "Any other training setting, such as l2=1e-4 or updater.beta1=0.8")
       ->type_name("NAME=VALUE")
@@ -99,6 +105,7 @@ int64_t TrainingFlags::durationOf(const TrainingConfig& config, int64_t examples
 }
 
 void TrainingFlags::applyTo(SameDiff& model, const TensorMap& data, int rankCount) const {
+  if (adoptsAverage_) model.adoptAverage();
   chooseVariables(model);
   TrainingConfig config = model.getTrainingConfig();
   const SDVariable input = batchedInput(model, data);

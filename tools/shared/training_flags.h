@@ -31,6 +31,7 @@ class TrainingFlags {
   std::vector<std::string> groupRates_;
   std::vector<std::string> wrt_;
   std::vector<std::string> frozen_;
+  bool adoptsAverage_ = false;
 };
 
 }  // namespace dodiff::tools

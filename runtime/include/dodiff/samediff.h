@@ -170,6 +170,11 @@ class DODIFF_API SameDiff {
   TrainingProgress getTrainingProgress() const;
   /// Forgets the progress and the updater's state, also those of all trainers, but keeps the variables.
   void resetTraining();
+  /// An independent copy whose variables are their averages over training (`TrainingConfig::emaDecay`), to evaluate or
+  /// to save. It has no state of training. Throws if no trainer has an average.
+  SameDiff averaged() const;
+  /// Sets this model's own variables to those averages. Training can go on from there.
+  void adoptAverage();
 
   /// Adds a trainer that minimizes `sum(loss)` over the variables that match now, as for `freeze`. The model keeps it,
   /// and saves it. One with this loss and these variables that came from a file or through `dup` is taken up instead,

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <deque>
+
 #include <dodiff/training.h>
 
-#include "runtime/training/objective.h"
-#include "runtime/training/update/guarded_procedure.h"
-#include "runtime/training/update/updaters.h"
+#include "runtime/training/update/dense_update.h"
+#include "runtime/training/update/descent.h"
+#include "runtime/training/update/row_update.h"
+#include "runtime/training/update/update_inputs.h"
+#include "runtime/training/update/weight_average.h"
 
 namespace dodiff {
 
@@ -14,48 +18,37 @@ class Update {
   /// The model has a training state, and has to outlive the update.
   Update(const Model& model, const TrainingConfig& config, const Objective& objective, const CompileOptions& options);
 
-  /// To be filled before each run: a slot for each of the objective's outputs after the loss.
-  const std::vector<StateSlot>& inputs() const { return inputs_; }
+  /// To be filled before each run.
+  UpdateInputs& inputs() { return inputs_; }
 
-  /// Changes all variables and their updater states, or none of them. In that case it returns what is not finite, such
-  /// as `the gradient of "w"`. It cannot be cancelled, since the other ranks would go on.
-  std::optional<std::string> run(const TrainingConfig& config, const TrainingProgress& progress,
-                                 Profile* profile = nullptr);
-  /// Counts a run as an update of the model, which a profiling run is not. Until the first call, the model keeps the
-  /// updater states that it had.
-  void count();
+  /// Changes all variables, their updater states and their average, or none of them. In that case it returns what is
+  /// not finite, such as `the gradient of "w"`. It cannot be cancelled, since the other ranks would go on.
+  /// `config` compiles alike to the constructor's.
+  std::optional<std::string> run(const TrainingConfig& config);
+  /// The same work, but it counts as no update, and the caller has to restore the `slots`.
+  void profile(const TrainingConfig& config, Profile* profile);
+  const std::vector<StateSlot>& slots() const { return slots_; }
+
   /// To be called after other updates have run on the same training state. Returns false if one of them has replaced
   /// tensors that this one was compiled for.
   bool catchUp();
 
-  /// All that a run changes.
-  std::vector<StateSlot> slots() const;
-
  private:
-  class FormulaBuilder;
-  struct HostScalar {
-    StateSlot slot;
-    UpdaterContext::Coefficient coefficient;
-    const UpdaterState* state;
-    std::optional<size_t> group;
-  };
+  UpdaterState keptState(ValueId variable) const;
+  void noteSlots(const Formulas& formulas);
+  std::optional<std::string> findFault(const TrainingConfig& config);
+  void apply(Profile* profile);
+  void count();
 
-  void addInput(const Model& model, ValueId variable, std::string_view role, Assignments& measuring);
-
-  std::vector<StateSlot> inputs_;
-  /// Finds the largest absolute value of each input.
-  std::optional<Procedure> measure_;
-  std::vector<StateSlot> maxAbs_;
-  std::vector<HostScalar> hostScalars_;
-  /// Of the inputs, and then of the host scalars.
-  std::vector<Bounds> bounds_;
-  std::optional<GuardedProcedure> apply_;
-  /// For messages.
-  std::vector<std::string> inputNames_;
-  std::vector<std::string> changeNames_;
-
-  std::map<ValueId, UpdaterState> states_;
-  std::map<ValueId, UpdaterState>& modelStates_;
+  TrainingState& state_;
+  UpdateInputs inputs_;
+  std::vector<Descent> descents_;
+  /// For the running statistics and all variables but embedding tables, if there are any.
+  std::optional<DenseUpdate> dense_;
+  std::deque<RowUpdate> tables_;
+  WeightAverage average_;
+  std::vector<StateSlot> slots_;
+  /// Until it has, the model keeps the updater states that it had.
   bool hasCounted_ = false;
 };
 

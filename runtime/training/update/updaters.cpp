@@ -102,7 +102,18 @@ SDVariable change(const RmsProp& u, Value g, UpdaterContext& c) {
   return plainRate(c) * g / (sqrt(v) + u.epsilon);
 }
 
+template <class... Kinds>
+bool isOneOf(const Updater& updater) {
+  return (std::holds_alternative<Kinds>(updater) || ...);
+}
+
 }  // namespace
+
+ChangingRows rowsChangedBy(const Updater& updater) {
+  if (isOneOf<Sgd, NoOp, AdaGrad>(updater)) return ChangingRows::used;
+  const bool restsAtZero = isOneOf<Nesterovs, Adam, AdamW, AdaMax, Nadam, AMSGrad, AdaDelta>(updater);
+  return restsAtZero ? ChangingRows::everUsed : ChangingRows::all;
+}
 
 SDVariable changeBy(const Updater& updater, const SDVariable& gradient, UpdaterContext& context) {
   return std::visit([&](const auto& settings) { return change(settings, gradient, context); }, updater);

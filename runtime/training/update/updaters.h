@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -27,5 +28,17 @@ class UpdaterContext {
 /// What to subtract from a variable with this gradient, before weight decay. As a piece of graph, it fuses with the
 /// gradient.
 SDVariable changeBy(const Updater& updater, const SDVariable& gradient, UpdaterContext& context);
+
+/// The rows of an embedding table in which a step can change a weight or a state. The gradient is 0 in those that it
+/// has not used.
+enum class ChangingRows : uint8_t {
+  used,
+  /// Also those of earlier steps, which have momentum. In the others the state is 0, and stays so.
+  everUsed,
+  all,
+};
+
+/// Without regularization.
+ChangingRows rowsChangedBy(const Updater& updater);
 
 }  // namespace dodiff

@@ -7,6 +7,7 @@
 
 #include <dodiff/arithmetic.h>
 #include <dodiff/functions.h>
+#include <dodiff/indexing.h>
 #include <dodiff/random.h>
 #include <dodiff/reduce.h>
 
@@ -216,4 +217,23 @@ TEST_CASE("what ends one rank ends all", "[training]") {
     alone.model.fit(alone.data, {.steps = ranks[0].model.getTrainingProgress().steps});
     for (const Rank& rank : ranks) checkSame(weightsOf(rank.model), weightsOf(alone.model), {1e-4, 1e-5});
   }
+}
+
+TEST_CASE("ranks add up the rows that each has used of a table", "[training]") {
+  const auto rank = [] {
+    SameDiff sd;
+    const SDVariable table = sd.var("table", randomTensor(DType::f64, {50, 2}, 1));
+    sd.setLossVariables({mean(square(gather(table, sd.placeHolder("a", DType::i64, {"batch"})) - 1))});
+    sd.setTrainingConfig({.updater = Adam{0.1}, .batchSize = 7, .clipNorm = 0.1, .lazyEmbeddings = true});
+    return Rank{std::move(sd), TensorMap{{"a", randomTensor(DType::i64, {15}, 2, {-4, 4})}}, {.epochs = 2}};
+  };
+  Rank alone = rank();
+  alone.model.fit(alone.data, alone.options);
+  std::array ranks = {rank(), rank(), rank()};
+  fitTogether(ranks);
+  for (const Rank& each : ranks) {
+    CHECK(each.error.empty());
+    checkSame(weightsOf(each.model), weightsOf(ranks[0].model));
+  }
+  checkSame(weightsOf(ranks[0].model), weightsOf(alone.model), {1e-9, 1e-11});
 }
