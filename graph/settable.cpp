@@ -5,12 +5,15 @@
 
 #include "graph/build.h"
 #include "graph/copy.h"
+#include "graph/open_sizes.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
 #include "graph/walk.h"
 
 namespace dodiff {
 namespace {
+
+thread_local bool areSizesOpen = false;
 
 enum class Aspect : uint8_t { sizes, elements };
 
@@ -61,10 +64,12 @@ const OpDef kFixed{
     .view = [](const InferContext&, const Layout& layout, const Sizes&) { return layout; },
 };
 
+OpenSizes::OpenSizes() : areOpen_(areSizesOpen, true) {}
+
 bool valueMayChange(const SDVariable& x) { return mayChange(x, Aspect::elements); }
 
 bool sizesMayChange(const SDVariable& x) {
-  return !Graph::of(x).weak_from_this().expired() && mayChange(x, Aspect::sizes);
+  return areSizesOpen || (!Graph::of(x).weak_from_this().expired() && mayChange(x, Aspect::sizes));
 }
 
 void fixValue(const SDVariable& x, const std::string& reason) {

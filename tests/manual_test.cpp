@@ -159,6 +159,14 @@ TEST_CASE_METHOD(Desk, "the page on serving", "[manual]") {
   CHECK_THAT(results.at("y"), equalTo(i64({7, 0})));
 }
 
+TEST_CASE_METHOD(Desk, "the page on weights", "[manual]") {
+  imported(R"((float[1,4] x) => (float[1,4] y) <float[1] "net.w" = {1}> { y = Mul(x, "net.w") })").save("model.onnx");
+  saveArrays({{"w", f32({3})}}, "tuned.safetensors");
+#include <weights-1.inc>
+  CHECK(model.getVariable("y").getShape() == Shape{"batch", 4});
+  CHECK(loadArrays("half.safetensors").at("net.w").item<float>() == 3);
+}
+
 TEST_CASE("the page on sessions", "[manual]") {
   SameDiff model;
   const SDVariable keys = concat(

@@ -14,17 +14,22 @@ class GraphConvert : public Tool {
         "  graph-convert model.ddg model.txtpb\n"
         "  graph-convert model.ddg with-gradients.ddg --grad loss\n"
         "  graph-convert model.onnx slope.onnx --grad loss --wrt x\n"
+        "  graph-convert model.onnx tuned.onnx --weights tuned.safetensors --shape x=batch,3,224,224\n"
         "  graph-convert model.onnx small.onnx --quantize static --data examples.npz");
     modelFlags_.declare(app);
     quantizeFlags_.declare(app);
-    app.add_option("OUT", target_, "The file to write: .ddg, .txtpb, .json or .onnx")->required()->type_name("");
+    app.add_option("OUT", target_,
+                   "The file to write: .ddg, .txtpb, .json or .onnx; for the weights alone, .safetensors or .npz")
+        ->required()
+        ->type_name("");
   }
 
   void run() override {
-    checkSavePath(target_);
+    const bool isForWeights = WeightFlags::isForWeights(target_);
+    checkSavePath(target_, isForWeights ? FileKind::arrays : FileKind::model);
     SameDiff model = modelFlags_.load();
     const std::string report = quantizeFlags_.applyTo(model);
-    model.save(target_);
+    isForWeights ? modelFlags_.weightFlags().save(model, target_) : model.save(target_);
     std::cout << report;
   }
 

@@ -20,6 +20,7 @@
 #include "tools/shared/run_flags.h"
 #include "tools/shared/tie_flags.h"
 #include "tools/shared/training_flags.h"
+#include "tools/shared/weight_flags.h"
 
 namespace dodiff::tools {
 namespace {
@@ -93,10 +94,11 @@ class GraphTrain : public Tool {
     app.add_option("--data", dataPath_, "A .npz file with an array for each placeholder")->type_name("FILE");
     app.add_option("--validation", validationPath_, "The same, for a loss after each epoch and scores at the end")
         ->type_name("FILE");
-    addMmapFlag(app, loadOptions_);
+    addLoadFlags(app, loadOptions_);
     lossFlags_.declare(app);
     trainingFlags_.declare(app);
     tieFlags_.declare(app);
+    weightFlags_.declare(app);
     headFlags_.declare(app);
     loraFlags_.declare(app);
     loraFlags_.declareForTraining(app);
@@ -177,6 +179,7 @@ class GraphTrain : public Tool {
     if (dataPath_) data_ = loadArrays(*dataPath_, loadOptions_);
     if (validationPath_) validation_ = loadArrays(*validationPath_, loadOptions_);
     tieFlags_.applyTo(model_);
+    weightFlags_.applyTo(model_);
     runFlags_.applyTo(model_);
     headFlags_.cut(model_);
     loraFlags_.addTo(model_);
@@ -316,6 +319,7 @@ class GraphTrain : public Tool {
   LossFlags lossFlags_;
   TrainingFlags trainingFlags_;
   TieFlags tieFlags_;
+  WeightFlags weightFlags_;
   HeadFlags headFlags_;
   LoraFlags loraFlags_;
   RunFlags runFlags_;

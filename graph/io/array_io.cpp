@@ -33,7 +33,9 @@ TensorMap loadArrays(const fs::path& path, const LoadOptions& options) {
 }
 
 void saveArrays(const TensorMap& arrays, const fs::path& path) {
-  withPath(path, [&] { isNumPy(FileKind::arrays, path) ? saveNpz(arrays, path) : saveSafetensors(arrays, path); });
+  withPath(path, [&] {
+    isNumPy(FileKind::arrays, path) ? saveNpz(arrays, path) : saveSafetensors(asLazyArrays(arrays), path);
+  });
 }
 
 }  // namespace dodiff

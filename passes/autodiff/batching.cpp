@@ -14,9 +14,6 @@
 namespace dodiff {
 namespace {
 
-/// Leaves the batching of a function in which a value has no batch axis, since its sizes may differ between examples.
-struct Ragged {};
-
 MappedValues batchRegion(const Graph& region, const MappedValues& arguments, const SDVariable& size);
 
 Variables valuesOf(const MappedValues& list) { return mapped(list, std::mem_fn(&MappedValue::value)); }

@@ -2,12 +2,14 @@
 
 #include "graph/io/files.h"
 #include "graph/io/graph_file.h"
+#include "graph/open_sizes.h"
 #include "graph/print/print.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/random.h"
 #include "graph/walk.h"
 #include "ops/formats/load.h"
 #include "ops/formats/onnx/export/export.h"
+#include "passes/input_shapes/input_shapes.h"
 #include "runtime/api/dump.h"
 #include "runtime/api/samediff_impl.h"
 
@@ -20,6 +22,14 @@ SDVariable declare(Graph& graph, const std::string& name, const Add& add) {
   const std::string whole = name.empty() ? name : graph.scope + name;
   graph.names().checkAvailable(whole);
   return graph.handle(withContext([&] { return fmt::format("{:?}", whole); }, [&] { return add(whole); })).rename(name);
+}
+
+Model loadWithShapes(const std::filesystem::path& path, const LoadOptions& options) {
+  const Model model = [&] {
+    const OpenSizes open;
+    return loadAnyModel(path, options);
+  }();
+  return withPath(path, [&] { return withInputShapes(model, options.shapes); });
 }
 
 }  // namespace
@@ -40,7 +50,7 @@ SameDiff::~SameDiff() = default;
 
 SameDiff SameDiff::load(const std::filesystem::path& path, const LoadOptions& options) {
   SameDiff sd;
-  sd.impl_->model = loadAnyModel(path, options);
+  sd.impl_->model = options.shapes.empty() ? loadAnyModel(path, options) : loadWithShapes(path, options);
   sd.impl_->source = std::filesystem::absolute(path);
   sd.setSeed(sd.impl_->model.seed);
   return sd;

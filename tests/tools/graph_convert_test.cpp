@@ -78,3 +78,12 @@ TEST_CASE_METHOD(Workbench, "a model is quantized on the way", "[tools][quantize
   CHECK_THAT(complaint({"graph-convert", "model.txtpb", "x.ddg", "--quantize", "int4", "--data", "absent.npz"}),
              ContainsSubstring("absent.npz"));
 }
+
+TEST_CASE_METHOD(Workbench, "weights are saved and loaded under other names, and shapes are set", "[tools]") {
+  output({"graph-convert", "model.txtpb", "w.safetensors", "--rename", "net.*=*"});
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--weights", "w.safetensors"}),
+             ContainsSubstring("--rename 'net.*=*'"));
+  output({"graph-dump", "model.txtpb", "--weights", "w.safetensors", "--rename", "net.*=*", "--strict-weights"});
+  CHECK_THAT(output({"graph-dump", "model.txtpb", "--shape", "x=7,2"}), ContainsSubstring("y: f32[7,2]"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "--shape", "x=7,"}, 2), ContainsSubstring("neither a count"));
+}

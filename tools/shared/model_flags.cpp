@@ -43,7 +43,7 @@ std::string freeName(const SameDiff& model, const std::string& stem) {
 
 void ModelFlags::declare(CLI::App& app) {
   app.add_option("MODEL", path_, "The model's file")->required()->type_name("");
-  addMmapFlag(app, loadOptions_);
+  addLoadFlags(app, loadOptions_);
   const std::array derivatives = {
       addRepeatable(app, "--grad", gradientsOf_, "Add the gradients of sum(NAME) as outputs named X-grad"),
       addRepeatable(app, "--jacobian", jacobiansOf_, "Add the Jacobians of NAME as outputs named X-jacobian"),
@@ -56,12 +56,14 @@ void ModelFlags::declare(CLI::App& app) {
         throw CLI::ValidationError("it requires --grad, --jacobian or --hessian");
       });
   tieFlags_.declare(app);
+  weightFlags_.declare(app);
   loraFlags_.declare(app);
 }
 
 SameDiff ModelFlags::load(const NameList& chosenOutputs) const {
   SameDiff model = SameDiff::load(path_, loadOptions_);
   tieFlags_.applyTo(model);
+  weightFlags_.applyTo(model);
   loraFlags_.addTo(model);
   loraFlags_.finish(model);
   const bool differentiates = !gradientsOf_.empty() || !jacobiansOf_.empty() || !hessiansOf_.empty();

@@ -8,16 +8,18 @@
 #include "tools/shared/lora_flags.h"
 #include "tools/shared/tie_flags.h"
 #include "tools/shared/tool.h"
+#include "tools/shared/weight_flags.h"
 
 namespace dodiff::tools {
 
-/// MODEL, --mmap, --grad, --jacobian, --hessian, --wrt, and the flags for shared weights and adapters.
+/// MODEL, --mmap, --shape, --grad, --jacobian, --hessian, --wrt, and the flags for weights and adapters.
 class ModelFlags {
  public:
   void declare(CLI::App& app);
 
   /// The model, whose outputs are the chosen ones or else its own, followed by the derivatives that the flags ask for.
   SameDiff load(const std::vector<std::string>& chosenOutputs = {}) const;
+  const WeightFlags& weightFlags() const { return weightFlags_; }
 
  private:
   /// Returns their names.
@@ -26,6 +28,7 @@ class ModelFlags {
   std::string path_;
   LoadOptions loadOptions_;
   TieFlags tieFlags_;
+  WeightFlags weightFlags_;
   LoraFlags loraFlags_;
   std::vector<std::string> gradientsOf_;
   std::vector<std::string> jacobiansOf_;

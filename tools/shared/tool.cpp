@@ -1,5 +1,6 @@
 #include "tools/shared/tool.h"
 
+#include <cctype>
 #include <charconv>
 #include <exception>
 #include <filesystem>
@@ -39,6 +40,19 @@ void changeLimits(const std::vector<std::string>& arguments) {
   setLimits(limits);
 }
 
+/// Each size is a count or a name.
+Shape parseShape(const std::string& text) {
+  Shape shape;
+  for (const std::string& size : text.empty() ? std::vector<std::string>() : CLI::detail::split(text, ',')) {
+    const bool isName = !size.empty() && (std::isalpha(static_cast<unsigned char>(size[0])) != 0 || size[0] == '_');
+    const bool isCount = !size.empty() && size.find_first_not_of("0123456789") == std::string::npos && size.size() < 19;
+    if (!isName && !isCount)
+      throw CLI::ValidationError("--shape", fmt::format("{:?} is neither a count nor a name, such as batch", size));
+    shape.push_back(isName ? Dim(size) : Dim(std::stoll(size)));
+  }
+  return shape;
+}
+
 }  // namespace
 
 std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments) {
@@ -55,8 +69,20 @@ std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::v
   return counts;
 }
 
-void addMmapFlag(CLI::App& app, LoadOptions& options) {
+void addLoadFlags(CLI::App& app, LoadOptions& options) {
   app.add_flag("--mmap", options.memoryMap, "Map the weights into memory, so that they may be larger than it");
+  const auto setShapes = [&options](const std::vector<std::string>& arguments) {
+    for (const std::string& argument : arguments) {
+      const size_t sign = argument.rfind('=');
+      if (sign == std::string::npos)
+        throw CLI::ValidationError("--shape", "it takes NAME=SIZES, such as x=batch,3,8,8");
+      options.shapes[argument.substr(0, sign)] = parseShape(argument.substr(sign + 1));
+    }
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--shape", setShapes, "Give an input this shape, also to free its batch size (repeatable)")
+      ->allow_extra_args(false)
+      ->type_name("NAME=batch,3,224,224");
 }
 
 void Tool::startTimeout() {

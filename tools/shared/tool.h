@@ -39,7 +39,8 @@ class Tool {
 /// Reads each argument of `flag` as NAME=COUNT. Anything else is wrong usage.
 std::map<std::string, int64_t> parseCounts(const std::string& flag, const std::vector<std::string>& arguments);
 
-void addMmapFlag(CLI::App& app, LoadOptions& options);
+/// --mmap and --shape.
+void addLoadFlags(CLI::App& app, LoadOptions& options);
 
 /// Adds a flag that may be repeated, and takes one word each time so that it never swallows the model's path.
 template <class T>

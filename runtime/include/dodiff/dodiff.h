@@ -43,3 +43,4 @@
 #include <dodiff/special.h>
 #include <dodiff/statistics.h>
 #include <dodiff/vmap.h>
+#include <dodiff/weights.h>

@@ -20,6 +20,7 @@
 #include <dodiff/sdvariable.h>
 #include <dodiff/trainer.h>
 #include <dodiff/training.h>
+#include <dodiff/weights.h>
 
 namespace dodiff {
 
@@ -55,6 +56,13 @@ class DODIFF_API SameDiff {
   /// As .ddg, .txtpb, .json or .onnx. It replaces the file in one step, so a failure leaves the earlier one whole.
   /// A .onnx file holds only what `outputs()` need outside training. That throws if an op has no standard form.
   void save(const std::filesystem::path& path) const;
+  /// Sets variables and constants from a .safetensors or .npz file, the index.json of a sharded one, or a folder with
+  /// such a checkpoint. An array goes to the weight of its name or alias, with the cast and the transpose that it
+  /// needs. Throws, before anything changes, if the file is damaged, if no array matches, or if one does not fit its
+  /// weight.
+  WeightReport loadWeights(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
+  /// As .safetensors or .npz. A weight that has aliases gets their names and their layout.
+  void saveWeights(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
 
   /// An input. Each size is a number, a name such as "batch", or `Dim::unknown()`.
   SDVariable placeHolder(const std::string& name, DType dtype, const Shape& shape);
