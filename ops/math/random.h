@@ -10,6 +10,7 @@ extern const OpDef kRandomKey;
 
 /// The key for a new random op in the graph of `neighbour`. Its number follows that of the graph's last one.
 SDVariable nextKey(const SDVariable& neighbour);
+
 /// For a key and sizes: numbers in [0, 1).
 extern const OpDef kUniform;
 /// The same numbers as an elementwise function of their positions, which can be fused. The type is bindable, and has an

@@ -10,8 +10,10 @@
 namespace dodiff {
 namespace {
 
-/// With no more queries or keys than this, the scores are no larger than the operands, and do not repay packing those.
-constexpr int64_t kFewTokens = 8;
+/// With no more queries or keys than these, the scores are hardly larger than the operands, and computing them twice
+/// is slower.
+constexpr int64_t kFewQueries = 8;
+constexpr int64_t kFewKeys = 32;
 
 /// Follows the scores to all their readers, and those back to the other matmuls that they read.
 class TileSearch {
@@ -106,9 +108,9 @@ class TileSearch {
 
 bool suitsTiles(const Type& scores) {
   const Shape& shape = *scores.shape;
-  const auto isFew = [](const Dim& size) { return size.isNumber() && size.number() <= kFewTokens; };
+  const auto isAtMost = [](const Dim& size, int64_t most) { return size.isNumber() && size.number() <= most; };
   return (scores.dtype == DType::f32 || scores.dtype == DType::f64) && shape.size() >= 2 &&
-         std::none_of(shape.end() - 2, shape.end(), isFew);
+         !isAtMost(shape.rbegin()[1], kFewQueries) && !isAtMost(shape.back(), kFewKeys);
 }
 
 }  // namespace

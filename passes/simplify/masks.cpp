@@ -69,6 +69,22 @@ bool isPartOf(Graph& graph, ValueId part, ValueId whole) {
          std::ranges::all_of(*axes, [&](int64_t axis) { return mask[normalizeAxis(axis, mask.size())] == 1; });
 }
 
+bool castsToFloat(const Graph& graph, ValueId value) {
+  return graph.producer(value).is(kCast) && isFloat(graph.type(value).dtype);
+}
+
+/// A model in f16 rounds its weights, which keeps their NaN.
+ValueId beforeRounding(const Graph& graph, ValueId value) {
+  while (castsToFloat(graph, value)) value = graph.producer(value).inputs[0];
+  return value;
+}
+
+/// Whether two values of one type are the same, or casts of the same that have not been merged yet.
+bool isSameRounding(const Graph& graph, ValueId a, ValueId b) {
+  return a == b || (castsToFloat(graph, a) && castsToFloat(graph, b) &&
+                    graph.producer(a).inputs[0] == graph.producer(b).inputs[0]);
+}
+
 }  // namespace
 
 Variables narrowMask(const Site& site) {
@@ -91,8 +107,9 @@ Variables absorbMask(const Site& site) {
 }
 
 Variables testSoftmaxByRows(const Site& site) {
-  ValueId weights = 0;
-  if (!site.matches(m::op(kNeq, &weights, m::same(&weights))) || site.uses()[site.node().outputs[0]] == 1) return {};
+  if (!site.is(kNeq) || site.uses()[site.node().outputs[0]] == 1) return {};
+  const ValueId weights = beforeRounding(site.graph(), site.node().inputs[0]);
+  if (!isSameRounding(site.graph(), site.node().inputs[0], site.node().inputs[1])) return {};
   const std::optional<SoftmaxParts> softmax = asRowSoftmax(site.graph(), weights);
   if (!softmax) return {};
   const SDVariable total = site.graph().handle(softmax->total);

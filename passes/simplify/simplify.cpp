@@ -9,6 +9,7 @@
 
 #include "graph/build.h"
 #include "graph/tensor/convert.h"
+#include "graph/tensor/dispatch.h"
 #include "ops/support/known_ops.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/simplify/masks.h"
@@ -77,6 +78,21 @@ Variables transposeMatmul(const Site& site) {
   const bool merges = matches(a, m::op(kPermute)) && matches(b, m::op(kPermute));
   if (!std::ranges::is_sorted(axes) || (axes.size() > 2 && !merges)) return {};
   return {mmul(matrixTranspose(b), matrixTranspose(a))};
+}
+
+/// cast(permute(x)) -> permute(cast(x)) for a batch of matrices that a loop computes in half precision. The cast then
+/// joins that loop, as it has to for the weights in the gradient of attention.
+Variables widenBeforePermute(const Site& site) {
+  SDVariable x;
+  const Node* permutation = nullptr;
+  const auto isComputed = [](const Graph& graph, ValueId value) {
+    return graph.producer(value).op->traits.elementwise;
+  };
+  const auto permuted = m::allOf(m::op(kPermute, m::allOf(isComputed, &x)), &permutation);
+  if (!site.matches(m::op(kCast, m::oneUse(site.uses(), permuted))) || !isHalf(x.dataType()) || x.rank() < 3) return {};
+  Sizes axes = orderOf(*permutation);
+  std::iter_swap(axes.rbegin(), axes.rbegin() + 1);
+  return std::ranges::is_sorted(axes) ? Variables{matrixTranspose(site.rebuild({x})[0])} : Variables{};
 }
 
 /// A sum over axes of size 1 adds nothing up.
@@ -164,10 +180,10 @@ Variables dropEmptyParts(const Site& site) {
 }  // namespace
 
 void simplify(Graph& graph) {
-  static const std::array<Rule, 17> rules = {
+  static const std::array<Rule, 18> rules = {
       foldConstants,       mergeReshapes,  mergePermutes,    transposeMatmul, foldViewOfBroadcast, sinkBroadcasts,
       dropNeutralOperand,  dropNoOpCast,   expandSmallPower, cancelNegations, simplifyWhere,       dropEmptyParts,
-      rotateWithoutCopies, dropTrivialSum, narrowMask,       absorbMask,      testSoftmaxByRows,
+      rotateWithoutCopies, dropTrivialSum, narrowMask,       absorbMask,      widenBeforePermute,  testSoftmaxByRows,
   };
   rewriteToFixpoint(graph, rules);
 }

@@ -205,6 +205,13 @@ class TiledAttention<Real>::Worker {
   }
   Real* realsOf(size_t place) const { return reals<Real>(cursorOf(place).address); }
 
+  /// What the next tile reads of packed keys or values, which have `perKey` elements for each key. Those of a long
+  /// sequence do not stay in the level-2 cache.
+  std::span<const std::byte> nextTileOf(const Real* packed, int64_t perKey) const {
+    const int64_t keys = std::min(kernel_.keyBlock_, visible_.end - keys_.end);
+    return std::as_bytes(std::span(packed + (keys_.end * perKey), keys * perKey));
+  }
+
   /// It computes whole vectors, since the panels and the tiles are padded to them.
   void multiply(const Product& product, const GemmPlan& plan) const {
     const int64_t depth = std::ssize(plan.columns);
@@ -214,7 +221,8 @@ class TiledAttention<Real>::Worker {
                        .a = {dataOf(product.left), &plan.rows[queries_.begin], plan.columns.data()},
                        .b = {plan.packedB.in(scratch_) + (keys_.begin * depth), kernel_.nr_, depth * kernel_.nr_},
                        .c = realsOf(product.tile),
-                       .cRows = kernel_.tileRows_.data()});
+                       .cRows = kernel_.tileRows_.data(),
+                       .prefetch = nextTileOf(plan.packedB.in(scratch_), depth)});
   }
 
   /// A reduction's buffer has the totals, and behind them the results for a further tile.
@@ -253,7 +261,8 @@ class TiledAttention<Real>::Worker {
                        .b = {plan.packedB.in(scratch_) + (keys_.begin * nr), nr, problem_.keys * nr},
                        .c = dataOf(sum.result),
                        .cRows = &plan.rows[queries_.begin],
-                       .accumulates = !isFirstTile()});
+                       .accumulates = !isFirstTile(),
+                       .prefetch = nextTileOf(plan.packedB.in(scratch_), nr)});
   }
 
   /// Where this part adds up its sum over queries, and the offsets of the rows there.

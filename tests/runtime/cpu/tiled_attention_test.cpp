@@ -90,7 +90,7 @@ struct TrainedAnywhere : Trained {
 
 TEST_CASE_METHOD(TrainedAnywhere, "attention's gradient takes any sizes", "[runtime][attention]") {
   const auto [heads, queries, keys, features, outputs] = GENERATE(table<int64_t, int64_t, int64_t, int64_t, int64_t>(
-      {{3, 9, 10, 2, 3}, {1, 101, 131, 17, 70}, {2, 11, 601, 5, 4}}));
+      {{3, 9, 33, 2, 3}, {1, 101, 131, 17, 70}, {2, 11, 601, 5, 4}}));
   CAPTURE(heads, queries, keys);
   const SDVariable q = input({heads, queries, features});
   const SDVariable k = input({heads, keys, features});
@@ -132,15 +132,37 @@ TEST_CASE_METHOD(Trained, "attention is tiled for any of its derivatives", "[run
   checkTiled({vmap(slope, input({3, 2, 70, 4}))}, "70,70");
 }
 
+TEST_CASE_METHOD(Trained, "attention's gradient is tiled in half precision", "[runtime][attention]") {
+  dtype = GENERATE(DType::f16, DType::bf16);
+  const SDVariable q = input({2, 40, 4});
+  const SDVariable k = input({2, 40, 4});
+  const Variables outputs = withGradients(exported(q, k, k, causal(40, 40)), {q, k});
+  CHECK_FALSE(holds(outputs, "40,40"));
+  const TensorMap actual = sd.output(feeds, outputs);
+  sd.setCompileOptions({.optimize = false});
+  for (const auto& [name, expected] : sd.output(feeds, outputs)) CHECK_THAT(actual.at(name), CloseTo(expected));
+}
+
+TEST_CASE_METHOD(Trained, "a training step has the tiled gradient, with its dropout", "[runtime][attention]") {
+  const SDVariable x = mmul(input({2, 40, 4}), weights({4, 4}));
+  const SDVariable scores = where(causal(40, 40), mmul(x, matrixTranspose(x)), -HUGE_VAL);
+  const SDVariable dropped = nn::dropout(nn::softmax(scores), {.rate = 0.5});
+  sd.setLossVariables({mean(square(mmul(dropped, x)))});
+  sd.setTrainingConfig({.updater = Sgd{0.1}});
+  CHECK(std::ranges::count_if(sd.profileTraining(feeds, 1), [](const KernelProfile& kernel) {
+          return kernel.implementation.starts_with("blockwise attention") && kernel.flops > 0;
+        }) == 2);
+}
+
 TEST_CASE_METHOD(Trained, "what reads the scores' gradient still gets it", "[runtime][attention]") {
   dtype = DType::f64;
-  const SDVariable q = input({2, 12, 12});
-  const SDVariable k = input({2, 12, 12});
-  const SDVariable bias = input({12, 12});
+  const SDVariable q = input({2, 33, 33});
+  const SDVariable k = input({2, 33, 33});
+  const SDVariable bias = input({33, 33});
   const SDVariable y = nn::dotProductAttention(q, k, k, {.bias = bias, .causal = true});
   check(withGradients(y, {q, bias}));
-  check({y, jvp(y, q, input({2, 12, 12}))});
-  check({hvp(square(y), q, input({2, 12, 12}))});
+  check({y, jvp(y, q, input({2, 33, 33}))});
+  check({hvp(square(y), q, input({2, 33, 33}))});
   check({grad(square(grad(square(y), k)), q)});
   // Here the scores, the operands and the results all have one shape.
   const SDVariable weights = nn::softmax(mmul(q, k) + q);
