@@ -87,6 +87,10 @@ bool suitsDepthwise(const BoundNode& node, const CompileOptions& options) {
   return (isDepthwise(sizes) || cpu::isStencil(sizes)) && !isStridedDeconv(node, sizes);
 }
 
+bool suitsDepthwiseWeights(const BoundNode& node, const CompileOptions& /*options*/) {
+  return isDepthwise(Convolution::of(node));
+}
+
 bool suitsDepthwiseBackward(const BoundNode& node, const CompileOptions& options) {
   return isDepthwise(Convolution::of(node)) && isLeftByOneDnn(node, options);
 }
@@ -118,7 +122,8 @@ std::vector<KernelDef> makeTable() {
       {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
       {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
       {&kConvWeights, "Winograd 4x4", kF32, kSuitsWinograd4x4, cpu::lowerWinograd4x4Weights, nullptr, kOwn, always},
-      {&kConvWeights, "depthwise", kReal, suitsDepthwiseBackward, cpu::lowerDepthwiseBackwardWeights},
+      {&kConvWeights, "depthwise", kReal, suitsDepthwiseWeights, cpu::lowerDepthwiseBackwardWeights, nullptr, kOwn,
+       depthwiseBeatsOneDnn},
       {&kConvWeights, "implicit GEMM", kReal, suitsImplicitGemm, cpu::lowerImplicitGemmWeights, nullptr, kOwn,
        implicitGemmBeatsOneDnn},
       {&kMaxPool, "pooling", kReal, nullptr, cpu::lowerMaxPool},

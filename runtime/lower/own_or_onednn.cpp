@@ -7,6 +7,7 @@
 #include "runtime/cpu/gemm/microkernel.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/kernel_support/matrices.h"
+#include "runtime/onednn/convolution.h"
 
 namespace dodiff {
 namespace {
@@ -58,6 +59,9 @@ GemmSizes gemmOf(const BoundNode& node) {
 }  // namespace
 
 bool gemmBeatsOneDnn(const BoundNode& node) { return beatsOneDnn(gemmOf(node)); }
+
+/// Beyond 3x3, oneDNN falls back on a general kernel that spends a whole vector on each channel.
+bool depthwiseBeatsOneDnn(const BoundNode& convolution) { return !onednn::hasDepthwiseKernel(convolution); }
 
 bool gainsFromBf16(const BoundNode& node) {
   if (node.node().is(kMmul)) {

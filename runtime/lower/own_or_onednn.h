@@ -13,6 +13,9 @@ bool gemmBeatsOneDnn(const BoundNode& node);
 /// For any of the three convolution ops.
 bool implicitGemmBeatsOneDnn(const BoundNode& convolution);
 
+/// For the gradient of depthwise weights.
+bool depthwiseBeatsOneDnn(const BoundNode& convolution);
+
 /// Whether a matmul or convolution is large enough to repay rounding its operands to bf16.
 bool gainsFromBf16(const BoundNode& node);
 

@@ -277,6 +277,12 @@ bool hasFastConvolution(const BoundNode& node, DType precision) {
   }
 }
 
+bool hasDepthwiseKernel(const BoundNode& node) {
+  if (!hasFastConvolution(node, DType::f32)) return false;
+  const Problem problem(node.node().op, Convolution::of(node), DType::f32);
+  return std::string_view(problem.primitiveFor({}).impl_info_str()).find("dw") != std::string_view::npos;
+}
+
 template <DType precision>
 Arrays lowerConvolution(const LowerContext& c, const EpilogueOps& ops) {
   return translatingErrors([&] { return emitImage(c, ops, precision); });

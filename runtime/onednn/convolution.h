@@ -10,6 +10,8 @@ namespace dodiff::onednn {
 
 /// Whether oneDNN has more than reference code for such a node. The functions below take only those.
 bool hasFastConvolution(const BoundNode& node, DType precision);
+/// Whether its kernel for a depthwise node is one that is made for those.
+bool hasDepthwiseKernel(const BoundNode& node);
 
 /// The forward and the backward-data pass, `conv` and `deconv`. Both read an image and the weights, and write an image.
 template <DType precision>

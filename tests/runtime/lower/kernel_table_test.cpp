@@ -41,3 +41,16 @@ TEST_CASE_METHOD(Network, "the choice is recorded on the node, also inside a fus
     CHECK_THAT(sd.dump({.stage = stage}), ContainsSubstring("kernel: GEMM"));
   }
 }
+
+TEST_CASE_METHOD(Network, "the gradient of large depthwise filters never runs on a general kernel", "[kernel-table]") {
+  for (const int64_t side : {3, 5, 7}) {
+    const SDVariable w = weights({24, 1, side, side});
+    const SDVariable y = cnn::conv(input({3, 24, 4, 6}), w, {}, {.pads = {side / 2}, .groups = 24});
+    const SDVariable gradient = withGradients(y, {w})[1];
+    check({gradient});
+    sd.setCompileOptions({});
+    const auto profile = sd.compile({gradient}).profile(feeds, 1);
+    CHECK_THAT(std::ranges::max(profile, {}, &KernelProfile::flops).implementation,
+               ContainsSubstring("depthwise") || ContainsSubstring("dw"));
+  }
+}
