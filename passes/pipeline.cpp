@@ -4,6 +4,7 @@
 
 #include "passes/fusion/computed_masks.h"
 #include "passes/fusion/fuse_attention.h"
+#include "passes/fusion/fuse_gathers.h"
 #include "passes/fusion/fuse_loops.h"
 #include "passes/fusion/sink_permutes.h"
 #include "passes/fusion/tile_attention.h"
@@ -42,6 +43,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"keepWeightsNarrow", keepWeightsNarrow},
       {"tileAttention", [&target](Graph& graph) { tileAttentionAndMasks(graph, target); }},
       {"fuseAttention", [&target](Graph& graph) { fuseAttention(graph, target.canFuse); }},
+      {"fuseGathers", fuseGathers},
       {"expandOuterProducts", expandOuterProducts},
       {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},

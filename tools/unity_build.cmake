@@ -79,7 +79,7 @@ batch(ops/signal fourier signal)
 batch(ops/special special_functions incomplete_functions)
 batch(ops/special tails zeta)
 batch(ops/support elementwise family half_precision int_list merge_axes operands require sizes window transform_rules)
-batch(ops/tensor arrange gather gather_addressing rearrange)
+batch(ops/tensor arrange gather gather_addressing move_rows rearrange)
 batch(ops/tensor generators padding sdindex segments selection)
 batch(ops/tensor shape slicing)
 
@@ -88,7 +88,7 @@ batch(passes/autodiff batching diagonal forward jacobian linear_map linearity ro
 batch(passes/compose invoke replace ../lora/adapters ../lora/layers)
 batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_domain nest_loops outline rematerialize
   sink_permutes unroll_short_axes)
-batch(passes/fusion attention_tiles computed_masks tile_attention tiled_attention visible_keys)
+batch(passes/fusion attention_tiles computed_masks fuse_gathers tile_attention tiled_attention visible_keys)
 batch(passes/input_shapes batch_axis batched_value example_counts free_batch input_shapes resize_inputs)
 batch(passes/quantize candidates quantized_model rounding)
 batch(passes/rewrite broadcasts edit rewrite softmax)
@@ -113,7 +113,7 @@ batch(runtime/jit backend block_loop blocking casts formulas iteration_space exp
 batch(runtime/jit code_cache float_format functions loop loop_driver loop_nest)
 batch(runtime/jit/scan batched_loop labels packed_loop packs scalar_graph step_program unroll vectorize)
 batch(runtime/jit/x86 arithmetic assembler assembler_moves generator register_allocator row_pointers step_generator)
-batch(runtime/lower concat decomposed fused_loop generated_scan in_place kernel_table lower lowering
+batch(runtime/lower concat decomposed fused_loop generated_scan in_place indexing kernel_table lower lowering
   own_or_onednn pad reference resample scan scan_loop)
 batch(runtime/minimize inverse_hessian lbfgs levenberg_marquardt line_search linear_model problem)
 batch(runtime/onednn convolution bf16 convolution_blocks post_ops primitive reorder)

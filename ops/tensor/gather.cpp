@@ -1,17 +1,15 @@
 #include "ops/tensor/gather.h"
 
 #include <algorithm>
-#include <array>
 
 #include "graph/graph.h"
-#include "graph/threads/parallel.h"
 #include "ops/support/elementwise.h"
 #include "ops/support/named_choices.h"
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
 #include "ops/support/registry.h"
 #include "ops/support/transform_rules.h"
-#include "ops/tensor/gather_addressing.h"
+#include "ops/tensor/move_rows.h"
 
 namespace dodiff {
 namespace {
@@ -31,83 +29,14 @@ DType checkTypes(const InferContext& c, Kinds kinds) {
   return checkOperands(c, kinds);
 }
 
-Tensor indicesOf(const EvalContext& c) {
-  if (c.input(1).dataType() == DType::u64) {
-    for (const uint64_t index : c.input(1).values<uint64_t>()) {
-      if (index > INT64_MAX) fail("index {} is out of range for any axis", index);
-    }
-  }
-  return c.input(1).castTo(DType::i64);
-}
-
-/// Calls `visit(number, start)` for the stretches from number `begin` up to `end`.
-template <class Visit>
-void forEachPlace(const Places& places, int64_t begin, int64_t end, const Visit& visit) {
-  std::array<int64_t, 256> starts;  // `locate` fills it.
-  while (begin < end) {
-    const std::span batch = std::span(starts).first(std::min<size_t>(starts.size(), end - begin));
-    places.locate(begin, batch);
-    for (const int64_t start : batch) visit(begin++, start);
-  }
-}
-
 void gatherFrom(const Places& places, const EvalContext& c) {
-  dispatchWidth(c.input().dataType(), [&]<class T>() {
-    const auto* in = reinterpret_cast<const T*>(c.input().bytes().data());
-    auto* out = reinterpret_cast<T*>(c.output().mutableBytes().data());
-    parallelForRanges(places.count, c.output().size(), [&](int64_t begin, int64_t end) {
-      forEachPlace(places, begin, end, [in, out, width = places.width](int64_t number, int64_t start) {
-        if (width == 1) {
-          out[number] = in[start];
-        } else {
-          std::copy_n(in + start, width, out + (number * width));
-        }
-      });
-    });
-  });
-}
-
-/// Each thread owns a part of the result and goes through all updates, so their order never changes.
-template <class T, class Combine>
-void scatterWith(const Places& places, const EvalContext& c, const Combine& combine) {
-  const T* in = c.input().values<T>().data();
-  const T* updates = c.input(2).values<T>().data();
-  T* out = c.output().mutableValues<T>().data();
-  const int64_t width = places.width;
-  const int64_t copied = in == out ? 0 : c.output().size();
-  parallelForRanges(c.output().size() / width, copied + c.input(2).size(), [&](int64_t begin, int64_t end) {
-    const int64_t low = begin * width;
-    const int64_t high = end * width;
-    if (copied > 0) std::copy(in + low, in + high, out + low);
-    forEachPlace(places, 0, places.count, [=](int64_t number, int64_t start) {
-      if (start < low || start >= high) return;
-      const T* update = updates + (number * width);
-#pragma omp simd
-      for (int64_t i = 0; i < width; ++i) out[start + i] = static_cast<T>(combine(out[start + i], update[i]));
-    });
-  });
+  gatherRows(c.input().dataType(), c.input().bytes().data(), places, c.output().mutableBytes().data());
 }
 
 void scatterTo(const Places& places, const EvalContext& c) {
-  dispatch<Kinds::any>(c.input().dataType(), [&]<class T>() {
-    switch (kMode.of(c)) {
-      case ScatterMode::replace:
-        return scatterWith<T>(places, c, [](T, T update) { return update; });
-      case ScatterMode::add:
-        return scatterWith<T>(places, c, std::plus{});
-      case ScatterMode::mul:
-        return scatterWith<T>(places, c, [](T a, T b) -> T {
-          if constexpr (std::is_same_v<T, bool>)
-            return a && b;
-          else
-            return a * b;
-        });
-      case ScatterMode::max:
-        return scatterWith<T>(places, c, kLarger);
-      case ScatterMode::min:
-        return scatterWith<T>(places, c, kSmaller);
-    }
-  });
+  const std::span<std::byte> result = c.output().mutableBytes();
+  std::ranges::copy(c.input().bytes(), result.begin());
+  scatterRows(c.input().dataType(), kMode.of(c), {c.input(2).bytes().data(), places.inOrder()}, places, result);
 }
 
 /// Builds gathers and scatters at the places of the node that is being differentiated.
@@ -232,7 +161,7 @@ Variables batchAtCoordinates(const BatchContext& c) {
 OpPair::OpPair(const Addressing& addressing, BatchRule batchGather, BatchRule batchScatter) {
   const auto evalBy = [&addressing](void (*move)(const Places&, const EvalContext&)) {
     return [&addressing, move](const EvalContext& c) {
-      const Tensor indices = indicesOf(c);
+      const Tensor indices = asPlainIndices(c.input(1));
       move(addressing.places(c.input().shape(), indices, c.attr<int64_t>(addressing.attribute)), c);
     };
   };
@@ -278,13 +207,22 @@ const OpPair kCoordinates(byCoordinates(), batchAtCoordinates, batchAtCoordinate
 
 const OpDef& kGather = kSlices.gather;
 const OpDef& kGatherElements = kElements.gather;
+const OpDef& kGatherNd = kCoordinates.gather;
 const OpDef& kScatter = kSlices.scatter;
 const OpDef& kScatterElements = kElements.scatter;
 const OpDef& kScatterNd = kCoordinates.scatter;
 
-bool isScatterAdd(const Node& node) {
-  const bool isScatter = node.is(kScatter) || node.is(kScatterElements) || node.is(kScatterNd);
-  return isScatter && kMode.of(NodeContext(node)) == ScatterMode::add;
+bool isGather(const Node& node) { return node.is(kGather) || node.is(kGatherElements) || node.is(kGatherNd); }
+
+bool isScatter(const Node& node) { return node.is(kScatter) || node.is(kScatterElements) || node.is(kScatterNd); }
+
+bool isScatterAdd(const Node& node) { return isScatter(node) && scatterModeOf(node) == ScatterMode::add; }
+
+ScatterMode scatterModeOf(const Node& scatter) { return kMode.of(NodeContext(scatter)); }
+
+const Addressing& addressingOf(const Node& node) {
+  if (node.is(kGather) || node.is(kScatter)) return bySlices();
+  return node.is(kGatherNd) || node.is(kScatterNd) ? byCoordinates() : byElements();
 }
 
 SDVariable gather(const SDVariable& x, const SDVariable& indices, int64_t axis) {

@@ -12,10 +12,26 @@ namespace {
   fail("index {} is out of range for axis {}, which has size {}", index, axis, size);
 }
 
-int64_t wrapped(int64_t index, size_t axis, int64_t size) {
-  if (index < -size || index >= size) failOutOfRange(index, axis, size);
-  return index < 0 ? index + size : index;
+[[gnu::always_inline]] inline int64_t wrapped(int64_t index, size_t axis, int64_t size) {
+  const int64_t place = index < 0 ? index + size : index;
+  if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(size)) failOutOfRange(index, axis, size);
+  return place;
 }
+
+struct IndexedAxis {
+  /// For a run of indices. The first counts from `own`, and each next one from `advance` further on.
+  void locate(const int64_t* indices, int64_t own, int64_t advance, std::span<int64_t> starts) const {
+    const IndexedAxis kept = *this;  // The stores cannot alias a copy.
+    for (int64_t& start : starts) {
+      start = own + (wrapped(*indices++, kept.axis, kept.size) * kept.stride);
+      own += advance;
+    }
+  }
+
+  size_t axis;
+  int64_t size;
+  int64_t stride;
+};
 
 int64_t countFrom(const Sizes& sizes, size_t first) { return elementCount(std::span(sizes).subspan(first)); }
 int64_t countBefore(const Sizes& sizes, size_t end) { return elementCount(std::span(sizes).first(end)); }
@@ -29,20 +45,18 @@ Shape slicesShape(const InferContext& c) {
 
 Places slicePlaces(const Sizes& array, const Tensor& indices, int64_t attribute) {
   const size_t axis = normalizeAxis(attribute, array.size());
-  const int64_t size = array[axis];
   const int64_t width = countFrom(array, axis + 1);
-  const std::span<const int64_t> list = indices.values<int64_t>();
+  const IndexedAxis indexed{axis, array[axis], width};
   const auto locate = [=](int64_t first, std::span<int64_t> starts) {
-    int64_t plane = first / std::ssize(list);
+    const std::span<const int64_t> list = indices.values<int64_t>();
     size_t next = first % std::ssize(list);
-    for (int64_t& start : starts) {
-      start = ((plane * size) + wrapped(list[next], axis, size)) * width;
-      if (++next < list.size()) continue;
-      next = 0;
-      ++plane;
+    for (int64_t plane = first / std::ssize(list); !starts.empty(); ++plane, next = 0) {
+      const size_t count = std::min(list.size() - next, starts.size());
+      indexed.locate(&list[next], plane * indexed.size * width, 0, starts.first(count));
+      starts = starts.subspan(count);
     }
   };
-  return {countBefore(array, axis) * indices.size(), width, locate};
+  return {countBefore(array, axis) * indices.size(), width, locate, countBefore(array, axis)};
 }
 
 Shape elementsShape(const InferContext& c) {
@@ -69,19 +83,20 @@ int64_t offsetOf(int64_t position, const Sizes& sizes, const Sizes& strides) {
 Places elementPlaces(const Sizes& array, const Tensor& indices, int64_t attribute) {
   const size_t axis = normalizeAxis(attribute, array.size());
   Sizes strides = Layout::rowMajor(array).strides;
-  const int64_t step = std::exchange(strides[axis], 0);
-  const auto locate = [=, &indices, size = array[axis]](int64_t first, std::span<int64_t> starts) {
-    const int64_t* index = indices.values<int64_t>().data() + first;
+  const IndexedAxis indexed{axis, array[axis], std::exchange(strides[axis], 0)};
+  const auto locate = [=](int64_t first, std::span<int64_t> starts) {
+    const int64_t* list = indices.values<int64_t>().data();
     const int64_t columns = indices.shape().back();
-    const int64_t columnStep = strides.back();
-    for (int64_t done = 0; done < std::ssize(starts);) {
-      const int64_t rowEnd = std::min(done + columns - ((first + done) % columns), std::ssize(starts));
-      for (int64_t own = offsetOf(first + done, indices.shape(), strides); done < rowEnd; ++done, own += columnStep) {
-        starts[done] = own + (wrapped(index[done], axis, size) * step);
-      }
+    while (!starts.empty()) {
+      const int64_t count = std::min(columns - (first % columns), std::ssize(starts));
+      indexed.locate(list + first, offsetOf(first, indices.shape(), strides), strides.back(), starts.first(count));
+      starts = starts.subspan(count);
+      first += count;
     }
   };
-  return {indices.size(), 1, locate};
+  size_t shared = 0;
+  while (shared < axis && indices.shape()[shared] == array[shared]) ++shared;
+  return {indices.size(), 1, locate, countBefore(array, shared)};
 }
 
 Shape coordinatesShape(const InferContext& c) {
@@ -113,8 +128,8 @@ Places coordinatePlaces(const Sizes& array, const Tensor& indices, int64_t attri
   const int64_t width = countFrom(array, batch + length);
   const std::span<const int64_t> vectors = std::span(indices.shape()).first(indices.shape().size() - 1);
   const int64_t perBatch = elementCount(vectors.subspan(batch));
-  const auto locate = [=, &array, list = indices.values<int64_t>()](int64_t first, std::span<int64_t> starts) {
-    const int64_t* index = list.data() + (first * length);
+  const auto locate = [=](int64_t first, std::span<int64_t> starts) {
+    const int64_t* index = indices.values<int64_t>().data() + (first * length);
     for (int64_t& start : starts) {
       int64_t slice = first++ / perBatch;
       for (size_t axis = batch; axis < batch + length; ++axis) {
@@ -123,10 +138,52 @@ Places coordinatePlaces(const Sizes& array, const Tensor& indices, int64_t attri
       start = slice * width;
     }
   };
-  return {elementCount(vectors), width, locate};
+  return {elementCount(vectors), width, locate, countBefore(array, batch)};
 }
 
 }  // namespace
+
+Places Places::inOrder() const {
+  return {count, width, [step = width](int64_t first, std::span<int64_t> starts) {
+            for (int64_t& start : starts) start = first++ * step;
+          }};
+}
+
+Places Places::cutTo(int64_t part) const {
+  if (part == width) return *this;
+  const int64_t parts = width / part;
+  const auto locateParts = [=, locateWhole = locate](int64_t first, std::span<int64_t> starts) {
+    const int64_t last = first + std::ssize(starts) - 1;
+    int64_t whole = (last / parts) - (first / parts);
+    locateWhole(first / parts, starts.first(whole + 1));
+    // From the back, which overwrites no start that is still needed.
+    for (int64_t i = last - first, within = last % parts; i >= 0; --i) {
+      starts[i] = starts[whole] + (within * part);
+      if (within-- > 0) continue;
+      within = parts - 1;
+      --whole;
+    }
+  };
+  return {count * parts, part, locateParts, planes};
+}
+
+Places Places::widenedBy(int64_t times) const {
+  if (times == 1) return *this;
+  const auto locateRows = [times, locateElements = locate](int64_t first, std::span<int64_t> starts) {
+    locateElements(first, starts);
+    for (int64_t& start : starts) start *= times;
+  };
+  return {count, width * times, locateRows, planes};
+}
+
+Tensor asPlainIndices(const Tensor& indices) {
+  if (indices.dataType() == DType::u64) {
+    for (const uint64_t index : indices.values<uint64_t>()) {
+      if (index > INT64_MAX) fail("index {} is out of range for any axis", index);
+    }
+  }
+  return indices.castTo(DType::i64);
+}
 
 const Addressing& bySlices() {
   static const Addressing addressing{"", "axis", slicesShape, slicePlaces};

@@ -10,13 +10,26 @@
 
 namespace dodiff {
 
-/// The places that some indices name: `count` stretches of `width` elements, each at a multiple of `width`.
+/// The places that some indices name: `count` stretches of `width` elements, each at a multiple of `width`. The rows
+/// of updates are described in the same way, and may lie anywhere.
 struct Places {
+  /// As many stretches of the same width, one after the other.
+  Places inOrder() const;
+  /// The same elements in shorter stretches. `part` divides the width.
+  Places cutTo(int64_t part) const;
+  /// The places in an array that has that many elements in the place of each.
+  Places widenedBy(int64_t times) const;
+
   int64_t count = 0;
   int64_t width = 1;
   /// Writes where the stretches from number `first` on start. Throws for an index out of range.
   std::function<void(int64_t first, std::span<int64_t> starts)> locate;
+  /// The array and the list of places both consist of this many equal parts, and the places of each lie in its own.
+  int64_t planes = 1;
 };
+
+/// Indices of any integer type, as i64.
+Tensor asPlainIndices(const Tensor& indices);
 
 /// Its rules are for nodes whose operand 0 is the array and whose operand 1 is the indices.
 struct Addressing {
@@ -26,7 +39,7 @@ struct Addressing {
   std::string attribute;
   /// Checks the two operands, and returns the shape of what is at the places.
   Shape (*pickedShape)(const InferContext& c);
-  /// For operands that passed that check. The result refers to both arguments.
+  /// For operands that passed that check, with plain indices.
   Places (*places)(const Sizes& array, const Tensor& indices, int64_t attribute);
 };
 

@@ -156,6 +156,7 @@ class Outliner {
 
 const OpDef kFusedLoop = fusedOp("fused_loop");
 const OpDef kFusedEpilogue = fusedOp("fused_epilogue");
+const OpDef kFusedScatter = fusedOp("fused_scatter");
 
 Outlined outlinedCopy(const Graph& graph, const Group& group, const ValueIds& results, const OpDef& op) {
   const GroupCopier copier(graph, group);

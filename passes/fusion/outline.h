@@ -11,6 +11,8 @@ extern const OpDef kFusedLoop;
 /// A matmul or convolution, and elementwise ops that its kernel applies to its result. Its region is flat: members that
 /// were fused before are inlined.
 extern const OpDef kFusedEpilogue;
+/// A scatter, the gather that makes its updates, and perhaps a product between them.
+extern const OpDef kFusedScatter;
 
 /// Nodes in the graph's order.
 using Group = std::vector<NodeId>;

@@ -24,7 +24,7 @@ double bytesOf(const Arrays& arrays) {
   return total;
 }
 
-bool isFused(const Node& node) { return node.is(kFusedLoop) || node.is(kFusedEpilogue); }
+bool isFused(const Node& node) { return node.is(kFusedLoop) || node.is(kFusedEpilogue) || node.is(kFusedScatter); }
 
 void listOpsIn(const Node& fused, std::vector<std::string_view>& ops) {
   for (const Node& inner : fused.regions[0]->nodes()) {

@@ -7,15 +7,10 @@
 
 namespace dodiff {
 
-Arrays lowerInPlace(const LowerContext& c) {
+Arrays emitInPlace(const LowerContext& c, Kernel kernel, const Arrays& inputs) {
   FragmentBuilder& builder = c.builder();
   const Array result = c.allocateResult();
-  Arrays inputs = {result};
-  for (size_t i = 1; i < c.inputCount(); ++i) inputs.push_back(builder.rowMajor(c.operand(i)));
-  Kernel kernel = referenceKernel(c, inputs, {result});
-  inputs[0] = c.operand();
-
-  const Kernel copy = copyKernel(c.dtype(), {{c.operand().layout, result.layout}}, builder.threads());
+  const Kernel copy = copyKernel(result.dtype, {{inputs[0].layout, result.layout}}, builder.threads());
   const auto launch = [start = copy.launch, update = kernel.launch](std::span<std::byte* const> operands,
                                                                     std::byte* scratch) {
     if (operands.front() != operands.back()) start(std::array{operands.front(), operands.back()}, scratch);
@@ -23,11 +18,18 @@ Arrays lowerInPlace(const LowerContext& c) {
     onResult.front() = operands.back();
     update(onResult, scratch);
   };
-  kernel.implementation = "in place";
   kernel.launch = launch;
-  if (c.operand().layout.isRowMajor()) kernel.mayOverwrite = [](size_t, size_t input) { return input == 0; };
+  if (inputs[0].layout.isRowMajor()) kernel.mayOverwrite = [](size_t, size_t input) { return input == 0; };
   builder.emit(std::move(kernel), inputs, {result});
   return {result};
+}
+
+Arrays lowerInPlace(const LowerContext& c) {
+  Arrays inputs = {c.operand()};
+  for (size_t i = 1; i < c.inputCount(); ++i) inputs.push_back(c.builder().rowMajor(c.operand(i)));
+  Kernel kernel = referenceKernel(c, inputs, {c.operand()});
+  kernel.implementation = "in place";
+  return emitInPlace(c, std::move(kernel), inputs);
 }
 
 }  // namespace dodiff

@@ -29,6 +29,7 @@
 #include "runtime/lower/concat.h"
 #include "runtime/lower/decomposed.h"
 #include "runtime/lower/in_place.h"
+#include "runtime/lower/indexing.h"
 #include "runtime/lower/own_or_onednn.h"
 #include "runtime/lower/pad.h"
 #include "runtime/lower/resample.h"
@@ -137,6 +138,7 @@ std::vector<KernelDef> makeTable() {
       {&kLoop, "scan", kAny, nullptr, lowerScan},
       {&kConcat, "copy", kAny, nullptr, lowerConcat},
       {&kPad, "pad", kAny, nullptr, lowerPad},
+      {&kAddToSlice, "in place", kAny, nullptr, lowerInPlace},
       {&kResample, "resample", kAny, nullptr, lowerResample},
       {&kResize, "resample", kAny, nullptr, lowerDecomposed},
       {&kUnresize, "resample", kAny, nullptr, lowerDecomposed},
@@ -160,9 +162,10 @@ std::vector<KernelDef> makeTable() {
   addQuantized(kIntegerMmul, "integer GEMM", cpu::lowerIntegerMatmul, cpu::suitsIntegerGemm);
   addQuantized(kIntegerConv, "integer GEMM", cpu::lowerIntegerConv, cpu::suitsIntegerGemm);
   addQuantized(kBlockMmul, "block GEMM", cpu::lowerBlockMatmul, cpu::suitsBlockMatmul);
-  for (const OpDef* op : {&kAddToSlice, &kScatter, &kScatterElements, &kScatterNd}) {
-    table.push_back({op, "in place", kAny, nullptr, lowerInPlace});
-  }
+  for (const OpDef* op : {&kGather, &kGatherElements, &kGatherNd})
+    table.push_back({op, "gather rows", kAny, nullptr, lowerGather});
+  for (const OpDef* op : {&kScatter, &kScatterElements, &kScatterNd})
+    table.push_back({op, "scatter rows", kAny, nullptr, lowerScatter});
   return table;
 }
 

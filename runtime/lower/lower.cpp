@@ -10,6 +10,7 @@
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/jit/loop.h"
 #include "runtime/lower/fused_loop.h"
+#include "runtime/lower/indexing.h"
 #include "runtime/lower/kernel_table.h"
 #include "runtime/lower/reference.h"
 
@@ -82,6 +83,7 @@ Arrays lowerNode(const LowerContext& c) {
   if (isFused && std::ranges::any_of(c.operands(), isEmpty)) return lowerReference(c);
   if (node.is(kFusedLoop)) return lowerFusedLoop(c);
   if (node.is(kFusedEpilogue)) return lowerFusedEpilogue(c);
+  if (node.is(kFusedScatter)) return lowerFusedScatter(c, arraysOfLeaves(c.builder(), *c.region(0), c.operands()));
   const KernelDef* kernel = kernelOf(c, c.builder().options());
   if (kernel == nullptr) return lowerReference(c);
   return kernel->lower != nullptr ? kernel->lower(c) : kernel->lowerWithEpilogue(c, {});
