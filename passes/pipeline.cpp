@@ -9,6 +9,7 @@
 #include "passes/fusion/sink_permutes.h"
 #include "passes/fusion/tile_attention.h"
 #include "passes/fusion/unroll_short_axes.h"
+#include "passes/simplify/channel_groups.h"
 #include "passes/simplify/cse.h"
 #include "passes/simplify/simplify.h"
 #include "passes/simplify/simplify_indexing.h"
@@ -37,6 +38,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
   return {
       {"specialize", [inputs, &target](Graph& graph) { graph = specialize(graph, inputs, target.hasKernel); }},
       {"simplify", simplify},
+      {"ungroupChannels", ungroupChannels},
       {"mergeCommonSubexpressions", mergeCommonSubexpressions},
       {"simplifyIndexing", simplifyIndexing},
       {"dropUnusedVectors", dropUnusedVectors},

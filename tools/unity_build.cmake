@@ -92,7 +92,7 @@ batch(passes/fusion attention_tiles computed_masks fuse_gathers tile_attention t
 batch(passes/input_shapes batch_axis batched_value example_counts free_batch input_shapes resize_inputs)
 batch(passes/quantize candidates quantized_model rounding)
 batch(passes/rewrite broadcasts edit rewrite softmax)
-batch(passes/simplify cse masks rotary simplify simplify_indexing join_slices unused_vectors)
+batch(passes/simplify channel_groups cse masks rotary simplify simplify_indexing join_slices unused_vectors)
 batch(passes/solvers find_root odeint stopping)
 batch(passes/specialize bind_context extract_and_fold means_as_sums scans shard_batch sink_weights size_values specialize)
 batch(passes/specialize narrow_weights quantized_products quantized_weights)

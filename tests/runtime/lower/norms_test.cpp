@@ -3,11 +3,13 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include <dodiff/arithmetic.h>
+#include <dodiff/cnn.h>
 #include <dodiff/functions.h>
 #include <dodiff/grad.h>
 #include <dodiff/logic.h>
 #include <dodiff/norms.h>
 #include <dodiff/reduce.h>
+#include <dodiff/shape.h>
 #include <dodiff/statistics.h>
 
 #include "tests/runtime/network.h"
@@ -82,4 +84,33 @@ TEST_CASE_METHOD(Network, "a large mean costs a norm and a variance no accuracy"
     CHECK_THAT(sd.outputSingle(feeds, actual[i]),
                CloseTo(sd.outputSingle(feeds, expected[i]).castTo(DType::f32), {.absolute = 1e-5}));
   }
+}
+
+TEST_CASE_METHOD(Network, "a group norm between convolutions leaves the channels last", "[norms]") {
+  const SDVariable x = permute(input({3, 7, 5, 12}), {0, 3, 1, 2});
+  const std::vector parameters = {weights({12}), weights({12})};
+  const SDVariable image = cnn::conv(x, weights({12, 12, 1, 1}));
+  // The second is how PyTorch exports it.
+  const SDVariable normalized = GENERATE(true, false)
+                                    ? nn::groupNorm(image, parameters[0], parameters[1], 4)
+                                    : reshape(nn::instanceNorm(reshape(image, {3, 4, -1}), {}, {}), shape(image)) *
+                                              reshape(parameters[0], {12, 1, 1}) +
+                                          reshape(parameters[1], {12, 1, 1});
+  const SDVariable y = permute(cnn::conv(tanh(normalized), weights({5, 12, 1, 1})), {0, 2, 3, 1});
+  const std::vector outputs = withGradients(y, {image, parameters[0], parameters[1]});
+  check(outputs);
+
+  sd.setCompileOptions({});
+  const double imageBytes = 3 * 7 * 5 * 12 * sizeof(float);
+  for (const KernelProfile& kernel : sd.compile({y, outputs[2], sum(outputs[1], {0, 2, 3})}).profile(feeds, 1)) {
+    CAPTURE(kernel.name);
+    CHECK((kernel.implementation != "copy" || kernel.bytes < imageBytes));
+  }
+}
+
+TEST_CASE_METHOD(Network, "only sums over all positions of a group go by way of its channels", "[norms]") {
+  const SDVariable grouped = reshape(cnn::conv(input({2, 3, 4, 5}), weights({6, 3, 1, 1})), {2, 2, 3, 20});
+  const SDVariable flat = reshape(grouped, {2, 3, 40});
+  check({sum(grouped, {3}), sum(grouped, {2}), sum(grouped, {0, 2, 3}), sum(flat, {1}), sum(flat, {1, 2}),
+         grouped * input({20}), grouped + input({3, 1}), flat - input({2, 1, 1}), flat * input({4, 1, 1, 1})});
 }
