@@ -106,11 +106,14 @@ class ScanGradient {
     for (size_t i = parts_.states; i < parts_.firstCapture(); ++i) {
       if (backward_.gradients[i]) gradients[i + 1] = stacks_.at(step_.idOf(backward_.gradients[i]));
     }
-    for (const auto& [parameter, left, right] : products_) {
-      const SDVariable total = mmul(matrixTranspose(allRows(stacks_.at(left))), allRows(stacks_.at(right)));
+    const auto add = [&](size_t parameter, const SDVariable& total) {
       SDVariable& gradient = gradients[parameter + 1];
       gradient = gradient ? gradient + total : total;
-    }
+    };
+    for (const auto& [parameter, left, right] : products_)
+      add(parameter, mmul(matrixTranspose(allRows(stacks_.at(left))), allRows(stacks_.at(right))));
+    for (const auto& [parameter, rows] : rowSums_)
+      add(parameter, sumTo(stacks_.at(rows), shape(c_.arg(parameter + 1))));
     return gradients;
   }
 
@@ -125,6 +128,13 @@ class ScanGradient {
     size_t parameter;
     ValueId left;
     ValueId right;
+  };
+
+  /// A part that is the sum of a matrix's rows in each step, as for a bias. Summed after all steps, it leaves the rows
+  /// of each step independent, so that threads can share the batch.
+  struct RowSum {
+    size_t parameter;
+    ValueId rows;
   };
 
   void findChanges() {
@@ -156,15 +166,29 @@ class ScanGradient {
     return joined(terms, ValueIds{total});
   }
 
+  /// Otherwise the body may become one generated loop, which is better off with its sums.
+  bool multipliesByLargeWeights() const {
+    return std::ranges::any_of(body_.nodes(), [&](const Node& node) {
+      return node.is(kMmul) && std::ranges::any_of(node.inputs, [&](ValueId x) {
+               return changes_[x] == Change::none && !isTinyMatrix(body_.type(x));
+             });
+    });
+  }
+
   void splitTotal(size_t parameter) {
     const ValueId total = step_.idOf(backward_.gradients[parameter]);
     if (isTinyMatrix(step_.type(total))) return sums_.push_back({parameter, total});
+    const std::optional<Shape> sizes = step_.type(total).shape;
+    const bool isRow = sizes && (sizes->size() < 2 || (sizes->size() == 2 && sizes->front() == 1));
+    const bool sumsLast = isRow && multipliesByLargeWeights();
     SDVariable rest;
     for (const ValueId term : termsOf(total)) {
       ValueId left = 0;
       ValueId right = 0;
       if (matches(step_, term, m::op(kMmul, &left, &right)) && isChangingMatrix(left) && isChangingMatrix(right)) {
         products_.push_back({parameter, transposed(left), right});
+      } else if (sumsLast && matches(step_, term, m::op(kSumTo, &left)) && isChangingMatrix(left)) {
+        rowSums_.push_back({parameter, left});
       } else {
         rest = rest ? rest + step_.handle(term) : step_.handle(term);
       }
@@ -198,6 +222,7 @@ class ScanGradient {
       if (gradient) wanted.push_back(step_.idOf(gradient));
     }
     for (const Product& product : products_) wanted.insert(wanted.end(), {product.left, product.right});
+    for (const RowSum& sum : rowSums_) wanted.push_back(sum.rows);
     std::ranges::sort(wanted);
     wanted.erase(std::ranges::unique(wanted).begin(), wanted.end());
     return wanted;
@@ -246,6 +271,7 @@ class ScanGradient {
   bool recomputes_ = false;
   std::vector<Sum> sums_;
   std::vector<Product> products_;
+  std::vector<RowSum> rowSums_;
   /// For a value of one step, the value outside that holds it for all.
   std::map<ValueId, SDVariable> stacks_;
 };

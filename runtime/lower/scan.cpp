@@ -9,6 +9,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/memory.h"
 #include "ops/control_flow/ops.h"
+#include "ops/support/known_ops.h"
 #include "passes/simplify/simplify.h"
 #include "passes/specialize/scans.h"
 #include "passes/specialize/shard_batch.h"
@@ -34,21 +35,35 @@ constexpr double kBytesPerCycle = 24;
 
 using Address = ScanLoop::Address;
 
+/// Where a result of the scan, which stacks a value of each step, comes from.
+struct StackSource {
+  /// Which output of the lowered body. If that is a state, the stack is a part of the state's history.
+  size_t output;
+  /// Whether it is the state before each step, and not after.
+  bool isOld = false;
+};
+
 /// The optimized body, for the whole batch and, if its rows are independent, for a shard.
 struct ScanBodies {
   /// Before its nodes are fused, from which one loop may be generated.
   Graph specialized;
+  /// For each result of a scan, apart from the states.
+  std::vector<StackSource> stacks;
   Dim batch = 1;
   std::shared_ptr<const Lowering> whole;
   std::shared_ptr<const Lowering> shard;
 };
+
+bool hasContiguousItems(const Array& sequence) {
+  return Layout{partOf(sequence.sizes(), 1), partOf(sequence.layout.strides, 1)}.isRowMajor();
+}
 
 /// Lowers the body for one way of sharing it. It adds nothing to the enclosing fragment before `run`.
 class ScanLowering {
  public:
   /// `body` is for one of the shards, and its kernels may use that many threads.
   ScanLowering(const LowerContext& c, std::shared_ptr<const Lowering> body, int64_t shards, int threads)
-      : c_(c), parts_(c.node()), loop_(std::make_shared<ScanLoop>()) {
+      : c_(c), parts_(c.node()), stacks_(c.memo().get<ScanBodies>().stacks), loop_(std::make_shared<ScanLoop>()) {
     if (isScan()) loop_->iterations = c.constant(0)->item<int64_t>();
     loop_->shards = shards;
     loop_->body = std::move(body);
@@ -72,7 +87,7 @@ class ScanLowering {
     c_.builder().keepAlive(loop_);
     passInvariants();
     if (!isScan()) inputs_.push_back(c_.operand(0));
-    for (size_t i = 0; i < c_.node().outputs.size(); ++i) outputs_.push_back(c_.allocateResult(i));
+    const Arrays results = allocateResults();
     placeBuffers();
 
     c_.builder().emit({.implementation = describe(),
@@ -80,11 +95,44 @@ class ScanLowering {
                        .scratchBytes = loop_->scratchBytes * static_cast<size_t>(loop_->shards),
                        .flops = flops_ * static_cast<double>(loop_->iterations * loop_->shards)},
                       inputs_, outputs_);
-    return outputs_;
+    return results;
   }
 
  private:
   bool isScan() const { return c_.node().is(kScan); }
+
+  bool isReversed() const { return c_.attr<bool>("reverse"); }
+  bool hasHistory(size_t state) const { return std::ranges::count(stacks_, state, &StackSource::output) > 0; }
+
+  /// The part of a history that holds the states before, or after, all steps.
+  Array stackIn(Array history, bool isOld) const {
+    --history.layout.sizes[0];
+    if (isOld == isReversed()) history.layout.offset += history.layout.strides[0];
+    return history;
+  }
+
+  Array lastStateIn(const Array& history) const {
+    const Layout& all = history.layout;
+    return history.with(
+        {partOf(all.sizes, 1), partOf(all.strides, 1), isReversed() ? 0 : loop_->iterations * all.strides[0]});
+  }
+
+  /// Allocates an array for each output of the body, and returns the node's results as views of those.
+  Arrays allocateResults() {
+    Arrays results;
+    for (size_t i = 0; i < c_.node().outputs.size(); ++i) {
+      if (i < parts_.states && hasHistory(i)) {
+        const Layout history = Layout::rowMajor(joined(Sizes{loop_->iterations + 1}, c_.resultSizes(i)));
+        results.push_back(lastStateIn(outputs_.emplace_back(c_.builder().allocate(inputs_[i].dtype, history))));
+      } else if (i >= parts_.states && isScan() && stacks_[i - parts_.states].output < parts_.states) {
+        const auto [state, isOld] = stacks_[i - parts_.states];
+        results.push_back(stackIn(outputs_[state], isOld));
+      } else {
+        results.push_back(outputs_.emplace_back(c_.allocateResult(i)));
+      }
+    }
+    return results;
+  }
 
   /// Captured values count as invariant, so that what depends only on them goes into the body's prelude. For a loop
   /// only weights do, since work on the others might fail where the loop makes no step.
@@ -162,7 +210,7 @@ class ScanLowering {
 
   Address addressOfItems(size_t pointer, const Array& sequence) const {
     const int64_t stride = sequence.layout.strides[0] * static_cast<int64_t>(byteSize(sequence.dtype));
-    if (!c_.attr<bool>("reverse")) return {pointer, 0, stride, shardStride(sequence, 1)};
+    if (!isReversed()) return {pointer, 0, stride, shardStride(sequence, 1)};
     return {pointer, (loop_->iterations - 1) * stride, -stride, shardStride(sequence, 1)};
   }
 
@@ -175,6 +223,12 @@ class ScanLowering {
     state.written = written;
     state.bytes = loop_->schedule.buffers[written].bytes;
     state.first = {.pointer = index, .perShard = shardStride(inputs_[index], 0)};
+    if (hasHistory(index)) {
+      const Array olds = stackIn(outputs_[index], /*isOld=*/true);
+      state.history = addressOfItems(inputs_.size() + index, olds);
+      state.history->offset += olds.byteOffset();
+      return;
+    }
     state.result = {.pointer = inputs_.size() + index, .perShard = shardStride(outputs_[index], 0)};
     state.spare = addressInScratch(loop_->scratchBytes);
     loop_->scratchBytes += alignUp(state.bytes);
@@ -197,12 +251,14 @@ class ScanLowering {
         loop_->states[position].read = id;
       } else if (buffers[id].kind == Buffer::Kind::input) {
         loop_->addresses[id] = isScan() ? addressOfItems(position, inputs_[position]) : Address{position};
+        if (isScan() && hasContiguousItems(inputs_[position])) loop_->streams.push_back(id);
       } else if (buffers[id].kind == Buffer::Kind::output && position < parts_.states) {
         placeState(position, id);
       } else if (buffers[id].kind == Buffer::Kind::output && !isScan()) {
         placeCondition(id);
       } else if (buffers[id].kind == Buffer::Kind::output) {
         loop_->addresses[id] = addressOfItems(inputs_.size() + position, outputs_[position]);
+        loop_->streams.push_back(id);
       }
     }
   }
@@ -216,6 +272,7 @@ class ScanLowering {
 
   const LowerContext& c_;
   BodyParts parts_;
+  const std::vector<StackSource>& stacks_;
   std::shared_ptr<ScanLoop> loop_;
   /// For one iteration of one shard.
   double flops_ = 0;
@@ -242,14 +299,48 @@ Dim shardRows(const Dim& batch, int threads) {
   }))[0];
 }
 
+/// Drops the outputs of a scan's body that only repeat a state, and returns where each stack then comes from.
+std::vector<StackSource> dropStackedStates(Graph& body, size_t states) {
+  const ValueIds olds = partOf(body.inputs(), 0, states);
+  const ValueIds news = partOf(body.outputs(), 0, states);
+  ValueIds kept = news;
+  const auto sourceOf = [&](ValueId value) -> StackSource {
+    const auto indexIn = [&](const ValueIds& list) -> size_t { return std::ranges::find(list, value) - list.begin(); };
+    if (indexIn(news) < states) return {indexIn(news)};
+    if (indexIn(olds) < states) return {indexIn(olds), true};
+    kept.push_back(value);
+    return {kept.size() - 1};
+  };
+  std::vector<StackSource> stacks;
+  for (const ValueId output : partOf(body.outputs(), states)) stacks.push_back(sourceOf(output));
+  body.setOutputs(std::move(kept));
+  return stacks;
+}
+
+/// A step's matmuls write to memory that is in no cache, and so does the rest of the step. Only our GEMM prefetches
+/// that.
+Target targetForSteps(const CompileOptions& options) {
+  Target target = kernelTarget(options);
+  if (options.kernels != Kernels::automatic || options.mixedPrecision) return target;
+  CompileOptions onOurs = options;
+  onOurs.kernels = Kernels::own;
+  target.selectKernel = [usual = target.selectKernel, ours = kernelTarget(onOurs).selectKernel](const Graph& graph,
+                                                                                                const Node& node) {
+    return (node.is(kMmul) ? ours : usual)(graph, node);
+  };
+  return target;
+}
+
 void compileBodies(const Graph& graph, const Node& scan, const CompileOptions& options, ScanBodies& bodies) {
-  const Target target = kernelTarget(options);
+  const Target target = scan.is(kScan) ? targetForSteps(options) : kernelTarget(options);
   const auto compiled = [&](const Graph& body) {
     const auto facts = mapped(body.inputs(), [&](ValueId id) { return Value{.type = body.type(id)}; });
     return std::make_shared<const Lowering>(optimize(body, facts, target), options);
   };
-  Graph& body = bodies.specialized = specialize(*scan.regions[0], stepFacts({graph, scan}), target.hasKernel);
-  simplify(body);
+  bodies.specialized = specialize(*scan.regions[0], stepFacts({graph, scan}), target.hasKernel);
+  simplify(bodies.specialized);
+  Graph body = bodies.specialized;
+  if (scan.is(kScan)) bodies.stacks = dropStackedStates(body, BodyParts(scan).states);
   bodies.whole = compiled(body);
   const size_t changing = BodyParts(scan).firstCapture();
   if (scan.is(kLoop) || changing == 0 || options.threads == 1 || body.type(body.inputs()[0]).shape->empty()) return;
@@ -275,7 +366,7 @@ void compileScan(const Graph& graph, const Node& scan, const CompileOptions& opt
 
 Arrays lowerScan(const LowerContext& c) {
   const int threads = c.builder().threads();
-  const auto& [specialized, batch, whole, shard] = c.memo().get<ScanBodies>();
+  const auto& [specialized, stacks, batch, whole, shard] = c.memo().get<ScanBodies>();
   if (!whole) return lowerReference(c);
   const int64_t shards = shard ? shardCount(c.builder().binding()(batch), threads) : 1;
   ScanLowering sharded(c, shards > 1 ? shard : whole, shards, 1);

@@ -5,10 +5,13 @@
 
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
+#include "graph/support/machine.h"
+#include "graph/support/scoped_value.h"
 #include "graph/tensor/limits.h"
 #include "graph/tensor/memory.h"
 #include "graph/threads/parallel.h"
 #include "runtime/schedule/launches.h"
+#include "runtime/schedule/lookahead.h"
 
 namespace dodiff {
 namespace {
@@ -22,9 +25,14 @@ class ShardLaunch {
   void operator()(std::span<std::byte* const> pointers, std::byte* allScratch) {
     std::byte* scratch = allScratch + (static_cast<size_t>(shard_) * loop_->scratchBytes);
     if (loop_->exit) return runUntil(*loop_->exit, pointers, scratch);
+    const ScopedValue announced(Lookahead::ofThread(), &lookahead_);
     for (int64_t iteration = 0; iteration < loop_->iterations; ++iteration) {
       locate(iteration, pointers, scratch);
-      if (iteration + 1 < loop_->iterations) prefetchNextItems();
+      lookahead_.clear();
+      if (iteration + 1 < loop_->iterations) {
+        announceNextItems();
+        prefetchNextItems();
+      }
       launchKernels(scratch);
     }
   }
@@ -55,6 +63,18 @@ class ShardLaunch {
     }
   }
 
+  /// Larger items would be evicted again before they are used.
+  void announceNextItems() {
+    const auto announce = [&](const std::byte* start, size_t bytes) {
+      if (bytes <= largestAnnounced_) lookahead_.add({start, bytes});
+    };
+    for (const BufferId id : loop_->streams)
+      announce(bases_[id] + loop_->addresses[id].perIteration, loop_->schedule.buffers[id].bytes);
+    for (const ScanLoop::CarriedState& state : loop_->states) {
+      if (state.history) announce(bases_[state.written] + state.history->perIteration, state.bytes);
+    }
+  }
+
   /// A reversed scan walks backwards from item to item, and forwards within each. The hardware prefetcher does not
   /// follow that if the items are small.
   void prefetchNextItems() const {
@@ -76,6 +96,12 @@ class ShardLaunch {
     // The last iteration writes the result.
     const bool writesResult = (loop_->iterations - iteration) % 2 != 0;
     for (const ScanLoop::CarriedState& state : loop_->states) {
+      if (state.history) {
+        bases_[state.read] = resolve(*state.history);
+        bases_[state.written] = bases_[state.read] + state.history->perIteration;
+        if (iteration == 0) std::copy_n(resolve(state.first), state.bytes, bases_[state.read]);
+        continue;
+      }
       const ScanLoop::Address& previous = writesResult ? state.spare : state.result;
       bases_[state.read] = resolve(iteration == 0 ? state.first : previous);
       bases_[state.written] = resolve(writesResult ? state.result : state.spare);
@@ -85,6 +111,8 @@ class ShardLaunch {
   std::shared_ptr<const ScanLoop> loop_;
   int64_t shard_;
   Launches launches_;
+  Lookahead lookahead_;
+  size_t largestAnnounced_ = cacheSizes().level2 / 2;
   std::vector<std::byte*> bases_;
   std::vector<std::byte*> operandAddresses_;
 };

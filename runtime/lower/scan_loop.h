@@ -32,6 +32,9 @@ struct ScanLoop {
     Address first;
     Address result;
     Address spare;
+    /// In the place of those two, for a state that the scan also stacks: its values lie one after the other, and each
+    /// iteration reads this one and writes the next.
+    std::optional<Address> history;
   };
 
   /// For a loop that ends when its body says so.
@@ -58,6 +61,8 @@ struct ScanLoop {
   /// For each buffer of the body.
   std::vector<Address> addresses;
   std::vector<CarriedState> states;
+  /// The buffers that are contiguous items of a sequence or of a stack.
+  std::vector<BufferId> streams;
 };
 
 Launch launchOf(const std::shared_ptr<const ScanLoop>& loop);

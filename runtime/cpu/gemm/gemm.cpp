@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "graph/support/machine.h"
+#include "runtime/schedule/lookahead.h"
 
 namespace dodiff::cpu {
 namespace {
@@ -170,8 +171,8 @@ void Gemm<Real>::packAllOfB(const Real* b, std::byte* packed) const {
   const Matrices& strides = problem_.b;
   Sizes starts(problem_.k());
   strides.rows.list(0, problem_.k(), 0, starts.data());
-  parallelFor(grid_.threads, [&](int chunk) {
-    const Interval mine = share(problem_.n(), chunk, grid_.threads, nr_);
+  parallelForRanges(divideUp(problem_.n(), nr_), problem_.n() * problem_.k(), [&](int64_t begin, int64_t end) {
+    const Interval mine{begin * nr_, std::min(end * nr_, problem_.n())};
     for (int64_t first = 0; first < problem_.k(); first += kc_) {
       const std::span block = std::span(starts).subspan(first, std::min(kc_, problem_.k() - first));
       packB(b + strides.columns[mine.begin], block, mine.size(), strides.columns.step(),
@@ -262,6 +263,7 @@ void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks
                     std::min({first + nc_, columns.end, first < columnsInPlace_ ? columnsInPlace_ : columns.end})};
   };
   const auto ksFrom = [&](int64_t first) { return Interval{first, std::min(first + kc_, ks.end)}; };
+  Lookahead* lookahead = threads() == 1 ? Lookahead::ofThread() : nullptr;
 
   for (Interval some = ksFrom(ks.begin); some.size() > 0; some = ksFrom(some.end)) {
     const bool isLast = some.end == ks.end;
@@ -274,7 +276,10 @@ void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks
       block.b = blockOfB(chunk, rows.size(), some, span);
       block.firstColumn = chunk.c.firstColumn + span.begin;
       block.n = span.size();
-      if (isPrepacked_) {
+      // The microkernel prefetches once in each step along K.
+      const int64_t steps = divideUp(block.m, kMr) * divideUp(block.n, nr_) * block.k;
+      block.prefetch = lookahead != nullptr ? lookahead->take(steps * kAlignment) : std::span<const std::byte>();
+      if (isPrepacked_ && block.prefetch.empty()) {
         block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, some.begin, columnsFrom(span.end))
                                                 : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));
       }
