@@ -146,6 +146,32 @@ std::span<const PostOp> beforeFirstPerElement(std::span<const PostOp> postOps) {
   return {postOps.begin(), std::ranges::find(postOps, PostOp::Broadcast::perElement, &PostOp::broadcast)};
 }
 
+/// oneDNN transposes a column-major A into a buffer, which a thin B does not repay. That is the gradient of a narrow
+/// layer's weights. In (B^T A^T)^T, the thin operand is the one to be transposed.
+bool isFasterTransposed(const LowerContext& c) {
+  constexpr int64_t kMostColumns = 48;
+  constexpr int64_t kLeastK = 256;
+  const auto isFedMatrix = [&](const Array& x) { return x.layout.rank() == 2 && !c.builder().isInvariant(x); };
+  if (!std::ranges::all_of(c.operands(), isFedMatrix)) return false;
+  const Layout& a = c.operand(0).layout;
+  const Layout& b = c.operand(1).layout;
+  const int64_t n = b.sizes[1];
+  return a.strides[0] == 1 && b.strides[1] == 1 && n > 1 && n <= kMostColumns && a.sizes[0] >= 4 * n &&
+         a.sizes[1] >= kLeastK;
+}
+
+Array transposed(const Array& matrix) { return matrix.with(matrix.layout.permuted(AxisOrder{1, 0})); }
+
+/// Copies the operands that oneDNN cannot read in place.
+Arrays emitProduct(FragmentBuilder& builder, Array a, Array b, const Sizes& sizes, const EpilogueOps& ops) {
+  const auto problem = [&] { return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout)); };
+  if (!isReadable(problem().b)) b = builder.rowMajor(b);
+  if (!isReadable(problem().a)) a = builder.rowMajor(a);
+  // If a is broadcast over the batch too, its rows cannot be stacked. A copy of b makes it an ordinary batched GEMM.
+  if (!isReadable(problem().a)) b = builder.rowMajor(b);
+  return emitGemm(builder, problem(), a, b, matmulResultLayout(sizes, b.layout), ops);
+}
+
 }  // namespace
 
 Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Array& a, const Array& b,
@@ -174,17 +200,11 @@ Arrays emitGemm(FragmentBuilder& builder, const GemmProblem& problem, const Arra
 template <DType precision>
 Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   const Sizes& sizes = c.resultSizes();
-  const auto problemOf = [&](const Array& a, const Array& b) {
-    return GemmProblem::ofMatmul(a.layout, b.layout, matmulResultLayout(sizes, b.layout));
-  };
   return translatingErrors([&] {
-    Array a = asOperand(c.builder(), c.operand(0), precision);
-    Array b = asOperand(c.builder(), c.operand(1), precision);
-    if (!isReadable(problemOf(a, b).b)) b = c.builder().rowMajor(b);
-    if (!isReadable(problemOf(a, b).a)) a = c.builder().rowMajor(a);
-    // If a is broadcast over the batch too, its rows cannot be stacked. A copy of b makes it an ordinary batched GEMM.
-    if (!isReadable(problemOf(a, b).a)) b = c.builder().rowMajor(b);
-    return emitGemm(c.builder(), problemOf(a, b), a, b, matmulResultLayout(sizes, b.layout), ops);
+    const Array a = asOperand(c.builder(), c.operand(0), precision);
+    const Array b = asOperand(c.builder(), c.operand(1), precision);
+    if (ops.needsLoop(0) || !isFasterTransposed(c)) return emitProduct(c.builder(), a, b, sizes, ops);
+    return Arrays{transposed(emitProduct(c.builder(), transposed(b), transposed(a), {sizes[1], sizes[0]}, {})[0])};
   });
 }
 

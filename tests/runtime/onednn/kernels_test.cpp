@@ -5,7 +5,9 @@
 #include <dodiff/cnn.h>
 #include <dodiff/functions.h>
 #include <dodiff/matmul.h>
+#include <dodiff/reduce.h>
 #include <dodiff/shape.h>
+#include <dodiff/slicing.h>
 
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
@@ -50,6 +52,13 @@ TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[onednn]") {
   const SDVariable out = mmul(input({300, 200}), weights({200, 1})) + weights({1});
   check({out});
   CHECK(kernels({out}, kOneDnn) == "oneDNN");
+}
+
+TEST_CASE_METHOD(Network, "the gradient of a narrow layer's weights runs as its transpose", "[onednn]") {
+  const SDVariable gradient = mmul(transpose(input({300, 70})), stridedSlice(input({300, 12}), {1}, {11}, {1}, {1}));
+  check({gradient});
+  check({gradient + input({10})});
+  CHECK(kernels({transpose(gradient), sum(gradient)}, kOneDnn) == "oneDNN loop");
 }
 
 TEST_CASE_METHOD(Network, "a batch of transposed matrices by vectors broadcasts the operands that follow", "[onednn]") {
