@@ -119,7 +119,7 @@ def main() -> None:
     first = np.array(step())
     figures = {"load_ms": 1e3 * (loaded - start), "cold_ms": 1e3 * (time.perf_counter() - start)}
     answer = np.load(folder / "answer.npy")
-    expected = answer[0] if folder.name.startswith("train") else answer
+    expected = answer[0] if folder.name.startswith(("train", "tune")) else answer
     np.testing.assert_allclose(first, expected, rtol=0, atol=2e-3 * np.abs(expected).max())
     median_ms(step, 0)
     figures["peak_memory_mb"] = peak_memory_mb()

@@ -23,6 +23,8 @@ from report import OURS, Result
 BUILD = Path(__file__).parents[3] / "build"
 # The idle threads of the runner before may still be spinning.
 PAUSE_SECONDS = 0.25
+# jax_steps.py lacks many ops of the fine-tuned models.
+PEERS_OF_GROUP = {"infer": list(peer.PEERS), "tune": ["PyTorch", "torch.compile"]}
 
 
 def output_of(tool: str, *arguments: object) -> str:
@@ -45,7 +47,7 @@ def run_ours(folder: Path, *flags: object) -> Any:
 
 def check_ours(folder: Path) -> None:
     answer = np.load(folder / "answer.npy")
-    if folder.name.startswith("train"):
+    if folder.name.startswith(("train", "tune")):
         losses = run_ours(folder, "--steps", len(answer))["losses"]
         np.testing.assert_allclose(losses, answer, rtol=0, atol=0.01 * np.ptp(answer))
     else:
@@ -81,7 +83,7 @@ def race(name: str, options: argparse.Namespace) -> Result:
     if not (folder / "settings.json").exists():
         workloads.export(folder)
     check_ours(folder)
-    names = list(peer.PEERS) if name.startswith("infer") else ["PyTorch", "torch.compile", "JAX"]
+    names = PEERS_OF_GROUP.get(name.split("-")[0], ["PyTorch", "torch.compile", "JAX"])
     with ExitStack() as stack:
         peers = {each: Peer(each, folder, options.threads, stack) for each in names if re.search(options.only, each)}
         result = Result(name, {each: [] for each in [OURS, *peers]}, {each: peers[each].start for each in peers})
