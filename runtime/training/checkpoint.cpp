@@ -32,7 +32,16 @@ std::set<ValueId> variablesOfTrainers(const Model& model) {
   return variables;
 }
 
+/// Packed variables are unpacked for this, one at a time. If a file's many small allocations came in between, they
+/// would keep the allocator from reusing that memory.
+void hashInAdvance(const BaseWeights& base, const Graph& graph) {
+  forEachWeight(graph, [&](const Value& leaf) {
+    if (leaf.variable && base.contains(leaf)) base.checksumOf(leaf);
+  });
+}
+
 LeaveOut leavingOut(const BaseWeights& base, const Model& model) {
+  hashInAdvance(base, *model.graph);
   return [&, kept = variablesOfTrainers(model)](const Graph& graph, ValueId id) -> std::optional<uint64_t> {
     const Value& leaf = graph.value(id);
     const bool isInRegion = &graph != model.graph.get();
@@ -83,7 +92,9 @@ void saveCheckpoint(const Model& model, const BaseWeights& base, const std::file
 Checkpoint::Checkpoint(const std::filesystem::path& path, Model& model, BaseWeights& base,
                        const std::optional<Call>& call)
     : model_(model), base_(base) {
+  bool isHashed = false;
   saved_ = loadModel(path, registeredOps(), {}, [&](const LeftOutWeight& weight) {
+    if (!std::exchange(isHashed, true)) hashInAdvance(base, *model.graph);
     return weight.name ? findByName(weight, *model.graph, base) : findByContents(weight, *model.graph, base);
   });
   withPath(path, [&] {

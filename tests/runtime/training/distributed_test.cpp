@@ -13,6 +13,7 @@
 
 #include "graph/tensor/dispatch.h"
 #include "tests/runtime/training/models.h"
+#include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
 using namespace dodiff;
@@ -111,6 +112,15 @@ TEST_CASE("ranks match one process on the same batches, also where one has no sh
     }
     checkSame(weightsOf(ranks[0].model), weightsOf(alone.model), {1e-4, 1e-5});
   }
+}
+
+TEST_CASE_METHOD(ScratchFolder, "frozen weights stay part of the base when the ranks align them", "[training]") {
+  std::array ranks = {learner(), learner()};
+  for (Rank& rank : ranks) rank.model.freeze({"hidden/*"});
+  fitTogether(ranks);
+  fitTogether(ranks);
+  ranks[0].model.saveCheckpoint(path() / "run.ddg", {.withoutBase = true});
+  CHECK_FAILS(classifier({}, Layers::plain, 1).restoreCheckpoint(path() / "run.ddg"), "of another base");
 }
 
 TEST_CASE("ranks match one process for a masked mean beside a sum and a penalty", "[training]") {
