@@ -59,6 +59,7 @@ class Matcher {
       if (refusesParametersOf(*weight) || !weight->isChosen || followsTwin(*weight, tables)) continue;
       result_.report.missing.push_back(weight->label());
     }
+    refuseBiasesWithoutPlace();
     listUnused();
     return result_;
   }
@@ -167,7 +168,7 @@ class Matcher {
     result_.report.mismatched[source->second->first] = fmt::format(
         "cannot be loaded, since {:?} is {}", graph_.name(weight.value),
         isQuantized ? "quantized; load the weights into the model of floats, and quantize that"
-                    : "what the exporter has computed from it, as by folding a batch norm into it; export with "
+                    : "computed from it, as when an exporter folds a batch norm into a convolution; export with "
                       "optimize=False, or with do_constant_folding=False");
     return true;
   }
@@ -187,6 +188,24 @@ class Matcher {
     if (twin == result_.assignments.end()) return false;
     assign(weight, {weight.value, form, twin->arrays});
     return true;
+  }
+
+  /// Exporters drop a bias of zeros. Its layer cannot then compute what the checkpoint's does.
+  void refuseBiasesWithoutPlace() {
+    const std::set<std::string> loaded(result_.report.loaded.begin(), result_.report.loaded.end());
+    for (const auto& [key, bias] : byKey_) {
+      const std::string weight = keyIn(moduleOf(key), "weight");
+      if (key != keyIn(moduleOf(key), "bias") || used_.contains(bias) || !loaded.contains(weight)) continue;
+      const Tensor values = bias->second.read();
+      const auto isTied = [&](const Array* other) {
+        return other->second.type == bias->second.type && identical(other->second.read(), values);
+      };
+      if (identical(values, Tensor::zeros(values.dataType(), values.shape())) || std::ranges::any_of(used_, isTied))
+        continue;
+      used_.insert(bias);
+      result_.report.mismatched[bias->first] =
+          fmt::format("is not all zeros, but the model has no bias beside {:?}", weight);
+    }
   }
 
   void listUnused() {

@@ -39,13 +39,14 @@ class Zoo(nn.Module):
         self.blocks = nn.ModuleList(nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 8, bias=False)) for _ in range(2))
         self.twice, self.twice_1 = nn.Linear(8, 8, bias=False), nn.Linear(8, 8)
         self.named = nn.ModuleDict({"fc": nn.Linear(8, 8)})
-        self.attention = nn.MultiheadAttention(8, 2)
+        self.token = nn.Parameter(torch.randn(1, 1, 8))
+        self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
         nn.init.normal_(self.attention.out_proj.bias)  # Dynamo would drop zeros.
         self.lstm, self.gru = nn.LSTM(8, 4, 2, bidirectional=True), nn.GRU(8, 8)
         self.channels = nn.Sequential(nn.BatchNorm1d(8), nn.GroupNorm(2, 8), nn.PReLU(8), nn.Conv1d(8, 8, 1))
 
     def forward(self, ids):
-        x = self.embed(ids)
+        x = torch.cat([self.token.expand(len(ids), -1, -1), self.embed(ids)], 1)
         for block in self.blocks:
             x = x + block(x)
         x = self.named["fc"](self.twice(self.twice(self.twice_1(x))))
@@ -55,7 +56,7 @@ class Zoo(nn.Module):
 
 @pytest.mark.parametrize("exporter", models.EXPORTERS)
 def test_fresh_export_takes_any_weights(exporter, tmp_path):
-    ids = torch.randint(0, 11, (3, 2))
+    ids = torch.randint(0, 11, (1, 3))
     path = export(Zoo().eval(), ids, tmp_path / "model.onnx", exporter)
     other = shake(Zoo())
     save_model(other, tmp_path / "other.safetensors")
@@ -76,7 +77,7 @@ def test_batch_norms_load_unless_folded(exporter, tmp_path):
     x, other = torch.randn(2, 2, 4, 4), build()
     save_model(other, tmp_path / "other.safetensors")
     flags = ["--weights", tmp_path / "other.safetensors"]
-    with pytest.raises(AssertionError, match="folding a batch norm"):
+    with pytest.raises(AssertionError, match="folds a batch norm"):
         tool("graph-dump", export(build(), x, tmp_path / "folded.onnx", exporter), *flags)
     option = {"optimize": False} if exporter == "dynamo" else {"do_constant_folding": False}
     path = export(build(), x, tmp_path / "whole.onnx", exporter, **option)

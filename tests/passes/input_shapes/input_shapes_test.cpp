@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include <dodiff/samediff.h>
+#include <dodiff/dodiff.h>
 
 #include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/files.h"
@@ -103,6 +103,26 @@ TEST_CASE("a freed model trains") {
   model.setTrainingConfig({Sgd{1}});
   CHECK(model.fitBatch({{"x", f32({2, 2}, {1, 2, 3, 4})}}) == 16);
   CHECK_THAT(model.getArrForVarName("w"), equalTo(f32({2, 1}, {-3, -4})));
+}
+
+TEST_CASE("a saved model keeps its loss, its batch norm and its dropout") {
+  const ScratchFolder folder;
+  const auto build = [](const Dim& batch) {
+    SameDiff sd;
+    const SDVariable x = sd.placeHolder("x", DType::f32, {batch, 2});
+    const SDVariable scores = mmul(x, sd.var("w", f32({2, 3}, {1, 2, 3, 4, 5, 7})));
+    nn::dropout(onesLike(scores), {.rate = 0.5, .always = true}).rename("noise");
+    const auto vector = [&](const char* name) { return sd.var(name, f32({1, 1, 1})); };
+    const SDVariable normed =
+        nn::batchNorm(scores, vector("scale"), vector("bias"), vector("mean"), vector("variance"));
+    sd.setLossVariables({loss::sparseSoftmaxCrossEntropy(normed, sd.placeHolder("label", DType::i64, {batch}))});
+    return sd;
+  };
+  build(4).save(folder / "fixed.ddg");
+  SameDiff freed = SameDiff::load(folder / "fixed.ddg", {.shapes = {{"x", {"batch", 2}}, {"label", {"batch"}}}});
+  const TensorMap batch = {{"x", randomTensor(DType::f32, {6, 2}, 1)}, {"label", i64({0, 1, 2, 2, 1, 0})}};
+  CHECK(freed.outputSingle(batch, "noise").shape() == Sizes{6, 3});
+  CHECK(std::abs(freed.fitBatch(batch) - build("batch").fitBatch(batch)) < 1e-6);
 }
 
 TEST_CASE("other sizes are followed through reshapes") {

@@ -72,6 +72,7 @@ TEST_CASE("an array that does not fit changes nothing") {
   CHECK_FAILS(loadInto(model, with("net.fc.weight", kMatrix.reshape({2, 3}))), "its transpose");
   CHECK_FAILS(loadInto(model, with("net.bn.weight", i32({1, 2, 3}))), "is i32[3]");
   CHECK_FAILS(loadInto(model, with("net.bn.weight", f64({1, 2, 1e300}))), "too large for f32");
+  CHECK_FAILS(loadInto(model, {{"net.fc.weight", kMatrix}, {"net.fc.bias", f32({0, 1, 0})}}), "has no bias beside");
   CHECK_THAT(firstRow(model), equalTo(f32({1, 2, 2})));
   CHECK(
       loadInto(model, with("net.fc.weight", f32({1})), {.skipMismatched = true}).mismatched.contains("net.fc.weight"));
@@ -131,7 +132,7 @@ TEST_CASE("a folded convolution does not take the parameter that it was made fro
   SameDiff model = imported(R"((float[n,1,4] x) => (float[n,1,4] y)
     <float[1,1,1] "conv.weight" = {2}, float[1] "conv.weight_bias" = {1}> {
       y = Conv(x, "conv.weight", "conv.weight_bias") })");
-  CHECK_FAILS(loadInto(model, {{"conv.weight", f32({1, 1, 1}, {5})}}), "folding a batch norm");
+  CHECK_FAILS(loadInto(model, {{"conv.weight", f32({1, 1, 1}, {5})}}), "folds a batch norm");
   const TensorMap saved = savedFrom(model);
   CHECK(saved.contains("conv.weight:folded"));
   CHECK(loadInto(model, saved, {.strict = true}).loaded.size() == 2);

@@ -211,15 +211,25 @@ class MetadataReader {
     if (keys_.contains(original)) {
       found_.aliases[name] = {{std::string(original)}};
     } else if (!keys.empty()) {
-      // An initializer is named after the op that was folded last. Only a linear layer's Transpose leaves no name.
-      const std::string_view op = original.substr(0, original.find('_'));
-      const bool isTranspose = op == "t" || (op == "val" && original != name);
-      const bool isPlain = isTranspose && sources_.find(original)->second.size() == 1;
-      found_.aliases[name] = {isPlain ? Alias{std::string(keys[0]), tensor.dims_size() == 2}
-                                      : aliasFor(keys[0], AliasForm::folded)};
+      found_.aliases[name] = {aliasOfFolded(original, keys, tensor)};
     } else if (sources_.contains(name)) {
       found_.constants.insert(name);
     }
+  }
+
+  /// An initializer is named after the call that was folded last, and its sources after any earlier ones. What only
+  /// serves a call, such as a shape or a linear layer's Transpose, is called "val".
+  Alias aliasOfFolded(std::string_view name, const std::vector<std::string_view>& keys,
+                      const onnx::TensorProto& tensor) const {
+    const std::vector<std::string_view>& sources = sources_.at(name);
+    const auto callOf = [](std::string_view value) { return value.substr(0, value.find('_')); };
+    const std::string_view call = callOf(name);
+    const bool isQuantizedLinear = call == "val" && name != tensor.name();
+    if (sources.size() == 1 && (call == "t" || isQuantizedLinear))
+      return {std::string(keys[0]), tensor.dims_size() == 2};
+    // As for a class token and a batch of 1. If it has been repeated, its shape is not the parameter's.
+    const bool isExpanded = call == "expand" && std::ranges::count(sources, "val", callOf) + 1 == std::ssize(sources);
+    return aliasFor(keys[0], isExpanded && keys.size() == 1 ? AliasForm::plain : AliasForm::folded);
   }
 
   onnx::GraphProto& graph_;
