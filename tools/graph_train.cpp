@@ -181,9 +181,9 @@ class GraphTrain : public Tool {
     tieFlags_.applyTo(model_);
     weightFlags_.applyTo(model_);
     runFlags_.applyTo(model_);
-    headFlags_.cut(model_);
+    const std::vector<SDVariable> head = headFlags_.applyTo(model_);
     loraFlags_.addTo(model_);
-    headFlags_.attach(model_);
+    model_.unfreeze(head);
     lossFlags_.applyTo(model_, data_);
     lossFlags_.addPadding(data_);
     if (validation_) lossFlags_.addPadding(*validation_);

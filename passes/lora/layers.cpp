@@ -224,8 +224,10 @@ std::vector<std::string> modulesMatching(const std::string& pattern, const Graph
       found.push_back(module);
   }
   if (!found.empty()) return found;
-  fail("no matmul, convolution or embedding has a weight that matches {:?}{}", pattern,
-       nearestNames(pattern, mapped(layers, [](const auto& layer) { return layer.first; })));
+  const std::vector<std::string> modules = mapped(layers, [](const auto& layer) { return layer.first; });
+  std::string hint = nearestNames(pattern, modules);
+  if (hint.empty() && !modules.empty()) hint = fmt::format("; they have paths such as {:?}", modules[modules.size() / 2]);
+  fail("no matmul, convolution or embedding has a weight that matches {:?}{}", pattern, hint);
 }
 
 SDVariable realWeights(const Graph& graph, const Layer& layer, Graph& scratch) {

@@ -87,6 +87,15 @@ TEST_CASE_METHOD(Adapting, "graph-train trains an adapter, which the other tools
   CHECK_THAT(logitsOf("merged.ddg"), !CloseTo(logitsOf("net.ddg")));
   CHECK(SameDiff::load(path() / "merged.ddg").variables(VariableType::variable).size() == 4);
 
+  // A new head is trained beside the adapters, and goes on from the folder too.
+  const auto tune = [&](const std::string& source, const std::string& steps, const std::string& target) {
+    output(train("net.ddg", {"--cut=logits", "--head=3", "--attach-loss=cross-entropy", source, steps, target}));
+  };
+  tune("--lora=hidden/*", "--steps=3", "--save-adapter=headed");
+  tune("--adapter=headed", "--steps=0", "--save=again.ddg");
+  const Tensor head = SameDiff::load(path() / "again.ddg").getArrForVarName("head/weight");
+  CHECK_THAT(head, !equalTo(Tensor::zeros(DType::f32, {3, 3})));
+
   CHECK_THAT(complaint(train("net.ddg", {"--save-adapter=c"})), ContainsSubstring("no adapter to save"));
   CHECK_THAT(complaint(train("net.ddg", {"--lora=hidden/*", "--save-adapter=net.ddg/c"})),
              ContainsSubstring("net.ddg"));

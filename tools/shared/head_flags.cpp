@@ -69,8 +69,7 @@ void HeadFlags::declare(CLI::App& app) {
       ->type_name("N");
 }
 
-void HeadFlags::cut(SameDiff& model) const {
-  if (!cut_ && !pooling_ && !headSize_) return;
+SDVariable HeadFlags::cut(SameDiff& model) const {
   if (!cut_ && model.outputs().size() != 1)
     throw Error(fmt::format("the model has {} outputs; choose the features with --cut", model.outputs().size()));
   const SDVariable features = cut_ ? model.getVariable(*cut_) : model.outputs()[0];
@@ -80,6 +79,7 @@ void HeadFlags::cut(SameDiff& model) const {
   model.setLossVariables({});
   model.removeUnused();
   model.setOutputs({features});
+  return features;
 }
 
 int64_t HeadFlags::featureAxisOf(const SDVariable& features) const {
@@ -112,13 +112,15 @@ SDVariable HeadFlags::pooled(SameDiff& model, const SDVariable& features) const 
   return gather(features, model.constant(Tensor::scalar<int64_t>(*pooling_ == "first" ? 0 : -1)), 1);
 }
 
-void HeadFlags::attach(SameDiff& model) const {
-  if (!pooling_ && !headSize_) return;
-  const SDVariable output = model.outputs()[0];
+std::vector<SDVariable> HeadFlags::applyTo(SameDiff& model) const {
+  if (!cut_ && !pooling_ && !headSize_) return {};
+  const SDVariable output = cut(model);
+  if (!pooling_ && !headSize_) return {};
   if (output.rank() < 2 || !isFloat(output.dataType()))
     throw Error(fmt::format("{:?} holds no features for each example; choose them with --cut", output.name()));
   SDVariable x = withAxisLast(output, featureAxisOf(output));
   if (pooling_) x = identity(pooled(model, x)).rename(freeName(model, "pooled"));
+  std::vector<SDVariable> head;
   if (headSize_) {
     const Shape sizes = x.getShape();
     if (!sizes.back().isNumber())
@@ -128,10 +130,12 @@ void HeadFlags::attach(SameDiff& model) const {
       x = reshape(x, {-1, sizes.back().number()});
     const std::string scope = freeName(model, "head", "/weight");
     // From zeros, the first steps send no noise into the pretrained layers.
-    const SDVariable w = model.var(scope + "/weight", x.dataType(), {sizes.back().number(), *headSize_});
-    x = nn::linear(x, w, model.var(scope + "/bias", x.dataType(), {*headSize_})).rename(freeName(model, "logits"));
+    head = {model.var(scope + "/weight", x.dataType(), {sizes.back().number(), *headSize_}),
+            model.var(scope + "/bias", x.dataType(), {*headSize_})};
+    x = nn::linear(x, head[0], head[1]).rename(freeName(model, "logits"));
   }
   model.setOutputs({x});
+  return head;
 }
 
 }  // namespace dodiff::tools

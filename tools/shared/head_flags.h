@@ -13,12 +13,12 @@ namespace dodiff::tools {
 class HeadFlags {
  public:
   void declare(CLI::App& app);
-  /// Makes the cut value the only output, and removes the old head and the old loss.
-  void cut(SameDiff& model) const;
-  /// Puts the pooling and the new head behind that output. The head's variables are trainable.
-  void attach(SameDiff& model) const;
+  /// Returns the new head's variables.
+  std::vector<SDVariable> applyTo(SameDiff& model) const;
 
  private:
+  /// Makes the cut value the only output, and removes the old head and the old loss.
+  SDVariable cut(SameDiff& model) const;
   int64_t featureAxisOf(const SDVariable& features) const;
   /// The input that is 0 where the features are of padding. Empty if all count.
   SDVariable maskFor(const SameDiff& model, const SDVariable& features) const;
