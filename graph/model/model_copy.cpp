@@ -4,6 +4,11 @@
 
 namespace dodiff {
 
+Value leafLike(const Value& leaf, const Tensor& contents) {
+  if (leaf.variable) return {.type = Type::of(contents), .variable = makeStoredVariable(contents)};
+  return {.type = Type::of(contents), .constant = retained(contents)};
+}
+
 ValueId ModelCopy::addCopyOf(ValueId leaf, const std::string& name) {
   const Value& value = old.value(leaf);
   const ValueId copy = value.variable ? graph->addVariable(std::make_shared<StoredVariable>(*value.variable))

@@ -5,6 +5,9 @@
 
 namespace dodiff {
 
+/// For `Graph::setLeaves`: a variable or a constant, as `leaf` is one, with these contents.
+Value leafLike(const Value& leaf, const Tensor& contents);
+
 /// Builds an edited copy of a model: the caller copies or binds each old value, and `finish` does the rest.
 class ModelCopy {
  public:

@@ -15,6 +15,7 @@
 
 #include "graph/build.h"
 #include "graph/evaluate.h"
+#include "graph/model/model_copy.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
@@ -101,14 +102,8 @@ class Merger {
       const Layer& layer = layers.at(module);
       const bool isInPlace = isFloat(graph_.type(layer.weight).dtype) && readsAlone(layer, layer.weight);
       const Tensor merged = mergedWeights(layer, adapter, isInPlace);
-      SDVariable weights;
-      if (!isInPlace) {
-        weights = addWeights(module, layer, merged);
-      } else if (graph_.value(layer.weight).variable) {
-        changed[layer.weight] = {.type = Type::of(merged), .variable = makeStoredVariable(merged)};
-      } else {
-        changed[layer.weight] = {.type = Type::of(merged), .constant = merged};
-      }
+      if (isInPlace) changed[layer.weight] = leafLike(graph_.value(layer.weight), merged);
+      const SDVariable weights = isInPlace ? SDVariable() : addWeights(module, layer, merged);
       for (const LayerCall& call : layer.calls) {
         const ScopedValue origin(graph_.origin, graph_.node(call.node).origin);
         const SDVariable result =

@@ -253,7 +253,7 @@ AdapterNames::AdapterNames(const std::string& module, LayerKind kind)
 bool isAdapterName(const std::string& name) {
   return std::ranges::any_of(std::array{LayerKind::linear, LayerKind::embedding}, [&](LayerKind kind) {
     const AdapterNames endings("", kind);
-    return name.ends_with(endings.a) || name.ends_with(endings.b);
+    return name.ends_with(endings.a) || name.ends_with(endings.b) || name.ends_with(endings.scale) || name.ends_with(endings.dropout);
   });
 }
 

@@ -59,7 +59,7 @@ struct AdapterNames {
   std::string dropout;
 };
 
-/// Whether it is the name of an adapter's A or B.
+/// Whether it is one of those.
 bool isAdapterName(const std::string& name);
 
 }  // namespace dodiff

@@ -4,18 +4,15 @@
 #include <cmath>
 #include <ranges>
 
-#include <dodiff/shape.h>
-
-#include "graph/evaluate.h"
 #include "graph/io/files.h"
-#include "graph/model/aliases.h"
+#include "graph/model/model_copy.h"
 #include "graph/model/patterns.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/random.h"
-#include "graph/walk.h"
-#include "passes/compose/replace.h"
+#include "graph/tensor/convert.h"
 #include "passes/lora/peft.h"
 #include "runtime/api/samediff_impl.h"
+#include "runtime/weights/matching.h"
 
 namespace dodiff {
 namespace {
@@ -49,63 +46,52 @@ class NameMatcher {
   std::map<std::string, std::string> keys_;
 };
 
-/// A variable as PyTorch's model has it.
-struct Parameter {
-  /// From either layout to the other.
-  Tensor oriented(const Tensor& values) const {
-    if (!isTransposed || values.rank() != 2) return values;
-    Graph scratch;
-    scratch.setOutputs({scratch.idOf(transpose(scratch.handle(scratch.addConstant(values))))});
-    return evaluate(scratch, {})[0];
-  }
-
-  ValueId variable;
-  bool isTransposed = false;
-};
-
-/// All but those of adapters, by their aliases or else their names.
-std::map<std::string, Parameter> parametersOf(const Graph& graph) {
-  std::map<std::string, Parameter> parameters;
-  for (const ValueId variable : leaves(graph, kVariable)) {
-    if (isAdapterName(graph.name(variable)) || !isFloat(graph.type(variable).dtype)) continue;
-    std::vector<Alias> aliases = graph.names().aliasesOf(variable);
-    std::erase_if(aliases, [](const Alias& alias) { return formOf(alias) != AliasForm::plain; });
-    if (aliases.empty()) parameters[graph.name(variable)] = {variable};
-    for (const Alias& alias : aliases) parameters[alias.name] = {variable, alias.isTransposed};
-  }
-  return parameters;
-}
-
-/// The parameters of each module that has a trainable one. PEFT saves and loads such modules whole.
-TensorMap trainableModules(const Model& model) {
-  const auto moduleOf = [](const std::string& name) { return name.substr(0, name.rfind('.')); };
-  const std::map<std::string, Parameter> parameters = parametersOf(*model.graph);
-  std::set<std::string> modules;
-  for (const auto& [name, parameter] : parameters) {
-    if (!model.frozen.contains(parameter.variable)) modules.insert(moduleOf(name));
-  }
-  TensorMap weights;
-  for (const auto& [name, parameter] : parameters) {
-    if (modules.contains(moduleOf(name)))
-      weights[name] = parameter.oriented(model.graph->value(parameter.variable).variable->value());
-  }
+/// All but those of adapters.
+std::vector<KeyedWeight> baseWeightsOf(const Graph& graph) {
+  std::vector<KeyedWeight> weights = keyedWeights(graph, {}, {});
+  std::erase_if(weights, [](const KeyedWeight& weight) { return !weight.isExpected || isAdapterName(weight.label()); });
   return weights;
 }
 
-/// The file's values for the model's variables, by the names of those, in their types and layouts.
-TensorMap matchWeights(const Graph& graph, const TensorMap& weights) {
-  const std::map<std::string, Parameter> parameters = parametersOf(graph);
-  NameMatcher nameFor(mapped(parameters, [](const auto& parameter) { return parameter.first; }), "variable");
-  TensorMap matched;
-  for (const auto& [key, values] : weights) {
-    const Parameter& parameter = parameters.at(nameFor(key));
-    const Type& type = graph.type(parameter.variable);
-    const std::string& name = graph.name(parameter.variable);
-    matched[name] = parameter.oriented(values).castTo(type.dtype);
-    if (Type::of(matched[name]) != type)
-      fail("{:?} is {}, and does not fit {:?}, {}", key, Type::of(values), name, type);
+/// The arrays of each module that has a trainable variable. PEFT saves and loads such modules whole.
+TensorMap trainableModules(const Model& model) {
+  const std::vector<KeyedWeight> weights = baseWeightsOf(*model.graph);
+  const ValueIds trainable = dodiff::trainableVariables(model);
+  std::set<std::string_view> modules;
+  for (const KeyedWeight& weight : weights) {
+    if (std::ranges::binary_search(trainable, weight.value)) modules.insert(moduleOf(weight.label()));
   }
-  return matched;
+  TensorMap arrays;
+  for (const KeyedWeight& weight : weights) {
+    // Names without a module, as in a graph that was built by hand, have nothing in common.
+    const std::string_view module = moduleOf(weight.label());
+    if (module.empty() ? !std::ranges::binary_search(trainable, weight.value) : !modules.contains(module)) continue;
+    const StoredForm& form = weight.forms[0];
+    for (size_t part = 0; part < form.keys.size(); ++part)
+      arrays[form.keys[part]] = form.arrayOf(contentsOf(*model.graph, weight.value), part);
+  }
+  return arrays;
+}
+
+/// Sets the weights that the arrays are for, and unfreezes those that this changes.
+void setTrainedWeights(Model& draft, const TensorMap& trained) {
+  if (trained.empty()) return;
+  Graph& graph = *draft.graph;
+  std::vector<std::string> keys;
+  for (const KeyedWeight& weight : baseWeightsOf(graph)) {
+    for (const StoredForm& form : weight.forms) keys = joined(std::move(keys), form.keys);
+  }
+  NameMatcher keyFor(keys, "weight");
+  const LazyArrays arrays = asLazyArrays(trained);
+  std::map<ValueId, Value> leaves;
+  for (const Assignment& assignment : matchWeights(graph, arrays, {.rename = std::ref(keyFor)}).assignments) {
+    const Tensor values = assignment.read(graph);
+    // PEFT also saves an embedding that it has not trained.
+    if (identical(values, contentsOf(graph, assignment.value))) continue;
+    leaves[assignment.value] = leafLike(graph.value(assignment.value), values);
+    draft.frozen.erase(assignment.value);
+  }
+  graph.setLeaves(leaves);
 }
 
 }  // namespace
@@ -161,15 +147,7 @@ void SameDiff::loadLora(const std::filesystem::path& folder) {
       Adapters adapters;
       for (const auto& [module, adapter] : contents.adapters) adapters[moduleFor(module)] = adapter;
       Model next = withAdapters(base, layers, adapters);
-      std::map<ValueId, Value> loaded;
-      for (const auto& [name, values] : matchWeights(*next.graph, contents.weights)) {
-        const ValueId variable = next.graph->resolve(VariableRef(name));
-        // PEFT also saves an embedding that it has not trained.
-        if (std::ranges::equal(values.bytes(), next.graph->value(variable).variable->value().bytes())) continue;
-        loaded[variable] = {.type = Type::of(values), .variable = makeStoredVariable(values)};
-        next.frozen.erase(variable);
-      }
-      next.graph->setLeaves(loaded);
+      setTrainedWeights(next, contents.weights);
       return next;
     });
   });

@@ -172,7 +172,7 @@ TEST_CASE_METHOD(SmallAdapter, "a folder that does not fit changes nothing", "[l
   CHECK_FAILS(load(R"("r": 4, "lora_alpha": 8, "use_dora": true)"), "the adapter needs \"use_dora\"");
   CHECK_FAILS(load(R"("r": 4, "lora_alpha": 8, "init_lora_weights": "pissa")"), "base weights that \"pissa\"");
   arrays["base_model.model.fc.bias"] = f32({1, 2, 3});
-  CHECK_FAILS(load(), "the model has no variable \"fc.bias\"");
+  CHECK_FAILS(load(), "the model has no weight \"fc.bias\"");
   arrays["base_model.model.fc.lora_A.weight"] = Tensor::ones(DType::f32, {4, 5});
   CHECK_FAILS(load(), "has an A of [4,5] and a B of [3,4], but weights of [3,2] need [4,2] and [3,4]");
   arrays["base_model.model.fd.lora_A.weight"] = Tensor::ones(DType::f32, {4, 2});
