@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/fusion/duplicate_producers.h"
 #include "passes/fusion/fusion_levels.h"
 #include "passes/fusion/nest_loops.h"
 #include "passes/fusion/outline.h"
-#include "passes/fusion/rematerialize.h"
 #include "passes/fusion/union_find.h"
 
 namespace dodiff {
@@ -53,7 +53,7 @@ std::vector<Group> findFusionGroups(const Graph& graph, const NodeTest& canFuse)
 }  // namespace
 
 void fuseLoops(Graph& graph, const NodeTest& canFuse) {
-  rematerializeCheapValues(graph, canFuse);
+  duplicateCheapProducers(graph, canFuse);
   outline(graph, findFusionGroups(graph, canFuse), kFusedLoop);
   nestLoops(graph);
 }

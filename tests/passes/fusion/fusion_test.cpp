@@ -93,7 +93,7 @@ TEST_CASE_METHOD(Fusing, "a value that only a later loop reads is computed there
   CHECK(loops({early * mmul(x, y)}) == "mmul fused_loop{sin mul}");
 }
 
-TEST_CASE_METHOD(Fusing, "a later loop rematerializes a cheap value", "[passes]") {
+TEST_CASE_METHOD(Fusing, "a later loop duplicates a cheap producer", "[passes]") {
   const SDVariable cheap = x * 2 + 1;
   CHECK(loops({mmul(exp(cheap), y) * cheap}) == "fused_loop{mul add exp} mmul fused_loop{mul add mul}");
 }

@@ -1,4 +1,4 @@
-#include "passes/fusion/rematerialize.h"
+#include "passes/fusion/duplicate_producers.h"
 
 #include <algorithm>
 #include <array>
@@ -31,9 +31,9 @@ struct Expression {
   size_t nodes = 0;
 };
 
-class Rematerializer {
+class Duplicator {
  public:
-  Rematerializer(const Graph& graph, const NodeTest& canFuse)
+  Duplicator(const Graph& graph, const NodeTest& canFuse)
       : graph_(graph), levels_(graph, canFuse), uses_(useCounts(graph)), copier_(graph, target_) {
     expressions_.resize(graph.valueCount());
     for (NodeId id = 0; id < graph.nodes().size(); ++id) {
@@ -117,9 +117,9 @@ class Rematerializer {
 
 }  // namespace
 
-void rematerializeCheapValues(Graph& graph, const NodeTest& canFuse) {
-  Rematerializer rematerializer(graph, canFuse);
-  if (rematerializer.hasWork()) graph = rematerializer.run();
+void duplicateCheapProducers(Graph& graph, const NodeTest& canFuse) {
+  Duplicator duplicator(graph, canFuse);
+  if (duplicator.hasWork()) graph = duplicator.run();
 }
 
 }  // namespace dodiff

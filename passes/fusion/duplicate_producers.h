@@ -4,9 +4,9 @@
 
 namespace dodiff {
 
-/// Rematerialization, before loop fusion. If a later loop reads a value that a few cheap ops compute from one other
+/// Producer duplication, before loop fusion. If a later loop reads a value that a few cheap ops compute from one other
 /// array, such as `x - mean`, that loop gets copies of those ops. It then loads no more than before, and the value is
 /// never stored.
-void rematerializeCheapValues(Graph& graph, const NodeTest& canFuse);
+void duplicateCheapProducers(Graph& graph, const NodeTest& canFuse);
 
 }  // namespace dodiff
