@@ -15,6 +15,7 @@
 #include "graph/walk.h"
 #include "passes/pipeline.h"
 #include "passes/specialize/sink_weights.h"
+#include "runtime/exec/memory_account.h"
 #include "runtime/lower/lower.h"
 
 namespace dodiff {
@@ -43,8 +44,7 @@ std::shared_ptr<const Graph> extractPartition(const Partition& partition, const 
 }  // namespace
 
 struct GraphExecutor::CachedPlan {
-  CachedPlan(std::span<const Tensor> inputs, const std::vector<bool>& isKey, std::unique_ptr<Plan> made)
-      : plan(std::move(made)) {
+  CachedPlan(std::span<const Tensor> inputs, const std::vector<bool>& isKey, size_t heldBytes) : heldBytes(heldBytes) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       sizes.push_back(inputs[i].rank());
       sizes.insert(sizes.end(), inputs[i].shape().begin(), inputs[i].shape().end());
@@ -67,6 +67,9 @@ struct GraphExecutor::CachedPlan {
   Sizes sizes;
   /// The inputs whose values decide sizes, with their indices.
   std::vector<std::pair<size_t, Tensor>> keys;
+  /// What partitions hand to each other: that which is there when the plan starts, and that which it adds.
+  size_t heldBytes;
+  size_t handedOnBytes = 0;
   std::unique_ptr<Plan> plan;
 };
 
@@ -86,6 +89,8 @@ GraphExecutor::GraphExecutor(Graph graph, const CompileOptions& options, const s
   if (options_.threads == 0) options_.threads = defaultThreadCount();
   // A NaN that a gradient has lost would go unnoticed for the rest of a training run.
   options_.strictNan |= std::ranges::any_of(graph_->nodes(), [](const Node& node) { return node.origin.gradient; });
+  // Without plans there is nothing that a budget could count.
+  if (!options.optimize) options_.memoryBudget = 0;
   std::vector<Partition> partitions = {{false, graph_->inputs(), graph_->outputs()}};
   if (options.optimize) partitions = partitionGraph(*graph_);
   for (const Partition& partition : partitions)
@@ -132,35 +137,86 @@ void GraphExecutor::assignOutputs(std::span<const Donation> donations) {
   }
 }
 
+/// One run of a graph that has several partitions.
+class GraphExecutor::PartitionedRun {
+ public:
+  PartitionedRun(const GraphExecutor& executor, std::span<Tensor> outputs, Profile* profile,
+                 const OutputAllocator& allocator)
+      : executor_(executor),
+        outputs_(outputs),
+        profile_(profile),
+        allocator_(allocator),
+        account_(executor.options_.memoryBudget) {}
+
+  void run(std::span<const Tensor> inputs) {
+    const Graph& graph = *executor_.graph_;
+    for (size_t i = 0; i < inputs.size(); ++i) values_[graph.inputs()[i]] = inputs[i];
+    for (const CompiledPartition& partition : executor_.partitions_) {
+      const std::vector<Tensor> operands = mapped(partition.inputs, [&](ValueId input) { return values_.at(input); });
+      keep(partition, partition.isPlannable ? runPlanned(partition, operands)
+                                            : executor_.runOpByOp(*partition.graph, operands, profile_));
+    }
+    account_.check();
+    for (const size_t i : executor_.delivered_) deliver(values_.at(graph.outputs()[i]), outputs_[i], i, allocator_);
+  }
+
+ private:
+  bool hasBudget() const { return executor_.options_.memoryBudget > 0; }
+
+  std::vector<Tensor> runPlanned(const CompiledPartition& partition, std::span<const Tensor> inputs) {
+    const auto cached = executor_.planFor(partition, inputs, heldBytes_);
+    account_.add(heldBytes_ + cached->handedOnBytes, cached->plan->memory());
+    // What the later partitions need follows from the results of the earlier, so a budget is refused at the last.
+    if (&partition == &executor_.partitions_.back()) account_.check();
+
+    const OutputAllocator direct = [&](const OutputRequest& request) -> std::optional<Tensor> {
+      const std::optional<size_t> index = partition.writes[request.index];
+      if (!index) return std::nullopt;
+      prepareOutput(outputs_[*index], {*index, request.dtype, request.sizes, request.extends}, allocator_);
+      return Tensor::borrowMutableBytes(request.dtype, request.sizes, outputs_[*index].mutableBytes());
+    };
+    std::vector<Tensor> results(partition.outputs.size());
+    // A pooled arena keeps the size of the largest plan, which may not fit beside what another partition holds.
+    Arena own;
+    cached->plan->run(inputs, results, hasBudget() ? own : *executor_.arenas_.borrow(), profile_, direct);
+    return results;
+  }
+
+  void keep(const CompiledPartition& partition, std::vector<Tensor> results) {
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (hasBudget() && !partition.writes[i]) heldBytes_ += counted_[partition.outputs[i]] = results[i].bytes().size();
+      values_[partition.outputs[i]] = std::move(results[i]);
+    }
+    account_.add(heldBytes_);
+    for (const ValueId input : partition.lastReads) {
+      values_.erase(input);
+      if (const auto count = counted_.extract(input)) heldBytes_ -= count.mapped();
+    }
+  }
+
+  const GraphExecutor& executor_;
+  std::span<Tensor> outputs_;
+  Profile* profile_;
+  const OutputAllocator& allocator_;
+  std::unordered_map<ValueId, Tensor> values_;
+  MemoryAccount account_;
+  /// The bytes of those values that count towards the budget, and their sum.
+  std::unordered_map<ValueId, size_t> counted_;
+  size_t heldBytes_ = 0;
+};
+
 void GraphExecutor::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Profile* profile,
                         const OutputAllocator& allocator) const {
   const ScopedValue limit(threadLimit(), options_.threads);
-  if (isOnePlan_) return runPlanned(partitions_[0], inputs, outputs, profile, allocator);
+  if (!isOnePlan_) return PartitionedRun(*this, outputs, profile, allocator).run(inputs);
 
-  std::unordered_map<ValueId, Tensor> values;
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph_->inputs()[i]] = inputs[i];
-  for (const CompiledPartition& partition : partitions_) {
-    const std::vector<Tensor> operands = mapped(partition.inputs, [&](ValueId input) { return values.at(input); });
-    std::vector<Tensor> results = runPartition(partition, operands, outputs, profile, allocator);
-    for (size_t i = 0; i < results.size(); ++i) values[partition.outputs[i]] = std::move(results[i]);
-    for (const ValueId input : partition.lastReads) values.erase(input);
+  const auto cached = planFor(partitions_[0], inputs, 0);
+  if (options_.memoryBudget > 0) {
+    MemoryAccount account(options_.memoryBudget);
+    account.add(0, cached->plan->memory());
+    account.check();
   }
-  for (const size_t i : delivered_) deliver(values.at(graph_->outputs()[i]), outputs[i], i, allocator);
-}
-
-/// `outputs` are those of the whole graph.
-std::vector<Tensor> GraphExecutor::runPartition(const CompiledPartition& partition, std::span<const Tensor> inputs,
-                                                std::span<Tensor> outputs, Profile* profile,
-                                                const OutputAllocator& allocator) const {
-  if (!partition.isPlannable) return runOpByOp(*partition.graph, inputs, profile);
-  std::vector<Tensor> results(partition.outputs.size());
-  runPlanned(partition, inputs, results, profile, [&](const OutputRequest& request) -> std::optional<Tensor> {
-    const std::optional<size_t> index = partition.writes[request.index];
-    if (!index) return std::nullopt;
-    prepareOutput(outputs[*index], {*index, request.dtype, request.sizes, request.extends}, allocator);
-    return Tensor::borrowMutableBytes(request.dtype, request.sizes, outputs[*index].mutableBytes());
-  });
-  return results;
+  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile, allocator);
 }
 
 std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type> inputs) const {
@@ -179,7 +235,8 @@ std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type>
       withSymbolicInputs(*partition.graph, preview.call, [&](std::span<const Value> facts) {
         optimized = boundToCall(optimize(*partition.graph, facts, kernelTarget(options_)));
       });
-      preview.plan = std::make_unique<Plan>(std::move(optimized), options_);
+      preview.plan =
+          std::make_unique<Plan>(std::move(optimized), options_, MemoryAccount(options_.memoryBudget).leftBeside(0));
     }
     const Graph& last = preview.plan ? preview.plan->graph() : *partition.graph;
     for (size_t i = 0; i < partition.outputs.size(); ++i) types[partition.outputs[i]] = last.type(last.outputs()[i]);
@@ -187,8 +244,9 @@ std::vector<GraphExecutor::Preview> GraphExecutor::preview(std::span<const Type>
   return previews;
 }
 
-std::unique_ptr<Plan> GraphExecutor::makePlan(const CompiledPartition& partition,
-                                              std::span<const Tensor> inputs) const {
+std::shared_ptr<GraphExecutor::CachedPlan> GraphExecutor::makePlan(const CompiledPartition& partition,
+                                                                   std::span<const Tensor> inputs,
+                                                                   size_t heldBytes) const {
   std::optional<Binding> binding;
   const auto compile = [&] {
     std::vector<Value> call;
@@ -202,15 +260,24 @@ std::unique_ptr<Plan> GraphExecutor::makePlan(const CompiledPartition& partition
   };
   const auto program =
       partition.programs.get([&](const Program& known) { return (binding = known.bind(inputs)).has_value(); }, compile);
-  return std::make_unique<Plan>(program->lowering(), binding.value(), partition.donations);
+  auto cached = std::make_shared<CachedPlan>(inputs, partition.isKey, heldBytes);
+  const Graph& optimized = program->lowering()->graph();
+  for (size_t i = 0; !isOnePlan_ && i < partition.writes.size(); ++i) {
+    const Type& type = optimized.type(optimized.outputs()[i]);
+    if (!partition.writes[i]) cached->handedOnBytes += bytesOf(type.dtype, binding.value().sizesOf(type));
+  }
+  cached->plan =
+      std::make_unique<Plan>(program->lowering(), binding.value(), partition.donations,
+                             MemoryAccount(options_.memoryBudget).leftBeside(heldBytes + cached->handedOnBytes));
+  return cached;
 }
 
-void GraphExecutor::runPlanned(const CompiledPartition& partition, std::span<const Tensor> inputs,
-                               std::span<Tensor> outputs, Profile* profile, const OutputAllocator& allocator) const {
-  const auto cached = partition.plans.get(
-      [&](const CachedPlan& entry) { return entry.fits(inputs); },
-      [&] { return std::make_shared<CachedPlan>(inputs, partition.isKey, makePlan(partition, inputs)); });
-  cached->plan->run(inputs, outputs, *arenas_.borrow(), profile, allocator);
+std::shared_ptr<const GraphExecutor::CachedPlan> GraphExecutor::planFor(const CompiledPartition& partition,
+                                                                        std::span<const Tensor> inputs,
+                                                                        size_t heldBytes) const {
+  return partition.plans.get(
+      [&](const CachedPlan& entry) { return entry.heldBytes == heldBytes && entry.fits(inputs); },
+      [&] { return makePlan(partition, inputs, heldBytes); });
 }
 
 std::vector<Tensor> GraphExecutor::runOpByOp(const Graph& graph, std::span<const Tensor> inputs,

@@ -51,6 +51,7 @@ class GraphExecutor {
 
  private:
   struct CachedPlan;
+  class PartitionedRun;
   /// A partition, with its graph and its plans.
   struct CompiledPartition : Partition {
     CompiledPartition(Partition partition, std::shared_ptr<const Graph> graph, size_t cacheSize);
@@ -69,11 +70,11 @@ class GraphExecutor {
   };
 
   void assignOutputs(std::span<const Donation> donations);
-  std::unique_ptr<Plan> makePlan(const CompiledPartition& partition, std::span<const Tensor> inputs) const;
-  std::vector<Tensor> runPartition(const CompiledPartition& partition, std::span<const Tensor> inputs,
-                                   std::span<Tensor> outputs, Profile* profile, const OutputAllocator& allocator) const;
-  void runPlanned(const CompiledPartition& partition, std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                  Profile* profile, const OutputAllocator& allocator) const;
+  /// `heldBytes` are those that earlier partitions have handed on, if there is a memory budget.
+  std::shared_ptr<const CachedPlan> planFor(const CompiledPartition& partition, std::span<const Tensor> inputs,
+                                            size_t heldBytes) const;
+  std::shared_ptr<CachedPlan> makePlan(const CompiledPartition& partition, std::span<const Tensor> inputs,
+                                       size_t heldBytes) const;
   std::vector<Tensor> runOpByOp(const Graph& graph, std::span<const Tensor> inputs, Profile* profile) const;
   /// Runs a branch or a loop's body, with an executor of its own.
   std::vector<Tensor> runRegion(const Region& region, std::span<const Tensor> arguments) const;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <ranges>
 #include <unordered_map>
+#include <unordered_set>
 
 #include <fmt/ranges.h>
 
@@ -101,6 +102,20 @@ Invariants::Invariants(const Graph& graph, const Schedule& schedule)
   derive(graph, schedule, std::move(readers));
 }
 
+size_t Invariants::bytesOf(const Schedule& schedule) {
+  const std::vector<std::shared_ptr<Derivation>> derivations = derivationsOf(schedule);
+  std::unordered_set<const void*> seen;
+  size_t total = 0;
+  for (const Step& step : schedule.steps) {
+    for (const Location& input : schedule.inputsOf(step)) {
+      const Buffer& buffer = schedule.buffers[input.buffer];
+      const void* identity = derivations[input.buffer].get();
+      if (buffer.isInvariant() && seen.insert(identity != nullptr ? identity : &buffer).second) total += buffer.bytes;
+    }
+  }
+  return total;
+}
+
 bool Invariants::isCurrent() const {
   return std::ranges::all_of(versions_, [](const auto& seen) { return seen.first->version() == seen.second; });
 }
@@ -109,8 +124,7 @@ bool Invariants::isCurrent() const {
 /// them, and frees each intermediate result after its last reader. Reads by the main steps, with which `readersLeft`
 /// starts, are never counted off, so what those read is kept.
 void Invariants::derive(const Graph& graph, const Schedule& schedule, std::vector<size_t> readersLeft) {
-  std::vector<const Step*> missing;
-  for (const Step& step : schedule.prelude | std::views::reverse) {
+  const auto findMemoized = [&](const Step& step) {
     bool isComplete = true;
     for (const Location& output : schedule.outputsOf(step)) {
       if (readersLeft[output.buffer] == 0) continue;
@@ -118,17 +132,24 @@ void Invariants::derive(const Graph& graph, const Schedule& schedule, std::vecto
       addresses_[output.buffer] = derived_[output.buffer].get();
       isComplete = isComplete && derived_[output.buffer];
     }
-    if (isComplete) continue;
+    return isComplete;
+  };
+  std::vector<const Step*> missing;
+  for (const Step& step : schedule.prelude | std::views::reverse) {
+    if (findMemoized(step)) continue;
     missing.push_back(&step);
     for (const Location& input : schedule.inputsOf(step)) ++readersLeft[input.buffer];
   }
 
   for (const Step* step : missing | std::views::reverse) {
     checkCancelled();
-    withContext([&] { return describe(graph, *step); }, [&] { run(schedule, *step); });
-    for (const Location& output : schedule.outputsOf(*step))
-      derivations_[output.buffer]->result = derived_[output.buffer];
-    if (packsWholeVariable(schedule, *step)) keepOnlyPacked(schedule, *step);
+    // An earlier step may have made the same, as when a product and its gradient pack one weight.
+    if (!findMemoized(*step)) {
+      withContext([&] { return describe(graph, *step); }, [&] { run(schedule, *step); });
+      for (const Location& output : schedule.outputsOf(*step))
+        derivations_[output.buffer]->result = derived_[output.buffer];
+      if (packsWholeVariable(schedule, *step)) keepOnlyPacked(schedule, *step);
+    }
     for (const Location& input : schedule.inputsOf(*step)) {
       if (--readersLeft[input.buffer] == 0) derived_[input.buffer] = nullptr;
     }

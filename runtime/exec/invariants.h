@@ -16,6 +16,9 @@ class Invariants {
   /// Runs the steps of the prelude whose results no plan holds yet.
   Invariants(const Graph& graph, const Schedule& schedule);
 
+  /// What they would take: the constants, variables and results of the prelude that the steps read, equal ones once.
+  static size_t bytesOf(const Schedule& schedule);
+
   /// False once a variable has changed.
   bool isCurrent() const;
   /// The start of each buffer that the schedule's steps read. Null for those that change with the run.

@@ -1,7 +1,9 @@
 #include "runtime/exec/partition.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "graph/copy.h"
@@ -12,7 +14,8 @@
 #include "passes/specialize/specialize.h"
 
 // Partitions are numbered. The even ones are plannable, and the odd ones are not. Each node goes into the earliest that
-// its operands allow.
+// its operands allow; but in a graph with gradients, a plannable one goes into the latest. As much of the forward pass
+// as can be is then planned together with the backward pass, which can recompute its activations.
 
 namespace dodiff {
 namespace {
@@ -51,6 +54,30 @@ class PartitionAssignment {
   }
 
   int partitionOf(ValueId value) const { return partitions_[value]; }
+
+  /// Moves each plannable node to the last partition from which all its readers can have its results.
+  void sinkToReaders() {
+    std::vector<int> firstReads(graph_.valueCount(), INT_MAX);
+    for (const Node& node : graph_.nodes() | std::views::reverse) {
+      int partition = partitions_[node.outputs[0]];
+      int firstRead = INT_MAX;
+      for (const ValueId output : node.outputs) {
+        partition = std::max(partition, partitions_[output]);
+        firstRead = std::min(firstRead, firstReads[output]);
+      }
+      if (partition == kAnyPartition) {
+        partition = firstRead;
+      } else if (partition % 2 == 0 && firstRead != INT_MAX && !node.isLeaf()) {
+        partition = std::max(partition, firstRead & ~1);
+        for (const ValueId output : node.outputs) partitions_[output] = partition;
+      }
+      for (size_t i = 0; const Role role : rolesOf(node)) {
+        const ValueId input = node.inputs[i++];
+        const bool waits = partition % 2 == 0 && role == Role::shape && isComputedFromData(input);
+        firstReads[input] = std::min(firstReads[input], waits ? partition - 1 : partition);
+      }
+    }
+  }
 
  private:
   /// Makes the value belong to one partition, from which the others get it.
@@ -133,10 +160,13 @@ class PartitionAssignment {
 }  // namespace
 
 std::vector<Partition> partitionGraph(const Graph& graph) {
-  const PartitionAssignment assignment(graph, std::vector(graph.inputs().size(), true));
+  PartitionAssignment assignment(graph, std::vector(graph.inputs().size(), true));
+  const auto isLater = [&](ValueId output) { return assignment.partitionOf(output) > 0; };
+  if (std::ranges::none_of(graph.outputs(), isLater)) return {{true, graph.inputs(), graph.outputs()}};
+  if (std::ranges::any_of(graph.nodes(), [](const Node& node) { return node.origin.gradient; }))
+    assignment.sinkToReaders();
   std::map<int, std::set<ValueId>> wanted;
   for (const ValueId output : graph.outputs()) wanted[assignment.partitionOf(output)].insert(output);
-  if (wanted.empty() || wanted.rbegin()->first == 0) return {{true, graph.inputs(), graph.outputs()}};
 
   std::vector<Partition> partitions;
   while (!wanted.empty()) {

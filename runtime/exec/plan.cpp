@@ -30,10 +30,11 @@ const Step* firstOverwriteIn(const Schedule& schedule, std::span<const Donation>
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<const Lowering> lowering, const Binding& binding, std::span<const Donation> donations)
+Plan::Plan(std::shared_ptr<const Lowering> lowering, const Binding& binding, std::span<const Donation> donations,
+           std::optional<size_t> budget)
     : lowering_(std::move(lowering)),
       schedule_(lowering_->schedule(binding, lowering_->options().threads, donations)),
-      arena_(assignBuffers(schedule_)),
+      memory_(planMemory(schedule_, donations, budget)),
       firstOverwrite_(firstOverwriteIn(schedule_, donations)) {
   checkMemory();
   for (const ValueId output : graph().outputs()) {
@@ -67,7 +68,7 @@ void Plan::checkMemory() const {
   };
   size_t preludeScratch = 0;
   for (const Step& step : schedule_.prelude) preludeScratch = std::max(preludeScratch, step.kernel().scratchBytes);
-  size_t total = arena_.bytes + preludeScratch;
+  size_t total = memory_.arena.bytes + preludeScratch;
   const Step* largest = nullptr;
   size_t largestBytes = 0;
   for (const std::vector<Step>* steps : {&schedule_.prelude, &schedule_.steps}) {
@@ -99,7 +100,8 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
   }
   const ObjectPool<RunState>::Loan state = runStates_.borrow();
   prepare(*state);
-  std::byte* memory = withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(arena_.bytes); });
+  std::byte* memory =
+      withContext([] { return "the plan's arena"; }, [&] { return arena.reserve(memory_.arena.bytes); });
   bind(*state, inputs, outputs, memory);
 
   // From `firstOverwrite_` on, the thread's cancel scope is null, so that the kernels' own checks cannot stop the run.
@@ -115,8 +117,10 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Arena&
     const Clock::time_point start = profile != nullptr ? Clock::now() : Clock::time_point();
     withContext([&] { return describe(graph(), step); },
                 [&] { (*state->launches)[i](operands.first(count), memory + step.scratchPosition); });
-    if (profile != nullptr)
+    if (profile != nullptr) {
       profile->push_back(recordOf(graph(), step, std::chrono::duration<double>(Clock::now() - start).count()));
+      if (memory_.isRecomputed(i)) profile->back().name += ", recomputed";
+    }
     operands = operands.subspan(count);
   }
 }

@@ -9,22 +9,25 @@
 #include "runtime/exec/outputs.h"
 #include "runtime/exec/profile.h"
 #include "runtime/lower/lowering.h"
-#include "runtime/schedule/buffer_assignment.h"
 #include "runtime/schedule/launches.h"
+#include "runtime/schedule/memory_plan.h"
 
 namespace dodiff {
 
 /// An optimized graph for one binding of its sizes: a schedule whose buffers are assigned. Thread-safe.
 class Plan {
  public:
-  Plan(std::shared_ptr<const Lowering> lowering, const Binding& binding, std::span<const Donation> donations);
+  /// `budget` is for the arena. A plan that cannot meet it comes as close as it can.
+  Plan(std::shared_ptr<const Lowering> lowering, const Binding& binding, std::span<const Donation> donations,
+       std::optional<size_t> budget);
   /// For a graph without symbols.
-  Plan(Graph optimized, const CompileOptions& options)
-      : Plan(std::make_shared<Lowering>(std::move(optimized), options), {}, {}) {}
+  Plan(Graph optimized, const CompileOptions& options, std::optional<size_t> budget = std::nullopt)
+      : Plan(std::make_shared<Lowering>(std::move(optimized), options), {}, {}, budget) {}
 
   const Graph& graph() const { return lowering_->graph(); }
   const Schedule& schedule() const { return schedule_; }
-  const ArenaSize& arena() const { return arena_; }
+  const ArenaSize& arena() const { return memory_.arena; }
+  const MemoryPlan& memory() const { return memory_; }
 
   /// The inputs have the placeholders' types. The outputs are as `prepareOutput` takes them, and none overlaps an
   /// input, donations and appending aside. With a profile, each kernel appends its record.
@@ -63,7 +66,7 @@ class Plan {
 
   std::shared_ptr<const Lowering> lowering_;
   Schedule schedule_;
-  ArenaSize arena_;
+  MemoryPlan memory_;
   /// The first step that writes over a donated input, or null. From there on a run cannot be cancelled, since it would
   /// leave the inputs half updated.
   const Step* firstOverwrite_;

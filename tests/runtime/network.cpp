@@ -66,4 +66,11 @@ std::string Network::kernels(const std::vector<SDVariable>& outputs, const Compi
   return words;
 }
 
+int64_t Network::weightBytes(const std::vector<SDVariable>& outputs) {
+  sd.setCompileOptions({});
+  const std::string dump = sd.dump({.stage = DumpStage::plan, .outputs = outputs});
+  const std::string_view label = "weights, as the kernels read them: ";
+  return std::stoll(dump.substr(dump.find(label)).substr(label.size()));
+}
+
 }  // namespace dodiff::test

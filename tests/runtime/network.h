@@ -20,6 +20,8 @@ struct Network {
   void check(const std::vector<SDVariable>& outputs, CompileOptions options = {});
   /// The first word of each kernel's implementation, such as "Winograd copy oneDNN".
   std::string kernels(const std::vector<SDVariable>& outputs, const CompileOptions& options = {});
+  /// The bytes of the weights in the form in which the plan keeps them.
+  int64_t weightBytes(const std::vector<SDVariable>& outputs);
 
   /// Of the random inputs and weights.
   DType dtype = DType::f32;

@@ -2,6 +2,7 @@ find_package(onnxruntime CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(dodiff-bench ${sources})
+add_dependencies(dodiff-bench graph-train)
 target_include_directories(dodiff-bench PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(dodiff-bench PRIVATE dodiff::dodiff DNNL::dnnl fmt::fmt onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
 # The loops that dodiff races get all that the compiler can do on this machine.

@@ -1,23 +1,16 @@
 // Whole training steps: in this process, and through graph-train on one and two MPI ranks.
 
-#include <array>
-#include <cstdio>
-#include <filesystem>
-#include <memory>
-
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
-#include <dodiff/array_io.h>
 #include <dodiff/cnn.h>
-#include <dodiff/error.h>
 #include <dodiff/loss.h>
 #include <dodiff/matmul.h>
 #include <dodiff/shape.h>
 
 #include "tools/bench/bench.h"
+#include "tools/bench/job.h"
 
 namespace dodiff::bench {
 namespace {
@@ -85,44 +78,23 @@ const Benchmark kSteps("train-steps", [] {
 
 #ifdef DODIFF_MPIEXEC
 
-/// The convolutional network in files, for graph-train.
-class Job {
- public:
-  Job() {
-    const Task task = convolutional(1024);
-    std::filesystem::create_directory(folder_);
-    task.sd.save(folder_ / "model.ddg");
-    saveArrays(task.data, folder_ / "data.npz");
-  }
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() { std::filesystem::remove_all(folder_); }
+Job convolutionalJob() {
+  const Task task = convolutional(1024);
+  return {task.sd, task.data};
+}
 
-  /// One figure of the report of a run with one thread on each rank.
-  double run(std::string_view figure, int ranks, int batchSize, int steps) const {
-    const std::string command = fmt::format(
-        "cd '{}' && '{}' --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm -n {} '{}' model.ddg "
-        "--data data.npz --distributed --threads 1 --batch-size {} --steps {} --json",
-        folder_.string(), DODIFF_MPIEXEC, ranks, DODIFF_GRAPH_TRAIN, batchSize, steps);
-    // NOLINTNEXTLINE(bugprone-command-processor)
-    const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
-    std::string json;
-    for (std::array<char, 4096> part{}; pipe && fgets(part.data(), part.size(), pipe.get()) != nullptr;)
-      json += part.data();
-    const std::string key = fmt::format("\"{}\":", figure);
-    if (json.find(key) == std::string::npos) throw Error("this failed: " + command);
-    return std::stod(json.substr(json.find(key) + key.size()));
-  }
-
- private:
-  std::filesystem::path folder_ = std::filesystem::temp_directory_path() / fmt::format("dodiff-bench-{}", getpid());
-};
+/// One figure of the report of a run with one thread on each rank.
+double runOnRanks(const Job& job, std::string_view figure, int ranks, int batchSize, int steps) {
+  return job.run(figure, fmt::format("--distributed --threads 1 --batch-size {} --steps {}", batchSize, steps),
+                 fmt::format("'{}' --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm -n {}",
+                             DODIFF_MPIEXEC, ranks));
+}
 
 const Benchmark kRanks("train-ranks", [] {
-  const Job job;
+  const Job job = convolutionalJob();
   for (const int batchSize : {64, 256}) {
-    const double one = job.run("step_ms", 1, batchSize, 4096 / batchSize);
-    const double two = job.run("step_ms", 2, batchSize, 4096 / batchSize);
+    const double one = runOnRanks(job, "step_ms", 1, batchSize, 4096 / batchSize);
+    const double two = runOnRanks(job, "step_ms", 2, batchSize, 4096 / batchSize);
     report(fmt::format("batch {}: ms a step on one rank", batchSize), one);
     report("on two ranks", two);
     reportAtMost("two ranks' time over one's", two / one, 1 / 1.6);
@@ -130,9 +102,9 @@ const Benchmark kRanks("train-ranks", [] {
 });
 
 const Benchmark kMemory("train-memory", [] {
-  const Job job;
-  const double early = job.run("peak_memory_mb", 2, 2, 500);
-  const double late = job.run("peak_memory_mb", 2, 2, 10000);
+  const Job job = convolutionalJob();
+  const double early = runOnRanks(job, "peak_memory_mb", 2, 2, 500);
+  const double late = runOnRanks(job, "peak_memory_mb", 2, 2, 10000);
   report("MB of rank 0 after 500 steps", early);
   reportAtMost("the same after 10,000 steps, over that", late / early, 1.02);
 });

@@ -16,6 +16,22 @@ std::string checkDuration(const std::string& text) {
   return seconds > 0 && std::isfinite(seconds) ? "" : text + " is not a positive number of seconds";
 }
 
+/// A number with an optional k, M, G or T, each a power of 1000; with an i after it, of 1024. A B may follow.
+std::optional<size_t> parseBytes(const std::string& text) {
+  char* end = nullptr;
+  double bytes = std::strtod(text.c_str(), &end);
+  if (end == text.c_str()) return std::nullopt;
+  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(end));
+  if (unit.ends_with('b')) unit.pop_back();
+  if (!unit.empty()) {
+    const size_t power = std::string_view("kmgt").find(unit[0]);
+    if (power == std::string_view::npos || (unit.size() > 1 && unit.substr(1) != "i")) return std::nullopt;
+    bytes *= std::pow(unit.size() > 1 ? 1024 : 1000, power + 1);
+  }
+  const bool isInRange = bytes == 0 || (bytes >= 1 && bytes < static_cast<double>(INT64_MAX));
+  return isInRange ? std::optional(static_cast<size_t>(std::llround(bytes))) : std::nullopt;
+}
+
 std::vector<double> timeRepeatedly(const std::function<void()>& action, double seconds) {
   const auto start = std::chrono::steady_clock::now();
   std::vector<double> times;
@@ -36,6 +52,12 @@ void declareKernelFlags(CLI::App& app, CompileOptions& options) {
       ->transform(CLI::IsMember(choices, CLI::ignore_case));
   app.add_flag("--large-winograd-tiles", options.largeWinogradTiles, "Run 3x3 convolutions faster and less exactly");
   app.add_flag("--mixed-precision", options.mixedPrecision, "Multiply in bf16 where the processor is faster at that");
+  app.add_option_function<std::string>(
+         "--memory-budget", [&options](const std::string& text) { options.memoryBudget = parseBytes(text).value(); },
+         "Recompute activations so that they take at most this, such as 512M or 1.5G")
+      ->check(
+          [](const std::string& text) { return parseBytes(text) ? "" : text + " is not a size such as 512M or 1.5G"; })
+      ->type_name("BYTES");
 }
 
 void RunFlags::declare(CLI::App& app) {

@@ -10,7 +10,7 @@
 
 namespace dodiff::tools {
 
-/// --kernels and --large-winograd-tiles.
+/// --kernels, --large-winograd-tiles, --mixed-precision and --memory-budget.
 void declareKernelFlags(CLI::App& app, CompileOptions& options);
 
 /// Those, and --threads, --seed, --no-optimize, --bench, --json, --profile and --trace.
