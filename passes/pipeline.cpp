@@ -15,6 +15,7 @@
 #include "passes/simplify/simplify_indexing.h"
 #include "passes/simplify/unused_vectors.h"
 #include "passes/specialize/narrow_weights.h"
+#include "passes/specialize/transposed_weights.h"
 
 namespace dodiff {
 namespace {
@@ -48,6 +49,10 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"fuseGathers", fuseGathers},
       {"expandOuterProducts", expandOuterProducts},
       {"unrollShortAxes", [&target](Graph& graph) { unrollShortAxes(graph, target.canFuse); }},
+      {"shareTransposedWeights",
+       [&target](Graph& graph) {
+         if (target.readsTransposedWeights) shareTransposedWeights(graph);
+       }},
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
       {"fusePostOps", [&target](Graph& graph) { fusePostOps(graph, target.isPostOp); }},

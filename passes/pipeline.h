@@ -18,6 +18,8 @@ struct Target {
   PostOpTest isPostOp;
   /// Whether a node can be part of a fused loop.
   NodeTest canFuse;
+  /// Whether matmuls may run on a kernel that reads the weights which were packed for their transpose.
+  bool readsTransposedWeights = false;
 };
 
 /// A pass keeps the graph's placeholders and outputs, in their order.

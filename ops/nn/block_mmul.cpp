@@ -12,6 +12,7 @@
 #include "ops/support/family.h"
 #include "ops/support/operands.h"
 #include "ops/support/registry.h"
+#include "ops/support/transform_rules.h"
 
 namespace dodiff {
 namespace {
@@ -20,7 +21,8 @@ Attributes attributesOf(const BlockFormat& format) {
   return {{"depth", format.depth},
           {"blockSize", format.blockSize},
           {"bits", format.bits},
-          {"quantizesInput", format.quantizesInput}};
+          {"quantizesInput", format.quantizesInput},
+          {"transposed", format.transposed}};
 }
 
 DTypes blockProductType(const InferContext& c) {
@@ -44,9 +46,9 @@ Shapes blockProductShape(const InferContext& c) {
   if (c.inputCount() > 3)
     expect(3, "zero points", {columns, isFloat(c.dtype(3)) ? format.blocks() : format.bytesOf(format.blocks())});
   Shape shape = c.shape();
-  if (shape.empty() || !unify(shape.back(), format.depth))
-    fail("{} does not fit weights of the depth {}", c.type(), format.depth);
-  shape.back() = columns;
+  if (shape.empty() || !unify(shape.back(), format.transposed ? columns : format.depth))
+    fail("{} does not fit weights of the depth {} with {} columns", c.type(), format.depth, columns);
+  shape.back() = format.transposed ? format.depth : columns;
   return {shape};
 }
 
@@ -62,7 +64,7 @@ SDVariable unpacked(const SDVariable& bytes, const BlockFormat& format, int64_t 
   return castTo(format.bits == 8 ? bytes : unpackBits(bytes, {format.bits, count}), DType::f32);
 }
 
-/// [depth, columns].
+/// What x is multiplied by.
 SDVariable weightsOf(const BuildContext& c) {
   const BlockFormat format = BlockFormat::of(c);
   const auto byBlock = [&](const SDVariable& x) { return expandDims(castTo(x, DType::f32), {-1}); };
@@ -73,7 +75,8 @@ SDVariable weightsOf(const BuildContext& c) {
   const SDVariable values =
       (codes - (c.inputCount() > 3 ? Operand(zeros()) : 1 << (format.bits - 1))) * byBlock(c.arg(2));
   const SDVariable rows = firstColumns(withLastAxes(values, 2, {format.paddedDepth()}), format.depth);
-  return matrixTranspose(castTo(rows, c.arg().dataType()));
+  const SDVariable weights = castTo(rows, c.arg().dataType());
+  return format.transposed ? weights : matrixTranspose(weights);
 }
 
 SDVariable roundedByBlock(const SDVariable& x, const BlockFormat& format) {
@@ -83,6 +86,24 @@ SDVariable roundedByBlock(const SDVariable& x, const BlockFormat& format) {
   const SDVariable step = max(abs(blocks), {-1}, KeepDims::yes) / INT8_MAX;
   const SDVariable steps = round(blocks / where(step == 0, 1, step));
   return firstColumns(withLastAxes(minimum(maximum(steps, -INT8_MAX), INT8_MAX) * step, 2, {padded}), format.depth);
+}
+
+Variables blockProductGradients(const GradContext& c) {
+  Variables gradients(1);
+  if (c.needs(2) || (c.inputCount() > 3 && c.needs(3)))
+    gradients = gradientOf([](const BuildContext& own) { return mmul(own.arg(), weightsOf(own)); })(c);
+  BlockFormat format = BlockFormat::of(c);
+  format.quantizesInput = false;
+  format.transposed = !format.transposed;
+  gradients[0] = blockMmul(c.grad(), c.arg(1), c.arg(2), c.inputCount() > 3 ? c.arg(3) : SDVariable(), format);
+  return gradients;
+}
+
+Variables batchBlockProduct(const BatchContext& c) {
+  for (size_t i = 1; i < c.inputCount(); ++i) {
+    if (c.isBatched(i)) return {};
+  }
+  return rebuilt(c, c.args());
 }
 
 }  // namespace
@@ -95,7 +116,8 @@ const OpDef kBlockMmul{
     .attributes = attributesOf(BlockFormat{}),
     .inferTypes = blockProductType,
     .inferShapes = blockProductShape,
-    .doDiff = gradientOf([](const BuildContext& c) { return mmul(c.arg(), weightsOf(c)); }),
+    .doDiff = blockProductGradients,
+    .batch = batchBlockProduct,
     .decompose =
         [](const BuildContext& c) {
           const BlockFormat format = BlockFormat::of(c);
@@ -105,10 +127,11 @@ const OpDef kBlockMmul{
 
 BlockFormat BlockFormat::of(const NodeContext& c) {
   const BlockFormat format{c.attr<int64_t>("depth"), c.attr<int64_t>("blockSize"), c.attr<int64_t>("bits"),
-                           c.attr<bool>("quantizesInput")};
+                           c.attr<bool>("quantizesInput"), c.attr<bool>("transposed")};
   if (format.bits != 2 && format.bits != 4 && format.bits != 8)
     fail("weights of {} bits are not supported; 2, 4 and 8 are", format.bits);
   if (format.depth < 1 || format.blockSize < 1) fail("the depth and the size of a block must be positive");
+  if (format.transposed && format.quantizesInput) fail("a transposed product cannot round its input");
   return format;
 }
 

@@ -10,6 +10,9 @@ namespace dodiff {
 /// - The codes are u8 [N, G, bytes of a block], with the low bits first. A weight is (code - zero point) * scale.
 /// - The scales are [N, G], of the type of x.
 /// - The zero points are like the scales, or else are codes, u8 [N, bytes of G codes]. Without them they are mid-range.
+///
+/// With the attribute `transposed` it is x times that matrix itself, as for the gradient: x has N columns, and the
+/// result has the depth.
 extern const OpDef kBlockMmul;
 
 /// The attributes of that op.
@@ -26,6 +29,8 @@ struct BlockFormat {
   int64_t bits = 4;
   /// Whether each block of x is rounded to 255 steps of its largest magnitude, so that integers are multiplied.
   bool quantizesInput = false;
+  /// It rules out `quantizesInput`.
+  bool transposed = false;
 };
 
 /// Whether other runtimes have kernels for it: it is a power of two from 16 to 256.

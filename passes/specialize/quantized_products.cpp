@@ -2,13 +2,18 @@
 
 #include <array>
 #include <cmath>
+#include <map>
 
 #include <dodiff/activations.h>
 #include <dodiff/arithmetic.h>
 #include <dodiff/logic.h>
+#include <dodiff/matmul.h>
 #include <dodiff/shape.h>
 
 #include "graph/build.h"
+#include "graph/model/sharing.h"
+#include "graph/support/fail.h"
+#include "graph/tensor/convert.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/integer_products.h"
 #include "ops/nn/pooling.h"
@@ -16,6 +21,7 @@
 #include "ops/support/known_ops.h"
 #include "ops/support/operands.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/specialize/transposed_weights.h"
 
 namespace dodiff {
 namespace {
@@ -119,7 +125,81 @@ Variables foldCast(const Site& site) {
   return {bias ? floats + castTo(bias, DType::f32) : floats};
 }
 
+/// Finds the matmuls of floats by the transposed weights of an integer product.
+class TransposedIntegerProducts {
+ public:
+  TransposedIntegerProducts(const Graph& graph, const NodeTest& hasKernel) {
+    for (const Node& node : graph.nodes()) {
+      if (node.is(kIntegerMmul) && hasKernel(graph, node))
+        products_.emplace(MatrixView::of(graph, node.inputs[1]).source, &node);
+    }
+  }
+
+  Variables operator()(const Site& site) const {
+    if (!site.is(kMmul) || site.arg().dataType() != DType::f32) return {};
+    Graph& graph = site.graph();
+    const MatrixView floats = MatrixView::of(graph, site.node().inputs[1]);
+    const std::optional<Dequantized> weights = centredBytesOf(graph.handle(floats.source));
+    if (!weights) return {};
+    const MatrixView integers = MatrixView::of(graph, graph.idOf(weights->integers));
+    const auto product = products_.find(integers.source);
+    if (product == products_.end()) return {};
+    const NodeValues& operands = product->second->inputs;
+    const bool flips = integers.isTransposed != MatrixView::of(graph, operands[1]).isTransposed;
+    if (flips == floats.isTransposed || (weights->axis && weights->axis != (flips ? 0 : 1))) return {};
+    if (!holdTheSame(graph, graph.idOf(weights->zero), operands[3])) return {};
+    const SDVariable x = weights->scale ? site.arg() * castTo(reshape(weights->scale, {-1}), DType::f32) : site.arg();
+    return {applyOp(transposedIntegerMmul(), {x, graph.handle(operands[1]), graph.handle(operands[3])})};
+  }
+
+ private:
+  /// A dequantized matrix or, without a scale, one from which only its zero points are taken.
+  static std::optional<Dequantized> centredBytesOf(const SDVariable& matrix) {
+    if (!matrix.hasRank() || matrix.rank() != 2) return std::nullopt;
+    Dequantized found;
+    if (!matches(matrix, m::op(kSub, m::op(kCast, &found.integers), m::op(kCast, &found.zero)))) return bytesOf(matrix);
+    if (!found.zero.hasRank() || !typeOf(found.zero).isConcrete()) return std::nullopt;
+    const Sizes zeros = typeOf(found.zero).sizes();
+    if (elementCount(zeros) > 1) found.axis = zeros.back() > 1 ? 1 : 0;
+    return zeros.empty() || zeros.back() == 1 || zeros.back() == elementCount(zeros) ? std::optional(found)
+                                                                                     : std::nullopt;
+  }
+
+  /// Whether two values have the same elements in the same order.
+  static bool holdTheSame(const Graph& graph, ValueId a, ValueId b) {
+    for (ValueId* value : {&a, &b}) {
+      while (graph.producer(*value).is(kReshape) || isIdentity(graph.producer(*value)))
+        *value = graph.producer(*value).inputs[0];
+    }
+    const std::optional<Tensor>& x = graph.value(a).constant;
+    const std::optional<Tensor>& y = graph.value(b).constant;
+    return a == b || (x && y && identical(x->reshape({x->size()}), y->reshape({y->size()})));
+  }
+
+  /// By the source of their weights.
+  std::map<ValueId, const Node*> products_;
+};
+
 }  // namespace
+
+const OpDef& transposedIntegerMmul() {
+  static const OpDef op{
+      .name = "transposed_integer_mmul",
+      .traits = {.guardsSizes = true},
+      .operands = {Role::data, Role::data, Role::data},
+      .inferTypes = [](const InferContext&) { return DTypes{DType::f32}; },
+      .inferShapes =
+          [](const InferContext& c) {
+            Shape shape = c.shape();
+            if (!unify(shape.back(), c.shape(1)[1])) fail("{} does not fit the transpose of {}", c.type(), c.type(1));
+            shape.back() = c.shape(1)[0];
+            return Shapes{shape};
+          },
+      .decompose =
+          [](const BuildContext& c) { return Variables{mmul(c.arg(), matrixTranspose(centred(c.arg(1), c.arg(2))))}; },
+  };
+  return op;
+}
 
 void multiplyAsIntegers(Graph& graph, const NodeTest& hasKernel) {
   const auto readsIntegers = [](const Node& node) {
@@ -129,6 +209,7 @@ void multiplyAsIntegers(Graph& graph, const NodeTest& hasKernel) {
   const std::array<Rule, 4> rules = {[&](const Site& site) { return asIntegerProduct(site, hasKernel); }, foldCast,
                                      foldOutputScale, poolIntegers};
   rewrite(graph, rules);
+  rewrite(graph, std::array<Rule, 1>{TransposedIntegerProducts(graph, hasKernel)});
 }
 
 }  // namespace dodiff

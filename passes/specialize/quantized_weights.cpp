@@ -15,6 +15,7 @@
 #include "ops/support/operands.h"
 #include "ops/tensor/gather.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/specialize/transposed_weights.h"
 
 namespace dodiff {
 namespace {
@@ -52,21 +53,25 @@ Variables asBlockProduct(const Site& site) {
   // Any size would do for a scale that serves a whole column.
   constexpr int64_t kSizeOfRepeatedBlocks = 64;
   if (!site.is(kMmul) || site.arg().dataType() == DType::f64) return {};
-  SDVariable operand;
-  const bool isTransposed =
-      site.operandMatches(1, m::allOf(m::op(kPermute, &operand), m::attribute("axes", Sizes{1, 0})));
-  const std::optional<Dequantized> weights = quantizedWeightsOf(isTransposed ? operand : site.arg(1));
+  const auto [matrix, isTransposed] = MatrixView::of(site.graph(), site.node().inputs[1]);
+  const std::optional<Dequantized> weights = quantizedWeightsOf(site.graph().handle(matrix));
   if (!weights || weights->integers.rank() != 2 || weights->scale.dataType() != site.arg().dataType()) return {};
   const bool hasBlocks = weights->blockSize > 0;
-  const bool variesAlongDepth = weights->axis == (isTransposed ? 1 : 0);
-  if (hasBlocks != variesAlongDepth || weights->blockSize % kCodesInWord != 0) return {};
+  if (weights->blockSize % kCodesInWord != 0) return {};
 
-  const auto byColumn = [&](const SDVariable& x) { return isTransposed ? x : transpose(x); };
+  // Blocks lie along the depth, and other scales across it. One scale leaves the choice, and a gradient then takes the
+  // depth of its forward product, so that both read the same codes.
+  const int64_t summedAxis = isTransposed ? 1 : 0;
+  int64_t depthAxis = site.node().origin.gradient ? 1 - summedAxis : summedAxis;
+  if (weights->axis) depthAxis = hasBlocks ? *weights->axis : 1 - *weights->axis;
+  const auto byColumn = [&](const SDVariable& x) { return depthAxis == 1 ? x : transpose(x); };
   const SDVariable rows = byColumn(weights->integers);
   const Sizes sizes = typeOf(rows).sizes();
   const int64_t wholeDepth = (sizes[1] + kCodesInWord - 1) / kCodesInWord * kCodesInWord;
-  const BlockFormat format{sizes[1], std::min(hasBlocks ? weights->blockSize : kSizeOfRepeatedBlocks, wholeDepth),
-                           hasFourBits(weights->integers) ? 4 : 8};
+  const BlockFormat format{.depth = sizes[1],
+                           .blockSize = std::min(hasBlocks ? weights->blockSize : kSizeOfRepeatedBlocks, wholeDepth),
+                           .bits = hasFourBits(weights->integers) ? 4 : 8,
+                           .transposed = depthAxis != summedAxis};
   const auto forEachBlock = [&](const SDVariable& x) {
     const SDVariable lined = isSingle(x) ? reshape(x, {}) : hasBlocks ? byColumn(x) : expandDims(x, {1});
     return broadcastTo(castTo(lined, site.arg().dataType()), Shape{sizes[0], format.blocks()});

@@ -16,6 +16,8 @@
 #include "passes/fusion/fuse_attention.h"
 #include "passes/fusion/tiled_attention.h"
 #include "passes/specialize/narrow_weights.h"
+#include "passes/specialize/quantized_products.h"
+#include "passes/specialize/transposed_weights.h"
 #include "runtime/cpu/attention/attention.h"
 #include "runtime/cpu/conv/col2im.h"
 #include "runtime/cpu/conv/convolution.h"
@@ -119,6 +121,7 @@ std::vector<KernelDef> makeTable() {
       {&kMmul, "bf16 matmul", kF32, suitsBf16, nullptr, onednn::lowerMatmul<DType::bf16>, kInBf16},
       {&kMmul, "GEMM", kReal, nullptr, nullptr, cpu::lowerMatmul, kOwn, gemmBeatsOneDnn},
       {&wideningMmul(), "widening GEMM", kF32, nullptr, nullptr, cpu::lowerMatmul},
+      {&packedMmul(), "GEMM", kF32, nullptr, nullptr, cpu::lowerPackedMatmul},
       {&wideningConv(), "implicit GEMM", kF32, suitsImplicitGemm, nullptr, cpu::lowerImplicitGemm},
       {&kConvWeights, "oneDNN convolution", kF32, suitsOneDnn, onednn::lowerConvWeights<DType::f32>, nullptr, kOneDnn},
       {&kConvWeights, "bf16 convolution", kF32, suitsBf16, onednn::lowerConvWeights<DType::bf16>, nullptr, kInBf16},
@@ -160,6 +163,8 @@ std::vector<KernelDef> makeTable() {
     table.push_back({.op = &op, .name = name, .takes = kAny, .lowerWithEpilogue = lower, .keepsWhole = suits});
   };
   addQuantized(kIntegerMmul, "integer GEMM", cpu::lowerIntegerMatmul, cpu::suitsIntegerGemm);
+  addQuantized(transposedIntegerMmul(), "integer GEMM", cpu::lowerTransposedIntegerMatmul,
+               [](const Graph&, const Node&) { return true; });
   addQuantized(kIntegerConv, "integer GEMM", cpu::lowerIntegerConv, cpu::suitsIntegerGemm);
   addQuantized(kBlockMmul, "block GEMM", cpu::lowerBlockMatmul, cpu::suitsBlockMatmul);
   for (const OpDef* op : {&kGather, &kGatherElements, &kGatherNd})

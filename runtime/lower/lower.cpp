@@ -13,6 +13,7 @@
 #include "runtime/lower/indexing.h"
 #include "runtime/lower/kernel_table.h"
 #include "runtime/lower/reference.h"
+#include "runtime/onednn/bf16.h"
 
 namespace dodiff {
 namespace {
@@ -66,7 +67,8 @@ Target kernelTarget(const CompileOptions& options) {
       .selectKernel = [options](const Graph& graph, const Node& node) { return selectKernel(graph, node, options); },
       .takesEpilogue = takesEpilogue,
       .isPostOp = isPostOp,
-      .canFuse = jit::canFuse};
+      .canFuse = jit::canFuse,
+      .readsTransposedWeights = options.kernels != Kernels::oneDnn && !onednn::multipliesInBf16(options)};
 }
 
 Arrays lowerNode(const LowerContext& c) {

@@ -217,6 +217,38 @@ std::span<const std::byte> Gemm<Real>::prepackedBlock(const void* packed, int64_
 }
 
 template <class Real>
+PanelReader Gemm<Real>::panelReader() const
+  requires std::is_same_v<Real, float>
+{
+  // The rows of a panel lie together only up to the end of a block of KC.
+  const auto locate = [self = std::make_shared<const Gemm>(*this)](const std::byte* packed, int64_t column,
+                                                                   Interval rows) {
+    const int64_t skipped = rows.begin % self->kc_;
+    const size_t rowBytes = self->nr_ * byteSize(self->typeOfB_);
+    return self->prepackedBlock(packed, rows.begin - skipped, {column, column + self->nr_})
+        .subspan(skipped * rowBytes, std::min(rows.size(), self->kc_ - skipped) * rowBytes);
+  };
+  const auto read = [locate, dtype = typeOfB_, nr = nr_](const std::byte* packed, int64_t column, Interval rows,
+                                                         float* buffer) -> const float* {
+    for (Interval rest = rows; rest.size() > 0;) {
+      const std::span<const std::byte> stored = locate(packed, column, rest);
+      const auto count = static_cast<int64_t>(stored.size() / byteSize(dtype));
+      const auto* asFloats = reinterpret_cast<const float*>(stored.data());
+      if (dtype == DType::f32 && count == rows.size() * nr) return asFloats;
+      float* to = buffer + ((rest.begin - rows.begin) * nr);
+      if (dtype == DType::f32) {
+        std::copy_n(asFloats, count, to);
+      } else {
+        widenPanels(stored.data(), dtype, count, to);
+      }
+      rest.begin += count / nr;
+    }
+    return buffer;
+  };
+  return {problem_.k(), problem_.n(), read, locate};
+}
+
+template <class Real>
 void Gemm<Real>::run(const Real* a, const Real* b, const Destination& c, std::byte* scratch) const {
   const DenormalMode<Real> denormals;
   Real* partials = reals<Real>(scratch + (threads() * bytesPerThread_));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cpu/gemm/microkernel.h"
+#include "runtime/cpu/gemm/transposed_gemm.h"
 #include "runtime/cpu/simd/isa.h"
 #include "runtime/epilogue/epilogue.h"
 #include "runtime/kernel_support/matrices.h"
@@ -19,6 +20,9 @@ class Gemm {
   /// Emits a step that packs B, if B is the same in each run or is f16, bf16 or i8. Such a B stays so. Returns what
   /// `run` then takes as B.
   Array prepack(FragmentBuilder& builder, const Array& b);
+  /// For a B that `prepack` has packed.
+  PanelReader panelReader() const
+    requires std::is_same_v<Real, float>;
 
   int threads() const { return static_cast<int>(grid_.threads * slices_); }
   size_t scratchBytes() const { return (threads() * bytesPerThread_) + partialSumBytes(); }

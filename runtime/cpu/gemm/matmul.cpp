@@ -59,4 +59,16 @@ Arrays lowerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   return withReal(c.dtype(), [&]<class Real> { return lowerMatmulIn<Real>(c, ops); });
 }
 
+Arrays lowerPackedMatmul(const LowerContext& c, const EpilogueOps& ops) {
+  if (!c.attr<bool>("transposed")) return lowerMatmul(c, ops);
+  // How the weights are packed does not depend on the rows of the other product.
+  const Array& weights = c.operand(1);
+  const auto row = [&](size_t axis) { return Layout::rowMajor({1, weights.sizes()[axis]}); };
+  Gemm<float> other(GemmProblem::ofMatmul(row(0), weights.layout, row(1)), c.builder().threads());
+  const Array packed = other.prepack(c.builder(), weights);
+  if (packed.buffer != weights.buffer) return lowerTransposedGemm(c, ops, packed, other.panelReader());
+  return lowerMatmul(
+      {c.builder(), c.graph(), c.node(), {c.operand(), weights.with(weights.layout.permuted(AxisOrder{1, 0}))}}, ops);
+}
+
 }  // namespace dodiff::cpu

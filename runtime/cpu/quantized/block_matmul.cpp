@@ -13,6 +13,7 @@
 #include "graph/support/lists.h"
 #include "graph/threads/denormals.h"
 #include "ops/nn/block_mmul.h"
+#include "runtime/cpu/gemm/transposed_gemm.h"
 #include "runtime/cpu/quantized/block_microkernel.h"
 #include "runtime/cpu/quantized/integer_microkernel.h"
 #include "runtime/cpu/simd/isa.h"
@@ -96,6 +97,23 @@ struct BlockPacker {
   int64_t bytesOfZeros = format.bytesOf(panels.blocks);
 };
 
+PanelReader readerOf(const BlockPacker& weights) {
+  const BlockPanels& panels = weights.panels;
+  const auto panelAt = [panels](const std::byte* packed, int64_t column) {
+    return reinterpret_cast<const uint32_t*>(packed) + (column * panels.blocks * panels.rowsInBlock());
+  };
+  const auto read = [=](const std::byte* packed, int64_t column, Interval rows, float* buffer) {
+    expandRows(panels, panelAt(packed, column), rows, buffer);
+    return buffer;
+  };
+  const auto locate = [=, words = panels.rowsInBlock() * weights.width](const std::byte* packed, int64_t column,
+                                                                        Interval rows) {
+    const Interval blocks{rows.begin / panels.blockSize, divideUp(rows.end, panels.blockSize)};
+    return std::as_bytes(std::span(panelAt(packed, column) + (blocks.begin * words), blocks.size() * words));
+  };
+  return {weights.format.depth, weights.columns, read, locate};
+}
+
 class BlockMatmul {
  public:
   BlockMatmul(const BlockPacker& weights, int64_t m, int maxThreads)
@@ -177,9 +195,9 @@ class BlockMatmul {
     for (int64_t column = columns.begin; column < columns.end; column += nr_) {
       for (int64_t block = 0; block < panels_.blocks; block += blocksAtOnce()) {
         const Interval blocks{block, std::min(block + blocksAtOnce(), panels_.blocks)};
-        expandBlocks(panels_, weights + (column * panels_.blocks * panels_.rowsInBlock()), blocks,
-                     expanded_.in(scratch));
         const int64_t first = block * format_.blockSize;
+        expandRows(panels_, weights + (column * panels_.blocks * panels_.rowsInBlock()),
+                   {first, blocks.end * format_.blockSize}, expanded_.in(scratch));
         macrokernel<float>({.m = rows,
                             .k = std::min(blocks.end * format_.blockSize, format_.depth) - first,
                             .n = std::min(nr_, columns.end - column),
@@ -217,7 +235,7 @@ class BlockMatmul {
 
 bool suitsBlockMatmul(const Graph& graph, const Node& node) {
   return graph.type(node.inputs[0]).dtype == DType::f32 && graph.type(node.inputs[1]).isConcrete() &&
-         node.attributes.get<int64_t>("blockSize") % 8 == 0;
+         elementCount(graph.type(node.inputs[1]).sizes()) > 0 && node.attributes.get<int64_t>("blockSize") % 8 == 0;
 }
 
 Arrays lowerBlockMatmul(const LowerContext& c, const EpilogueOps& ops) {
@@ -228,7 +246,7 @@ Arrays lowerBlockMatmul(const LowerContext& c, const EpilogueOps& ops) {
       .format = format,
       .panels = {format.blocks(), format.blockSize, std::max<int64_t>(format.bits, 4),
                  hasZeros ? std::nullopt : std::optional(static_cast<float>(1 << (format.bits - 1)))},
-      .columns = c.resultSizes().back(),
+      .columns = c.sizes(1)[0],
       .hasPackedZeros = hasZeros && c.dtype(3) == DType::u8};
   const Array packed = builder.allocate(DType::u32, Layout::rowMajor({packer.words()}));
   builder.emit({.implementation = "pack",
@@ -236,6 +254,7 @@ Arrays lowerBlockMatmul(const LowerContext& c, const EpilogueOps& ops) {
                 .signature = [format] { return fmt::format("blocks of {} bits", format.bits); },
                 .unpack = std::bind_front(&BlockPacker::unpack, packer)},
                mapped(partOf(c.operands(), 1), [&](const Array& array) { return builder.rowMajor(array); }), {packed});
+  if (format.transposed) return lowerTransposedGemm(c, ops, packed, readerOf(packer));
 
   const int64_t count = elementCount(c.resultSizes());
   const BlockMatmul matmul(packer, count / packer.columns, builder.threads());

@@ -180,12 +180,13 @@ void roundBlocks(const float* x, int64_t count, int64_t blockSize, const Rounded
   }
 }
 
+/// Expands these rows of words of one block.
 template <int bits>
-HWY_INLINE void expandBlock(const BlockPanels& format, const uint32_t* words, float* weights) {
+HWY_INLINE void expandWords(const BlockPanels& format, const uint32_t* block, Interval words, float* weights) {
   for (int64_t at = 0; at < kNr; at += kLanes) {
-    const Scaling scaling = scalingAt(format, words + (format.wordsOfCodes() * kNr) + at);
-    for (int64_t row = 0; row < format.wordsOfCodes(); ++row) {
-      const Words word = loadWords(words + (row * kNr) + at);
+    const Scaling scaling = scalingAt(format, block + (format.wordsOfCodes() * kNr) + at);
+    for (int64_t row = 0; row < words.size(); ++row) {
+      const Words word = loadWords(block + ((words.begin + row) * kNr) + at);
       unrolled<32 / bits>([&](int i) DODIFF_INLINE {
         Whole::store(centredCodes<bits>(word, i, scaling.zero) * scaling.scale,
                      weights + (((row * 32 / bits) + i) * kNr) + at);
@@ -194,10 +195,16 @@ HWY_INLINE void expandBlock(const BlockPanels& format, const uint32_t* words, fl
   }
 }
 
-void expandBlocks(const BlockPanels& format, const uint32_t* panel, Interval blocks, float* weights) {
-  for (int64_t block = blocks.begin; block < blocks.end; ++block, weights += format.blockSize * kNr) {
-    const uint32_t* words = panel + (block * format.rowsInBlock() * kNr);
-    format.bits == 4 ? expandBlock<4>(format, words, weights) : expandBlock<8>(format, words, weights);
+void expandRows(const BlockPanels& format, const uint32_t* panel, Interval rows, float* weights) {
+  const int64_t perBlock = format.wordsOfCodes();
+  const uint32_t* block = panel + (rows.begin / format.blockSize * format.rowsInBlock() * kNr);
+  int64_t first = rows.begin / format.codesInWord() % perBlock;
+  for (int64_t left = divideUp(rows.size(), format.codesInWord()); left > 0; first = 0) {
+    const Interval words{first, std::min(first + left, perBlock)};
+    format.bits == 4 ? expandWords<4>(format, block, words, weights) : expandWords<8>(format, block, words, weights);
+    block += format.rowsInBlock() * kNr;
+    weights += words.size() * format.codesInWord() * kNr;
+    left -= words.size();
   }
 }
 
@@ -211,7 +218,7 @@ namespace dodiff::cpu {
 HWY_EXPORT(roundBlocks);
 HWY_EXPORT(multiplyRounded);
 HWY_EXPORT(multiplyFewRows);
-HWY_EXPORT(expandBlocks);
+HWY_EXPORT(expandRows);
 
 void multiplyFewRows(const float* x, int64_t m, const BlockPanels& format, const uint32_t* panels, Interval columns,
                      const PostOps& postOps, float* c, const int64_t* cRows) {
@@ -227,8 +234,8 @@ void multiplyRounded(const RoundedRows& rows, int64_t m, const BlockPanels& form
   HWY_DYNAMIC_DISPATCH(multiplyRounded)(rows, m, format, panels, columns, postOps, c, cRows);
 }
 
-void expandBlocks(const BlockPanels& format, const uint32_t* panel, Interval blocks, float* weights) {
-  HWY_DYNAMIC_DISPATCH(expandBlocks)(format, panel, blocks, weights);
+void expandRows(const BlockPanels& format, const uint32_t* panel, Interval rows, float* weights) {
+  HWY_DYNAMIC_DISPATCH(expandRows)(format, panel, rows, weights);
 }
 
 }  // namespace dodiff::cpu

@@ -48,7 +48,7 @@ void multiplyRounded(const RoundedRows& rows, int64_t m, const BlockPanels& form
 void multiplyFewRows(const float* x, int64_t m, const BlockPanels& format, const uint32_t* panels, Interval columns,
                      const PostOps& postOps, float* c, const int64_t* cRows);
 
-/// Writes some blocks of one panel as a panel of floats.
-void expandBlocks(const BlockPanels& format, const uint32_t* panel, Interval blocks, float* weights);
+/// Writes some rows of one panel as a panel of floats. They begin with a word, and their last word is written whole.
+void expandRows(const BlockPanels& format, const uint32_t* panel, Interval rows, float* weights);
 
 }  // namespace dodiff::cpu

@@ -12,6 +12,7 @@
 #include "ops/nn/convolution.h"
 #include "ops/nn/integer_products.h"
 #include "runtime/cpu/gemm/microkernel.h"
+#include "runtime/cpu/gemm/transposed_gemm.h"
 #include "runtime/cpu/quantized/integer_depthwise.h"
 #include "runtime/cpu/quantized/integer_microkernel.h"
 #include "runtime/cpu/quantized/window_reader.h"
@@ -62,6 +63,19 @@ class PackedIntegers {
     builder.emit({.implementation = "pack", .launch = launch, .signature = signature, .unpack = unpack},
                  {b, builder.rowMajor(zero)}, {packed});
     return packed;
+  }
+
+  PanelReader reader(int64_t k, int64_t n) const {
+    const auto locate = [*this, k](const std::byte* packed, int64_t column, Interval rows) {
+      const size_t first = panels.start + (column * roundUp(k, kDepthUnit)) + (rows.begin * width_);
+      return std::span(packed + first, roundUp(rows.size(), kDepthUnit) * width_);
+    };
+    const auto read = [locate, zeros = zeros](const std::byte* packed, int64_t column, Interval rows, float* buffer) {
+      centreRows(reinterpret_cast<const int8_t*>(locate(packed, column, rows).data()), roundUp(rows.size(), kDepthUnit),
+                 reinterpret_cast<const int32_t*>(packed + zeros.start) + column, buffer);
+      return buffer;
+    };
+    return {k, n, read, locate};
   }
 
  private:
@@ -278,6 +292,13 @@ bool suitsIntegerGemm(const Graph& graph, const Node& node) {
 Arrays lowerIntegerMatmul(const LowerContext& c, const EpilogueOps& ops) {
   return lowerIntegerGemm(c, ops, c.builder().rowMajor(c.operand()), std::nullopt,
                           Matrices::of(c.operand(1).layout, 0, 1), Layout::rowMajor(c.resultSizes()));
+}
+
+Arrays lowerTransposedIntegerMatmul(const LowerContext& c, const EpilogueOps& ops) {
+  const Array& b = c.operand(1);
+  const PackedIntegers form(b.sizes()[0], b.sizes()[1]);
+  const Array packed = form.emit(c.builder(), b, Matrices::of(b.layout, 0, 1), c.operand(2));
+  return lowerTransposedGemm(c, ops, packed, form.reader(b.sizes()[0], b.sizes()[1]));
 }
 
 Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops) {

@@ -12,6 +12,8 @@ namespace dodiff::cpu {
 bool suitsIntegerGemm(const Graph& graph, const Node& node);
 
 Arrays lowerIntegerMatmul(const LowerContext& c, const EpilogueOps& ops);
+/// For `transposedIntegerMmul`.
+Arrays lowerTransposedIntegerMatmul(const LowerContext& c, const EpilogueOps& ops);
 Arrays lowerIntegerConv(const LowerContext& c, const EpilogueOps& ops);
 
 }  // namespace dodiff::cpu

@@ -89,6 +89,30 @@ const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t*
   return reinterpret_cast<const std::byte*>(wide);
 }
 
+template <class Group>
+HWY_INLINE void centreGroups(const int8_t* rows, int64_t count, const int32_t* zeros, float* centred) {
+  const hn::Rebind<Group, Floats> groups;
+  for (int64_t row = 0; row < count; row += sizeof(Group)) {
+    for (int64_t at = 0; at < kNr; at += kLanes) {
+      const auto stored = hn::LoadU(groups, reinterpret_cast<const Group*>(rows + (row * kNr)) + at);
+      Ints bytes;
+      if constexpr (std::is_same_v<Group, int32_t>) {
+        bytes = stored;
+      } else {
+        bytes = hn::PromoteTo(kInts, stored);
+      }
+      unrolled<sizeof(Group)>([&](int i) DODIFF_INLINE {
+        const Ints code = hn::ShiftRight<24>(hn::ShiftLeftSame(bytes, 24 - (8 * i)));
+        Whole::store(hn::ConvertTo(kFloats, code - hn::LoadU(kInts, zeros + at)), centred + ((row + i) * kNr) + at);
+      });
+    }
+  }
+}
+
+void centreRows(const int8_t* rows, int64_t count, const int32_t* zeros, float* centred) {
+  hasVnni() ? centreGroups<int32_t>(rows, count, zeros, centred) : centreGroups<int16_t>(rows, count, zeros, centred);
+}
+
 }  // namespace
 }  // namespace dodiff::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -104,6 +128,11 @@ const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t*
 }
 
 void multiplyIntegers(const IntegerBlock& block) { HWY_DYNAMIC_DISPATCH(multiplyIntegers)(block); }
+
+HWY_EXPORT(centreRows);
+void centreRows(const int8_t* rows, int64_t count, const int32_t* zeros, float* centred) {
+  HWY_DYNAMIC_DISPATCH(centreRows)(rows, count, zeros, centred);
+}
 
 }  // namespace dodiff::cpu
 #endif

@@ -46,4 +46,7 @@ const std::byte* prepareRows(const uint8_t* rows, int64_t m, int64_t k, int16_t*
 
 void multiplyIntegers(const IntegerBlock& block);
 
+/// Writes `count` rows of a panel of B, less their zero points, as floats. They are whole groups.
+void centreRows(const int8_t* rows, int64_t count, const int32_t* zeros, float* centred);
+
 }  // namespace dodiff::cpu

@@ -11,6 +11,7 @@
 #include "ops/nn/integer_products.h"
 #include "ops/nn/packed_bits.h"
 #include "ops/nn/quantization.h"
+#include "passes/specialize/transposed_weights.h"
 #include "tests/runtime/network.h"
 #include "tests/support/matchers.h"
 
@@ -278,14 +279,87 @@ TEST_CASE_METHOD(Quantized, "products read weights of 16 and 8 bits as they are"
 }
 
 TEST_CASE_METHOD(Quantized, "other readers of a narrow weight widen it in each run", "[runtime][quantized]") {
-  const SDVariable x = input({4, 128});
-  const SDVariable product = blockMmul(x, variable(bytes(DType::u8, {160, 4, 16})), scales({160, 4}), {}, {128, 32, 4});
-  const SDVariable halves = castTo(variable(randomTensor(DType::f16, {128, 128}, 1)), DType::f32);
-  for (const SDVariable& y : {withGradients(product, {x})[1], halves * sum(x)}) {
-    check({y});
-    // A profile leaves out what is computed once.
-    const std::vector<KernelProfile> profile = sd.compile({y}).profile(feeds, 1);
-    CHECK(std::ranges::any_of(profile, [](const KernelProfile& k) { return k.flops == 0 && k.bytes > 128 * 128 * 4; }));
+  const SDVariable y = castTo(variable(randomTensor(DType::f16, {128, 128}, 1)), DType::f32) * sum(input({4, 128}));
+  check({y});
+  // A profile leaves out what is computed once.
+  const std::vector<KernelProfile> profile = sd.compile({y}).profile(feeds, 1);
+  CHECK(std::ranges::any_of(profile, [](const KernelProfile& k) { return k.flops == 0 && k.bytes > 128 * 128 * 4; }));
+}
+
+TEST_CASE_METHOD(Quantized, "the gradient through blocks reads them as they are", "[runtime][quantized]") {
+  for (const int64_t bits : {2, 4, 8}) {
+    for (const Sizes& n :
+         std::vector<Sizes>{{1, 96, 130, 32}, {13, 143, 70, 24}, {620, 20, 9, 16}, {8, 200, 900, 128}}) {
+      CAPTURE(bits, n);
+      const BlockFormat format{n[1], n[3], bits, true};
+      const SDVariable x = input({n[0], n[1]});
+      const SDVariable codes = stored(DType::u8, {n[2], format.blocks(), format.bytesOf(n[3])});
+      const Sizes perBlock = {n[2], format.blocks()};
+      const SDVariable zeros = bits == 4 ? SDVariable() : scales(perBlock);
+      const SDVariable gradient = withGradients(blockMmul(x, codes, scales(perBlock), zeros, format), {x})[1];
+      check({nn::gelu(gradient + weights({n[1]}))});
+      CHECK(kernels({gradient}) == "transposed");
+    }
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "a product with blocks has the derivatives of one with floats", "[runtime][quantized]") {
+  const BlockFormat format{20, 8, 8};
+  const SDVariable x = input({3, 20});
+  const SDVariable codes = stored(DType::u8, {5, 3, 8});
+  const SDVariable scale = input(randomTensor(DType::f32, {5, 3}, 1, {0.001, 0.002}));
+  const SDVariable rows = reshape((castTo(codes, DType::f32) - 128) * expandDims(scale, {-1}), {5, 24});
+  const auto derivatives = [&](const SDVariable& product) {
+    const std::vector<SDVariable> first = gradients(square(product), {x, scale});
+    const std::vector<SDVariable> second = gradients(square(first[0]), {x, scale});
+    return std::vector{first[0], first[1], second[0], second[1], jacobian(product, x)};
+  };
+  const auto actual = derivatives(blockMmul(x, codes, scale, {}, format));
+  const auto expected = derivatives(mmul(x, transpose(stridedSlice(rows, {0}, {20}, {1}, {1}))));
+  for (size_t i = 0; i < actual.size(); ++i)
+    CHECK_THAT(sd.outputSingle(feeds, actual[i]), CloseTo(sd.outputSingle(feeds, expected[i])));
+}
+
+TEST_CASE_METHOD(Quantized, "a product and its gradient read one copy of quantized weights", "[runtime][quantized]") {
+  constexpr int64_t kDepth = 134;
+  constexpr int64_t kColumns = 190;
+  const SDVariable x = input({7, kDepth});
+  const SDVariable step = sd.constant(Tensor::scalar(1.0F / 64));
+  const SDVariable integers = quantize(x, step, stored(DType::u8, {}), {});
+  const SDVariable zero = sd.constant(Tensor::scalar<int8_t>(3));
+  const SDVariable rounded = dequantize(quantize(x, step, zero, {}), step, zero, {}, DType::f32);
+  const auto real = [&](const Sizes& sizes, const Sizes& parameters, const ScaleLayout& layout) {
+    return dequantize(stored(DType::i8, sizes), scales(parameters), stored(DType::i8, parameters), layout, DType::f32);
+  };
+  const std::vector<SDVariable> products = {
+      mmul(x, real({kDepth, kColumns}, {}, {})),
+      mmul(x, real({kDepth, kColumns}, {kColumns}, {1})),
+      mmul(x, real({kDepth, kColumns}, {kDepth}, {0})),
+      mmul(x, transpose(real({kColumns, kDepth}, {kColumns, 5}, {1, 32}))),
+      mmul(rounded, real({kDepth, kColumns}, {}, {})),
+      mmul(rounded, transpose(real({kColumns, kDepth}, {kColumns}, {0}))),
+      castTo(integerMmul(integers, stored(DType::u8, {kDepth, kColumns}), {}, stored(DType::u8, {kColumns})),
+             DType::f32)};
+  for (size_t i = 0; i < products.size(); ++i) {
+    CAPTURE(i);
+    const std::vector<SDVariable> outputs = withGradients(products[i], {x});
+    check(outputs);
+    CHECK_THAT(kernels(outputs), ContainsSubstring("transposed"));
+    // The padding of the panels and the scales take less than a second copy would.
+    CHECK(weightBytes(outputs) < 2 * kDepth * kColumns);
+  }
+}
+
+TEST_CASE_METHOD(Quantized, "a matrix that is packed for a product serves its transpose", "[runtime][quantized]") {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::i8}) {
+    for (const Sizes& n : std::vector<Sizes>{{1, 1650, 70}, {20, 131, 900}, {5, 7, 32}}) {
+      CAPTURE(dtype, n);
+      const SDVariable matrix = variable(randomTensor(dtype, {n[1], n[2]}, ++seed, {-9, 9}));
+      const auto product = [&](const SDVariable& x) {
+        return applyOp(packedMmul(), {x, matrix}, {{"transposed", true}});
+      };
+      check({product(input({2, n[0], n[2]})), nn::relu(product(transpose(input({n[2], n[0]}))))});
+    }
   }
 }
 

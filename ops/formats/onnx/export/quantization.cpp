@@ -148,7 +148,8 @@ Variables integerMatmul(N n) {
 Variables blockProduct(N n) {
   const BlockFormat format = BlockFormat::of(n);
   const bool hasTypes = n.dtype() == DType::f32 || n.dtype() == DType::f16;
-  if (!isUsualBlockSize(format.blockSize) || !hasTypes || !typeOf(n[1]).isConcrete()) return n.decomposed();
+  if (format.transposed || !isUsualBlockSize(format.blockSize) || !hasTypes || !typeOf(n[1]).isConcrete())
+    return n.decomposed();
   return {n.emit("com.microsoft.MatMulNBits", n.args(),
                  {{"K", format.depth},
                   {"N", n[1].getShape()[0].number()},
