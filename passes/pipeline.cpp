@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "passes/fusion/computed_masks.h"
+#include "passes/fusion/duplicate_activations.h"
 #include "passes/fusion/fuse_attention.h"
 #include "passes/fusion/fuse_gathers.h"
 #include "passes/fusion/fuse_loops.h"
@@ -56,6 +57,7 @@ std::vector<Pass> passesFor(std::span<const Value> inputs, const Target& target)
       {"selectKernels", [&target](Graph& graph) { selectKernels(graph, target); }},
       {"sinkPermutes", [&target](Graph& graph) { sinkPermutes(graph, target.isPostOp); }},
       {"fusePostOps", [&target](Graph& graph) { fusePostOps(graph, target.isPostOp); }},
+      {"duplicateActivations", [&target](Graph& graph) { duplicateActivations(graph, target.canFuse); }},
       {"fuseLoops", [&target](Graph& graph) { fuseLoops(graph, target.canFuse); }},
       {"fuseEpilogues", [&target](Graph& graph) { fuseEpilogues(graph, target.takesEpilogue); }},
   };

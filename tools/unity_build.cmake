@@ -87,7 +87,7 @@ batch(passes/autodiff backpropagate check_gradients differentiate grad masked_gr
 batch(passes/autodiff batching diagonal forward jacobian linear_map linearity row_flow vmap)
 batch(passes/compose invoke replace ../lora/adapters ../lora/layers)
 batch(passes/fusion fuse_attention fuse_epilogues fuse_loops fusion_levels loop_domain nest_loops outline
-  duplicate_producers sink_permutes unroll_short_axes)
+  duplicate_activations duplicate_producers sink_permutes unroll_short_axes)
 batch(passes/fusion attention_tiles computed_masks fuse_gathers tile_attention tiled_attention visible_keys)
 batch(passes/input_shapes batch_axis batched_value example_counts free_batch input_shapes resize_inputs)
 batch(passes/quantize candidates quantized_model rounding)

@@ -338,7 +338,7 @@ TEST_CASE_METHOD(Quantized, "a product and its gradient read one copy of quantiz
       mmul(x, transpose(real({kColumns, kDepth}, {kColumns, 5}, {1, 32}))),
       mmul(rounded, real({kDepth, kColumns}, {}, {})),
       mmul(rounded, transpose(real({kColumns, kDepth}, {kColumns}, {0}))),
-      castTo(integerMmul(integers, stored(DType::u8, {kDepth, kColumns}), {}, stored(DType::u8, {kColumns})),
+      castTo(integerMmul(integers, variable(bytes(DType::u8, {kDepth, kColumns})), {}, stored(DType::u8, {kColumns})),
              DType::f32)};
   for (size_t i = 0; i < products.size(); ++i) {
     CAPTURE(i);

@@ -194,7 +194,9 @@ TEST_CASE_METHOD(Deep, "a budget holds across partitions", "[runtime][memory]") 
   feedRows(512);
   const SDVariable isKept = sum(x, {1}) > 0;
   SECTION("whose sizes follow from an input") {
-    const Needs needs = checkBudgets(sum(square(gather(stack(x, 16), reshape(nonzero(isKept), {-1})))));
+    SDVariable h = x;
+    for (int layer = 0; layer < 16; ++layer) h = tanh(dense(h));
+    const Needs needs = checkBudgets(sum(square(gather(h, reshape(nonzero(isKept), {-1})))));
     CHECK(needs.least < needs.plain / 2);
   }
   SECTION("whose sizes follow from activations") {
@@ -217,6 +219,22 @@ TEST_CASE_METHOD(Deep, "a budget runs whole loops again", "[runtime][memory]") {
   }
   const Needs needs = checkBudgets(sum(square(sequence)));
   CHECK(needs.least < needs.plain * 3 / 4);
+}
+
+TEST_CASE_METHOD(Network, "the backward pass keeps one array for an activation function", "[runtime][memory]") {
+  constexpr int kLayers = 8;
+  constexpr size_t kWideBytes = size_t{256} * 512 * sizeof(float);
+  const auto activation = GENERATE(as<std::function<SDVariable(const SDVariable&)>>(), nn::gelu,
+                                   [](const SDVariable& x) { return x * nn::sigmoid(x); });
+  const SDVariable x = input({256, 2});
+  SDVariable h = x;
+  for (int layer = 0; layer < kLayers; ++layer)
+    h += mmul(activation(mmul(h, weights({2, 512}))), weights({512, 2}) / 512);
+  const Variables outputs = withGradients(h, {x});
+  CHECK(numberAfter(sd.dump({.stage = DumpStage::plan, .outputs = outputs}), "arena: ") < (kLayers + 3) * kWideBytes);
+  const TensorMap actual = sd.output(feeds, outputs);
+  sd.setCompileOptions({.optimize = false});
+  for (const auto& [name, expected] : sd.output(feeds, outputs)) CHECK_THAT(actual.at(name), CloseTo(expected));
 }
 
 TEST_CASE_METHOD(Network, "a large frozen weight is held once for both passes", "[runtime][memory]") {
