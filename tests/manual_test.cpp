@@ -141,6 +141,12 @@ TEST_CASE_METHOD(Classifier, "the pages on files and on embedding", "[manual]") 
   CHECK_THAT(loadArray("logits.npy"), equalTo(results.at("logits")));
 }
 
+TEST_CASE_METHOD(Classifier, "the page on memory", "[manual]") {
+  const Tensor expected = sd.outputSingle(examples, logits);
+#include <memory-1.inc>
+  CHECK_THAT(sd.outputSingle(examples, logits), equalTo(expected));
+}
+
 TEST_CASE_METHOD(Classifier, "the page on quantizing", "[manual]") {
   sd.getVariable("head/w").setArray(randomTensor(DType::f32, {8, 10}, 2));
   sd.setOutputs({logits});

@@ -127,8 +127,18 @@ TEST_CASE_METHOD(Workbench, "a file that cannot be read or written is named", "[
 
 TEST_CASE_METHOD(Workbench, "a flag with a wrong value is wrong usage", "[tools]") {
   const std::string flag = GENERATE("--threads=0", "--threads=two", "--threads=100000", "--seed=-1", "--bench=0",
-                                    "--bench=inf", "--bench=nan", "--bench=1s", "--wrt=x");
+                                    "--bench=inf", "--bench=nan", "--bench=1s", "--wrt=x", "--memory-budget=-1",
+                                    "--memory-budget=5X", "--memory-budget=M", "--memory-budget=nan");
   CHECK_THAT(complaint(graphRun({flag}), 2), ContainsSubstring(flag.substr(0, flag.find('='))));
+}
+
+TEST_CASE_METHOD(Workbench, "a memory budget has units, and one that is too small is refused", "[tools]") {
+  const auto within = [](const std::string& budget) {
+    return graphRun({"--input", "batch.npz", "--grad", "loss", "--memory-budget", budget});
+  };
+  CHECK(output(within("1.5MB")) == output(within("0")));
+  CHECK_THAT(complaint(within("0.002k")), ContainsSubstring("but it is 2 bytes"));
+  CHECK_THAT(complaint(within("0.015625KiB")), ContainsSubstring("but it is 16 bytes"));
 }
 
 TEST_CASE_METHOD(Workbench, "graph-run checks the optimizer and looks for NaN", "[tools]") {
