@@ -157,7 +157,12 @@ class TransposedIntegerProducts {
   static std::optional<Dequantized> centredBytesOf(const SDVariable& matrix) {
     if (!matrix.hasRank() || matrix.rank() != 2) return std::nullopt;
     Dequantized found;
-    if (!matches(matrix, m::op(kSub, m::op(kCast, &found.integers), m::op(kCast, &found.zero)))) return bytesOf(matrix);
+    const auto widened = [](SDVariable* bytes) {
+      return [bytes](Graph& graph, ValueId value) {
+        return matches(graph, behindIdentities(graph, value), m::op(kCast, bytes));
+      };
+    };
+    if (!matches(matrix, m::op(kSub, widened(&found.integers), widened(&found.zero)))) return bytesOf(matrix);
     if (!found.zero.hasRank() || !typeOf(found.zero).isConcrete()) return std::nullopt;
     const Sizes zeros = typeOf(found.zero).sizes();
     if (elementCount(zeros) > 1) found.axis = zeros.back() > 1 ? 1 : 0;

@@ -11,6 +11,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/random.h"
 #include "runtime/training/running_statistics.h"
+#include "runtime/exec/memory_account.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {
@@ -33,6 +34,15 @@ BatchFeeds batchFeedsOf(const Model& model) {
   std::set<const StoredVariable*> trained;
   for (const ValueId variable : trainableVariables(model)) trained.insert(model.graph->value(variable).variable.get());
   return {lossGraph(model), trained};
+}
+
+/// A split batch runs several programs, and the memory budget is refused once for them all, on all ranks.
+std::optional<double> withinBudget(const CompileOptions& options, ProcessGroup& group,
+                                   const std::function<std::optional<double>()>& run) {
+  MemoryAccount account(options.memoryBudget);
+  const std::optional<double> loss = run();
+  if (options.memoryBudget > 0) group.collectively([&] { account.check(); });
+  return loss;
 }
 
 }  // namespace
@@ -132,7 +142,11 @@ const Objective& TrainingStep::objective() {
 
 Update& TrainingStep::update() {
   Compiled& kept = compiled();
-  return kept.update ? *kept.update : kept.update.emplace(kept.model, config(), objective(), options_);
+  if (kept.update) return *kept.update;
+  // The update has no activations, and its temporaries follow the weights, which a budget does not count.
+  CompileOptions options = options_;
+  options.memoryBudget = 0;
+  return kept.update.emplace(kept.model, config(), objective(), options);
 }
 
 Procedure& TrainingStep::whole() {
@@ -257,7 +271,7 @@ TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& gro
   };
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
-    report.loss = compiled_->split->batch.run(visitParts, group).value();
+    report.loss = withinBudget(options_, group, [&] { return compiled_->split->batch.run(visitParts, group); }).value();
     update().inputs().measure();
     finishStep(report.loss, findCause);
   }
@@ -313,7 +327,7 @@ double TrainingStep::lossOf(Batches& batches, ProcessGroup& group) {
     }
   };
   group.collectively([&] { splitLoss(batches); });
-  const std::optional<double> loss = compiled_->splitLoss->batch.run(visitParts, group);
+  const std::optional<double> loss = withinBudget(options_, group, [&] { return compiled_->splitLoss->batch.run(visitParts, group); });
   if (!loss) fail("the batch source has no examples");
   return *loss;
 }
