@@ -163,7 +163,7 @@ Tensor asBooleans(Tensor bytes) {
 /// Fills a part of `tensor` from elements whose first axis changes fastest. It reads them in slabs, so that the array
 /// is never held twice.
 void readInFortranOrder(const NextElements& next, Tensor& tensor, Layout part) {
-  constexpr int64_t kSlabElements = 1 << 22;
+  constexpr int64_t kSlabElements = 1 << 20;
   size_t axis = part.rank() - 1;
   while (axis > 0 && part.sizes[axis] == 1) --axis;
   const int64_t length = std::exchange(part.sizes[axis], 1);

@@ -42,7 +42,7 @@ TEST_CASE("NumPy's archives load in every layout, compressed or not", "[io]") {
 
 TEST_CASE("a large array in Fortran order loads slab by slab", "[io]") {
   // Several columns fit in a slab of the first, and not even one in a slab of the second.
-  const auto [rows, columns] = GENERATE(std::pair(1500000, 3), std::pair(4200000, 2));
+  const auto [rows, columns] = GENERATE(std::pair(400000, 3), std::pair(1100000, 2));
   std::string elements(static_cast<size_t>(rows) * columns, '\0');
   Tensor expected = Tensor::uninitialized(DType::u8, {rows, columns, 1});
   uint8_t* next = expected.mutableValues<uint8_t>().data();
