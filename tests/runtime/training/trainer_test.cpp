@@ -224,11 +224,10 @@ TEST_CASE("trainers go on through moves, edits and copies", "[training]") {
   players.play(1);
   SameDiff sd = std::move(original);
   players.play(1);
-  // Tying puts the first before the second, which gives the values between them other ids.
-  sd.var("spare", f64({}, {0}));
-  sd.var("other", f64({}, {0}));
-  sd.tieVariables({"other", "spare"});
-  sd.convertToConstants({"other"});
+  // These give the variables and the losses other ids.
+  sd.replace("up", sd.getVariable("up") * 1);
+  sd.setOutputs({"down"});
+  sd.removeUnused();
   players.play(1);
   SameDiff copy = sd.dup();
   players.play(1);

@@ -151,6 +151,24 @@ TEST_CASE_METHOD(WithoutBase, "the base stays what it is through edits and whole
   CHECK_FAILS(loaded.saveCheckpoint(path() / "." / "whole.ddg", kWithoutBase), "the base was loaded from this file");
 }
 
+TEST_CASE_METHOD(WithoutBase, "an adapter is saved alone, with its average, until it is merged", "[training]") {
+  const auto withAdapter = [] {
+    SameDiff sd = adapted();
+    sd.addLora({"w"}, {.rank = 2});
+    sd.setTrainingConfig({.updater = Adam{0.01}, .emaDecay = 0.5});
+    return sd;
+  };
+  SameDiff sd = withAdapter();
+  sd.fit(rows(), 2);
+  CHECK(matricesSaved(sd) == 0);
+  SameDiff restored = withAdapter();
+  restored.restoreCheckpoint(file);
+  for (SameDiff* model : {&sd, &restored}) model->fit(rows());
+  checkSame(weightsOf(restored.averaged()), weightsOf(sd.averaged()));
+  sd.mergeLora();
+  CHECK(matricesSaved(sd) == 1);
+}
+
 TEST_CASE_METHOD(WithoutBase, "what no trainer has chosen is base, also when it is quantized", "[training]") {
   const auto quantized = [] {
     SameDiff sd = adapted();
