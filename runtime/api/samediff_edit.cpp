@@ -71,6 +71,16 @@ void SameDiff::Impl::edit(std::string_view function, const std::function<Model()
   next.graph = model.graph;
   model = std::move(next);
   forgetCompiled();
+  forgetEmptyGroups();
+}
+
+void SameDiff::Impl::forgetEmptyGroups() {
+  const auto listsGroups = [](const auto& setting) { return setting.first == "groups" && !setting.second.empty(); };
+  for (size_t trainer = 0; trainer < model.setupCount(); ++trainer) {
+    if (std::ranges::none_of(model.setup(trainer).trainingSettings, listsGroups)) continue;
+    if (TrainingConfig config = step(trainer).config(); dropEmptyGroups(config, graph()))
+      step(trainer).setConfig(config);
+  }
 }
 
 void SameDiff::Impl::forgetCompiled() {
@@ -91,6 +101,7 @@ void SameDiff::convertToConstants(const VariableList& variables) {
     leaves[id] = asConstant(impl_->graph().handle(id).getArr());
   impl_->setLeaves(leaves);
   for (const auto& [id, value] : leaves) forget(id, impl_->model);
+  impl_->forgetEmptyGroups();
 }
 
 void SameDiff::tieVariables(const VariableList& variables) {

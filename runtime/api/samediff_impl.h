@@ -49,6 +49,8 @@ struct SameDiff::Impl {
   void edit(std::string_view function, const std::function<Model()>& edited);
   /// After a change to the graph.
   void forgetCompiled();
+  /// After a change that may have removed all variables of a parameter group.
+  void forgetEmptyGroups();
 
   /// Throws if a pattern matches no variable.
   ValueIds variablesMatching(const VariableList& patterns) const;

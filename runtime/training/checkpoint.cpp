@@ -110,8 +110,8 @@ void Checkpoint::checkIsOf(const Call& call) const {
   if (!saved_.hasTrainer(call.trainer)) fail("it was saved without this trainer; give each call a file of its own");
   const TrainingSetup& own = model_.setup(call.trainer);
   const TrainingSetup& saved = saved_.setup(call.trainer);
-  const std::string kind = kindOf(storedConfig(own.trainingSettings).updater);
-  const std::string savedKind = kindOf(storedConfig(saved.trainingSettings).updater);
+  const std::string kind = kindsOf(storedConfig(own.trainingSettings));
+  const std::string savedKind = kindsOf(storedConfig(saved.trainingSettings));
   if (kind != savedKind) fail("it holds the state of the updater {}, not {}", savedKind, kind);
   const auto& state = saved.trainingState;
   const int64_t now = own.trainingState->progress.steps;

@@ -306,6 +306,15 @@ TrainingConfig storedConfig(const TrainingSettings& settings) {
 
 std::string kindOf(const Updater& updater) { return print(updater); }
 
+std::string kindsOf(const TrainingConfig& config) {
+  std::string kinds = kindOf(config.updater);
+  for (const ParameterGroup& group : config.groups) {
+    if (group.updater && group.updater->index() != config.updater.index())
+      kinds += fmt::format(" with {} for {:?}", kindOf(*group.updater), group.pattern);
+  }
+  return kinds;
+}
+
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b) {
   return compiledSettings(a) == compiledSettings(b);
 }

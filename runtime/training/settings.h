@@ -15,6 +15,9 @@ TrainingConfig storedConfig(const TrainingSettings& settings);
 /// As the setting "updater" spells it, such as "adam".
 std::string kindOf(const Updater& updater);
 
+/// The kinds of all its updaters, for comparisons and messages, such as `adam with sgd for "head/*"`.
+std::string kindsOf(const TrainingConfig& config);
+
 /// Whether one compiled step serves both. They may differ in their learning rates and their batches.
 bool compileAlike(const TrainingConfig& a, const TrainingConfig& b);
 

@@ -1,6 +1,7 @@
 #include "runtime/training/update/parameter_groups.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/model/patterns.h"
 #include "graph/support/fail.h"
@@ -46,6 +47,16 @@ void checkGroups(const TrainingConfig& config, const Graph& graph) {
     fail("the parameter group {:?} is empty, since earlier ones such as {:?} take all its variables; put it first",
          pattern, config.groups[groupOf(config, graph, matching[0]).value()].pattern);
   }
+}
+
+bool dropEmptyGroups(TrainingConfig& config, const Graph& graph) {
+  if (config.groups.empty()) return false;
+  std::set<std::string> used;
+  for (const ValueId variable : leaves(graph, kVariable)) {
+    if (const std::optional<size_t> group = groupOf(config, graph, variable))
+      used.insert(config.groups[*group].pattern);
+  }
+  return std::erase_if(config.groups, [&](const ParameterGroup& group) { return !used.contains(group.pattern); }) > 0;
 }
 
 bool followRename(TrainingConfig& config, const std::string& oldName, const std::string& newName) {

@@ -26,6 +26,9 @@ VariableSettings settingsFor(const TrainingConfig& config, const Graph& graph, V
 /// Throws if a group has no variable.
 void checkGroups(const TrainingConfig& config, const Graph& graph);
 
+/// For a graph that has lost variables. Returns whether there were any such groups.
+bool dropEmptyGroups(TrainingConfig& config, const Graph& graph);
+
 /// Lets the patterns that are just the old name follow a variable to its new one. Returns whether there were any.
 bool followRename(TrainingConfig& config, const std::string& oldName, const std::string& newName);
 

@@ -102,8 +102,11 @@ size_t RowUpdate::rowBytes(size_t change) const {
 }
 
 std::optional<std::string> RowUpdate::findFault() {
+  const auto start = std::chrono::steady_clock::now();
   chooseRows();
-  return guard_.findFault([&](std::span<Bounds> bounds) { dryRun(bounds); });
+  std::optional<std::string> fault = guard_.findFault([&](std::span<Bounds> bounds) { dryRun(bounds); });
+  checkTime_ = std::chrono::steady_clock::now() - start;
+  return fault;
 }
 
 void RowUpdate::dryRun(std::span<Bounds> bounds) {
@@ -133,7 +136,7 @@ void RowUpdate::apply(Profile* profile) {
   if (changing_ == ChangingRows::everUsed) knownVersions_ = stateVersions();
   if (profile == nullptr) return;
 
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  const std::chrono::duration<double> time = checkTime_ + (std::chrono::steady_clock::now() - start);
   double bytes = 0;
   for (size_t i = 0; i < arrays_.size(); ++i) bytes += 2 * static_cast<double>(rowCount() * rowBytes(i));
   profile->push_back({formulas_.changes[0].name, "blocks of rows", time.count(), 0, bytes});

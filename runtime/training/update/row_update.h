@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "runtime/training/sparse_gradient.h"
 #include "runtime/training/update/finite_guard.h"
 #include "runtime/training/update/updaters.h"
@@ -75,6 +77,8 @@ class RowUpdate {
   /// The memory of each changed slot, in this step.
   std::vector<std::byte*> arrays_;
   std::vector<Workspace> workspaces_;
+  /// Of this step's `findFault`. A profile counts that too.
+  std::chrono::duration<double> checkTime_{};
 };
 
 }  // namespace dodiff

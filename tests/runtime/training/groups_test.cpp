@@ -84,6 +84,19 @@ TEST_CASE_METHOD(ScratchFolder, "groups and their state go through a checkpoint"
   original.fit(examples(40));
   loaded.fit(examples(40));
   checkSame(weightsOf(loaded), weightsOf(original));
+  CHECK_FAILS(classifier({}).fit(examples(40), {.resumeFrom = path() / "run.ddg"}),
+              R"(the updater adam with rmsprop for "hidden/[wx]", not adam)");
+}
+
+TEST_CASE("a group goes with its last variable", "[training]") {
+  SameDiff tied = twoBowls({.groups = {{"head/*"}, {"body/*"}}});
+  tied.tieVariables({"body/w", "head/w"});
+  SameDiff fixed = twoBowls({.groups = {{"head/*"}, {"body/*"}}});
+  fixed.convertToConstants({"head/w"});
+  for (SameDiff* sd : {&tied, &fixed}) {
+    CHECK(sd->getTrainingConfig().groups.size() == 1);
+    CHECK(sd->fitBatch({{"x", f64({1, 2}, {0.5, 0})}}) == 2);
+  }
 }
 
 TEST_CASE("groups are read from text", "[training]") {
