@@ -4,6 +4,8 @@
 
 namespace dodiff {
 
+Tensor contentsOf(const Value& leaf) { return leaf.variable ? leaf.variable->value() : leaf.constant.value(); }
+
 Value leafLike(const Value& leaf, const Tensor& contents) {
   if (leaf.variable) return {.type = Type::of(contents), .variable = makeStoredVariable(contents)};
   return {.type = Type::of(contents), .constant = retained(contents)};

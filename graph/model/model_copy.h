@@ -5,6 +5,9 @@
 
 namespace dodiff {
 
+/// The elements of a variable or a constant.
+Tensor contentsOf(const Value& leaf);
+
 /// For `Graph::setLeaves`: a variable or a constant, as `leaf` is one, with these contents.
 Value leafLike(const Value& leaf, const Tensor& contents);
 

@@ -7,6 +7,7 @@
 #include <dodiff/shape.h>
 
 #include "graph/copy.h"
+#include "graph/model/model_copy.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/walk.h"
@@ -21,8 +22,7 @@ namespace {
 bool holdTheSame(const Value& a, const Value& b) {
   if (a.type != b.type) return false;
   if (a.variable && b.variable && a.variable->version() == b.variable->version()) return true;
-  const auto contents = [](const Value& leaf) { return leaf.variable ? leaf.variable->value() : *leaf.constant; };
-  return std::ranges::equal(contents(a).bytes(), contents(b).bytes());
+  return std::ranges::equal(contentsOf(a).bytes(), contentsOf(b).bytes());
 }
 
 Region forInference(const Region& region) {

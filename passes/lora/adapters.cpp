@@ -175,7 +175,7 @@ Adapters adaptersOf(const Graph& graph, const Layers& layers) {
   const auto leaf = [&](const std::string& name) {
     const Value& value = graph.value(graph.resolve(VariableRef(name)));
     if (!value.variable && !value.constant) fail("{:?} is neither a variable nor a constant", name);
-    return value.variable ? value.variable->value() : *value.constant;
+    return contentsOf(value);
   };
   Adapters adapters;
   std::set<std::string> matrices;

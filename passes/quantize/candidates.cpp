@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/model/model_copy.h"
 #include "graph/walk.h"
 #include "ops/nn/convolution.h"
 #include "ops/support/known_ops.h"
@@ -44,10 +45,7 @@ bool holdAngles(const Graph& graph, const Candidate& a, const Candidate& b) {
 
 size_t Candidate::weightOperand() const { return node->is(kGather) ? 0 : 1; }
 
-Tensor Candidate::valuesIn(const Graph& graph) const {
-  const Value& leaf = graph.value(weight);
-  return (leaf.variable ? leaf.variable->value() : *leaf.constant).castTo(DType::f32);
-}
+Tensor Candidate::valuesIn(const Graph& graph) const { return contentsOf(graph.value(weight)).castTo(DType::f32); }
 
 std::vector<Candidate> candidatesIn(const Graph& graph) {
   const std::vector<bool> varies = dependsOnInputs(graph);

@@ -8,8 +8,8 @@
 #include "graph/model/model_copy.h"
 #include "graph/model/patterns.h"
 #include "graph/support/lists.h"
-#include "graph/tensor/random.h"
 #include "graph/tensor/convert.h"
+#include "graph/tensor/random.h"
 #include "passes/lora/peft.h"
 #include "runtime/api/samediff_impl.h"
 #include "runtime/weights/matching.h"
@@ -68,7 +68,7 @@ TensorMap trainableModules(const Model& model) {
     if (module.empty() ? !std::ranges::binary_search(trainable, weight.value) : !modules.contains(module)) continue;
     const StoredForm& form = weight.forms[0];
     for (size_t part = 0; part < form.keys.size(); ++part)
-      arrays[form.keys[part]] = form.arrayOf(contentsOf(*model.graph, weight.value), part);
+      arrays[form.keys[part]] = form.arrayOf(contentsOf(model.graph->value(weight.value)), part);
   }
   return arrays;
 }
@@ -87,7 +87,7 @@ void setTrainedWeights(Model& draft, const TensorMap& trained) {
   for (const Assignment& assignment : matchWeights(graph, arrays, {.rename = std::ref(keyFor)}).assignments) {
     const Tensor values = assignment.read(graph);
     // PEFT also saves an embedding that it has not trained.
-    if (identical(values, contentsOf(graph, assignment.value))) continue;
+    if (identical(values, contentsOf(graph.value(assignment.value)))) continue;
     leaves[assignment.value] = leafLike(graph.value(assignment.value), values);
     draft.frozen.erase(assignment.value);
   }

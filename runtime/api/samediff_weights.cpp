@@ -5,6 +5,7 @@
 #include <dodiff/array_io.h>
 
 #include "graph/io/files.h"
+#include "graph/model/model_copy.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/limits.h"
 #include "runtime/api/samediff_impl.h"
@@ -64,7 +65,7 @@ class SavedArrays {
     for (size_t part = 0; part < form.keys.size(); ++part) {
       const auto read = [&graph = graph_, value, form, part, dtype = type.dtype] {
         checkCancelled();
-        const Tensor array = form.arrayOf(contentsOf(graph, value), part);
+        const Tensor array = form.arrayOf(contentsOf(graph.value(value)), part);
         if (!isWithinRange(array, dtype)) fail("{:?} has numbers that are too large for {}", form.keys[part], dtype);
         return array.castTo(dtype);
       };

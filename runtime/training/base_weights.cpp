@@ -2,6 +2,7 @@
 
 #include "graph/io/checksum.h"
 #include "graph/io/files.h"
+#include "graph/model/model_copy.h"
 
 namespace dodiff {
 
@@ -49,7 +50,7 @@ uint64_t BaseWeights::checksumOf(const Value& leaf) const {
   const std::scoped_lock lock(mutex_);
   std::optional<uint64_t>& checksum = entries_.try_emplace(keyOf(leaf), Entry{leaf.constant}).first->second.checksum;
   if (!checksum) {
-    const Tensor value = leaf.variable ? leaf.variable->value() : *leaf.constant;
+    const Tensor value = contentsOf(leaf);
     checksum = dodiff::checksumOf(asText(value.bytes()));
   }
   return *checksum;

@@ -5,6 +5,7 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/model/model_copy.h"
 #include "graph/model/patterns.h"
 #include "graph/model/sharing.h"
 #include "graph/support/fail.h"
@@ -181,8 +182,8 @@ class Matcher {
     const auto isTwin = [&](const Assignment& other) {
       return tables.contains(other.value) != tables.contains(weight.value) && other.form.form == AliasForm::plain &&
              (form.isTransposed || other.form.isTransposed) && other.form.arrayType(graph_.type(other.value)) == type &&
-             identical(form.arrayOf(contentsOf(graph_, weight.value), 0),
-                       other.form.arrayOf(contentsOf(graph_, other.value), 0));
+             identical(form.arrayOf(contentsOf(graph_.value(weight.value)), 0),
+                       other.form.arrayOf(contentsOf(graph_.value(other.value)), 0));
     };
     const auto twin = std::ranges::find_if(result_.assignments, isTwin);
     if (twin == result_.assignments.end()) return false;

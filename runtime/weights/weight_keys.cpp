@@ -126,11 +126,6 @@ std::vector<KeyedWeight> keyedWeights(const Graph& graph, std::span<const std::s
   return mapped(weights, [](const auto& entry) { return entry.second; });
 }
 
-Tensor contentsOf(const Graph& graph, ValueId leaf) {
-  const Value& value = graph.value(leaf);
-  return value.variable ? value.variable->value() : value.constant.value();
-}
-
 bool mayOverflow(DType from, DType to) { return from != to && (byteSize(to) < byteSize(from) || to == DType::f16); }
 
 bool isWithinRange(const Tensor& tensor, DType dtype) {

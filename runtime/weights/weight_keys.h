@@ -42,9 +42,6 @@ struct KeyedWeight {
 std::vector<KeyedWeight> keyedWeights(const Graph& graph, std::span<const std::string> only,
                                       std::span<const std::string> exclude);
 
-/// The elements of a variable or a constant.
-Tensor contentsOf(const Graph& graph, ValueId leaf);
-
 /// Whether the type is narrower than the other in its range.
 bool mayOverflow(DType from, DType to);
 /// Whether all finite numbers stay so in a cast.

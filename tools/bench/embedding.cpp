@@ -25,7 +25,7 @@ Timing timeSteps(SameDiff& sd, int64_t batchSize) {
   });
 }
 
-const Benchmark kEmbedding("embedding", [] {
+const Benchmark kSparseEmbedding("sparse-embedding", [] {
   SameDiff sd;
   const SDVariable table = sd.var("table", Tensor::full(DType::f32, {kRows, kWidth}, 0.01));
   const SDVariable bags = sum(gather(table, sd.placeHolder("ids", DType::i64, {"batch", kBag})), {1});
