@@ -19,6 +19,17 @@ edge [fontname=Helvetica, fontsize=8, color=gray50, fontcolor=gray30, arrowsize=
 /// In the order of `Drawing::Kind`.
 constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff"};
 
+constexpr std::string_view kRegionStyle = R"(color="#9673c9"; fillcolor="#f4effb"; fontsize=10)";
+constexpr std::string_view kRepeatStyle = R"(color=gray40; fillcolor="#f5f5f5"; fontsize=16)";
+
+/// In the order of `Drawing::Stroke`.
+constexpr std::array kStrokes = {"style=dashed, constraint=false", R"(color="#e8b9ab", weight=0)"};
+
+/// Graphviz takes minutes to place more arrows with care.
+constexpr size_t kMostCarefulArrows = 600;
+constexpr std::string_view kHastyLayout =
+    "graph [newrank=false, splines=line, nslimit=0.2, nslimit1=0.2, mclimit=0.05];\n";
+
 /// A quoted string that Graphviz shows as these lines, reading no escape or entity in them.
 std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
   std::string text;
@@ -41,8 +52,8 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
     for (; frame != drawing.frames.end() && frame->begin == id; ++frame) {
       if (frame->end == id) continue;
       text += fmt::format("subgraph cluster_{}_{} {{\n", prefix, frame - drawing.frames.begin());
-      text += fmt::format("label={}; style=\"filled,rounded\"; color=\"#9673c9\"; fillcolor=\"#f4effb\";\n",
-                          label(frame->lines, "\\l"));
+      text += fmt::format("label={}; style=\"filled,rounded\"; {};\n", label(frame->lines, "\\l"),
+                          frame->isRepeat ? kRepeatStyle : kRegionStyle);
       ends.push_back(frame->end);
     }
     const auto& [kind, lines, isFolded] = drawing.boxes[id];
@@ -53,12 +64,12 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
   return text;
 }
 
-/// The types that label an edge. An edge within a frame gets none, since they would crowd the picture.
-std::set<std::string> captionOf(const Drawing& drawing, std::pair<size_t, size_t> ends,
-                                const std::set<std::string>& types) {
+/// The types that label an edge. An edge within a region gets none, since they would crowd the picture.
+std::set<std::string> captionOf(const Drawing& drawing, Drawing::Ends ends, const std::set<std::string>& types) {
   constexpr size_t kMostTypes = 2;
   const auto holdsBoth = [&](const Drawing::Frame& frame) {
-    return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
+    return !frame.isRepeat && frame.begin <= std::min(ends.first, ends.second) &&
+           std::max(ends.first, ends.second) < frame.end;
   };
   if (std::ranges::any_of(drawing.frames, holdsBoth)) return {};
   return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
@@ -71,12 +82,15 @@ std::string printDot(std::span<const View> views, std::optional<int64_t> depth) 
   for (size_t stage = 0; const View& view : views) {
     const Drawing drawing = Drawing::of(view, depth);
     const std::string prefix = fmt::format("n{}", stage++);
+    if (drawing.arrows.size() > kMostCarefulArrows) text += kHastyLayout;
     text += fmt::format("subgraph cluster_{} {{\nlabel={}; color={};\n", prefix, label(view.heading, "\\l"),
                         views.size() > 1 ? "gray" : "white");
     text += printBoxes(drawing, prefix);
     for (const auto& [ends, types] : drawing.arrows) {
-      text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
-                          label(captionOf(drawing, ends, types)));
+      const auto stroke = drawing.strokes.find(ends);
+      text += fmt::format("{0}_{1} -> {0}_{2} [{3}];\n", prefix, ends.first, ends.second,
+                          stroke == drawing.strokes.end() ? "label=" + label(captionOf(drawing, ends, types))
+                                                          : kStrokes.at(static_cast<size_t>(stroke->second)));
     }
     text += "}\n";
   }

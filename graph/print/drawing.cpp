@@ -2,58 +2,23 @@
 
 #include <algorithm>
 
-#include <fmt/ranges.h>
-
 #include "graph/model/sharing.h"
+#include "graph/print/folded_drawing.h"
+#include "graph/print/labels.h"
 #include "graph/print/parts.h"
+#include "graph/print/terminals.h"
 
 namespace dodiff {
 namespace {
 
 using Kind = Drawing::Kind;
-using OpCounts = std::map<std::string, int64_t>;
 /// The box that each value comes from, if it is drawn.
 using Sources = std::vector<std::optional<size_t>>;
 
 constexpr size_t kLegibleBoxes = 70;
+/// Fewer inputs or outputs are drawn one by one.
+constexpr size_t kFewestTerminals = 8;
 constexpr int64_t kUnfolded = INT64_MAX;
-
-bool isSettled(const Value& value) { return value.constant || !value.elements.empty(); }
-
-bool isDrawn(const Graph& graph, const Node& node) {
-  return !std::ranges::all_of(node.outputs, [&](ValueId output) { return isSettled(graph.value(output)); });
-}
-
-/// Whether the node only wraps its region, as a fused node does, and is no branch or loop.
-bool isGroup(const Node& node) { return node.regions.size() == 1 && !node.op->traits.controlFlow; }
-
-void countOps(const Graph& graph, const Node& node, OpCounts& counts) {
-  if (!isGroup(node) && !node.isLeaf() && isDrawn(graph, node)) ++counts[node.op->name];
-  for (const Region& region : node.regions) {
-    for (const Node& inner : region->nodes()) countOps(*region, inner, counts);
-  }
-}
-
-/// The commonest few, such as "4 mmul, 2 add".
-std::string printCounts(const OpCounts& counts) {
-  constexpr size_t kShown = 4;
-  std::vector<std::pair<std::string, int64_t>> sorted(counts.begin(), counts.end());
-  std::ranges::stable_sort(sorted, std::greater{}, [](const auto& entry) { return entry.second; });
-  std::vector<std::string> items;
-  for (const auto& [op, count] : sorted) items.push_back(count > 1 ? fmt::format("{} {}", count, op) : op);
-  if (items.size() > kShown) {
-    items.resize(kShown);
-    items.emplace_back("...");
-  }
-  return visible(fmt::to_string(fmt::join(items, ", ")));
-}
-
-/// The first `depth` scopes of a name such as "/encoder/layer.0/MatMul". Empty if it has fewer.
-std::string scopeOf(const std::string& name, int64_t depth) {
-  size_t end = 0;
-  for (int64_t level = 0; level < depth && end != std::string::npos; ++level) end = name.find('/', end + 1);
-  return end == std::string::npos ? "" : name.substr(0, end);
-}
 
 /// With details, regions are drawn node by node, and variables have boxes of their own.
 enum class Details : uint8_t { hidden, shown };
@@ -72,7 +37,7 @@ class Painter {
  private:
   struct Fold {
     size_t box;
-    OpCounts ops;
+    std::vector<std::string> ops;
   };
 
   size_t addBox(Drawing::Box box) {
@@ -86,16 +51,9 @@ class Painter {
     }
   }
 
-  /// Outputs that come from the same box share one output box.
   void drawOutputs(const Graph& graph, const Sources& sources) {
-    std::map<size_t, ValueIds> groups;
     for (const ValueId output : graph.outputs()) {
-      if (sources[output]) groups[*sources[output]].push_back(output);
-    }
-    for (const auto& [source, outputs] : groups) {
-      const std::string others = outputs.size() > 1 ? fmt::format("and {} more", outputs.size() - 1) : "";
-      const size_t box = addBox({Kind::output, {printName(graph, outputs[0]), others}});
-      for (const ValueId output : outputs) connect(graph, output, sources, box);
+      if (sources[output]) connect(graph, output, sources, addBox({Kind::output, {printName(graph, output)}}));
     }
   }
 
@@ -154,22 +112,14 @@ class Painter {
     if (scope.empty()) return addBox(plainBox(graph, node, side));
     const auto [entry, isNew] = folds_.try_emplace({scope, side}, drawing.boxes.size());
     if (isNew) addBox({side, {(origin.gradient ? "gradient of " : "") + visible(scope)}, true});
-    countOps(graph, node, entry->second.ops);
+    std::ranges::move(opsOf(graph, node), std::back_inserter(entry->second.ops));
     return entry->second.box;
   }
 
   Drawing::Box plainBox(const Graph& graph, const Node& node, Kind side) const {
     if (node.isLeaf()) return {node.is(kVariable) ? Kind::variable : Kind::input, {printNames(graph, node.outputs)}};
-    Drawing::Box box{node.regions.empty() ? side : Kind::group, {visible(node.op->name)}};
-    for (const ValueId input : node.inputs) {
-      const std::optional<Tensor>& constant = graph.value(input).constant;
-      if (constant && constant->rank() == 0) box.lines[0] += fmt::format(" {:.4g}", constant->item<double>());
-    }
-    if (!hasDetails_ && !node.regions.empty()) {
-      OpCounts ops;
-      countOps(graph, node, ops);
-      box.lines.push_back(printCounts(ops));
-    }
+    Drawing::Box box{node.regions.empty() ? side : Kind::group, {printOp(graph, node)}};
+    if (!hasDetails_ && !node.regions.empty()) box.lines.push_back(printCounts(opsOf(graph, node)));
     if (graph.names().isChosen(node.outputs[0])) box.lines.push_back(printName(graph, node.outputs[0]));
     if (note_) box.lines.push_back(visible(note_(node)));
     return box;
@@ -184,15 +134,12 @@ class Painter {
 }  // namespace
 
 Drawing Drawing::of(const View& view, std::optional<int64_t> depth) {
-  constexpr int64_t kDeepest = 8;
-  if (Drawing detailed = Painter(view, depth.value_or(kUnfolded), Details::shown).drawing;
-      detailed.boxes.size() <= kLegibleBoxes) {
-    return detailed;
+  Drawing drawing = Painter(view, depth.value_or(kUnfolded), Details::shown).drawing;
+  if (drawing.boxes.size() > kLegibleBoxes) {
+    if (!depth) return foldedDrawing(view);
+    drawing = Painter(view, *depth, Details::hidden).drawing;
   }
-  Drawing drawing = Painter(view, depth.value_or(kUnfolded), Details::hidden).drawing;
-  for (int64_t fewer = kDeepest; !depth && fewer > 0 && drawing.boxes.size() > kLegibleBoxes; --fewer) {
-    drawing = Painter(view, fewer, Details::hidden).drawing;
-  }
+  if (depth != 0) mergeTerminals(drawing, kFewestTerminals);
   return drawing;
 }
 

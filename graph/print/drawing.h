@@ -1,7 +1,7 @@
 #pragma once
 
 // What a picture of a graph shows. Constants and arithmetic on sizes are left out, and so are variables and the insides
-// of regions unless the picture is small. A name scope may be folded into one box.
+// of fused groups unless the picture is small. A large one shows repeated layers once, and several ops in a box.
 
 #include <map>
 #include <set>
@@ -17,7 +17,7 @@ struct Drawing {
     Kind kind;
     /// The first is its title.
     std::vector<std::string> lines;
-    /// Whether it stands for the nodes of a whole scope.
+    /// Whether it stands for more nodes than it names.
     bool isFolded = false;
   };
 
@@ -26,15 +26,27 @@ struct Drawing {
     size_t begin;
     size_t end;
     std::vector<std::string> lines;
+    /// Whether it holds one copy of a repeated layer. Otherwise it holds a region.
+    bool isRepeat = false;
   };
 
-  /// Scopes are folded from `depth` on; by default, from the greatest one at which the picture stays legible.
+  /// The boxes that an arrow leads from and to.
+  using Ends = std::pair<size_t, size_t>;
+
+  enum class Stroke : uint8_t {
+    carried,  ///< From one copy of a layer to the next.
+    saved,    ///< From the forward pass to the backward pass.
+  };
+
+  /// With a `depth`, the scopes of that depth are folded and no other ops. By default, as many as legibility needs.
   static Drawing of(const View& view, std::optional<int64_t> depth);
 
   std::vector<Box> boxes;
   std::vector<Frame> frames;
   /// The types of what flows from one box to another.
-  std::map<std::pair<size_t, size_t>, std::set<std::string>> arrows;
+  std::map<Ends, std::set<std::string>> arrows;
+  /// Of the arrows that are not plain.
+  std::map<Ends, Stroke> strokes;
 };
 
 }  // namespace dodiff

@@ -46,9 +46,10 @@ TEST_CASE("a small drawing has a box for each node but the constants, and types 
   CHECK(drawing.arrows.at({1, 2}) == std::set<std::string>{"f32[4,4]"});
 }
 
-TEST_CASE("a large drawing folds as few scopes as it has to", "[print]") {
-  CHECK(Stack(20).drawing().boxes.at(1).lines == Lines{"block0/up", "mmul, mul, relu"});
-  CHECK(Stack(40).drawing().boxes.at(1).lines == Lines{"block0", "2 mmul, 2 mul, 2 relu"});
+TEST_CASE("a drawing folds the scopes of a given depth, and no repeats", "[print]") {
+  CHECK(Stack(20).drawing(2).boxes.at(1).lines == Lines{"block0/up", "mmul, mul, relu"});
+  CHECK(Stack(40).drawing(1).boxes.at(1).lines == Lines{"block0", "2 mmul, 2 mul, 2 relu"});
+  CHECK(Stack(40).drawing(1).boxes.size() == 42);
   CHECK(Stack(40).drawing(0).boxes.size() == 242);
 }
 

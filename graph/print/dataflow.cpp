@@ -1,0 +1,114 @@
+#include "graph/print/dataflow.h"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "graph/infer.h"
+#include "graph/model/sharing.h"
+#include "graph/print/labels.h"
+#include "graph/structure.h"
+#include "graph/support/lists.h"
+
+namespace dodiff {
+namespace {
+
+bool isWeight(const Value& value) {
+  if (!value.constant) return value.variable != nullptr;
+  return value.constant->size() > (isFloat(value.type.dtype) ? 1 : kMaxInferredElements);
+}
+
+/// Sizes that are no numbers count as equal, since exporters name them anew for each layer.
+std::string signatureOf(const Type& type) {
+  const auto numberOf = [](const Dim& dim) { return dim.isNumber() ? fmt::to_string(dim) : "?"; };
+  return fmt::format("{}{}", type.dtype, mapped(type.shape.value_or(Shape{}), numberOf));
+}
+
+std::string signatureOf(const Graph& graph, const Node& node) {
+  std::string text = fmt::format("{} {}({})", node.origin.gradient, node.op->name, toString(node.attributes));
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Value& operand = graph.value(behindIdentities(graph, node.inputs[i]));
+    // The steps of an unrolled loop differ in which part of an array they take.
+    const bool isIndex = node.op->traits.movesData && node.op->role(i) != Role::data;
+    text +=
+        operand.constant && !isWeight(operand) && !isIndex ? structureOf(*operand.constant) : signatureOf(operand.type);
+  }
+  for (const ValueId output : node.outputs) text += signatureOf(graph.type(output));
+  for (const Region& region : node.regions) {
+    for (const Node& inner : region->nodes()) text += fmt::format("{}{};", signatureOf(*region, inner), inner.inputs);
+    text += fmt::to_string(region->outputs());
+  }
+  return text;
+}
+
+}  // namespace
+
+Dataflow::Dataflow(const View& view, std::vector<Argument> arguments) : graph(&view.graph) {
+  for (size_t i = 0; i < arguments.size(); ++i) arguments_[graph->inputs()[i]] = std::move(arguments[i]);
+  Sources sources(graph->valueCount());
+  for (const ValueId input : graph->inputs()) {
+    if (!view.shows(graph->value(input).producer) || !isDrawn(*graph, graph->producer(input)) || weightOf(input))
+      continue;
+    sources[input] = inputCount++;
+    vertices.push_back({&graph->producer(input)});
+  }
+  std::map<std::string, size_t> signatures;
+  for (NodeId id = 0; id < graph->nodes().size(); ++id) {
+    const Node& node = graph->node(id);
+    if (node.isLeaf() || !view.shows(id) || !isDrawn(*graph, node)) continue;
+    if (isIdentity(node)) {
+      sources[node.outputs[0]] = sources[node.inputs[0]];
+      continue;
+    }
+    for (const ValueId output : node.outputs) sources[output] = vertices.size();
+    vertices.push_back(vertexOf(node, sources));
+    vertices.back().signature = signatures.try_emplace(signatureOf(*graph, node), signatures.size()).first->second;
+  }
+  for (const ValueId output : graph->outputs()) {
+    if (sources[output]) outputs.push_back({*sources[output], output});
+  }
+}
+
+Dataflow Dataflow::reordered(std::span<const size_t> order) const {
+  std::vector<size_t> positions(order.size());
+  for (size_t i = 0; i < order.size(); ++i) positions[order[i]] = i;
+  Dataflow copy = *this;
+  for (size_t i = 0; i < order.size(); ++i) {
+    copy.vertices[i] = vertices[order[i]];
+    for (Edge& edge : copy.vertices[i].operands) edge.source = positions[edge.source];
+  }
+  for (Edge& edge : copy.outputs) edge.source = positions[edge.source];
+  return copy;
+}
+
+std::vector<Dataflow::Argument> Dataflow::argumentsOf(const Node& node, const Graph& region) const {
+  if (region.inputs().size() > node.inputs.size()) return {};
+  return mapped(partOf(node.inputs, node.inputs.size() - region.inputs().size()),
+                [&](ValueId operand) { return Argument{nameOf(operand), weightOf(operand)}; });
+}
+
+std::string Dataflow::nameOf(ValueId value) const {
+  const auto argument = arguments_.find(value);
+  return argument == arguments_.end() ? graph->name(value) : argument->second.name;
+}
+
+std::optional<Dataflow::Weight> Dataflow::weightOf(ValueId value) const {
+  const ValueId leaf = behindIdentities(*graph, value);
+  if (const auto argument = arguments_.find(leaf); argument != arguments_.end()) return argument->second.weight;
+  if (!isWeight(graph->value(leaf))) return std::nullopt;
+  const std::vector<Alias>& aliases = graph->names().aliasesOf(leaf);
+  return Weight{aliases.empty() ? graph->name(leaf) : aliases[0].name, graph->type(leaf).sizes()};
+}
+
+Dataflow::Vertex Dataflow::vertexOf(const Node& node, const Sources& sources) const {
+  Vertex vertex{&node};
+  for (const ValueId input : node.inputs) {
+    if (sources[input]) vertex.operands.push_back({*sources[input], input});
+    const std::optional<Weight> weight = weightOf(input);
+    if (weight && (!vertex.weight || elementCount(weight->sizes) > elementCount(vertex.weight->sizes)))
+      vertex.weight = weight;
+  }
+  return vertex;
+}
+
+}  // namespace dodiff

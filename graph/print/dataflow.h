@@ -1,0 +1,61 @@
+#pragma once
+
+// A graph reduced to what a large drawing shows: its inputs and ops, with each weight as a property of its readers.
+
+#include "graph/print/print.h"
+
+namespace dodiff {
+
+struct Dataflow {
+  /// A variable or a constant array.
+  struct Weight {
+    std::string name;
+    Sizes sizes;
+  };
+
+  /// What a placeholder of a region stands for.
+  struct Argument {
+    std::string name;
+    std::optional<Weight> weight;
+  };
+
+  struct Edge {
+    size_t source;
+    ValueId value;
+  };
+
+  struct Vertex {
+    const Node* node;
+    /// Equal for ops of the same attributes, types, constants and regions, whose weights have the same types.
+    size_t signature = 0;
+    std::vector<Edge> operands;
+    /// The largest that it reads.
+    std::optional<Weight> weight;
+  };
+
+  /// A region has an argument for each of its placeholders.
+  explicit Dataflow(const View& view, std::vector<Argument> arguments = {});
+
+  /// With the vertices in another topological order, in which the inputs still come first.
+  Dataflow reordered(std::span<const size_t> order) const;
+  /// Those of a region of the node.
+  std::vector<Argument> argumentsOf(const Node& node, const Graph& region) const;
+  std::string nameOf(ValueId value) const;
+  bool isGradient(size_t vertex) const { return vertices[vertex].node->origin.gradient; }
+
+  const Graph* graph;
+  /// The inputs, and then the ops in topological order.
+  std::vector<Vertex> vertices;
+  size_t inputCount = 0;
+  std::vector<Edge> outputs;
+
+ private:
+  using Sources = std::vector<std::optional<size_t>>;
+
+  std::optional<Weight> weightOf(ValueId value) const;
+  Vertex vertexOf(const Node& node, const Sources& sources) const;
+
+  std::map<ValueId, Argument> arguments_;
+};
+
+}  // namespace dodiff
