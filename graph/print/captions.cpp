@@ -51,8 +51,7 @@ Drawing::Box Captions::box(size_t box) const {
   using Kind = Drawing::Kind;
   if (box < flow_.inputCount) return {Kind::input, {visible(flow_.nameOf(flow_.vertices[box].node->outputs[0]))}};
   const std::vector<size_t>& members = folding_.members(box);
-  Drawing::Box result{flow_.isGradient(box) ? Kind::gradient : Kind::forward, opLines(box)};
-  result.lines.push_back(visible(nameLine(box)));
+  Drawing::Box result{flow_.isGradient(box) ? Kind::gradient : Kind::forward, linesOf(box)};
   result.isFolded = members.size() > kMostListedOps;
   if (result.isFolded) return result;
   for (const size_t member : members) {
@@ -92,6 +91,15 @@ std::string Captions::commonScope(size_t box) const {
   return end == std::string::npos ? "" : common.substr(0, end);
 }
 
+std::vector<std::string> Captions::linesOf(size_t box) const {
+  const std::optional<size_t> primal = folding_.primalOf(box);
+  const bool isMirror = primal && folding_.members(box).size() + folding_.members(*primal).size() > 2;
+  std::vector<std::string> lines = opLines(isMirror ? *primal : box);
+  if (isMirror) lines[0].insert(0, "gradient of ");
+  lines.push_back(visible(nameLine(isMirror ? *primal : box)));
+  return lines;
+}
+
 std::vector<std::string> Captions::opLines(size_t box) const {
   const std::vector<size_t>& members = folding_.members(box);
   if (members.size() == 1 && flow_.vertices[box].node->regions.empty())
@@ -100,14 +108,18 @@ std::vector<std::string> Captions::opLines(size_t box) const {
   for (const size_t member : members)
     std::ranges::move(opsOf(*flow_.graph, *flow_.vertices[member].node), std::back_inserter(ops));
   if (ops.size() <= kMostListedOps) return wrapped(ops);
-  return {fmt::format("{} ... {} ({} ops)", ops.front(), ops.back(), ops.size()), printCounts(ops)};
+  const auto hasRegions = [&](size_t member) { return !flow_.vertices[member].node->regions.empty(); };
+  const std::string title = std::ranges::count_if(members, hasRegions) == 1 && members.size() <= kMostListedOps
+                                ? visible(flow_.vertices[*std::ranges::find_if(members, hasRegions)].node->op->name)
+                                : fmt::format("{} ... {}", ops.front(), ops.back());
+  return {fmt::format("{} ({} ops)", title, ops.size()), printCounts(ops)};
 }
 
 /// Names the box's largest weight, or else what the user has called its result, or its scope.
 std::string Captions::nameLine(size_t box) const {
   const auto sizeOf = [&](size_t member) {
     const std::optional<Dataflow::Weight>& weight = flow_.vertices[member].weight;
-    return weight ? elementCount(weight->sizes) : -1;
+    return weight && !flow_.vertices[member].node->op->traits.controlFlow ? elementCount(weight->sizes) : -1;
   };
   const std::vector<size_t>& members = folding_.members(box);
   if (members.size() > kMostListedOps) return commonScope(box);

@@ -22,6 +22,7 @@ class Captions {
   std::string patternOf(size_t original, const Text& text) const;
   std::string moduleOf(size_t original) const;
   std::string commonScope(size_t box) const;
+  std::vector<std::string> linesOf(size_t box) const;
   std::vector<std::string> opLines(size_t box) const;
   std::string nameLine(size_t box) const;
 

@@ -1,6 +1,7 @@
 #include "graph/print/dataflow.h"
 
 #include <algorithm>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -9,6 +10,7 @@
 #include "graph/print/labels.h"
 #include "graph/structure.h"
 #include "graph/support/lists.h"
+#include "graph/walk.h"
 
 namespace dodiff {
 namespace {
@@ -16,6 +18,46 @@ namespace {
 bool isWeight(const Value& value) {
   if (!value.constant) return value.variable != nullptr;
   return value.constant->size() > (isFloat(value.type.dtype) ? 1 : kMaxInferredElements);
+}
+
+/// The operand whose elements are all that the node gives, if there is one. Exporters join a cache to an empty array.
+std::optional<ValueId> passedOn(const Graph& graph, const Node& node) {
+  if (isIdentity(node)) return node.inputs[0];
+  if (!node.op->traits.movesData || !node.op->traits.variadic) return std::nullopt;
+  const auto hasElements = [&](ValueId input) {
+    return !graph.type(input).isConcrete() || elementCount(graph.type(input).sizes()) > 0;
+  };
+  if (std::ranges::count_if(node.inputs, hasElements) != 1) return std::nullopt;
+  const ValueId only = *std::ranges::find_if(node.inputs, hasElements);
+  return graph.type(only) == graph.type(node.outputs[0]) ? std::optional(only) : std::nullopt;
+}
+
+/// Whether the node makes a scalar or a few integers from constants and sizes.
+bool isSizeArithmetic(const Graph& graph, const Node& node, const std::vector<bool>& holdsData) {
+  const auto isData = [&](ValueId input) { return holdsData[graph.value(input).producer]; };
+  const Type& type = graph.type(node.outputs[0]);
+  return std::ranges::none_of(node.inputs, isData) && node.regions.empty() && type.isConcrete() &&
+         type.shape->size() <= (isFloat(type.dtype) ? 0U : 1U);
+}
+
+/// For each node, whether it gives an output, a result that nothing reads, or data for one of those.
+std::vector<bool> dataNodes(const Graph& graph) {
+  std::vector<bool> holdsData;
+  for (const Node& node : graph.nodes()) {
+    holdsData.push_back(node.isLeaf() ? isDrawn(graph, node) || isWeight(graph.value(node.outputs[0]))
+                                      : isDrawn(graph, node) && !isSizeArithmetic(graph, node, holdsData));
+  }
+  const std::vector<size_t> uses = useCounts(graph);
+  std::vector<bool> isNeeded(holdsData.size());
+  for (const ValueId output : graph.outputs()) isNeeded[graph.value(output).producer] = true;
+  for (NodeId id = holdsData.size(); id-- > 0;) {
+    const Node& node = graph.node(id);
+    const bool isUnread = std::ranges::all_of(node.outputs, [&](ValueId output) { return uses[output] == 0; });
+    isNeeded[id] = holdsData[id] && (isNeeded[id] || isUnread);
+    if (!isNeeded[id]) continue;
+    for (const ValueId input : node.inputs) isNeeded[graph.value(input).producer] = true;
+  }
+  return isNeeded;
 }
 
 /// Sizes that are no numbers count as equal, since exporters name them anew for each layer.
@@ -45,24 +87,24 @@ std::string signatureOf(const Graph& graph, const Node& node) {
 
 Dataflow::Dataflow(const View& view, std::vector<Argument> arguments) : graph(&view.graph) {
   for (size_t i = 0; i < arguments.size(); ++i) arguments_[graph->inputs()[i]] = std::move(arguments[i]);
-  Sources sources(graph->valueCount());
+  std::vector<std::optional<size_t>> sources(graph->valueCount());
   for (const ValueId input : graph->inputs()) {
     if (!view.shows(graph->value(input).producer) || !isDrawn(*graph, graph->producer(input)) || weightOf(input))
       continue;
     sources[input] = inputCount++;
     vertices.push_back({&graph->producer(input)});
   }
+  const std::vector<bool> isData = dataNodes(*graph);
+  const std::set<ValueId> results(graph->outputs().begin(), graph->outputs().end());
   std::map<std::string, size_t> signatures;
   for (NodeId id = 0; id < graph->nodes().size(); ++id) {
     const Node& node = graph->node(id);
-    if (node.isLeaf() || !view.shows(id) || !isDrawn(*graph, node)) continue;
-    if (isIdentity(node)) {
-      sources[node.outputs[0]] = sources[node.inputs[0]];
-      continue;
+    if (node.isLeaf() || !view.shows(id) || !isData[id]) continue;
+    if (const std::optional<ValueId> operand = passedOn(*graph, node)) {
+      sources[node.outputs[0]] = sources[*operand];
+    } else if (results.contains(node.outputs[0]) || !weightOf(node.outputs[0])) {
+      addOp(node, signatures.try_emplace(signatureOf(*graph, node), signatures.size()).first->second, sources);
     }
-    for (const ValueId output : node.outputs) sources[output] = vertices.size();
-    vertices.push_back(vertexOf(node, sources));
-    vertices.back().signature = signatures.try_emplace(signatureOf(*graph, node), signatures.size()).first->second;
   }
   for (const ValueId output : graph->outputs()) {
     if (sources[output]) outputs.push_back({*sources[output], output});
@@ -93,22 +135,23 @@ std::string Dataflow::nameOf(ValueId value) const {
 }
 
 std::optional<Dataflow::Weight> Dataflow::weightOf(ValueId value) const {
-  const ValueId leaf = behindIdentities(*graph, value);
+  ValueId leaf = value;
+  while (graph->producer(leaf).op->view) leaf = graph->producer(leaf).inputs[0];
   if (const auto argument = arguments_.find(leaf); argument != arguments_.end()) return argument->second.weight;
   if (!isWeight(graph->value(leaf))) return std::nullopt;
   const std::vector<Alias>& aliases = graph->names().aliasesOf(leaf);
   return Weight{aliases.empty() ? graph->name(leaf) : aliases[0].name, graph->type(leaf).sizes()};
 }
 
-Dataflow::Vertex Dataflow::vertexOf(const Node& node, const Sources& sources) const {
-  Vertex vertex{&node};
+void Dataflow::addOp(const Node& node, size_t signature, std::vector<std::optional<size_t>>& sources) {
+  for (const ValueId output : node.outputs) sources[output] = vertices.size();
+  Vertex& vertex = vertices.emplace_back(Vertex{&node, signature});
   for (const ValueId input : node.inputs) {
     if (sources[input]) vertex.operands.push_back({*sources[input], input});
     const std::optional<Weight> weight = weightOf(input);
     if (weight && (!vertex.weight || elementCount(weight->sizes) > elementCount(vertex.weight->sizes)))
       vertex.weight = weight;
   }
-  return vertex;
 }
 
 }  // namespace dodiff

@@ -7,7 +7,7 @@
 namespace dodiff {
 
 struct Dataflow {
-  /// A variable or a constant array.
+  /// A variable or a constant array, perhaps transposed or reshaped.
   struct Weight {
     std::string name;
     Sizes sizes;
@@ -50,10 +50,8 @@ struct Dataflow {
   std::vector<Edge> outputs;
 
  private:
-  using Sources = std::vector<std::optional<size_t>>;
-
+  void addOp(const Node& node, size_t signature, std::vector<std::optional<size_t>>& sources);
   std::optional<Weight> weightOf(ValueId value) const;
-  Vertex vertexOf(const Node& node, const Sources& sources) const;
 
   std::map<ValueId, Argument> arguments_;
 };

@@ -17,13 +17,10 @@ edge [fontname=Helvetica, fontsize=8, color=gray50, fontcolor=gray30, arrowsize=
 )";
 
 /// In the order of `Drawing::Kind`.
-constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff"};
+constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff", "#808080"};
 
 constexpr std::string_view kRegionStyle = R"(color="#9673c9"; fillcolor="#f4effb"; fontsize=10)";
 constexpr std::string_view kRepeatStyle = R"(color=gray40; fillcolor="#f5f5f5"; fontsize=16)";
-
-/// In the order of `Drawing::Stroke`.
-constexpr std::array kStrokes = {"style=dashed, constraint=false", R"(color="#e8b9ab", weight=0)"};
 
 /// Graphviz takes minutes to place more arrows with care.
 constexpr size_t kMostCarefulArrows = 600;
@@ -44,6 +41,11 @@ std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
   return '"' + text + '"';
 }
 
+std::string_view shapeOf(const Drawing::Box& box) {
+  if (box.kind == Drawing::Kind::junction) return ", shape=point, width=0.07, height=0.07";
+  return box.isFolded ? ", shape=box3d, style=filled" : "";
+}
+
 std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
   std::string text;
   std::vector<size_t> ends;
@@ -56,9 +58,9 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
                           frame->isRepeat ? kRepeatStyle : kRegionStyle);
       ends.push_back(frame->end);
     }
-    const auto& [kind, lines, isFolded] = drawing.boxes[id];
-    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(lines),
-                        kColours.at(static_cast<size_t>(kind)), isFolded ? ", shape=box3d, style=filled" : "");
+    const Drawing::Box& box = drawing.boxes[id];
+    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(box.lines),
+                        kColours.at(static_cast<size_t>(box.kind)), shapeOf(box));
     for (; !ends.empty() && ends.back() == id + 1; ends.pop_back()) text += "}\n";
   }
   return text;
@@ -68,10 +70,10 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
 std::set<std::string> captionOf(const Drawing& drawing, Drawing::Ends ends, const std::set<std::string>& types) {
   constexpr size_t kMostTypes = 2;
   const auto holdsBoth = [&](const Drawing::Frame& frame) {
-    return !frame.isRepeat && frame.begin <= std::min(ends.first, ends.second) &&
-           std::max(ends.first, ends.second) < frame.end;
+    return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
   };
-  if (std::ranges::any_of(drawing.frames, holdsBoth)) return {};
+  const auto innermost = std::find_if(drawing.frames.rbegin(), drawing.frames.rend(), holdsBoth);
+  if (innermost != drawing.frames.rend() && !innermost->isRepeat) return {};
   return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
 }
 
@@ -87,11 +89,11 @@ std::string printDot(std::span<const View> views, std::optional<int64_t> depth) 
                         views.size() > 1 ? "gray" : "white");
     text += printBoxes(drawing, prefix);
     for (const auto& [ends, types] : drawing.arrows) {
-      const auto stroke = drawing.strokes.find(ends);
-      text += fmt::format("{0}_{1} -> {0}_{2} [{3}];\n", prefix, ends.first, ends.second,
-                          stroke == drawing.strokes.end() ? "label=" + label(captionOf(drawing, ends, types))
-                                                          : kStrokes.at(static_cast<size_t>(stroke->second)));
+      text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
+                          label(captionOf(drawing, ends, types)));
     }
+    for (const auto& [from, to] : drawing.carried)
+      text += fmt::format("{0}_{1} -> {0}_{2} [style=dashed, constraint=false];\n", prefix, from, to);
     text += "}\n";
   }
   return text + "}\n";

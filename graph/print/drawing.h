@@ -11,7 +11,8 @@
 namespace dodiff {
 
 struct Drawing {
-  enum class Kind : uint8_t { input, variable, forward, gradient, group, output };
+  /// At a junction, a value enters a repeated layer.
+  enum class Kind : uint8_t { input, variable, forward, gradient, group, output, junction };
 
   struct Box {
     Kind kind;
@@ -33,11 +34,6 @@ struct Drawing {
   /// The boxes that an arrow leads from and to.
   using Ends = std::pair<size_t, size_t>;
 
-  enum class Stroke : uint8_t {
-    carried,  ///< From one copy of a layer to the next.
-    saved,    ///< From the forward pass to the backward pass.
-  };
-
   /// With a `depth`, the scopes of that depth are folded and no other ops. By default, as many as legibility needs.
   static Drawing of(const View& view, std::optional<int64_t> depth);
 
@@ -45,8 +41,8 @@ struct Drawing {
   std::vector<Frame> frames;
   /// The types of what flows from one box to another.
   std::map<Ends, std::set<std::string>> arrows;
-  /// Of the arrows that are not plain.
-  std::map<Ends, Stroke> strokes;
+  /// The arrows that lead from one copy of a layer to the next.
+  std::set<Ends> carried;
 };
 
 }  // namespace dodiff

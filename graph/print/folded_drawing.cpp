@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
-#include "graph/print/captions.h"
+#include "graph/print/folded_painter.h"
 #include "graph/print/labels.h"
 #include "graph/print/layer_order.h"
 #include "graph/print/parts.h"
 #include "graph/print/terminals.h"
+#include "graph/support/lists.h"
 
 namespace dodiff {
 namespace {
@@ -26,62 +27,6 @@ bool fits(const Drawing& drawing, size_t boxes) {
   return drawing.boxes.size() <= boxes && drawing.arrows.size() <= 2 * boxes;
 }
 
-class FoldedPainter {
- public:
-  FoldedPainter(const Folding& folding, const NodeNote& note)
-      : folding_(folding), flow_(folding.flow()), captions_(folding, note), indices_(flow_.vertices.size() + 1) {
-    for (size_t box = 0; box < flow_.vertices.size(); ++box) {
-      if (!folding.members(box).empty()) drawing.boxes.push_back(captions_.box(box));
-      indices_[box + 1] = drawing.boxes.size();
-    }
-    for (size_t i = 0; const Repeat& repeat : folding.repeats())
-      drawing.frames.push_back({indices_[repeat.begin], indices_[repeat.end()], {captions_.title(i++)}, true});
-    drawArrows();
-    for (const Dataflow::Edge& output : flow_.outputs) {
-      connect(output, drawing.boxes.size());
-      drawing.boxes.push_back({Kind::output, {printName(*flow_.graph, output.value)}});
-    }
-  }
-
-  size_t indexOf(size_t vertex) const { return indices_[folding_.boxOf(vertex)]; }
-
-  Drawing drawing;
-
- private:
-  void connect(const Dataflow::Edge& edge, size_t reader) {
-    drawing.arrows[{indexOf(edge.source), reader}].insert(printType(*flow_.graph, edge.value));
-  }
-
-  void drawArrows() {
-    std::map<size_t, std::set<Drawing::Ends>> carried;
-    for (size_t vertex = 0; vertex < flow_.vertices.size(); ++vertex) {
-      for (const Dataflow::Edge& edge : flow_.vertices[vertex].operands) {
-        const Drawing::Ends ends(indexOf(edge.source), indexOf(vertex));
-        if (const std::optional<size_t> repeat = folding_.carrierOf(edge.source, vertex)) {
-          carried[*repeat].insert(ends);
-        } else if (ends.first != ends.second) {
-          connect(edge, ends.second);
-          if (flow_.isGradient(vertex) && !flow_.isGradient(edge.source))
-            drawing.strokes[ends] = Drawing::Stroke::saved;
-        }
-      }
-    }
-    for (const auto& [repeat, arrows] : carried) {
-      // That layers hand one result on goes without saying.
-      if (arrows.begin()->first == arrows.rbegin()->first) continue;
-      for (const Drawing::Ends& ends : arrows) {
-        if (drawing.arrows.try_emplace(ends).second) drawing.strokes[ends] = Drawing::Stroke::carried;
-      }
-    }
-  }
-
-  const Folding& folding_;
-  const Dataflow& flow_;
-  Captions captions_;
-  /// For each vertex, and for the end, the number of boxes before it.
-  std::vector<size_t> indices_;
-};
-
 /// Finds the finest folding whose drawing fits into a number of boxes.
 class Folder {
  public:
@@ -91,6 +36,7 @@ class Folder {
     Folding folding(flow_, findRepeats(flow_));
     if (fits(drawingOf(folding), std::min(kFewBoxes, budget_))) return folding;
     folding.mergeChains();
+    folding.mergeGradients();
     if (fits(drawingOf(folding), budget_)) return folding;
     const Folding plain(flow_, largestOf(folding.repeats()));
     if (const std::optional<Folding> scoped = byScopes(plain)) return *scoped;
@@ -107,10 +53,10 @@ class Folder {
   /// Ops are not merged across a frame, so there can be only a few. An inner repeat saves less than the one around it.
   std::vector<Repeat> largestOf(std::vector<Repeat> repeats) const {
     const size_t most = budget_ / 10;
-    if (repeats.size() <= most) return repeats;
-    std::vector<Repeat> sorted = repeats;
-    std::ranges::sort(sorted, std::greater{}, &Repeat::savings);
-    std::erase_if(repeats, [&](const Repeat& repeat) { return repeat.savings() <= sorted[most].savings(); });
+    std::vector<size_t> savings = mapped(repeats, [](const Repeat& repeat) { return repeat.savings(); });
+    std::ranges::sort(savings, std::greater{});
+    const size_t tooLittle = std::max(flow_.vertices.size() / budget_, most < savings.size() ? savings[most] : 0);
+    std::erase_if(repeats, [&](const Repeat& repeat) { return repeat.savings() <= tooLittle; });
     return repeats;
   }
 
@@ -154,8 +100,7 @@ void addRegion(Drawing& drawing, const Drawing& region, const std::string& title
   }
   for (const auto& [ends, types] : region.arrows)
     drawing.arrows[{indices[ends.first], indices[ends.second]}].insert(types.begin(), types.end());
-  for (const auto& [ends, stroke] : region.strokes)
-    drawing.strokes[{indices[ends.first], indices[ends.second]}] = stroke;
+  for (const auto& [from, to] : region.carried) drawing.carried.emplace(indices[from], indices[to]);
 }
 
 /// The branches and loops share what the graph around them leaves of the budget.
@@ -177,7 +122,8 @@ Drawing drawWithin(const Dataflow& unordered, const NodeNote& note, size_t budge
     const Node& node = *flow.vertices[vertex].node;
     const Graph& region = *node.regions[index];
     const Drawing inner = drawWithin(Dataflow({region}, flow.argumentsOf(node, region)), note, left / regions.size());
-    addRegion(painter.drawing, inner, visible(node.op->name), painter.indexOf(vertex));
+    const std::string place = node.regions.size() > 1 ? fmt::format(" ({} of {})", index + 1, node.regions.size()) : "";
+    addRegion(painter.drawing, inner, visible(node.op->name) + place, painter.indexOf(vertex));
   }
   mergeTerminals(painter.drawing, 2);
   return painter.drawing;

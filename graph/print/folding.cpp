@@ -17,36 +17,39 @@ bool isCheap(const Node& node) {
 
 }  // namespace
 
-/// The edges between boxes while chains are merged. Those between the forward and the backward pass do not count.
+/// The edges between boxes while chains are merged. Only the forward pass takes part.
 class Folding::Chains {
  public:
   explicit Chains(Folding& folding) : folding_(folding), flow_(folding.flow()), links_(flow_.vertices.size()) {
     for (const Repeat& repeat : folding.repeats_) {
       if (!isSerial(flow_, repeat)) continue;
-      for (const size_t invariant : invariantsOf(flow_, repeat)) links_[folding.original(invariant)].isAuxiliary = true;
+      for (const size_t invariant : invariantsOf(flow_, repeat)) invariants_.insert(folding.original(invariant));
     }
-    for (size_t vertex = flow_.inputCount; vertex < links_.size(); ++vertex) link(vertex);
+    for (const size_t invariant : invariants_) links_[invariant].isAuxiliary = true;
+    for (size_t vertex = flow_.inputCount; vertex < links_.size(); ++vertex) {
+      if (!flow_.isGradient(vertex)) link(vertex);
+    }
     for (const Dataflow::Edge& output : flow_.outputs) links_[folding.original(output.source)].isExposed = true;
   }
 
   void merge() {
+    for (const size_t invariant : invariants_) absorbIndexArithmetic(invariant);
     const auto boxes = std::views::iota(flow_.inputCount, links_.size());
     for (const size_t box : boxes) {
-      for (const size_t source : privateSources(box)) {
-        if (links_[source].isAuxiliary && links_[source].isCheap) absorb(source, box);
-      }
+      absorbAuxiliaries(box);
       const std::set<size_t> sources = mainSources({box});
       if (links_[box].isCheap && sources.size() == 1 && privateSources(box).contains(*sources.begin()))
         absorb(*sources.begin(), box);
     }
     for (const size_t box : boxes) {
+      absorbAuxiliaries(box);
       while (links_[box].isCheap && absorbCheapSources(box)) {
       }
     }
   }
 
  private:
-  static constexpr size_t kMostOps = 24;
+  static constexpr size_t kMostOps = 40;
 
   struct Links {
     std::set<size_t> sources;
@@ -65,7 +68,7 @@ class Folding::Chains {
       const size_t source = folding_.original(edge.source);
       if (folding_.carrierOf(edge.source, vertex)) {
         links_[source].isExposed = true;
-      } else if (flow_.isGradient(source) == flow_.isGradient(box)) {
+      } else {
         links_[box].sources.insert(source);
         links_[source].readers.insert(box);
       }
@@ -91,6 +94,26 @@ class Folding::Chains {
              folding_.members(source).size() + folding_.members(box).size() > kMostOps;
     });
     return sources;
+  }
+
+  void absorbAuxiliaries(size_t box) {
+    for (const size_t source : privateSources(box)) {
+      if (links_[source].isAuxiliary && links_[source].isCheap) absorb(source, box);
+    }
+  }
+
+  /// The ops on integers and booleans that serve only this box, such as those that build a mask.
+  void absorbIndexArithmetic(size_t box) {
+    const auto isIndex = [&](size_t source) {
+      const Dataflow::Vertex& op = flow_.vertices[source];
+      return !op.weight && !isFloat(flow_.graph->type(op.node->outputs[0]).dtype);
+    };
+    for (;;) {
+      const std::set<size_t> sources = privateSources(box);
+      const auto source = std::ranges::find_if(sources, isIndex);
+      if (source == sources.end()) return;
+      absorb(*source, box);
+    }
   }
 
   /// Does so if the box then has one main source, and returns whether it did.
@@ -119,12 +142,14 @@ class Folding::Chains {
   Folding& folding_;
   const Dataflow& flow_;
   std::vector<Links> links_;
+  std::set<size_t> invariants_;
 };
 
 Folding::Folding(const Dataflow& flow, std::vector<Repeat> repeats)
     : flow_(&flow),
       repeats_(std::move(repeats)),
       innermost_(flow.vertices.size()),
+      primals_(flow.vertices.size()),
       originals_(flow.vertices.size()),
       members_(flow.vertices.size()) {
   std::iota(originals_.begin(), originals_.end(), 0);
@@ -138,18 +163,33 @@ Folding::Folding(const Dataflow& flow, std::vector<Repeat> repeats)
       originals_[vertex] = originals_[repeat.original(vertex)];
   }
   for (const size_t original : originals_) members_[original] = {original};
+  std::map<std::string, size_t> forward;
+  for (size_t vertex = flow.inputCount; vertex < primals_.size(); ++vertex) {
+    if (!flow.isGradient(vertex)) {
+      forward[sourceOf(vertex)] = vertex;
+    } else if (const auto primal = forward.find(sourceOf(vertex)); primal != forward.end()) {
+      primals_[vertex] = primal->second;
+    }
+  }
 }
 
 void Folding::mergeChains() { Chains(*this).merge(); }
 
-void Folding::mergeScopes(int64_t depth) {
-  std::map<std::tuple<std::string, std::optional<size_t>, bool>, size_t> latest;
-  for (size_t box = flow_->inputCount; box < members_.size(); ++box) {
-    const Origin origin = flow_->graph->originOf(*flow_->vertices[box].node);
-    const std::string scope = scopeOf(origin.source, depth);
-    if (members_[box].empty() || scope.empty()) continue;
-    const auto [entry, isNew] = latest.try_emplace({scope, repeatOf(box), origin.gradient}, box);
+void Folding::mergeGradients() {
+  std::map<std::pair<std::optional<size_t>, std::string>, size_t> latest;
+  for (const size_t box : boxes()) {
+    if (!flow_->isGradient(box)) continue;
+    const auto [entry, isNew] = latest.try_emplace({repeatOf(box), sourceOf(primalOf(box).value_or(box))}, box);
     if (!isNew) merge(std::exchange(entry->second, box), box);
+  }
+}
+
+void Folding::mergeScopes(int64_t depth) {
+  const std::vector<size_t> all = boxes();
+  for (size_t i = 1; i < all.size(); ++i) {
+    const std::string scope = scopeOf(sourceOf(all[i]), depth);
+    if (!scope.empty() && scope == scopeOf(sourceOf(all[i - 1]), depth) && areMergeable(all[i - 1], all[i]))
+      merge(all[i - 1], all[i]);
   }
 }
 
@@ -164,18 +204,22 @@ void Folding::mergeRuns(size_t length) {
   for (const size_t reader : lastReaders) --widths[reader];
   std::partial_sum(widths.begin(), widths.end(), widths.begin());
 
-  std::vector<size_t> boxes;
-  for (size_t box = flow_->inputCount; box < members_.size(); ++box) {
-    if (!members_[box].empty()) boxes.push_back(box);
-  }
-  for (auto first = boxes.begin(); first != boxes.end();) {
-    const auto limit = first + std::min<ptrdiff_t>(boxes.end() - first, length + (length / 2));
+  const std::vector<size_t> all = boxes();
+  for (auto first = all.begin(); first != all.end();) {
+    const auto limit = first + std::min<ptrdiff_t>(all.end() - first, length + (length / 2));
     auto last = std::find_if(first, limit, [&](size_t box) { return !areMergeable(*first, box); }) - 1;
     if (last - first >= static_cast<ptrdiff_t>(length))
       last = std::ranges::min_element(first + (length / 2), last + 1, {}, [&](size_t box) { return widths[box]; });
     for (; first != last; ++first) merge(*first, *last);
     ++first;
   }
+}
+
+std::optional<size_t> Folding::primalOf(size_t box) const {
+  if (!primals_[box]) return std::nullopt;
+  const size_t primal = boxOf(*primals_[box]);
+  const auto agrees = [&](size_t member) { return primals_[member] && boxOf(*primals_[member]) == primal; };
+  return std::ranges::all_of(members_[box], agrees) ? std::optional(primal) : std::nullopt;
 }
 
 std::optional<size_t> Folding::carrierOf(size_t source, size_t reader) const {
@@ -202,6 +246,18 @@ void Folding::merge(size_t earlier, size_t later) {
   const auto added = members.insert(members.end(), members_[earlier].begin(), members_[earlier].end());
   std::inplace_merge(members.begin(), added, members.end());
   members_[earlier] = std::vector<size_t>();
+}
+
+std::string Folding::sourceOf(size_t vertex) const {
+  return flow_->graph->originOf(*flow_->vertices[vertex].node).source;
+}
+
+std::vector<size_t> Folding::boxes() const {
+  std::vector<size_t> all;
+  for (size_t box = flow_->inputCount; box < members_.size(); ++box) {
+    if (!members_[box].empty()) all.push_back(box);
+  }
+  return all;
 }
 
 }  // namespace dodiff

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <absl/strings/match.h>
+
 #include "graph/model/sharing.h"
 
 namespace dodiff {
@@ -14,6 +16,10 @@ constexpr size_t kLongestPeriod = 2048;
 constexpr size_t kLeastSavings = 4;
 /// Fewer branches, such as those for queries, keys and values, have roles of their own.
 constexpr size_t kFewestBranches = 4;
+/// Within a layer, two like steps are seldom more than a coincidence.
+constexpr size_t kFewestInnerCopies = 3;
+
+bool isSeparator(char c) { return c == '.' || c == '/'; }
 
 class RepeatFinder {
  public:
@@ -26,7 +32,7 @@ class RepeatFinder {
     const Repeat repeat = aligned(best, begin, end);
     search(begin, repeat.begin);
     repeats.push_back(repeat);
-    search(repeat.begin, repeat.begin + repeat.period);
+    searchWithin(repeat);
     search(repeat.end(), end);
   }
 
@@ -38,6 +44,11 @@ class RepeatFinder {
     size_t begin;
     size_t end;
   };
+
+  void searchWithin(const Repeat& repeat) {
+    const ScopedValue inner(fewestCopies_, kFewestInnerCopies);
+    search(repeat.begin, repeat.begin + repeat.period);
+  }
 
   bool recurs(size_t vertex, size_t period) const {
     return flow_.vertices[vertex].signature == flow_.vertices[vertex + period].signature;
@@ -73,7 +84,8 @@ class RepeatFinder {
   }
 
   bool isWorthwhile(const Repeat& repeat) const {
-    return repeat.savings() >= kLeastSavings && (repeat.count >= kFewestBranches || isSerial(flow_, repeat));
+    return repeat.savings() >= kLeastSavings && repeat.count >= fewestCopies_ &&
+           (repeat.count >= kFewestBranches || isSerial(flow_, repeat));
   }
 
   Repeat longestWiredAlike(const Repeat& candidate) const {
@@ -119,15 +131,27 @@ class RepeatFinder {
     auto leastCost = cutCost(best);
     for (Repeat moved{earliest, repeat.period, repeat.count}; moved.begin <= latest; ++moved.begin) {
       const auto cost = cutCost(moved);
-      if (cost >= leastCost || longestWiredAlike(moved).count < moved.count) continue;
+      if (cost >= leastCost || longestWiredAlike(moved).count < moved.count || !isWorthwhile(moved)) continue;
       best = moved;
       leastCost = cost;
     }
     return best;
   }
 
-  /// Layers hand on few values, which many ops read, as at a residual connection. They begin with a large weight.
-  std::tuple<size_t, int64_t, int64_t> cutCost(const Repeat& repeat) const {
+  /// How many scopes the names of the first copy's weights have in common. Names without any do not count.
+  int64_t sharedScopes(const Repeat& repeat) const {
+    std::optional<std::string_view> common;
+    for (const Dataflow::Vertex& vertex : std::span(flow_.vertices).subspan(repeat.begin, repeat.period)) {
+      if (!vertex.weight || std::ranges::none_of(vertex.weight->name, isSeparator)) continue;
+      common =
+          absl::FindLongestCommonPrefix(common.value_or(std::string_view(vertex.weight->name)), vertex.weight->name);
+    }
+    return std::ranges::count_if(common.value_or(""), isSeparator);
+  }
+
+  /// A layer's weights share a scope. It hands on few values, which many ops read, as at a residual connection, and it
+  /// begins with a large weight.
+  std::tuple<int64_t, size_t, int64_t, int64_t> cutCost(const Repeat& repeat) const {
     const size_t cut = repeat.begin + repeat.period;
     std::set<size_t> carried;
     int64_t readers = 0;
@@ -139,10 +163,11 @@ class RepeatFinder {
       }
     }
     const std::optional<Dataflow::Weight>& weight = flow_.vertices[cut].weight;
-    return {carried.size(), -readers, weight ? -elementCount(weight->sizes) : 0};
+    return {-sharedScopes(repeat), carried.size(), -readers, weight ? -elementCount(weight->sizes) : 0};
   }
 
   const Dataflow& flow_;
+  size_t fewestCopies_ = 2;
 };
 
 }  // namespace

@@ -43,26 +43,35 @@ class TerminalMerger {
       if (kind == Drawing::Kind::input || kind == Drawing::Kind::output)
         siblings[{kind, neighbours[box]}].push_back(box);
     }
-    for (const auto& [key, boxes] : siblings) mergeSiblings(boxes);
+    for (const auto& [key, boxes] : siblings) {
+      const bool areGradients =
+          key.first == Drawing::Kind::output && drawing_.boxes[key.second.at(0)].kind == Drawing::Kind::gradient;
+      mergeSiblings(boxes, areGradients ? 1 : kMostSiblings);
+    }
     removeMerged();
   }
 
  private:
   const std::string& nameOf(size_t box) const { return drawing_.boxes[box].lines[0]; }
 
-  void mergeSiblings(const Boxes& siblings) {
+  std::string titleOf(const Boxes& family) const {
+    const std::string pattern = commonPattern(mapped(family, [&](size_t box) { return nameOf(box); }));
+    return family.size() == 1 ? pattern : fmt::format("{} ×{}", pattern, family.size());
+  }
+
+  /// Leaves at `most` that many boxes.
+  void mergeSiblings(const Boxes& siblings, size_t most) {
     std::map<std::pair<std::string, std::set<std::string>>, Boxes> families;
     for (const size_t box : siblings) families[{withoutDigits(nameOf(box)), types_[box]}].push_back(box);
     size_t left = 0;
     for (const auto& [key, family] : families) left += family.size() < fewest_ ? family.size() : 1;
-    if (left > kMostSiblings) {
-      merge(siblings, {nameOf(siblings[0]), fmt::format("and {} more", siblings.size() - 1)});
+    if (left > most && families.size() > 1) {
+      const Boxes& first = families.begin()->second;
+      merge(siblings, {titleOf(first), fmt::format("and {} more", siblings.size() - first.size())});
       return;
     }
     for (const auto& [key, family] : families) {
-      if (family.size() < fewest_) continue;
-      const std::string pattern = commonPattern(mapped(family, [&](size_t box) { return nameOf(box); }));
-      merge(family, {fmt::format("{} ×{}", pattern, family.size())});
+      if (family.size() >= fewest_) merge(family, {titleOf(family)});
     }
   }
 
@@ -87,7 +96,7 @@ class TerminalMerger {
       return Drawing::Ends(indices[leaders_[ends.first]], indices[leaders_[ends.second]]);
     };
     for (auto& [ends, types] : drawing_.arrows) merged.arrows[renumbered(ends)].merge(types);
-    for (const auto& [ends, stroke] : drawing_.strokes) merged.strokes[renumbered(ends)] = stroke;
+    for (const Drawing::Ends& ends : drawing_.carried) merged.carried.insert(renumbered(ends));
     drawing_ = std::move(merged);
   }
 

@@ -40,6 +40,13 @@ struct Net {
     sd.setOutputs(joined(Variables{tanh(y).rename("y")}, caches));
   }
 
+  void addWideningLayers() {
+    for (int width = 4; width < 24; ++width) {
+      const std::string name = "dense" + std::to_string(width) + "/kernel";
+      y = nn::relu(mmul(y, sd.var(name, DType::f32, {width, width + 1})) * 2);
+    }
+  }
+
   Drawing drawing() const { return Drawing::of({Graph::of(x)}, {}); }
 
   SameDiff sd;
@@ -63,14 +70,15 @@ TEST_CASE("a decoder is drawn as one layer, with one box for its caches", "[prin
   Net net;
   net.addDecoder(30);
   const Drawing drawing = net.drawing();
-  CHECK(titlesOf(drawing) == Lines{"x", "mask", "past.*.key ×30", "exp", "mmul", "add", "mul", "softmax", "mmul", "add",
-                                   "tanh", "y", "present.*.key ×30"});
+  CHECK(titlesOf(drawing) == Lines{"x", "mask", "past.*.key ×30", "exp", "", "mmul", "add", "mul", "softmax", "mmul",
+                                   "add", "tanh", "y", "present.*.key ×30"});
   REQUIRE(framesOf(drawing) == Lines{"layers.* ×30"});
   CHECK(drawing.frames[0].begin == 4);
-  CHECK(drawing.frames[0].end == 10);
-  CHECK(drawing.boxes[4].lines[1] == "key [4,4]");
-  const std::vector<Drawing::Ends> expected = {{0, 4}, {0, 9}, {1, 3}, {2, 5}, {3, 6},  {4, 5},  {5, 6},
-                                               {5, 12}, {6, 7}, {7, 8}, {8, 9}, {9, 10}, {10, 11}};
+  CHECK(drawing.frames[0].end == 11);
+  CHECK(drawing.boxes[4].kind == Drawing::Kind::junction);
+  CHECK(drawing.boxes[5].lines[1] == "key [4,4]");
+  const std::vector<Drawing::Ends> expected = {{0, 4}, {1, 3},  {2, 6}, {3, 7}, {4, 5},  {4, 10},  {5, 6},
+                                               {6, 7}, {6, 13}, {7, 8}, {8, 9}, {9, 10}, {10, 11}, {11, 12}};
   CHECK(mapped(drawing.arrows, [](const auto& arrow) { return arrow.first; }) == expected);
 }
 
@@ -83,6 +91,16 @@ TEST_CASE("layers are found without names, and in any order of the nodes", "[pri
   const Drawing drawing = net.drawing();
   REQUIRE(framesOf(drawing) == Lines{"w* ×20"});
   CHECK(drawing.frames[0].end - drawing.frames[0].begin == 5);
+}
+
+TEST_CASE("a concat with an empty array does not set a layer apart", "[print]") {
+  Net net;
+  const SDVariable empty = net.sd.constant(Tensor::zeros(DType::f32, {0, 4}));
+  for (int i = 0; i < 30; ++i) {
+    const SDVariable cache = net.input("cache" + std::to_string(i));
+    net.y = mmul(net.y, net.weight()) + (i == 0 ? concat({empty, cache}, 0) : cache);
+  }
+  CHECK(framesOf(net.drawing()) == Lines{"w* ×30"});
 }
 
 TEST_CASE("a layer that differs is not folded with the others", "[print]") {
@@ -121,8 +139,7 @@ TEST_CASE("the states of an unrolled loop lead back to their readers", "[print]"
   }
   const Drawing drawing = net.drawing();
   CHECK(framesOf(drawing) == Lines{"×50"});
-  CHECK(drawing.strokes == std::map<Drawing::Ends, Drawing::Stroke>{{{3, 3}, Drawing::Stroke::carried},
-                                                                    {{4, 2}, Drawing::Stroke::carried}});
+  CHECK(drawing.carried == std::set<Drawing::Ends>{{3, 3}, {4, 2}});
 }
 
 TEST_CASE("the backward pass and the optimized graph are folded too", "[print]") {
@@ -135,8 +152,8 @@ TEST_CASE("the backward pass and the optimized graph are folded too", "[print]")
   net.sd.setOutputs({grad(sum(net.y), net.x)});
   const Drawing drawing = net.drawing();
   REQUIRE(drawing.frames.size() == 2);
-  CHECK(drawing.boxes[drawing.frames[0].begin].kind == Drawing::Kind::forward);
-  CHECK(drawing.boxes[drawing.frames[1].begin].kind == Drawing::Kind::gradient);
+  CHECK(drawing.boxes[drawing.frames[0].end - 1].kind == Drawing::Kind::forward);
+  CHECK(drawing.boxes[drawing.frames[1].end - 1].kind == Drawing::Kind::gradient);
   CHECK(drawing.boxes.size() < 40);
 }
 
@@ -157,14 +174,21 @@ TEST_CASE("the layers within a branch are drawn", "[print]") {
 
 TEST_CASE("cheap ops join the box before them where nothing repeats", "[print]") {
   Net net;
-  for (int width = 4; width < 24; ++width) {
-    const std::string layer = "dense" + std::to_string(width);
-    net.y = nn::relu(mmul(net.y, net.sd.var(layer + "/kernel", DType::f32, {width, width + 1})) * 2);
-  }
+  net.addWideningLayers();
   const Drawing drawing = net.drawing();
   CHECK(drawing.frames.empty());
   REQUIRE(drawing.boxes.size() == 21);
   CHECK(drawing.boxes[1].lines == Lines{"mmul, mul, relu", "dense4 [4,5]"});
+}
+
+TEST_CASE("a large backward pass mirrors the forward pass", "[print]") {
+  Net net;
+  net.addWideningLayers();
+  net.sd.setOutputs({grad(sum(net.y), net.x).rename("slope")});
+  const Drawing drawing = net.drawing();
+  REQUIRE(drawing.boxes.size() == 42);
+  CHECK(drawing.boxes[40].lines == Lines{"gradient of mmul, mul, relu", "dense4 [4,5]"});
+  CHECK(drawing.arrows.size() == 41);
 }
 
 TEST_CASE("a graph without any order gets a small drawing", "[print]") {
