@@ -1,6 +1,8 @@
 #include "graph/print/captions.h"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -12,11 +14,11 @@ namespace dodiff {
 namespace {
 
 /// A box of more ops counts them.
-constexpr size_t kMostListedOps = 12;
+constexpr size_t kMostListedOps = 16;
 constexpr std::string_view kSeparators = "./";
 
 std::vector<std::string> wrapped(const std::vector<std::string>& items) {
-  constexpr size_t kWidth = 32;
+  constexpr size_t kWidth = 36;
   std::vector<std::string> lines(1);
   for (const std::string& item : items) {
     if (!lines.back().empty()) {
@@ -65,8 +67,15 @@ Drawing::Box Captions::box(size_t box) const {
 
 std::string Captions::title(size_t repeat) const {
   const Repeat& copies = folding_.repeats()[repeat];
-  return fmt::format("{}{}×{}{}", visible(stems_[repeat]), stems_[repeat].empty() ? "" : " ", copies.count,
-                     isSerial(flow_, copies) ? "" : " side by side");
+  std::string text = visible(stems_[repeat]);
+  if (flow_.isGradient(copies.begin)) text = text.empty() ? "gradient" : "gradient of " + text;
+  text += fmt::format("{}×{}", text.empty() ? "" : " ", copies.count);
+  if (!isSerial(flow_, copies)) text += " side by side";
+  const auto keepsConstants = [&](size_t vertex) {
+    return flow_.vertices[vertex].constants == flow_.vertices[folding_.original(vertex)].constants;
+  };
+  const bool areEqual = std::ranges::all_of(std::views::iota(copies.begin, copies.end()), keepsConstants);
+  return areEqual ? text : text + ", constants vary";
 }
 
 std::string Captions::patternOf(size_t original, const Text& text) const {

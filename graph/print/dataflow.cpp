@@ -66,22 +66,40 @@ std::string signatureOf(const Type& type) {
   return fmt::format("{}{}", type.dtype, mapped(type.shape.value_or(Shape{}), numberOf));
 }
 
-std::string signatureOf(const Graph& graph, const Node& node) {
-  std::string text = fmt::format("{} {}({})", node.origin.gradient, node.op->name, toString(node.attributes));
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const Value& operand = graph.value(behindIdentities(graph, node.inputs[i]));
-    // The steps of an unrolled loop differ in which part of an array they take.
-    const bool isIndex = node.op->traits.movesData && node.op->role(i) != Role::data;
-    text +=
-        operand.constant && !isWeight(operand) && !isIndex ? structureOf(*operand.constant) : signatureOf(operand.type);
-  }
-  for (const ValueId output : node.outputs) text += signatureOf(graph.type(output));
-  for (const Region& region : node.regions) {
-    for (const Node& inner : region->nodes()) text += fmt::format("{}{};", signatureOf(*region, inner), inner.inputs);
-    text += fmt::to_string(region->outputs());
-  }
-  return text;
+/// The value that this one is a view of, if that is a leaf. Long chains of views are not followed.
+ValueId viewedLeaf(const Graph& graph, ValueId value) {
+  constexpr int kMostViews = 8;
+  ValueId viewed = value;
+  for (int i = 0; i < kMostViews && graph.producer(viewed).op->view; ++i) viewed = graph.producer(viewed).inputs[0];
+  return graph.producer(viewed).isLeaf() ? viewed : value;
 }
+
+/// The texts that `Vertex::signature` and `Vertex::constants` number.
+struct Signature {
+  void add(const Graph& graph, const Node& node) {
+    structure += fmt::format("{} {}({})", node.origin.gradient, node.op->name, toString(node.attributes));
+    for (const ValueId input : node.inputs) addOperand(graph, behindIdentities(graph, input));
+    for (const ValueId output : node.outputs) structure += signatureOf(graph.type(output));
+    for (const Region& region : node.regions) {
+      for (const Node& inner : region->nodes()) {
+        add(*region, inner);
+        structure += fmt::format("{};", inner.inputs);
+      }
+      structure += fmt::to_string(region->outputs());
+    }
+  }
+
+  void addOperand(const Graph& graph, ValueId operand) {
+    const Value& value = graph.value(operand);
+    structure += signatureOf(value.type);
+    if (value.constant && !isWeight(value)) constants += structureOf(*value.constant);
+    const ValueId leaf = viewedLeaf(graph, operand);
+    if (leaf != operand && isWeight(graph.value(leaf))) add(graph, graph.producer(operand));
+  }
+
+  std::string structure;
+  std::string constants;
+};
 
 }  // namespace
 
@@ -96,14 +114,19 @@ Dataflow::Dataflow(const View& view, std::vector<Argument> arguments) : graph(&v
   }
   const std::vector<bool> isData = dataNodes(*graph);
   const std::set<ValueId> results(graph->outputs().begin(), graph->outputs().end());
-  std::map<std::string, size_t> signatures;
+  std::map<std::string, size_t> numbers;
+  const auto numberOf = [&](const std::string& text) {
+    return numbers.try_emplace(text, numbers.size()).first->second;
+  };
   for (NodeId id = 0; id < graph->nodes().size(); ++id) {
     const Node& node = graph->node(id);
     if (node.isLeaf() || !view.shows(id) || !isData[id]) continue;
     if (const std::optional<ValueId> operand = passedOn(*graph, node)) {
       sources[node.outputs[0]] = sources[*operand];
     } else if (results.contains(node.outputs[0]) || !weightOf(node.outputs[0])) {
-      addOp(node, signatures.try_emplace(signatureOf(*graph, node), signatures.size()).first->second, sources);
+      Signature signature;
+      signature.add(*graph, node);
+      addOp({&node, numberOf(signature.structure), numberOf(signature.constants)}, sources);
     }
   }
   for (const ValueId output : graph->outputs()) {
@@ -135,23 +158,22 @@ std::string Dataflow::nameOf(ValueId value) const {
 }
 
 std::optional<Dataflow::Weight> Dataflow::weightOf(ValueId value) const {
-  ValueId leaf = value;
-  while (graph->producer(leaf).op->view) leaf = graph->producer(leaf).inputs[0];
+  const ValueId leaf = viewedLeaf(*graph, value);
   if (const auto argument = arguments_.find(leaf); argument != arguments_.end()) return argument->second.weight;
   if (!isWeight(graph->value(leaf))) return std::nullopt;
   const std::vector<Alias>& aliases = graph->names().aliasesOf(leaf);
   return Weight{aliases.empty() ? graph->name(leaf) : aliases[0].name, graph->type(leaf).sizes()};
 }
 
-void Dataflow::addOp(const Node& node, size_t signature, std::vector<std::optional<size_t>>& sources) {
-  for (const ValueId output : node.outputs) sources[output] = vertices.size();
-  Vertex& vertex = vertices.emplace_back(Vertex{&node, signature});
-  for (const ValueId input : node.inputs) {
+void Dataflow::addOp(Vertex vertex, std::vector<std::optional<size_t>>& sources) {
+  for (const ValueId output : vertex.node->outputs) sources[output] = vertices.size();
+  for (const ValueId input : vertex.node->inputs) {
     if (sources[input]) vertex.operands.push_back({*sources[input], input});
     const std::optional<Weight> weight = weightOf(input);
     if (weight && (!vertex.weight || elementCount(weight->sizes) > elementCount(vertex.weight->sizes)))
       vertex.weight = weight;
   }
+  vertices.push_back(std::move(vertex));
 }
 
 }  // namespace dodiff

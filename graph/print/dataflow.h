@@ -26,8 +26,10 @@ struct Dataflow {
 
   struct Vertex {
     const Node* node;
-    /// Equal for ops of the same attributes, types, constants and regions, whose weights have the same types.
+    /// Equal for ops of the same attributes, types and regions, whose weights have the same types.
     size_t signature = 0;
+    /// Equal for ops of one signature if their small constants are.
+    size_t constants = 0;
     std::vector<Edge> operands;
     /// The largest that it reads.
     std::optional<Weight> weight;
@@ -48,9 +50,11 @@ struct Dataflow {
   std::vector<Vertex> vertices;
   size_t inputCount = 0;
   std::vector<Edge> outputs;
+  /// Whether the copies of a repeat have to agree in their small constants.
+  bool comparesConstants = true;
 
  private:
-  void addOp(const Node& node, size_t signature, std::vector<std::optional<size_t>>& sources);
+  void addOp(Vertex vertex, std::vector<std::optional<size_t>>& sources);
   std::optional<Weight> weightOf(ValueId value) const;
 
   std::map<ValueId, Argument> arguments_;

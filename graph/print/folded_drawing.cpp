@@ -104,8 +104,8 @@ void addRegion(Drawing& drawing, const Drawing& region, const std::string& title
 }
 
 /// The branches and loops share what the graph around them leaves of the budget.
-Drawing drawWithin(const Dataflow& unordered, const NodeNote& note, size_t budget) {
-  const Dataflow flow = inLayerOrder(unordered);
+Drawing drawWithin(Dataflow unordered, const NodeNote& note, size_t budget) {
+  const Dataflow flow = inLayerOrder(std::move(unordered));
   const Folder folder(flow, note, budget);
   const Folding folding = folder.folding();
   std::vector<std::pair<size_t, size_t>> regions;

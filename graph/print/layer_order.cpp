@@ -116,29 +116,25 @@ class DepthFirstOrder {
   size_t time_ = 0;
 };
 
-size_t savingsOf(const std::vector<Repeat>& repeats) {
-  size_t savings = 0;
-  for (const Repeat& repeat : repeats) savings += repeat.savings();
-  return savings;
+/// What is left to draw: vertices and frames.
+size_t foldedSize(const Dataflow& flow, const std::vector<Repeat>& repeats) {
+  size_t size = flow.vertices.size() - flow.inputCount + repeats.size();
+  for (const Repeat& repeat : repeats) size -= repeat.savings();
+  return size;
 }
 
-}  // namespace
-
-Dataflow inLayerOrder(const Dataflow& flow) {
+/// With its folded size.
+std::pair<Dataflow, size_t> inBestOrder(const Dataflow& flow) {
   // The first round finds the invariants, and the second a first layer that they had kept apart. An encoder's result is
   // an invariant of its decoder, and may take a third.
   constexpr int kRounds = 3;
-  Dataflow best = flow;
-  size_t mostSavings = savingsOf(findRepeats(flow));
+  std::pair best(flow, foldedSize(flow, findRepeats(flow)));
   std::set<size_t> invariants;
   for (int round = 0; round < kRounds; ++round) {
     const std::vector<size_t> order = DepthFirstOrder(flow, invariants).order();
     const Dataflow candidate = flow.reordered(order);
     const std::vector<Repeat> repeats = findRepeats(candidate);
-    if (savingsOf(repeats) > mostSavings) {
-      mostSavings = savingsOf(repeats);
-      best = candidate;
-    }
+    if (const size_t size = foldedSize(flow, repeats); size < best.second) best = {candidate, size};
     const size_t known = invariants.size();
     for (const Repeat& repeat : repeats) {
       if (!isSerial(candidate, repeat)) continue;
@@ -147,6 +143,17 @@ Dataflow inLayerOrder(const Dataflow& flow) {
     if (invariants.size() == known) break;
   }
   return best;
+}
+
+}  // namespace
+
+Dataflow inLayerOrder(Dataflow flow) {
+  constexpr size_t kSmallEnough = 50;
+  const auto [exact, exactSize] = inBestOrder(flow);
+  if (exactSize <= kSmallEnough) return exact;
+  flow.comparesConstants = false;
+  const auto [loose, looseSize] = inBestOrder(flow);
+  return 2 * looseSize <= exactSize ? loose : exact;
 }
 
 }  // namespace dodiff

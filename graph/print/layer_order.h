@@ -5,6 +5,7 @@
 namespace dodiff {
 
 /// The dataflow in an order that shows its repeats. Exporters and passes may interleave the ops of different layers.
-Dataflow inLayerOrder(const Dataflow& flow);
+/// It ignores constants if only that makes it small, as with the indices of an unrolled loop or quantization scales.
+Dataflow inLayerOrder(Dataflow flow);
 
 }  // namespace dodiff

@@ -51,7 +51,9 @@ class RepeatFinder {
   }
 
   bool recurs(size_t vertex, size_t period) const {
-    return flow_.vertices[vertex].signature == flow_.vertices[vertex + period].signature;
+    const Dataflow::Vertex& a = flow_.vertices[vertex];
+    const Dataflow::Vertex& b = flow_.vertices[vertex + period];
+    return a.signature == b.signature && (a.constants == b.constants || !flow_.comparesConstants);
   }
 
   Stretch stretchAround(size_t vertex, size_t period, size_t begin, size_t end) const {

@@ -14,7 +14,7 @@ namespace {
 
 using Boxes = std::vector<size_t>;
 
-/// The most boxes of inputs that may feed the same boxes, and of outputs that may come from one.
+/// The most boxes of inputs that may feed the same boxes, and of outputs that may come from one forward box.
 constexpr size_t kMostSiblings = 7;
 
 std::string withoutDigits(std::string name) {
@@ -37,15 +37,20 @@ class TerminalMerger {
         types_[box] = types;
       }
     }
-    std::map<std::pair<Drawing::Kind, Boxes>, Boxes> siblings;
+    // For each box, the number of the innermost frame around it, or 0.
+    Boxes frames(leaders_.size());
+    for (size_t number = 0; const Drawing::Frame& frame : drawing_.frames)
+      std::ranges::fill(std::span(frames).subspan(frame.begin, frame.end - frame.begin), ++number);
+    std::map<std::tuple<Drawing::Kind, size_t, Boxes>, Boxes> siblings;
     for (size_t box = 0; box < leaders_.size(); ++box) {
       const Drawing::Kind kind = drawing_.boxes[box].kind;
-      if (kind == Drawing::Kind::input || kind == Drawing::Kind::output)
-        siblings[{kind, neighbours[box]}].push_back(box);
+      if ((kind == Drawing::Kind::input || kind == Drawing::Kind::output) && !drawing_.boxes[box].isFolded)
+        siblings[{kind, frames[box], neighbours[box]}].push_back(box);
     }
     for (const auto& [key, boxes] : siblings) {
+      const auto& [kind, frame, attached] = key;
       const bool areGradients =
-          key.first == Drawing::Kind::output && drawing_.boxes[key.second.at(0)].kind == Drawing::Kind::gradient;
+          kind == Drawing::Kind::output && drawing_.boxes[attached[0]].kind == Drawing::Kind::gradient;
       mergeSiblings(boxes, areGradients ? 1 : kMostSiblings);
     }
     removeMerged();

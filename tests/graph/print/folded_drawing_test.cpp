@@ -8,6 +8,7 @@
 #include <dodiff/matmul.h>
 #include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
+#include <dodiff/shape.h>
 #include <dodiff/slicing.h>
 
 #include "graph/print/drawing.h"
@@ -104,17 +105,25 @@ TEST_CASE("a concat with an empty array does not set a layer apart", "[print]") 
 }
 
 TEST_CASE("a layer that differs is not folded with the others", "[print]") {
-  const std::string change = GENERATE("op", "constant", "weight", "wiring");
+  const std::string change = GENERATE("op", "constant", "weight", "view", "wiring");
   CAPTURE(change);
   Net net;
   for (int i = 0; i < 21; ++i) {
     const auto differsIn = [&](const std::string& what) { return i == 10 && change == what; };
-    const SDVariable inner = mmul(net.y, net.weight());
+    const SDVariable inner = mmul(net.y, differsIn("view") ? transpose(net.weight()) : net.weight());
     const SDVariable bias = net.sd.var("w" + std::to_string(net.weights++), DType::f32, {differsIn("weight") ? 1 : 4});
     const SDVariable scaled = (inner + bias) * (differsIn("constant") ? 3 : 2);
     net.y = (differsIn("op") ? exp(scaled) : tanh(scaled)) + (differsIn("wiring") ? inner : net.y);
   }
   CHECK(framesOf(net.drawing()) == Lines{"w* ×10", "w* ×10"});
+}
+
+TEST_CASE("layers that all differ in a constant are folded, and marked", "[print]") {
+  Net net;
+  for (int i = 0; i < 40; ++i) net.y = mmul(net.y, net.weight()) * (i + 2);
+  const Drawing drawing = net.drawing();
+  CHECK(framesOf(drawing) == Lines{"w* ×40, constants vary"});
+  CHECK(titlesOf(drawing) == Lines{"x", "mmul", "mul *"});
 }
 
 TEST_CASE("repeats nest, and may stand side by side", "[print]") {

@@ -49,7 +49,8 @@ TEST_CASE("a small drawing has a box for each node but the constants, and types 
 TEST_CASE("a drawing folds the scopes of a given depth, and no repeats", "[print]") {
   CHECK(Stack(20).drawing(2).boxes.at(1).lines == Lines{"block0/up", "mmul, mul, relu"});
   CHECK(Stack(40).drawing(1).boxes.at(1).lines == Lines{"block0", "2 mmul, 2 mul, 2 relu"});
-  CHECK(Stack(40).drawing(1).boxes.size() == 42);
+  // The last op has lost its scope with its new name.
+  CHECK(Stack(40).drawing(1).boxes.size() == 43);
   CHECK(Stack(40).drawing(0).boxes.size() == 242);
 }
 
