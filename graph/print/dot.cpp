@@ -22,11 +22,6 @@ constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e
 constexpr std::string_view kRegionStyle = R"(color="#9673c9"; fillcolor="#f4effb"; fontsize=10)";
 constexpr std::string_view kRepeatStyle = R"(color=gray40; fillcolor="#f5f5f5"; fontsize=16)";
 
-/// Graphviz takes minutes to place more arrows with care.
-constexpr size_t kMostCarefulArrows = 600;
-constexpr std::string_view kHastyLayout =
-    "graph [newrank=false, splines=line, nslimit=0.2, nslimit1=0.2, mclimit=0.05];\n";
-
 /// A quoted string that Graphviz shows as these lines, reading no escape or entity in them.
 std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
   std::string text;
@@ -84,7 +79,6 @@ std::string printDot(std::span<const View> views, std::optional<int64_t> depth) 
   for (size_t stage = 0; const View& view : views) {
     const Drawing drawing = Drawing::of(view, depth);
     const std::string prefix = fmt::format("n{}", stage++);
-    if (drawing.arrows.size() > kMostCarefulArrows) text += kHastyLayout;
     text += fmt::format("subgraph cluster_{} {{\nlabel={}; color={};\n", prefix, label(view.heading, "\\l"),
                         views.size() > 1 ? "gray" : "white");
     text += printBoxes(drawing, prefix);

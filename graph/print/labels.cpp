@@ -74,7 +74,9 @@ std::string commonPattern(std::span<const std::string> texts) {
     const auto differing = std::mismatch(first.rbegin(), first.rend(), text.rbegin(), text.rend()).first;
     tail = std::min({tail, text.size() - head, static_cast<size_t>(differing - first.rbegin())});
   }
-  while (tail > 0 && isIndivisible(first[first.size() - tail])) --tail;
+  // Words may end alike by chance, as "key" and "query" do.
+  const auto isInWord = [](char c) { return isIndivisible(c) || absl::ascii_isalpha(c); };
+  while (tail > 0 && isInWord(first[first.size() - tail])) --tail;
   return first.substr(0, head) + '*' + first.substr(first.size() - tail);
 }
 

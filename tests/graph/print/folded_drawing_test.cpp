@@ -230,6 +230,7 @@ TEST_CASE("many inputs of one op share a box, and a few do not", "[print]") {
 TEST_CASE("a pattern splits no number and no character", "[print]") {
   CHECK(commonPattern(Lines{"h.10.key", "h.110.key"}) == "h.*.key");
   CHECK(commonPattern(Lines{"dense/kernel", "dense_1/kernel"}) == "dense*/kernel");
+  CHECK(commonPattern(Lines{"h.key.w", "h.query.w"}) == "h.*.w");
   CHECK(commonPattern(Lines{"aa", "aaa"}) == "aa*");
   CHECK(commonPattern(Lines{"xä", "xö"}) == "x*");
 }
