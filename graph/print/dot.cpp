@@ -17,7 +17,10 @@ edge [fontname=Helvetica, fontsize=8, color=gray50, fontcolor=gray30, arrowsize=
 )";
 
 /// In the order of `Drawing::Kind`.
-constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff"};
+constexpr std::array kColours = {"#d5ecd4", "#fdf0c2", "#d6e6f7", "#fadbd2", "#e3d7f4", "#ffffff", "#808080"};
+
+constexpr std::string_view kRegionStyle = R"(color="#9673c9"; fillcolor="#f4effb"; fontsize=10)";
+constexpr std::string_view kRepeatStyle = R"(color=gray40; fillcolor="#f5f5f5"; fontsize=16)";
 
 /// A quoted string that Graphviz shows as these lines, reading no escape or entity in them.
 std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
@@ -33,6 +36,11 @@ std::string label(const auto& lines, std::string_view lineEnd = "\\n") {
   return '"' + text + '"';
 }
 
+std::string_view shapeOf(const Drawing::Box& box) {
+  if (box.kind == Drawing::Kind::junction) return ", shape=point, width=0.07, height=0.07";
+  return box.isFolded ? ", shape=box3d, style=filled" : "";
+}
+
 std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
   std::string text;
   std::vector<size_t> ends;
@@ -41,26 +49,26 @@ std::string printBoxes(const Drawing& drawing, const std::string& prefix) {
     for (; frame != drawing.frames.end() && frame->begin == id; ++frame) {
       if (frame->end == id) continue;
       text += fmt::format("subgraph cluster_{}_{} {{\n", prefix, frame - drawing.frames.begin());
-      text += fmt::format("label={}; style=\"filled,rounded\"; color=\"#9673c9\"; fillcolor=\"#f4effb\";\n",
-                          label(frame->lines, "\\l"));
+      text += fmt::format("label={}; style=\"filled,rounded\"; {};\n", label(frame->lines, "\\l"),
+                          frame->isRepeat ? kRepeatStyle : kRegionStyle);
       ends.push_back(frame->end);
     }
-    const auto& [kind, lines, isFolded] = drawing.boxes[id];
-    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(lines),
-                        kColours.at(static_cast<size_t>(kind)), isFolded ? ", shape=box3d, style=filled" : "");
+    const Drawing::Box& box = drawing.boxes[id];
+    text += fmt::format("{}_{} [label={}, fillcolor={:?}{}];\n", prefix, id, label(box.lines),
+                        kColours.at(static_cast<size_t>(box.kind)), shapeOf(box));
     for (; !ends.empty() && ends.back() == id + 1; ends.pop_back()) text += "}\n";
   }
   return text;
 }
 
-/// The types that label an edge. An edge within a frame gets none, since they would crowd the picture.
-std::set<std::string> captionOf(const Drawing& drawing, std::pair<size_t, size_t> ends,
-                                const std::set<std::string>& types) {
+/// The types that label an edge. An edge within a region gets none, since they would crowd the picture.
+std::set<std::string> captionOf(const Drawing& drawing, Drawing::Ends ends, const std::set<std::string>& types) {
   constexpr size_t kMostTypes = 2;
   const auto holdsBoth = [&](const Drawing::Frame& frame) {
     return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
   };
-  if (std::ranges::any_of(drawing.frames, holdsBoth)) return {};
+  const auto innermost = std::find_if(drawing.frames.rbegin(), drawing.frames.rend(), holdsBoth);
+  if (innermost != drawing.frames.rend() && !innermost->isRepeat) return {};
   return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
 }
 
@@ -78,6 +86,8 @@ std::string printDot(std::span<const View> views, std::optional<int64_t> depth) 
       text += fmt::format("{0}_{1} -> {0}_{2} [label={3}];\n", prefix, ends.first, ends.second,
                           label(captionOf(drawing, ends, types)));
     }
+    for (const auto& [from, to] : drawing.carried)
+      text += fmt::format("{0}_{1} -> {0}_{2} [style=dashed, constraint=false];\n", prefix, from, to);
     text += "}\n";
   }
   return text + "}\n";

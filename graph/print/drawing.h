@@ -1,7 +1,7 @@
 #pragma once
 
 // What a picture of a graph shows. Constants and arithmetic on sizes are left out, and so are variables and the insides
-// of regions unless the picture is small. A name scope may be folded into one box.
+// of fused groups unless the picture is small. A large one shows repeated layers once, and several ops in a box.
 
 #include <map>
 #include <set>
@@ -11,13 +11,14 @@
 namespace dodiff {
 
 struct Drawing {
-  enum class Kind : uint8_t { input, variable, forward, gradient, group, output };
+  /// At a junction, a value enters a repeated layer.
+  enum class Kind : uint8_t { input, variable, forward, gradient, group, output, junction };
 
   struct Box {
     Kind kind;
     /// The first is its title.
     std::vector<std::string> lines;
-    /// Whether it stands for the nodes of a whole scope.
+    /// Whether it stands for more nodes than it names.
     bool isFolded = false;
   };
 
@@ -26,15 +27,22 @@ struct Drawing {
     size_t begin;
     size_t end;
     std::vector<std::string> lines;
+    /// Whether it holds one copy of a repeated layer. Otherwise it holds a region.
+    bool isRepeat = false;
   };
 
-  /// Scopes are folded from `depth` on; by default, from the greatest one at which the picture stays legible.
+  /// The boxes that an arrow leads from and to.
+  using Ends = std::pair<size_t, size_t>;
+
+  /// With a `depth`, the scopes of that depth are folded and no other ops. By default, as many as legibility needs.
   static Drawing of(const View& view, std::optional<int64_t> depth);
 
   std::vector<Box> boxes;
   std::vector<Frame> frames;
   /// The types of what flows from one box to another.
-  std::map<std::pair<size_t, size_t>, std::set<std::string>> arrows;
+  std::map<Ends, std::set<std::string>> arrows;
+  /// The arrows that lead from one copy of a layer to the next.
+  std::set<Ends> carried;
 };
 
 }  // namespace dodiff
