@@ -1,6 +1,7 @@
 #include "passes/specialize/specialize.h"
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include <dodiff/logic.h>
@@ -60,6 +61,13 @@ Variables upcastHalves(const Site& site) {
   Variables results = site.rebuild(operands);
   for (size_t i = 0; i < results.size(); ++i) results[i] = castTo(results[i], site.result(i).type.dtype);
   return results;
+}
+
+/// Inlines a branch whose condition is known, so that the passes which do not look into regions see its nodes.
+Variables takeKnownBranch(const Site& site) {
+  if (!site.is(kIf)) return {};
+  if (knownValue(site.arg()) != nullptr) return site.op().decompose(site);
+  return Guards::current() != nullptr ? fixControlOperand(site) : Variables{};
 }
 
 /// Whether all operands have bindable types and all that decide shapes are known, as `decompose` expects.
@@ -143,6 +151,8 @@ Graph specialize(const Graph& graph, std::span<const Value> inputs, const NodeTe
   }
 
   Graph result = withInputs(graph, inputs);
+  if (std::ranges::any_of(result.nodes(), [](const Node& node) { return node.is(kIf); }))
+    rewriteToFixpoint(result, std::array<Rule, 1>{takeKnownBranch});
   rewriteMeansAsSums(result);
   multiplyAsIntegers(result, hasKernel);
   dequantizeLate(result);
