@@ -29,6 +29,8 @@ int main(int argc, char** argv) try {
     TensorMap feeds = {{"input_ids", Tensor::from<int64_t>({1, count}, tokens)},
                        {"attention_mask", Tensor::ones(DType::i64, {1, session.length() + count})}};
     if (model.hasVariable("position_ids")) feeds["position_ids"] = Tensor::from<int64_t>({1, count}, positions);
+    if (model.hasVariable("use_cache_branch"))
+      feeds["use_cache_branch"] = Tensor::full(DType::boolean, {1}, session.length() > 0 ? 1 : 0);
 
     const Tensor logits = session.run(feeds).at("logits");
     const std::span<const float> scores = logits.values<float>().last(logits.shape().back());

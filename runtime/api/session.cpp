@@ -82,9 +82,9 @@ struct Session::Impl {
       const std::optional<int64_t> size = dim.isNumber() ? dim.number()
                                           : countsRows   ? 0
                                                          : executable->feeds.sizeIn(feeds, dim);
-      if (!size)
+      if (!size && !graph->storages[state].standIn)
         fail("the state {:?} is {}, and no feed tells all those sizes; feed its first value", nameOf(state), type);
-      sizes.push_back(*size);
+      sizes.push_back(size.value_or(0));
     }
     return Tensor::zeros(type.dtype, sizes);
   }
@@ -148,6 +148,7 @@ struct Session::Impl {
       if (!stateOfOutput[i]) results.emplace(executable->outputNames[i], std::move(outputs[i]));
     }
     for (size_t i = 0; i < next.size(); ++i) {
+      if (next[i].sizes == graph->storages[i].standIn) next[i] = start[i];
       if (graph->storages[i].rowAxis)
         next[i].shortestLength = next[i].extends(start[i]) ? start[i].shortestLength : next[i].sizes[0];
       // A state that is written anew takes turns between two blocks.
@@ -223,7 +224,7 @@ void Session::truncate(int64_t length) {
   if (length < 0) fail("a session cannot be cut back to the length {}", length);
   const std::vector<Storage>& storages = impl_->graph->storages;
   for (size_t i = 0; i < storages.size(); ++i) {
-    if (storages[i].rowAxis || storages[i].staysTheSame) continue;
+    if (storages[i].rowAxis || storages[i].staysTheSame || storages[i].standIn) continue;
     fail("the state {:?} is no cache, so it cannot be cut back; copy the session at the point to return to",
          impl_->nameOf(i));
   }

@@ -11,6 +11,7 @@
 #include "graph/support/lists.h"
 #include "graph/support/suggestion.h"
 #include "graph/tensor/polynomial.h"
+#include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "ops/control_flow/ops.h"
 #include "ops/support/known_ops.h"
@@ -61,6 +62,30 @@ std::optional<size_t> growingAxis(const Graph& graph, ValueId value, const Shape
   return std::nullopt;
 }
 
+/// Whether a result of one branch of an `if` depends on a value outside.
+bool branchReads(const Graph& graph, const Node& node, const Graph& branch, size_t result, ValueId source) {
+  const std::vector<bool> isReached = reachedNodes(branch, ValueIds{branch.outputs()[result]});
+  ValueIds operands;
+  for (size_t i = 0; i < branch.inputs().size(); ++i) {
+    if (isReached[branch.value(branch.inputs()[i]).producer]) operands.push_back(node.inputs[i + 1]);
+  }
+  return !reachedInputs(graph, operands, [&](ValueId value) { return value == source; }).empty();
+}
+
+/// The sizes of an empty constant that one branch gives, if the other makes the value without the state.
+std::optional<Sizes> standInFor(const Graph& graph, ValueId value, ValueId state) {
+  value = beforeIdentities(graph, value);
+  const Node& node = graph.producer(value);
+  const size_t result = value - node.outputs[0];
+  for (size_t i = 0; node.is(kIf) && i < 2; ++i) {
+    const Graph& branch = *node.regions[i];
+    const std::optional<Tensor>& constant = branch.value(branch.outputs()[result]).constant;
+    if (constant && constant->size() == 0 && !branchReads(graph, node, *node.regions[1 - i], result, state))
+      return constant->shape();
+  }
+  return std::nullopt;
+}
+
 Storage storageOf(const Graph& graph, const CarriedState& state) {
   const ValueId input = graph.inputs()[state.input];
   const ValueId output = graph.outputs()[state.output];
@@ -72,6 +97,7 @@ Storage storageOf(const Graph& graph, const CarriedState& state) {
   }
   Storage storage{.rowAxis = growingAxis(graph, output, before.shape.value_or(Shape{})),
                   .staysTheSame = beforeIdentities(graph, output) == input};
+  if (!storage.rowAxis) storage.standIn = standInFor(graph, output, input);
   if (storage.rowAxis.value_or(0) == 0) return storage;
   storage.order = {*storage.rowAxis};
   for (size_t axis = 0; axis < before.shape->size(); ++axis) {

@@ -27,6 +27,9 @@ struct StatefulGraph {
     std::optional<size_t> rowAxis;
     /// Whether the output is the input itself.
     bool staysTheSame = false;
+    /// For a state that one branch computes and the other only reads, as a merged decoder does with the encoder's keys:
+    /// the sizes of the empty constant that the other gives in its place.
+    std::optional<Sizes> standIn;
     /// Axis i of the stored array is axis `order[i]` of the state. Empty if they are the same.
     std::vector<size_t> order;
   };

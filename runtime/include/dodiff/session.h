@@ -21,6 +21,7 @@ struct Carry {
 ///
 /// A state is a *cache* if its output is its input with rows appended along one axis. A cache starts out empty and
 /// grows in place. Other states start as zeros. Their free sizes are those of the same name in the first call's feeds.
+/// One that a merged decoder computes in its first call alone is kept when later calls give an empty constant for it.
 ///
 /// One thread at a time may use a session. Any number of sessions can share an executable, which they keep alive.
 class DODIFF_API Session {
