@@ -62,6 +62,7 @@ batch(ops/formats/onnx/export random reductions resize resize_taps rows site sli
 batch(ops/formats/onnx/translators activations arithmetic attention cnn control_flow tensors)
 batch(ops/formats/onnx/translators contrib image indexing linalg losses sequences slice_bounds translators norms
   quantization random recurrent reductions signal)
+batch(ops/formats/onnx/translators contrib_attention experimental features predictors)
 batch(ops/formats/samediff flat_file import math translators layers tensors)
 batch(ops/formats/tensorflow body checks loops messages)
 batch(ops/formats/tensorflow layers math tensors scope translators import)

@@ -17,6 +17,12 @@ bool changesNothing(std::string_view op, std::string_view attribute) {
       {"output_sequence", {"GRU", "LSTM", "RNN"}},
       {"q_num_heads", {"Attention"}},
       {"qk_output", {"com.microsoft.GroupQueryAttention"}},
+      // These describe the model or its use, and enter no formula.
+      {"classlabels_int64s", {"ai.onnx.ml.ZipMap"}},
+      {"classlabels_strings", {"ai.onnx.ml.ZipMap"}},
+      {"is_packed_batching", {"com.microsoft.RotaryEmbedding"}},
+      {"multi_class", {"ai.onnx.ml.LinearClassifier"}},
+      {"training_mode", {"com.microsoft.MatMulBnb4"}},
       // These are read wherever an activation takes them.
       {"activation_alpha", {"GRU", "LSTM", "RNN"}},
       {"activation_beta", {"GRU", "LSTM", "RNN"}},
@@ -37,6 +43,19 @@ bool changesNothing(std::string_view op, std::string_view attribute) {
   if (attribute == "consumed_inputs" || attribute.starts_with("__")) return true;
   const auto ops = opsByAttribute.find(attribute);
   return ops != opsByAttribute.end() && ops->second.contains(op);
+}
+
+onnx::AttributeProto::AttributeType kindOf(const onnx::AttributeProto& attribute) {
+  using Kind = onnx::AttributeProto;
+  if (attribute.type() != Kind::UNDEFINED) return attribute.type();
+  if (attribute.has_i()) return Kind::INT;
+  if (attribute.has_f()) return Kind::FLOAT;
+  if (attribute.has_s()) return Kind::STRING;
+  if (attribute.has_t()) return Kind::TENSOR;
+  if (attribute.has_g()) return Kind::GRAPH;
+  if (attribute.ints_size() > 0) return Kind::INTS;
+  if (attribute.floats_size() > 0) return Kind::FLOATS;
+  return attribute.strings_size() > 0 ? Kind::STRINGS : Kind::UNDEFINED;
 }
 
 }  // namespace dodiff::onnx_ops

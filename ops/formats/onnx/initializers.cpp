@@ -34,6 +34,8 @@ bool isSetting(const onnx::NodeProto& node, int input) {
       {"DequantizeLinear", {1}},
       {"DynamicQuantizeMatMul", {2}},
       {"GatherBlockQuantized", {2}},
+      {"GroupQueryAttention", {12, 13}},
+      {"MatMulBnb4", {2}},
       {"MatMulIntegerToFloat", {2, 3}},
       {"MatMulNBits", {2, 3}},
       {"OneHot", {1, 2}},

@@ -125,7 +125,7 @@ Scope::Arguments Scope::argumentsOf(const onnx::NodeProto& node) const {
 
 ForeignAttribute Scope::read(const onnx::AttributeProto& attribute) const {
   using Kind = onnx::AttributeProto;
-  switch (attribute.type()) {
+  switch (kindOf(attribute)) {
     case Kind::INT:
       return attribute.i();
     case Kind::FLOAT:

@@ -18,6 +18,12 @@ Dim readSize(const onnx::TensorShapeProto::Dimension& size) {
 
 DType elementType(int64_t number) { return fromOnnxType(number); }
 
+DType elementType(const std::string& name) {
+  onnx::TensorProto::DataType number{};
+  if (!onnx::TensorProto::DataType_Parse(name, &number)) fail("there is no element type {:?}", name);
+  return fromOnnxType(number);
+}
+
 std::optional<DType> unpackedType(int64_t number) {
   if (number == onnx::TensorProto::INT4) return DType::i8;
   return number == onnx::TensorProto::UINT4 ? std::optional(DType::u8) : std::nullopt;

@@ -24,6 +24,7 @@ SDVariable prelu(const ForeignNode& n) {
 }
 
 SDVariable selu(const ForeignNode& n) {
+  if (n.version() < 6) return nn::selu(n[0], n.real("alpha", 1.6732), n.real("gamma", 1.0507));
   return nn::selu(n[0], n.real("alpha", 1.67326319217681884765625), n.real("gamma", 1.05070102214813232421875));
 }
 

@@ -29,17 +29,6 @@ Sizes padsOf(const ForeignNode& n) {
   return paddingOf(n) != Padding::given || n.text("auto_pad", "") == "VALID" ? Sizes{} : pads;
 }
 
-cnn::PoolConfig poolConfigOf(const ForeignNode& n) {
-  const Sizes strides = n.integers("strides");
-  return {.kernel = n.attr<Sizes>("kernel_shape"),
-          .strides = strides.empty() ? Sizes{1} : strides,
-          .pads = padsOf(n),
-          .padding = paddingOf(n),
-          .dilations = n.integers("dilations"),
-          .ceilMode = n.flag("ceil_mode"),
-          .countIncludePad = n.flag("count_include_pad")};
-}
-
 const SDVariable& pooledImage(const ForeignNode& n) {
   return withSpatialAxes(n[0], std::ssize(n.attr<Sizes>("kernel_shape")));
 }
@@ -135,6 +124,17 @@ cnn::ConvConfig convConfigOf(const ForeignNode& n, const SDVariable& weights) {
           .padding = paddingOf(n),
           .dilations = n.integers("dilations"),
           .groups = n.integer("group", 1)};
+}
+
+cnn::PoolConfig poolConfigOf(const ForeignNode& n) {
+  const Sizes strides = n.integers("strides");
+  return {.kernel = n.attr<Sizes>("kernel_shape"),
+          .strides = strides.empty() ? Sizes{1} : strides,
+          .pads = padsOf(n),
+          .padding = paddingOf(n),
+          .dilations = n.integers("dilations"),
+          .ceilMode = n.flag("ceil_mode"),
+          .countIncludePad = n.flag("count_include_pad")};
 }
 
 void addCnn(Translators& table) {

@@ -62,7 +62,8 @@ SDVariable padRow(const ForeignNode& n) {
     options.value = castTo(n.constant(Tensor::scalar(n.attr<double>("value"))), n[0].dataType());
   }
   if (n.hasInput(3)) options.axes = n[3];
-  const SDVariable pads = n.has("pads") ? n.inputOrAttribute(1, "pads") : n[1];
+  const std::string_view attribute = n.version() < 2 ? "paddings" : "pads";
+  const SDVariable pads = n.has(attribute) ? n.inputOrAttribute(1, attribute) : n[1];
   const Variables ends = split(pads, 2);
   return nn::pad(n[0], ends[0], ends[1], options);
 }
@@ -73,8 +74,17 @@ Variables splitRow(const ForeignNode& n) {
   if (n.integer("num_outputs", count) != count) {
     fail("its num_outputs is {}, but it has {} outputs", n.integer("num_outputs", count), count);
   }
-  if (const SDVariable sizes = n.inputOrAttribute(1, "split")) return splitV(n[0], reshape(sizes, {count}), axis);
-  return split(n[0], count, axis);
+  const SDVariable sizes = n.inputOrAttribute(1, "split");
+  if (!sizes) return split(n[0], count, axis);
+  // In opset 1 they have the data's type.
+  return splitV(n[0], reshape(n.version() < 2 ? castTo(sizes, DType::i64) : sizes, {count}), axis);
+}
+
+/// Below opset 6 it repeats along one axis. That and the count have the data's type.
+SDVariable tileRow(const ForeignNode& n) {
+  if (n.version() >= 6 || !n.hasInput(2)) return tile(n[0], n[1]);
+  const auto number = [&](size_t input) { return castTo(scalar(n[input]), DType::i64); };
+  return tile(n[0], scatter(onesLike(shape(n[0])), number(2), number(1)));
 }
 
 BlockOrder blockOrder(const ForeignNode& n) {
@@ -92,7 +102,7 @@ void addRearrangements(Translators& table) {
   table.add("Pad", "pad", padRow);
   table.add("CenterCropPad", "pad", centerCropPad);
   table.add("Split", "split", splitRow);
-  table.add("Tile", "", [](const ForeignNode& n) { return tile(n[0], n[1]); });
+  table.add("Tile", "", tileRow);
   table.add("ReverseSequence", "gather_elements", [](const ForeignNode& n) {
     return reverseSequence(n[0], n[1], n.integer("time_axis", 0), n.integer("batch_axis", 1));
   });

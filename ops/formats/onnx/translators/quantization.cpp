@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include <dodiff/activations.h>
+#include <dodiff/generators.h>
 #include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
 
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
+#include "ops/formats/common/idioms.h"
 #include "ops/formats/onnx/translators/cnn.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/nn/block_mmul.h"
@@ -134,6 +136,13 @@ SDVariable qLinearGlobalAveragePool(const ForeignNode& n) {
   return integerResult(n, mean(realInput(n, 0), axes, KeepDims::yes), 3);
 }
 
+SDVariable qLinearAveragePool(const ForeignNode& n) {
+  const cnn::PoolConfig config = poolConfigOf(n);
+  const idioms::Channels channels = n.flag("channels_last") ? idioms::Channels::last : idioms::Channels::first;
+  const auto pool = [&](const SDVariable& x) { return cnn::avgPooling(x, config); };
+  return integerResult(n, idioms::onImage(realInput(n, 0), config.kernel.size() + 2, channels, pool), 3);
+}
+
 /// The result's scale and zero point come first.
 SDVariable qLinearConcat(const ForeignNode& n) {
   Variables parts;
@@ -177,6 +186,33 @@ SDVariable matMulNBits(const ForeignNode& n) {
   return plusOptional(blockMmul(n[0], codes, withAxes("scales", n[2], {columns, -1}), zeros, format), n.optional(5));
 }
 
+/// What the 16 codes of bitsandbytes stand for: its floats of 4 bits, or the NormalFloat of QLoRA.
+Tensor bnb4Levels(int64_t kind) {
+  if (kind == 0) {
+    std::vector<double> levels = {0, 1.0 / 192, 2.0 / 3, 1, 1.0 / 3, 1.0 / 2, 1.0 / 6, 1.0 / 4};
+    levels = joined(levels, mapped(levels, std::negate{}));
+    return Tensor::from<double>({16}, levels);
+  }
+  if (kind != 1) fail("its quant_type is {}, but it must be 0 or 1", kind);
+  return Tensor::from<double>(
+      {16}, {-1, -0.69619280, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0, 0.07958030,
+             0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1});
+}
+
+/// The weights are one row of codes, high bits first, with a scale for each block of them.
+SDVariable matMulBnb4(const ForeignNode& n) {
+  const Sizes sizes = {n.attr<int64_t>("N"), n.attr<int64_t>("K")};
+  const auto blockSize = n.attr<int64_t>("block_size");
+  if (std::min({sizes[0], sizes[1], blockSize}) < 1) fail("K, N and block_size must be positive");
+  const int64_t count = checkedElementCount(sizes);
+  const SDVariable bytes = castTo(flattened(n[1]), DType::i32);
+  const SDVariable codes = stridedSlice(flattened(stack({bytes / 16, floorMod(bytes, 16)}, 1)), {0}, {count}, {1});
+  const SDVariable levels = n.constant(bnb4Levels(n.attr<int64_t>("quant_type")).castTo(n[2].dataType()));
+  const SDVariable scales = gather(flattened(n[2]), range(size(codes)) / blockSize);
+  const SDVariable weights = reshape(gather(levels, codes) * scales, sizes);
+  return mmul(n[0], n.flag("transB", true) ? matrixTranspose(weights) : weights);
+}
+
 /// The table holds integers of 4 bits, or else bytes that pack codes along the last axis.
 SDVariable gatherBlockQuantized(const ForeignNode& n) {
   constexpr int64_t kDefaultBlockSize = 128;
@@ -213,6 +249,7 @@ void addQuantization(Translators& table) {
 
   table.add("com.microsoft.DynamicQuantizeMatMul", "integer_mmul", dynamicQuantizeMatMul);
   table.add("com.microsoft.GatherBlockQuantized", "dequantize", gatherBlockQuantized);
+  table.add("com.microsoft.MatMulBnb4", "mmul", matMulBnb4);
   table.add("com.microsoft.MatMulIntegerToFloat", "integer_mmul", matMulIntegerToFloat);
   table.add("com.microsoft.MatMulNBits", "block_mmul", matMulNBits);
   table.add("com.microsoft.QLinearAdd", "add",
@@ -226,6 +263,7 @@ void addQuantization(Translators& table) {
   });
   table.add("com.microsoft.QLinearConcat", "concat", qLinearConcat);
   table.add("com.microsoft.QGemm", "integer_mmul", qGemm);
+  table.add("com.microsoft.QLinearAveragePool", "avg_pool", qLinearAveragePool);
   table.add("com.microsoft.QLinearGlobalAveragePool", "mean", qLinearGlobalAveragePool);
 }
 

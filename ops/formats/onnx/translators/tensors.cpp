@@ -35,6 +35,11 @@ SDVariable converted(const SDVariable& x, DType dtype) {
   return hasFourBits(x) ? applyOp(kCast, {x}, {{"to", dtype}}) : castTo(x, dtype);
 }
 
+/// Below opset 6 the type is given by its name.
+SDVariable castNode(N n) {
+  return converted(n[0], n.version() < 6 ? elementType(n.attr<std::string>("to")) : elementType(n.attr<int64_t>("to")));
+}
+
 SDVariable required(N n, size_t input, std::string_view attribute) {
   const SDVariable value = n.inputOrAttribute(input, attribute);
   return value ? value : n[input];
@@ -84,7 +89,7 @@ SDVariable concatNode(N n) {
 }  // namespace
 
 void addTensors(Translators& table) {
-  table.add("Cast", "cast", [](N n) { return converted(n[0], elementType(n.attr<int64_t>("to"))); });
+  table.add("Cast", "cast", castNode);
   table.add("CastLike", "cast", [](N n) {
     if (hasFourBits(n[1])) fail("a cast to 4 bits is not supported");
     return converted(n[0], n[1].dataType());

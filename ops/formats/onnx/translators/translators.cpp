@@ -12,12 +12,16 @@ const Translators& translators() {
     addAttention(table);
     addCnn(table);
     addContrib(table);
+    addContribAttention(table);
     addControlFlow(table);
+    addExperimental(table);
+    addFeatures(table);
     addImage(table);
     addIndexing(table);
     addLinalg(table);
     addLosses(table);
     addNorms(table);
+    addPredictors(table);
     addQuantization(table);
     addRandom(table);
     addRecurrent(table);

@@ -10,6 +10,8 @@ const Translators& translators();
 
 /// The element type that ONNX numbers so, as in the attribute `to`. Throws, with its name, for one that dodiff lacks.
 DType elementType(int64_t number);
+/// The same for its name, such as "FLOAT".
+DType elementType(const std::string& name);
 /// i8 or u8 for INT4 and UINT4, whose values are held so.
 std::optional<DType> unpackedType(int64_t number);
 /// The element type in that attribute, unless it is missing or undefined.
@@ -24,12 +26,16 @@ void addArithmetic(Translators& table);
 void addAttention(Translators& table);
 void addCnn(Translators& table);
 void addContrib(Translators& table);
+void addContribAttention(Translators& table);
 void addControlFlow(Translators& table);
+void addExperimental(Translators& table);
+void addFeatures(Translators& table);
 void addImage(Translators& table);
 void addIndexing(Translators& table);
 void addLinalg(Translators& table);
 void addLosses(Translators& table);
 void addNorms(Translators& table);
+void addPredictors(Translators& table);
 void addQuantization(Translators& table);
 void addRandom(Translators& table);
 void addRecurrent(Translators& table);
