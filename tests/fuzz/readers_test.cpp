@@ -12,7 +12,9 @@
 #include "graph/io/files.h"
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
+#include "tests/ops/formats/onnx/known_results.h"
 #include "tests/ops/formats/onnx/suite.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/records.h"
@@ -38,6 +40,9 @@ class Seeds {
     }
     for (const std::string& name : suiteCaseNames()) {
       if (++count % stride == 0) add("onnx", suiteModel(name));
+    }
+    for (const KnownResult& row : knownResults()) {
+      if (++count % stride == 0) files["onnx"].push_back(onnxModel(row.text(), row.opset).SerializeAsString());
     }
     for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));

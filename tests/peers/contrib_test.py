@@ -41,6 +41,11 @@ GROUPS = {"num_heads": 4, "kv_num_heads": 2}
 PROMPT = [None, None, i32(2, 2), np.array(3, np.int32)]
 NEXT_STEP = [real(2, 1, 64), real(2, 1, 32), real(2, 1, 32)]
 ALL = (1, 1, 1)
+GROUPED_PROMPT = [X, GROUPED, GROUPED, *PROMPT]
+# Two examples with two beams each, after three steps of at most five.
+BEAMS = [*real(3, 4, 1, 64), None, None, None, *real(2, 4, 4, 5, 16), i32(3), below(2, 2, 2, 5)]
+BYTES, STEP = below(256, 2, 4, 6, 5, dtype=np.uint8), [np.array(0.5, np.float32), np.array(9, np.uint8)]
+BNB4 = {"K": 64, "N": 3, "block_size": 32}
 
 NODES = [
     node("Gelu", X),
@@ -82,9 +87,18 @@ NODES = [
         *[*NEXT_STEP, *np.pad(real(2, 2, 2, 2, 16), [(0, 0)] * 3 + [(0, 5), (0, 0)]), i32(2, 3), np.array(4, np.int32)],
         **{"outputs": ALL, **GROUPS},
     ),
+    node("MultiHeadAttention", *QKV, None, i32(5, 2, 0, 3, 6, 0, 5, 7), num_heads=4),
+    node("MultiHeadAttention", *QKV, None, None, real(2, 1, 3, 5), outputs=(1, 1, 1, 1), num_heads=4),
     node("RotaryEmbedding", X, below(9, 2, 3, dtype=np.int64), *ANGLES),
     node("RotaryEmbedding", X, np.array([4]), *ANGLES, num_heads=2, rotary_embedding_dim=16, interleaved=1),
     node("RotaryEmbedding", real(2, 4, 3, 16), np.array([0]), *ANGLES),
+    node("MultiHeadAttention", *BEAMS, outputs=ALL, num_heads=4),
+    node("GroupQueryAttention", *GROUPED_PROMPT, outputs=ALL, smooth_softmax=1, **GROUPS),
+    node("GroupQueryAttention", *GROUPED_PROMPT, *[None] * 4, real(4), outputs=(*ALL, 1), qk_output=2, **GROUPS),
+    node("GroupQueryAttention", *GROUPED_PROMPT, outputs=(*ALL, 1), qk_output=1, local_window_size=2, **GROUPS),
+    node("MatMulBnb4", X, below(256, 96, dtype=np.uint8), real(6), quant_type=0, **BNB4),
+    node("MatMulBnb4", X, below(256, 96, dtype=np.uint8), real(6), quant_type=1, **BNB4),
+    node("QLinearAveragePool", BYTES, *STEP, *STEP, kernel_shape=[3, 3], strides=[1, 2], channels_last=1),
 ]
 
 
@@ -93,6 +107,7 @@ def test_node(op, inputs, outputs, attributes, tmp_path):
     input_names = ["" if array is None else f"x{i}" for i, array in enumerate(inputs)]
     output_names = [f"y{i}" if wanted else "" for i, wanted in enumerate(outputs)]
     feeds = {name: array for name, array in zip(input_names, inputs, strict=True) if name}
+    gives_scores = op.endswith("Attention") and len(outputs) == 4
 
     def model_file(shape_of):
         declared = [
@@ -100,6 +115,8 @@ def test_node(op, inputs, outputs, attributes, tmp_path):
             for name, array in feeds.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in output_names if name]
+        if gives_scores:  # ONNX Runtime cannot infer their type.
+            results[3].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
         only = helper.make_node(op, input_names, output_names, domain="com.microsoft", **attributes)
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(helper.make_graph([only], op, declared, results), opset_imports=opsets, ir_version=10)
@@ -109,7 +126,8 @@ def test_node(op, inputs, outputs, attributes, tmp_path):
     expected = theirs(model_file(np.shape), feeds)
     assert_agree(ours(model_file(np.shape), feeds), expected, 1e-5)
     assert_agree(ours(model_file(lambda array: [None] * array.ndim), feeds), expected, 1e-5)
-    assert attention_count(tmp_path / "model.onnx", feeds) == op.endswith("Attention")
+    needs_scores = gives_scores or "smooth_softmax" in attributes
+    assert attention_count(tmp_path / "model.onnx", feeds) == (op.endswith("Attention") and not needs_scores)
 
 
 @pytest.mark.parametrize("attention", ["Attention", "MultiHeadAttention"])

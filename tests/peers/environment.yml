@@ -9,6 +9,7 @@ dependencies:
   - torchvision=0.28.0=cpu*
   - onnx=1.22
   - onnxruntime=1.26.0=*cpu*
+  - scikit-learn
   - scipy
   - transformers
   - pytest
@@ -16,5 +17,6 @@ dependencies:
   - pip:
       - onnxscript>=0.6  # conda-forge's is too old for this PyTorch
       - peft
+      - skl2onnx
       - jax==0.9.0
       - openvino

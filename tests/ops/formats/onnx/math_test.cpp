@@ -79,7 +79,8 @@ TEST_CASE("ONNX Runtime's attention reads masks of lengths, of bounds and of key
   CHECK_THAT(mean(i32({2})), CloseTo(f32({}, {3})));
   CHECK_THAT(mean(i32({3, 1})), CloseTo(f32({}, {8})));
   CHECK_THAT(mean(i32({1, 3}, {1, 0, 1})), CloseTo(f32({}, {7})));
-  CHECK_FAILS(mean(i32({3, 0, 1, 0, 3})), "cannot broadcast");
+  // The lengths, and then where the packed queries and keys begin.
+  CHECK_THAT(mean(i32({2, 0, 1, 0, 3})), CloseTo(f32({}, {3})));
 }
 
 TEST_CASE("ONNX Runtime's fused products apply their activation and their scale", "[onnx][onnx-math]") {
@@ -99,8 +100,8 @@ TEST_CASE("sizes of ONNX Runtime's ops that overflow are refused", "[onnx][onnx-
 }
 
 TEST_CASE("settings of ONNX Runtime's ops that are not supported are refused", "[onnx][onnx-math]") {
-  CHECK_FAILS(resultOf("com.microsoft.Attention<num_heads = 1, do_rotary = 1>(a, a)", {square()}),
-              "\"do_rotary\" is not supported");
+  CHECK_FAILS(resultOf("com.microsoft.MultiHeadAttention<num_heads = 1>(a, a, a, , , , a, a, a)", {square()}),
+              "past_sequence_length and cache_indirection must come together");
   CHECK_FAILS(resultOf("com.microsoft.FusedGemm<activation = \"Guess\">(a, a)", {square()}),
               "\"Guess\" is not supported");
 }
