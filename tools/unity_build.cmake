@@ -53,6 +53,7 @@ batch(ops/control_flow body branch gradient_rules ops trace)
 batch(ops/control_flow loop loop_gradient scan scan_gradient)
 batch(ops/control_flow batch_rules forward_rules)
 batch(ops/formats/common custom_ops foreign_node idioms resize steps translators)
+batch(ops/formats/common/dataflow branches checks dataflow frames lists loops nesting scope tensor_arrays)
 batch(ops/formats/onnx/pytorch dynamo module_paths torchscript wiring)
 batch(ops/formats/onnx attributes duplicates functions graph_walk initializers types)
 batch(ops/formats/onnx overview parameters scope import)
@@ -63,7 +64,8 @@ batch(ops/formats/onnx/translators activations arithmetic attention cnn control_
 batch(ops/formats/onnx/translators contrib image indexing linalg losses sequences slice_bounds translators norms
   quantization random recurrent reductions signal)
 batch(ops/formats/samediff flat_file import math translators layers tensors)
-batch(ops/formats/tensorflow body checks loops messages)
+batch(ops/formats/samediff lists wiring)
+batch(ops/formats/tensorflow body lists messages)
 batch(ops/formats/tensorflow layers math tensors scope translators import)
 batch(ops/image colours detection grid_sampling im2col interpolation_taps resize resize_table roi_pooling
   weighted_gather)

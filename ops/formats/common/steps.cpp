@@ -7,8 +7,10 @@
 
 #include <dodiff/shape.h>
 
+#include "graph/match.h"
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
+#include "ops/support/known_ops.h"
 
 namespace dodiff {
 
@@ -79,6 +81,12 @@ SDVariable named(SDVariable variable, const std::string& name) {
   Graph& graph = Graph::of(variable);
   if (graph.names().isChosen(graph.idOf(variable)) && variable.name() != name) variable = identity(variable);
   return variable.rename(name);
+}
+
+SDVariable asSizes(const SDVariable& x) {
+  const auto holdsSizes = [](const Graph& graph, ValueId value) { return !graph.value(value).elements.empty(); };
+  SDVariable sizes;
+  return x.dataType() == DType::i32 && matches(x, m::op(kCast, m::allOf(holdsSizes, &sizes))) ? sizes : x;
 }
 
 Shape withFreeSizes(const Sizes& sizes) {

@@ -71,6 +71,9 @@ SDVariable addStored(Graph& graph, const Tensor& tensor, VariableType kind);
 /// The name of a value is its own, so one that has another name already is passed through `identity`.
 SDVariable named(SDVariable variable, const std::string& name);
 
+/// The i64 expressions over sizes that x was narrowed from, if it was. Otherwise x.
+SDVariable asSizes(const SDVariable& x);
+
 /// For sizes of which -1 stands for any.
 Shape withFreeSizes(const Sizes& sizes);
 

@@ -17,6 +17,8 @@ const flat::Graph& verifiedGraph(std::span<const std::byte> bytes);
 
 inline std::string textOf(const flatbuffers::String* text) { return text != nullptr ? text->str() : ""; }
 
+inline std::string_view viewOf(const flatbuffers::String* text) { return text != nullptr ? text->string_view() : ""; }
+
 template <class Item, class Stored>
 std::vector<Item> itemsOf(const flatbuffers::Vector<Stored>* list) {
   std::vector<Item> items;

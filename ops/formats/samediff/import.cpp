@@ -1,13 +1,15 @@
 #include "ops/formats/samediff/import.h"
 
-#include <map>
 #include <set>
 
+#include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
+#include "ops/formats/common/dataflow/scope.h"
 #include "ops/formats/common/steps.h"
 #include "ops/formats/samediff/flat_file.h"
 #include "ops/formats/samediff/training.h"
 #include "ops/formats/samediff/translators.h"
+#include "ops/formats/samediff/wiring.h"
 #include "ops/support/family.h"
 
 namespace dodiff {
@@ -15,25 +17,10 @@ namespace {
 
 using namespace nd4j;
 
-/// A value's producer, and its place among that one's results.
-using Key = std::pair<int32_t, int32_t>;
-
-Key keyOf(const flat::ValueId* id) {
-  if (id == nullptr) fail("it has no id");
-  return {id->producer(), id->result()};
-}
-
 void checkOpsAreSupported(const std::vector<const flat::Node*>& nodes) {
-  constexpr int8_t kLogicFamily = 119;
   UnsupportedOps unsupported;
   for (const flat::Node* node : nodes) {
     checkCancelled();
-    if (node->family() == kLogicFamily) {
-      fail(
-          "{} {:?} belongs to the control-flow frame of an ifCond or whileLoop, and those cannot be imported; "
-          "build that part with dodiff's ifCond, whileLoop or scan",
-          textOf(node->op()), textOf(node->name()));
-    }
     if (translators().find(textOf(node->op())) == nullptr) unsupported.add(textOf(node->op()), textOf(node->name()));
   }
   unsupported.check([&] {
@@ -67,54 +54,27 @@ ForeignAttributes propertiesOf(const flat::Node& node) {
 class Importer {
  public:
   Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays)
-      : graph_(graph), arrays_(arrays), nodes_(tablesOf(file.nodes())) {
-    checkOpsAreSupported(nodes_);
-    for (const flat::Variable* variable : tablesOf(file.variables())) {
-      withContext([&] { return fmt::format("variable {:?}", textOf(variable->name())); }, [&] { declare(*variable); });
-    }
-    for (size_t i = 0; i < nodes_.size(); ++i) {
-      if (!producers_.emplace(nodes_[i]->id(), i).second) fail("two ops have the id {}", nodes_[i]->id());
-    }
-  }
+      : graph_(graph), arrays_(arrays), wiring_(file), names_(wiring_.names()) {}
 
   /// Returns the results that no op reads.
   Variables run() {
-    for (const size_t next : dependencyOrder(nodes_.size(), [&](size_t i) { return dependenciesOf(*nodes_[i]); })) {
+    const dataflow::Dataflow& steps = wiring_.steps();
+    const dataflow::StepIds needed = steps.neededAsGraph();
+    checkOpsAreSupported(mapped(steps.nodesIn(needed), [&](size_t node) { return wiring_.nodes()[node]; }));
+    dataflow::Scope scope({steps, graph_, expansion_, std::bind_front(&Importer::translate, this)});
+    for (const auto& [step, variable] : wiring_.leaves()) {
       checkCancelled();
-      const flat::Node& node = *nodes_[next];
-      const ScopedValue origin(graph_.origin, Origin{textOf(node.name())});
-      withContext([&] { return fmt::format("{} {:?}", textOf(node.op()), textOf(node.name())); },
-                  [&] { import(node); });
+      withContext([&] { return describe(steps[step]); },
+                  [&] {
+                    scope.bind(step,
+                               {addLeaf(*variable, elementType(variable->dtype())).rename(textOf(variable->name()))});
+                  });
     }
-    Variables unread;
-    for (const auto& [key, entry] : entries_) {
-      if (!entry.value) fail("no op computes {:?}", entry.name);
-      if (entry.isResult && !entry.isRead) unread.push_back(entry.value);
-    }
-    return unread;
+    scope.computeGraph(needed, std::bind_front(&Importer::withNames, this));
+    return scope.compute(wiring_.outputs());
   }
 
  private:
-  struct Entry {
-    std::string name;
-    DType dtype;
-    bool isResult;
-    SDVariable value;
-    bool isRead = false;
-  };
-
-  void declare(const flat::Variable& variable) {
-    checkCancelled();
-    if (isStringType(variable.dtype()) && variable.kind() == flat::Kind_Constant) {
-      strings_.insert(keyOf(variable.id()));
-      return;
-    }
-    Entry entry{textOf(variable.name()), elementType(variable.dtype()), variable.kind() == flat::Kind_Result};
-    if (!names_.insert(entry.name).second) fail("the name is defined twice");
-    if (!entry.isResult) entry.value = addLeaf(variable, entry.dtype).rename(entry.name);
-    if (!entries_.emplace(keyOf(variable.id()), std::move(entry)).second) fail("another variable has the same id");
-  }
-
   SDVariable addLeaf(const flat::Variable& variable, DType dtype) {
     if (variable.kind() == flat::Kind_Placeholder) {
       Type type{dtype};
@@ -129,45 +89,8 @@ class Importer {
     return addStored(graph_, arrays_.read(*variable.value()).castTo(dtype), kind);
   }
 
-  std::vector<Dependency> dependenciesOf(const flat::Node& node) const {
-    std::vector<Dependency> dependencies;
-    for (const flat::ValueId* input : tablesOf(node.inputs())) {
-      const auto producer = producers_.find(input->producer());
-      const auto entry = entries_.find(keyOf(input));
-      if (producer != producers_.end() && entry != entries_.end()) {
-        dependencies.push_back({producer->second, entry->second.name});
-      }
-    }
-    return dependencies;
-  }
-
-  Variables inputsOf(const flat::Node& node) {
-    Variables inputs;
-    for (const flat::ValueId* input : tablesOf(node.inputs())) {
-      if (strings_.contains(keyOf(input))) {
-        if (textOf(node.op()) == "Assert" && !inputs.empty()) continue;
-        fail("its input {} holds strings, which are not supported", inputs.size());
-      }
-      const auto found = entries_.find(keyOf(input));
-      if (found == entries_.end() || !found->second.value) fail("nothing defines its input {}", inputs.size());
-      found->second.isRead = true;
-      inputs.push_back(found->second.value);
-    }
-    return inputs;
-  }
-
-  std::vector<Entry*> resultsOf(const flat::Node& node) {
-    std::vector<Entry*> results;
-    for (auto next = entries_.find({node.id(), 0}); next != entries_.end() && next->second.isResult;
-         next = entries_.find({node.id(), results.size()})) {
-      results.push_back(&next->second);
-    }
-    if (results.empty()) fail("it has no result");
-    return results;
-  }
-
-  ForeignNode foreignNode(const flat::Node& node, const std::vector<Entry*>& results, ForeignAttributes attributes) {
-    Variables inputs = inputsOf(node);
+  ForeignNode foreignNode(const flat::Node& node, Variables inputs, const DTypes& results,
+                          ForeignAttributes attributes) {
     std::vector<double> reals = itemsOf<double>(node.reals());
     if (node.scalar() != nullptr) {
       const Tensor scalar = arrays_.read(*node.scalar()).reshape({});
@@ -181,40 +104,48 @@ class Importer {
     addArguments(attributes, kBoolArguments, itemsOf<int64_t>(node.bools()));
     addArguments(attributes, "sArgs", itemsOf<int64_t>(node.strings()));
     std::vector<int64_t> types = itemsOf<int64_t>(node.types());
-    std::erase_if(types, [&](int64_t type) { return elementType(type) == results[0]->dtype; });
+    std::erase_if(types, [&](int64_t type) { return elementType(type) == results[0]; });
     addArguments(attributes, "dArgs", types);
     if (const Sizes axes = itemsOf<int64_t>(node.dimensions()); !axes.empty()) attributes["dimensions"] = axes;
     return {graph_, 0, std::move(inputs), std::vector(results.size(), true), std::move(attributes)};
   }
 
-  void import(const flat::Node& node) {
-    const std::vector<Entry*> results = resultsOf(node);
+  Variables translate(const dataflow::Step& step, Variables inputs) {
+    const flat::Node& node = *wiring_.nodes()[step.node];
+    const ScopedValue origin(graph_.origin, Origin{textOf(node.name())});
+    const DTypes types =
+        mapped(wiring_.resultsOf(step.node), [](const flat::Variable* result) { return elementType(result->dtype()); });
     // Nearly all of them repeat an argument.
     ForeignAttributes properties = propertiesOf(node);
-    properties[std::string(kResultType)] = std::string(toString(results[0]->dtype));
-    const ForeignNode foreign = foreignNode(node, results, properties);
-    const Variables values = (*translators().find(textOf(node.op())))(foreign);
+    properties[std::string(kResultType)] = std::string(toString(types[0]));
+    const ForeignNode foreign = foreignNode(node, std::move(inputs), types, properties);
+    Variables values = (*translators().find(step.op))(foreign);
     foreign.checkAllWasRead([&](std::string_view name) { return properties.contains(name); });
-    if (values.size() < results.size()) fail("it has {} results, but the file names {}", values.size(), results.size());
-    for (size_t i = 0; i < results.size(); ++i) {
-      SDVariable value = castTo(values[i], results[i]->dtype);
-      // The name of an op stands for its first result, unless a variable has it.
-      if (const std::string name = textOf(node.name()); i == 0 && !name.empty() && names_.insert(name).second) {
-        value = named(value, name);
-      }
-      results[i]->value = named(value, results[i]->name);
+    if (values.size() < types.size()) fail("it has {} results, but the file names {}", values.size(), types.size());
+    // A list, which an identity may pass on, is declared with the type of its handle or flow.
+    if (wiring_.givesList(step.node) || step.kind == dataflow::Kind::identity) return values;
+    const SDVariable first = values[0];
+    values.resize(types.size());
+    for (size_t i = 0; i < types.size(); ++i) values[i] = castTo(values[i], types[i]);
+    if (step.isCheck) values.push_back(first);
+    return values;
+  }
+
+  Variables withNames(const dataflow::Step& step, Variables values) {
+    const std::vector<const flat::Variable*>& results = wiring_.resultsOf(step.node);
+    // The name of an op stands for its first result, unless a variable has it.
+    if (!step.name.empty() && names_.insert(step.name).second) values[0] = named(values[0], std::string(step.name));
+    for (size_t i = 0; i < std::min(values.size(), results.size()); ++i) {
+      values[i] = named(values[i], textOf(results[i]->name()));
     }
+    return values;
   }
 
   Graph& graph_;
   ArrayReader& arrays_;
-  std::vector<const flat::Node*> nodes_;
-  /// The places of the nodes, by their ids.
-  std::map<int32_t, size_t> producers_;
-  std::map<Key, Entry> entries_;
-  /// The constants that hold strings. Only an Assert may read them, for a message that is left out here.
-  std::set<Key> strings_;
-  std::set<std::string> names_;
+  const Wiring wiring_;
+  Expansion expansion_;
+  std::set<std::string_view> names_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
 #include "ops/formats/common/idioms.h"
+#include "ops/formats/samediff/lists.h"
 
 namespace dodiff::nd4j {
 
@@ -16,6 +17,7 @@ const Translators& translators() {
   static const Translators all = [] {
     Translators table;
     addMath(table);
+    addLists(table);
     addTensors(table);
     addLayers(table);
     return table;

@@ -17,6 +17,8 @@ namespace dodiff {
 namespace {
 
 using namespace tensorflow;
+using dataflow::Edge;
+using dataflow::Scope;
 
 /// The first field of a message in the text format. Empty if the bytes do not begin as one.
 std::string_view firstTextField(std::string_view text) {
@@ -55,21 +57,12 @@ wire::Graph parse(const std::filesystem::path& path) {
 void checkIsFrozen(const wire::Graph& file) {
   static const std::set<std::string_view> variables = {"Variable", "VariableV2", "VarHandleOp", "ReadVariableOp",
                                                        "ResourceGather"};
-  static const std::set<std::string_view> frames = {"Switch", "RefSwitch",     "Merge",   "Enter",
-                                                    "Exit",   "NextIteration", "LoopCond"};
   for (const wire::Node& node : file.node()) {
     const wire::Attribute* dtype = findAttribute(node, "dtype");
     if (variables.contains(node.op()) || (dtype != nullptr && dtype->type() == wire::DT_RESOURCE)) {
       fail("{} {:?} is an unfrozen variable, whose value the file does not hold; {}", node.op(), node.name(),
            kHowToFreeze);
     }
-  }
-  for (const wire::Node& node : file.node()) {
-    if (!frames.contains(node.op())) continue;
-    fail(
-        "{} {:?} belongs to a Switch/Merge frame, and only functional If and While can be imported; freeze the model "
-        "with lower_control_flow=False or, in TensorFlow 1, build it after tf.enable_control_flow_v2()",
-        node.op(), node.name());
   }
 }
 
@@ -80,7 +73,7 @@ Overview overviewOf(const Body& main, const std::vector<size_t>& needed) {
     ++overview.ops[node.op()];
     if (isPlaceholder(node)) overview.inputs.push_back(node.name());
   }
-  for (const Edge& result : main.results()) overview.outputs.push_back(main.node(result.step).name());
+  for (const Edge& result : main.steps().results()) overview.outputs.push_back(main.node(result.step).name());
   return overview;
 }
 
@@ -91,14 +84,14 @@ void checkOpsAreSupported(const Body& main, const std::vector<size_t>& needed, L
   const auto visit = [&](std::string_view name) {
     if (!seen.insert(name).second) return;
     const Body& function = library.at(name);
-    pending.emplace_back(&function, function.neededFor(joined(function.results(), library.checksIn(function))));
+    pending.emplace_back(&function, function.steps().nodesIn(function.steps().neededAsFunction()));
   };
   while (!pending.empty()) {
     const auto [body, steps] = std::move(pending.back());
     pending.pop_back();
     for (const size_t step : steps) {
       const wire::Node& node = body->node(step);
-      if (step < body->parameterCount() || (body == &main && isPlaceholder(node))) continue;
+      if (body == &main && isPlaceholder(node)) continue;
       if (!library.has(node.op()) && translators().find(node.op()) == nullptr && !isWhile(node)) {
         unsupported.add(node.op(), node.name());
       }
@@ -162,7 +155,7 @@ Variables namedAfter(const wire::Node& node, Variables results) {
 /// The placeholders and the weights, which no branch or loop can declare.
 void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<size_t>& needed, Source& source,
                 Scope& scope) {
-  const std::set<size_t> statistics = statisticsOf(body, needed);
+  const std::set<size_t> statistics = statisticsOf(body, body.steps().nodesIn(needed));
   const std::set<size_t> isNeeded(needed.begin(), needed.end());
   Graph& graph = source.graph;
   for (size_t step = 0; step < body.size(); ++step) {
@@ -179,28 +172,6 @@ void bindLeaves(const wire::Graph& file, const Body& body, const std::vector<siz
       bind(addStored(graph, value, !isFixed && canBeWeight(value) ? VariableType::variable : VariableType::constant));
     };
     if (isNeeded.contains(step)) withContext([&] { return describe(node); }, bindLeaf);
-  }
-}
-
-/// The results, and the checks that TensorFlow runs before them.
-Edges rootsOf(const Body& body, const Library& library) {
-  Edges roots = body.results();
-  for (const size_t step : body.upstreamOf(body.results())) {
-    if (library.isCheck(body.node(step))) roots.push_back({step});
-  }
-  return roots;
-}
-
-/// Translates the steps that are needed and are no leaves.
-void bindOps(const Body& body, const std::vector<size_t>& needed, Scope& scope) {
-  const std::set<size_t> isNeeded(needed.begin(), needed.end());
-  GuardedValues guards(body);
-  for (const size_t step : body.upstreamOf(body.results())) {
-    if (isNeeded.contains(step) && !scope.isBound(step)) {
-      scope.bind(step, namedAfter(body.node(step), guards.apply(step, scope.translate(step))));
-    } else {
-      guards.apply(step, {});
-    }
   }
 }
 
@@ -224,17 +195,19 @@ bool looksLikeTensorFlow(std::string_view bytes) {
 Model importTensorFlow(const std::filesystem::path& path) {
   const wire::Graph file = parse(path);
   checkIsFrozen(file);
-  const Body body(file);
   Model model;
   Source source{*model.graph, Library(file.library())};
-  const std::vector<size_t> needed = body.neededFor(rootsOf(body, source.library));
-  checkOpsAreSupported(body, needed, source.library);
+  const Body body(file, source.library);
+  const dataflow::StepIds needed = body.steps().neededAsGraph();
+  checkOpsAreSupported(body, body.steps().nodesIn(needed), source.library);
 
-  Scope scope(source, body);
+  Scope scope(routineOfGraph(source, body));
   bindLeaves(file, body, needed, source, scope);
-  bindOps(body, needed, scope);
+  scope.computeGraph(needed, [&](const dataflow::Step& step, Variables results) {
+    return namedAfter(body.node(step.node), std::move(results));
+  });
   Variables outputs;
-  for (const Edge& result : body.results()) {
+  for (const Edge& result : body.steps().results()) {
     const wire::Node& node = body.node(result.step);
     if (isPlaceholder(node) || node.op() == "Const") continue;
     outputs.insert(outputs.end(), scope.resultsOf(result.step).begin(), scope.resultsOf(result.step).end());

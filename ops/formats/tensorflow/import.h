@@ -13,7 +13,7 @@ bool looksLikeTensorFlow(std::string_view bytes);
 
 /// How to get a file that `importTensorFlow` reads.
 inline constexpr std::string_view kHowToFreeze =
-    "load it in TensorFlow, freeze it with convert_variables_to_constants_v2(function, lower_control_flow=False), "
+    "load it in TensorFlow, freeze it with convert_variables_to_constants_v2(function), "
     "and save the result's graph with tf.io.write_graph";
 
 /// Reads a frozen GraphDef. Its values keep their names. If it has unsupported ops, the error lists them all.

@@ -6,13 +6,15 @@
 #include <dodiff/slicing.h>
 
 #include "graph/support/lists.h"
-#include "graph/tensor/limits.h"
-#include "ops/formats/tensorflow/loops.h"
+#include "ops/formats/common/dataflow/loops.h"
 #include "ops/formats/tensorflow/translators.h"
 #include "ops/support/family.h"
 
 namespace dodiff::tensorflow {
 namespace {
+
+using dataflow::Routine;
+using dataflow::Step;
 
 /// Whether an attribute changes no result: it repeats what the operands tell, or is about speed, checks or devices.
 bool isHint(const wire::Node& node, std::string_view name) {
@@ -30,8 +32,9 @@ bool isHint(const wire::Node& node, std::string_view name) {
 /// TensorFlow computes sizes in i32, and a graph knows expressions over sizes only in i64. So these ops work on the
 /// latter where they can, and their results are narrowed again.
 bool widenSizes(const wire::Node& node, Variables& inputs) {
-  static const std::set<std::string_view> arithmetic = {
-      "Add", "AddV2", "Sub", "Mul", "Identity", "Pack", "Unpack", "ConcatV2", "StridedSlice", "Slice", "GatherV2"};
+  static const std::set<std::string_view> arithmetic = {"Add",          "AddV2", "Sub",      "Mul",
+                                                        "Identity",     "Pack",  "Unpack",   "ConcatV2",
+                                                        "StridedSlice", "Slice", "GatherV2", "ExpandDims"};
   const auto isSize = [](const SDVariable& x) { return asSizes(x).dataType() != x.dataType(); };
   const auto isNarrow = [](const SDVariable& x) { return x.dataType() == DType::i32; };
   if (!arithmetic.contains(node.op()) || !std::ranges::any_of(inputs, isSize) ||
@@ -54,75 +57,9 @@ SDVariable addFilling(Source& source, const wire::Tensor& message) {
   return reshape(concat({start, broadcastTo(last, {elementCount(sizes) - listed.size()})}, 0), sizes);
 }
 
-/// The results of a function that the node runs and then, if the node is a check, a token.
-Variables call(Source& source, const wire::Node& node, const Body& function, const Variables& arguments) {
-  Scope scope(source, function, arguments);
-  Variables results = scope.compute(function.results());
-  if (source.library.isCheck(node)) results.push_back(scope.check());
-  return results;
-}
+Routine routineOfFunction(Source& source, std::string_view name);
 
-}  // namespace
-
-Scope::Scope(Source& source, const Body& body) : source_(source), body_(body), results_(body.size()) {}
-
-Scope::Scope(Source& source, const Body& function, const Variables& arguments)
-    : source_(source),
-      body_(function),
-      level_(std::in_place, source.expansion, function.size()),
-      results_(function.size()) {
-  if (arguments.size() != function.parameterCount()) {
-    fail("its function takes {} inputs, but gets {}", function.parameterCount(), arguments.size());
-  }
-  for (size_t i = 0; i < arguments.size(); ++i) bind(i, {arguments[i]});
-}
-
-Outcome Scope::translate(size_t step) const {
-  checkCancelled();
-  const wire::Node& node = body_.node(step);
-  // A function's nodes all stand for its call.
-  const ScopedValue origin(source_.graph.origin, isCall() ? source_.graph.origin : Origin{node.name()});
-  Variables results = withContext([&] { return describe(node); }, [&] { return resultsFor(step); });
-  if (!source_.library.isCheck(node)) return {results};
-  return {partOf(results, 0, results.size() - 1), results.back()};
-}
-
-Variables Scope::compute(const Edges& edges) {
-  computeSteps(edges);
-  return mapped(edges, [&](const Edge& edge) { return valueOf(edge); });
-}
-
-SDVariable Scope::check() {
-  computeSteps(source_.library.checksIn(body_));
-  const SDVariable token = joinTokens(tokens_);
-  return token ? token : addStored(source_.graph, Tensor::scalar(true), VariableType::constant);
-}
-
-void Scope::computeSteps(const Edges& edges) {
-  for (const size_t step : body_.neededFor(edges, [&](size_t needed) { return isBound(needed); })) {
-    if (isBound(step)) continue;
-    Outcome outcome = translate(step);
-    bind(step, std::move(outcome.results));
-    if (outcome.token) tokens_.push_back(outcome.token);
-  }
-}
-
-SDVariable Scope::valueOf(const Edge& edge) const {
-  const Variables& results = resultsOf(edge.step);
-  if (edge.output >= results.size()) fail("{} has no result {}", describe(body_.node(edge.step)), edge.output);
-  if (!results[edge.output]) fail("strings are not supported");
-  return results[edge.output];
-}
-
-Variables Scope::inputsOf(size_t step) const {
-  Variables inputs;
-  for (const Edge& input : body_.inputs(step)) {
-    inputs.push_back(body_.isMessage(step, inputs.size()) ? SDVariable() : valueOf(input));
-  }
-  return inputs;
-}
-
-ForeignAttribute Scope::read(const wire::Node& node, const wire::Attribute& attribute) const {
+ForeignAttribute read(Source& source, const Step& step, const wire::Attribute& attribute) {
   const wire::Attribute::List& list = attribute.list();
   switch (attribute.kind_case()) {
     case wire::Attribute::kS:
@@ -138,10 +75,10 @@ ForeignAttribute Scope::read(const wire::Node& node, const wire::Attribute& attr
     case wire::Attribute::kShape:
       return sizesIn(attribute.shape());
     case wire::Attribute::kTensor:
-      return source_.expansion.counted(source_.tensors.read(attribute.tensor()));
+      return source.expansion.counted(source.tensors.read(attribute.tensor()));
     case wire::Attribute::kFunc:
-      return Subgraph{.build = [&source = source_, &node, &function = source_.library.at(attribute.func().name())](
-                                   const Variables& arguments) { return call(source, node, function, arguments); }};
+      return Subgraph{.build = [&step, function = routineOfFunction(source, attribute.func().name())](
+                                   const Variables& arguments) { return call(step, function, arguments); }};
     case wire::Attribute::kList:
       if (!list.s().empty()) return Strings(list.s().begin(), list.s().end());
       if (!list.f().empty()) return std::vector<double>(list.f().begin(), list.f().end());
@@ -151,39 +88,72 @@ ForeignAttribute Scope::read(const wire::Node& node, const wire::Attribute& attr
   }
 }
 
-ForeignAttributes Scope::attributesOf(size_t step) const {
-  const wire::Node& node = body_.node(step);
+ForeignAttributes attributesOf(Source& source, const Body& body, const Step& step) {
+  const wire::Node& node = body.node(step.node);
   ForeignAttributes attributes;
   for (const wire::NamedAttribute& attribute : node.attr()) {
     // A shape of unknown rank says nothing.
     if (attribute.key().starts_with('_') || attribute.value().shape().unknown_rank()) continue;
     attributes[attribute.key()] = withContext([&] { return fmt::format("attribute {:?}", attribute.key()); },
-                                              [&] { return read(node, attribute.value()); });
+                                              [&] { return read(source, step, attribute.value()); });
   }
-  if (node.op() == "Assert") attributes["message"] = messageOfAssert(body_, step);
+  if (node.op() == "Assert") attributes["message"] = body.messageOfAssert(step.node);
+  if (step.grows) attributes[std::string(kGrows)] = int64_t{1};
   return attributes;
 }
 
-Variables Scope::resultsFor(size_t step) const {
-  const wire::Node& node = body_.node(step);
-  Variables inputs = inputsOf(step);
-  const auto function = [&](std::string_view name) -> auto& {
-    return source_.library.at(attributeOf(node, name).func().name());
+/// An empty handle stands for each message.
+Variables withMessages(const Body& body, const Step& step, Variables inputs) {
+  Variables all;
+  auto next = inputs.begin();
+  for (size_t i = 0; i < body.inputs(step.node).size(); ++i) {
+    if (body.isMessage(step.node, i)) {
+      all.emplace_back();
+    } else if (next != inputs.end()) {
+      all.push_back(std::move(*next++));
+    }
+  }
+  return all;
+}
+
+Variables translate(Source& source, const Body& body, const Step& step, Variables inputs) {
+  const wire::Node& node = body.node(step.node);
+  const auto function = [&](std::string_view name) {
+    return routineOfFunction(source, attributeOf(node, name).func().name());
   };
-  if (source_.library.has(node.op())) return call(source_, node, source_.library.at(node.op()), inputs);
-  if (isWhile(node)) return importWhile(source_, function("cond"), function("body"), std::move(inputs));
-  if (isFilling(node)) return {addFilling(source_, attributeOf(node, "value").tensor())};
+  if (isWhile(node) && !source.library.has(node.op())) {
+    return importLoop(function("cond"), function("body"), std::move(inputs), truthOf);
+  }
+  inputs = withMessages(body, step, std::move(inputs));
+  if (source.library.has(node.op())) return call(step, routineOfFunction(source, node.op()), inputs);
+  if (isFilling(node)) return {addFilling(source, attributeOf(node, "value").tensor())};
   const Translator* translator = translators().find(node.op());
   if (translator == nullptr) fail("the op is not supported");
 
   constexpr size_t kMostOptionalResults = 8;
-  const std::vector wanted(std::clamp<size_t>(body_.resultsRead(step), 1, kMostOptionalResults), true);
+  const std::vector wanted(std::clamp<size_t>(body.resultsRead(step.node), 1, kMostOptionalResults), true);
   const bool isWidened = widenSizes(node, inputs);
-  const ForeignNode foreign(source_.graph, 0, std::move(inputs), wanted, attributesOf(step));
+  const ForeignNode foreign(source.graph, 0, std::move(inputs), wanted, attributesOf(source, body, step));
   Variables results = (*translator)(foreign);
-  foreign.checkAllWasRead([&](std::string_view name) { return isHint(node, name); });
+  foreign.checkAllWasRead([&](std::string_view name) { return name == kGrows || isHint(node, name); });
   for (SDVariable& result : results) result = isWidened ? castTo(result, DType::i32) : result;
   return results;
+}
+
+Routine routineOfFunction(Source& source, std::string_view name) {
+  const Body& body = source.library.at(name);
+  return {body.steps(), source.graph, source.expansion,
+          [&](const Step& step, Variables inputs) { return translate(source, body, step, std::move(inputs)); }};
+}
+
+}  // namespace
+
+Routine routineOfGraph(Source& source, const Body& graph) {
+  return {graph.steps(), source.graph, source.expansion, [&](const Step& step, Variables inputs) {
+            // A function's nodes all stand for its call, but those in frames for themselves.
+            const ScopedValue origin(source.graph.origin, Origin{std::string(step.name)});
+            return translate(source, graph, step, std::move(inputs));
+          }};
 }
 
 }  // namespace dodiff::tensorflow

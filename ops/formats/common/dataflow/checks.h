@@ -6,9 +6,9 @@
 // it.
 
 #include "graph/op_def.h"
-#include "ops/formats/tensorflow/body.h"
+#include "ops/formats/common/dataflow/dataflow.h"
 
-namespace dodiff::tensorflow {
+namespace dodiff::dataflow {
 
 /// What a step is translated to.
 struct Outcome {
@@ -20,13 +20,10 @@ struct Outcome {
 /// One token for all of these. Empty handles are left out, as are checks that are known to pass, so it may be empty.
 SDVariable joinTokens(const Variables& tokens);
 
-/// The texts that the file holds among the data of an Assert.
-std::string messageOfAssert(const Body& body, size_t step);
-
 /// Makes the values of the main graph depend on the checks that TensorFlow runs before them.
 class GuardedValues {
  public:
-  explicit GuardedValues(const Body& body) : body_(body), tokens_(body.size()) {}
+  explicit GuardedValues(const Dataflow& steps) : steps_(steps), tokens_(steps.size()) {}
 
   /// Returns the step's results, guarded. It takes each step after all that this one reads or waits for, also those
   /// that are not translated.
@@ -40,8 +37,8 @@ class GuardedValues {
     SDVariable passedOn;
   };
 
-  const Body& body_;
+  const Dataflow& steps_;
   std::vector<Tokens> tokens_;
 };
 
-}  // namespace dodiff::tensorflow
+}  // namespace dodiff::dataflow
