@@ -13,6 +13,7 @@
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/ops/formats/onnx/suite.h"
+#include "tests/ops/formats/samediff/frame_files.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/records.h"
@@ -42,6 +43,7 @@ class Seeds {
     for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));
     }
+    addFrames();
     addWeights();
     addCheckpoints();
     addArrays();
@@ -70,6 +72,13 @@ class Seeds {
     }
     // Without a header, as in format 1, no checksum stops a changed byte.
     if (number % 3 == 1) add("graph", folder_.write("bare.ddg", partsOf(readFile(forms[0])).message));
+  }
+
+  void addFrames() {
+    for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/frames.jsonl")) {
+      files["tensorflow"].push_back(record.at("graph"));
+    }
+    for (const auto& [label, bytes] : sameDiffFrameFiles()) files["samediff"].push_back(bytes);
   }
 
   /// Tensors that are large enough to lie outside the message.

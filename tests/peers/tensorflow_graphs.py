@@ -458,11 +458,11 @@ def record(label, build, inputs, reference, stops):
     }
 
 
-def frozen(model):
+def frozen(model, **settings):
     function = tf.function(lambda x: model(x)).get_concrete_function(
         tf.TensorSpec(model.input_shape, model.inputs[0].dtype, "x")
     )
-    return convert_variables_to_constants_v2(function, lower_control_flow=False).graph
+    return convert_variables_to_constants_v2(function, **settings).graph
 
 
 def tiny_model():
@@ -477,4 +477,4 @@ if __name__ == "__main__":
     for add_cases in groups:
         add_cases()
     write_records(FOLDER / "graphs.jsonl", [record(label, *parts) for label, parts in CASES.items()])
-    tf.io.write_graph(frozen(tiny_model()), str(FOLDER), "keras.pb", as_text=False)
+    tf.io.write_graph(frozen(tiny_model(), lower_control_flow=False), str(FOLDER), "keras.pb", as_text=False)

@@ -50,6 +50,12 @@ def lstm():
     )
 
 
+def masked_gru():
+    return keras.Sequential(
+        [keras.Input((None, 8)), layers.ReLU(), layers.Masking(), layers.GRU(16, go_backwards=True)]
+    )
+
+
 @functools.cache
 def frozen(make, dtype="float32"):
     import tensorflow_graphs
@@ -82,10 +88,28 @@ def both_results(make, dtype, size):
 @pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize(
     ("make", "dtype"),
-    [(mobilenet_v2, "float64"), (resnet50, "float64"), (transformer_encoder, "float32"), (lstm, "float32")],
+    [(mobilenet_v2, "float64"), (resnet50, "float64"), (transformer_encoder, "float32")],
 )
 def test_outputs_and_input_gradients(make, dtype, size):
     assert_agree(*both_results(make, dtype, size))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("make", [lstm, masked_gru])
+def test_recurrent_layers_frozen_with_default_settings(make, size):
+    assert_agree(*both_results(make, "float32", size))
+    _, path = frozen(make, "float32")
+    with open(path, "rb") as file:
+        assert "NextIteration" in {node.op for node in tf.compat.v1.GraphDef.FromString(file.read()).node}
+
+
+def test_lstm_frozen_with_functional_loops(tmp_path):
+    import tensorflow_graphs
+
+    model, _ = frozen(lstm, "float32")
+    path = tf.io.write_graph(tensorflow_graphs.frozen(model, lower_control_flow=False), str(tmp_path), "m.pb", False)
+    x = batch_for(model, 3)
+    assert_agree(ours(path, {"x": x}), {"Identity": model(x).numpy()})
 
 
 def test_attention_is_one_kernel():

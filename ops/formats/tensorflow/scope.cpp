@@ -122,7 +122,12 @@ Variables translate(Source& source, const Body& body, const Step& step, Variable
     return routineOfFunction(source, attributeOf(node, name).func().name());
   };
   if (isWhile(node) && !source.library.has(node.op())) {
-    return importLoop(function("cond"), function("body"), std::move(inputs), truthOf);
+    Variables results = importLoop(function("cond"), function("body"), inputs, truthOf);
+    // Its functions may hold checks only in frames, where nothing waits for them.
+    if (step.isCheck && results.size() == inputs.size()) {
+      results.push_back(addStored(source.graph, Tensor::scalar(true), VariableType::constant));
+    }
+    return results;
   }
   inputs = withMessages(body, step, std::move(inputs));
   if (source.library.has(node.op())) return call(step, routineOfFunction(source, node.op()), inputs);

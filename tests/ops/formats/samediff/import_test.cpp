@@ -5,6 +5,7 @@
 #include <dodiff/samediff.h>
 
 #include "graph/io/files.h"
+#include "ops/formats/samediff/lists.h"
 #include "ops/formats/samediff/translators.h"
 #include "proto/samediff_graph_generated.h"
 #include "tests/support/files.h"
@@ -178,7 +179,8 @@ TEST_CASE("each op of SameDiff's files gives what NumPy or PyTorch does", "[nd4j
   }
   for (const auto& [name, row] : translators().rows()) {
     CAPTURE(name);
-    CHECK(tested.contains(name));
+    // Those on lists need several nodes, and are tested with the frames.
+    CHECK((tested.contains(name) || findListOp(name) != nullptr));
   }
 }
 
@@ -330,7 +332,6 @@ TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd
   const int x = file.leaf("x", flat::Kind_Placeholder, f32({0}));
   file.op("c", {{"op", "zeta"}}, {file.op("a", {{"op", "zeta"}}, {x}), file.op("b", {{"op", "barnes_gains"}}, {x})});
   CHECK_FAILS(loaded(file.finish()), R"(not supported: barnes_gains (1 node: "b"), zeta (2 nodes, such as "a"))");
-  CHECK_FAILS(afterOneOp({{"op", "switch"}, {"family", 119}}), R"(switch "y" belongs to the control-flow frame)");
   CHECK_FAILS(afterOneOp(Json::object()), "before SameDiff stored the names of its ops");
   CHECK_FAILS(afterOneOp({{"op", "softmax"}, {"i", {0, 1}}}),
               R"(softmax "y": its attribute "iArgs[1]" is not supported)");

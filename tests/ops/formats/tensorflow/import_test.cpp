@@ -63,7 +63,8 @@ std::vector<std::string> namesOf(const std::vector<SDVariable>& values) {
 }  // namespace
 
 TEST_CASE("each mapped op gives what TensorFlow does, and stops where it does", "[tensorflow]") {
-  std::string graphs;
+  // The ops on lists are run with the frames.
+  std::string graphs = readFile(sourceFolder() / "tests/ops/formats/tensorflow/data/frames.jsonl");
   for (const nlohmann::json& record : recordedGraphs()) {
     INFO(record["label"]);
     const std::string graph = record["graph"];
@@ -173,7 +174,6 @@ TEST_CASE("what a TensorFlow graph holds and dodiff lacks is refused by name", "
   CHECK_FAILS(loaded(node("w", "VarHandleOp")), R"(VarHandleOp "w" is an unfrozen variable)");
   CHECK_FAILS(loaded(node("w", "Placeholder", attr("dtype", "type: DT_RESOURCE"))),
               "convert_variables_to_constants_v2");
-  CHECK_FAILS(loaded(node("m", "Merge", "input: 'm'")), R"(Merge "m" belongs to a Switch/Merge frame)");
   CHECK_FAILS(loaded(node("s", "Placeholder", attr("dtype", "type: DT_STRING")) + node("y", "Size", "input: 's'")),
               R"(Placeholder "s": the element type DT_STRING is not supported)");
   CHECK_FAILS(loaded(kInput + node("y", "Relu", "input: 'x'" + attr("cutoff", "f: 1"))),
