@@ -152,7 +152,10 @@ SDVariable padSymmetrically(const SDVariable& x, const SDVariable& pairs) {
 
 SDVariable selectRows(const SDVariable& condition, const SDVariable& a, const SDVariable& b) {
   const bool picksRows = condition.hasRank() && condition.rank() == 1 && a.rank() > 1;
-  return where(picksRows ? beforeOnes(condition, a.rank() - 1) : condition, a, b);
+  if (!picksRows) return where(condition, a, b);
+  // Nothing is broadcast. Saying so lets the state of a recurrent loop keep its shape, which makes the loop a scan.
+  const SDVariable picked = where(beforeOnes(condition, a.rank() - 1), a, b);
+  return typeOf(picked) == typeOf(a) ? picked : reshape(picked, shape(a));
 }
 
 SDVariable divideOrZero(const SDVariable& a, const SDVariable& b) { return where(b == 0, 0, a / b); }

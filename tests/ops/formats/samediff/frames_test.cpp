@@ -1,4 +1,3 @@
-#include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
 
 #include "tests/ops/formats/samediff/frame_files.h"
@@ -19,9 +18,8 @@ Tensor matrix(const std::vector<double>& elements) { return tensorOf(DType::f32,
 TensorMap positiveRows() { return {{"x", matrix({1, 2, 3, 4})}}; }
 TensorMap negativeRows() { return {{"x", matrix({-1, -2, -3, -4})}}; }
 
-Tensor gradientOfSum(SameDiff sd, const TensorMap& feeds) {
-  sd.setLossVariables({sum(sd.getVariable("y"))});
-  return sd.calculateGradients(feeds, {"x"}).at("x");
+Tensor gradientOfSum(const SameDiff& sd, const TensorMap& feeds) {
+  return sd.calculateGradients(feeds, "y", {"x"}).at("x");
 }
 
 }  // namespace

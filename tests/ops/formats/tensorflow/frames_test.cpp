@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <dodiff/reduce.h>
 #include <dodiff/samediff.h>
 
 #include "tests/support/files.h"
@@ -56,7 +55,7 @@ SameDiff loopWith(std::vector<std::string> lines) {
 TEST_CASE("frames and lists give TensorFlow's results and gradients", "[tensorflow][frames]") {
   for (const nlohmann::json& record : recordedFrames()) {
     DYNAMIC_SECTION(record["label"].get<std::string>()) {
-      SameDiff sd = fromText(record["graph"]);
+      const SameDiff sd = fromText(record["graph"]);
       const TensorMap feeds = recordedFeeds(record);
       for (const auto& [name, expected] : record["results"].items()) {
         CHECK_THAT(sd.outputSingle(feeds, name), CloseTo(recordedTensor(expected)));
@@ -69,8 +68,8 @@ TEST_CASE("frames and lists give TensorFlow's results and gradients", "[tensorfl
                    ContainsSubstring(isScan ? "scan(" : "loop(") && !ContainsSubstring(isScan ? "loop(" : "scan("));
       }
       if (record.contains("gradient")) {
-        sd.setLossVariables({sum(sd.getVariable(record["gradient"]["of"].get<std::string>()))});
-        CHECK_THAT(sd.calculateGradients(feeds, {"x0"}).at("x0"), CloseTo(recordedTensor(record["gradient"])));
+        const std::string loss = record["gradient"]["of"];
+        CHECK_THAT(sd.calculateGradients(feeds, loss, {"x0"}).at("x0"), CloseTo(recordedTensor(record["gradient"])));
       }
     }
   }
