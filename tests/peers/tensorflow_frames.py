@@ -163,7 +163,7 @@ def widening(x):
 
 
 def every_array_op(x):
-    array = tf.TensorArray(tf.float32, tf.shape(x)[0] + 1).scatter([2, 0, 3], x).write(1, x[0] * 2)
+    array = tf.TensorArray(tf.float32, 1, dynamic_size=True).scatter([2, 0, 3], x).write(1, x[0] * 2)
     parts = tf.TensorArray(tf.float32, 2, infer_shape=False, clear_after_read=False).split(x, [1, 2])
     return array.gather([3, 1]), parts.read(1), parts.concat(), array.size()
 
