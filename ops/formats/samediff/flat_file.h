@@ -17,6 +17,8 @@ const flat::Graph& verifiedGraph(std::span<const std::byte> bytes);
 
 inline std::string textOf(const flatbuffers::String* text) { return text != nullptr ? text->str() : ""; }
 
+inline std::string_view viewOf(const flatbuffers::String* text) { return text != nullptr ? text->string_view() : ""; }
+
 template <class Item, class Stored>
 std::vector<Item> itemsOf(const flatbuffers::Vector<Stored>* list) {
   std::vector<Item> items;
@@ -34,6 +36,7 @@ std::vector<const Table*> tablesOf(const flatbuffers::Vector<flatbuffers::Offset
   return list != nullptr ? std::vector<const Table*>(list->begin(), list->end()) : std::vector<const Table*>();
 }
 
+bool isStringType(int64_t number);
 /// The element type that SameDiff numbers so. Throws for one that dodiff lacks.
 DType elementType(int64_t number);
 

@@ -5,6 +5,7 @@
 #include <dodiff/samediff.h>
 
 #include "graph/io/files.h"
+#include "ops/formats/samediff/lists.h"
 #include "ops/formats/samediff/translators.h"
 #include "proto/samediff_graph_generated.h"
 #include "tests/support/files.h"
@@ -28,6 +29,13 @@ class FlatFile {
     variables_.push_back(flat::CreateVariableDirect(builder_, flat::CreateValueId(builder_, ++lastId_), name.c_str(),
                                                     numberOf(value.dataType()), isFed ? &shape : nullptr,
                                                     isFed ? 0 : array(value, order), kind));
+    return lastId_;
+  }
+
+  int text(const std::string& name) {
+    constexpr int8_t kUtf8 = 50;
+    variables_.push_back(flat::CreateVariableDirect(builder_, flat::CreateValueId(builder_, ++lastId_), name.c_str(),
+                                                    kUtf8, nullptr, 0, flat::Kind_Constant));
     return lastId_;
   }
 
@@ -171,7 +179,8 @@ TEST_CASE("each op of SameDiff's files gives what NumPy or PyTorch does", "[nd4j
   }
   for (const auto& [name, row] : translators().rows()) {
     CAPTURE(name);
-    CHECK(tested.contains(name));
+    // Those on lists need several nodes, and are tested with the frames.
+    CHECK((tested.contains(name) || findListOp(name) != nullptr));
   }
 }
 
@@ -195,6 +204,27 @@ TEST_CASE("SameDiff's dropout drops in every run, and only the inverted one resc
     CHECK(std::abs(count - 1000) < 120);
     CHECK(std::ranges::count(y.values<float>(), 0) == 4000 - count);
   }
+}
+
+TEST_CASE("with its flag, SameDiff's dropout is given the share to drop, and it returns its mask", "[nd4j]") {
+  FlatFile file;
+  file.op("y", {{"op", "dropout"}, {"t", {0.25}}, {"i", {0}}, {"b", {1}}},
+          {file.leaf("x", flat::Kind_Placeholder, f32({0}))}, {DType::f32, DType::f32});
+  const TensorMap results = loaded(file.finish()).output({{"x", Tensor::ones(DType::f32, {4000})}}, {"y", "y:1"});
+  CHECK(std::abs(std::ranges::count(results.at("y").values<float>(), 1) - 3000) < 120);
+  CHECK_THAT(results.at("y:1"), equalTo(results.at("y")));
+}
+
+TEST_CASE("only an assertion in a SameDiff file may read strings", "[nd4j]") {
+  const auto reading = [](const std::string& op) {
+    FlatFile file;
+    const int holds = file.leaf("holds", flat::Kind_Placeholder, Tensor::scalar(true));
+    file.op("y", {{"op", op}}, {holds, file.text("message")}, {DType::boolean});
+    return loaded(file.finish());
+  };
+  CHECK(reading("Assert").outputSingle({{"holds", Tensor::scalar(true)}}, "y").item<bool>());
+  CHECK_FAILS(reading("Assert").outputSingle({{"holds", Tensor::scalar(false)}}, "y"), "the assertion failed");
+  CHECK_FAILS(reading("all"), R"(all "y": its input 1 holds strings)");
 }
 
 TEST_CASE("SameDiff's indices do not count from the end", "[nd4j]") {
@@ -302,7 +332,6 @@ TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd
   const int x = file.leaf("x", flat::Kind_Placeholder, f32({0}));
   file.op("c", {{"op", "zeta"}}, {file.op("a", {{"op", "zeta"}}, {x}), file.op("b", {{"op", "barnes_gains"}}, {x})});
   CHECK_FAILS(loaded(file.finish()), R"(not supported: barnes_gains (1 node: "b"), zeta (2 nodes, such as "a"))");
-  CHECK_FAILS(afterOneOp({{"op", "switch"}, {"family", 119}}), R"(switch "y" belongs to the control-flow frame)");
   CHECK_FAILS(afterOneOp(Json::object()), "before SameDiff stored the names of its ops");
   CHECK_FAILS(afterOneOp({{"op", "softmax"}, {"i", {0, 1}}}),
               R"(softmax "y": its attribute "iArgs[1]" is not supported)");
@@ -315,7 +344,7 @@ TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd
               "the momentumISchedule of Nesterovs is not supported");
   CHECK_FAILS(loaded(weightedSum().finish("{")), "the training configuration: it is damaged");
   CHECK_FAILS(loaded(weightedSum().finish(R"({"iterationCount": 1e300})")), "its iterationCount cannot be 1e+300");
-  CHECK_FAILS(afterOneOp({{"op", "conv1d"}, {"i", {INT64_MAX, 1, 0, 2, 2}}}), "overflows");
+  CHECK_FAILS(afterOneOp({{"op", "conv1d"}, {"i", {INT64_MAX, 1, 0, 2, 2, 0}}}), "overflows");
 
   FlatFile cyclic;
   cyclic.op("y", {{"op", "tanh"}}, {1});
