@@ -33,7 +33,7 @@ const std::map<std::string, Layers> kLayers = {
       {"math"},
       {"support"}}},
     {"ops/formats", {{"."}, {"onnx", "tensorflow", "samediff"}, {"common"}}},
-    {"ops/formats/onnx", {{"export"}, {"."}, {"pytorch", "translators"}}},
+    {"ops/formats/onnx", {{"export"}, {"."}, {"pytorch", "translators"}, {"containers"}}},
     {"passes",
      {{"."},
       {"input_shapes"},

@@ -156,11 +156,16 @@ TracedLoop traceLoop(Graph& graph, const Variables& initial, const LoopBody& bod
 }
 
 ScanResult loop(const SDVariable& begins, const Variables& initial, const LoopBody& body) {
-  TracedLoop traced = traceLoop(Graph::of(begins), initial, body);
+  int64_t padded = 0;
+  TracedLoop traced = traceLoop(Graph::of(begins), initial, [&](const Variables& states) {
+    LoopStep next = body(states);
+    padded = static_cast<int64_t>(next.padded);
+    return next;
+  });
   const Variables states = joined(initial, carryKeys(traced.body, initial.size()));
-  const Variables results =
-      applyAll(kLoop, joined(Variables{begins}, states, traced.body.captures),
-               {{"states", std::ssize(states)}, {"sizesVary", traced.sizesVary}}, {traced.body.region});
+  const Variables results = applyAll(
+      kLoop, joined(Variables{begins}, states, traced.body.captures),
+      {{"states", std::ssize(states)}, {"sizesVary", traced.sizesVary}, {"padded", padded}}, {traced.body.region});
   return {mapped(partOf(results, 0, initial.size()), identity),
           mapped(partOf(results, states.size(), results.size() - 1), identity)};
 }

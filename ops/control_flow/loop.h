@@ -11,6 +11,8 @@ struct LoopStep {
   Variables outputs;
   /// Whether there is another step.
   SDVariable goesOn;
+  /// How many of the last outputs are vectors of any length. The loop pads them with zeros.
+  size_t padded = 0;
 };
 using LoopBody = std::function<LoopStep(const Variables& states)>;
 

@@ -12,7 +12,9 @@
 #include "graph/io/files.h"
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
+#include "tests/ops/formats/onnx/container_models.h"
 #include "tests/ops/formats/onnx/suite.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/records.h"
@@ -41,6 +43,9 @@ class Seeds {
     }
     for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));
+    }
+    for (const ContainerModel& model : containerModels()) {
+      files["onnx"].push_back(onnxModel(model.text).SerializeAsString());
     }
     addWeights();
     addCheckpoints();

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "graph/io/files.h"
-#include "ops/formats/onnx/translators/sequences.h"
+#include "ops/formats/onnx/translators/containers.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/formats/samediff/translators.h"
 #include "ops/formats/tensorflow/translators.h"
@@ -36,6 +36,14 @@ std::vector<std::string> namesFor(const Translators& table, const std::string& o
   return names;
 }
 
+std::vector<std::string> onnxNamesFor(const std::string& op) {
+  std::vector<std::string> names = namesFor(onnx_ops::translators(), op);
+  for (const auto& [name, row] : onnx_ops::containerOps()) {
+    if (row.op == op) names.push_back(name);
+  }
+  return names;
+}
+
 /// Wrapped to the width of the other pages.
 std::string paragraph(const std::vector<std::string>& names) {
   std::string text;
@@ -48,17 +56,14 @@ std::string paragraph(const std::vector<std::string>& names) {
 }
 
 std::string opList() {
-  const Translators& onnx = onnx_ops::translators();
   std::string page(kIntroduction);
   for (const auto& [name, op] : builtinOps().all()) {
-    page += fmt::format("| `{}` | {} | {} | {} |\n", name, gradientOf(*op), fmt::join(namesFor(onnx, name), ", "),
+    page += fmt::format("| `{}` | {} | {} | {} |\n", name, gradientOf(*op), fmt::join(onnxNamesFor(name), ", "),
                         fmt::join(namesFor(tensorflow::translators(), name), ", "));
   }
-  std::vector<std::string> others = namesFor(onnx, "");
-  for (const auto& row : onnx_ops::sequenceOps()) others.push_back(row.first);
   std::vector<std::string> saved;
   for (const auto& row : nd4j::translators().rows()) saved.push_back(row.first);
-  return page + "\n## Other ONNX ops\n\nThese are made of several ops:\n\n" + paragraph(others) +
+  return page + "\n## Other ONNX ops\n\nThese are made of several ops:\n\n" + paragraph(onnxNamesFor("")) +
          "\nAny other op that the standard defines by a function is expanded from that function.\n"
          "\n## Other TensorFlow ops\n\nPlaceholder, While and StatelessWhile, and these:\n\n" +
          paragraph(namesFor(tensorflow::translators(), "")) +

@@ -17,6 +17,7 @@ bool changesNothing(std::string_view op, std::string_view attribute) {
       {"output_sequence", {"GRU", "LSTM", "RNN"}},
       {"q_num_heads", {"Attention"}},
       {"qk_output", {"com.microsoft.GroupQueryAttention"}},
+      {"type", {"Optional"}},
       // These are read wherever an activation takes them.
       {"activation_alpha", {"GRU", "LSTM", "RNN"}},
       {"activation_beta", {"GRU", "LSTM", "RNN"}},

@@ -13,7 +13,7 @@
 #include "ops/formats/common/steps.h"
 #include "ops/formats/onnx/import.h"
 #include "ops/formats/onnx/overview.h"
-#include "ops/formats/onnx/translators/sequences.h"
+#include "ops/formats/onnx/translators/containers.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/formats/onnx/types.h"
 
@@ -102,7 +102,7 @@ void checkOpsAreSupported(const onnx::ModelProto& model, const Functions& functi
       const std::string name = opName(node);
       if (const onnx::FunctionProto* body = functions.local(node)) {
         if (seen.insert(body).second) pending.emplace_back(&body->node(), Opsets(body->opset_import(), versions));
-      } else if (!findCustomOp(name) && !translators().find(name) && !findSequenceOp(name) &&
+      } else if (!findCustomOp(name) && !translators().find(name) && !containerOps().contains(name) &&
                  !Functions::isStandard(node, versions)) {
         unsupported.add(name, nodeName(node));
       }

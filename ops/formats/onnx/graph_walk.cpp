@@ -1,6 +1,5 @@
 #include "ops/formats/onnx/graph_walk.h"
 
-#include <set>
 #include <unordered_map>
 
 #include "graph/support/fail.h"
@@ -8,31 +7,6 @@
 
 namespace dodiff::onnx_ops {
 namespace {
-
-using NameSet = std::set<std::string_view>;
-
-NameSet namesReadBy(const onnx::NodeProto& node);
-
-/// The values of enclosing graphs that a graph reads.
-NameSet capturesOf(const onnx::GraphProto& graph) {
-  NameSet names;
-  for (const onnx::NodeProto& node : graph.node()) names.merge(namesReadBy(node));
-  for (const onnx::ValueInfoProto& output : graph.output()) names.insert(output.name());
-  for (const onnx::ValueInfoProto& input : graph.input()) names.erase(input.name());
-  for (const onnx::TensorProto& initializer : graph.initializer()) names.erase(initializer.name());
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (const std::string& output : node.output()) names.erase(output);
-  }
-  return names;
-}
-
-NameSet namesReadBy(const onnx::NodeProto& node) {
-  NameSet names(node.input().begin(), node.input().end());
-  for (const onnx::AttributeProto& attribute : node.attribute()) {
-    if (attribute.has_g()) names.merge(capturesOf(attribute.g()));
-  }
-  return names;
-}
 
 std::unordered_map<std::string_view, int> producersAmong(const NodeList& nodes) {
   std::unordered_map<std::string_view, int> producers;
@@ -61,6 +35,26 @@ void forEachNode(const NodeList& nodes, const std::function<void(const onnx::Nod
     visit(node);
     for (const onnx::AttributeProto& attribute : node.attribute()) forEachNode(attribute.g().node(), visit);
   }
+}
+
+NameSet capturesOf(const onnx::GraphProto& graph) {
+  NameSet names;
+  for (const onnx::NodeProto& node : graph.node()) names.merge(namesReadBy(node));
+  for (const onnx::ValueInfoProto& output : graph.output()) names.insert(output.name());
+  for (const onnx::ValueInfoProto& input : graph.input()) names.erase(input.name());
+  for (const onnx::TensorProto& initializer : graph.initializer()) names.erase(initializer.name());
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (const std::string& output : node.output()) names.erase(output);
+  }
+  return names;
+}
+
+NameSet namesReadBy(const onnx::NodeProto& node) {
+  NameSet names(node.input().begin(), node.input().end());
+  for (const onnx::AttributeProto& attribute : node.attribute()) {
+    if (attribute.has_g()) names.merge(capturesOf(attribute.g()));
+  }
+  return names;
 }
 
 std::vector<const onnx::NodeProto*> inDependencyOrder(const NodeList& nodes) {

@@ -9,6 +9,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "ops/formats/common/custom_ops.h"
+#include "ops/formats/onnx/appends.h"
 #include "ops/formats/onnx/attributes.h"
 #include "ops/formats/onnx/translators/translators.h"
 #include "ops/formats/onnx/types.h"
@@ -21,15 +22,20 @@ namespace {
 std::vector<std::optional<Type>> typesOf(const google::protobuf::RepeatedPtrField<onnx::ValueInfoProto>& values) {
   std::vector<std::optional<Type>> types;
   for (const onnx::ValueInfoProto& value : values) {
-    types.push_back(
-        withContext([&] { return fmt::format("{:?}", value.name()); }, [&] { return readType(value.type()); }));
+    const auto read = [&] { return value.type().has_tensor_type() ? readType(value.type()) : std::nullopt; };
+    types.push_back(withContext([&] { return fmt::format("{:?}", value.name()); }, read));
   }
   return types;
 }
 
 SDVariable withRank(const SDVariable& x, int64_t rank) { return reshape(x, reshape(shape(x), {rank})); }
 
-std::vector<Binding> bindingsOf(const Variables& variables) { return {variables.begin(), variables.end()}; }
+Bindings bindingsOf(const Variables& variables) { return {variables.begin(), variables.end()}; }
+
+bool holdsFourBits(const Binding& binding) {
+  const auto* tensor = std::get_if<SDVariable>(&binding);
+  return tensor != nullptr && *tensor && hasFourBits(*tensor);
+}
 
 /// Throws if `translate` leaves an input or an attribute unread that might matter.
 template <class Translate>
@@ -74,17 +80,21 @@ void Scope::open(const onnx::GraphProto& graph) {
   }
 }
 
-Variables Scope::run(const onnx::GraphProto& graph) {
+Variables Scope::run(const onnx::GraphProto& graph) try {
+  importNodes(graph);
+  return mapped(graph.output(), [&](const onnx::ValueInfoProto& output) {
+    return withContext([] { return "outputs"; }, [&] { return tensor(output.name()); });
+  });
+} catch (const MissingElement& error) {
+  throw Error(error.what());
+}
+
+void Scope::importNodes(const onnx::GraphProto& graph) {
   for (const onnx::ValueInfoProto& value : graph.value_info()) {
     const onnx::TypeProto::Tensor& type = value.type().tensor_type();
     if (type.has_shape()) ranks_[value.name()] = type.shape().dim_size();
   }
   for (const onnx::NodeProto* node : inDependencyOrder(graph.node())) import(*node);
-  Variables outputs;
-  for (const onnx::ValueInfoProto& output : graph.output()) {
-    outputs.push_back(withContext([] { return "outputs"; }, [&] { return tensor(output.name()); }));
-  }
-  return outputs;
 }
 
 const Binding& Scope::find(const std::string& name) const {
@@ -97,16 +107,16 @@ const Binding& Scope::find(const std::string& name) const {
 }
 
 SDVariable Scope::tensor(const std::string& name) const {
-  const auto* variable = std::get_if<SDVariable>(&find(name));
-  if (variable == nullptr) fail("{:?} is a sequence, which only the sequence ops can take", name);
-  return *variable;
+  if (const auto* variable = std::get_if<SDVariable>(&find(name))) return *variable;
+  return tensorOf(find(name), fmt::format("{:?}", name));
 }
 
-/// The inputs before `first` stay empty.
-Variables Scope::tensors(const onnx::NodeProto& node, int first) const {
-  Variables inputs(node.input_size());
-  for (int i = first; i < node.input_size(); ++i) inputs[i] = tensor(node.input(i));
-  return inputs;
+Variables Scope::tensors(const onnx::NodeProto& node) const {
+  return mapped(node.input(), [&](const std::string& name) { return tensor(name); });
+}
+
+Bindings Scope::inputsOf(const onnx::NodeProto& node) const {
+  return mapped(node.input(), [&](const std::string& name) { return find(name); });
 }
 
 /// An attribute that refers to one which the function's caller left out is left out too.
@@ -149,27 +159,45 @@ ForeignAttribute Scope::read(const onnx::AttributeProto& attribute) const {
   }
 }
 
-Subgraph Scope::subgraph(const onnx::GraphProto& graph) const {
+Body Scope::bodyOf(const onnx::GraphProto& graph) const {
   // Old files list the initializers behind the true inputs.
-  std::vector<std::optional<Type>> parameters = typesOf(graph.input());
-  std::set<std::string_view> initializers;
+  NameSet initializers;
   for (const onnx::TensorProto& initializer : graph.initializer()) initializers.insert(initializer.name());
-  for (const onnx::ValueInfoProto& input : graph.input()) {
-    if (initializers.contains(input.name())) parameters.pop_back();
-  }
-  const auto build = [this, &graph, count = parameters.size()](const Variables& arguments) {
+  const auto count = static_cast<size_t>(std::ranges::count_if(
+      graph.input(), [&](const onnx::ValueInfoProto& input) { return !initializers.contains(input.name()); }));
+  const auto build = [this, &graph, count](const Bindings& arguments) {
     if (arguments.size() != count) fail("its graph takes {} inputs, but it needs {}", count, arguments.size());
-    const Expansion::Level level(source_.expansion, graph.node_size());
+    const Expansion::Level level(source_.expansion, count + graph.node_size() + graph.output_size());
     Scope inner(source_, opsets_);
     inner.outer_ = this;
     inner.call_ = call_;
     inner.open(graph);
     for (int i = 0; i < std::ssize(arguments); ++i) inner.bind(graph.input(i).name(), arguments[i]);
-    Variables results = inner.run(graph);
-    if (std::ranges::any_of(results, hasFourBits)) fail("its graph has a result of 4 bits, which is not supported");
+    inner.importNodes(graph);
+    Bindings results = mapped(graph.output(), [&](const onnx::ValueInfoProto& output) {
+      if (output.name().empty()) fail("its graph has an output without a name");
+      return withContext([] { return "outputs"; }, [&] { return inner.find(output.name()); });
+    });
+    if (std::ranges::any_of(results, holdsFourBits)) fail("its graph has a result of 4 bits, which is not supported");
     return results;
   };
-  return {std::move(parameters), typesOf(graph.output()), build};
+  const auto onlyAppends = [this, &graph](size_t input, size_t output) {
+    // The search is a walk over all nodes.
+    size_t nodes = 0;
+    forEachNode(graph.node(), [&](const onnx::NodeProto& /*node*/) { ++nodes; });
+    const Expansion::Level level(source_.expansion, nodes);
+    return appendedOutput(graph, graph.input(static_cast<int>(input)).name()) == static_cast<int>(output);
+  };
+  return {count, static_cast<size_t>(graph.output_size()), build, onlyAppends};
+}
+
+Subgraph Scope::subgraph(const onnx::GraphProto& graph) const {
+  const Body general = bodyOf(graph);
+  const auto build = [general](const Variables& arguments) {
+    return mapped(general.build(bindingsOf(arguments)),
+                  [](const Binding& result) { return tensorOf(result, "an output of its graph"); });
+  };
+  return {partOf(typesOf(graph.input()), 0, general.inputCount), typesOf(graph.output()), build};
 }
 
 ForeignNode Scope::foreignNode(const onnx::NodeProto& node, Variables inputs) const {
@@ -177,6 +205,7 @@ ForeignNode Scope::foreignNode(const onnx::NodeProto& node, Variables inputs) co
   for (const std::string& output : node.output()) wanted.push_back(!output.empty());
   ForeignAttributes attributes;
   for (const auto& [name, argument] : argumentsOf(node)) {
+    if (argument.value->has_tp() && changesNothing(opName(node), name)) continue;
     attributes[name] = withContext([&] { return fmt::format("attribute {:?}", name); },
                                    [&] { return argument.scope->read(*argument.value); });
   }
@@ -187,50 +216,66 @@ void Scope::import(const onnx::NodeProto& node) {
   checkCancelled();
   // A function's nodes all stand for its call.
   const ScopedValue origin(source_.graph.origin, call_ != nullptr ? source_.graph.origin : Origin{nodeName(node)});
-  withContext([&] { return fmt::format("{} {:?}", opName(node), nodeName(node)); },
-              [&] {
-                const std::vector<Binding> results = translate(node);
-                for (int i = 0; i < node.output_size(); ++i) {
-                  if (node.output(i).empty()) continue;
-                  const auto* variable = i < std::ssize(results) ? std::get_if<SDVariable>(&results[i]) : nullptr;
-                  if (i >= std::ssize(results) || (variable != nullptr && !*variable)) {
-                    fail("it has no output {}, which the file names {:?}", i, node.output(i));
-                  }
-                  bind(node.output(i), results[i]);
-                }
-              });
+  const auto place = [&] { return fmt::format("{} {:?}", opName(node), nodeName(node)); };
+  try {
+    withContext(place, [&] { bindOutputs(node, translate(node)); });
+  } catch (const MissingElement& error) {
+    throw MissingElement(fmt::format("{}: {}", place(), error.what()));
+  }
 }
 
-std::vector<Binding> Scope::translate(const onnx::NodeProto& node) const {
+void Scope::bindOutputs(const onnx::NodeProto& node, const Bindings& results) {
+  for (int i = 0; i < node.output_size(); ++i) {
+    if (node.output(i).empty()) continue;
+    const auto* variable = i < std::ssize(results) ? std::get_if<SDVariable>(&results[i]) : nullptr;
+    if (i >= std::ssize(results) || (variable != nullptr && !*variable)) {
+      fail("it has no output {}, which the file names {:?}", i, node.output(i));
+    }
+    bind(node.output(i), results[i]);
+  }
+}
+
+Bindings Scope::translate(const onnx::NodeProto& node) const {
   if (const onnx::FunctionProto* function = source_.functions.local(node)) return expandLocal(node, *function);
   const std::string name = opName(node);
   if (const OpDef* custom = findCustomOp(name)) {
     const auto apply = [&](const ForeignNode& n) { return applyCustomOp(*custom, n); };
     return bindingsOf(translatedWhole(name, foreignNode(node, tensors(node)), apply));
   }
+  if (name == "Identity" && node.input_size() == 1 && !std::holds_alternative<SDVariable>(find(node.input(0)))) {
+    return inputsOf(node);
+  }
   if (const Translator* translator = translators().find(name)) {
     return bindingsOf(translatedWhole(name, foreignNode(node, tensors(node)), *translator));
   }
-  if (const SequenceOp op = findSequenceOp(name)) return {applySequenceOp(node, op)};
+  if (const auto op = containerOps().find(name); op != containerOps().end()) return applyContainerOp(node, op->second);
   if (!Functions::isStandard(node, opsets_)) fail("the op is not supported");
   return bindingsOf(expandStandard(node));
 }
 
-Binding Scope::applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const {
-  const auto* items = node.input_size() > 0 ? std::get_if<Variables>(&find(node.input(0))) : nullptr;
-  return translatedWhole(opName(node), foreignNode(node, tensors(node, items != nullptr ? 1 : 0)),
-                         [&](const ForeignNode& n) { return op(items != nullptr ? *items : Variables{}, n); });
+Bindings Scope::applyContainerOp(const onnx::NodeProto& node, const ContainerOp& op) const {
+  for (int i = 0; i < node.input_size(); ++i) {
+    if (std::cmp_greater_equal(i, op.mostInputs) && !node.input(i).empty()) fail("its input {} is not supported", i);
+  }
+  return translatedWhole(opName(node), foreignNode(node, {}), [&](const ForeignNode& n) {
+    const auto bodyIn = [&](const std::string& attribute) {
+      n.attr<Subgraph>(attribute);  // It throws unless there is such a graph.
+      const Argument argument = argumentsOf(node).at(attribute);
+      return argument.scope->bodyOf(argument.value->g());
+    };
+    return op.translate({n, inputsOf(node), bodyIn});
+  });
 }
 
 /// A function of the model is a part of its graph, in which each op rounds by itself.
-std::vector<Binding> Scope::expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
+Bindings Scope::expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const {
   const std::set<std::string_view> parameters = parametersOf(function);
   for (const auto& [name, argument] : argumentsOf(node)) {
     if (!parameters.contains(name) && !changesNothing(opName(node), name)) {
       fail("the function has no attribute {:?}", name);
     }
   }
-  return expand(node, function, mapped(node.input(), [&](const std::string& name) { return find(name); }));
+  return expand(node, function, inputsOf(node));
 }
 
 /// A function of the standard is one op, which rounds once unless it calls a graph of the model.
@@ -240,17 +285,13 @@ Variables Scope::expandStandard(const onnx::NodeProto& node) const {
   for (const auto& [name, argument] : argumentsOf(node)) (*resolved.add_attribute() = *argument.value).set_name(name);
   const Formula body = [&](const Variables& inputs) {
     return mapped(expand(node, Functions::standard(resolved, opsets_, inputs), bindingsOf(inputs)),
-                  [](const Binding& result) {
-                    if (!std::holds_alternative<SDVariable>(result)) fail("its result is a sequence");
-                    return std::get<SDVariable>(result);
-                  });
+                  [](const Binding& result) { return tensorOf(result, "its result"); });
   };
   const bool hasSubgraph = std::ranges::any_of(resolved.attribute(), &onnx::AttributeProto::has_g);
   return hasSubgraph ? body(tensors(node)) : allRoundedOnce(tensors(node), body);
 }
 
-std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function,
-                                   const std::vector<Binding>& inputs) const {
+Bindings Scope::expand(const onnx::NodeProto& node, const onnx::FunctionProto& function, const Bindings& inputs) const {
   const Expansion::Level level(source_.expansion, function.node_size());
   for (const Call* outer = call_; outer != nullptr; outer = outer->caller) {
     if (outer->function == &function) fail("the function calls itself");
@@ -268,7 +309,7 @@ std::vector<Binding> Scope::expand(const onnx::NodeProto& node, const onnx::Func
     body.bind(function.input(i), i < node.input_size() ? inputs[i] : Binding());
   }
   for (const onnx::NodeProto* inner : inDependencyOrder(function.node())) body.import(*inner);
-  std::vector<Binding> results;
+  Bindings results;
   for (const std::string& output : function.output())
     results.push_back(body.binds(output) ? body.find(output) : Binding());
   return results;

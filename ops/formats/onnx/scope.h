@@ -6,7 +6,7 @@
 #include "ops/formats/common/steps.h"
 #include "ops/formats/onnx/functions.h"
 #include "ops/formats/onnx/initializers.h"
-#include "ops/formats/onnx/translators/sequences.h"
+#include "ops/formats/onnx/translators/containers.h"
 
 namespace dodiff::onnx_ops {
 
@@ -50,19 +50,22 @@ class Scope {
 
   const Binding& find(const std::string& name) const;
   SDVariable tensor(const std::string& name) const;
-  Variables tensors(const onnx::NodeProto& node, int first = 0) const;
+  Variables tensors(const onnx::NodeProto& node) const;
+  Bindings inputsOf(const onnx::NodeProto& node) const;
   Arguments argumentsOf(const onnx::NodeProto& node) const;
   ForeignAttribute read(const onnx::AttributeProto& attribute) const;
+  Body bodyOf(const onnx::GraphProto& graph) const;
   Subgraph subgraph(const onnx::GraphProto& graph) const;
   ForeignNode foreignNode(const onnx::NodeProto& node, Variables inputs) const;
 
+  void importNodes(const onnx::GraphProto& graph);
   void import(const onnx::NodeProto& node);
-  std::vector<Binding> translate(const onnx::NodeProto& node) const;
-  Binding applySequenceOp(const onnx::NodeProto& node, SequenceOp op) const;
-  std::vector<Binding> expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
+  void bindOutputs(const onnx::NodeProto& node, const Bindings& results);
+  Bindings translate(const onnx::NodeProto& node) const;
+  Bindings applyContainerOp(const onnx::NodeProto& node, const ContainerOp& op) const;
+  Bindings expandLocal(const onnx::NodeProto& node, const onnx::FunctionProto& function) const;
   Variables expandStandard(const onnx::NodeProto& node) const;
-  std::vector<Binding> expand(const onnx::NodeProto& node, const onnx::FunctionProto& function,
-                              const std::vector<Binding>& inputs) const;
+  Bindings expand(const onnx::NodeProto& node, const onnx::FunctionProto& function, const Bindings& inputs) const;
 
   Source& source_;
   Opsets opsets_;

@@ -103,11 +103,6 @@ void addTensors(Translators& table) {
   table.add("Transpose", "permute",
             [](N n) { return n.has("perm") ? permute(n[0], n.integers("perm")) : transpose(n[0]); });
   table.add("Unsqueeze", "expand_dims", [](N n) { return expandDims(n[0], required(n, 1, "axes")); });
-
-  // An optional that holds a tensor is that tensor.
-  table.add("Optional", "identity", identity);
-  table.add("OptionalGetElement", "identity", identity);
-  table.add("OptionalHasElement", "", [](N n) { return n.constant(Tensor::scalar(static_cast<bool>(n.optional(0)))); });
 }
 
 }  // namespace dodiff::onnx_ops

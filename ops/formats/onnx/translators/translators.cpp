@@ -12,7 +12,6 @@ const Translators& translators() {
     addAttention(table);
     addCnn(table);
     addContrib(table);
-    addControlFlow(table);
     addImage(table);
     addIndexing(table);
     addLinalg(table);
@@ -22,6 +21,7 @@ const Translators& translators() {
     addRandom(table);
     addRecurrent(table);
     addReductions(table);
+    addScan(table);
     addSignal(table);
     addTensors(table);
     return table;

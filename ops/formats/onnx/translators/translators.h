@@ -24,7 +24,6 @@ void addArithmetic(Translators& table);
 void addAttention(Translators& table);
 void addCnn(Translators& table);
 void addContrib(Translators& table);
-void addControlFlow(Translators& table);
 void addImage(Translators& table);
 void addIndexing(Translators& table);
 void addLinalg(Translators& table);
@@ -34,6 +33,7 @@ void addQuantization(Translators& table);
 void addRandom(Translators& table);
 void addRecurrent(Translators& table);
 void addReductions(Translators& table);
+void addScan(Translators& table);
 void addSignal(Translators& table);
 void addTensors(Translators& table);
 
