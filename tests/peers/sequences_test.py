@@ -1,7 +1,5 @@
 """PyTorch's lists and optionals, as both exporters write them, agree with ONNX Runtime and with PyTorch's gradients."""
 
-from typing import Optional
-
 import numpy as np
 import pytest
 import torch
@@ -124,10 +122,9 @@ def halved(x: Tensor) -> Tensor:
 
 
 def last_positive(x: Tensor) -> Tensor:
-    found: Optional[Tensor] = None
+    found: Tensor | None = x[0]
     for i in range(x.size(0)):
-        if bool(x[i, 0] > 0):
-            found = x[i]
+        found = x[i] if bool(x[i, 0] > 0) else None
     if found is None:
         return x[0]
     return found * found
