@@ -87,6 +87,10 @@ Dim slicedSize(const Dim& size, const Dim& begin, const Dim& end, const Dim& str
 
 Shapes sliceShape(const InferContext& c) {
   Shape result = c.shape();
+  // However many axes the bounds are for, the rank stays.
+  for (size_t i = 1; i < c.inputCount(); ++i) {
+    if (!c.type(i).isConcrete()) return {unknownShape(c.rank())};
+  }
   const std::vector<Dim> begin = c.dims(1);
   const std::vector<Dim> end = c.dims(2);
   const std::vector<Dim> strides = c.dims(3);

@@ -58,6 +58,15 @@ def test_embedding_bag(mode, last_offset, padding, tmp_path):
     check(path, feeds, {"bag.weight": module.bag.weight.grad})
 
 
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_embedding_bag_of_rows_before_a_layer(dynamo, tmp_path):
+    module = nn.Sequential(nn.EmbeddingBag(9, 4), nn.Linear(4, 2)).eval()
+    path = export(module, {"ids": np.array([[1, 8, 3], [3, 0, 5]])}, tmp_path / "bags.onnx", dynamo)
+    ids = np.array([[2, 2, 7], [4, 1, 0], [8, 6, 2]])
+    module(torch.from_numpy(ids)).sum().backward()
+    check(path, {"ids": ids}, {"0.weight": module[0].weight.grad})
+
+
 def recurrence(x: Tensor) -> Tensor:
     state, states = torch.zeros_like(x[0]), []
     for row in x.unbind(0):
@@ -113,6 +122,19 @@ def edited(x: Tensor) -> Tensor:
     return torch.stack(rows)
 
 
+def running_sums(x: Tensor) -> Tensor:
+    """The list is empty at first, and only later steps read it."""
+    sums: list[Tensor] = []
+    for i in range(x.size(0)):
+        total = x[i]
+        for j in range(len(sums)):
+            total = total + torch.tanh(sums[j])
+        if i > 0:
+            total = total * sums[-1].cos()
+        sums.append(total)
+    return torch.stack(sums)
+
+
 def halved(x: Tensor) -> Tensor:
     steps = [x]
     while bool(x.abs().max() > 0.1):
@@ -135,7 +157,8 @@ def repeated(x: Tensor) -> Tensor:
 
 
 @pytest.mark.parametrize(
-    "function", [recurrence, prefixes, columns, filtered, dense, pairs, edited, halved, last_positive, repeated]
+    "function",
+    [recurrence, prefixes, columns, filtered, dense, pairs, edited, running_sums, halved, last_positive, repeated],
 )
 def test_scripted_list(function, tmp_path):
     path = export(torch.jit.script(function), {"x": normal(4, 3)}, tmp_path / "list.onnx", dynamo=False)

@@ -23,7 +23,7 @@ AppendedItems::AppendedItems(Graph& graph, const Sequence& items, LoopOutputs& s
     const bool varies = hasUnknown(sizes[0]);
     parts_.push_back(
         {step.stacked.size(), varies ? std::optional(step.padded.size()) : std::nullopt, partOf(sizes, 1)});
-    step.stacked.push_back(varies ? sizeAt(part, 0) : part);
+    step.stacked.push_back(varies ? joinSizes({sizeAt(part, 0), size(part)}) : part);
     if (varies) step.padded.push_back(flattened(part));
   }
 }
@@ -34,9 +34,9 @@ Sequence AppendedItems::collected(const LoopOutputs& steps) const {
     const SDVariable& output = steps.stacked[part.stacked];
     if (!part.padded) return mergeAxes(output, 0, 2);
     const SDVariable& rows = steps.padded[*part.padded];
-    const SDVariable sizes = toVariable(part.row, rows);
     const SDVariable starts = iota(sizeAt(rows, 0)) * sizeAt(rows, 1);
-    return reshape(gatherRuns(flattened(rows), starts, output * prod(sizes)), joinSizes({sum(output), sizes}));
+    return reshape(gatherRuns(flattened(rows), starts, component(output, 1)),
+                   joinSizes({sum(component(output, 0)), toVariable(part.row, rows)}));
   }));
 }
 

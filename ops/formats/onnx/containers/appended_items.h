@@ -27,7 +27,7 @@ class AppendedItems {
  private:
   /// Where a part of the items' packing is among the outputs.
   struct Part {
-    /// If its length varies, this output is that length.
+    /// If its length varies, this output has that length and its number of elements.
     size_t stacked;
     /// Set if so.
     std::optional<size_t> padded;

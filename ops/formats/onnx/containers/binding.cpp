@@ -45,7 +45,7 @@ Binding guardedBy(const Binding& binding, const SDVariable& token) {
   const Optional optional = asOptional(binding);
   if (optional.isEmpty()) return binding;
   if (optional.isPresent) return Optional{optional.element, guarded(optional.isPresent, token)};
-  if (const auto* tensor = std::get_if<SDVariable>(&optional.element)) return guarded(*tensor, token);
+  if (const auto* tensor = std::get_if<SDVariable>(&optional.element)) return afterCheck({*tensor}, token)[0];
   return std::get<Sequence>(optional.element).guardedBy(token);
 }
 

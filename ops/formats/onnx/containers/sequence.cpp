@@ -1,6 +1,7 @@
 #include "ops/formats/onnx/containers/sequence.h"
 
 #include <dodiff/arrange.h>
+#include <dodiff/control_flow.h>
 #include <dodiff/indexing.h>
 #include <dodiff/ordering.h>
 #include <dodiff/slicing.h>
@@ -207,8 +208,7 @@ Sequence Sequence::followedBy(const Sequence& other) const {
 }
 
 Sequence Sequence::guardedBy(const SDVariable& token) const {
-  const auto guard = [&](const SDVariable& x) { return guarded(x, token); };
-  return items_ ? listed(mapped(*items_, guard)) : packed(mapped(parts_, guard));
+  return items_ ? listed(afterCheck(*items_, token)) : packed(afterCheck(parts_, token));
 }
 
 Sequence Sequence::selected(const SDVariable& places) const {
@@ -226,6 +226,11 @@ SDVariable standIn(Graph& graph, const Type& type) {
   const auto orZero = [](const Dim& size) { return hasUnknown(size) ? Dim(0) : size; };
   return broadcastTo(graph.handle(graph.addConstant(Tensor::zeros(type.dtype, {}))),
                      mapped(type.shape.value_or(Shape{}), orZero));
+}
+
+Variables afterCheck(const Variables& values, const SDVariable& token) {
+  const auto same = [&] { return values; };
+  return values.empty() || !canFail(token) ? values : ifCond(token, same, same);
 }
 
 SDVariable gatherRuns(const SDVariable& elements, const SDVariable& starts, const SDVariable& lengths) {

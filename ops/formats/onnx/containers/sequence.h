@@ -75,6 +75,10 @@ class Sequence {
 /// Zeros of that type, in the place of a value that is never read. Its unknown sizes are 0.
 SDVariable standIn(Graph& graph, const Type& type);
 
+/// The values, but only once the token has been computed. Unlike `guarded`, this also holds for those without elements,
+/// and for their sizes.
+Variables afterCheck(const Variables& values, const SDVariable& token);
+
 /// The runs of the vector `elements` that have these starts and lengths, end to end.
 SDVariable gatherRuns(const SDVariable& elements, const SDVariable& starts, const SDVariable& lengths);
 

@@ -61,6 +61,11 @@ TEST_CASE("a loop whose sequences keep their lengths is a scan", "[onnx][contain
   }
 }
 
+TEST_CASE("a slice by any number of bounds keeps its rank, as in an EmbeddingBag", "[onnx][containers]") {
+  const SameDiff model = imported(containerModel(R"(bounds = Range(one, k, one)  y = Slice(x, bounds, bounds))"));
+  CHECK(model.getVariable("y").rank() == 2);
+}
+
 TEST_CASE("a loop of no steps appends nothing", "[onnx][containers]") {
   const TensorMap noRows = {{"x", f64({0, 2}, {})}, {"k", i64({}, {0})}};
   for (const char* name : {"some rows appended", "products appended in two loops", "all earlier items read"}) {
