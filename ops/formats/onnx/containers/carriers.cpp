@@ -5,8 +5,21 @@
 #include "graph/build.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
+#include "graph/tensor/limits.h"
 
 namespace dodiff::onnx_ops {
+namespace {
+
+size_t listedItemCount(const std::vector<Optional>& values) {
+  size_t count = 0;
+  for (const Optional& value : values) {
+    const auto* sequence = std::get_if<Sequence>(&value.element);
+    if (sequence != nullptr && sequence->items() != nullptr) count += sequence->items()->size();
+  }
+  return count;
+}
+
+}  // namespace
 
 void Carriers::Carrier::widen(const Optional& value) {
   mayBeEmpty = mayBeEmpty || value.isEmpty() || value.isPresent;
@@ -43,6 +56,7 @@ Variables Carriers::Carrier::packElement(Graph& graph, const Optional& value) co
 
 Variables Carriers::pack(const Bindings& values) {
   const std::vector<Optional> optionals = mapped(values, asOptional);
+  checkLimit(&Limits::expandedNodes, listedItemCount(optionals), "the sequences that it passes would expand to");
   std::vector<Carrier> wider = carriers_.value_or(std::vector<Carrier>(values.size()));
   if (wider.size() != values.size()) fail("its branches give {} and {} results", wider.size(), values.size());
   for (size_t i = 0; i < wider.size(); ++i) wider[i].widen(optionals[i]);

@@ -123,7 +123,7 @@ std::optional<ItemPacking> ItemPacking::common(const std::optional<ItemPacking>&
 
 Sequence Sequence::listed(Variables items, const SDVariable& stack) {
   Sequence sequence;
-  sequence.items_ = std::move(items);
+  sequence.items_ = std::make_shared<const Variables>(std::move(items));
   if (stack) sequence.parts_ = {stack};
   return sequence;
 }

@@ -2,6 +2,7 @@
 
 // A graph has only tensors, so ONNX's sequences are lowered to those on import.
 
+#include <memory>
 #include <optional>
 #include <stdexcept>
 
@@ -46,7 +47,7 @@ class Sequence {
   static Sequence ofOneRank(const SDVariable& elements, const SDVariable& shapes);
 
   /// Null unless it is a list.
-  const Variables* items() const { return items_ ? &*items_ : nullptr; }
+  const Variables* items() const { return items_.get(); }
   /// Nothing for an empty list.
   std::optional<ItemPacking> packing() const;
   /// `packing` has to hold the items.
@@ -67,7 +68,8 @@ class Sequence {
   /// The items at the places in that vector.
   Sequence selected(const SDVariable& places) const;
 
-  std::optional<Variables> items_ = Variables{};
+  /// Copies share it, since a list may be long.
+  std::shared_ptr<const Variables> items_ = std::make_shared<const Variables>();
   /// A list may have them too.
   Variables parts_;
 };

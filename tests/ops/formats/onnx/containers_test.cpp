@@ -7,6 +7,7 @@
 #include "tests/ops/formats/onnx/text_model.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
+#include "tests/support/scoped_limits.h"
 
 using namespace dodiff;
 using namespace dodiff::test;
@@ -114,4 +115,13 @@ TEST_CASE("a misused sequence or optional is refused with its node", "[onnx][con
   CHECK_FAILS(load("o = Optional<type = double>()  y = OptionalGetElement(o)"), "the optional has no element");
   CHECK_FAILS(load(R"(y = Loop(k, "", rows) <body = step(int64 i, bool on, s) => (bool on, i) {}>)"),
               "a tensor in one branch or step, and a sequence in another");
+}
+
+TEST_CASE("the lists that a branch passes count towards the limit", "[onnx][containers]") {
+  const ScopedLimits limits({.expandedNodes = 50});
+  CHECK_FAILS(imported(R"((float[30] x, bool c) => (int64 y) {
+    s = SplitToSequence(x)
+    t, u = If(c) <then_branch = yes() => (s, s) {}, else_branch = no() => (s, s) {}>
+    y = SequenceLength(t) })"),
+              "the sequences that it passes would expand to");
 }
