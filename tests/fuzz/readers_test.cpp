@@ -12,6 +12,7 @@
 #include "graph/io/files.h"
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
+#include "tests/ops/formats/onnx/container_models.h"
 #include "tests/ops/formats/onnx/known_results.h"
 #include "tests/ops/formats/onnx/suite.h"
 #include "tests/ops/formats/onnx/text_model.h"
@@ -49,6 +50,9 @@ class Seeds {
       files["tensorflow"].push_back(record.at("graph"));
     }
     addFrames();
+    for (const ContainerModel& model : containerModels()) {
+      files["onnx"].push_back(onnxModel(model.text).SerializeAsString());
+    }
     addWeights();
     addCheckpoints();
     addArrays();

@@ -17,6 +17,7 @@ bool changesNothing(std::string_view op, std::string_view attribute) {
       {"output_sequence", {"GRU", "LSTM", "RNN"}},
       {"q_num_heads", {"Attention"}},
       {"qk_output", {"com.microsoft.GroupQueryAttention"}},
+      {"type", {"Optional"}},
       // These describe the model or its use, and enter no formula.
       {"classlabels_int64s", {"ai.onnx.ml.ZipMap"}},
       {"classlabels_strings", {"ai.onnx.ml.ZipMap"}},

@@ -13,7 +13,6 @@ const Translators& translators() {
     addCnn(table);
     addContrib(table);
     addContribAttention(table);
-    addControlFlow(table);
     addExperimental(table);
     addFeatures(table);
     addImage(table);
@@ -26,6 +25,7 @@ const Translators& translators() {
     addRandom(table);
     addRecurrent(table);
     addReductions(table);
+    addScan(table);
     addSignal(table);
     addTensors(table);
     return table;

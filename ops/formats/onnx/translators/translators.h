@@ -27,7 +27,6 @@ void addAttention(Translators& table);
 void addCnn(Translators& table);
 void addContrib(Translators& table);
 void addContribAttention(Translators& table);
-void addControlFlow(Translators& table);
 void addExperimental(Translators& table);
 void addFeatures(Translators& table);
 void addImage(Translators& table);
@@ -40,6 +39,7 @@ void addQuantization(Translators& table);
 void addRandom(Translators& table);
 void addRecurrent(Translators& table);
 void addReductions(Translators& table);
+void addScan(Translators& table);
 void addSignal(Translators& table);
 void addTensors(Translators& table);
 
