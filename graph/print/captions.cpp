@@ -60,7 +60,7 @@ Drawing::Box Captions::box(size_t box) const {
     const Node& node = *flow_.vertices[member].node;
     if (!node.regions.empty() && !node.origin.gradient) result.kind = Kind::group;
     if (note_ && (members.size() == 1 || !node.op->view))
-      result.lines.push_back(visible(patternOf(member, [&](const Dataflow::Vertex& op) { return note_(*op.node); })));
+      result.lines.push_back(visible(patternOf(member, [&](const Flowchart::Vertex& op) { return note_(*op.node); })));
   }
   return result;
 }
@@ -91,7 +91,7 @@ std::string Captions::moduleOf(size_t original) const {
 
 std::string Captions::commonScope(size_t box) const {
   const auto sourceOf = [&](size_t member) {
-    return patternOf(member, [&](const Dataflow::Vertex& op) { return flow_.graph->originOf(*op.node).source; });
+    return patternOf(member, [&](const Flowchart::Vertex& op) { return flow_.graph->originOf(*op.node).source; });
   };
   std::string common = sourceOf(box);
   for (const size_t member : folding_.members(box))
@@ -112,7 +112,7 @@ std::vector<std::string> Captions::linesOf(size_t box) const {
 std::vector<std::string> Captions::opLines(size_t box) const {
   const std::vector<size_t>& members = folding_.members(box);
   if (members.size() == 1 && flow_.vertices[box].node->regions.empty())
-    return {patternOf(box, [&](const Dataflow::Vertex& op) { return printOp(*flow_.graph, *op.node); })};
+    return {patternOf(box, [&](const Flowchart::Vertex& op) { return printOp(*flow_.graph, *op.node); })};
   std::vector<std::string> ops;
   for (const size_t member : members)
     std::ranges::move(opsOf(*flow_.graph, *flow_.vertices[member].node), std::back_inserter(ops));
@@ -127,7 +127,7 @@ std::vector<std::string> Captions::opLines(size_t box) const {
 /// Names the box's largest weight, or else what the user has called its result, or its scope.
 std::string Captions::nameLine(size_t box) const {
   const auto sizeOf = [&](size_t member) {
-    const std::optional<Dataflow::Weight>& weight = flow_.vertices[member].weight;
+    const std::optional<Flowchart::Weight>& weight = flow_.vertices[member].weight;
     return weight && !flow_.vertices[member].node->op->traits.controlFlow ? elementCount(weight->sizes) : -1;
   };
   const std::vector<size_t>& members = folding_.members(box);
@@ -141,7 +141,7 @@ std::string Captions::nameLine(size_t box) const {
   }
   const Node& last = *flow_.vertices[box].node;
   if (last.origin.source.empty() && flow_.graph->names().isChosen(last.outputs[0]))
-    return patternOf(box, [&](const Dataflow::Vertex& op) { return flow_.graph->name(op.node->outputs[0]); });
+    return patternOf(box, [&](const Flowchart::Vertex& op) { return flow_.graph->name(op.node->outputs[0]); });
   return repeat ? "" : commonScope(box);
 }
 

@@ -17,7 +17,7 @@ class Captions {
   std::string title(size_t repeat) const;
 
  private:
-  using Text = std::function<std::string(const Dataflow::Vertex&)>;
+  using Text = std::function<std::string(const Flowchart::Vertex&)>;
 
   std::string patternOf(size_t original, const Text& text) const;
   std::string moduleOf(size_t original) const;
@@ -27,7 +27,7 @@ class Captions {
   std::string nameLine(size_t box) const;
 
   const Folding& folding_;
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   const NodeNote& note_;
   /// For each original, itself and its copies.
   std::vector<std::vector<size_t>> copies_;

@@ -30,7 +30,7 @@ bool fits(const Drawing& drawing, size_t boxes) {
 /// Finds the finest folding whose drawing fits into a number of boxes.
 class Folder {
  public:
-  Folder(const Dataflow& flow, const NodeNote& note, size_t budget) : flow_(flow), note_(note), budget_(budget) {}
+  Folder(const Flowchart& flow, const NodeNote& note, size_t budget) : flow_(flow), note_(note), budget_(budget) {}
 
   Folding folding() const {
     Folding folding(flow_, findRepeats(flow_));
@@ -80,7 +80,7 @@ class Folder {
     }
   }
 
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   const NodeNote& note_;
   size_t budget_;
 };
@@ -104,8 +104,8 @@ void addRegion(Drawing& drawing, const Drawing& region, const std::string& title
 }
 
 /// The branches and loops share what the graph around them leaves of the budget.
-Drawing drawWithin(Dataflow unordered, const NodeNote& note, size_t budget) {
-  const Dataflow flow = inLayerOrder(std::move(unordered));
+Drawing drawWithin(Flowchart unordered, const NodeNote& note, size_t budget) {
+  const Flowchart flow = inLayerOrder(std::move(unordered));
   const Folder folder(flow, note, budget);
   const Folding folding = folder.folding();
   std::vector<std::pair<size_t, size_t>> regions;
@@ -121,7 +121,7 @@ Drawing drawWithin(Dataflow unordered, const NodeNote& note, size_t budget) {
   for (const auto& [vertex, index] : regions) {
     const Node& node = *flow.vertices[vertex].node;
     const Graph& region = *node.regions[index];
-    const Drawing inner = drawWithin(Dataflow({region}, flow.argumentsOf(node, region)), note, left / regions.size());
+    const Drawing inner = drawWithin(Flowchart({region}, flow.argumentsOf(node, region)), note, left / regions.size());
     const std::string place = node.regions.size() > 1 ? fmt::format(" ({} of {})", index + 1, node.regions.size()) : "";
     addRegion(painter.drawing, inner, visible(node.op->name) + place, painter.indexOf(vertex));
   }
@@ -131,6 +131,6 @@ Drawing drawWithin(Dataflow unordered, const NodeNote& note, size_t budget) {
 
 }  // namespace
 
-Drawing foldedDrawing(const View& view) { return drawWithin(Dataflow(view), view.note, kMostBoxes); }
+Drawing foldedDrawing(const View& view) { return drawWithin(Flowchart(view), view.note, kMostBoxes); }
 
 }  // namespace dodiff

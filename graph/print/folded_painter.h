@@ -26,7 +26,7 @@ class FoldedPainter {
   void drawSavedValues();
 
   const Folding& folding_;
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   std::vector<size_t> indices_;
   /// The junction that an operand passes through, if it does.
   std::map<Operand, size_t> junctions_;

@@ -29,7 +29,7 @@ class Folding::Chains {
     for (size_t vertex = flow_.inputCount; vertex < links_.size(); ++vertex) {
       if (!flow_.isGradient(vertex)) link(vertex);
     }
-    for (const Dataflow::Edge& output : flow_.outputs) links_[folding.original(output.source)].isExposed = true;
+    for (const Flowchart::Edge& output : flow_.outputs) links_[folding.original(output.source)].isExposed = true;
   }
 
   void merge() {
@@ -63,8 +63,8 @@ class Folding::Chains {
 
   void link(size_t vertex) {
     const size_t box = folding_.original(vertex);
-    const Dataflow::Vertex& op = flow_.vertices[vertex];
-    for (const Dataflow::Edge& edge : op.operands) {
+    const Flowchart::Vertex& op = flow_.vertices[vertex];
+    for (const Flowchart::Edge& edge : op.operands) {
       const size_t source = folding_.original(edge.source);
       if (folding_.carrierOf(edge.source, vertex)) {
         links_[source].isExposed = true;
@@ -105,7 +105,7 @@ class Folding::Chains {
   /// The ops on integers and booleans that serve only this box, such as those that build a mask.
   void absorbIndexArithmetic(size_t box) {
     const auto isIndex = [&](size_t source) {
-      const Dataflow::Vertex& op = flow_.vertices[source];
+      const Flowchart::Vertex& op = flow_.vertices[source];
       return !op.weight && !isFloat(flow_.graph->type(op.node->outputs[0]).dtype);
     };
     for (;;) {
@@ -140,12 +140,12 @@ class Folding::Chains {
   }
 
   Folding& folding_;
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   std::vector<Links> links_;
   std::set<size_t> invariants_;
 };
 
-Folding::Folding(const Dataflow& flow, std::vector<Repeat> repeats)
+Folding::Folding(const Flowchart& flow, std::vector<Repeat> repeats)
     : flow_(&flow),
       repeats_(std::move(repeats)),
       innermost_(flow.vertices.size()),
@@ -197,7 +197,7 @@ void Folding::mergeRuns(size_t length) {
   std::vector<size_t> lastReaders(members_.size());
   for (size_t vertex = 0; vertex < members_.size(); ++vertex) {
     lastReaders[vertex] = vertex;
-    for (const Dataflow::Edge& edge : flow_->vertices[vertex].operands) lastReaders[edge.source] = vertex;
+    for (const Flowchart::Edge& edge : flow_->vertices[vertex].operands) lastReaders[edge.source] = vertex;
   }
   // How many values are live after each vertex.
   std::vector<int64_t> widths(members_.size(), 1);

@@ -9,7 +9,7 @@ namespace dodiff {
 
 class Folding {
  public:
-  Folding(const Dataflow& flow, std::vector<Repeat> repeats);
+  Folding(const Flowchart& flow, std::vector<Repeat> repeats);
 
   /// Merges the cheap ops after a matmul, convolution or the like into its box, and small clusters of cheap ops with
   /// one entry and one exit, such as a norm, into a box of their own.
@@ -21,7 +21,7 @@ class Folding {
   /// Merges runs of about `length` boxes, which end where few values are live.
   void mergeRuns(size_t length);
 
-  const Dataflow& flow() const { return *flow_; }
+  const Flowchart& flow() const { return *flow_; }
   const std::vector<Repeat>& repeats() const { return repeats_; }
   /// The vertex that corresponds to this one in the first copy of each repeat.
   size_t original(size_t vertex) const { return originals_[vertex]; }
@@ -46,7 +46,7 @@ class Folding {
   /// Those of ops, in order.
   std::vector<size_t> boxes() const;
 
-  const Dataflow* flow_;
+  const Flowchart* flow_;
   std::vector<Repeat> repeats_;
   /// For each repeat, the one around it.
   std::vector<std::optional<size_t>> parents_;

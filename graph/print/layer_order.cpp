@@ -16,7 +16,7 @@ namespace {
 class DepthFirstOrder {
  public:
   /// The `invariants` come ahead of the layers, and not within the first one that reads them.
-  DepthFirstOrder(const Dataflow& flow, const std::set<size_t>& invariants)
+  DepthFirstOrder(const Flowchart& flow, const std::set<size_t>& invariants)
       : flow_(flow), depths_(flow.vertices.size()), places_(flow.vertices.size()) {
     measureDepths(invariants);
     for (size_t input = 0; input < flow.inputCount; ++input) append({input});
@@ -47,7 +47,7 @@ class DepthFirstOrder {
   void measureDepths(const std::set<size_t>& invariants) {
     std::fill_n(depths_.begin(), flow_.inputCount, depths_.size());
     for (size_t vertex = flow_.inputCount; vertex < depths_.size(); ++vertex) {
-      for (const Dataflow::Edge& edge : flow_.vertices[vertex].operands) {
+      for (const Flowchart::Edge& edge : flow_.vertices[vertex].operands) {
         if (!invariants.contains(edge.source)) depths_[vertex] = std::max(depths_[vertex], depths_[edge.source] + 1);
       }
     }
@@ -56,8 +56,8 @@ class DepthFirstOrder {
   /// The ends of the forward pass and then those of the backward pass, the deepest first.
   std::vector<size_t> sinks() const {
     std::vector<bool> isRead(depths_.size());
-    for (const Dataflow::Vertex& vertex : flow_.vertices) {
-      for (const Dataflow::Edge& edge : vertex.operands) {
+    for (const Flowchart::Vertex& vertex : flow_.vertices) {
+      for (const Flowchart::Edge& edge : vertex.operands) {
         if (flow_.isGradient(edge.source) == vertex.node->origin.gradient) isRead[edge.source] = true;
       }
     }
@@ -110,21 +110,21 @@ class DepthFirstOrder {
     for (const size_t vertex : vertices) place({vertex}, time_);
   }
 
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   std::vector<size_t> depths_;
   std::vector<std::optional<Position>> places_;
   size_t time_ = 0;
 };
 
 /// What is left to draw: vertices and frames.
-size_t foldedSize(const Dataflow& flow, const std::vector<Repeat>& repeats) {
+size_t foldedSize(const Flowchart& flow, const std::vector<Repeat>& repeats) {
   size_t size = flow.vertices.size() - flow.inputCount + repeats.size();
   for (const Repeat& repeat : repeats) size -= repeat.savings();
   return size;
 }
 
 /// With its folded size.
-std::pair<Dataflow, size_t> inBestOrder(const Dataflow& flow) {
+std::pair<Flowchart, size_t> inBestOrder(const Flowchart& flow) {
   // The first round finds the invariants, and the second a first layer that they had kept apart. An encoder's result is
   // an invariant of its decoder, and may take a third.
   constexpr int kRounds = 3;
@@ -132,7 +132,7 @@ std::pair<Dataflow, size_t> inBestOrder(const Dataflow& flow) {
   std::set<size_t> invariants;
   for (int round = 0; round < kRounds; ++round) {
     const std::vector<size_t> order = DepthFirstOrder(flow, invariants).order();
-    const Dataflow candidate = flow.reordered(order);
+    const Flowchart candidate = flow.reordered(order);
     const std::vector<Repeat> repeats = findRepeats(candidate);
     if (const size_t size = foldedSize(flow, repeats); size < best.second) best = {candidate, size};
     const size_t known = invariants.size();
@@ -147,7 +147,7 @@ std::pair<Dataflow, size_t> inBestOrder(const Dataflow& flow) {
 
 }  // namespace
 
-Dataflow inLayerOrder(Dataflow flow) {
+Flowchart inLayerOrder(Flowchart flow) {
   constexpr size_t kSmallEnough = 50;
   const auto [exact, exactSize] = inBestOrder(flow);
   if (exactSize <= kSmallEnough) return exact;

@@ -23,7 +23,7 @@ bool isSeparator(char c) { return c == '.' || c == '/'; }
 
 class RepeatFinder {
  public:
-  explicit RepeatFinder(const Dataflow& flow) : flow_(flow) {}
+  explicit RepeatFinder(const Flowchart& flow) : flow_(flow) {}
 
   /// Takes the repeat that saves most, and goes on before, within and after it.
   void search(size_t begin, size_t end) {
@@ -51,8 +51,8 @@ class RepeatFinder {
   }
 
   bool recurs(size_t vertex, size_t period) const {
-    const Dataflow::Vertex& a = flow_.vertices[vertex];
-    const Dataflow::Vertex& b = flow_.vertices[vertex + period];
+    const Flowchart::Vertex& a = flow_.vertices[vertex];
+    const Flowchart::Vertex& b = flow_.vertices[vertex + period];
     return a.signature == b.signature && (a.constants == b.constants || !flow_.comparesConstants);
   }
 
@@ -102,7 +102,7 @@ class RepeatFinder {
 
   /// Whether the vertices after the last copy are wired as that is.
   bool continues(const Repeat& repeat) const {
-    const auto areAlike = [&](const Dataflow::Edge& last, const Dataflow::Edge& next) {
+    const auto areAlike = [&](const Flowchart::Edge& last, const Flowchart::Edge& next) {
       if (last.source >= repeat.begin) return next.source == last.source + repeat.period && sameResult(last, next);
       // The first copy takes from outside what the others take from the one before them.
       return next.source < (repeat.count == 1 ? repeat.end() : repeat.begin);
@@ -115,8 +115,8 @@ class RepeatFinder {
     return true;
   }
 
-  bool sameResult(const Dataflow::Edge& a, const Dataflow::Edge& b) const {
-    const auto indexOf = [&](const Dataflow::Edge& edge) {
+  bool sameResult(const Flowchart::Edge& a, const Flowchart::Edge& b) const {
+    const auto indexOf = [&](const Flowchart::Edge& edge) {
       const NodeValues& results = flow_.vertices[edge.source].node->outputs;
       return std::ranges::find(results, behindIdentities(*flow_.graph, edge.value)) - results.begin();
     };
@@ -143,7 +143,7 @@ class RepeatFinder {
   /// How many scopes the names of the first copy's weights have in common. Names without any do not count.
   int64_t sharedScopes(const Repeat& repeat) const {
     std::optional<std::string_view> common;
-    for (const Dataflow::Vertex& vertex : std::span(flow_.vertices).subspan(repeat.begin, repeat.period)) {
+    for (const Flowchart::Vertex& vertex : std::span(flow_.vertices).subspan(repeat.begin, repeat.period)) {
       if (!vertex.weight || std::ranges::none_of(vertex.weight->name, isSeparator)) continue;
       common =
           absl::FindLongestCommonPrefix(common.value_or(std::string_view(vertex.weight->name)), vertex.weight->name);
@@ -158,42 +158,42 @@ class RepeatFinder {
     std::set<size_t> carried;
     int64_t readers = 0;
     for (size_t vertex = cut; vertex < cut + repeat.period; ++vertex) {
-      for (const Dataflow::Edge& edge : flow_.vertices[vertex].operands) {
+      for (const Flowchart::Edge& edge : flow_.vertices[vertex].operands) {
         if (edge.source < repeat.begin || edge.source >= cut) continue;
         carried.insert(edge.source);
         ++readers;
       }
     }
-    const std::optional<Dataflow::Weight>& weight = flow_.vertices[cut].weight;
+    const std::optional<Flowchart::Weight>& weight = flow_.vertices[cut].weight;
     return {-sharedScopes(repeat), carried.size(), -readers, weight ? -elementCount(weight->sizes) : 0};
   }
 
-  const Dataflow& flow_;
+  const Flowchart& flow_;
   size_t fewestCopies_ = 2;
 };
 
 }  // namespace
 
-std::vector<Repeat> findRepeats(const Dataflow& flow) {
+std::vector<Repeat> findRepeats(const Flowchart& flow) {
   RepeatFinder finder(flow);
   finder.search(flow.inputCount, flow.vertices.size());
   return finder.repeats;
 }
 
-bool isSerial(const Dataflow& flow, const Repeat& repeat) {
-  const auto isFromFirst = [&](const Dataflow::Edge& edge) {
+bool isSerial(const Flowchart& flow, const Repeat& repeat) {
+  const auto isFromFirst = [&](const Flowchart::Edge& edge) {
     return repeat.holds(edge.source) && repeat.copyOf(edge.source) == 0;
   };
   const std::span second = std::span(flow.vertices).subspan(repeat.begin + repeat.period, repeat.period);
   return std::ranges::any_of(
-      second, [&](const Dataflow::Vertex& vertex) { return std::ranges::any_of(vertex.operands, isFromFirst); });
+      second, [&](const Flowchart::Vertex& vertex) { return std::ranges::any_of(vertex.operands, isFromFirst); });
 }
 
-std::vector<size_t> invariantsOf(const Dataflow& flow, const Repeat& repeat) {
+std::vector<size_t> invariantsOf(const Flowchart& flow, const Repeat& repeat) {
   std::vector<size_t> invariants;
   for (size_t vertex = repeat.begin; vertex < repeat.begin + repeat.period; ++vertex) {
-    const std::vector<Dataflow::Edge>& first = flow.vertices[vertex].operands;
-    const std::vector<Dataflow::Edge>& last = flow.vertices[vertex + repeat.savings()].operands;
+    const std::vector<Flowchart::Edge>& first = flow.vertices[vertex].operands;
+    const std::vector<Flowchart::Edge>& last = flow.vertices[vertex + repeat.savings()].operands;
     for (size_t i = 0; i < first.size(); ++i) {
       if (first[i].source == last[i].source) invariants.push_back(first[i].source);
     }

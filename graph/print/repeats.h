@@ -3,7 +3,7 @@
 // Finds the layers that a graph repeats, from its structure alone. In a suitable order of the ops, they are tandem
 // repeats of the ops' signatures whose copies are also wired alike.
 
-#include "graph/print/dataflow.h"
+#include "graph/print/flowchart.h"
 
 namespace dodiff {
 
@@ -23,12 +23,12 @@ struct Repeat {
 };
 
 /// Ordered by `begin`, outer ones first. An inner one lies in the first copy of the one around it.
-std::vector<Repeat> findRepeats(const Dataflow& flow);
+std::vector<Repeat> findRepeats(const Flowchart& flow);
 
 /// Whether each copy reads the one before it. Otherwise they stand side by side.
-bool isSerial(const Dataflow& flow, const Repeat& repeat);
+bool isSerial(const Flowchart& flow, const Repeat& repeat);
 
 /// The vertices that all copies read, such as an attention mask.
-std::vector<size_t> invariantsOf(const Dataflow& flow, const Repeat& repeat);
+std::vector<size_t> invariantsOf(const Flowchart& flow, const Repeat& repeat);
 
 }  // namespace dodiff

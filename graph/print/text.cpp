@@ -56,7 +56,8 @@ class Listing {
     if (!arguments.empty()) text += '(' + arguments + ')';
     if (!node.regions.empty()) text += " {";
     std::vector<std::string> remarks = printRemarks(node, view.note);
-    if (const std::string aliases = printAliases(view.graph, node.outputs[0]); !aliases.empty()) remarks.push_back(aliases);
+    if (const std::string aliases = printAliases(view.graph, node.outputs[0]); !aliases.empty())
+      remarks.push_back(aliases);
     if (!remarks.empty()) {
       text += styled(Style::faint, fmt::format("  # {}", fmt::join(remarks, "; ")));
     }

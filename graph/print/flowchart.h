@@ -6,7 +6,7 @@
 
 namespace dodiff {
 
-struct Dataflow {
+struct Flowchart {
   /// A variable or a constant array, perhaps transposed or reshaped.
   struct Weight {
     std::string name;
@@ -36,10 +36,10 @@ struct Dataflow {
   };
 
   /// A region has an argument for each of its placeholders.
-  explicit Dataflow(const View& view, std::vector<Argument> arguments = {});
+  explicit Flowchart(const View& view, std::vector<Argument> arguments = {});
 
   /// With the vertices in another topological order, in which the inputs still come first.
-  Dataflow reordered(std::span<const size_t> order) const;
+  Flowchart reordered(std::span<const size_t> order) const;
   /// Those of a region of the node.
   std::vector<Argument> argumentsOf(const Node& node, const Graph& region) const;
   std::string nameOf(ValueId value) const;

@@ -1,4 +1,4 @@
-#include "graph/print/dataflow.h"
+#include "graph/print/flowchart.h"
 
 #include <algorithm>
 #include <set>
@@ -103,7 +103,7 @@ struct Signature {
 
 }  // namespace
 
-Dataflow::Dataflow(const View& view, std::vector<Argument> arguments) : graph(&view.graph) {
+Flowchart::Flowchart(const View& view, std::vector<Argument> arguments) : graph(&view.graph) {
   for (size_t i = 0; i < arguments.size(); ++i) arguments_[graph->inputs()[i]] = std::move(arguments[i]);
   std::vector<std::optional<size_t>> sources(graph->valueCount());
   for (const ValueId input : graph->inputs()) {
@@ -134,10 +134,10 @@ Dataflow::Dataflow(const View& view, std::vector<Argument> arguments) : graph(&v
   }
 }
 
-Dataflow Dataflow::reordered(std::span<const size_t> order) const {
+Flowchart Flowchart::reordered(std::span<const size_t> order) const {
   std::vector<size_t> positions(order.size());
   for (size_t i = 0; i < order.size(); ++i) positions[order[i]] = i;
-  Dataflow copy = *this;
+  Flowchart copy = *this;
   for (size_t i = 0; i < order.size(); ++i) {
     copy.vertices[i] = vertices[order[i]];
     for (Edge& edge : copy.vertices[i].operands) edge.source = positions[edge.source];
@@ -146,18 +146,18 @@ Dataflow Dataflow::reordered(std::span<const size_t> order) const {
   return copy;
 }
 
-std::vector<Dataflow::Argument> Dataflow::argumentsOf(const Node& node, const Graph& region) const {
+std::vector<Flowchart::Argument> Flowchart::argumentsOf(const Node& node, const Graph& region) const {
   if (region.inputs().size() > node.inputs.size()) return {};
   return mapped(partOf(node.inputs, node.inputs.size() - region.inputs().size()),
                 [&](ValueId operand) { return Argument{nameOf(operand), weightOf(operand)}; });
 }
 
-std::string Dataflow::nameOf(ValueId value) const {
+std::string Flowchart::nameOf(ValueId value) const {
   const auto argument = arguments_.find(value);
   return argument == arguments_.end() ? graph->name(value) : argument->second.name;
 }
 
-std::optional<Dataflow::Weight> Dataflow::weightOf(ValueId value) const {
+std::optional<Flowchart::Weight> Flowchart::weightOf(ValueId value) const {
   const ValueId leaf = viewedLeaf(*graph, value);
   if (const auto argument = arguments_.find(leaf); argument != arguments_.end()) return argument->second.weight;
   if (!isWeight(graph->value(leaf))) return std::nullopt;
@@ -165,7 +165,7 @@ std::optional<Dataflow::Weight> Dataflow::weightOf(ValueId value) const {
   return Weight{aliases.empty() ? graph->name(leaf) : aliases[0].name, graph->type(leaf).sizes()};
 }
 
-void Dataflow::addOp(Vertex vertex, std::vector<std::optional<size_t>>& sources) {
+void Flowchart::addOp(Vertex vertex, std::vector<std::optional<size_t>>& sources) {
   for (const ValueId output : vertex.node->outputs) sources[output] = vertices.size();
   for (const ValueId input : vertex.node->inputs) {
     if (sources[input]) vertex.operands.push_back({*sources[input], input});
