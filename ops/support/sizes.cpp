@@ -106,7 +106,7 @@ SDVariable shape(const SDVariable& x) { return sizesOf(x, 0); }
 SDVariable sizeAt(const SDVariable& x, int64_t axis) {
   if (x.hasRank())
     withContext([&] { return "sizeAt of " + x.name(); }, [&] { normalizeAxis(axis, x.getShape().size()); });
-  return reshape(sizesOf(x, axis, axis == -1 ? INT64_MAX : axis + 1), {});
+  return reshape(sizesOf(x, axis, axis == -1 || axis == INT64_MAX ? INT64_MAX : axis + 1), {});
 }
 
 SDVariable size(const SDVariable& x) {
