@@ -64,7 +64,9 @@ batch(ops/formats/onnx/translators contrib image indexing linalg losses sequence
   quantization random recurrent reductions signal)
 batch(ops/formats/samediff flat_file import math translators layers tensors)
 batch(ops/formats/tensorflow body checks loops messages)
-batch(ops/formats/tensorflow layers math tensors scope translators import)
+batch(ops/formats/tensorflow scope translators import)
+batch(ops/formats/tensorflow/translators bits detection diagonals element_types families images indexing layers
+  linalg math ordering quantization random recurrent segments sparse tensors)
 batch(ops/image colours detection grid_sampling im2col interpolation_taps resize resize_table roi_pooling
   weighted_gather)
 batch(ops/linalg eig expm factorizations linalg matrices solve einsum matmul)

@@ -16,7 +16,31 @@ namespace {
 size_t placeOf(std::string_view name, const std::string& op) {
   static const std::vector<std::string_view> batchNorm = {
       "y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"};
+  static const std::vector<std::string_view> lstm = {"i", "cs", "f", "o", "ci", "co", "h"};
+  static const std::vector<std::string_view> unique = {"y", "idx", "count"};
   static const std::map<std::string_view, std::vector<std::string_view>> results = {
+      {"BlockLSTM", lstm},
+      {"BlockLSTMV2", lstm},
+      {"LSTMBlockCell", lstm},
+      {"GRUBlockCell", {"r", "u", "c", "h"}},
+      {"CTCGreedyDecoder", {"decoded_indices", "decoded_values", "decoded_shape", "log_probability"}},
+      {"Unique", unique},
+      {"UniqueV2", unique},
+      {"UniqueWithCounts", unique},
+      {"UniqueWithCountsV2", unique},
+      {"ListDiff", {"out", "idx"}},
+      {"LogMatrixDeterminant", {"sign", "log_abs_determinant"}},
+      {"Lu", {"lu", "p"}},
+      {"Qr", {"q", "r"}},
+      {"Svd", {"s", "u", "v"}},
+      {"SelfAdjointEigV2", {"e", "v"}},
+      {"NonMaxSuppressionV4", {"selected_indices", "valid_outputs"}},
+      {"NonMaxSuppressionV5", {"selected_indices", "selected_scores", "valid_outputs"}},
+      {"CombinedNonMaxSuppression", {"nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"}},
+      {"SparseReshape", {"output_indices", "output_shape"}},
+      {"SparseFillEmptyRows", {"output_indices", "output_values", "empty_row_indicator", "reverse_index_map"}},
+      {"RaggedRange", {"rt_nested_splits", "rt_dense_values"}},
+      {"MaxPoolWithArgmax", {"output", "argmax"}},
       {"FusedBatchNorm", batchNorm},
       {"FusedBatchNormV2", batchNorm},
       {"FusedBatchNormV3", batchNorm},
@@ -110,7 +134,7 @@ void Body::connect() {
 }
 
 bool Body::isMessage(size_t step, size_t input) const {
-  if (node(step).op() == "Assert") return input > 0;
+  if (node(step).op() == "Assert" || node(step).op() == "Print") return input > 0;
   // Calls and branches list the types of their last inputs, which go to their functions.
   const wire::Attribute* passed = findAttribute(node(step), "Tin");
   if (passed == nullptr) return false;

@@ -6,6 +6,7 @@
 
 #include <dodiff/tensor.h>
 
+#include "ops/formats/tensorflow/translators/element_types.h"
 #include "proto/tensorflow_graph.pb.h"
 
 namespace dodiff::tensorflow {
@@ -20,9 +21,6 @@ const wire::Attribute* findAttribute(const wire::Node& node, std::string_view na
 /// Throws if there is none.
 const wire::Attribute& attributeOf(const wire::Node& node, std::string_view name);
 
-bool isSupported(wire::DataType type);
-/// Throws, with its name, for a type that dodiff lacks.
-DType elementType(wire::DataType type);
 Sizes sizesIn(const wire::Shape& shape);
 
 /// The elements that the message lists one by one, as a vector. The last one, or else 0, stands for all further ones.

@@ -94,24 +94,12 @@ void addChecks(Translators& table) {
 const Translators& translators() {
   static const Translators all = [] {
     Translators table;
-    addMath(table);
-    addTensors(table);
-    addLayers(table);
+    addFamilies(table);
     addControlFlow(table);
     addChecks(table);
     return table;
   }();
   return all;
-}
-
-DType typeIn(N n, std::string_view name, DType fallback) {
-  return n.has(name) ? elementType(static_cast<wire::DataType>(n.attr<int64_t>(name))) : fallback;
-}
-
-SDVariable asSizes(const SDVariable& x) {
-  const auto holdsSizes = [](const Graph& graph, ValueId value) { return !graph.value(value).elements.empty(); };
-  SDVariable sizes;
-  return x.dataType() == DType::i32 && matches(x, m::op(kCast, m::allOf(holdsSizes, &sizes))) ? sizes : x;
 }
 
 SDVariable truthOf(const SDVariable& condition) {

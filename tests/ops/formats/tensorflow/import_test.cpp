@@ -83,6 +83,21 @@ TEST_CASE("each mapped op gives what TensorFlow does, and stops where it does", 
   }
 }
 
+TEST_CASE("TensorFlow's ops have its gradients", "[tensorflow]") {
+  for (const nlohmann::json& record : recordedGraphs()) {
+    if (!record.contains("gradients")) continue;
+    INFO(record["label"]);
+    const SameDiff sd = loaded(record["graph"]);
+    const SDVariable loss = squaredNorm(sd.getVariable(record["gradients"]["of"].get<std::string>()));
+    for (const auto& [name, expected] : record["gradients"]["by"].items()) {
+      INFO(name);
+      Tensor actual;
+      CHECK_NOTHROW(actual = sd.calculateGradients(feedsIn(record), loss, {name}).at(name));
+      CHECK_THAT(actual, CloseTo(recordedTensor(expected), {1e-4, 1e-5}));
+    }
+  }
+}
+
 TEST_CASE("an export to ONNX keeps TensorFlow's pixels and its assertions", "[tensorflow]") {
   const ScratchFolder folder;
   for (const nlohmann::json& record : recordedGraphs()) {
@@ -166,10 +181,10 @@ TEST_CASE("a frozen Keras model fuses, scans, trains and exports", "[tensorflow]
 }
 
 TEST_CASE("what a TensorFlow graph holds and dodiff lacks is refused by name", "[tensorflow]") {
-  const std::string library = "library {" + function("f", "Zeta") + function("unused", "BesselI0") + "}";
-  CHECK_FAILS(loaded(kInput + node("a", "Zeta", "input: 'x'") + node("b", "FFT", "input: 'x'") +
+  const std::string library = "library {" + function("f", "BesselJ0") + function("unused", "BesselI0") + "}";
+  CHECK_FAILS(loaded(kInput + node("a", "BesselJ0", "input: 'x'") + node("b", "FFT", "input: 'x'") +
                      node("c", "f", "input: 'x'") + library),
-              R"(not supported: FFT (1 node: "b"), Zeta (2 nodes, such as "a"))");
+              R"(not supported: BesselJ0 (2 nodes, such as "a"), FFT (1 node: "b"))");
   CHECK_FAILS(loaded(node("w", "VarHandleOp")), R"(VarHandleOp "w" is an unfrozen variable)");
   CHECK_FAILS(loaded(node("w", "Placeholder", attr("dtype", "type: DT_RESOURCE"))),
               "convert_variables_to_constants_v2");
@@ -248,6 +263,13 @@ TEST_CASE("absurd settings of TensorFlow's ops are refused", "[tensorflow]") {
   CHECK_FAILS(loaded(constant("w", 3, "") + node("pairs", "Const", attr("value", "tensor { " + pairs + " }")) +
                      node("y", "MirrorPad", "input: ['w', 'pairs']" + attr("mode", "s: 'SYMMETRIC'"))),
               "cannot be negative");
+  const std::string band = constant("k", 2, "int64_val: [-9223372036854775808, 0]", "DT_INT64");
+  CHECK_FAILS(loaded(kInput + band + node("y", "MatrixSetDiagV3", "input: ['x', 'x', 'k']")), "neither one diagonal");
+  CHECK_FAILS(loaded(kInput + node("y", "FakeQuantWithMinMaxArgs", "input: 'x'" + attr("num_bits", "i: 64"))),
+              "cannot quantize to 64 bits");
+  CHECK_FAILS(
+      loaded(kInput + node("y", "DynamicPartition", "input: ['x', 'x']" + attr("num_partitions", "i: 2000000000"))),
+      "expandedNodes");
 }
 
 TEST_CASE("a TensorFlow op on halves rounds once", "[tensorflow]") {

@@ -1,26 +1,24 @@
-// Elementwise ops, reductions and products.
+// Elementwise ops and reductions.
 
 #include <cmath>
+#include <limits>
 
 #include <dodiff/activations.h>
-#include <dodiff/bitwise.h>
-#include <dodiff/linalg.h>
 #include <dodiff/loss.h>
-#include <dodiff/matmul.h>
 #include <dodiff/ordering.h>
 #include <dodiff/shorthands.h>
 #include <dodiff/special.h>
 #include <dodiff/statistics.h>
 
 #include "ops/formats/common/idioms.h"
-#include "ops/formats/tensorflow/translators.h"
+#include "ops/formats/tensorflow/translators/families.h"
+#include "ops/special/zeta.h"
 #include "ops/support/family.h"
 
 namespace dodiff::tensorflow {
 namespace {
 
 using namespace idioms;
-using V = const SDVariable&;
 
 SDVariable converted(N n) {
   if (n.flag("Truncate")) fail("casts that cut off bits in place of rounding are not supported");
@@ -28,6 +26,35 @@ SDVariable converted(N n) {
   // Floats reach narrow integers by way of i32, so they wrap around and do not saturate.
   const bool wraps = isFloat(n[0].dataType()) && isInteger(dtype) && byteSize(dtype) < byteSize(DType::i32);
   return castTo(wraps ? castTo(n[0], DType::i32) : asSizes(n[0]), dtype);
+}
+
+/// The Hurwitz zeta function for s > 1 and q > 0, in f64: the first terms, and the Euler-Maclaurin formula for the
+/// rest.
+SDVariable zetaSeries(V s, V q) {
+  constexpr int kTerms = 16;
+  const SDVariable z = q + kTerms;
+  SDVariable rest = (z / (s - 1)) + 0.5;
+  SDVariable factor = s / z / 2;
+  for (double order = 2; const double bernoulli : special::kBernoulli) {
+    rest += bernoulli * factor;
+    factor *= (s + (order - 1)) / z * (s + order) / z / ((order + 1) * (order + 2));
+    order += 2;
+  }
+  const SDVariable power = pow(z, -s);
+  SDVariable total = where(power == 0, 0, rest * power);
+  for (int k = kTerms - 1; k >= 0; --k) total += pow(q + k, -s);
+  return total;
+}
+
+/// For a negative q it is defined at whole s alone, where it is a multiple of a polygamma function.
+SDVariable zeta(N n) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const SDVariable s = castTo(withoutGradient(n[0]), DType::f64);
+  const SDVariable q = castTo(n[1], DType::f64);
+  const SDVariable ofNegative = where(q == floor(q), where(floorMod(s, 2) == 0, HUGE_VAL, scalarLike(q, kNan)),
+                                      pow(-1, s) * polygamma(s - 1, q) / exp(lgamma(s)));
+  const SDVariable value = where(q > 0, zetaSeries(s, q), ofNegative);
+  return castTo(where(s > 1, value, where(s == 1, HUGE_VAL, scalarLike(q, kNan))), n[1].dataType());
 }
 
 void addFunctions(Translators& table) {
@@ -64,6 +91,7 @@ void addFunctions(Translators& table) {
   table.add("Igamma", "igamma", igamma);
   table.add("Igammac", "igammac", igammac);
   table.add("Betainc", "betainc", [](N n) { return betainc(n[0], n[1], n[2]); });
+  table.add("Zeta", "", zeta);
   table.add("Floor", "floor", floor);
   table.add("Ceil", "ceil", ceil);
   table.add("Round", "round", round);
@@ -72,7 +100,6 @@ void addFunctions(Translators& table) {
   table.add("IsInf", "", isInf);
   table.add("IsFinite", "", isFinite);
   table.add("LogicalNot", "not", logicalNot);
-  table.add("Invert", "bit_xor", bitwise::bitNot);
   table.add("Cast", "cast", converted);
 }
 
@@ -95,10 +122,16 @@ SDVariable flooredQuotient(N n) {
   return floor(castTo(n[0] / n[1], typeIn(n, "T", n[0].dataType())));
 }
 
+SDVariable truncatedQuotient(N n) {
+  if (!isFloat(n[0].dataType())) return n[0] / n[1];
+  const SDVariable quotient = castTo(n[0] / n[1], typeIn(n, "T", n[0].dataType()));
+  return where(quotient < 0, ceil(quotient), floor(quotient));
+}
+
 void addArithmetic(Translators& table) {
   table.add("Add", "add", add);
   table.add("AddV2", "add", add);
-  table.add("AddN", "add", [](N n) { return mergeAdd(n.inputs()); });
+  for (const char* name : {"AddN", "AccumulateNV2"}) table.add(name, "add", [](N n) { return mergeAdd(n.inputs()); });
   table.add("Sub", "sub", sub);
   table.add("Mul", "mul", mul);
   table.add("MulNoNan", "", [](N n) { return where(n[1] == 0, 0, n[0] * n[1]); });
@@ -106,6 +139,7 @@ void addArithmetic(Translators& table) {
   table.add("RealDiv", "div", div);
   table.add("DivNoNan", "", [](N n) { return divideOrZero(n[0], n[1]); });
   table.add("FloorDiv", "", flooredQuotient);
+  table.add("TruncateDiv", "div", truncatedQuotient);
   table.add("FloorMod", "", floorMod);
   table.add("Mod", "fmod", fmod);
   table.add("TruncateMod", "fmod", fmod);
@@ -115,19 +149,19 @@ void addArithmetic(Translators& table) {
   table.add("SquaredDifference", "", squaredDifference);
   table.add("Atan2", "atan2", atan2);
   table.add("Xlogy", "", [](N n) { return where(n[0] == 0, 0, n[0] * log(n[1])); });
+  table.add("Xlog1py", "", [](N n) { return where(n[0] == 0, 0, n[0] * log1p(n[1])); });
+  table.add("Xdivy", "", [](N n) { return where(n[0] == 0, 0, n[0] / n[1]); });
   // Of two bounds that cross, the lower one holds.
   table.add("ClipByValue", "clip", [](N n) { return clipByValue(n[0], n[1], where(n[2] < n[1], n[1], n[2])); });
   table.add("Equal", "eq", eq);
   table.add("NotEqual", "neq", neq);
+  table.add("ApproximateEqual", "", [](N n) { return abs(n[0] - n[1]) < n.real("tolerance", 1e-5); });
   table.add("Less", "lt", lt);
   table.add("LessEqual", "lte", lte);
   table.add("Greater", "gt", gt);
   table.add("GreaterEqual", "gte", gte);
   table.add("LogicalAnd", "and", logicalAnd);
   table.add("LogicalOr", "or", logicalOr);
-  table.add("BitwiseAnd", "bit_and", bitwise::bitAnd);
-  table.add("BitwiseOr", "bit_or", bitwise::bitOr);
-  table.add("BitwiseXor", "bit_xor", bitwise::bitXor);
   table.add("Select", "where", [](N n) { return selectRows(n[0], n[1], n[2]); });
   table.add("SelectV2", "where", [](N n) { return where(n[0], n[1], n[2]); });
 }
@@ -138,22 +172,8 @@ Translator reducing(SDVariable (*reduction)(V, const Axes&, KeepDims)) {
   };
 }
 
-/// NaN is passed over, as if it were the `worst` number.
-Translator searching(SDVariable (*search)(V, int64_t, KeepDims, Tie), double worst) {
-  return [=](N n) {
-    const SDVariable x = isFloat(n[0].dataType()) ? where(isNaN(n[0]), worst, n[0]) : n[0];
-    return castTo(search(x, fixedInteger(n[1]), KeepDims::no, Tie::first), typeIn(n, "output_type", DType::i64));
-  };
-}
-
 Translator accumulating(SDVariable (*accumulate)(V, const Operand&, const CumulativeOptions&)) {
   return [accumulate](N n) { return accumulate(n[0], n[1], {n.flag("exclusive"), n.flag("reverse")}); };
-}
-
-Variables largest(N n) {
-  n.ignore("sorted");  // They are either way.
-  const Sorted found = topK(n[0], n[1]);
-  return {found.values, castTo(found.indices, typeIn(n, "index_type", DType::i32))};
 }
 
 void addReductions(Translators& table) {
@@ -164,23 +184,10 @@ void addReductions(Translators& table) {
   table.add("Min", "min", reducing(min));
   table.add("All", "", reducing(all));
   table.add("Any", "", reducing(any));
-  table.add("ArgMax", "argmax", searching(argmax, -HUGE_VAL));
-  table.add("ArgMin", "argmin", searching(argmin, HUGE_VAL));
+  table.add("EuclideanNorm", "norm2", reducing(norm2));
   table.add("Cumsum", "cumsum", accumulating(cumsum));
   table.add("Cumprod", "cumprod", accumulating(cumprod));
-  table.add("TopKV2", "top_indices", largest);
   table.add("L2Loss", "", loss::l2Loss);
-}
-
-/// The two attributes tell whether the operands are transposed.
-Translator multiplying(std::string_view first, std::string_view second) {
-  return [=](N n) {
-    const DType dtype = typeIn(n, "Tout", n[0].dataType());
-    const auto operand = [&](size_t i, std::string_view name) {
-      return castTo(n.flag(name) ? matrixTranspose(n[i]) : n[i], dtype);
-    };
-    return mmul(operand(0, first), operand(1, second));
-  };
 }
 
 }  // namespace
@@ -190,13 +197,6 @@ void addMath(Translators& table) {
   addActivations(table);
   addArithmetic(table);
   addReductions(table);
-  table.add("MatMul", "mmul", multiplying("transpose_a", "transpose_b"));
-  for (const char* name : {"BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"}) {
-    table.add(name, "mmul", multiplying("adj_x", "adj_y"));
-  }
-  table.add("Einsum", "mmul", [](N n) { return einsum(n.attr<std::string>("equation"), n.inputs()); });
-  table.add("MatrixBandPart", "",
-            [](N n) { return linalg::matrixBandPart(n[0], fixedInteger(n[1]), fixedInteger(n[2])); });
 }
 
 }  // namespace dodiff::tensorflow
