@@ -53,19 +53,12 @@ void addChecks(Translators& table) {
 const Translators& translators() {
   static const Translators all = [] {
     Translators table;
-    addMath(table);
-    addTensors(table);
-    addLayers(table);
+    addFamilies(table);
     addControlFlow(table);
-    addLists(table);
     addChecks(table);
     return table;
   }();
   return all;
-}
-
-DType typeIn(N n, std::string_view name, DType fallback) {
-  return n.has(name) ? elementType(static_cast<wire::DataType>(n.attr<int64_t>(name))) : fallback;
 }
 
 SDVariable truthOf(const SDVariable& condition) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "ops/formats/common/steps.h"
-#include "ops/formats/common/translators.h"
+#include "ops/formats/tensorflow/translators/families.h"
 
 namespace dodiff::tensorflow {
 
@@ -9,20 +8,7 @@ namespace dodiff::tensorflow {
 /// token after its results.
 const Translators& translators();
 
-/// The attribute that is set for an op whose list grows with a write past its end.
-inline constexpr std::string_view kGrows = "whether its list grows";
-
-using N = const ForeignNode&;
-
-/// The element type in that attribute.
-DType typeIn(N n, std::string_view name, DType fallback);
 /// What If and While make of a condition: a scalar holds if it is not 0, and anything else if it is not empty.
 SDVariable truthOf(const SDVariable& condition);
-
-// One for each file.
-void addLists(Translators& table);
-void addMath(Translators& table);
-void addTensors(Translators& table);
-void addLayers(Translators& table);
 
 }  // namespace dodiff::tensorflow

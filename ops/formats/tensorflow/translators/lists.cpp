@@ -8,7 +8,7 @@
 #include <dodiff/slicing.h>
 
 #include "graph/tensor/convert.h"
-#include "ops/formats/tensorflow/translators.h"
+#include "ops/formats/tensorflow/translators/families.h"
 #include "ops/support/family.h"
 
 namespace dodiff::tensorflow {
