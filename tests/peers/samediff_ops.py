@@ -448,7 +448,76 @@ def special():
     case("betainc", [shapes, floats(2, 2, 2), floats(0.1, 0.5, 0.7)], lambda a, _, x: x**a * (1 + a * (1 - x)))
 
 
+def scatters():
+    x, at, updates = floats([1, 2], [3, 4], [5, 6]), ints(2, 0), floats([7, 1], [-1, 3])
+
+    def scattered(combine):
+        return lambda x, at, new: x.index_put([at.flatten().long()], combine(x[at.flatten()], new))
+
+    formulas = {"add": torch.add, "sub": torch.sub, "mul": torch.mul, "max": torch.maximum, "min": torch.minimum}
+    for name, combine in (formulas | {"upd": lambda _, new: new}).items():
+        case(f"scatter_{name}", [x, at, updates], scattered(combine), b=[0])
+    for name, combine in {"add": torch.add, "sub": torch.sub, "update": lambda _, new: new}.items():
+        case(f"scatter_nd_{name}", [x, at[:, None], updates], scattered(combine))
+    case("scatter_nd", [ints([2], [2]), floats(1, 4), ints(3)], lambda *_: floats(0, 0, 5))
+
+
+def other_versions():
+    """The names and arguments of earlier and later versions, and what an import from TensorFlow leaves."""
+    matrix, scalar = floats([1, 7, 3], [6, 5, 4]), torch.tensor
+    case("stridedslice", [matrix, ints(1), ints(2), ints(1)], lambda x, *_: x[1], i=[0, 0, 0, 0, 1])
+    case("noop", [], lambda: torch.zeros(0).bool())
+    case("Assert", [ints(1).bool(), matrix], lambda *_: scalar(True))
+    case("identity_n", [matrix, ints(1, 2)], lambda *x: x)
+    case("assign", [matrix, floats(1, 2, 3)], lambda x, y: y.expand_as(x))
+    case("assign", [matrix], lambda x: x)
+    for axis in [1, 2**31 - 1]:
+        case("expand_dims", [matrix, scalar(1)], lambda x, _: x[:, None], i=[axis])
+    case("permute", [matrix, ints(1, 0)], lambda x, _: x.T, i=[1, 0])
+    case("shape_of", [matrix], lambda x: ints(*x.shape), i=[9])
+    case("split_v", [matrix, ints(1, 2)], lambda x, _: x.split([1, 2], 1), i=[1, 2])
+    case("reverse_v2", [matrix, ints(0)], lambda x, _: x.flip(0))
+    for number, mode in enumerate(["reflect", "symmetric"]):
+        case("mirror_pad", [matrix, ints([1, 0], [1, 2])], lambda *x, m=mode: np.pad(*x, m), i=[number])
+    case("linspace", [scalar(1.0), scalar(5.0), scalar(3)], lambda *_: floats(1, 3, 5))
+    case("lin_space", [], lambda: floats(1, 3, 5), t=[1, 5], i=[3])
+    case("lin_space", [], lambda: floats(1, 6, 11), t=[1, 5], i=[3], b=[0])
+    case("mergesum", [matrix, matrix], torch.add)
+    case("imax", [matrix], lambda x: x.argmax(1), dimensions=[1], b=[0, 1])
+    case("imin", [matrix], lambda x: x.argmin(0, True), dimensions=[0], b=[1, 1])
+    case("ClipByValue", [matrix, scalar(2.0), scalar(5.0)], torch.clamp)
+    case("clipbynorm", [matrix, scalar(8.0)], lambda x, _: x.renorm(2, 0, 8), i=[1])
+    for flag, share in [(0, 1), (1, 0)]:
+        case("dropout", [matrix], lambda x: [x, torch.ones_like(x)], t=[share], i=[7], b=[flag])
+
+    x, w = reals(2, 3), reals(3, 4)
+    case("xw_plus_b", [x, w.T, reals(4)], lambda x, w, b: x @ w.T + b, i=[1])
+    case("xw_plus_b", [x, w, reals(4)], lambda x, w, b: x @ w + b, i=[0, 0, 0])
+    case("xw_plus_b", [x.T, w, reals(4)], lambda x, w, b: (x.T @ w + b).T, i=[1, 0, 1])
+    case("xw_plus_b", [x, w.T, reals(4)], lambda x, w, b: x @ w.T + b, i=[0, 1, 0])
+    case("xw_plus_b", [x.T, w.T, reals(2)], lambda x, w, b: x.T @ w.T + b[:, None], i=[1, 1, 0])
+
+    same = lambda x, w: last(functional.conv1d(first(x), filters(w), padding=1))  # noqa: E731
+    case("conv1d", [reals(1, 4, 2), reals(3, 2, 1)], same, i=[3, 1, 0, 1, 1])
+    corners = lambda x, _: last(functional.interpolate(first(x), (3, 4), mode="bilinear", align_corners=True))  # noqa: E731
+    case("resize_bilinear", [reals(1, 2, 3, 1), ints(3, 4)], corners, i=[1])
+    statistics = [matrix, floats(1, 2, 3), floats(4, 5, 6)]
+    case("batchnorm_new", statistics, lambda *x: functional.batch_norm(*x, eps=0.01), i=[0, 0, 1], t=[0.01])
+    weights = [reals(1, 1, 1), floats([0]), floats([0, 0, 0]), floats([0, 0, 0]), floats(0, 0, 1)]
+    case("gru", weights, lambda *_: floats([[np.tanh(1) / 2]]), b=[0])
+
+
 if __name__ == "__main__":
-    for add_cases in [elementwise, reductions_and_products, tensors, images, sequences, losses, special]:
+    for add_cases in [
+        elementwise,
+        reductions_and_products,
+        tensors,
+        images,
+        sequences,
+        losses,
+        special,
+        scatters,
+        other_versions,
+    ]:
         add_cases()
     write_records(TESTS / "ops/formats/samediff/data/ops.jsonl", RECORDS)

@@ -83,14 +83,19 @@ const flat::Graph& verifiedGraph(std::span<const std::byte> bytes) {
   return verified<flat::Graph>(bytes);
 }
 
+bool isStringType(int64_t number) {
+  constexpr int64_t kUtf8 = 50;
+  constexpr int64_t kUtf32 = 52;
+  return number >= kUtf8 && number <= kUtf32;
+}
+
 DType elementType(int64_t number) {
   using enum DType;
   static const std::map<int64_t, DType> types = {{1, boolean}, {3, f16},  {5, f32},  {6, f64}, {7, i8},
                                                  {8, i16},     {9, i32},  {10, i64}, {11, u8}, {12, u16},
                                                  {13, u32},    {14, u64}, {17, bf16}};
-  constexpr int64_t kFirstStringType = 50;
   if (const auto found = types.find(number); found != types.end()) return found->second;
-  if (number >= kFirstStringType && number < kFirstStringType + 3) fail("strings are not supported");
+  if (isStringType(number)) fail("strings are not supported");
   fail("the element type number {} is not supported", number);
 }
 

@@ -34,6 +34,7 @@ std::vector<const Table*> tablesOf(const flatbuffers::Vector<flatbuffers::Offset
   return list != nullptr ? std::vector<const Table*>(list->begin(), list->end()) : std::vector<const Table*>();
 }
 
+bool isStringType(int64_t number);
 /// The element type that SameDiff numbers so. Throws for one that dodiff lacks.
 DType elementType(int64_t number);
 

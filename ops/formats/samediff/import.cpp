@@ -105,6 +105,10 @@ class Importer {
 
   void declare(const flat::Variable& variable) {
     checkCancelled();
+    if (isStringType(variable.dtype()) && variable.kind() == flat::Kind_Constant) {
+      strings_.insert(keyOf(variable.id()));
+      return;
+    }
     Entry entry{textOf(variable.name()), elementType(variable.dtype()), variable.kind() == flat::Kind_Result};
     if (!names_.insert(entry.name).second) fail("the name is defined twice");
     if (!entry.isResult) entry.value = addLeaf(variable, entry.dtype).rename(entry.name);
@@ -140,6 +144,10 @@ class Importer {
   Variables inputsOf(const flat::Node& node) {
     Variables inputs;
     for (const flat::ValueId* input : tablesOf(node.inputs())) {
+      if (strings_.contains(keyOf(input))) {
+        if (textOf(node.op()) == "Assert" && !inputs.empty()) continue;
+        fail("its input {} holds strings, which are not supported", inputs.size());
+      }
       const auto found = entries_.find(keyOf(input));
       if (found == entries_.end() || !found->second.value) fail("nothing defines its input {}", inputs.size());
       found->second.isRead = true;
@@ -204,6 +212,8 @@ class Importer {
   /// The places of the nodes, by their ids.
   std::map<int32_t, size_t> producers_;
   std::map<Key, Entry> entries_;
+  /// The constants that hold strings. Only an Assert may read them, for a message that is left out here.
+  std::set<Key> strings_;
   std::set<std::string> names_;
 };
 

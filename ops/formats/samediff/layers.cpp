@@ -66,23 +66,35 @@ SDVariable filtersOf(N n, size_t input, size_t axes) {
 
 SDVariable biasOf(N n, size_t input) { return n.hasInput(input) ? reshape(n[input], {-1}) : SDVariable(); }
 
-/// `builder` takes the node, the image, the filters and the configuration.
-template <class Builder>
-Translator convolving(size_t axes, Builder builder) {
-  return [=](N n) {
-    const cnn::PoolConfig window = windowOf(n, axes);
-    const SDVariable filters = filtersOf(n, 1, axes);
-    Shape expected = unknownShape(2);
-    for (const int64_t size : window.kernel) expected.push_back(size > 0 ? Dim(size) : Dim::unknown());
-    expectShape("the weights, with the kernel last,", filters, expected, toString(expected));
-    const cnn::ConvConfig config{window.strides, window.pads, window.padding, window.dilations};
-    return onImage(n[0], axes + 2, lastIf(iArg(n, (4 * axes) + 1, 0) != 0),
-                   [&](V x) { return builder(n, x, filters, config); });
-  };
+using Convolution = SDVariable (*)(N n, V x, V filters, const cnn::ConvConfig& config);
+
+SDVariable convolved(N n, const cnn::PoolConfig& window, Channels channels, Convolution builder) {
+  const size_t axes = window.kernel.size();
+  const SDVariable filters = filtersOf(n, 1, axes);
+  Shape expected = unknownShape(2);
+  for (const int64_t size : window.kernel) expected.push_back(size > 0 ? Dim(size) : Dim::unknown());
+  expectShape("the weights, with the kernel last,", filters, expected, toString(expected));
+  const cnn::ConvConfig config{window.strides, window.pads, window.padding, window.dilations};
+  return onImage(n[0], axes + 2, channels, [&](V x) { return builder(n, x, filters, config); });
+}
+
+Translator convolving(size_t axes, Convolution builder) {
+  return [=](N n) { return convolved(n, windowOf(n, axes), lastIf(iArg(n, (4 * axes) + 1, 0) != 0), builder); };
 }
 
 SDVariable plain(N n, V x, V filters, const cnn::ConvConfig& config) {
   return cnn::conv(x, filters, biasOf(n, 2), config);
+}
+
+/// Until 2019 it had five arguments, without the dilation.
+SDVariable conv1d(N n) {
+  if (hasArg(n, kIntegerArguments, 5)) return convolved(n, windowOf(n, 1), lastIf(iArg(n, 5) != 0), plain);
+  cnn::PoolConfig window{.kernel = {iArg(n, 0)}, .strides = {iArg(n, 1)}, .pads = {iArg(n, 2)}};
+  if (iArg(n, 3) != 0) {
+    window.pads.clear();
+    window.padding = cnn::Padding::same;
+  }
+  return convolved(n, window, lastIf(iArg(n, 4, 0) != 0), plain);
 }
 
 SDVariable transposed(N n, V x, V filters, const cnn::ConvConfig& config) {
@@ -122,7 +134,10 @@ Translator moveBlocks(SDVariable (*builder)(V, int64_t, BlockOrder)) {
 
 Translator resizing(image::Interpolation interpolation) {
   return [=](N n) {
-    return resized(promotedInput(n, 0), listOf(n, 1), interpolation, {bArg(n, 0, false), bArg(n, 1, false)});
+    const SDVariable x = promotedInput(n, 0);
+    // Until 2019 the only flag was an integer.
+    if (n.hasInput(1) && iArgs(n).size() == 1) return resized(x, n[1], interpolation, {iArg(n, 0) != 0, false});
+    return resized(x, listOf(n, 1), interpolation, {bArg(n, 0, false), bArg(n, 1, false)});
   };
 }
 
@@ -142,15 +157,19 @@ SDVariable layerNorm(N n) {
   return n.hasInput(2) ? nn::biasAdd(scaled, n[2], axis) : scaled;
 }
 
-/// SameDiff drops in every run, and is given the share that stays.
+/// SameDiff drops in every run, and is given the share that stays. With its flag, that is the share that it drops.
 Dropped dropout(N n) {
   iArg(n, 0, 0);  // A seed.
   const double share = n.has("p") ? tArg(n, 0, n.attr<double>("p")) : tArg(n, 0);
-  if (std::isnan(share) || share <= 0 || share > 1) {
-    fail("the share that it keeps must be above 0 and at most 1, but is {}", share);
-  }
+  if (std::isnan(share) || share < 0 || share > 1) fail("its probability must be from 0 to 1, but is {}", share);
   const SDVariable isOn = importedMode(n.constant(Tensor::scalar(true)));
-  return dropoutIf(isOn, n[0], n.constant(Tensor::scalar(1 - share)));
+  return dropoutIf(isOn, n[0], n.constant(Tensor::scalar(bArg(n, 0, false) ? share : 1 - share)));
+}
+
+/// The second result is the mask.
+Variables unscaledDropout(N n) {
+  const SDVariable kept = dropout(n).kept;
+  return {where(kept, n[0], 0), kept};
 }
 
 rnn::Activation activationOf(int64_t number) {
@@ -233,6 +252,7 @@ Variables lstmLayer(N n) {
 }
 
 SDVariable gru(N n) {
+  if (bArg(n, 0, false)) fail("SameDiff itself does not implement its flag linearBeforeReset");
   const auto updateFirst = [](V gates) {
     const Variables parts = split(gates, 3, -1);
     return concat({parts[1], parts[0], parts[2]}, -1);
@@ -340,7 +360,7 @@ void addLosses(Translators& table) {
 }  // namespace
 
 void addLayers(Translators& table) {
-  table.add("conv1d", "conv", convolving(1, plain));
+  table.add("conv1d", "conv", conv1d);
   table.add("conv2d", "conv", convolving(2, plain));
   table.add("conv3dnew", "conv", convolving(3, plain));
   table.add("deconv2d", "deconv", convolving(2, transposed));
@@ -359,10 +379,10 @@ void addLayers(Translators& table) {
   table.add("resize_nearest_neighbor", "", resizing(image::Interpolation::nearest));
   table.add("lrn", "", [](N n) { return localResponse(n[0], iArg(n, 0), tArg(n, 0), tArg(n, 1), tArg(n, 2)); });
   table.add("biasadd", "add", [](N n) { return nn::biasAdd(n[0], n[1], axisOf(lastIf(!bArg(n, 0, false)))); });
-  table.add("batchnorm", "batch_norm", batchNorm);
+  for (const char* name : {"batchnorm", "batchnorm_new"}) table.add(name, "batch_norm", batchNorm);
   table.add("layer_norm", "", layerNorm);
   table.add("standardize", "", [](N n) { return standardize(n[0], axesIn(n, 1, iArgs(n))); });
-  table.add("dropout", "", [](N n) { return where(dropout(n).kept, n[0], 0); });
+  table.add("dropout", "", unscaledDropout);
   table.add("dropout_inverted", "", [](N n) { return dropout(n).values; });
   table.add("lstmLayer", "scan", lstmLayer);
   table.add("gru", "scan", gru);

@@ -61,6 +61,17 @@ SDVariable preciseGelu(V x) {
   return x * nn::sigmoid(2 * inner);
 }
 
+/// Newer files may hold the limits as inputs.
+SDVariable clippedByValue(N n) {
+  if (hasArg(n, kRealArguments, 0)) return clipByValue(n[0], tArg(n, 0), tArg(n, 1));
+  return clipByValue(n[0], castTo(n[1], n[0].dataType()), castTo(n[2], n[0].dataType()));
+}
+
+SDVariable clippedByNorm(N n) {
+  if (hasArg(n, kRealArguments, 0)) return clipByNorm(n[0], tArg(n, 0), axesIn(n, 1, iArgs(n)));
+  return clipByNorm(n[0], castTo(n[1], n[0].dataType()), axesIn(n, 2, iArgs(n)));
+}
+
 void addArithmetic(Translators& table) {
   struct Row {
     std::string op;
@@ -94,7 +105,7 @@ void addArithmetic(Translators& table) {
   table.add("floordiv", "", flooredQuotient);
   table.add("mod", "", restOfFlooredQuotient);
   table.add("divide_no_nan", "", promoting(idioms::divideOrZero));
-  table.add("mergeadd", "add", [](N n) { return mergeAdd(n.inputs()); });
+  for (const char* name : {"mergeadd", "mergesum"}) table.add(name, "add", [](N n) { return mergeAdd(n.inputs()); });
   table.add("mergeavg", "", [](N n) { return mergeAvg(n.inputs()); });
   table.add("mergemax", "maximum", [](N n) { return mergeMax(n.inputs()); });
   table.add("boolean_and", "and", logical(logicalAnd));
@@ -103,10 +114,8 @@ void addArithmetic(Translators& table) {
   table.add("boolean_not", "not", logicalNot);
   table.add("bool_not", "not", logicalNot);
   table.add("select", "where", [](N n) { return idioms::selectRows(n[0], n[1], n[2]); });
-  for (const char* name : {"ClipByValue", "clipbyvalue"}) {
-    table.add(name, "", [](N n) { return clipByValue(n[0], tArg(n, 0), tArg(n, 1)); });
-  }
-  table.add("clipbynorm", "", [](N n) { return clipByNorm(n[0], tArg(n, 0), axesIn(n, 1, iArgs(n))); });
+  for (const char* name : {"ClipByValue", "clipbyvalue"}) table.add(name, "", clippedByValue);
+  table.add("clipbynorm", "", clippedByNorm);
 }
 
 void addFunctions(Translators& table) {
@@ -257,8 +266,8 @@ void addReductions(Translators& table) {
   table.add("euclidean", "", comparing(euclideanDistance));
   table.add("cosinesimilarity", "", comparing(cosineSimilarity));
   table.add("cosinedistance", "", comparing(cosineDistance));
-  table.add("argmax", "argmax", searching(argmax));
-  table.add("argmin", "argmin", searching(argmin));
+  for (const char* name : {"argmax", "imax"}) table.add(name, "argmax", searching(argmax));
+  for (const char* name : {"argmin", "imin"}) table.add(name, "argmin", searching(argmin));
   table.add("cumsum", "", accumulating(cumsum));
   table.add("cumprod", "", accumulating(cumprod));
 }
@@ -272,6 +281,17 @@ SDVariable product(N n) {
   const SDVariable result = mmul(transposedIf(iArg(n, 0, 0) != 0, n[0]), transposedIf(iArg(n, 1, 0) != 0, n[1]));
   const double alpha = tArg(n, 0, 1);
   return transposedIf(iArg(n, 2, 0) != 0, alpha == 1 ? result : result * alpha);
+}
+
+/// One argument tells whether the weights are transposed. Three tell it of x, the weights and the result.
+SDVariable linearLayer(N n) {
+  if (!hasArg(n, kIntegerArguments, 1)) return nn::linear(n[0], transposedIf(iArg(n, 0, 0) == 1, n[1]), n[2]);
+  const bool transposesWeights = iArg(n, 1) == 1;
+  const SDVariable y = mmul(transposedIf(iArg(n, 0) == 1, n[0]), transposedIf(transposesWeights, n[1]));
+  // With transposed weights SameDiff takes the bias as a column, and fails unless it has an element for each row.
+  const bool isColumn =
+      transposesWeights && y.hasRank() && y.rank() == 2 && n[2].hasRank() && n[2].getShape() == Shape{y.getShape()[0]};
+  return transposedIf(iArg(n, 2, 0) == 1, y + (isColumn ? expandDims(n[2], {1}) : n[2]));
 }
 
 /// Each of the two lists of axes follows its length.
@@ -291,7 +311,7 @@ void addMath(Translators& table) {
   table.add("mmul", "mmul", product);
   table.add("matmul", "mmul", product);
   table.add("tensordot", "mmul", tensorProduct);
-  table.add("xw_plus_b", "mmul", [](N n) { return nn::linear(n[0], transposedIf(iArg(n, 0, 0) == 1, n[1]), n[2]); });
+  table.add("xw_plus_b", "mmul", linearLayer);
   table.add("relu_layer", "mmul", [](N n) { return nn::reluLayer(n[0], n[1], n[2]); });
 }
 

@@ -6,6 +6,7 @@
 
 #include <dodiff/logic.h>
 
+#include "graph/support/fail.h"
 #include "graph/tensor/convert.h"
 #include "ops/formats/common/idioms.h"
 
@@ -39,6 +40,8 @@ bool bArg(N n, size_t index, std::optional<bool> fallback) {
   return fallback ? n.flag(name, *fallback) : n.attr<int64_t>(name) != 0;
 }
 
+bool hasArg(N n, std::string_view list, size_t index) { return n.has(argumentName(list, index)); }
+
 Sizes iArgs(N n, size_t first, size_t count) {
   Sizes items;
   while (items.size() < count) items.push_back(iArg(n, first + items.size()));
@@ -47,12 +50,17 @@ Sizes iArgs(N n, size_t first, size_t count) {
 
 Sizes iArgs(N n, size_t first) {
   Sizes items;
-  for (size_t i = first; n.has(argumentName(kIntegerArguments, i)); ++i) items.push_back(iArg(n, i));
+  for (size_t i = first; hasArg(n, kIntegerArguments, i); ++i) items.push_back(iArg(n, i));
   return items;
 }
 
 SDVariable listOf(N n, size_t input, size_t first) {
-  return n.hasInput(input) ? n[input] : n.constant(toTensor(iArgs(n, first)));
+  const Sizes items = iArgs(n, first);
+  if (!n.hasInput(input)) return n.constant(toTensor(items));
+  if (!items.empty() && items != idioms::fixedIntegers(n[input])) {
+    fail("its integer arguments {} differ from its input {}", toString(items), input);
+  }
+  return n[input];
 }
 
 Axes axesIn(N n, size_t input, Sizes otherwise) {

@@ -30,7 +30,9 @@ bool bArg(N n, size_t index, std::optional<bool> fallback = {});
 Sizes iArgs(N n, size_t first, size_t count);
 /// All from `first` on.
 Sizes iArgs(N n, size_t first = 0);
-/// Integers that are that input if there is one, and else the `iArgs` from `first` on.
+/// Whether the list has that item. It does not count as read.
+bool hasArg(N n, std::string_view list, size_t index);
+/// Integers that are that input, or the `iArgs` from `first` on. SameDiff's importers write both, which must agree.
 SDVariable listOf(N n, size_t input, size_t first = 0);
 /// The same as axes. None, and Java's largest integer, stand for all.
 Axes axesIn(N n, size_t input, Sizes otherwise);

@@ -31,6 +31,13 @@ class FlatFile {
     return lastId_;
   }
 
+  int text(const std::string& name) {
+    constexpr int8_t kUtf8 = 50;
+    variables_.push_back(flat::CreateVariableDirect(builder_, flat::CreateValueId(builder_, ++lastId_), name.c_str(),
+                                                    kUtf8, nullptr, 0, flat::Kind_Constant));
+    return lastId_;
+  }
+
   /// `fields` is as in data/ops.jsonl. The results are named `name`, `name:1` and so on.
   int op(const std::string& name, const Json& fields, const std::vector<int>& inputs,
          const std::vector<DType>& results = {DType::f32}) {
@@ -197,6 +204,27 @@ TEST_CASE("SameDiff's dropout drops in every run, and only the inverted one resc
   }
 }
 
+TEST_CASE("with its flag, SameDiff's dropout is given the share to drop, and it returns its mask", "[nd4j]") {
+  FlatFile file;
+  file.op("y", {{"op", "dropout"}, {"t", {0.25}}, {"i", {0}}, {"b", {1}}},
+          {file.leaf("x", flat::Kind_Placeholder, f32({0}))}, {DType::f32, DType::f32});
+  const TensorMap results = loaded(file.finish()).output({{"x", Tensor::ones(DType::f32, {4000})}}, {"y", "y:1"});
+  CHECK(std::abs(std::ranges::count(results.at("y").values<float>(), 1) - 3000) < 120);
+  CHECK_THAT(results.at("y:1"), equalTo(results.at("y")));
+}
+
+TEST_CASE("only an assertion in a SameDiff file may read strings", "[nd4j]") {
+  const auto reading = [](const std::string& op) {
+    FlatFile file;
+    const int holds = file.leaf("holds", flat::Kind_Placeholder, Tensor::scalar(true));
+    file.op("y", {{"op", op}}, {holds, file.text("message")}, {DType::boolean});
+    return loaded(file.finish());
+  };
+  CHECK(reading("Assert").outputSingle({{"holds", Tensor::scalar(true)}}, "y").item<bool>());
+  CHECK_FAILS(reading("Assert").outputSingle({{"holds", Tensor::scalar(false)}}, "y"), "the assertion failed");
+  CHECK_FAILS(reading("all"), R"(all "y": its input 1 holds strings)");
+}
+
 TEST_CASE("SameDiff's indices do not count from the end", "[nd4j]") {
   for (const char* op : {"gather", "gather_nd", "embedding_lookup"}) {
     FlatFile file;
@@ -315,7 +343,7 @@ TEST_CASE("what a SameDiff file holds and dodiff lacks is refused by name", "[nd
               "the momentumISchedule of Nesterovs is not supported");
   CHECK_FAILS(loaded(weightedSum().finish("{")), "the training configuration: it is damaged");
   CHECK_FAILS(loaded(weightedSum().finish(R"({"iterationCount": 1e300})")), "its iterationCount cannot be 1e+300");
-  CHECK_FAILS(afterOneOp({{"op", "conv1d"}, {"i", {INT64_MAX, 1, 0, 2, 2}}}), "overflows");
+  CHECK_FAILS(afterOneOp({{"op", "conv1d"}, {"i", {INT64_MAX, 1, 0, 2, 2, 0}}}), "overflows");
 
   FlatFile cyclic;
   cyclic.op("y", {{"op", "tanh"}}, {1});
