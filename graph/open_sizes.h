@@ -4,10 +4,13 @@
 
 namespace dodiff {
 
-/// While it lives, this thread's builders read even fixed sizes with `shape` ops, since the inputs will get others.
+/// While it lives, this thread's builders read even fixed sizes with `shape` ops, since the inputs may get others.
 class OpenSizes {
  public:
   OpenSizes();
+
+  /// Whether one lives on this thread.
+  static bool areOpen();
 
  private:
   ScopedValue<bool> areOpen_;

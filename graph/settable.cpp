@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/assumed_sizes.h"
 #include "graph/build.h"
 #include "graph/copy.h"
 #include "graph/open_sizes.h"
@@ -39,6 +40,7 @@ bool mayChange(const SDVariable& x, Aspect asked) {
     const bool isNamed = graph.names().isChosen(value);
     // A placeholder without a name is the parameter of a body, and may stand for anything.
     if (isNamed ? aspect == Aspect::elements && graph.value(value).constant : node.is(kPlaceholder)) return true;
+    if (aspect == Aspect::sizes && hasAssumedSizes(node)) return true;
     for (size_t i = 0; i < node.inputs.size(); ++i) pending.emplace_back(node.inputs[i], aspectOf(node, i, aspect));
   }
   return !pending.empty();
@@ -65,6 +67,8 @@ const OpDef kFixed{
 };
 
 OpenSizes::OpenSizes() : areOpen_(areSizesOpen, true) {}
+
+bool OpenSizes::areOpen() { return areSizesOpen; }
 
 bool valueMayChange(const SDVariable& x) { return mayChange(x, Aspect::elements); }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <set>
 
+#include "graph/assumed_sizes.h"
 #include "graph/io/migration.h"
 #include "graph/io/model_proto.h"
 #include "graph/io/number_lists.h"
@@ -39,8 +40,8 @@ Attribute readAttribute(const proto::Attribute& message) {
 }
 
 /// Each is checked as it is read, so that the list never outgrows the op's schema.
-Attributes readAttributes(const proto::Node& message, const OpDef& op) {
-  Attributes attributes = op.attributes;
+/// `attributes` holds the defaults.
+Attributes readAttributes(const proto::Node& message, Attributes attributes) {
   std::set<std::string> given;
   for (const proto::Attribute& attribute : message.attributes()) {
     const std::string name = unescape(attribute.name());
@@ -114,8 +115,9 @@ void checkFields(const proto::Node& message, const OpDef& op) {
   };
   check("tensor", holdsTensor, message.has_tensor());
   check("type", &op == &kPlaceholder, !message.type().empty());
-  if (isLeaf && message.inputs_size() + message.attributes_size() + message.regions_size() > 0) {
-    fail("the op {:?} takes no inputs, attributes or regions", op.name);
+  const int attributes = holdsTensor ? message.attributes_size() : 0;
+  if (isLeaf && message.inputs_size() + attributes + message.regions_size() > 0) {
+    fail("the op {:?} takes no inputs{} or regions", op.name, holdsTensor ? ", attributes" : "");
   }
 }
 
@@ -188,13 +190,19 @@ class Reader {
     const OpDef& op = findOp(unescape(message.op()));
     checkFields(message, op);
     const ScopedValue origin(graph.origin, Origin{unescape(message.origin().source()), message.origin().gradient()});
-    if (&op == &kPlaceholder) return {graph.addPlaceholder(types_.read(message.type()))};
+    if (&op == &kPlaceholder) return {readPlaceholder(message, graph)};
     if (&op == &kVariable) return {graph.addVariable(readWeight(message, op))};
     if (&op == &kConstant) return {graph.addConstant(readWeight(message, op)->value())};
     const ScopedValue inRegion(isInRegion_, true);
     std::vector<Region> regions;
     for (const proto::Graph& region : message.regions()) regions.push_back(readGraph(region));
-    return graph.add(op, resolve(graph, message.inputs()), readAttributes(message, op), std::move(regions)).outputs;
+    return graph.add(op, resolve(graph, message.inputs()), readAttributes(message, op.attributes), std::move(regions))
+        .outputs;
+  }
+
+  ValueId readPlaceholder(const proto::Node& message, Graph& graph) {
+    const Attributes attributes = readAttributes(message, {{std::string(kAssumedAxes), Sizes{}}});
+    return addPlaceholder(graph, types_.read(message.type()), attributes.get<Sizes>(kAssumedAxes));
   }
 
   std::shared_ptr<StoredVariable> readWeight(const proto::Node& message, const OpDef& op) {

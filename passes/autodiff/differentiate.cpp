@@ -9,11 +9,14 @@
 #include <dodiff/logic.h>
 #include <dodiff/shape.h>
 
+#include "graph/assumed_sizes.h"
 #include "graph/build.h"
 #include "graph/gradient_flow.h"
+#include "graph/open_sizes.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/transaction.h"
+#include "ops/support/known_ops.h"
 #include "passes/autodiff/backpropagate.h"
 
 namespace dodiff {
@@ -86,8 +89,10 @@ class BackwardPass {
     const Variables operands = operandsOf(node);
     const std::vector<MaskedGradient> outgoing =
         node.op->doDiff ? applyRule(node, operands, incoming) : skipMissingRule(node, operands);
+    const bool mayBroadcast = mayBroadcastAtOtherSizes(graph_, node);
     for (size_t i = 0; i < outgoing.size(); ++i) {
-      if (outgoing[i] && isNeeded(i)) add(node.inputs[i], outgoing[i].summedTo(operands[i]));
+      if (!outgoing[i] || !isNeeded(i)) continue;
+      add(node.inputs[i], mayBroadcast ? outgoing[i].summedToAssumed(operands[i]) : outgoing[i].summedTo(operands[i]));
     }
   }
 
@@ -121,6 +126,8 @@ Variables reverseSweep(const Variables& results, const Variables& cotangents, co
                        MissingRules& missing, PaddingTests* outerTests) {
   if (wrt.empty()) return {};
   Graph& graph = Graph::of(wrt[0]);
+  std::optional<OpenSizes> open;
+  if (hasAssumedSizes(graph)) open.emplace();
   const ValueIds sources = graph.idsOf(wrt);
   ValueIds roots;
   for (size_t i = 0; i < results.size(); ++i) {
@@ -149,6 +156,12 @@ void checkFloat(const SDVariable& value, std::string_view preposition) {
 
 ScopedValue<Origin> attributeToGradientOf(Graph& graph, const Node& node) {
   return {graph.origin, {graph.originOf(node).source, true}};
+}
+
+bool mayBroadcastAtOtherSizes(const Graph& graph, const Node& node) {
+  const auto hasAxes = [&](ValueId operand) { return graph.type(operand).shape != Shape{}; };
+  return OpenSizes::areOpen() && (node.op->traits.elementwise || node.is(kMmul)) &&
+         std::ranges::count_if(node.inputs, hasAxes) > 1;
 }
 
 void checkDifferentiable(const Variables& results, const Variables& wrt) {

@@ -31,4 +31,7 @@ void checkNoneMissing(const MissingRules& missing, const SDVariable& result);
 /// Each derivative as a value of its own, which the caller may name. An empty one becomes zeros like its value.
 Variables ownValues(Variables derivatives, const Variables& values);
 
+/// Whether an operand may be broadcast although it has the result's type, because that rests on assumed sizes.
+bool mayBroadcastAtOtherSizes(const Graph& graph, const Node& node);
+
 }  // namespace dodiff

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "graph/assumed_sizes.h"
 #include "graph/copy.h"
 #include "graph/gradient_flow.h"
+#include "graph/open_sizes.h"
 #include "graph/support/lists.h"
 #include "graph/transaction.h"
 #include "graph/walk.h"
@@ -46,7 +48,8 @@ Variables elementwiseForward(const ForwardContext& c) {
     const bool isOne = Graph::of(one).idOf(slope) == Graph::of(one).idOf(one);
     total = sumOf(total, isOne ? tangent : mulNoNan(tangent, slope));
   }
-  const bool isWhole = !total || (total.hasRank() && typeOf(total) == typeOf(c.out()));
+  const bool isWhole = !total || (total.hasRank() && typeOf(total) == typeOf(c.out()) &&
+                                  !mayBroadcastAtOtherSizes(Graph::of(total), c.node()));
   return {isWhole ? total : broadcastTo(total, shape(c.out()))};
 }
 
@@ -175,6 +178,8 @@ class ForwardPass {
 Variables forwardSweep(const Variables& results, const Variables& wrt, const Variables& tangents, Findings& findings) {
   if (results.empty()) return {};
   Graph& graph = Graph::of(results[0]);
+  std::optional<OpenSizes> open;
+  if (hasAssumedSizes(graph)) open.emplace();
   const ValueIds roots = graph.idsOf(results);
   const ValueIds sources = graph.idsOf(wrt);
   ForwardPass pass(graph, reachedValues(graph, roots, activeValues(graph, sources, roots)), findings);

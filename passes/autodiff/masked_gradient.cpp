@@ -33,6 +33,11 @@ MaskedGradient MaskedGradient::summedTo(const SDVariable& operand) const {
           .isApplied = true};
 }
 
+MaskedGradient MaskedGradient::summedToAssumed(const SDVariable& operand) const {
+  if (!operand.hasRank() || operand.rank() == 0 || typeOf(value) != typeOf(operand)) return summedTo(operand);
+  return {mask ? reshape(value, shape(operand)) : sumTo(value, shape(operand)), mask, mayDropRows, isApplied};
+}
+
 MaskedGradient operator+(const MaskedGradient& a, const MaskedGradient& b) {
   if (!a || !b) return a ? a : b;
   if (!a.mask || !b.mask || isNegationOf(a.mask, b.mask) || isNegationOf(b.mask, a.mask)) {

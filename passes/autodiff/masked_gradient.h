@@ -17,6 +17,9 @@ struct MaskedGradient {
   SDVariable indicator() const;
   /// Undoes the broadcast of `operand`: sums the value over those axes, and reduces the mask by `any`.
   MaskedGradient summedTo(const SDVariable& operand) const;
+  /// The same for a value that has the operand's type only as long as assumed sizes hold, and then at no cost. With a
+  /// mask, running throws if there was a broadcast after all.
+  MaskedGradient summedToAssumed(const SDVariable& operand) const;
 
   SDVariable value;
   /// A bool array that broadcasts to the shape of the value. An empty handle means all true.

@@ -1,5 +1,6 @@
 // SameDiff's functions for minimizing a value over some variables.
 
+#include "graph/assumed_sizes.h"
 #include "graph/support/fail.h"
 #include "runtime/api/samediff_impl.h"
 #include "runtime/minimize/methods.h"
@@ -10,6 +11,7 @@ struct SameDiff::Impl::CachedProblem {
   /// The request's values are the variables, and its loss is the objective.
   Request request;
   std::vector<std::string> feedNames;
+  bool isGeneral;
   minimizers::Formulas formulas;
   minimizers::CompiledProblem compiled;
 
@@ -21,15 +23,18 @@ struct SameDiff::Impl::CachedProblem {
     const Request request{graph.resolve(variables), impl.fedValues(feeds), graph.resolve(objective)};
     std::vector<std::string> names;
     for (const auto& feed : feeds) names.push_back(feed.first);
+    const bool isGeneral = findContradiction(graph, feeds).has_value();
+    const auto compile = [&](const Graph& whole) {
+      return std::make_shared<CachedProblem>(
+          request, names, isGeneral, formulas,
+          minimizers::CompiledProblem(whole, *request.loss, request.values, request.fed, formulas, impl.options));
+    };
     const auto cached = impl.problems.get(
         [&](const CachedProblem& entry) {
-          return entry.request == request && entry.feedNames == names && entry.formulas == formulas;
+          return entry.request == request && entry.feedNames == names && entry.isGeneral == isGeneral &&
+                 entry.formulas == formulas;
         },
-        [&] {
-          return std::make_shared<CachedProblem>(
-              request, names, formulas,
-              minimizers::CompiledProblem(graph, *request.loss, request.values, request.fed, formulas, impl.options));
-        });
+        [&] { return isGeneral ? compile(generalGraph(graph)) : compile(graph); });
     minimizers::Problem problem(cached->compiled, feeds, cached->compiled.isRandom() ? impl.keys->next() : 0);
     impl.base.fix(graph);
     try {

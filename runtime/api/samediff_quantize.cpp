@@ -79,14 +79,12 @@ class Calls {
         data_(data),
         seed_(model.seed) {}
 
-  /// The action gets arrays that are checked, in the placeholders' types.
+  /// The action gets finite arrays, in the placeholders' types.
   void forEach(const std::function<void(const TensorMap&)>& action) const {
     const auto call = [&](const TensorMap& arrays, const std::function<std::string()>& findFault) {
-      const std::vector<Tensor> inputs = toInputs(feeds_, arrays);
+      const TensorMap converted = convertedFor(feeds_, arrays);
       if (const std::string fault = findFault(); !fault.empty()) fail("the data is not finite: {}", fault);
-      TensorMap named;
-      for (size_t i = 0; i < inputs.size(); ++i) named[feeds_.names()[i]] = inputs[i];
-      action(named);
+      action(converted);
     };
     if (const auto* arrays = std::get_if<TensorMap>(&data_.content()); arrays != nullptr && !holdsExamples(*arrays))
       return call(*arrays, [&] { return findNonFinite(feeds_, *arrays); });

@@ -1,10 +1,14 @@
 // SameDiff's functions for running a graph.
 
+#include <algorithm>
+
 #include <fmt/ranges.h>
 
 #include "graph/copy.h"
 #include "graph/support/fail.h"
+#include "graph/support/lists.h"
 #include "graph/support/machine.h"
+#include "graph/walk.h"
 #include "passes/autodiff/differentiate.h"
 #include "passes/specialize/extract_and_fold.h"
 #include "passes/specialize/simplify_loss.h"
@@ -28,6 +32,14 @@ Graph gradientPart(const Graph& graph, ValueId loss, ValueIds wrt, const ValueId
   return extractWithFeeds(part, differentiate(part, copies.back(), copies.first(copies.size() - 1)));
 }
 
+/// How many placeholders and fed values the roots need, before anything is folded.
+size_t reachedFeedCount(const Graph& graph, const ValueIds& roots, const ValueIds& fed) {
+  const auto isFed = [&](ValueId value) {
+    return graph.producer(value).is(kPlaceholder) || std::ranges::count(fed, value) > 0;
+  };
+  return reachedInputs(graph, roots, isFed).size();
+}
+
 }  // namespace
 
 ValueIds SameDiff::Impl::fedValues(const TensorMap& feeds) const {
@@ -44,12 +56,33 @@ ValueIds SameDiff::Impl::fedValues(const TensorMap& feeds) const {
 }
 
 Executable SameDiff::Impl::compile(const Request& request) const {
-  std::set<std::string> ignored = placeholderNames(graph());
-  for (const ValueId value : request.fed) ignored.insert(graph().name(value));
-  Graph part = request.loss ? gradientPart(graph(), *request.loss, request.values, request.fed)
-                            : extractAndFold(graph(), request.values, request.fed);
-  return Executable(
-      std::make_shared<Executable::Impl>(std::move(part), namesOf(graph(), request.values), ignored, options, keys));
+  const auto compileOn = [request, options = options, keys = keys](const Graph& whole) {
+    std::set<std::string> ignored = placeholderNames(whole);
+    for (const ValueId value : request.fed) ignored.insert(whole.name(value));
+    Graph part = request.loss ? gradientPart(whole, *request.loss, request.values, request.fed)
+                              : extractAndFold(whole, request.values, request.fed);
+    return std::make_shared<Executable::Impl>(whole, std::move(part), namesOf(whole, request.values), ignored, options,
+                                              keys);
+  };
+  const std::shared_ptr<Executable::Impl> assuming = compileOn(graph());
+  if (!hasAssumedSizes(graph())) return Executable(assuming);
+
+  // The copy stays as it is when the model is edited.
+  assuming->compileGeneral = [compileOn, copy = std::make_shared<const Graph>(graph())] {
+    return compileOn(generalGraph(*copy));
+  };
+  // Folding may have dropped an input of which only an assumed size is read. Its feed would go unseen.
+  const ValueIds roots = request.loss ? joined(request.values, ValueIds{*request.loss}) : request.values;
+  const size_t inputs = assuming->feeds.names().size();
+  if (inputs == reachedFeedCount(graph(), roots, request.fed)) return Executable(assuming);
+  try {
+    return Executable(assuming->general()->feeds.names().size() > inputs ? assuming->general() : assuming);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    // The graph runs on no other sizes.
+    return Executable(assuming);
+  }
 }
 
 TensorMap SameDiff::Impl::run(const Request& request, const TensorMap& feeds) {

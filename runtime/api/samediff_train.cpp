@@ -19,15 +19,12 @@ namespace {
 /// A batch that is too short for the placeholders is padded with copies of its first example, whose predictions are
 /// dropped.
 Tensor predict(const Executable& executable, const Feeds& feeds, const Batch& batch) {
-  Tensor predictions;
+  const auto run = [&](const TensorMap& arrays) { return executable.run(convertedFor(feeds, arrays)).begin()->second; };
   const int64_t needed = fixedBatchSize(feeds).value_or(0);
-  if (batch.examples >= needed || !commonLength(batch.arrays)) {
-    executable.run(toInputs(feeds, batch.arrays), {&predictions, 1});
-    return predictions;
-  }
+  if (batch.examples >= needed || !commonLength(batch.arrays)) return run(batch.arrays);
   std::vector<size_t> rows = firstExamples(needed);
   std::fill(rows.begin() + batch.examples, rows.end(), 0);
-  executable.run(toInputs(feeds, examplesOf(batch.arrays, rows)), {&predictions, 1});
+  const Tensor predictions = run(examplesOf(batch.arrays, rows));
   if (predictions.rank() == 0 || predictions.shape()[0] != needed) {
     fail("the predictions are {}, but need the {} examples along axis 0", Type::of(predictions), needed);
   }

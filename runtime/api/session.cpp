@@ -94,7 +94,10 @@ struct Session::Impl {
     std::vector<StoredState> start;
     for (size_t i = 0; i < graph->states.size(); ++i) {
       const auto fed = feeds.find(nameOf(i));
-      if (fed != feeds.end()) executable->feeds.checkOne(fed->second, graph->states[i].input);
+      const auto check = [&](const Executable::Impl& impl) {
+        impl.feeds.checkOne(fed->second, graph->states[i].input);
+      };
+      if (fed != feeds.end()) executable->serve(feeds, check);
       const bool isKept = fed == feeds.end() && !states.empty();
       start.push_back(
           isKept ? states[i]
@@ -103,7 +106,15 @@ struct Session::Impl {
     return start;
   }
 
-  std::vector<Tensor> inputsFor(const TensorMap& feeds, const std::vector<StoredState>& start) const {
+  /// The session's graph, or its counterpart for the general executable.
+  std::shared_ptr<const StatefulGraph> graphFor(const Executable::Impl& impl) const {
+    if (&impl == executable.get()) return graph;
+    return impl.statefulGraphs.get([&](const StatefulGraph& known) { return known.states == graph->states; },
+                                   [&] { return std::make_shared<StatefulGraph>(impl.executor.graph(), *graph); });
+  }
+
+  void execute(const TensorMap& feeds, const std::vector<StoredState>& start, std::span<Tensor> outputs,
+               const OutputAllocator& allocator) const {
     // The feeds are checked against the states' own shapes, and the graph then gets the stored ones.
     std::vector<std::optional<Tensor>> given(executable->feeds.names().size());
     for (size_t i = 0; const StoredState& state : start) {
@@ -112,12 +123,14 @@ struct Session::Impl {
       ++i;
     }
     std::vector<Tensor> inputs = executable->feeds.inOrder(feeds, given);
-    executable->feeds.check(inputs);
-    for (size_t i = 0; const StoredState& state : start) {
-      inputs[graph->states[i++].input] = Tensor::borrowBytes(state.dtype, state.sizes, state.bytes());
-    }
-    if (executable->takesKey()) inputs.push_back(Tensor::scalar(executable->keys->next()));
-    return inputs;
+    executable->serve(std::span<const Tensor>(inputs), [&](const Executable::Impl& impl) {
+      impl.feeds.check(inputs);
+      for (size_t i = 0; const StoredState& state : start) {
+        inputs[graph->states[i++].input] = Tensor::borrowBytes(state.dtype, state.sizes, state.bytes());
+      }
+      if (impl.takesKey()) inputs.push_back(Tensor::scalar(impl.keys->next()));
+      graphFor(impl)->executor.run(inputs, outputs, nullptr, allocator);
+    });
   }
 
   /// Memory for a state's next value, in which writing it leaves the present one as it is.
@@ -141,7 +154,7 @@ struct Session::Impl {
       next[*state] = {blockFor(request, *state, start[*state].block), request.dtype, request.sizes};
       return Tensor::borrowMutableBytes(request.dtype, request.sizes, next[*state].bytes());
     };
-    graph->executor.run(inputsFor(feeds, start), outputs, nullptr, allocator);
+    execute(feeds, start, outputs, allocator);
 
     TensorMap results;
     for (size_t i = 0; i < outputs.size(); ++i) {

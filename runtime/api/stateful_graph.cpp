@@ -33,12 +33,12 @@ std::optional<std::string> inputFor(const Carry& carry, const std::string& outpu
                                     : input.replace(place, 1, output, star, output.size() + 1 - carry.output.size());
 }
 
-/// Whether `after` is the free size `before` plus something.
+/// Whether `after` is the free size `before` plus something, which a file may have given the same name.
 bool growsFrom(const Dim& after, const Dim& before) {
   if (before.isNumber() || after.isNumber() || after == before) return false;
   const auto& terms = Polynomial::in(after)->terms;
   const auto own = terms.find(Polynomial::in(before)->terms.begin()->first);
-  return own != terms.end() && own->second == 1;
+  return own != terms.end() && own->second >= 1;
 }
 
 ValueId beforeIdentities(const Graph& graph, ValueId value) {
@@ -141,5 +141,10 @@ StatefulGraph::StatefulGraph(const Graph& graph, std::vector<CarriedState> state
     : states(std::move(states)),
       storages(mapped(this->states, [&](const CarriedState& state) { return storageOf(graph, state); })),
       executor(onStoredStates(graph, this->states, storages), options) {}
+
+StatefulGraph::StatefulGraph(const Graph& graph, const StatefulGraph& other)
+    : states(other.states),
+      storages(other.storages),
+      executor(onStoredStates(graph, states, storages), other.executor.options()) {}
 
 }  // namespace dodiff

@@ -33,6 +33,8 @@ struct StatefulGraph {
 
   /// Throws if an output can never have the type of its input.
   StatefulGraph(const Graph& graph, std::vector<CarriedState> states, const CompileOptions& options);
+  /// For another form of the other's graph, on the same stored states.
+  StatefulGraph(const Graph& graph, const StatefulGraph& other);
 
   std::vector<CarriedState> states;
   std::vector<Storage> storages;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <absl/strings/match.h>
 #include <fmt/ranges.h>
 
 #include "graph/support/fail.h"
@@ -62,21 +63,38 @@ class Fit {
     if (config.groupByLength)
       batching.lengthGroup = std::min<int64_t>(config.batchSize, INT32_MAX) * config.accumulation;
     batches_.emplace(data, step_.feeds(), batching);
-    batches_->check(step_.feeds());
-    // With a single batch, the first forward pass finds any label that is out of range.
-    if (batches_->epochLength() > config.batchSize) probe(*batches_);
+    check(*batches_);
+    if (!hasOneBatch()) probe(*batches_);
     if (!options_.validation) return;
     batching.shuffle = false;
     withContext([] { return "validation"; },
                 [&] {
                   validation_.emplace(*options_.validation, step_.feeds(), batching);
-                  validation_->check(step_.feeds());
+                  check(*validation_);
                   probe(*validation_);
                 });
   }
 
+  void check(const Batches& batches) {
+    batches.check([&](const TensorMap& batch) { step_.check(batch); });
+  }
+
   void probe(const Batches& batches) {
-    batches.probeExtremes(step_.feeds(), [&](const TensorMap& batch) { step_.lossOf(batch); });
+    batches.probeExtremes([&](const TensorMap& batch) { step_.lossOf(batch); });
+  }
+
+  bool hasOneBatch() { return batches_->epochLength() <= step_.config().batchSize; }
+
+  /// With a single batch, the first step meets any label that is out of range before it changes anything. So only then
+  /// is it worth a probe, which finds the array and the example.
+  TrainingStep::Report nextStep() {
+    try {
+      return step_.step(*batches_, group_);
+    } catch (const Error& error) {
+      if (hasOneBatch() && absl::StrContains(error.what(), "out of range"))
+        withContext([&] { return fmt::format("step {}", state_.progress.steps + 1); }, [&] { probe(*batches_); });
+      throw;
+    }
   }
 
   /// Checks that all ranks are set up alike, and gives them the variables of rank 0.
@@ -129,7 +147,7 @@ class Fit {
   }
 
   void step() {
-    const TrainingStep::Report report = step_.step(*batches_, group_);
+    const TrainingStep::Report report = nextStep();
     if (report.examples > 0) {
       history_.stepLosses.push_back(report.loss);
       state_.epochLossSum += report.loss * static_cast<double>(report.examples);

@@ -1,17 +1,19 @@
 #include "runtime/training/training_step.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <ranges>
 
 #include <absl/cleanup/cleanup.h>
 
+#include "graph/assumed_sizes.h"
 #include "graph/copy.h"
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/random.h"
-#include "runtime/training/running_statistics.h"
 #include "runtime/exec/memory_account.h"
+#include "runtime/training/running_statistics.h"
 #include "runtime/training/settings.h"
 
 namespace dodiff {
@@ -19,6 +21,9 @@ namespace {
 
 /// A table with fewer elements is updated as quickly from a dense gradient.
 constexpr int64_t kLeastSparseTable = 1 << 15;
+
+/// All ranks run the same graph.
+constexpr const char* kContradictionElsewhere = "another rank's batch has other sizes than the model's file declares";
 
 /// The part of the graph that computes `outputs`, with these types for its first placeholders.
 Graph withTypes(const Graph& graph, std::span<const Type> types, std::span<const ValueId> outputs) {
@@ -49,7 +54,7 @@ std::optional<double> withinBudget(const CompileOptions& options, ProcessGroup& 
 
 bool TrainingStep::Purpose::isServedBy(const Purpose& other) const {
   return losses == other.losses && frozen == other.frozen && changedByOthers == other.changedByOthers &&
-         statistics == other.statistics && compileAlike(config, other.config);
+         statistics == other.statistics && isGeneral == other.isGeneral && compileAlike(config, other.config);
 }
 
 TrainingStep::Compiled::Compiled(Model seen) : model(std::move(seen)), feeds(batchFeedsOf(model)) {
@@ -91,11 +96,39 @@ void TrainingStep::invalidate() {
   valueCount_ = 0;
 }
 
+const BatchFeeds& TrainingStep::feeds() {
+  adaptTo(std::nullopt);
+  return compiled().feeds;
+}
+
+void TrainingStep::adaptTo(std::optional<std::string> contradiction) {
+  if (contradiction.has_value() != contradiction_.has_value()) reselect();
+  contradiction_ = std::move(contradiction);
+}
+
+std::optional<std::string> TrainingStep::contradictionIn(const TensorMap& batch) const {
+  return findContradiction(*model_.graph, batch);
+}
+
+template <class Action>
+auto TrainingStep::adaptedTo(const TensorMap& batch, const Action& action) {
+  adaptTo(contradictionIn(batch));
+  return withContradiction(contradiction_, action);
+}
+
+void TrainingStep::check(const TensorMap& batch) {
+  if (contradictionIn(batch)) {
+    lossOf(batch);
+  } else {
+    toInputs(feeds(), batch);
+  }
+}
+
 TrainingStep::Purpose TrainingStep::purpose() {
   const Graph& graph = *model_.graph;
   if (valueCount_ != graph.valueCount()) statistics_ = runningStatistics(graph);
   valueCount_ = graph.valueCount();
-  Purpose purpose{lossesOf(graph, setup()), model_.frozen, {}, statistics_, config()};
+  Purpose purpose{lossesOf(graph, setup()), model_.frozen, {}, statistics_, config(), contradiction_.has_value()};
   for (size_t other = 0; other < model_.setupCount(); ++other) {
     if (other != trainer_) purpose.changedByOthers.merge(variablesInTraining(other, model_));
   }
@@ -122,7 +155,11 @@ TrainingStep::Compiled& TrainingStep::select() {
 
   std::unique_ptr<Compiled>& kept = recent_.front().compiled;
   state();
-  if (!kept || !kept->hasNamesOf(*model_.graph)) kept = std::make_unique<Compiled>(seenBy(trainer_, model_));
+  if (!kept || !kept->hasNamesOf(*model_.graph)) {
+    Model seen = seenBy(trainer_, model_);
+    if (contradiction_) seen.graph = std::make_shared<Graph>(generalGraph(*seen.graph));
+    kept = std::make_unique<Compiled>(std::move(seen));
+  }
   compiled_ = kept.get();
   return *kept;
 }
@@ -163,7 +200,7 @@ Procedure& TrainingStep::whole() {
 
 SplitBatch& TrainingStep::split(const Batches& batches) {
   std::optional<Split>& split = compiled().split;
-  const std::vector<Type> types = batches.typesFor(feeds());
+  const std::vector<Type> types = batches.typesFor(compiled().feeds);
   if (split && split->types == types) return split->batch;
   const Graph& graph = objective().graph;
   return split
@@ -174,7 +211,7 @@ SplitBatch& TrainingStep::split(const Batches& batches) {
 
 SplitBatch& TrainingStep::splitLoss(const Batches& batches) {
   std::optional<Split>& split = compiled().splitLoss;
-  const std::vector<Type> types = batches.typesFor(feeds());
+  const std::vector<Type> types = batches.typesFor(compiled().feeds);
   if (split && split->types == types) return split->batch;
   const Graph graph = inferenceLoss();
   return split.emplace(types, SplitBatch(withTypes(graph, types, graph.outputs()), {}, {}, options_)).batch;
@@ -191,7 +228,7 @@ std::vector<StateSlot> TrainingStep::changingSlots() {
 }
 
 std::vector<Tensor> TrainingStep::inputsFor(const TensorMap& batch, int64_t part) {
-  std::vector<Tensor> inputs = toInputs(feeds(), batch);
+  std::vector<Tensor> inputs = toInputs(compiled().feeds, batch);
   if (objective().takesKey) {
     const RandomStream draws = RandomStream(seed()).fork("step").fork(static_cast<uint64_t>(state().progress.steps));
     inputs.push_back(Tensor::scalar(draws.bits(static_cast<uint64_t>(part))));
@@ -208,7 +245,7 @@ auto TrainingStep::withStepNumber(const Action& action) {
 double TrainingStep::step(const TensorMap& arrays) {
   const std::optional<Batch> padded = hasSequences(arrays) ? std::optional(wholeBatch(arrays, feeds())) : std::nullopt;
   const TensorMap& batch = padded ? padded->arrays : arrays;
-  return wholeStep(batch, [&] { return findNonFinite(feeds(), batch); });
+  return wholeStep(batch, [&] { return findNonFinite(compiled().feeds, batch); });
 }
 
 TrainingStep::Report TrainingStep::step(Batches& batches, ProcessGroup& group) {
@@ -218,7 +255,7 @@ TrainingStep::Report TrainingStep::step(Batches& batches, ProcessGroup& group) {
   TrainingProgress position = progress;
   const std::optional<Batch> batch = withStepNumber([&] { return batches.next(position); });
   if (!batch) return {.endsEpoch = true};
-  const auto findCause = [&] { return batches.findNonFinite(feeds(), *batch, progress.batchesInEpoch); };
+  const auto findCause = [&] { return batches.findNonFinite(compiled().feeds, *batch, progress.batchesInEpoch); };
   const Report report{batch->examples > 0 ? wholeStep(batch->arrays, std::ref(findCause)) : 0, batch->examples};
   progress.batchesInEpoch = position.batchesInEpoch;
   progress.examplesInEpoch += report.examples;
@@ -226,37 +263,55 @@ TrainingStep::Report TrainingStep::step(Batches& batches, ProcessGroup& group) {
 }
 
 double TrainingStep::wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause) {
-  Procedure& gradients = whole();
+  Procedure& gradients = *adaptedTo(batch, [&] { return &whole(); });
   return withStepNumber([&] {
-    gradients.run(inputsFor(batch, 0), nullptr);
+    withContradiction(contradiction_, [&] { gradients.run(inputsFor(batch, 0), nullptr); });
     const double loss = scalarIn(*compiled_->wholeLoss);
     finishStep(loss, findCause);
     return loss;
   });
 }
 
+std::vector<Batch> TrainingStep::takeParts(Batches& batches, std::span<double> counts) {
+  std::vector<Batch> parts;
+  for (TrainingProgress position = state().progress; std::ssize(parts) < config().accumulation;) {
+    if (!parts.empty()) batches.retain(parts.back());
+    std::optional<Batch> batch = batches.next(position);
+    if (!batch) break;
+    counts[0] += static_cast<double>(batch->examples);
+    counts[1 + parts.size()] = 1;
+    parts.push_back(std::move(*batch));
+  }
+  return parts;
+}
+
 TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& group) {
   TrainingProgress& progress = state().progress;
   std::vector<Batch> parts;
   std::vector<std::vector<Tensor>> inputs;
-  // The examples, and then for each batch the number of ranks that got it.
-  std::vector<double> counts(1 + config().accumulation);
-  const auto takeOwnShares = [&] {
-    split(batches);
-    for (TrainingProgress position = progress; std::ssize(parts) < config().accumulation;) {
-      if (!parts.empty()) batches.retain(parts.back());
-      std::optional<Batch> batch = batches.next(position);
-      if (!batch) break;
-      counts[0] += static_cast<double>(batch->examples);
-      counts[1 + parts.size()] = 1;
-      parts.push_back(std::move(*batch));
-    }
+  const auto prepareFor = [&](std::optional<std::string> contradiction) {
+    adaptTo(std::move(contradiction));
+    withContradiction(contradiction_, [&] { split(batches); });
+    inputs.clear();
     for (const Batch& part : parts) {
       const int64_t number = (std::ssize(inputs) * group.rankCount()) + group.rank();
       inputs.push_back(part.examples > 0 ? inputsFor(part.arrays, number) : std::vector<Tensor>());
     }
   };
+  // The examples, for each batch the number of ranks that got it, and the number of ranks with a contradiction.
+  std::vector<double> counts(2 + config().accumulation);
+  const auto takeOwnShares = [&] {
+    parts = takeParts(batches, counts);
+    std::optional<std::string> contradiction;
+    for (const Batch& part : parts) {
+      if (!contradiction && part.examples > 0) contradiction = contradictionIn(part.arrays);
+    }
+    counts.back() = contradiction ? 1 : 0;
+    prepareFor(std::move(contradiction));
+  };
   group.collectively(takeOwnShares, counts);
+  if (counts.back() > 0) group.collectively([&] { prepareFor(contradiction_.value_or(kContradictionElsewhere)); });
+  counts.pop_back();
 
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (size_t i = 0; i < parts.size(); ++i) {
@@ -266,12 +321,13 @@ TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& gro
   const auto findCause = [&] {
     std::string cause;
     for (int64_t i = 0; i < std::ssize(parts) && cause.empty(); ++i)
-      cause = batches.findNonFinite(feeds(), parts[i], progress.batchesInEpoch + i);
+      cause = batches.findNonFinite(compiled().feeds, parts[i], progress.batchesInEpoch + i);
     return cause;
   };
   Report report{.examples = static_cast<int64_t>(counts[0]), .endsEpoch = counts.back() == 0};
   if (report.examples > 0) {
-    report.loss = withinBudget(options_, group, [&] { return compiled_->split->batch.run(visitParts, group); }).value();
+    const auto run = [&] { return compiled_->split->batch.run(visitParts, group); };
+    report.loss = withContradiction(contradiction_, [&] { return withinBudget(options_, group, run); }).value();
     update().inputs().measure();
     finishStep(report.loss, findCause);
   }
@@ -293,13 +349,15 @@ void TrainingStep::finishStep(double loss, const std::function<std::string()>& f
   ++state().progress.steps;
 }
 
-Profile TrainingStep::profile(const TensorMap& batch, int repeats) {
+Profile TrainingStep::profile(const TensorMap& arrays, int repeats) {
+  const TensorMap batch = wholeBatch(arrays, feeds()).arrays;
+  adaptTo(contradictionIn(batch));
   const std::vector<StateSlot> slots = update().slots();
   const std::vector<Tensor> saved = mapped(slots, [](const StateSlot& slot) { return slot->value(); });
   const absl::Cleanup restore = [&] {
     for (size_t i = 0; i < slots.size(); ++i) slots[i]->set(saved[i]);
   };
-  const std::vector<Tensor> inputs = inputsFor(wholeBatch(batch, feeds()).arrays, 0);
+  const std::vector<Tensor> inputs = inputsFor(batch, 0);
   return medianProfile(repeats, [&](Profile* records) {
     whole().run(inputs, records);
     update().profile(config(), records);
@@ -313,21 +371,39 @@ Graph TrainingStep::inferenceLoss() {
 }
 
 double TrainingStep::lossOf(const TensorMap& batch) {
-  std::optional<GraphExecutor>& executor = compiled().loss;
-  if (!executor) executor.emplace(inferenceLoss(), options_);
-  Tensor loss;
-  executor->run(toInputs(feeds(), batch), {&loss, 1});
-  return loss.item<double>();
+  return adaptedTo(batch, [&] {
+    std::optional<GraphExecutor>& executor = compiled().loss;
+    if (!executor) executor.emplace(inferenceLoss(), options_);
+    Tensor loss;
+    executor->run(toInputs(compiled().feeds, batch), {&loss, 1});
+    return loss.item<double>();
+  });
 }
 
-double TrainingStep::lossOf(Batches& batches, ProcessGroup& group) {
+std::optional<double> TrainingStep::lossUntilContradiction(Batches& batches, ProcessGroup& group,
+                                                           std::optional<std::string>& found) {
   const auto visitParts = [&](const SplitBatch::Visitor& visit) {
     for (TrainingProgress position; const std::optional<Batch> batch = batches.next(position);) {
-      if (batch->examples > 0) visit(toInputs(feeds(), batch->arrays), static_cast<double>(batch->examples));
+      if (batch->examples == 0) continue;
+      if (!contradiction_ && !found) found = contradictionIn(batch->arrays);
+      if (found && !contradiction_) return;
+      visit(toInputs(compiled().feeds, batch->arrays), static_cast<double>(batch->examples));
     }
   };
   group.collectively([&] { splitLoss(batches); });
-  const std::optional<double> loss = withinBudget(options_, group, [&] { return compiled_->splitLoss->batch.run(visitParts, group); });
+  return withinBudget(options_, group, [&] { return compiled_->splitLoss->batch.run(visitParts, group); });
+}
+
+double TrainingStep::lossOf(Batches& batches, ProcessGroup& group) {
+  adaptTo(std::nullopt);
+  std::optional<std::string> found;
+  std::optional<double> loss = lossUntilContradiction(batches, group, found);
+  std::array ranksWithContradiction = {found ? 1.0 : 0.0};
+  if (hasAssumedSizes(*model_.graph)) group.collectively([] {}, ranksWithContradiction);
+  if (ranksWithContradiction[0] > 0) {
+    adaptTo(found.value_or(kContradictionElsewhere));
+    loss = withContradiction(contradiction_, [&] { return lossUntilContradiction(batches, group, found); });
+  }
   if (!loss) fail("the batch source has no examples");
   return *loss;
 }

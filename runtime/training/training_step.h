@@ -47,8 +47,10 @@ class TrainingStep {
   /// To be called when the graph is edited, the options change, or the state is replaced.
   void invalidate();
 
-  /// The placeholders that the loss needs.
-  const BatchFeeds& feeds() { return compiled().feeds; }
+  /// The placeholders that the loss needs, with the sizes that the model assumes. Batches are cut and padded for those.
+  const BatchFeeds& feeds();
+  /// Throws unless the batch fits the placeholders or, where it contradicts their assumed sizes, the graph.
+  void check(const TensorMap& batch);
   /// The variables that a step changes.
   ValueIds changedVariables();
 
@@ -57,7 +59,7 @@ class TrainingStep {
   double step(const TensorMap& batch);
   /// One update from the next batches of the epoch.
   Report step(Batches& batches, ProcessGroup& group);
-  Profile profile(const TensorMap& batch, int repeats);
+  Profile profile(const TensorMap& arrays, int repeats);
 
   /// In inference mode.
   double lossOf(const TensorMap& batch);
@@ -85,6 +87,8 @@ class TrainingStep {
     /// The graph's running statistics, which later ops may add to.
     ValueIds statistics;
     TrainingConfig config;
+    /// Whether it is for batches that contradict the model's assumed sizes.
+    bool isGeneral;
   };
   struct Compiled {
     explicit Compiled(Model seen);
@@ -113,6 +117,12 @@ class TrainingStep {
   };
   static constexpr size_t kRecentPurposes = 4;
 
+  /// Turns to the general graph if there is a contradiction, and back if there is none.
+  void adaptTo(std::optional<std::string> contradiction);
+  std::optional<std::string> contradictionIn(const TensorMap& batch) const;
+  /// Runs `action` on the graph that suits the batch.
+  template <class Action>
+  auto adaptedTo(const TensorMap& batch, const Action& action);
   Purpose purpose();
   Compiled& select();
   Compiled& compiled();
@@ -124,11 +134,16 @@ class TrainingStep {
   /// Those that this step changes, and then those that other trainers do.
   std::vector<StateSlot> changingSlots();
   Graph inferenceLoss();
+  /// On the present graph. While that is not the general one, it stops at a contradiction, and stores it in `found`.
+  std::optional<double> lossUntilContradiction(Batches& batches, ProcessGroup& group,
+                                               std::optional<std::string>& found);
   /// The objective's inputs. Each `part` of a step gets a random key of its own.
   std::vector<Tensor> inputsFor(const TensorMap& batch, int64_t part);
   template <class Action>
   auto withStepNumber(const Action& action);
   double wholeStep(const TensorMap& batch, const std::function<std::string()>& findCause);
+  /// This rank's shares of the next step's batches. `counts` gains their examples, and then a 1 for each.
+  std::vector<Batch> takeParts(Batches& batches, std::span<double> counts);
   Report splitStep(Batches& batches, ProcessGroup& group);
   /// Applies the gradients, or throws if anything is not finite. `findCause` then looks for that in the data.
   void finishStep(double loss, const std::function<std::string()>& findCause);
@@ -138,6 +153,8 @@ class TrainingStep {
   BaseWeights& base_;
   const CompileOptions& options_;
   std::optional<TrainingConfig> config_;
+  /// How the current batch contradicts the model's assumed sizes, if it does.
+  std::optional<std::string> contradiction_;
   /// The latest first.
   std::vector<Recent> recent_;
   /// That of the latest purpose. Null if the purpose may have changed.

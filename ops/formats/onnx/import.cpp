@@ -1,5 +1,8 @@
 #include "ops/formats/onnx/import.h"
 
+#include <algorithm>
+
+#include "graph/assumed_sizes.h"
 #include "graph/io/messages.h"
 #include "graph/support/fail.h"
 #include "ops/formats/onnx/parameters.h"
@@ -20,10 +23,25 @@ onnx::ModelProto parse(const std::filesystem::path& path) {
   return message;
 }
 
+/// ONNX Runtime lets axes of one name differ. So that a name means the same where it comes again is only assumed.
+Sizes axesWithRepeatedNames(const Type& type, const Graph& graph) {
+  const Shape shape = type.shape.value_or(Shape{});
+  Sizes axes;
+  for (auto size = shape.begin(); size != shape.end(); ++size) {
+    const auto hasIt = [&](ValueId input) {
+      const std::optional<Shape>& earlier = graph.type(input).shape;
+      return earlier && std::ranges::count(*earlier, *size) > 0;
+    };
+    if (size->name() && (std::find(shape.begin(), size, *size) != size || std::ranges::any_of(graph.inputs(), hasIt)))
+      axes.push_back(size - shape.begin());
+  }
+  return axes;
+}
+
 SDVariable addInput(const onnx::ValueInfoProto& input, Graph& graph) {
   const std::optional<Type> type = readType(input.type());
   if (!type) fail("it has no element type");
-  return graph.handle(graph.addPlaceholder(*type));
+  return graph.handle(addPlaceholder(graph, *type, axesWithRepeatedNames(*type, graph)));
 }
 
 }  // namespace

@@ -77,7 +77,8 @@ void Scope::open(const onnx::GraphProto& graph) {
 Variables Scope::run(const onnx::GraphProto& graph) {
   for (const onnx::ValueInfoProto& value : graph.value_info()) {
     const onnx::TypeProto::Tensor& type = value.type().tensor_type();
-    if (type.has_shape()) ranks_[value.name()] = type.shape().dim_size();
+    // Many writers give an empty shape where they know none.
+    if (type.shape().dim_size() > 0) ranks_[value.name()] = type.shape().dim_size();
   }
   for (const onnx::NodeProto* node : inDependencyOrder(graph.node())) import(*node);
   Variables outputs;

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "graph/assumed_sizes.h"
 #include "graph/tensor/limits.h"
 #include "ops/formats/common/steps.h"
 #include "ops/formats/samediff/flat_file.h"
@@ -64,6 +65,16 @@ ForeignAttributes propertiesOf(const flat::Node& node) {
   return properties;
 }
 
+/// SameDiff checks no feed against its placeholder's sizes, and one that is declared without any may have every rank.
+SDVariable addInput(Graph& graph, DType dtype, const Sizes& sizes) {
+  Sizes fixedAxes;
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    if (sizes[axis] >= 0) fixedAxes.push_back(axis);
+  }
+  const Type type{dtype, sizes.empty() ? std::nullopt : std::optional(withFreeSizes(sizes))};
+  return graph.handle(addPlaceholder(graph, type, fixedAxes));
+}
+
 class Importer {
  public:
   Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays)
@@ -116,11 +127,7 @@ class Importer {
   }
 
   SDVariable addLeaf(const flat::Variable& variable, DType dtype) {
-    if (variable.kind() == flat::Kind_Placeholder) {
-      Type type{dtype};
-      if (variable.shape() != nullptr) type.shape = withFreeSizes(itemsOf<int64_t>(variable.shape()));
-      return graph_.handle(graph_.addPlaceholder(type));
-    }
+    if (variable.kind() == flat::Kind_Placeholder) return addInput(graph_, dtype, itemsOf<int64_t>(variable.shape()));
     if (variable.kind() != flat::Kind_Variable && variable.kind() != flat::Kind_Constant) {
       fail("it is a sequence, or of another kind that is not supported");
     }

@@ -198,18 +198,18 @@ std::string Batches::findNonFinite(const Feeds& feeds, const Batch& batch, int64
   return found.empty() ? "" : fmt::format("in batch {}, {}", index, found);
 }
 
-void Batches::check(const Feeds& feeds) const {
+void Batches::check(const std::function<void(const TensorMap&)>& checkBatch) const {
   if (source_ != nullptr) return;
-  for (size_t i = 0; i < feeds.names().size(); ++i) {
-    const std::string& name = feeds.names()[i];
-    checkConvertible(arrays_->array(name), feeds.types()[i].dtype, name);
+  for (size_t i = 0; i < feeds_.names().size(); ++i) {
+    const std::string& name = feeds_.names()[i];
+    checkConvertible(arrays_->array(name), feeds_.types()[i].dtype, name);
   }
   for (const std::vector<size_t>& share : mostPadded()) arrays_->checkPadding(share);
   const auto checkBatchOf = [&](int64_t count, std::string_view advice) {
     const std::span<const size_t> chosen = shareOf(std::span(order_).first(count));
     if (chosen.empty()) return;
     withContext([&] { return fmt::format("a batch of {} does not fit{}", count, advice); },
-                [&] { toInputs(feeds, arrays_->select(chosen)); });
+                [&] { checkBatch(arrays_->select(chosen)); });
   };
   const int64_t length = *epochLength();
   checkBatchOf(std::min(length, batching_.batchSize), "");
@@ -217,12 +217,12 @@ void Batches::check(const Feeds& feeds) const {
     checkBatchOf(length % batching_.batchSize, ", but skipShortBatch leaves this last one out");
 }
 
-void Batches::probeExtremes(const Feeds& feeds, const std::function<void(const TensorMap&)>& probe) const {
+void Batches::probeExtremes(const std::function<void(const TensorMap&)>& probe) const {
   if (source_ != nullptr) return;
   std::map<size_t, std::vector<std::string>> extremesByExample;
-  for (size_t i = 0; i < feeds.names().size() && shareSize() > 0; ++i) {
-    const std::string& name = feeds.names()[i];
-    const DType dtype = feeds.types()[i].dtype;
+  for (size_t i = 0; i < feeds_.names().size() && shareSize() > 0; ++i) {
+    const std::string& name = feeds_.names()[i];
+    const DType dtype = feeds_.types()[i].dtype;
     if (!isInteger(dtype) || arrays_->array(name).size() == 0) continue;
     for (const auto& [position, value] : extremesOf(arrays_->array(name), dtype))
       extremesByExample[arrays_->exampleAt(name, position)].push_back(

@@ -53,13 +53,13 @@ class Batches {
   /// As `dodiff::findNonFinite`, for the batch with this index in its epoch.
   std::string findNonFinite(const Feeds& feeds, const Batch& batch, int64_t index) const;
 
-  /// Throws unless every batch of the arrays will fit the placeholders.
-  void check(const Feeds& feeds) const;
+  /// Throws unless the arrays can be converted and padded. It calls `checkBatch` with a batch of each size.
+  void check(const std::function<void(const TensorMap&)>& checkBatch) const;
   /// Looks for labels and indices that are out of range, before training starts. For each array that feeds integers, it
   /// takes the examples with the two least and the two greatest values, since the extreme one may mean "ignore", and
   /// calls `probe` with a full batch of copies of each. An Error from `probe` gains the array's name and the example's
   /// number. It also probes batches with padding.
-  void probeExtremes(const Feeds& feeds, const std::function<void(const TensorMap&)>& probe) const;
+  void probeExtremes(const std::function<void(const TensorMap&)>& probe) const;
 
  private:
   /// This rank's part of a batch's examples.

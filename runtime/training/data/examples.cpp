@@ -45,6 +45,13 @@ void forEachChunk(const Tensor& array, const std::function<void(const Tensor& ch
   }
 }
 
+TensorMap convertedFor(const Feeds& feeds, const TensorMap& arrays) {
+  TensorMap converted;
+  for (size_t i = 0; const std::string& name : feeds.names())
+    converted[name] = convertArray(arrayNamed(arrays, name), feeds.types()[i++].dtype, name);
+  return converted;
+}
+
 std::vector<Tensor> toInputs(const Feeds& feeds, const TensorMap& arrays) {
   std::vector<Tensor> inputs;
   inputs.reserve(feeds.names().size() + 1);  // A random key may follow.

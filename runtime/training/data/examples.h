@@ -22,6 +22,9 @@ void checkConvertible(const Tensor& array, DType dtype, const std::string& name)
 /// Visits the elements as vectors that fit in the cache, each with the position of its first element.
 void forEachChunk(const Tensor& array, const std::function<void(const Tensor& chunk, int64_t start)>& visit);
 
+/// The arrays for these placeholders, with their element types. Throws if one is missing or cannot be converted.
+TensorMap convertedFor(const Feeds& feeds, const TensorMap& arrays);
+
 /// The arrays for these placeholders, in their order and with their element types.
 /// Throws if one is missing, has a value that the type cannot hold, or does not fit.
 std::vector<Tensor> toInputs(const Feeds& feeds, const TensorMap& arrays);

@@ -31,6 +31,12 @@ class FlatFile {
     return lastId_;
   }
 
+  int placeholder(const std::string& name, const Sizes& shape, DType dtype = DType::f32) {
+    variables_.push_back(flat::CreateVariableDirect(builder_, flat::CreateValueId(builder_, ++lastId_), name.c_str(),
+                                                    numberOf(dtype), &shape, 0, flat::Kind_Placeholder));
+    return lastId_;
+  }
+
   int text(const std::string& name) {
     constexpr int8_t kUtf8 = 50;
     variables_.push_back(flat::CreateVariableDirect(builder_, flat::CreateValueId(builder_, ++lastId_), name.c_str(),
@@ -130,8 +136,8 @@ std::string withUpdater(const std::string& updater, const std::string& rest = ""
   return R"({"updater": {"@class": "org.nd4j.linalg.learning.config.)" + updater + "}" + rest + "}";
 }
 
-/// With the feed for its first input. The others are constants.
-std::pair<std::string, TensorMap> fileFor(const Json& record) {
+/// With the feed for its first input, whose declared sizes are too large by `excess`. The others are constants.
+std::pair<std::string, TensorMap> fileFor(const Json& record, int64_t excess = 0) {
   FlatFile file;
   TensorMap feeds;
   std::vector<int> inputs;
@@ -140,7 +146,11 @@ std::pair<std::string, TensorMap> fileFor(const Json& record) {
     const Tensor value = recordedTensor(input);
     const bool isFed = inputs.empty() && value.rank() > 0;
     if (isFed) feeds[name] = value;
-    inputs.push_back(file.leaf(name, isFed ? flat::Kind_Placeholder : flat::Kind_Constant, value));
+    Sizes declared = value.shape();
+    for (int64_t& size : declared) size += excess;
+    inputs.push_back(isFed && excess > 0
+                         ? file.placeholder(name, declared, value.dataType())
+                         : file.leaf(name, isFed ? flat::Kind_Placeholder : flat::Kind_Constant, value));
   }
   std::vector<DType> types;
   for (const Json& result : record["results"]) types.push_back(recordedTensor(result).dataType());
@@ -180,6 +190,34 @@ TEST_CASE("each op of SameDiff's files gives what NumPy or PyTorch does", "[nd4j
     CAPTURE(name);
     CHECK(tested.contains(name));
   }
+}
+
+TEST_CASE("no op of SameDiff's files relies on its placeholder's sizes", "[nd4j][declared-sizes]") {
+  for (const Json& record : readRecords("tests/ops/formats/samediff/data/ops.jsonl")) {
+    INFO(record.dump());
+    const auto [bytes, feeds] = fileFor(record, 2);
+    Tensor actual;
+    CHECK_NOTHROW(actual = loaded(bytes).outputSingle(feeds, "y"));
+    CHECK_THAT(actual, CloseTo(recordedTensor(record["results"][0])));
+  }
+}
+
+TEST_CASE("the sizes of SameDiff's placeholders are kept, but refuse no good data", "[nd4j][declared-sizes]") {
+  FlatFile file;
+  const int x = file.placeholder("x", {4, 2});
+  const int product = file.op("product", {{"op", "multiply"}}, {x, file.leaf("w", flat::Kind_Variable, f32({1, 2}))});
+  file.op("loss", {{"op", "reduce_mean"}}, {product});
+  file.op("any", {{"op", "neg"}}, {file.placeholder("undeclared", {})});
+  const ScratchFolder folder;
+  loaded(file.finish(withUpdater(R"(Sgd", "learningRate": 1)"))).save(folder / "model.ddg");
+  SameDiff sd = SameDiff::load(folder / "model.ddg");
+  CHECK(sd.getVariable("x").getShape() == Shape{4, 2});
+  CHECK_THAT(sd.outputSingle({{"undeclared", f32({1, 2})}}, "any"), equalTo(f32({-1, -2})));
+  CHECK_FAILS(sd.outputSingle({{"x", f32({1, 3}, {1, 2, 3})}}, "loss"),
+              R"(input "x" is f32[1,3], but its file declares f32[4,2]: mul "product")");
+  CHECK_FAILS(sd.fit({{"x", f32({1, 3}, {1, 2, 3})}}), "a batch of 1 does not fit");
+  CHECK(sd.fit({{"x", f32({1, 2}, {2, 4})}}).stepLosses == std::vector{5.0});
+  CHECK_THAT(sd.getVariable("w").getArr(), equalTo(f32({0, 0})));
 }
 
 TEST_CASE("a SameDiff file keeps its names, kinds and outputs", "[nd4j]") {
