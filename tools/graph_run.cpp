@@ -87,7 +87,7 @@ class GraphRun : public Tool {
     timing.loadMs = millisecondsOf([&] { model = modelFlags_.load(outputs_); });
     runFlags_.applyTo(model);
     if (!series_.empty()) return runSeries(model, timing);
-    const Feeds feeds(model, inputs_);
+    Feeds feeds(model, inputs_);
 
     std::optional<Executable> executable;
     TensorMap results;

@@ -174,10 +174,33 @@ class GraphTrain : public Tool {
     }
   }
 
+  /// Throws if an array that cannot be read is an input or the labels, or has their lengths.
+  TensorMap loadData(const fs::path& path) const {
+    SkippedArrays skipped;
+    TensorMap data = loadArrays(path, loadOptions_, skipped);
+    for (const auto& [array, reason] : skipped) {
+      const bool isLengths = array.ends_with(lengthsNameOf(""));
+      const std::string name = array.substr(0, array.size() - (isLengths ? lengthsNameOf("").size() : 0));
+      const bool isInput =
+          model_.hasVariable(name) && model_.getVariable(name).getVariableType() == VariableType::placeholder;
+      if (isInput || lossFlags_.readsLabels(name)) throw Error(reason);
+    }
+    return data;
+  }
+
+  void prepareValidation(TensorMap& data) const {
+    try {
+      lossFlags_.checkLabels(data);
+    } catch (const Error& error) {
+      throw Error(fmt::format("validation: {}", error.what()));
+    }
+    lossFlags_.addPadding(data);
+  }
+
   void load(int rankCount) {
     figures_["load_ms"] = millisecondsOf([&] { model_ = SameDiff::load(modelPath_, loadOptions_); });
-    if (dataPath_) data_ = loadArrays(*dataPath_, loadOptions_);
-    if (validationPath_) validation_ = loadArrays(*validationPath_, loadOptions_);
+    if (dataPath_) data_ = loadData(*dataPath_);
+    if (validationPath_) validation_ = loadData(*validationPath_);
     tieFlags_.applyTo(model_);
     weightFlags_.applyTo(model_);
     runFlags_.applyTo(model_);
@@ -185,8 +208,9 @@ class GraphTrain : public Tool {
     loraFlags_.addTo(model_);
     model_.unfreeze(head);
     lossFlags_.applyTo(model_, data_);
+    lossFlags_.checkLabels(data_);
     lossFlags_.addPadding(data_);
-    if (validation_) lossFlags_.addPadding(*validation_);
+    if (validation_) prepareValidation(*validation_);
     trainingFlags_.applyTo(model_, data_, rankCount);
     if (averagePath_ && model_.getTrainingConfig().emaDecay == 0) throw Error("--save-ema needs --ema");
   }

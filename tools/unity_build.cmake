@@ -41,6 +41,7 @@ endfunction()
 
 batch(graph attributes bound names stored_variable build copy evaluate gradient_flow)
 batch(graph graph infer op_def op_registry sdvariable settable structure walk)
+batch(graph assumed_sizes tensor/chunks)
 batch(graph/model aliases model_copy patterns sharing)
 batch(graph/io array_io atomic_file ddg_header files migration npz number_lists raw_tensor spelling)
 batch(graph/io from_proto graph_file messages onnx_tensor text_forms to_proto input_file npy weights)

@@ -5,6 +5,7 @@
 #include "graph/io/npz.h"
 #include "graph/io/onnx_tensor.h"
 #include "graph/io/safetensors.h"
+#include "graph/tensor/chunks.h"
 
 namespace dodiff {
 namespace {
@@ -28,14 +29,24 @@ void saveArray(const Tensor& array, const fs::path& path) {
 }
 
 TensorMap loadArrays(const fs::path& path, const LoadOptions& options) {
-  return withPath(path,
-                  [&] { return isNumPy(FileKind::arrays, path) ? loadNpz(path) : loadSafetensors(path, options); });
+  SkippedArrays skipped;
+  return loadArrays(path, options, skipped);
+}
+
+TensorMap loadArrays(const fs::path& path, const LoadOptions& options, SkippedArrays& skipped) {
+  return withPath(
+      path, [&] { return isNumPy(FileKind::arrays, path) ? loadNpz(path, skipped) : loadSafetensors(path, options); });
 }
 
 void saveArrays(const TensorMap& arrays, const fs::path& path) {
   withPath(path, [&] {
     isNumPy(FileKind::arrays, path) ? saveNpz(arrays, path) : saveSafetensors(asLazyArrays(arrays), path);
   });
+}
+
+Tensor convertArray(const Tensor& array, DType dtype, const std::string& name) {
+  checkConvertible(array, dtype, name);
+  return array.castTo(dtype);
 }
 
 }  // namespace dodiff

@@ -97,11 +97,18 @@ std::string_view enclosed(std::string_view value, std::string_view openers, std:
 }
 
 void parseElementType(std::string_view value, Header& header) {
-  if (value.starts_with('[')) fail("the array is structured; save each of its fields as an array of its own");
+  if (value.starts_with('['))
+    throw UnreadableElements("the array is structured; save each of its fields as an array of its own");
   const std::string_view description = enclosed(value, "'\"", "'\"");
   const std::string_view code = description.substr(description.find_first_of("<>|=") == 0 ? 1 : 0);
   if (code.starts_with('O')) {
-    fail("the array holds pickled Python objects, which only Python can read; save numbers of one type and shape");
+    throw UnreadableElements(
+        "the array holds pickled Python objects, which only Python can read; save numbers of one type and shape");
+  }
+  if (code.starts_with('U') || code.starts_with('S')) {
+    throw UnreadableElements(
+        fmt::format("the element type {:?} is not supported: the array holds strings; save a number for each instead",
+                    description));
   }
   for (const TypeCode& known : kTypeCodes) {
     if (known.code != code) continue;
@@ -109,7 +116,11 @@ void parseElementType(std::string_view value, Header& header) {
     header.bigEndian = description.starts_with('>');
     return;
   }
-  fail("the element type {:?} is not supported; use astype to get bool, integers or float16 to float64", description);
+  const std::string message = fmt::format(
+      "the element type {:?} is not supported; use astype to get bool, integers or float16 to float64", description);
+  // These are complex numbers, dates, durations and raw bytes. Any other code is likely damage.
+  if (code.find_first_of("cMmV") == 0) throw UnreadableElements(message);
+  throw Error(message);
 }
 
 Sizes parseShape(std::string_view value) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <string>
 
+#include <dodiff/error.h>
 #include <dodiff/tensor.h>
 
 namespace dodiff {
@@ -16,6 +17,12 @@ struct NpyParts {
 };
 
 NpyParts encodeNpy(const Tensor& tensor);
+
+/// What reading throws for a sound array of a kind that no tensor holds, such as strings.
+class UnreadableElements : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Reads a stream's next bytes into a new tensor.
 using NextElements = std::function<Tensor(DType, const Sizes&)>;

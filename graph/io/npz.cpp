@@ -123,7 +123,7 @@ Archive openForWriting(Sink& sink) {
 
 }  // namespace
 
-TensorMap loadNpz(const std::filesystem::path& path) {
+TensorMap loadNpz(const std::filesystem::path& path, SkippedArrays& skipped) {
   const InputFile file(path);
   const Archive archive = openForReading(file);
   TensorMap arrays;
@@ -139,9 +139,15 @@ TensorMap loadNpz(const std::filesystem::path& path) {
     if (stored > file.size()) fail("the file is cut off or damaged: its arrays are larger than all of it");
     checkLimit(&Limits::unpackedBytes, unpacked, "its compressed arrays would unpack to");
     const std::string_view name = absl::StripSuffix(status.name, kSuffix);
-    Tensor array =
-        withContext([&] { return fmt::format("array {:?}", name); }, [&] { return readMember(archive.get(), status); });
-    if (!arrays.emplace(name, std::move(array)).second) fail("it has two arrays named {:?}", name);
+    if (arrays.contains(name)) fail("it has two arrays named {:?}", name);
+    const std::string place = fmt::format("array {:?}", name);
+    try {
+      arrays.emplace(name, readMember(archive.get(), status));
+    } catch (const UnreadableElements& reason) {
+      skipped[std::string(name)] = fmt::format("{}: {}: {}", path.string(), place, reason.what());
+    } catch (const std::exception&) {
+      rethrowFrom(place);
+    }
   }
   file.checkUnchanged();
   return arrays;

@@ -4,11 +4,12 @@
 
 #include <filesystem>
 
-#include <dodiff/tensor.h>
+#include <dodiff/array_io.h>
 
 namespace dodiff {
 
-TensorMap loadNpz(const std::filesystem::path& path);
+/// Nothing is read of a skipped array but its header.
+TensorMap loadNpz(const std::filesystem::path& path, SkippedArrays& skipped);
 
 /// Equal arrays give equal bytes.
 void saveNpz(const TensorMap& arrays, const std::filesystem::path& path);

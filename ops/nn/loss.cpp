@@ -33,7 +33,8 @@ void evalClassNumbers(const EvalContext& c) {
     for (const T label : c.input().values<T>()) {
       const bool counts = std::ranges::none_of(ignored, [&](int64_t other) { return std::cmp_equal(label, other); });
       if (counts && (std::cmp_less(label, 0) || std::cmp_greater_equal(label, classes))) {
-        fail("the label {} at position {} is out of range for {} classes", label, example, classes);
+        fail("the label {} at position {} is out of range for {} classes, 0 to {}", label, example, classes,
+             classes - 1);
       }
       numbers[example++] = counts ? static_cast<int32_t>(label) : -1;
     }

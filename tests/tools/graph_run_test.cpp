@@ -100,8 +100,22 @@ TEST_CASE_METHOD(Workbench, "a missing feed is named with its type and the flag 
   CHECK_THAT(complaint(graphRun({"--input", "x.npy"})), ContainsSubstring("pass --input NAME=x.npy"));
 }
 
+TEST_CASE_METHOD(Workbench, "feeds are converted, and only a needed array of strings is an error", "[tools]") {
+  const std::string mixed = sourceFolder() / "tests/graph/io/data/mixed.npz";
+  for (const char* flag : {"--input", "--series"}) {
+    CHECK_THAT(run(graphRun({"--output", "y", flag, mixed})).out, ContainsSubstring("y\": f32[2,2] 14 26 16 28\n"));
+    CHECK_THAT(run(graphRun({flag, mixed})).err,
+               ContainsSubstring(R"(mixed.npz: array "target": the element type "<U3" is not supported)"));
+  }
+  saveArray(i64({2, 2}, {13, 26, 16, 26}), path() / "target.npy");
+  CHECK(run(graphRun({"--input", mixed, "--input", "target=target.npy"})).out == "\"loss\": f32[] 5\n");
+  saveArray(f64({}, {2.5}), path() / "half.npy");
+  CHECK_THAT(complaint(graphRun({"--input", "count=half.npy", "--output", "count"})),
+             ContainsSubstring(R"(the array "count" holds 2.5 at position 0)"));
+}
+
 TEST_CASE_METHOD(Workbench, "a misshapen feed is named with its type, and nothing is saved", "[tools]") {
-  const Tensor wrong = GENERATE(f32({1, 2}), f32({1, 3}, {1, 2, 3}), i32({2, 2}, {1, 2, 3, 4}), f32({1, 2}, {1, 2}));
+  const Tensor wrong = GENERATE(f32({1, 2}), f32({1, 3}, {1, 2, 3}), f32({1, 2}, {1, 2}));
   saveArray(wrong, path() / "wrong.npy");
   CHECK_THAT(complaint(graphRun({"--input", "batch.npz", "--input", "target=wrong.npy", "--save", "out.npz"})),
              ContainsSubstring("\"target\"") && ContainsSubstring(wrong.toString(0).substr(0, 5)));

@@ -213,6 +213,29 @@ TEST_CASE_METHOD(Training, "each attached loss is the mean over the labels that 
   CHECK_THAT(run("cross-entropy", 2, f32({3, 2}, {1, 0, 0, 1, 1, 0})), CloseTo(f32({two, two, 2.0 / 3})));
 }
 
+TEST_CASE_METHOD(Training, "labels of the wrong range or kind are refused before training", "[tools]") {
+  const auto commandFor = [&](const std::string& kind, int64_t width, const Tensor& labels) {
+    SameDiff sd;
+    mmul(sd.placeHolder("x", DType::f32, {"batch", 4}), sd.var("w", Tensor::zeros(DType::f32, {4, width})));
+    sd.save(path() / "linear.ddg");
+    saveArrays({{"x", examples(3).at("x")}, {"label", labels}}, path() / "three.npz");
+    return Words{"graph-train", "linear.ddg", "--data", "three.npz", "--attach-loss", kind};
+  };
+  const auto names = [](const std::string& fault, const std::string& range) {
+    return ContainsSubstring(R"(example 1, where the array "label" holds )" + fault) && ContainsSubstring(range);
+  };
+  CHECK_THAT(complaint(commandFor("binary-cross-entropy", 1, i64({1, -1, 1}))), names("-1", "binary labels, 0 to 1"));
+  CHECK_THAT(complaint(commandFor("cross-entropy", 1, i64({-100, 2, 1}))), names("2", "binary labels, 0 to 1"));
+  CHECK_THAT(complaint(commandFor("cross-entropy", 2, i64({-100, 2, 1}))), names("2", "2 classes, 0 to 1"));
+  CHECK_THAT(complaint(commandFor("cross-entropy", 2, f32({3, 2}, {1, 0, 0, 255, 0, 1}))), names("255", "one-hot"));
+
+  const Words command = commandFor("binary-cross-entropy", 1, f32({0.25, -1, 1})) + Words{"--ignore-label", "-1"};
+  output(command);
+  CHECK_THAT(complaint(command + Words{"--validation", "test.npz"}), ContainsSubstring("validation: example"));
+  CHECK_THAT(complaint(command + Words{"--validation", sourceFolder() / "tests/graph/io/data/mixed.npz"}),
+             ContainsSubstring(R"(array "label": the array holds pickled Python objects)"));
+}
+
 TEST_CASE_METHOD(Training, "a loss is attached to no loss, and to no labels of another rank", "[tools]") {
   SameDiff sd;
   const SDVariable x = sd.placeHolder("x", DType::f32, {"batch", 4});

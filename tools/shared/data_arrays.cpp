@@ -30,6 +30,20 @@ int64_t exampleCountOf(const TensorMap& data, const std::string& name) {
   return isRagged(data, name) ? data.at(lengthsNameOf(name)).size() : data.at(name).shape()[0];
 }
 
+int64_t exampleAt(const TensorMap& data, const std::string& name, int64_t position) {
+  const Tensor& array = data.at(name);
+  const int64_t row = array.rank() == 0 ? 0 : position / (array.size() / array.shape()[0]);
+  if (!isRagged(data, name)) return row;
+  const Tensor lengths = data.at(lengthsNameOf(name)).castTo(DType::f64);
+  int64_t example = 0;
+  for (double end = 0; const double length : lengths.values<double>()) {
+    end += length;
+    if (static_cast<double>(row) < end) break;
+    ++example;
+  }
+  return example;
+}
+
 Shape batchShapeOf(const TensorMap& data, const std::string& name) {
   Shape shape(data.at(name).shape().begin(), data.at(name).shape().end());
   if (!shape.empty()) shape[0] = Dim::unknown();

@@ -14,6 +14,9 @@ bool isRagged(const TensorMap& data, const std::string& name);
 /// For an array that has an axis.
 int64_t exampleCountOf(const TensorMap& data, const std::string& name);
 
+/// The example that holds the element at this position.
+int64_t exampleAt(const TensorMap& data, const std::string& name, int64_t position);
+
 /// The shape of the array's batches, in which the number of examples and a padded length are unknown.
 Shape batchShapeOf(const TensorMap& data, const std::string& name);
 

@@ -1,10 +1,10 @@
 #include "tools/shared/feeds.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include <fmt/ranges.h>
 
-#include <dodiff/array_io.h>
 #include <dodiff/error.h>
 
 namespace dodiff::tools {
@@ -33,13 +33,37 @@ Feeds::Feeds(const SameDiff& model, const std::vector<std::string>& arguments) {
     if (argument.ends_with(".npy") || argument.ends_with(".pb")) {
       throw Error(fmt::format("{0} needs a name: pass --input NAME={0}", argument));
     }
-    for (const auto& [name, array] : loadArrays(argument)) {
-      if (isLeaf(model, name)) {
-        arrays[name] = array;
-      } else {
-        ignored.push_back(name);
-      }
+    addArchive(model, argument);
+  }
+}
+
+void Feeds::addArchive(const SameDiff& model, const std::string& path) {
+  SkippedArrays skipped;
+  for (const auto& [name, array] : loadArrays(path, {}, skipped)) {
+    if (isLeaf(model, name)) {
+      arrays[name] = array;
+    } else {
+      ignored.push_back(name);
     }
+  }
+  for (const auto& [name, reason] : skipped) {
+    if (isLeaf(model, name)) {
+      arrays.erase(name);
+      unreadable[name] = reason;
+    } else {
+      ignored.push_back(name);
+    }
+  }
+}
+
+void Feeds::convertFor(const SameDiff& model, const std::vector<std::string>& inputs) {
+  for (const auto& [name, reason] : unreadable) {
+    const bool replacesWeight = model.getVariable(name).getVariableType() != VariableType::placeholder;
+    if (!arrays.contains(name) && (replacesWeight || std::ranges::count(inputs, name) > 0)) throw Error(reason);
+  }
+  for (const std::string& name : inputs) {
+    const auto found = arrays.find(name);
+    if (found != arrays.end()) found->second = convertArray(found->second, model.getVariable(name).dataType(), name);
   }
 }
 
@@ -51,8 +75,9 @@ std::vector<std::string> Feeds::overridden(const SameDiff& model) const {
   return names;
 }
 
-Executable Feeds::compile(const SameDiff& model) const {
+Executable Feeds::compile(const SameDiff& model) {
   Executable executable = model.compile(model.outputs(), overridden(model));
+  convertFor(model, executable.inputNames());
   for (const std::string& name : executable.inputNames()) {
     if (arrays.contains(name)) continue;
     throw Error(fmt::format("input {0:?} was not given; it needs {1} (pass --input {0}=FILE.npy){2}", name,

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include <dodiff/array_io.h>
 #include <dodiff/samediff.h>
 
 namespace dodiff::tools {
@@ -17,12 +18,20 @@ struct Feeds {
   /// The names of the arrays that are for no placeholder.
   std::vector<std::string> overridden(const SameDiff& model) const;
 
-  /// Compiles the model's outputs for these feeds. Throws if one that they need is missing.
-  Executable compile(const SameDiff& model) const;
+  /// Compiles the model's outputs for these feeds, and converts them. Throws if one that they need is missing.
+  Executable compile(const SameDiff& model);
+  /// Gives the arrays for these inputs their element types. Throws if that would change an integer, or if such an array
+  /// could not be read.
+  void convertFor(const SameDiff& model, const std::vector<std::string>& inputs);
 
   TensorMap arrays;
+  /// The archives' arrays that name a placeholder, variable or constant, but hold strings or the like.
+  SkippedArrays unreadable;
   /// The archives' other arrays.
   std::vector<std::string> ignored;
+
+ private:
+  void addArchive(const SameDiff& model, const std::string& path);
 };
 
 }  // namespace dodiff::tools

@@ -193,6 +193,7 @@ SDVariable LossFlags::crossEntropy(const loss::Logits& logits, SameDiff& model, 
   const Shape given = batchShapeOf(data, labels_);
   const int64_t axis = logits.axis < 0 ? logits.axis + scores.rank() : logits.axis;
   if (std::ssize(given) == scores.rank() && given[axis].isNumber() && given[axis] != 1) {
+    hasShares_ = true;
     const SDVariable shares = classesLast(labelsLike(logits.values, model, data), axis);
     const SDVariable counted = countedLike(logits.values, model, data, std::nullopt);
     if (!counted) return loss::softmaxCrossEntropy(shares, scores);
@@ -208,6 +209,21 @@ void LossFlags::applyTo(SameDiff& model, const TensorMap& data) {
   if (name_) model.setLossVariables({*name_});
   if (kind_) model.setLossVariables({attachLoss(model, data)});
   if (model.getLossVariables().empty()) refusePredictionAsLoss(model);
+}
+
+void LossFlags::checkLabels(const TensorMap& data) const {
+  if (!isBinary_ && !hasShares_) return;
+  const Tensor labels = labelsIn(data).castTo(DType::f32);
+  const std::span<const float> values = labels.values<float>();
+  // NaN is for `fit` to report.
+  const auto wrong = std::ranges::find_if(
+      values, [&](float x) { return (x < 0 || x > 1) && (hasShares_ || x != static_cast<float>(ignoredClass())); });
+  if (wrong == values.end()) return;
+  throw Error(fmt::format("example {}, where the array {:?} holds {}: that is out of range for {}",
+                          exampleAt(data, labels_, wrong - values.begin()), labels_, *wrong,
+                          hasShares_
+                              ? "one-hot labels or probabilities, 0 to 1"
+                              : fmt::format("binary labels, 0 to 1, and is not the ignored label {}", ignoredClass())));
 }
 
 void LossFlags::addPadding(TensorMap& data) const {

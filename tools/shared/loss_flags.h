@@ -22,6 +22,10 @@ class LossFlags {
   void declare(CLI::App& app);
   /// Sets the model's loss, if the flags name or attach one. Its outputs stay as they are.
   void applyTo(SameDiff& model, const TensorMap& data);
+  /// Whether the flags make the loss or the scores read this array.
+  bool readsLabels(const std::string& array) const { return (kind_ || output_) && array == labels_; }
+  /// Throws if an attached loss takes the labels for probabilities, and one is none. `fit` checks class numbers.
+  void checkLabels(const TensorMap& data) const;
   /// Gives ragged arrays their padding values, once the flags are applied to the model.
   void addPadding(TensorMap& data) const;
   /// Compares the predictions with the labels. Empty if the flags do not tell what the predictions are.
@@ -50,6 +54,8 @@ class LossFlags {
   /// Whether the attached loss skips the labels' padding by their lengths, so that any value may pad them.
   bool masksByLengths_ = false;
   bool isBinary_ = false;
+  /// Whether the labels of the attached cross-entropy are a distribution for each example.
+  bool hasShares_ = false;
   /// What the scores are of, if a cross-entropy is attached.
   SDVariable probabilities_;
 };

@@ -18,10 +18,8 @@ void noteIgnored(const Feeds& feeds) {
 }  // namespace
 
 Series::Series(const SameDiff& model, const std::vector<std::string>& inputs, const std::vector<std::string>& carried)
-    : model_(model) {
-  const Feeds feeds(model, inputs);
-  noteIgnored(feeds);
-  common_ = feeds.arrays;
+    : model_(model), common_(model, inputs) {
+  noteIgnored(common_);
   for (const std::string& pair : carried) {
     const size_t equals = pair.find('=');
     if (equals == std::string::npos) throw Error(fmt::format("--carry needs OUTPUT=INPUT, but got {:?}", pair));
@@ -32,17 +30,28 @@ Series::Series(const SameDiff& model, const std::vector<std::string>& inputs, co
 Series::Call Series::run(const std::string& file) {
   Feeds feeds(model_, {file});
   noteIgnored(feeds);
-  feeds.arrays.insert(common_.begin(), common_.end());
+  for (const auto& entry : common_.arrays) {
+    if (!feeds.unreadable.contains(entry.first)) feeds.arrays.insert(entry);
+  }
+  feeds.unreadable.insert(common_.unreadable.begin(), common_.unreadable.end());
   Call call;
   try {
     call.milliseconds = millisecondsOf([&] {
-      if (!session_) session_ = model_.compile(model_.outputs(), feeds.overridden(model_)).session(carried_);
+      if (!session_) {
+        const Executable executable = model_.compile(model_.outputs(), feeds.overridden(model_));
+        inputNames_ = executable.inputNames();
+        session_ = executable.session(carried_);
+      }
+      feeds.convertFor(model_, inputNames_);
       call.results = session_->run(feeds.arrays);
     });
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", file, error.what()));
   }
-  for (const std::string& state : session_->stateNames()) common_.erase(state);
+  for (const std::string& state : session_->stateNames()) {
+    common_.arrays.erase(state);
+    common_.unreadable.erase(state);
+  }
   return call;
 }
 

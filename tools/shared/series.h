@@ -26,7 +26,9 @@ class Series {
 
  private:
   const SameDiff& model_;
-  TensorMap common_;
+  Feeds common_;
+  /// Known from the first call on.
+  std::vector<std::string> inputNames_;
   std::vector<Carry> carried_;
   std::optional<Session> session_;
 };

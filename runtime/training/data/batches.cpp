@@ -9,6 +9,7 @@
 
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
+#include "graph/tensor/chunks.h"
 #include "graph/tensor/dispatch.h"
 #include "graph/tensor/limits.h"
 

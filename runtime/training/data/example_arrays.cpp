@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <ranges>
 
+#include <dodiff/array_io.h>
 #include <dodiff/data_set.h>
 
 #include "graph/support/fail.h"
 #include "graph/support/lists.h"
+#include "graph/tensor/chunks.h"
 #include "runtime/training/data/examples.h"
 
 namespace dodiff {

@@ -7,6 +7,8 @@
 
 #include <fmt/ranges.h>
 
+#include <dodiff/array_io.h>
+
 #include "graph/support/fail.h"
 #include "graph/tensor/limits.h"
 
@@ -14,35 +16,9 @@ namespace dodiff {
 
 const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name) {
   const auto found = arrays.find(name);
-  if (found == arrays.end()) fail("the data has no array {:?}; its arrays are {}", name, arrays | std::views::keys);
-  return found->second;
-}
-
-Tensor convertArray(const Tensor& array, DType dtype, const std::string& name) {
-  checkConvertible(array, dtype, name);
-  return array.castTo(dtype);
-}
-
-void checkConvertible(const Tensor& array, DType dtype, const std::string& name) {
-  if (isFloat(dtype) || dtype == array.dataType()) return;
-  forEachChunk(array, [&](const Tensor& chunk, int64_t start) {
-    const Tensor before = chunk.castTo(DType::f64);
-    const Tensor after = chunk.castTo(dtype).castTo(DType::f64);
-    const std::span<const double> values = before.values<double>();
-    const auto changed = std::ranges::mismatch(values, after.values<double>()).in1;
-    if (changed == values.end()) return;
-    fail("the array {:?} holds {} at position {}, but its placeholder is {}", name, *changed,
-         start + (changed - values.begin()), dtype);
-  });
-}
-
-void forEachChunk(const Tensor& array, const std::function<void(const Tensor& chunk, int64_t start)>& visit) {
-  constexpr int64_t kChunk = 1 << 13;
-  const Tensor elements = array.reshape({array.size()});
-  for (int64_t start = 0; start < array.size(); start += kChunk) {
-    checkCancelled();
-    visit(rowsOf(elements, start, std::min(kChunk, array.size() - start)), start);
-  }
+  if (found != arrays.end()) return found->second;
+  fail("the data has no array {:?}; its arrays are {}, and loadArrays leaves out any of strings or objects", name,
+       arrays | std::views::keys);
 }
 
 TensorMap convertedFor(const Feeds& feeds, const TensorMap& arrays) {

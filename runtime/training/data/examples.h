@@ -2,7 +2,6 @@
 
 // Functions on arrays that hold examples along axis 0.
 
-#include <functional>
 #include <optional>
 #include <span>
 
@@ -12,15 +11,6 @@ namespace dodiff {
 
 /// Throws if there is none of that name.
 const Tensor& arrayNamed(const TensorMap& arrays, const std::string& name);
-
-/// The array in its placeholder's element type. Throws if that is no float, and cannot hold one of the values.
-Tensor convertArray(const Tensor& array, DType dtype, const std::string& name);
-
-/// Throws as `convertArray` does, but holds only a chunk of the result at a time.
-void checkConvertible(const Tensor& array, DType dtype, const std::string& name);
-
-/// Visits the elements as vectors that fit in the cache, each with the position of its first element.
-void forEachChunk(const Tensor& array, const std::function<void(const Tensor& chunk, int64_t start)>& visit);
 
 /// The arrays for these placeholders, with their element types. Throws if one is missing or cannot be converted.
 TensorMap convertedFor(const Feeds& feeds, const TensorMap& arrays);

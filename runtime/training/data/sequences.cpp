@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include <dodiff/array_io.h>
 #include <dodiff/data_set.h>
 
 #include "graph/support/fail.h"

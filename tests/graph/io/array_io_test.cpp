@@ -109,6 +109,23 @@ TEST_CASE("an array that is not plain numbers is refused with the reason", "[io]
   CHECK_FAILS(loadNpyOf("'<U5'", "(2,)"), R"(the element type "<U5" is not supported)");
 }
 
+TEST_CASE("such arrays do not spoil an archive", "[io]") {
+  SkippedArrays skipped;
+  const TensorMap arrays = loadArrays(fromNumpy("mixed.npz"), {}, skipped);
+  REQUIRE(arrays.size() == 1);
+  CHECK_THAT(arrays.at("x"), equalTo(f64({2, 2}, {1, 1, 0, 2})));
+  CHECK(loadArrays(fromNumpy("mixed.npz")).size() == 1);
+  CHECK(skipped.size() == 5);
+  CHECK_THAT(skipped["label"],
+             Catch::Matchers::ContainsSubstring(R"(mixed.npz: array "label": the array holds pickled)"));
+}
+
+TEST_CASE("an array is converted unless that changes an integer", "[io]") {
+  CHECK_THAT(convertArray(f64({0.1}), DType::f32, "x"), equalTo(f32({0.1})));
+  CHECK_THAT(convertArray(f64({-3}), DType::i8, "x"), equalTo(tensorOf(DType::i8, {1}, {-3})));
+  CHECK_FAILS(convertArray(i64({0, int64_t{1} << 31}), DType::i32, "x"), R"("x" holds 2147483648 at position 1)");
+}
+
 TEST_CASE("a damaged header is refused before anything is allocated", "[io]") {
   CHECK_FAILS(loadNpyOf("'<f4'", "(1000000000000,)"), "takes 4000000000000 bytes, but only 0 are there");
   CHECK_FAILS(loadNpyOf("'<f8'", "(4611686018427387904,)"), "too many elements");

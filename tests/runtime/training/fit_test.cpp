@@ -103,7 +103,9 @@ TEST_CASE("wrong data is named before any weight changes", "[training]") {
   CHECK_FAILS(sd.fit({{"x", x}, {"label", i64({0, 1, 2, 0, int64_t{1} << 32})}}), "holds 4294967296 at position 4");
   CHECK_FAILS(sd.fit({{"x", x}, {"label", f32({0, 1, 2, 0, 0.5})}}), "holds 0.5 at position 4");
   CHECK_FAILS(sd.fit({{"x", x}, {"label", x.castTo(DType::i32)}}), "but it needs i32[batch]");
-  CHECK_FAILS(sd.fit({{"x", examples(2).at("x")}, {"label", i32({0, 3})}}), "step 1");
+  CHECK_FAILS(sd.fit({{"x", examples(2).at("x")}, {"label", i32({0, 3})}}),
+              R"(step 1: example 1, where the array "label" holds 3)");
+  CHECK_FAILS(sd.fit({{"x", x}, {"label", i32({1, 2, 3, 1, 2})}}), "out of range for 3 classes, 0 to 2");
   CHECK_FAILS(sd.fit(examples(0)), "no examples");
   CHECK_FAILS(sd.fit([](const BatchRequest&) { return std::optional<TensorMap>(); }), "no examples");
   CHECK_FAILS(sd.fit(examples(5), -1), "-1 epochs");
