@@ -4,11 +4,14 @@
 
 #include <dodiff/slicing.h>
 
+#include "graph/assumed_sizes.h"
 #include "graph/walk.h"
 #include "ops/control_flow/body.h"
 #include "ops/support/family.h"
+#include "ops/support/known_ops.h"
 #include "ops/support/operands.h"
 #include "ops/support/positions.h"
+#include "ops/support/require.h"
 #include "ops/support/transform_rules.h"
 #include "passes/autodiff/batching.h"
 #include "passes/autodiff/row_flow.h"
@@ -37,7 +40,12 @@ class DiagonalPass {
   RowImages run() {
     const auto isGiven = [&](ValueId id) { return static_cast<bool>(values_[id].held.value); };
     for (const NodeId id : nodesUpTo(*region_, region_->outputs(), isGiven)) visit(region_->node(id));
-    return {withBatchAxis(dense(values_[region_->outputs()[0]]), size_), denseCounts_, sharedCounts_};
+    SDVariable images = withBatchAxis(dense(values_[region_->outputs()[0]]), size_);
+    if (mismatch_) {
+      const std::string rule = "this derivative was built for the declared sizes, but other ones were broadcast";
+      images = guarded(images, assertAll(mismatch_ == 0, rule));
+    }
+    return {images, denseCounts_, sharedCounts_};
   }
 
  private:
@@ -59,6 +67,20 @@ class DiagonalPass {
     for (size_t i = 0; const MappedValue& result : batchNode(*region_, node, operands, size_)) {
       if (result.isBatched) denseCounts_.push_back(countOf(node.outputs[i]));
       values_[node.outputs[i++]] = {result, resultAxis};
+    }
+    if (resultAxis && hasAssumedSizes(Graph::of(size_))) noteBroadcasts(node, axes, *resultAxis);
+  }
+
+  /// Rows that are assumed to line up may turn out to be one row that is broadcast to many.
+  void noteBroadcasts(const Node& node, const RowAxes& axes, int64_t resultAxis) {
+    const auto hasAxes = [&](ValueId id) { return region_->type(id).shape != Shape{}; };
+    const bool combines = node.op->traits.elementwise || node.is(kMmul) || node.is(kBroadcast) || node.is(kSumTo);
+    if (!combines || std::ranges::count_if(node.inputs, hasAxes) < 2) return;
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (!axes[i]) continue;
+      const SDVariable difference = sizeAt(values_[node.outputs[0]].held.value, resultAxis) -
+                                    sizeAt(values_[node.inputs[i]].held.value, axes[i].value());
+      mismatch_ = mismatch_ ? mismatch_ + difference * difference : difference * difference;
     }
   }
 
@@ -118,6 +140,8 @@ class DiagonalPass {
   SDVariable size_;
   Dim rows_;
   std::vector<RowValue> values_;
+  /// Empty unless the graph has assumed sizes. It is 0 as long as no diagonal value is broadcast along its rows.
+  SDVariable mismatch_;
   std::vector<Dim> denseCounts_;
   std::vector<Dim> sharedCounts_;
 };

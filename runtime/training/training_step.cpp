@@ -110,6 +110,10 @@ std::optional<std::string> TrainingStep::contradictionIn(const TensorMap& batch)
   return findContradiction(*model_.graph, batch);
 }
 
+std::optional<std::string> TrainingStep::contradictionIn(const Batches& batches) const {
+  return hasAssumedSizes(*model_.graph) ? contradictionIn(batches.sample()) : std::nullopt;
+}
+
 template <class Action>
 auto TrainingStep::adaptedTo(const TensorMap& batch, const Action& action) {
   adaptTo(contradictionIn(batch));
@@ -302,7 +306,7 @@ TrainingStep::Report TrainingStep::splitStep(Batches& batches, ProcessGroup& gro
   std::vector<double> counts(2 + config().accumulation);
   const auto takeOwnShares = [&] {
     parts = takeParts(batches, counts);
-    std::optional<std::string> contradiction;
+    std::optional<std::string> contradiction = contradictionIn(batches);
     for (const Batch& part : parts) {
       if (!contradiction && part.examples > 0) contradiction = contradictionIn(part.arrays);
     }
@@ -396,11 +400,15 @@ std::optional<double> TrainingStep::lossUntilContradiction(Batches& batches, Pro
 
 double TrainingStep::lossOf(Batches& batches, ProcessGroup& group) {
   adaptTo(std::nullopt);
-  std::optional<std::string> found;
-  std::optional<double> loss = lossUntilContradiction(batches, group, found);
-  std::array ranksWithContradiction = {found ? 1.0 : 0.0};
-  if (hasAssumedSizes(*model_.graph)) group.collectively([] {}, ranksWithContradiction);
-  if (ranksWithContradiction[0] > 0) {
+  std::optional<std::string> found = contradictionIn(batches);
+  const auto isFoundOnAnyRank = [&] {
+    std::array ranks = {found ? 1.0 : 0.0};
+    if (hasAssumedSizes(*model_.graph)) group.collectively([] {}, ranks);
+    return ranks[0] > 0;
+  };
+  std::optional<double> loss;
+  if (!isFoundOnAnyRank()) loss = lossUntilContradiction(batches, group, found);
+  if (isFoundOnAnyRank()) {
     adaptTo(found.value_or(kContradictionElsewhere));
     loss = withContradiction(contradiction_, [&] { return lossUntilContradiction(batches, group, found); });
   }

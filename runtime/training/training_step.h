@@ -120,6 +120,8 @@ class TrainingStep {
   /// Turns to the general graph if there is a contradiction, and back if there is none.
   void adaptTo(std::optional<std::string> contradiction);
   std::optional<std::string> contradictionIn(const TensorMap& batch) const;
+  /// One that is known before any batch is taken.
+  std::optional<std::string> contradictionIn(const Batches& batches) const;
   /// Runs `action` on the graph that suits the batch.
   template <class Action>
   auto adaptedTo(const TensorMap& batch, const Action& action);

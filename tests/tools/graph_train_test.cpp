@@ -221,13 +221,14 @@ TEST_CASE_METHOD(Training, "labels of the wrong range or kind are refused before
     saveArrays({{"x", examples(3).at("x")}, {"label", labels}}, path() / "three.npz");
     return Words{"graph-train", "linear.ddg", "--data", "three.npz", "--attach-loss", kind};
   };
-  const auto names = [](const std::string& fault, const std::string& range) {
-    return ContainsSubstring(R"(example 1, where the array "label" holds )" + fault) && ContainsSubstring(range);
+  const auto checkRefused = [&](const Words& command, const std::string& label, const std::string& range) {
+    CHECK_THAT(complaint(command),
+               ContainsSubstring(R"(example 1, where the array "label" holds )" + label) && ContainsSubstring(range));
   };
-  CHECK_THAT(complaint(commandFor("binary-cross-entropy", 1, i64({1, -1, 1}))), names("-1", "binary labels, 0 to 1"));
-  CHECK_THAT(complaint(commandFor("cross-entropy", 1, i64({-100, 2, 1}))), names("2", "binary labels, 0 to 1"));
-  CHECK_THAT(complaint(commandFor("cross-entropy", 2, i64({-100, 2, 1}))), names("2", "2 classes, 0 to 1"));
-  CHECK_THAT(complaint(commandFor("cross-entropy", 2, f32({3, 2}, {1, 0, 0, 255, 0, 1}))), names("255", "one-hot"));
+  checkRefused(commandFor("binary-cross-entropy", 1, i64({1, -1, 1})), "-1", "binary labels, 0 to 1");
+  checkRefused(commandFor("cross-entropy", 1, i64({-100, 2, 1})), "2", "binary labels, 0 to 1");
+  checkRefused(commandFor("cross-entropy", 2, i64({-100, 2, 1})), "2", "2 classes, 0 to 1");
+  checkRefused(commandFor("cross-entropy", 2, f32({3, 2}, {1, 0, 0, 255, 0, 1})), "255", "one-hot");
 
   const Words command = commandFor("binary-cross-entropy", 1, f32({0.25, -1, 1})) + Words{"--ignore-label", "-1"};
   output(command);

@@ -1,5 +1,6 @@
 #include "ops/formats/samediff/import.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -65,8 +66,12 @@ ForeignAttributes propertiesOf(const flat::Node& node) {
   return properties;
 }
 
+/// What becomes of the numbers in the placeholders' shapes.
+enum class InputSizes : uint8_t { assumed, free };
+
 /// SameDiff checks no feed against its placeholder's sizes, and one that is declared without any may have every rank.
-SDVariable addInput(Graph& graph, DType dtype, const Sizes& sizes) {
+SDVariable addInput(Graph& graph, DType dtype, Sizes sizes, InputSizes use) {
+  if (use == InputSizes::free) std::ranges::fill(sizes, -1);
   Sizes fixedAxes;
   for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
     if (sizes[axis] >= 0) fixedAxes.push_back(axis);
@@ -77,8 +82,8 @@ SDVariable addInput(Graph& graph, DType dtype, const Sizes& sizes) {
 
 class Importer {
  public:
-  Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays)
-      : graph_(graph), arrays_(arrays), nodes_(tablesOf(file.nodes())) {
+  Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays, InputSizes sizes)
+      : graph_(graph), arrays_(arrays), sizes_(sizes), nodes_(tablesOf(file.nodes())) {
     checkOpsAreSupported(nodes_);
     for (const flat::Variable* variable : tablesOf(file.variables())) {
       withContext([&] { return fmt::format("variable {:?}", textOf(variable->name())); }, [&] { declare(*variable); });
@@ -127,7 +132,8 @@ class Importer {
   }
 
   SDVariable addLeaf(const flat::Variable& variable, DType dtype) {
-    if (variable.kind() == flat::Kind_Placeholder) return addInput(graph_, dtype, itemsOf<int64_t>(variable.shape()));
+    if (variable.kind() == flat::Kind_Placeholder)
+      return addInput(graph_, dtype, itemsOf<int64_t>(variable.shape()), sizes_);
     if (variable.kind() != flat::Kind_Variable && variable.kind() != flat::Kind_Constant) {
       fail("it is a sequence, or of another kind that is not supported");
     }
@@ -215,6 +221,7 @@ class Importer {
 
   Graph& graph_;
   ArrayReader& arrays_;
+  InputSizes sizes_;
   std::vector<const flat::Node*> nodes_;
   /// The places of the nodes, by their ids.
   std::map<int32_t, size_t> producers_;
@@ -224,15 +231,35 @@ class Importer {
   std::set<std::string> names_;
 };
 
+Model importWith(const flat::Graph& file, InputSizes sizes) {
+  Model model;
+  ArrayReader arrays;
+  model.graph->setOutputs(model.graph->idsOf(Importer(file, *model.graph, arrays, sizes).run()));
+  importTraining(file, arrays, model);
+  return model;
+}
+
+std::optional<Model> tryWithFreeSizes(const flat::Graph& file) {
+  try {
+    return importWith(file, InputSizes::free);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Model importSameDiff(std::span<const std::byte> bytes) {
   const flat::Graph& file = verifiedGraph(bytes);
-  Model model;
-  ArrayReader arrays;
-  model.graph->setOutputs(model.graph->idsOf(Importer(file, *model.graph, arrays).run()));
-  importTraining(file, arrays, model);
-  return model;
+  try {
+    return importWith(file, InputSizes::assumed);
+  } catch (const Error&) {
+    // The declared sizes may not even fit the weights.
+    if (std::optional<Model> model = tryWithFreeSizes(file)) return *std::move(model);
+    throw;
+  }
 }
 
 }  // namespace dodiff

@@ -283,14 +283,19 @@ SDVariable product(N n) {
   return transposedIf(iArg(n, 2, 0) != 0, alpha == 1 ? result : result * alpha);
 }
 
+/// With transposed weights SameDiff takes the bias as a column, and fails for one that fits only as a row.
+bool hasOneForEachRow(V bias, V y) {
+  if (!bias.hasRank() || bias.rank() != 1 || !y.hasRank() || y.rank() != 2) return false;
+  const Dim length = bias.getShape()[0];
+  return length == y.getShape()[0] || !unify(length, y.getShape()[1]);
+}
+
 /// One argument tells whether the weights are transposed. Three tell it of x, the weights and the result.
 SDVariable linearLayer(N n) {
   if (!hasArg(n, kIntegerArguments, 1)) return nn::linear(n[0], transposedIf(iArg(n, 0, 0) == 1, n[1]), n[2]);
   const bool transposesWeights = iArg(n, 1) == 1;
   const SDVariable y = mmul(transposedIf(iArg(n, 0) == 1, n[0]), transposedIf(transposesWeights, n[1]));
-  // With transposed weights SameDiff takes the bias as a column, and fails unless it has an element for each row.
-  const bool isColumn =
-      transposesWeights && y.hasRank() && y.rank() == 2 && n[2].hasRank() && n[2].getShape() == Shape{y.getShape()[0]};
+  const bool isColumn = transposesWeights && hasOneForEachRow(n[2], y);
   return transposedIf(iArg(n, 2, 0) == 1, y + (isColumn ? expandDims(n[2], {1}) : n[2]));
 }
 

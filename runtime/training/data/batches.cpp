@@ -120,6 +120,11 @@ std::vector<Type> Batches::typesFor(const Feeds& feeds) const {
   return types;
 }
 
+TensorMap Batches::sample() const {
+  if (source_ != nullptr) return {};
+  return arrays_->select(firstExamples(std::max<int64_t>(static_cast<int64_t>(shareSize()), 1)));
+}
+
 std::optional<int64_t> Batches::epochLength() const {
   if (source_ != nullptr) return std::nullopt;
   return std::ssize(order_) - (batching_.skipShortBatch ? std::ssize(order_) % batching_.batchSize : 0);

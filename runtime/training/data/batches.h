@@ -47,6 +47,8 @@ class Batches {
   /// The types of the batches for these placeholders. For data in arrays, all sizes are known but the number of
   /// examples and the lengths that they are padded to.
   std::vector<Type> typesFor(const Feeds& feeds) const;
+  /// Arrays with the sizes of this rank's share of a full batch. None for a source.
+  TensorMap sample() const;
   /// The examples that an epoch takes, over all ranks. Absent for a source.
   std::optional<int64_t> epochLength() const;
 

@@ -10,6 +10,7 @@
 #include "graph/model/aliases.h"
 #include "graph/structure.h"
 #include "graph/walk.h"
+#include "ops/formats/onnx/export/assumed_constants.h"
 #include "ops/formats/onnx/export/rows.h"
 
 namespace dodiff::onnx_export {
@@ -36,6 +37,7 @@ OnnxModel Exporter::run() {
   const ValueIds outputs = withoutRepeats(defaultOutputs(graph_));
   if (outputs.empty()) fail("the graph has no outputs, and an ONNX model needs one; see setOutputs");
   graph_.scope.clear();
+  forgetAssumedConstants(graph_);
   declareInputs(outputs);
   declareOutputs(outputs);
   failIfRefused();

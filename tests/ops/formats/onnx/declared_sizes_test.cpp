@@ -94,7 +94,12 @@ TEST_CASE("derivatives follow a broadcast between axes of one name", "[onnx][dec
   const SDVariable y = sd.getVariable("y");
   const SDVariable b = sd.getVariable("b");
   CHECK_THAT(sd.outputSingle(feeds, grad(y, b)), equalTo(f32({6})));
-  CHECK_THAT(sd.outputSingle(feeds, jacobian(y + b, b)), equalTo(f32({3, 1}, {2, 3, 4})));
+  // A Jacobian is built as a diagonal if the declared sizes allow it.
+  const SDVariable slopes = jacobian(y + b, b);
+  CHECK_THAT(sd.outputSingle({{"a", f32({1, 2})}, {"b", f32({2, 2})}}, slopes), equalTo(f32({2, 2}, {2, 0, 0, 3})));
+  CHECK_FAILS(sd.outputSingle(feeds, slopes), "this derivative was built for the declared sizes");
+  sd.setOutputs({slopes});
+  CHECK_NOTHROW(sd.save(ScratchFolder() / "slopes.onnx"));
 }
 
 TEST_CASE("a session's cache may have the name of the steps that it gains", "[onnx][declared-sizes]") {
@@ -156,6 +161,10 @@ TEST_CASE("no case of ONNX's suite gives other values if all its sizes have one 
   };
   for (const std::string& name : suiteCaseNames()) {
     CAPTURE(name);
-    if (withAllSizes(name, "?").empty()) CHECK_THAT(withAllSizes(name, "n"), Catch::Matchers::Equals(""));
+    if (!withAllSizes(name, "?").empty()) continue;
+    const std::string fault = withAllSizes(name, "n");
+    CAPTURE(fault);
+    // Attention decides on import whether heads are grouped and whether a mask is short.
+    CHECK((fault.empty() || (name.starts_with("node/test_attention") && fault.starts_with("refused"))));
   }
 }
