@@ -1,7 +1,9 @@
 #include "ops/formats/samediff/import.h"
 
+#include <algorithm>
 #include <set>
 
+#include "graph/assumed_sizes.h"
 #include "graph/support/lists.h"
 #include "graph/tensor/limits.h"
 #include "ops/formats/common/dataflow/scope.h"
@@ -51,10 +53,24 @@ ForeignAttributes propertiesOf(const flat::Node& node) {
   return properties;
 }
 
+/// What becomes of the numbers in the placeholders' shapes.
+enum class InputSizes : uint8_t { assumed, free };
+
+/// SameDiff checks no feed against its placeholder's sizes, and one that is declared without any may have every rank.
+SDVariable addInput(Graph& graph, DType dtype, Sizes sizes, InputSizes use) {
+  if (use == InputSizes::free) std::ranges::fill(sizes, -1);
+  Sizes fixedAxes;
+  for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) {
+    if (sizes[axis] >= 0) fixedAxes.push_back(axis);
+  }
+  const Type type{dtype, sizes.empty() ? std::nullopt : std::optional(withFreeSizes(sizes))};
+  return graph.handle(addPlaceholder(graph, type, fixedAxes));
+}
+
 class Importer {
  public:
-  Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays)
-      : graph_(graph), arrays_(arrays), wiring_(file), names_(wiring_.names()) {}
+  Importer(const flat::Graph& file, Graph& graph, ArrayReader& arrays, InputSizes sizes)
+      : graph_(graph), arrays_(arrays), sizes_(sizes), wiring_(file), names_(wiring_.names()) {}
 
   /// Returns the results that no op reads.
   Variables run() {
@@ -76,11 +92,8 @@ class Importer {
 
  private:
   SDVariable addLeaf(const flat::Variable& variable, DType dtype) {
-    if (variable.kind() == flat::Kind_Placeholder) {
-      Type type{dtype};
-      if (variable.shape() != nullptr) type.shape = withFreeSizes(itemsOf<int64_t>(variable.shape()));
-      return graph_.handle(graph_.addPlaceholder(type));
-    }
+    if (variable.kind() == flat::Kind_Placeholder)
+      return addInput(graph_, dtype, itemsOf<int64_t>(variable.shape()), sizes_);
     if (variable.kind() != flat::Kind_Variable && variable.kind() != flat::Kind_Constant) {
       fail("it is a sequence, or of another kind that is not supported");
     }
@@ -143,20 +156,41 @@ class Importer {
 
   Graph& graph_;
   ArrayReader& arrays_;
+  InputSizes sizes_;
   const Wiring wiring_;
   Expansion expansion_;
   std::set<std::string_view> names_;
 };
 
+Model importWith(const flat::Graph& file, InputSizes sizes) {
+  Model model;
+  ArrayReader arrays;
+  model.graph->setOutputs(model.graph->idsOf(Importer(file, *model.graph, arrays, sizes).run()));
+  importTraining(file, arrays, model);
+  return model;
+}
+
+std::optional<Model> tryWithFreeSizes(const flat::Graph& file) {
+  try {
+    return importWith(file, InputSizes::free);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 Model importSameDiff(std::span<const std::byte> bytes) {
   const flat::Graph& file = verifiedGraph(bytes);
-  Model model;
-  ArrayReader arrays;
-  model.graph->setOutputs(model.graph->idsOf(Importer(file, *model.graph, arrays).run()));
-  importTraining(file, arrays, model);
-  return model;
+  try {
+    return importWith(file, InputSizes::assumed);
+  } catch (const Error&) {
+    // The declared sizes may not even fit the weights.
+    if (std::optional<Model> model = tryWithFreeSizes(file)) return *std::move(model);
+    throw;
+  }
 }
 
 }  // namespace dodiff
