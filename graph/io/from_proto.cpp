@@ -253,6 +253,8 @@ Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReade
   migrate(*model.graph, message.format_version());
   model.setup(0) = reader.readSetup(message, graph);
   model.frozen = withContext([] { return "frozen"; }, [&] { return resolveVariables(graph, message.frozen()); });
+  model.annotations =
+      withContext([] { return "annotations"; }, [&] { return fromProto(message.annotations(), graph); });
   for (const proto::Trainer& trainer : message.trainers()) {
     const auto read = [&] {
       TrainingSetup setup = reader.readSetup(trainer, graph);

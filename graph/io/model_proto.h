@@ -25,4 +25,8 @@ std::vector<TensorSlot> toProto(const Model& model, proto::Model& message, const
 Model fromProto(const proto::Model& message, const OpRegistry& ops, WeightsReader* weights,
                 const FindLeftOut& findLeftOut = {});
 
+// The part of those two that is about annotations.
+proto::Annotations toProto(const Annotations& annotations, const Graph& graph);
+Annotations fromProto(const proto::Annotations& message, const Graph& graph);
+
 }  // namespace dodiff

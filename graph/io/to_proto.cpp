@@ -136,6 +136,8 @@ std::vector<TensorSlot> toProto(const Model& model, proto::Model& message, const
   message.set_seed(model.seed);
   message.set_without_base(leaveOut != nullptr);
   writeNames(graph, {model.frozen.begin(), model.frozen.end()}, *message.mutable_frozen());
+  if (proto::Annotations annotations = toProto(model.annotations, graph); annotations.ByteSizeLong() > 0)
+    *message.mutable_annotations() = std::move(annotations);
   Writer writer(leaveOut);
   writer.writeGraph(graph, *message.mutable_graph());
   writer.writeSetup(graph, model, message);

@@ -12,6 +12,7 @@
 #include <dodiff/history.h>
 
 #include "graph/graph.h"
+#include "graph/model/annotations.h"
 
 namespace dodiff {
 
@@ -69,6 +70,7 @@ struct Model : TrainingSetup {
   std::vector<TrainingSetup> trainers;
   /// Whether it was read from a checkpoint that leaves out the base, and so has another model's.
   bool borrowsBase = false;
+  Annotations annotations;
 };
 
 }  // namespace dodiff

@@ -45,6 +45,14 @@ TrainingSetup ModelCopy::remapped(TrainingSetup setup) const {
   return setup;
 }
 
+void ModelCopy::remap(Annotations& annotations) const {
+  for (auto& [id, value] : std::exchange(annotations.values, {})) {
+    if (const std::optional<ValueId> copy = copier.find(id)) annotations.values.emplace(*copy, std::move(value));
+  }
+  std::erase_if(annotations.inputs, [&](ValueId input) { return !copier.find(input); });
+  annotations.inputs = copier(annotations.inputs);
+}
+
 Model ModelCopy::finish() {
   graph->setOutputs(copier(old.outputs()));
   graph->scope = old.scope;
@@ -52,6 +60,7 @@ Model ModelCopy::finish() {
   Model next = model_;
   next.graph = graph;
   next.frozen = remapped(model_.frozen);
+  remap(next.annotations);
   next.setup(0) = remapped(model_.setup(0));
   for (TrainingSetup& trainer : next.trainers) {
     const bool stays = std::ranges::all_of(trainer.losses, [&](ValueId loss) { return copier.find(loss).has_value(); });

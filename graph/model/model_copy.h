@@ -32,6 +32,7 @@ class ModelCopy {
   /// What the variables have become, and the copies that `addCopyOf` has made of them.
   std::set<ValueId> remapped(const std::set<ValueId>& variables) const;
   TrainingSetup remapped(TrainingSetup setup) const;
+  void remap(Annotations& annotations) const;
 
   const Model& model_;
   /// The old leaf for each result of `addCopyOf`.

@@ -53,6 +53,8 @@ struct Overview {
   int64_t parameters = 0;
   int64_t bytes = 0;
   std::map<std::string, int64_t> ops;
+  /// What the model says about itself, as lines.
+  std::vector<std::string> metadata;
 };
 
 /// The overview, and then a table of all values.

@@ -54,6 +54,21 @@ std::vector<std::string> listValues(const Graph& graph, const ValueIds& values) 
   return items;
 }
 
+std::vector<std::string> metadataLines(const Annotations& annotations) {
+  std::vector<std::string> lines;
+  const auto add = [&](std::string_view title, const std::string& text) {
+    if (!text.empty()) addWrapped(lines, title, {text});
+  };
+  const auto unlessZero = [](int64_t number) { return number == 0 ? "" : std::to_string(number); };
+  add("Name", annotations.graph.name);
+  add("Domain", annotations.domain);
+  add("Version", unlessZero(annotations.version));
+  add("Description", annotations.model.description);
+  for (const auto& [key, value] : annotations.model.properties) add("Metadata", fmt::format("{}={}", key, value));
+  add("Opset", unlessZero(annotations.opset));
+  return lines;
+}
+
 Table listAllValues(const Graph& graph) {
   Table table = {{"Name", "Type", "Op", "Parameters", "Inputs"}};
   for (ValueId value = 0; value < graph.valueCount(); ++value) {
@@ -70,7 +85,8 @@ Table listAllValues(const Graph& graph) {
 Overview::Overview(const Model& model)
     : inputs(listValues(*model.graph, model.graph->inputs())),
       outputs(listValues(*model.graph, defaultOutputs(*model.graph))),
-      losses(listValues(*model.graph, model.losses)) {
+      losses(listValues(*model.graph, model.losses)),
+      metadata(metadataLines(model.annotations)) {
   for (const Node& node : model.graph->nodes()) {
     if (!node.isLeaf()) ++ops[node.op->name];
     if (!node.is(kVariable)) continue;
@@ -100,6 +116,7 @@ std::vector<std::string> Overview::lines() const {
   addWrapped(lines, "Shared", shared);
   addWrapped(lines, "Separated", separated);
   addWrapped(lines, "Ops", counts);
+  lines.insert(lines.end(), metadata.begin(), metadata.end());
   return lines;
 }
 

@@ -100,6 +100,8 @@ class Replacer {
     if (graph_.producer(old).isLeaf() || !names.isChosen(old)) return value;
     if (graph_.producer(value).isLeaf() || names.isChosen(value)) value = graph_.idOf(identity(graph_.handle(value)));
     names.exchange(old, value);
+    if (auto annotation = draft_.annotations.values.extract(old))
+      draft_.annotations.values[value] = std::move(annotation.mapped());
     return value;
   }
 

@@ -107,9 +107,7 @@ Model withOtherSizes(const Model& model, const InputShapes& shapes) {
   return resizeInputs(model, shapes);
 }
 
-}  // namespace
-
-Model withInputShapes(const Model& model, const std::map<std::string, Shape>& given) {
+Model withGivenShapes(const Model& model, const std::map<std::string, Shape>& given) {
   const Graph& graph = *model.graph;
   const InputShapes shapes = shapesOfAllInputs(graph, given);
   const std::vector<Change> batch = changesOfBatch(graph, changesOfNumbers(graph, shapes));
@@ -135,6 +133,30 @@ Model withInputShapes(const Model& model, const std::map<std::string, Shape>& gi
       throw Error(refusal.what());
     }
   }
+}
+
+/// Of the sizes that a file has declared, only the names for those that the graph does not know still hold.
+void renewDeclaration(std::optional<Type>& declared, const Type& type) {
+  if (!declared || !declared->shape || !type.shape || declared->shape->size() != type.shape->size()) {
+    declared.reset();
+    return;
+  }
+  for (size_t axis = 0; Dim& old : *declared->shape) {
+    const Dim& size = (*type.shape)[axis++];
+    if (size.isNumber() || size.name()) {
+      old = size;
+    } else if (old.isNumber()) {
+      old = Dim::unknown();
+    }
+  }
+}
+
+}  // namespace
+
+Model withInputShapes(const Model& model, const std::map<std::string, Shape>& given) {
+  Model resized = withGivenShapes(model, given);
+  for (auto& [id, value] : resized.annotations.values) renewDeclaration(value.declared, resized.graph->type(id));
+  return resized;
 }
 
 }  // namespace dodiff

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -24,6 +25,12 @@ struct LoadOptions {
   /// For a model: shapes that its inputs get in place of the file's, by name. A size that the exporter has fixed may
   /// become a name, such as "batch".
   std::map<std::string, Shape> shapes{};
+};
+
+struct SaveOptions {
+  /// For .onnx: the opset, from 7 on. A save throws if it cannot express some nodes. By default it is that of the file
+  /// that the model came from, or else 20; or the lowest later one that expresses them all.
+  std::optional<int64_t> opset{};
 };
 
 /// What a file holds, which decides the extensions that it may have.

@@ -2,6 +2,7 @@
 
 #include "graph/io/messages.h"
 #include "graph/support/fail.h"
+#include "ops/formats/onnx/annotations.h"
 #include "ops/formats/onnx/parameters.h"
 #include "ops/formats/onnx/scope.h"
 #include "ops/formats/onnx/types.h"
@@ -34,6 +35,7 @@ Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) 
   const Functions functions(message);
   checkOpsAreSupported(message, functions, opsets);
 
+  AnnotationReader annotations(message, opsets.versionOf(""));
   const Parameters parameters(message);
   Model model;
   Graph& graph = *model.graph;
@@ -49,6 +51,7 @@ Model importOnnx(const std::filesystem::path& path, const LoadOptions& options) 
   }
   graph.setOutputs(graph.idsOf(scope.run(message.graph())));
   parameters.nameLeaves(source.initializers, graph);
+  model.annotations = annotations.finish(graph);
   return model;
 }
 

@@ -15,7 +15,7 @@ namespace dodiff::onnx_ops {
 /// For each graph of a model, its initializers by name.
 using Initializers = std::map<const onnx::GraphProto*, std::vector<std::pair<std::string, SDVariable>>>;
 
-/// The `doc_string` by which an exported initializer says what it was.
+/// The `doc_string` by which an initializer says what it is to become.
 inline constexpr std::string_view kVariableMark = "dodiff variable";
 inline constexpr std::string_view kConstantMark = "dodiff constant";
 

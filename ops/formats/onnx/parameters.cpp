@@ -22,10 +22,19 @@ std::optional<ValueId> leafBehind(const Graph& graph, ValueId value) {
   return node.is(kVariable) || node.is(kConstant) ? std::optional(value) : std::nullopt;
 }
 
+void markKinds(onnx::GraphProto& graph) {
+  for (onnx::TensorProto& tensor : *graph.mutable_initializer()) {
+    for (const onnx::StringStringEntryProto& entry : tensor.metadata_props()) {
+      if (entry.key() == kKindKey) tensor.set_doc_string(entry.value() == "variable" ? kVariableMark : kConstantMark);
+    }
+  }
+}
+
 }  // namespace
 
 Parameters::Parameters(onnx::ModelProto& model) {
   onnx::GraphProto& graph = *model.mutable_graph();
+  markKinds(graph);
   if (model.producer_name() == "dodiff") {
     readOwnMetadata(graph);
     return;

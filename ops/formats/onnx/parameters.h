@@ -12,7 +12,11 @@
 
 namespace dodiff::onnx_ops {
 
-/// Keys in the metadata of an initializer that dodiff has written. The first two are followed by a number.
+/// The start of the keys in the metadata of an initializer that dodiff has written.
+inline constexpr std::string_view kOwnKeyPrefix = "dodiff.";
+/// Its value is "variable" or "constant".
+inline constexpr std::string_view kKindKey = "dodiff.kind";
+/// These two are followed by a number.
 inline constexpr std::string_view kAliasKey = "dodiff.alias.";
 inline constexpr std::string_view kTransposedAliasKey = "dodiff.transposed_alias.";
 /// For an array of floats that is no weight.
