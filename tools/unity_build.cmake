@@ -58,6 +58,7 @@ batch(ops/formats/onnx attributes duplicates functions graph_walk initializers t
 batch(ops/formats/onnx overview parameters scope import)
 batch(ops/formats/onnx/export cnn control_flow elementwise idioms image linalg)
 batch(ops/formats/onnx/export export exporter model_file weights_file)
+batch(ops/formats/onnx/export adapters math_adapters onnx_model schemas tensor_adapters)
 batch(ops/formats/onnx/export random reductions resize resize_taps rows site sliding tensors)
 batch(ops/formats/onnx/translators activations arithmetic attention cnn control_flow tensors)
 batch(ops/formats/onnx/translators contrib image indexing linalg losses sequences slice_bounds translators norms

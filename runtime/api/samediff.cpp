@@ -56,12 +56,34 @@ SameDiff SameDiff::load(const std::filesystem::path& path, const LoadOptions& op
   return sd;
 }
 
-void SameDiff::save(const std::filesystem::path& path) const {
+void SameDiff::save(const std::filesystem::path& path, const SaveOptions& options) const {
   withPath(path, [&] { checkExtension(FileKind::model, path); });
-  if (extensionOf(path) == ".onnx") return exportOnnx(impl_->graph(), path);
+  if (extensionOf(path) == ".onnx") return exportOnnx(impl_->model, path, options);
+  if (options.opset) withPath(path, [] { fail("only a .onnx file has an opset"); });
   Model model = impl_->model;
   for (size_t trainer = 0; trainer < model.setupCount(); ++trainer) model.setup(trainer).trainingState = nullptr;
   saveModel(model, path);
+}
+
+Metadata SameDiff::getMetadata() const {
+  const Annotations& annotations = impl_->model.annotations;
+  Metadata metadata{annotations.graph.name, annotations.model.description, annotations.domain, annotations.version};
+  for (const auto& [key, value] : annotations.model.properties) metadata.properties[key] = value;
+  return metadata;
+}
+
+void SameDiff::setMetadata(const Metadata& metadata) {
+  Annotations& annotations = impl_->model.annotations;
+  annotations.graph.name = metadata.name;
+  annotations.model.description = metadata.description;
+  annotations.domain = metadata.domain;
+  annotations.version = metadata.version;
+  std::map<std::string, std::string> added = metadata.properties;
+  Properties& properties = annotations.model.properties;
+  for (const auto& [key, value] : std::exchange(properties, {})) {
+    if (auto entry = added.extract(key)) properties.emplace_back(key, std::move(entry.mapped()));
+  }
+  properties.insert(properties.end(), added.begin(), added.end());
 }
 
 SDVariable SameDiff::placeHolder(const std::string& name, DType dtype, const Shape& shape) {

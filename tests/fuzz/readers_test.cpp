@@ -13,6 +13,7 @@
 #include "tests/fuzz/dice.h"
 #include "tests/fuzz/mutator.h"
 #include "tests/ops/formats/onnx/suite.h"
+#include "tests/ops/formats/onnx/text_model.h"
 #include "tests/ops/trial.h"
 #include "tests/support/files.h"
 #include "tests/support/records.h"
@@ -42,6 +43,7 @@ class Seeds {
     for (const nlohmann::json& record : readRecords("tests/ops/formats/tensorflow/data/graphs.jsonl")) {
       files["tensorflow"].push_back(record.at("graph"));
     }
+    addAnnotations();
     addWeights();
     addCheckpoints();
     addArrays();
@@ -70,6 +72,14 @@ class Seeds {
     }
     // Without a header, as in format 1, no checksum stops a changed byte.
     if (number % 3 == 1) add("graph", folder_.write("bare.ddg", partsOf(readFile(forms[0])).message));
+  }
+
+  void addAnnotations() {
+    add("onnx", folder_.write("annotated.onnx", annotatedModel().SerializeAsString()));
+    for (const char* name : {"annotated.ddg", "annotated.txtpb", "annotated.json"}) {
+      imported(annotatedModel()).save(folder_ / name);
+      add("graph", folder_ / name);
+    }
   }
 
   /// Tensors that are large enough to lie outside the message.

@@ -4,12 +4,15 @@ import fnmatch
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
+import models
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
+from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 
-from tools import BUILD, tool
+from tools import BUILD, assert_agree, theirs, tool
 
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-7}
 
@@ -72,3 +75,19 @@ def test_all_exports():
     known = {pattern: fnmatch.filter(faults, f"*{pattern}*") for pattern in patterns}
     assert not [pattern for pattern, names in known.items() if not names]
     assert not [fault for fault in faults if not any(fault in matches for matches in known.values())]
+
+
+@pytest.mark.parametrize("opset", [None, 9, 10, 13, 17, 21, 25])
+def test_minilm_in_other_opsets(opset, tmp_path):
+    published, path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path / "model.onnx"
+    tool("graph-convert", published, path, *(["--opset", opset] if opset else []))
+    onnx.checker.check_model(path, full_check=True)
+    before, after = onnx.load(published), onnx.load(path)
+    assert [entry.version for entry in after.opset_import] == [opset or before.opset_import[0].version]
+    assert (after.graph.name, after.graph.input, after.graph.output) == (
+        before.graph.name,
+        before.graph.input,
+        before.graph.output,
+    )
+    feeds = models.sentences(3, 9)
+    assert_agree(theirs(path, feeds), theirs(published, feeds), 1e-5)

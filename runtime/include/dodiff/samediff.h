@@ -15,6 +15,7 @@
 #include <dodiff/files.h>
 #include <dodiff/fit.h>
 #include <dodiff/init.h>
+#include <dodiff/metadata.h>
 #include <dodiff/minimize.h>
 #include <dodiff/quantization.h>
 #include <dodiff/sdvariable.h>
@@ -55,7 +56,7 @@ class DODIFF_API SameDiff {
   static SameDiff load(const std::filesystem::path& path, const LoadOptions& options = {});
   /// As .ddg, .txtpb, .json or .onnx. It replaces the file in one step, so a failure leaves the earlier one whole.
   /// A .onnx file holds only what `outputs()` need outside training. That throws if an op has no standard form.
-  void save(const std::filesystem::path& path) const;
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// Sets variables and constants from a .safetensors or .npz file, the index.json of a sharded one, or a folder with
   /// such a checkpoint. An array goes to the weight of its name or alias, with the cast and the transpose that it
   /// needs. Throws, before anything changes, if the file is damaged, if no array matches, or if one does not fit its
@@ -63,6 +64,10 @@ class DODIFF_API SameDiff {
   WeightReport loadWeights(const std::filesystem::path& path, const LoadWeightsOptions& options = {});
   /// As .safetensors or .npz. A weight that has aliases gets their names and their layout.
   void saveWeights(const std::filesystem::path& path, const SaveWeightsOptions& options = {}) const;
+  /// Empty, until it is set or loaded. Edits, copies and checkpoints keep it.
+  Metadata getMetadata() const;
+  /// Replaces all of it. The properties that the model already had keep their order in its files.
+  void setMetadata(const Metadata& metadata);
 
   /// An input. Each size is a number, a name such as "batch", or `Dim::unknown()`.
   SDVariable placeHolder(const std::string& name, DType dtype, const Shape& shape);

@@ -204,8 +204,8 @@ SDVariable rightShift(N n) {
 
 SDVariable bitCast(N n) {
   const DType to = n.attr<DType>("to");
-  if (to != n.dtype() && (isFloat(to) || isFloat(n.dtype()))) fail("opset {} cannot reach the bits of a float", kOpset);
-  return castTo(n[0], to);
+  const bool hasFloat = isFloat(to) || isFloat(n.dtype());
+  return to != n.dtype() && hasFloat ? n.emit("BitCast", n.args(), {{"to", to}}) : castTo(n[0], to);
 }
 
 void addBitwise(Rows& rows) {

@@ -2,12 +2,15 @@
 
 #include <filesystem>
 
-#include "graph/graph.h"
+#include <dodiff/files.h>
+
+#include "graph/model/model.h"
 
 namespace dodiff {
 
-/// Writes the graph's outputs, as computed outside training, in standard ONNX ops. See docs/onnx-export.md.
-/// Throws, with all of them, if some ops have no such form. After an error the file that was there is still whole.
-void exportOnnx(const Graph& graph, const std::filesystem::path& path);
+/// Writes the model's outputs, as computed outside training, in standard ONNX ops. See docs/onnx-export.md.
+/// Throws, with all of them, if some ops have no such form, or none in the chosen opset. After an error the file that
+/// was there is still whole.
+void exportOnnx(const Model& model, const std::filesystem::path& path, const SaveOptions& options);
 
 }  // namespace dodiff

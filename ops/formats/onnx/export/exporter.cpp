@@ -17,11 +17,14 @@ namespace {
 
 bool drawsNumbers(const OnnxNode& node) { return node.op.starts_with("Random") || node.op == "Dropout"; }
 
-ValueIds withoutRepeats(ValueIds values) {
-  std::unordered_set<ValueId> seen;
-  std::erase_if(values, [&](ValueId value) { return !seen.insert(value).second; });
-  return values;
+template <class T>
+std::vector<T> withoutRepeats(std::vector<T> items) {
+  std::unordered_set<T> seen;
+  std::erase_if(items, [&](T item) { return !seen.insert(item).second; });
+  return items;
 }
+
+bool isFloatArray(const Tensor& tensor) { return isFloat(tensor.dataType()) && tensor.rank() > 0; }
 
 Variables translated(const Site& site) {
   if (const SDVariable whole = asIdiom(site)) return {whole};
@@ -39,24 +42,40 @@ OnnxModel Exporter::run() {
   declareInputs(outputs);
   declareOutputs(outputs);
   failIfRefused();
-  return {std::move(values_), std::move(main_.graph)};
+  listInputs();
+  OnnxModel exported{std::move(values_), std::move(main_.graph), versions_};
+  dropDeadNodes(exported);
+  return exported;
 }
 
-/// Runtimes demand a feed for each input. So one that serves only other values, such as the labels, is left out.
+/// Runtimes demand a feed for each input. So one that serves only other values, such as the labels, is left out, unless
+/// it was so in its file.
 void Exporter::declareInputs(const ValueIds& outputs) {
   const std::vector<bool> reached = reachedNodes(graph_, outputs);
   const std::vector<size_t> readers = useCounts(graph_);
+  const auto isKept = [&](ValueId input) {
+    const ValueAnnotation* annotation = annotationOf(input);
+    const bool isUnused = readers[input] == 0 || (annotation != nullptr && annotation->isUnused);
+    return reached[graph_.value(input).producer] || isUnused;
+  };
   for (const ValueId input : graph_.inputs()) {
-    if (!reached[graph_.value(input).producer] && readers[input] > 0) continue;
-    main_.wires[input] = main_.graph.inputs.emplace_back(addValue({graph_.type(input), graph_.name(input)}));
+    if (!isKept(input)) continue;
+    main_.wires[input] = main_.graph.inputs.emplace_back(
+        addValue({.type = graph_.type(input), .name = graph_.name(input), .annotation = annotationOf(input)}));
   }
-  for (const ValueId variable : leaves(graph_, kVariable)) {
-    const Tensor value = graph_.value(variable).variable->value();
-    main_.wires[variable] = addValue({.type = graph_.type(variable),
-                                      .name = graph_.name(variable),
-                                      .tensor = value,
-                                      .isVariable = true,
-                                      .aliases = graph_.names().aliasesOf(variable)});
+  for (const ValueId variable : leaves(graph_, kVariable))
+    main_.wires[variable] = addLeaf(variable, graph_.value(variable).variable->value());
+  for (const ValueId input : model_.annotations.inputs) {
+    if (isKept(input)) declareInitializedInput(input);
+  }
+}
+
+void Exporter::declareInitializedInput(ValueId input) {
+  const Node& leaf = graph_.producer(input);
+  if (leaf.is(kConstant) && versions_.ir < kFirstIrWithDefaults) {
+    main_.wires[input] = constantWire(input);
+  } else if (leaf.is(kVariable)) {
+    values_[main_.wires[input]].isDefault = model_.annotations.irVersion >= kFirstIrWithDefaults;
   }
 }
 
@@ -64,6 +83,7 @@ void Exporter::declareOutputs(const ValueIds& outputs) {
   const Wires wires = outputWires(outputs);
   Wires& declared = main_.graph.outputs;
   for (size_t i = 0; i < outputs.size(); ++i) {
+    const ScopedValue origin(graph_.origin, graph_.originOf(graph_.producer(outputs[i])));
     Wire wire = wires[i];
     const bool isLeaf = wire < main_.graph.inputs.size() || values_[wire].tensor;
     const bool isTaken =
@@ -71,8 +91,20 @@ void Exporter::declareOutputs(const ValueIds& outputs) {
     if (isTaken) wire = ownCopy(wire);
     values_[wire].name = graph_.name(outputs[i]);
     values_[wire].type = graph_.type(outputs[i]);
+    values_[wire].annotation = annotationOf(outputs[i]);
     declared.push_back(wire);
   }
+}
+
+/// Those of the model's file come first, in its order.
+void Exporter::listInputs() {
+  Wires listed;
+  for (const ValueId input : model_.annotations.inputs) {
+    const std::optional<Wire> wire = graph_.producer(input).isLeaf() ? find(input) : std::nullopt;
+    if (wire && (!values_[*wire].tensor || values_[*wire].isDefault || versions_.ir < kFirstIrWithDefaults))
+      listed.push_back(*wire);
+  }
+  main_.graph.inputs = withoutRepeats(joined(listed, main_.graph.inputs));
 }
 
 void Exporter::failIfRefused() const {
@@ -104,19 +136,35 @@ std::optional<Wire> Exporter::find(ValueId value) const {
   return std::nullopt;
 }
 
-/// Equal constants share an initializer, but for weights and named arrays of floats, which the user may look for.
+const ValueAnnotation* Exporter::annotationOf(ValueId value) const {
+  const auto found = model_.annotations.values.find(value);
+  return found == model_.annotations.values.end() ? nullptr : &found->second;
+}
+
+std::optional<int64_t> Exporter::sourceOpset() const {
+  const bool isFromFile = !graph_.origin.gradient && model_.annotations.nodes.contains(graph_.origin.source);
+  return isFromFile ? std::optional(model_.annotations.opset) : std::nullopt;
+}
+
+Wire Exporter::addLeaf(ValueId value, const Tensor& tensor) {
+  const Graph& owner = value < ownValues_ ? *model_.graph : graph_;
+  return addValue({.type = Type::of(tensor),
+                   .name = graph_.name(value),
+                   .tensor = tensor,
+                   .isVariable = owner.value(value).variable != nullptr,
+                   .aliases = graph_.names().aliasesOf(value),
+                   .isMadeUp = isFloatArray(tensor) && !isWeight(owner, value),
+                   .annotation = annotationOf(value)});
+}
+
+/// Equal constants share an initializer, but for those that the user may look for: weights, named arrays of floats,
+/// and what the file has described.
 Wire Exporter::constantWire(ValueId value) {
   const Tensor& tensor = *graph_.value(value).constant;
-  const bool isFloatArray = isFloat(tensor.dataType()) && tensor.rank() > 0;
-  const bool keepsName = isWeight(graph_, value) || (graph_.names().isChosen(value) && isFloatArray);
+  const bool keepsName = isWeight(graph_, value) || (graph_.names().isChosen(value) && isFloatArray(tensor)) ||
+                         annotationOf(value) != nullptr;
   const auto [entry, isNew] = constants_.try_emplace(keepsName ? std::to_string(value) : structureOf(tensor));
-  if (isNew) {
-    entry->second = addValue({.type = Type::of(tensor),
-                              .name = graph_.name(value),
-                              .tensor = tensor,
-                              .aliases = graph_.names().aliasesOf(value),
-                              .isMadeUp = isFloatArray && !isWeight(graph_, value)});
-  }
+  if (isNew) entry->second = addLeaf(value, tensor);
   return entry->second;
 }
 
@@ -146,7 +194,7 @@ Wires Exporter::outputWires(const ValueIds& values) {
 
 Wire Exporter::ownCopy(Wire wire) {
   const Wire copy = addValue({values_[wire].type, "Identity"});
-  scope_->graph.nodes.push_back({.op = "Identity", .inputs = {wire}, .outputs = {copy}});
+  scope_->graph.nodes.push_back({.op = "Identity", .inputs = {wire}, .outputs = {copy}, .origin = graph_.origin});
   return copy;
 }
 
@@ -179,7 +227,7 @@ void Exporter::exportNode(const Node& node) {
 /// The value, or a constant if it has turned out to be one.
 SDVariable Exporter::operand(ValueId value) {
   const std::optional<Wire> wire = graph_.value(value).constant ? std::nullopt : find(value);
-  const bool isConstant = wire && values_[*wire].tensor && !values_[*wire].isVariable;
+  const bool isConstant = wire && values_[*wire].tensor && !values_[*wire].isVariable && !values_[*wire].isDefault;
   return graph_.handle(isConstant ? graph_.addConstant(*values_[*wire].tensor) : value);
 }
 
@@ -206,7 +254,10 @@ void Exporter::bind(ValueId value, Wire wire) {
   scope_->wires[value] = wire;
   OnnxValue& written = values_[wire];
   if (wire < main_.graph.inputs.size() || written.tensor) return;
-  if (value < ownValues_) written.name = graph_.name(value);
+  if (value < ownValues_) {
+    written.name = graph_.name(value);
+    written.annotation = annotationOf(value);
+  }
   if (!written.type.shape && wire >= scope_->firstWire) written.type = graph_.type(value);
 }
 
@@ -214,6 +265,7 @@ Variables Exporter::emit(OnnxNode node, const Variables& inputs, const std::vect
   node.inputs =
       mapped(inputs, [&](const SDVariable& input) { return input ? wiresOf({graph_.idOf(input)})[0] : kLeftOut; });
   while (!node.inputs.empty() && node.inputs.back() == kLeftOut) node.inputs.pop_back();
+  node.origin = graph_.origin;
 
   Wires unshared;
   const std::string key = fmt::format("{}{}{}{}", node.op, node.inputs, outputs.size(), toString(node.attributes));

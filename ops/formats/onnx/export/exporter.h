@@ -4,6 +4,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "graph/model/model.h"
 #include "ops/formats/onnx/export/site.h"
 
 namespace dodiff::onnx_export {
@@ -12,17 +13,21 @@ namespace dodiff::onnx_export {
 /// an emitted node is a parameter. So the nodes that are yet to come keep all that was inferred about them.
 class Exporter {
  public:
-  explicit Exporter(Graph graph) : graph_(std::move(graph)), ownValues_(graph_.valueCount()) {}
+  /// `graph` is the model's, but with variables for the constants that a feed may replace.
+  Exporter(const Model& model, Graph graph, Versions versions)
+      : model_(model), graph_(std::move(graph)), versions_(versions), ownValues_(graph_.valueCount()) {}
   Exporter(const Exporter&) = delete;
   Exporter& operator=(const Exporter&) = delete;
 
-  /// Call it once. The model may have dead nodes.
+  /// Call it once. The result may have nodes that its opset cannot express, and points into the model's annotations.
   OnnxModel run();
 
   // These serve `Site`.
   Graph& graph() { return graph_; }
   size_t usesOf(ValueId value) const { return uses_.contains(value) ? uses_.at(value) : 0; }
   bool isInRegion() const { return scope_ != &main_; }
+  int64_t opset() const { return versions_.opset; }
+  std::optional<int64_t> sourceOpset() const;
   /// Exports all that the values still need.
   Wires wiresOf(const ValueIds& values);
   Variables emit(OnnxNode node, const Variables& inputs, const std::vector<Type>& outputs);
@@ -51,6 +56,8 @@ class Exporter {
   Wire addValue(OnnxValue value);
   SDVariable standIn(Wire wire, Type type);
   std::optional<Wire> find(ValueId value) const;
+  const ValueAnnotation* annotationOf(ValueId value) const;
+  Wire addLeaf(ValueId value, const Tensor& tensor);
   Wire constantWire(ValueId value);
   Wires outputWires(const ValueIds& values);
   Wire ownCopy(Wire wire);
@@ -61,10 +68,14 @@ class Exporter {
   void bind(ValueId value, Wire wire);
 
   void declareInputs(const ValueIds& outputs);
+  void declareInitializedInput(ValueId input);
   void declareOutputs(const ValueIds& outputs);
+  void listInputs();
   void failIfRefused() const;
 
+  const Model& model_;
   Graph graph_;
+  Versions versions_;
   /// How many values the user's graph has.
   size_t ownValues_;
   std::vector<OnnxValue> values_;

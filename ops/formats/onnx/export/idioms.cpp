@@ -14,10 +14,12 @@
 namespace dodiff::onnx_export {
 namespace {
 
-/// A pattern for a value that only one node reads on the way to the exported outputs.
+/// A pattern for a value that only one node reads on the way to the exported outputs. Two nodes of an ONNX file stay
+/// apart, so that both keep their names.
 auto readOnce(N n, auto pattern) {
   return [&n, pattern](Graph& graph, ValueId value) {
-    return matches(graph, value, pattern) && n.usesOf(graph.handle(value)) == 1;
+    const bool isApart = n.sourceOpset() && graph.producer(value).origin.source != n.node().origin.source;
+    return !isApart && matches(graph, value, pattern) && n.usesOf(graph.handle(value)) == 1;
   };
 }
 

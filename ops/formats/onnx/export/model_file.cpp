@@ -1,6 +1,6 @@
 #include "ops/formats/onnx/export/model_file.h"
 
-#include <ranges>
+#include <map>
 #include <set>
 
 #include <onnx/onnx_pb.h>
@@ -11,37 +11,14 @@
 #include "graph/io/spelling.h"
 #include "graph/names.h"
 #include "ops/formats/onnx/export/weights_file.h"
-#include "ops/formats/onnx/initializers.h"
 #include "ops/formats/onnx/parameters.h"
 #include "ops/formats/onnx/types.h"
 
 namespace dodiff::onnx_export {
 namespace {
 
-/// Those that came with the opsets.
-constexpr int kIrVersion = 9;
-constexpr int kLaterIrVersion = 10;
 /// More than it takes to say how long a tensor's bytes are.
 constexpr size_t kLengthBytes = 16;
-
-/// Drops the nodes that the graph's outputs do not need, and marks what the others read.
-void prune(OnnxGraph& graph, std::vector<bool>& isRead) {
-  const auto read = [&](const Wires& wires) {
-    for (const Wire wire : wires) {
-      if (wire != kLeftOut) isRead[wire] = true;
-    }
-  };
-  const auto isDead = [&](const OnnxNode& node) {
-    return std::ranges::none_of(node.outputs, [&](Wire wire) -> bool { return isRead[wire]; });
-  };
-  read(graph.outputs);
-  for (const OnnxNode& node : graph.nodes | std::views::reverse) {
-    if (isDead(node)) continue;
-    read(node.inputs);
-    for (const auto& [name, subgraph] : node.subgraphs) prune(*subgraph, isRead);
-  }
-  std::erase_if(graph.nodes, isDead);
-}
 
 /// Protobuf's other libraries reject text that is not UTF-8.
 std::string asUtf8(const std::string& name) { return utf8_range::IsStructurallyValid(name) ? name : escape(name); }
@@ -52,6 +29,9 @@ void writeAttribute(const Attribute& attribute, onnx::AttributeProto& message) {
   if (const auto* list = std::get_if<Sizes>(&attribute)) {
     message.set_type(Kind::INTS);
     message.mutable_ints()->Assign(list->begin(), list->end());
+  } else if (const auto* reals = std::get_if<std::vector<double>>(&attribute)) {
+    message.set_type(Kind::FLOATS);
+    for (const double item : *reals) message.add_floats(static_cast<float>(item));
   } else if (const auto* text = std::get_if<std::string>(&attribute)) {
     message.set_type(Kind::STRING);
     message.set_s(*text);
@@ -67,10 +47,66 @@ void writeAttribute(const Attribute& attribute, onnx::AttributeProto& message) {
   }
 }
 
-/// Writes graphs, with a name of its own for each value.
+template <class Message>
+void addProperty(std::string_view key, std::string_view value, Message& message) {
+  onnx::StringStringEntryProto& entry = *message.add_metadata_props();
+  entry.set_key(key);
+  entry.set_value(value);
+}
+
+template <class Message>
+void annotate(const Annotation& annotation, Message& message) {
+  if (!annotation.description.empty()) message.set_doc_string(asUtf8(annotation.description));
+  for (const auto& [key, value] : annotation.properties) addProperty(asUtf8(key), asUtf8(value), message);
+}
+
+/// The value's sizes as its file has declared them. A number gives way to what is known to be another size.
+std::optional<Shape> shapeToDeclare(const OnnxValue& value) {
+  const std::optional<Shape>& known = value.type.shape;
+  if (value.annotation == nullptr || !value.annotation->declared) return known;
+  std::optional<Shape> shape = value.annotation->declared->shape;
+  if (!known) return shape;
+  if (!shape || shape->size() != known->size()) return known;
+  for (size_t axis = 0; Dim& size : *shape) {
+    const Dim& other = (*known)[axis++];
+    if (size.isNumber() && (other.isNumber() || other.name())) size = other;
+  }
+  return shape;
+}
+
+void writeDenotations(const ValueAnnotation& annotation, onnx::TypeProto& type) {
+  if (!annotation.denotation.empty()) type.set_denotation(asUtf8(annotation.denotation));
+  if (std::ssize(annotation.axisDenotations) != type.tensor_type().shape().dim_size()) return;
+  for (int axis = 0; const std::string& denotation : annotation.axisDenotations) {
+    onnx::TensorShapeProto::Dimension& size = *type.mutable_tensor_type()->mutable_shape()->mutable_dim(axis++);
+    if (!denotation.empty()) size.set_denotation(asUtf8(denotation));
+  }
+}
+
+/// For each node of the model's file, the one that takes its name: of those that it has become, the last with its op,
+/// or else the last.
+std::map<const OnnxNode*, const NodeAnnotation*> heirsIn(const OnnxGraph& graph, const Annotations& annotations) {
+  std::map<const NodeAnnotation*, const OnnxNode*> chosen;
+  forEachNode(graph, [&](const OnnxNode& node) {
+    const auto found = annotations.nodes.find(node.origin.source);
+    if (found == annotations.nodes.end() || node.origin.gradient) return;
+    const NodeAnnotation& source = found->second;
+    const OnnxNode*& heir = chosen[&source];
+    if (heir == nullptr || heir->op != source.op || node.op == source.op) heir = &node;
+  });
+  std::map<const OnnxNode*, const NodeAnnotation*> heirs;
+  for (const auto& [source, node] : chosen) heirs[node] = source;
+  return heirs;
+}
+
+/// Writes graphs, with a name of its own for each value and each node.
 class GraphWriter {
  public:
-  explicit GraphWriter(const OnnxModel& model) : values_(model.values), names_(values_.size()) {
+  GraphWriter(const OnnxModel& model, const Annotations& annotations)
+      : values_(model.values), names_(values_.size()), heirs_(heirsIn(model.graph, annotations)) {
+    for (const auto& [source, node] : annotations.nodes) {
+      if (!node.name.empty()) nodeNames_.append(asUtf8(node.name));
+    }
     // What the caller sees has the first pick, and names that need no escapes come before those that do.
     Wires visible = model.graph.inputs;
     visible.insert(visible.end(), model.graph.outputs.begin(), model.graph.outputs.end());
@@ -91,39 +127,55 @@ class GraphWriter {
     return names_[wire];
   }
 
-  void write(const OnnxGraph& graph, const std::string& name, onnx::GraphProto& message) {
-    message.set_name(name);
+  /// A graph needs a name, so it gets `role` if it has none.
+  void write(const OnnxGraph& graph, const Annotation& annotation, const std::string& role, onnx::GraphProto& message) {
+    message.set_name(annotation.name.empty() ? role : asUtf8(annotation.name));
+    annotate(annotation, message);
     for (const Wire wire : graph.inputs) describe(wire, *message.add_input());
     for (const Wire wire : graph.outputs) describe(wire, *message.add_output());
     for (const OnnxNode& node : graph.nodes) {
       write(node, *message.add_node());
       for (const Wire wire : node.outputs) {
-        if (values_[wire].type.shape && std::ranges::count(graph.outputs, wire) == 0) {
+        const bool hasFacts = values_[wire].type.shape || values_[wire].annotation != nullptr;
+        if (hasFacts && std::ranges::count(graph.outputs, wire) == 0) {
           describe(wire, *message.add_value_info());
         }
       }
     }
   }
 
-  /// Those of the nodes written so far, but for the standard one.
-  std::set<std::string> domains;
-  bool needsLaterOpset = false;
-
- private:
   void describe(Wire wire, onnx::ValueInfoProto& message) {
-    Type type = values_[wire].type;
+    const OnnxValue& value = values_[wire];
+    Type type{value.type.dtype, shapeToDeclare(value)};
     for (size_t axis = 0; type.shape && axis < type.shape->size(); ++axis) {
       if (const std::optional<std::string> name = (*type.shape)[axis].name()) (*type.shape)[axis] = asUtf8(*name);
     }
     message.set_name(nameOf(wire));
     onnx_ops::writeType(type, *message.mutable_type());
+    if (value.annotation == nullptr) return;
+    annotate(*value.annotation, message);
+    writeDenotations(*value.annotation, *message.mutable_type());
+  }
+
+  /// Those of the nodes written so far, but for the standard one.
+  std::set<std::string> domains;
+
+ private:
+  /// One that stands for no node of a file is named after its first output.
+  NodeAnnotation annotationOf(const OnnxNode& node) {
+    if (const auto found = heirs_.find(&node); found != heirs_.end()) return *found->second;
+    const std::string name = nodeNames_.unused(nameOf(node.outputs[0]));
+    nodeNames_.append(name);
+    return {{name}};
   }
 
   void write(const OnnxNode& node, onnx::NodeProto& message) {
     const size_t dot = node.op.rfind('.');
     message.set_op_type(node.op.substr(dot + 1));
     if (dot != std::string::npos) message.set_domain(*domains.insert(node.op.substr(0, dot)).first);
-    message.set_name(nameOf(node.outputs[0]));
+    NodeAnnotation annotation = annotationOf(node);
+    if (!annotation.name.empty()) message.set_name(asUtf8(annotation.name));
+    annotate(annotation, message);
     for (const Wire wire : node.inputs) message.add_input(nameOf(wire));
     for (const Wire wire : node.outputs) message.add_output(nameOf(wire));
     for (const auto& [name, value] : node.attributes) {
@@ -131,66 +183,69 @@ class GraphWriter {
       attribute.set_name(name);
       writeAttribute(value, attribute);
     }
-    if (node.op == "QuantizeLinear" || node.op == "DequantizeLinear") {
-      const DType integers = values_[node.op == "QuantizeLinear" ? node.outputs[0] : node.inputs[0]].type.dtype;
-      needsLaterOpset =
-          needsLaterOpset || byteSize(integers) == 2 ||
-          std::ranges::any_of(node.attributes, [](const auto& entry) { return entry.first == "block_size"; });
-    }
     for (const auto& [name, subgraph] : node.subgraphs) {
       onnx::AttributeProto& attribute = *message.add_attribute();
       attribute.set_name(name);
       attribute.set_type(onnx::AttributeProto::GRAPH);
-      write(*subgraph, name, *attribute.mutable_g());
+      write(*subgraph, annotation.subgraphs[name], name, *attribute.mutable_g());
     }
   }
 
   const std::vector<OnnxValue>& values_;
   std::vector<std::string> names_;
   Names taken_;
+  std::map<const OnnxNode*, const NodeAnnotation*> heirs_;
+  Names nodeNames_;
 };
 
 void writeMetadata(const OnnxValue& value, onnx::TensorProto& initializer) {
-  const auto add = [&](std::string_view key, std::string_view text) {
-    onnx::StringStringEntryProto& entry = *initializer.add_metadata_props();
-    entry.set_key(key);
-    entry.set_value(text);
-  };
-  for (size_t i = 0; const auto& [name, isTransposed] : value.aliases)
-    add(fmt::format("{}{}", isTransposed ? onnx_ops::kTransposedAliasKey : onnx_ops::kAliasKey, i++), asUtf8(name));
-  if (value.isMadeUp) add(onnx_ops::kMadeUpKey, "true");
+  if (value.annotation != nullptr) annotate(value.annotation->initializer, initializer);
+  addProperty(onnx_ops::kKindKey, value.isVariable ? "variable" : "constant", initializer);
+  for (size_t i = 0; const auto& [name, isTransposed] : value.aliases) {
+    const std::string_view stem = isTransposed ? onnx_ops::kTransposedAliasKey : onnx_ops::kAliasKey;
+    addProperty(fmt::format("{}{}", stem, i++), asUtf8(name), initializer);
+  }
+  if (value.isMadeUp) addProperty(onnx_ops::kMadeUpKey, "true", initializer);
+}
+
+/// Leaves out the elements.
+void describeInitializer(const OnnxValue& value, onnx::TensorProto& initializer) {
+  writeMetadata(value, initializer);
+  describeTensor(value.tensor.value(), initializer);
+  if (!value.hasFourBits) return;
+  const Sizes sizes = value.type.sizes();
+  initializer.set_data_type(value.type.dtype == DType::i8 ? onnx::TensorProto::INT4 : onnx::TensorProto::UINT4);
+  initializer.mutable_dims()->Assign(sizes.begin(), sizes.end());
 }
 
 /// The model without the initializers' elements. `tensors` gets those, in order.
-onnx::ModelProto outlineOf(OnnxModel& model, std::vector<Tensor>& tensors) {
-  std::vector<bool> isRead(model.values.size());
-  prune(model.graph, isRead);
+onnx::ModelProto outlineOf(const OnnxModel& model, const Annotations& annotations, std::vector<Tensor>& tensors) {
   onnx::ModelProto message;
+  message.set_ir_version(model.versions.ir);
   message.set_producer_name("dodiff");
-  onnx::OperatorSetIdProto& standard = *message.add_opset_import();
-  GraphWriter writer(model);
-  writer.write(model.graph, "main", *message.mutable_graph());
-  for (const std::string& domain : writer.domains) {
+  if (!annotations.domain.empty()) message.set_domain(asUtf8(annotations.domain));
+  if (annotations.version != 0) message.set_model_version(annotations.version);
+  annotate(annotations.model, message);
+  onnx::GraphProto& graph = *message.mutable_graph();
+  GraphWriter writer(model, annotations);
+  writer.write(model.graph, annotations.graph, "main", graph);
+  const auto addOpset = [&](const std::string& domain, int64_t version) {
     onnx::OperatorSetIdProto& opset = *message.add_opset_import();
     opset.set_domain(domain);
-    opset.set_version(1);
-  }
-  for (Wire wire = 0; wire < isRead.size(); ++wire) {
+    opset.set_version(version);
+  };
+  addOpset("", model.versions.opset);
+  for (const std::string& domain : writer.domains) addOpset(domain, 1);
+  const std::set<Wire> inputs(model.graph.inputs.begin(), model.graph.inputs.end());
+  for (Wire wire = 0; wire < model.values.size(); ++wire) {
     const OnnxValue& value = model.values[wire];
-    if (!isRead[wire] || !value.tensor) continue;
-    onnx::TensorProto& initializer = *message.mutable_graph()->add_initializer();
+    if (!value.isRead || !value.tensor) continue;
+    onnx::TensorProto& initializer = *graph.add_initializer();
     initializer.set_name(writer.nameOf(wire));
-    initializer.set_doc_string(value.isVariable ? onnx_ops::kVariableMark : onnx_ops::kConstantMark);
-    writeMetadata(value, initializer);
-    describeTensor(tensors.emplace_back(*value.tensor), initializer);
-    if (!value.hasFourBits) continue;
-    const Sizes sizes = value.type.sizes();
-    initializer.set_data_type(value.type.dtype == DType::i8 ? onnx::TensorProto::INT4 : onnx::TensorProto::UINT4);
-    initializer.mutable_dims()->Assign(sizes.begin(), sizes.end());
-    writer.needsLaterOpset = true;
+    describeInitializer(value, initializer);
+    tensors.push_back(*value.tensor);
+    if (model.versions.ir < kFirstIrWithDefaults && !inputs.contains(wire)) writer.describe(wire, *graph.add_input());
   }
-  standard.set_version(writer.needsLaterOpset ? kLaterOpset : kOpset);
-  message.set_ir_version(writer.needsLaterOpset ? kLaterIrVersion : kIrVersion);
   return message;
 }
 
@@ -218,9 +273,10 @@ WeightsWriter storeExternally(const std::vector<Tensor>& tensors, onnx::GraphPro
 
 }  // namespace
 
-void writeModel(OnnxModel model, const std::filesystem::path& path, size_t sizeLimit) {
+void writeModel(const OnnxModel& model, const Annotations& annotations, const std::filesystem::path& path,
+                size_t sizeLimit) {
   std::vector<Tensor> tensors;
-  onnx::ModelProto message = outlineOf(model, tensors);
+  onnx::ModelProto message = outlineOf(model, annotations, tensors);
   size_t wholeSize = message.ByteSizeLong();
   for (const Tensor& tensor : tensors) wholeSize += tensor.bytes().size() + kLengthBytes;
 

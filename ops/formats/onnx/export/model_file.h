@@ -7,8 +7,9 @@
 
 namespace dodiff::onnx_export {
 
-/// Writes what the model's outputs need, atomically. If that would take more than `sizeLimit` bytes, its large tensors
+/// Writes the model atomically. If that would take more than `sizeLimit` bytes, its large tensors
 /// go into a weights file beside it.
-void writeModel(OnnxModel model, const std::filesystem::path& path, size_t sizeLimit = INT_MAX);
+void writeModel(const OnnxModel& model, const Annotations& annotations, const std::filesystem::path& path,
+                size_t sizeLimit = INT_MAX);
 
 }  // namespace dodiff::onnx_export

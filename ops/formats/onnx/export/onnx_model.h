@@ -2,6 +2,7 @@
 
 // An ONNX model while it is being made. Its values have numbers; they get their names when it is written.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,16 +12,24 @@
 #include <dodiff/tensor.h>
 
 #include "graph/attributes.h"
+#include "graph/model/annotations.h"
 #include "graph/names.h"
 #include "graph/tensor/type.h"
 
 namespace dodiff::onnx_export {
 
 /// The newest that PyTorch's exporters write by default, so runtimes have it.
-inline constexpr int kOpset = 20;
-/// For a model with quantized integers of 4 or 16 bits, or with scales in blocks. No other op that is written differs
-/// in it.
-inline constexpr int kLaterOpset = 21;
+inline constexpr int64_t kOpset = 20;
+/// The first with NumPy's broadcasting.
+inline constexpr int64_t kOldestOpset = 7;
+/// From this IR version on, an initializer that is an input is a default. Before, all are listed, and none takes a
+/// feed.
+inline constexpr int64_t kFirstIrWithDefaults = 4;
+
+struct Versions {
+  int64_t opset = kOpset;
+  int64_t ir = 9;
+};
 
 /// The number of a value.
 using Wire = size_t;
@@ -40,6 +49,11 @@ struct OnnxValue {
   std::vector<Alias> aliases = {};
   /// Whether it is a constant that a file of weights does not hold.
   bool isMadeUp = false;
+  /// Whether it is an initializer that a feed may replace.
+  bool isDefault = false;
+  const ValueAnnotation* annotation = nullptr;
+  /// Set by `dropDeadNodes`.
+  bool isRead = false;
 };
 
 struct OnnxGraph;
@@ -52,6 +66,10 @@ struct OnnxNode {
   Attributes attributes;
   Subgraphs subgraphs;
   Wires outputs;
+  /// The user's node that it stands for.
+  Origin origin;
+  /// Why the opset cannot express it, where the op's schema does not tell.
+  std::string obstacle;
 };
 
 struct OnnxGraph {
@@ -63,6 +81,13 @@ struct OnnxGraph {
 struct OnnxModel {
   std::vector<OnnxValue> values;
   OnnxGraph graph;
+  Versions versions;
 };
+
+/// Keeps what the outputs need.
+void dropDeadNodes(OnnxModel& model);
+
+/// Visits the nodes, each after those of its subgraphs.
+void forEachNode(const OnnxGraph& graph, const std::function<void(const OnnxNode&)>& visit);
 
 }  // namespace dodiff::onnx_export

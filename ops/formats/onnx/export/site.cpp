@@ -2,6 +2,7 @@
 
 #include "graph/build.h"
 #include "graph/support/lists.h"
+#include "ops/formats/onnx/export/adapters.h"
 #include "ops/formats/onnx/export/exporter.h"
 #include "ops/nn/packed_bits.h"
 
@@ -17,6 +18,10 @@ size_t Site::usesOf(const SDVariable& value) const { return exporter_->usesOf(ex
 
 bool Site::isInRegion() const { return exporter_->isInRegion(); }
 
+int64_t Site::opset() const { return exporter_->opset(); }
+
+std::optional<int64_t> Site::sourceOpset() const { return exporter_->sourceOpset(); }
+
 Variables Site::rebuilt(const Variables& operands) const {
   return applyAll(*node().op, operands, attributes(), node().regions);
 }
@@ -27,7 +32,9 @@ SDVariable Site::emit(const std::string& op, const Variables& inputs, const Attr
 
 Variables Site::emit(const std::vector<Type>& outputs, const std::string& op, const Variables& inputs,
                      const Attributes& attributes, Subgraphs subgraphs) const {
-  return exporter_->emit({.op = op, .attributes = attributes, .subgraphs = std::move(subgraphs)}, inputs, outputs);
+  Call call{*this, {.op = op, .attributes = attributes, .subgraphs = std::move(subgraphs)}, inputs, outputs};
+  adapters().apply(call);
+  return call.results.empty() ? exporter_->emit(std::move(call.node), call.inputs, outputs) : call.results;
 }
 
 SDVariable Site::inFourBits(const SDVariable& integers) const {

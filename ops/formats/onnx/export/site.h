@@ -28,13 +28,18 @@ class Site : public BuildContext {
   /// How often the value is read on the way to the outputs.
   size_t usesOf(const SDVariable& value) const;
   bool isInRegion() const;
+  /// The one that is being written.
+  int64_t opset() const;
+  /// If this node stands for one of an ONNX file, that file's opset.
+  std::optional<int64_t> sourceOpset() const;
 
   /// The same op on other operands.
   Variables rebuilt(const Variables& operands) const;
   /// The op's own decomposition, which the row knows to hold for these sizes.
   Variables decomposed() const { return node().op->decompose(*this); }
 
-  /// Adds an ONNX node with one output, which has the type of this node's first result.
+  /// Adds an ONNX node as `kOpset` defines it, in the form for `opset()`. Its one output has the type of this node's
+  /// first result.
   SDVariable emit(const std::string& op, const Variables& inputs, const Attributes& attributes = {}) const;
   /// Adds one with outputs of these types. Of a shape, they may say less than is true.
   Variables emit(const std::vector<Type>& outputs, const std::string& op, const Variables& inputs,

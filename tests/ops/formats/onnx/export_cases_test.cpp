@@ -9,6 +9,7 @@
 #include "graph/io/onnx_tensor.h"
 #include "graph/walk.h"
 #include "ops/formats/onnx/export/rows.h"
+#include "ops/formats/onnx/import.h"
 #include "ops/support/registry.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/formats/onnx/exported.h"
@@ -44,9 +45,6 @@ const std::set<std::string> kWithoutStandardForm = {
     "triangular_solve",
 };
 
-/// Why some nodes of the other ops are refused.
-const std::vector<std::string> kLimits = {"cannot reach the bits of a float"};
-
 bool needsOp(const Graph& graph, const std::function<bool(const std::string&)>& matches) {
   return anyNode(extractWithFeeds(graph, graph.outputs()),
                  [&](const Graph&, const Node& node) { return matches(node.op->name); });
@@ -58,16 +56,16 @@ struct Example {
   bool drawsNumbers() const {
     return needsOp(graph(), [](const std::string& op) { return op == "random_uniform"; });
   }
-  bool mayBeRefused(std::string_view message) const {
-    return needsOp(graph(), [](const std::string& op) { return kWithoutStandardForm.contains(op); }) ||
-           std::ranges::any_of(kLimits,
-                               [&](const std::string& limit) { return message.find(limit) != std::string_view::npos; });
+  bool mayBeRefused() const {
+    return needsOp(graph(), [](const std::string& op) { return kWithoutStandardForm.contains(op); });
   }
 
   std::string name;
   const SameDiff& model;
   TensorMap feeds;
   std::vector<Tensor> results;
+  /// The lowest opset to try. Absent for the default.
+  std::optional<int64_t> opset;
 };
 
 /// Gets an example and the checked file that it was exported to.
@@ -75,9 +73,9 @@ using Visitor = std::function<void(const Example&, const fs::path&)>;
 
 void visitExport(const Example& example, const fs::path& path, const Visitor& visit) {
   try {
-    example.model.save(path);
-  } catch (const Error& error) {
-    if (example.mayBeRefused(error.what())) return;
+    example.opset ? saveFromOpset(example.model, path, *example.opset) : example.model.save(path);
+  } catch (const Error&) {
+    if (example.mayBeRefused()) return;
     throw;
   }
   expectValidOnnx(path);
@@ -85,9 +83,9 @@ void visitExport(const Example& example, const fs::path& path, const Visitor& vi
 }
 
 void visitFunction(const std::string& name, const Trial& trial, Function function, const fs::path& path,
-                   const Visitor& visit) {
+                   const Visitor& visit, std::optional<int64_t> opset = {}) {
   for (SDVariable& output : function.outputs) output = identity(output);
-  const Example example{name, trial.sameDiff(), function.feeds(), function.evaluate()};
+  const Example example{name, trial.sameDiff(), function.feeds(), function.evaluate(), opset};
   INFO(example.name);
   CHECK_NOTHROW(visitExport(example, path, visit));
 }
@@ -109,6 +107,26 @@ void visitTable(const Table& table, const Visitor& visit) {
   }
 }
 
+/// Each row without its gradients, most of which need a late opset. Of the opsets, it gets every `stride`th.
+void visitInOpsets(size_t stride, const Visitor& visit) {
+  // Those in which ops have changed, and the newest.
+  const std::vector<int64_t> opsets = {7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 19, kNewestOnnxOpset};
+  const ScratchFolder folder;
+  size_t count = 0;
+  for (const Table& table : caseTables()) {
+    for (const Case& row : table.rows) {
+      if (row.outcome != Case::Outcome::runs) continue;
+      for (size_t i = ++count % stride; i < opsets.size(); i += stride) {
+        const bool isFixed = ((count / stride) + i) % 2 == 0;
+        const Trial trial(row, smallInputs(row), isFixed ? Declaration::numbers : Declaration::nameForEachAxis);
+        const std::string name =
+            fmt::format("{}, from opset {} with {} sizes", row.describe(), opsets[i], isFixed ? "fixed" : "free");
+        visitFunction(name, trial, trial.function(), folder / "row.onnx", visit, opsets[i]);
+      }
+    }
+  }
+}
+
 /// Absent for a case that does not run. The test of the suite knows which may.
 std::optional<std::pair<SuiteCase, std::vector<Tensor>>> runSuiteCase(const std::string& name) try {
   SuiteCase suiteCase(name);
@@ -120,7 +138,7 @@ std::optional<std::pair<SuiteCase, std::vector<Tensor>>> runSuiteCase(const std:
   return std::nullopt;
 }
 
-void visitSuite(const Visitor& visit) {
+void visitSuite(const Visitor& visit, std::optional<int64_t> opset = {}) {
   const ScratchFolder folder;
   size_t count = 0;
   for (const std::string& name : suiteCaseNames()) {
@@ -128,7 +146,7 @@ void visitSuite(const Visitor& visit) {
     if (!found) continue;
     INFO(name);
     CHECK_NOTHROW(
-        visitExport({name, found->first.model, found->first.feeds, found->second}, folder / "case.onnx", visit));
+        visitExport({name, found->first.model, found->first.feeds, found->second, opset}, folder / "case.onnx", visit));
     ++count;
   }
   CHECK(count > 1400);
@@ -161,6 +179,16 @@ TEST_CASE("every op has an export row, or is known to have no standard form", "[
 TEST_CASE("ops give the same after export and import", "[cases][export]") {
   for (const Table& table : caseTables()) {
     DYNAMIC_SECTION(table.family) { visitTable(table, expectSameAfterImport); }
+  }
+}
+
+TEST_CASE("ops give the same in other opsets", "[cases][export]") { visitInOpsets(6, expectSameAfterImport); }
+
+TEST_CASE("ops and ONNX's suite give the same in all opsets", "[.all-opsets]") {
+  visitInOpsets(1, expectSameAfterImport);
+  for (const int64_t opset : {7, 11, 13, 17}) {
+    INFO("from opset " << opset);
+    visitSuite(expectSameAfterImport, opset);
   }
 }
 
@@ -200,5 +228,7 @@ TEST_CASE("write all exports to build/exports, with their feeds and results", "[
     }
   };
   for (const Table& table : caseTables()) visitTable(table, keep);
-  visitSuite(keep);
+  visitInOpsets(4, keep);
+  // Some cases are of an opset that the runtime does not have yet.
+  visitSuite(keep, onnx_export::kOpset);
 }

@@ -34,6 +34,23 @@ void expectValidOnnx(const std::filesystem::path& path) try {
   fail("the checker says: {}", error.what());
 }
 
+void saveFromOpset(const SameDiff& model, const std::filesystem::path& path, int64_t opset) try {
+  model.save(path, {.opset = opset});
+} catch (const Error& error) {
+  constexpr std::string_view kAdvice = "the lowest that can is ";
+  const std::string message = error.what();
+  const size_t advice = message.find(kAdvice);
+  if (advice == std::string::npos) throw;
+  model.save(path, {.opset = std::stoi(message.substr(advice + kAdvice.size()))});
+}
+
+onnx::ModelProto exported(const SameDiff& model, const SaveOptions& options) {
+  const ScratchFolder folder;
+  model.save(folder / "model.onnx", options);
+  expectValidOnnx(folder / "model.onnx");
+  return parsed(folder / "model.onnx");
+}
+
 SameDiff exportedAndImported(const SameDiff& model) {
   const ScratchFolder folder;
   model.save(folder / "model.onnx");
@@ -41,9 +58,9 @@ SameDiff exportedAndImported(const SameDiff& model) {
   return SameDiff::load(folder / "model.onnx");
 }
 
-std::string exportedOps(const SameDiff& model) {
+std::string exportedOps(const SameDiff& model, const SaveOptions& options) {
   const ScratchFolder folder;
-  model.save(folder / "model.onnx");
+  model.save(folder / "model.onnx", options);
   std::string ops;
   for (const onnx::ModelProto file = parsed(folder / "model.onnx"); const onnx::NodeProto& node : file.graph().node()) {
     ops += (ops.empty() ? "" : " ") + node.op_type();

@@ -25,7 +25,8 @@ void exportInTwoFiles(uint64_t seed, const fs::path& path) {
   SameDiff sd;
   identity(sd.var("v", weightsOf(seed + 100)));
   const SDVariable y = identity(sd.var("w", weightsOf(seed))).rename("y");
-  onnx_export::writeModel(onnx_export::Exporter(Graph::of(y)).run(), path, 4000);
+  const Model model{.graph = Graph::of(y).shared_from_this()};
+  onnx_export::writeModel(onnx_export::Exporter(model, *model.graph, {}).run(), {}, path, 4000);
 }
 
 void checkHolds(uint64_t seed, const fs::path& path) {
