@@ -195,6 +195,14 @@ TEST_CASE_METHOD(Desk, "the page on ONNX", "[manual]") {
   CHECK_THAT(results.at("y"), equalTo(i64({7, 0})));
 }
 
+TEST_CASE_METHOD(Classifier, "the sections on metadata and the opset", "[manual]") {
+#include <onnx-2.inc>
+#include <onnx-export-1.inc>
+  const SameDiff again = SameDiff::load("model.onnx");
+  CHECK(again.getMetadata().properties.at("labels") == "cat,dog");
+  CHECK(again.summary().find("Opset       13") != std::string::npos);
+}
+
 TEST_CASE("the page on gradients", "[manual]") {
   SameDiff sd;
 #include <gradients-1.inc>

@@ -33,6 +33,22 @@ TEST_CASE_METHOD(Workbench, "variables are tied and untied on the way", "[tools]
   CHECK_THAT(complaint({"graph-convert", "two.txtpb", "one.ddg", "--tie", "a,c"}), ContainsSubstring("\"c\""));
 }
 
+TEST_CASE_METHOD(Workbench, "metadata and the opset are set on the way, and shown", "[tools][export]") {
+  output({"graph-convert", "model.txtpb", "a.onnx", "--opset", "11", "--metadata", "labels=cat,dog=pet", "--metadata",
+          "draft=", "--model-name", "pets", "--model-version", "3", "--model-description", "two\nlines"});
+  CHECK_THAT(output({"graph-dump", "a.onnx"}),
+             ContainsSubstring("# Name        pets\n# Version     3\n# Description two\\nlines\n# Metadata    draft=\n"
+                               "# Metadata    labels=cat,dog=pet\n# Opset       11\n"));
+  output({"graph-convert", "a.onnx", "b.ddg", "--remove-metadata", "draft", "--model-description", ""});
+  CHECK_THAT(output({"graph-dump", "b.ddg"}), ContainsSubstring("3\n# Metadata    labels=cat,dog=pet\n# Opset"));
+
+  CHECK_THAT(complaint({"graph-convert", "b.ddg", "c.ddg", "--remove-metadata", "draft"}),
+             ContainsSubstring("no key \"draft\""));
+  CHECK_THAT(complaint({"graph-convert", "b.ddg", "c.ddg", "--metadata", "draft"}, 2), ContainsSubstring("KEY=VALUE"));
+  CHECK_THAT(complaint({"graph-convert", "b.ddg", "c.ddg", "--opset", "11"}), ContainsSubstring("only a .onnx file"));
+  CHECK_THAT(complaint({"graph-convert", "b.ddg", "c.npz", "--opset", "11"}, 2), ContainsSubstring("has no opset"));
+}
+
 TEST_CASE_METHOD(Workbench, "a conversion that fails leaves the target as it was", "[tools]") {
   write("plain.txtpb", "format_version: 1 graph { nodes { op: 'placeholder' outputs: 'x' type: 'f32[]' } }");
   write("kept.ddg", "earlier");
