@@ -90,7 +90,7 @@ void geluSpelledOut(Call& c) {
   const SDVariable odd = c.has("approximate")
                              ? tanh((x + (x * (x * x) * kCubicTerm)) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi))
                              : erf(x / std::numbers::sqrt2);
-  c.results = {castTo(x * 0.5 * (odd + 1), c[0].dataType())};
+  c.results = {castTo(x * (odd + 1) * 0.5, c[0].dataType())};
 }
 
 void layerNormSpelledOut(Call& c) {

@@ -182,7 +182,7 @@ TEST_CASE("ops give the same after export and import", "[cases][export]") {
   }
 }
 
-TEST_CASE("ops give the same in other opsets", "[cases][export]") { visitInOpsets(6, expectSameAfterImport); }
+TEST_CASE("ops give the same in other opsets", "[cases][export]") { visitInOpsets(12, expectSameAfterImport); }
 
 TEST_CASE("ops and ONNX's suite give the same in all opsets", "[.all-opsets]") {
   visitInOpsets(1, expectSameAfterImport);

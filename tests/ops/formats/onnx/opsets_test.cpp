@@ -2,8 +2,8 @@
 
 #include <catch2/generators/catch_generators.hpp>
 
+#include <dodiff/arithmetic.h>
 #include <dodiff/bitwise.h>
-#include <dodiff/functions.h>
 #include <dodiff/grad.h>
 #include <dodiff/shape.h>
 
@@ -69,7 +69,7 @@ TEST_CASE("layers are spelled out for the opsets before them", "[export][opsets]
   const SameDiff model = imported(R"((float[N,2] x, float[2] g) => (float[N,2] y) {
     n = LayerNormalization(x, g, g)  y = Gelu(n) })");
   CHECK(exportedOps(model, {.opset = 20}) == "LayerNormalization Gelu");
-  CHECK(exportedOps(model, {.opset = 17}) == "LayerNormalization Div Erf Mul Add Mul");
+  CHECK(exportedOps(model, {.opset = 17}) == "LayerNormalization Div Erf Add Mul Mul");
   CHECK(exportedOps(model, {.opset = 9}).starts_with("ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add"));
 }
 
