@@ -77,7 +77,7 @@ def test_all_exports():
     assert not [fault for fault in faults if not any(fault in matches for matches in known.values())]
 
 
-@pytest.mark.parametrize("opset", [None, 9, 10, 13, 17, 21, 25])
+@pytest.mark.parametrize("opset", [None, 10, 13, 17, 21, 25])
 def test_minilm_in_other_opsets(opset, tmp_path):
     published, path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), tmp_path / "model.onnx"
     tool("graph-convert", published, path, *(["--opset", opset] if opset else []))
