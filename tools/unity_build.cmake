@@ -61,6 +61,7 @@ batch(ops/formats/onnx appends attributes duplicates functions graph_walk initia
 batch(ops/formats/onnx overview parameters scope import)
 batch(ops/formats/onnx/export cnn control_flow elementwise idioms image linalg)
 batch(ops/formats/onnx/export export exporter model_file weights_file)
+batch(ops/formats/onnx/export adapters math_adapters onnx_model schemas tensor_adapters)
 batch(ops/formats/onnx/export random reductions resize resize_taps rows site sliding tensors)
 batch(ops/formats/onnx/containers appended_items binding carriers pieces sequence)
 batch(ops/formats/onnx/translators containers control_flow scan)

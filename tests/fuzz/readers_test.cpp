@@ -53,6 +53,7 @@ class Seeds {
     for (const ContainerModel& model : containerModels()) {
       files["onnx"].push_back(onnxModel(model.text).SerializeAsString());
     }
+    addAnnotations();
     addWeights();
     addCheckpoints();
     addArrays();
@@ -88,6 +89,14 @@ class Seeds {
       files["tensorflow"].push_back(record.at("graph"));
     }
     for (const auto& [label, bytes] : sameDiffFrameFiles()) files["samediff"].push_back(bytes);
+  }
+
+  void addAnnotations() {
+    add("onnx", folder_.write("annotated.onnx", annotatedModel().SerializeAsString()));
+    for (const char* name : {"annotated.ddg", "annotated.txtpb", "annotated.json"}) {
+      imported(annotatedModel()).save(folder_ / name);
+      add("graph", folder_ / name);
+    }
   }
 
   /// Tensors that are large enough to lie outside the message.
