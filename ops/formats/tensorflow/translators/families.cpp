@@ -16,8 +16,9 @@
 namespace dodiff::tensorflow {
 
 void addFamilies(Translators& table) {
-  for (const auto add : {addBits, addDetection, addDiagonals, addImages, addIndexing, addLayers, addLinalg, addLists, addMath,
-                         addOrdering, addQuantization, addRandom, addRecurrent, addSegments, addSparse, addTensors}) {
+  for (const auto add :
+       {addBits, addDetection, addDiagonals, addImages, addIndexing, addLayers, addLinalg, addLists, addMath,
+        addOrdering, addQuantization, addRandom, addRecurrent, addSegments, addSparse, addTensors}) {
     add(table);
   }
 }
