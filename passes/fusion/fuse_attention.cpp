@@ -146,7 +146,7 @@ std::optional<Attention> attentionEndingIn(const Graph& graph, Uses uses, const 
   match.dropsNan = matches(graph, weights, nanGuard(uses, &unguarded));
   if (!match.dropsNan) unguarded = beforeWeightMask(graph, uses, weights, match);
   const std::optional<SoftmaxParts> softmax = asRowSoftmax(graph, unguarded);
-  if (!softmax || uses[unguarded] != (match.dropsNan ? 3 : 1) || !isPrivate(graph, uses, *softmax) ||
+  if (!softmax || uses[unguarded] != (match.dropsNan ? 3U : 1U) || !isPrivate(graph, uses, *softmax) ||
       graph.type(unguarded) != graph.type(weights)) {
     return std::nullopt;
   }

@@ -156,7 +156,7 @@ std::vector<TileGroup> groupsOf(const Graph& graph, const NodeTest& canFuse, con
 }
 
 void addTiledNode(Graph& graph, GraphEdit& edit, const TileGroup& group, const ValueIds& visibleKeys) {
-  Outlined copy = outlinedCopy(graph, {group.nodes.begin(), group.nodes.end()}, group.results);
+  const Outlined copy = outlinedCopy(graph, {group.nodes.begin(), group.nodes.end()}, group.results);
   for (const ValueId bound : visibleKeys) copy.body->addPlaceholder(graph.type(bound));
   const NodeId last = *group.nodes.rbegin();
   const ScopedValue origin(graph.origin, graph.originOf(graph.node(last)));

@@ -31,35 +31,41 @@ std::optional<double> finiteScalar(const Graph& graph, ValueId value) {
 /// What is known about a value at a key whose weight is 0, if the products and the row's weights are finite.
 enum class AtHiddenKey : uint8_t { anything, finite, zero };
 
+using HiddenKeyFacts = std::map<ValueId, AtHiddenKey>;
+
+AtHiddenKey factAbout(const Graph& graph, const HiddenKeyFacts& facts, ValueId value) {
+  if (const auto known = facts.find(value); known != facts.end()) return known->second;
+  const std::optional<double> number = finiteScalar(graph, value);
+  if (!number) return AtHiddenKey::anything;
+  return *number == 0 ? AtHiddenKey::zero : AtHiddenKey::finite;
+}
+
+AtHiddenKey deriveFact(const Graph& graph, const HiddenKeyFacts& facts, const Node& node) {
+  using enum AtHiddenKey;
+  if (node.is(kMmul)) return finite;
+  const AtHiddenKey first = factAbout(graph, facts, node.inputs[0]);
+  const AtHiddenKey last = factAbout(graph, facts, node.inputs.back());
+  if (node.is(kSum)) return std::min(first, finite);
+  if (node.is(kWhere)) return std::min(factAbout(graph, facts, node.inputs[1]), last);
+  if (node.is(kMul)) return std::min(first, last) == anything ? anything : std::max(first, last);
+  if (node.is(kDiv)) return finiteScalar(graph, node.inputs[1]).value_or(0) != 0 ? first : anything;
+  const std::array keepZeros = {&kAdd, &kSub, &kNeg, &kSquare, &kTanh, &kPermute};
+  return std::ranges::count(keepZeros, node.op) > 0 ? std::min(first, last) : anything;
+}
+
 /// Whether the results, and the sums on the way, get only zeros from such keys.
 bool ignoresHiddenKeys(const Graph& graph, const AttentionTiles& tiles) {
-  using enum AtHiddenKey;
-  std::map<ValueId, AtHiddenKey> facts = {{tiles.softmax.powers, zero}, {tiles.softmax.weights, zero}};
-  const auto factOf = [&](ValueId value) {
-    if (const auto known = facts.find(value); known != facts.end()) return known->second;
-    const std::optional<double> number = finiteScalar(graph, value);
-    return !number ? anything : *number == 0 ? zero : finite;
-  };
-  const auto derive = [&](const Node& node) {
-    if (node.is(kMmul)) return finite;
-    const AtHiddenKey first = factOf(node.inputs[0]);
-    const AtHiddenKey last = factOf(node.inputs.back());
-    if (node.is(kSum)) return std::min(first, finite);
-    if (node.is(kWhere)) return std::min(factOf(node.inputs[1]), last);
-    if (node.is(kMul)) return std::min(first, last) == anything ? anything : std::max(first, last);
-    if (node.is(kDiv)) return finiteScalar(graph, node.inputs[1]).value_or(0) != 0 ? first : anything;
-    const std::array keepZeros = {&kAdd, &kSub, &kNeg, &kSquare, &kTanh, &kPermute};
-    return std::ranges::count(keepZeros, node.op) > 0 ? std::min(first, last) : anything;
-  };
+  HiddenKeyFacts facts = {{tiles.softmax.powers, AtHiddenKey::zero}, {tiles.softmax.weights, AtHiddenKey::zero}};
+  const auto isZero = [&](ValueId value) { return factAbout(graph, facts, value) == AtHiddenKey::zero; };
   for (const ValueId value : tiles.values) {
     const Node& node = graph.producer(value);
     const bool isOtherReduction = node.op->traits.reduction && value != tiles.softmax.maximum;
-    if (isOtherReduction && (!node.is(kSum) || factOf(node.inputs[0]) != zero)) return false;
-    facts.emplace(value, derive(node));
+    if (isOtherReduction && (!node.is(kSum) || !isZero(node.inputs[0]))) return false;
+    facts.emplace(value, deriveFact(graph, facts, node));
   }
   return std::ranges::all_of(tiles.results, [&](ValueId result) {
     const NodeValues& operands = graph.producer(result).inputs;
-    return factOf(operands[tiles.contains(operands[0]) ? 0 : 1]) == zero;
+    return isZero(operands[tiles.contains(operands[0]) ? 0 : 1]);
   });
 }
 

@@ -54,6 +54,13 @@ class LaneFinder {
     if (node_.is(kSlice)) return inFirst(isKeptWholeBySlice());
     if (node_.is(kPad)) return inFirst(isNotPadded());
     if (node_.is(kResize)) return inFirst(c_.inputCount() == 2 && isNotResized());
+    return byKindOfOp(op);
+  }
+
+ private:
+  static constexpr int64_t kAbsent = -1;
+
+  std::optional<Lanes> byKindOfOp(const std::string& op) const {
     if (kAlongAxis.contains(op)) return axis_ == attributeAxis() ? std::nullopt : std::optional(alignedAtEnd(false));
     if (kPerChannel.contains(op)) return inFirst(rank_ > 0 && hasNoParameterAlong());
     if (op == "dynamic_quantize") return inFirst(true);
@@ -62,9 +69,6 @@ class LaneFinder {
     if (kLosses.contains(op)) return Lanes{{axis_, axis_}};
     return std::nullopt;
   }
-
- private:
-  static constexpr int64_t kAbsent = -1;
 
   int64_t normalized(int64_t axis) const { return static_cast<int64_t>(normalizeAxis(axis, c_.rank())); }
   int64_t attributeAxis() const { return normalized(c_.attr<int64_t>("axis")); }

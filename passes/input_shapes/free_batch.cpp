@@ -237,7 +237,8 @@ class BatchFollower {
     return forms;
   }
 
-  BatchedValues throughScan(const Node& node, BatchedValues operands) {
+  /// What the body of a scan gets in one step. A first state that was made for the old batch size gets the new one.
+  BatchedValues argumentsOfScan(const Node& node, BatchedValues& operands) {
     const BodyParts parts(node);
     if (operands[0].isBatched()) fail("its number of steps depends on the example");
     BatchedValues arguments;
@@ -251,6 +252,12 @@ class BatchFollower {
       if (argument.isStacked || (argument.place && argument.place->axis-- == 0)) fail("it steps through the examples");
       argument.value = exampleLike({argument.value, true});
     }
+    return arguments;
+  }
+
+  BatchedValues throughScan(const Node& node, BatchedValues operands) {
+    const BodyParts parts(node);
+    const BatchedValues arguments = argumentsOfScan(node, operands);
     Node changed = node;
     BatchedValues forms;
     const Graph& body = *node.regions[0];

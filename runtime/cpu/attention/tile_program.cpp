@@ -70,7 +70,7 @@ class Arranger {
                          .isOverQueries = isTransposed,
                          .result = result,
                          .isTransposed = isTransposed};
-    sum.matrix.isTransposed ^= isTransposed;
+    sum.matrix.isTransposed = sum.matrix.isTransposed != isTransposed;
     if (const Node& view = region_.producer(sum.tile); view.is(kPermute)) {
       sum.tile = view.inputs[0];
       sum.isOverQueries = !sum.isOverQueries;

@@ -32,6 +32,11 @@ std::optional<Graph> tryGeneralGraph(const Graph& graph) {
 void forgetAssumedConstants(Graph& graph) {
   const std::optional<Graph> general = assumesNames(graph) ? tryGeneralGraph(graph) : std::nullopt;
   if (!general) return;
+  // The export inlines regions, and that infers their constants anew from the sizes outside.
+  if (std::ranges::any_of(graph.nodes(), [](const Node& node) { return !node.regions.empty(); })) {
+    graph = *general;
+    return;
+  }
   std::set<const Value*> assumed;
   for (ValueId id = 0; id < graph.valueCount(); ++id) {
     if (graph.value(id).constant && !general->value(id).constant) assumed.insert(&graph.value(id));

@@ -63,7 +63,7 @@ void Exporter::declareInputs(const ValueIds& outputs) {
   for (const ValueId input : graph_.inputs()) {
     if (!isKept(input)) continue;
     main_.wires[input] = main_.graph.inputs.emplace_back(
-        addValue({.type = graph_.type(input), .name = graph_.name(input), .annotation = annotationOf(input)}));
+        addValue({.type = model_.graph->type(input), .name = graph_.name(input), .annotation = annotationOf(input)}));
   }
   for (const ValueId variable : leaves(graph_, kVariable))
     main_.wires[variable] = addLeaf(variable, graph_.value(variable).variable->value());
@@ -92,7 +92,7 @@ void Exporter::declareOutputs(const ValueIds& outputs) {
         isLeaf ? values_[wire].name != graph_.name(outputs[i]) : std::ranges::count(declared, wire) > 0;
     if (isTaken) wire = ownCopy(wire);
     values_[wire].name = graph_.name(outputs[i]);
-    values_[wire].type = graph_.type(outputs[i]);
+    values_[wire].type = (outputs[i] < ownValues_ ? *model_.graph : graph_).type(outputs[i]);
     values_[wire].annotation = annotationOf(outputs[i]);
     declared.push_back(wire);
   }

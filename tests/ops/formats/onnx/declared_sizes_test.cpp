@@ -85,6 +85,19 @@ TEST_CASE("a branch on whether two lengths of one name are equal follows the fee
   CHECK_THAT(sd.outputSingle({{"a", f32({1, 2})}, {"b", f32({0})}}, "y"), equalTo(f32({-1, -2})));
 }
 
+TEST_CASE("a difference of namesakes is computed inside a branch, also after a save", "[onnx][declared-sizes]") {
+  const ScratchFolder folder;
+  const std::filesystem::path file = folder / GENERATE("model.onnx", "model.ddg");
+  imported(R"((float[n] a, float[n] b, bool c) => (int64 y) {
+    y = If(c) <then_branch = t () => (int64 u) { m = Size(a)  k = Size(b)  u = Sub(m, k) },
+               else_branch = e () => (int64 v) { v = Size(b) }> })")
+      .save(file);
+  const SameDiff sd = SameDiff::load(file);
+  CHECK(sd.getVariable("b").getShape() == Shape{"n"});
+  const TensorMap feeds = {{"a", f32({1, 2, 3})}, {"b", f32({0})}, {"c", Tensor::ones(DType::boolean, {})}};
+  CHECK(sd.outputSingle(feeds, "y").item<int64_t>() == 2);
+}
+
 TEST_CASE("derivatives follow a broadcast between axes of one name", "[onnx][declared-sizes]") {
   SameDiff sd = imported(kMultiplies);
   const TensorMap feeds = {{"a", f32({1, 2, 3})}, {"b", f32({2})}};
