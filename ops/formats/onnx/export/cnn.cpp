@@ -232,11 +232,18 @@ SDVariable byChannel(const SDVariable& x, const Sliding& window, const SDVariabl
   return reshape(convolve({channels, ones}), joinSizes({sizesOf(x, 0, 2), sizes}));
 }
 
+/// Before opset 19, ONNX Runtime counts as padding what a last window has beyond it. A file of that time had it so too.
+bool miscountsOverhang(N n) {
+  constexpr int64_t kMended = 19;
+  return n.opset() < kMended && n.sourceOpset().value_or(kMended) >= kMended && n.attr<bool>("ceilMode") &&
+         n.attr<std::string>("divisor") == "padded";
+}
+
 SDVariable averages(N n) {
   const Sliding window = poolingWindow(n);
   const auto& divisor = n.attr<std::string>("divisor");
   if (std::optional<Attributes> attributes = poolAttributes(n, window);
-      attributes && hasConvKernel(n.dtype()) && divisor != "one") {
+      attributes && hasConvKernel(n.dtype()) && divisor != "one" && !miscountsOverhang(n)) {
     attributes->set("count_include_pad", divisor == "padded");
     return n.emit("AveragePool", n.args(), *attributes);
   }

@@ -9,7 +9,6 @@
 #include "graph/io/onnx_tensor.h"
 #include "graph/walk.h"
 #include "ops/formats/onnx/export/rows.h"
-#include "ops/formats/onnx/import.h"
 #include "ops/support/registry.h"
 #include "tests/ops/checks.h"
 #include "tests/ops/formats/onnx/exported.h"
@@ -109,8 +108,8 @@ void visitTable(const Table& table, const Visitor& visit) {
 
 /// Each row without its gradients, most of which need a late opset. Of the opsets, it gets every `stride`th.
 void visitInOpsets(size_t stride, const Visitor& visit) {
-  // Those in which ops have changed, and the newest.
-  const std::vector<int64_t> opsets = {7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 19, kNewestOnnxOpset};
+  // Those in which ops have changed, and a late one that ONNX Runtime has.
+  const std::vector<int64_t> opsets = {7, 8, 9, 10, 11, 12, 13, 15, 17, 18, 19, 25};
   const ScratchFolder folder;
   size_t count = 0;
   for (const Table& table : caseTables()) {
