@@ -56,7 +56,7 @@ class TrainingStep {
 
   // A step that throws changes nothing.
   /// One update from one batch, which is part of no epoch. Returns the loss from before it.
-  double step(const TensorMap& batch);
+  double step(const TensorMap& arrays);
   /// One update from the next batches of the epoch.
   Report step(Batches& batches, ProcessGroup& group);
   Profile profile(const TensorMap& arrays, int repeats);

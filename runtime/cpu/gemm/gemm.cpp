@@ -55,6 +55,13 @@ int64_t columnsInPlace(const GemmProblem& problem) {
   return !isRagged && isCompact<Real>(b.rows) ? n : 0;
 }
 
+/// As much as the block can prefetch: the microkernel does so once in each step along K.
+template <class Real>
+std::span<const std::byte> takeForPrefetch(Lookahead* lookahead, const GemmBlock<Real>& block, int64_t nr) {
+  if (lookahead == nullptr) return {};
+  return lookahead->take(divideUp(block.m, kMr) * divideUp(block.n, nr) * block.k * kAlignment);
+}
+
 /// Multiplies some rows at a time, so that the epilogue's loop finds them in the level-2 cache, beside the block of B.
 template <class Real>
 void multiplyWithLoop(GemmBlock<Real> block, const Destination& c, int64_t firstRow, int thread) {
@@ -308,9 +315,7 @@ void Gemm<Real>::multiplyRowBlock(const Chunk& chunk, Interval rows, Interval ks
       block.b = blockOfB(chunk, rows.size(), some, span);
       block.firstColumn = chunk.c.firstColumn + span.begin;
       block.n = span.size();
-      // The microkernel prefetches once in each step along K.
-      const int64_t steps = divideUp(block.m, kMr) * divideUp(block.n, nr_) * block.k;
-      block.prefetch = lookahead != nullptr ? lookahead->take(steps * kAlignment) : std::span<const std::byte>();
+      block.prefetch = takeForPrefetch(lookahead, block, nr_);
       if (isPrepacked_ && block.prefetch.empty()) {
         block.prefetch = span.end < columns.end ? prepackedBlock(chunk.b, some.begin, columnsFrom(span.end))
                                                 : prepackedBlock(chunk.b, some.end, columnsFrom(columns.begin));

@@ -14,9 +14,9 @@
 
 namespace dodiff {
 
-UpdateInputs::UpdateInputs(const Model& model, const TrainingConfig& config, const Objective& objective,
+UpdateInputs::UpdateInputs(const Model& model, TrainingConfig config, const Objective& objective,
                            const CompileOptions& options)
-    : config_(config), options_(options), scales_(objective.trained.size()) {
+    : config_(std::move(config)), options_(options), scales_(objective.trained.size()) {
   for (const ValueId variable : joined(objective.trained, objective.statistics)) {
     const DType dtype = updateType(model.graph->type(variable).dtype);
     const Sizes sizes = model.graph->type(variable).sizes();

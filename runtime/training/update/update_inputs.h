@@ -11,8 +11,7 @@ namespace dodiff {
 /// of the objective's variables. Each is measured, to find those that are not finite, and to clip.
 class UpdateInputs {
  public:
-  UpdateInputs(const Model& model, const TrainingConfig& config, const Objective& objective,
-               const CompileOptions& options);
+  UpdateInputs(const Model& model, TrainingConfig config, const Objective& objective, const CompileOptions& options);
 
   /// Lets a procedure on the objective's graph fill the inputs. It measures them as it goes.
   void assignFrom(const Objective& objective, Assignments& assignments) const;
