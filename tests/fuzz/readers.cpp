@@ -101,6 +101,7 @@ bool Reader::tryOn(std::string_view bytes) const {
   const auto restore = [&] { (model = checkpointedModel()).restoreCheckpoint(path); };
   if (!succeeds([&] { model = SameDiff::load(path); }) && (name != "graph" || !succeeds(restore))) return false;
   use(model);
+  succeeds([&] { model.save(folder / "exported.onnx"); });
   return true;
 }
 

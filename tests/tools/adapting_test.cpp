@@ -20,7 +20,7 @@ struct Adapting : Workbench {
     saveArrays(examples(64), path() / "train.npz");
   }
 
-  Words train(const std::string& model, Words flags) const {
+  static Words train(const std::string& model, Words flags) {
     flags.insert(flags.begin(), {"graph-train", model, "--data", "train.npz"});
     return flags;
   }

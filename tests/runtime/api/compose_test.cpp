@@ -149,7 +149,7 @@ TEST_CASE_METHOD(Caller, "a call that does not fit adds nothing", "[compose]") {
 }
 
 TEST_CASE("a graph can be walked and searched", "[compose]") {
-  SameDiff sd = affine();
+  const SameDiff sd = affine();
   const SDVariable scaled = sd.getVariable("scaled");
   const SDVariable total = sum(scaled, {0}, KeepDims::yes).rename("total");
   CHECK(scaled.op() == "mul");
@@ -216,7 +216,7 @@ TEST_CASE("the end of a graph that declares no outputs can be replaced", "[compo
 TEST_CASE("each trainer's loss follows a replacement, and is kept", "[compose]") {
   SameDiff sd = affine();
   sd.setOutputs({"scaled"});
-  Trainer trainer = sd.trainer("y", {"b"}, {Sgd{0}});
+  const Trainer trainer = sd.trainer("y", {"b"}, {Sgd{0}});
   sd.replace("y", sd.getVariable("y") * 2);
   sd.removeUnused();
   CHECK(trainer.fitBatch({{"x", f32({1})}}) == 8);

@@ -124,7 +124,7 @@ TEST_CASE("an adapter's dropout acts only in training, and is saved", "[lora]") 
   SameDiff sd = network();
   sd.addLora({"q_proj"}, {.dropout = 0.25});
   train(sd);
-  const double inference = sd.outputSingle(kFeeds, sd.getLossVariables()[0]).item<double>();
+  const auto inference = sd.outputSingle(kFeeds, sd.getLossVariables()[0]).item<double>();
   CHECK(std::abs(sd.dup().fitBatch(kFeeds) - inference) > 1e-4);
   const ScratchFolder folder;
   sd.saveLora(folder.path(), {.baseModel = "org/base", .stripPrefix = "net."});

@@ -101,7 +101,7 @@ TEST_CASE_METHOD(Network, "a group norm between convolutions leaves the channels
   check(outputs);
 
   sd.setCompileOptions({});
-  const double imageBytes = 3 * 7 * 5 * 12 * sizeof(float);
+  const double imageBytes = sizeof(float) * 3 * 7 * 5 * 12;
   for (const KernelProfile& kernel : sd.compile({y, outputs[2], sum(outputs[1], {0, 2, 3})}).profile(feeds, 1)) {
     CAPTURE(kernel.name);
     CHECK((kernel.implementation != "copy" || kernel.bytes < imageBytes));
