@@ -210,7 +210,10 @@ Model importTensorFlow(const std::filesystem::path& path) {
   for (const Edge& result : body.steps().results()) {
     const wire::Node& node = body.node(result.step);
     if (isPlaceholder(node) || node.op() == "Const") continue;
-    outputs.insert(outputs.end(), scope.resultsOf(result.step).begin(), scope.resultsOf(result.step).end());
+    const Variables& results = scope.resultsOf(result.step);
+    // A batch norm's statistics are there for whoever names them.
+    const bool hasStatistics = node.op().starts_with("FusedBatchNorm");
+    outputs.insert(outputs.end(), results.begin(), hasStatistics ? results.begin() + 1 : results.end());
   }
   model.graph->setOutputs(model.graph->idsOf(outputs));
   return model;
