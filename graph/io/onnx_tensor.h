@@ -23,8 +23,8 @@ int toOnnxType(DType dtype);
 /// Reads the tensors of one file.
 class OnnxTensorReader {
  public:
-  explicit OnnxTensorReader(std::filesystem::path file, const LoadOptions& options = {})
-      : file_(std::move(file)), options_(options) {}
+  explicit OnnxTensorReader(std::filesystem::path file, LoadOptions options = {})
+      : file_(std::move(file)), options_(std::move(options)) {}
 
   Tensor read(const onnx::TensorProto& message);
   Tensor read(const onnx::SparseTensorProto& message);

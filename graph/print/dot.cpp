@@ -67,7 +67,7 @@ std::set<std::string> captionOf(const Drawing& drawing, Drawing::Ends ends, cons
   const auto holdsBoth = [&](const Drawing::Frame& frame) {
     return frame.begin <= std::min(ends.first, ends.second) && std::max(ends.first, ends.second) < frame.end;
   };
-  const auto innermost = std::find_if(drawing.frames.rbegin(), drawing.frames.rend(), holdsBoth);
+  const auto innermost = std::ranges::find_if(drawing.frames.rbegin(), drawing.frames.rend(), holdsBoth);
   if (innermost != drawing.frames.rend() && !innermost->isRepeat) return {};
   return types.size() > kMostTypes ? std::set{fmt::format("{} types", types.size())} : types;
 }

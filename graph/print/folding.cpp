@@ -244,7 +244,7 @@ void Folding::merge(size_t earlier, size_t later) {
   std::vector<size_t>& members = members_[later];
   for (const size_t member : members_[earlier]) boxes_[member] = later;
   const auto added = members.insert(members.end(), members_[earlier].begin(), members_[earlier].end());
-  std::inplace_merge(members.begin(), added, members.end());
+  std::ranges::inplace_merge(members, added);
   members_[earlier] = std::vector<size_t>();
 }
 

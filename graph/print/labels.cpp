@@ -71,7 +71,7 @@ std::string commonPattern(std::span<const std::string> texts) {
   while (head > 0 && isIndivisible(first[head - 1])) --head;
   size_t tail = first.size();
   for (const std::string& text : texts) {
-    const auto differing = std::mismatch(first.rbegin(), first.rend(), text.rbegin(), text.rend()).first;
+    const auto differing = std::ranges::mismatch(first.rbegin(), first.rend(), text.rbegin(), text.rend()).in1;
     tail = std::min({tail, text.size() - head, static_cast<size_t>(differing - first.rbegin())});
   }
   // Words may end alike by chance, as "key" and "query" do.

@@ -80,7 +80,7 @@ void Parameters::addAliasesByName(const Wiring& wiring) {
   for (const auto& [name, tensor] : wiring.initializers) {
     std::string_view key = unquantizedName(name);
     if (isExportersName(key) || key.find('.') == std::string_view::npos) continue;
-    const auto add = [&](const std::string& holder, Alias alias) { aliases_.try_emplace(holder, 1, std::move(alias)); };
+    const auto add = [&](const std::string& holder, const Alias& alias) { aliases_.try_emplace(holder, 1, alias); };
     // ONNX Runtime's model builder writes the first two. The third is the bias that folding a batch norm has added.
     if (absl::ConsumeSuffix(&key, ".MatMul.weight")) {
       add(name, {keyIn(key, "weight"), true});

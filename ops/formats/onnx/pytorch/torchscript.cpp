@@ -50,7 +50,8 @@ class ScopeReader {
       if (!isExportersName(reading.name())) {
         addTiedKey(reading);
       } else if (reading.operand.tensor->dims_size() > 0 && !table_.contains(reading.operand.name)) {
-        if (std::vector<Alias> aliases = aliasesOf(reading); !aliases.empty()) table_[reading.operand.name] = aliases;
+        if (const std::vector<Alias> aliases = aliasesOf(reading); !aliases.empty())
+          table_[reading.operand.name] = aliases;
       }
     }
     dropContestedKeys();
@@ -122,7 +123,8 @@ class ScopeReader {
   /// "fc_1" is a module of that name, unless it reads the weights that "fc" has read.
   const Reading* firstCallOf(const Reading& reading) const {
     const auto isFirstCall = [&](const Reading& first) {
-      return first.scope && repeats(*reading.scope, *first.scope) && first.input == reading.input && first.operand.equals(reading.operand) && table_.contains(first.operand.name);
+      return first.scope && repeats(*reading.scope, *first.scope) && first.input == reading.input &&
+             first.operand.equals(reading.operand) && table_.contains(first.operand.name);
     };
     const auto first = std::ranges::find_if(readings_, isFirstCall);
     return first == readings_.end() ? nullptr : &*first;

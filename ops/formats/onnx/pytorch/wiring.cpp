@@ -34,7 +34,7 @@ std::optional<StoredOperand> Wiring::stored(const onnx::NodeProto& node, int inp
     if (found == producers_.end() || found->second->input_size() == 0) break;
     const std::string& op = found->second->op_type();
     if (op != "Identity" && op != "Cast" && op != "Transpose" && op != "DequantizeLinear") break;
-    isTransposed ^= op == "Transpose";
+    if (op == "Transpose") isTransposed = !isTransposed;
     name = &found->second->input(0);
     if (op != "Identity") duplicate = name;
   }

@@ -34,7 +34,7 @@ bool isTraining(const ForeignNode& n) {
 
 Variables batchNormalization(const ForeignNode& n) {
   // Old files can give each position statistics of its own, which makes it a channel. A vector has one position.
-  const bool isSpatial = n.flag("spatial", true) && !(n[0].hasRank() && n[0].rank() == 1);
+  const bool isSpatial = n.flag("spatial", true) && (!n[0].hasRank() || n[0].rank() != 1);
   const SDVariable wide = promotedImage(n, 4);
   const SDVariable x = isSpatial ? wide : reshape(wide, concat({sizesOf(wide, 0, 1), toVariable({-1}, wide)}, 0));
   const auto parameter = [&](size_t i) { return castTo(isSpatial ? n[i] : reshape(n[i], {-1}), x.dataType()); };

@@ -219,7 +219,10 @@ SDVariable batchToSpace(V x, const Sizes& blocks, V crops) {
   return padSpace(onBlockedAxes(x, blocks, cnn::batchToSpace), -asNonNegative("the crops", crops), blocks);
 }
 
-Sizes squareBlocks(N n) { return Sizes(2, n.attr<int64_t>("block_size")); }
+Sizes squareBlocks(N n) {
+  const auto side = n.attr<int64_t>("block_size");
+  return {side, side};
+}
 
 /// The losses and, if it is read, their gradient.
 Variables crossEntropy(N n) {
