@@ -56,7 +56,8 @@ TensorMap firstBatch(const TensorMap& data, int64_t batchSize) {
   for (auto& [name, array] : batch) {
     Sizes sizes = array.shape();
     const double wanted = isRagged(data, name) ? rowsOfFirst(data, name, batchSize) : static_cast<double>(batchSize);
-    if (sizes.empty() || !(wanted >= 0 && wanted < static_cast<double>(sizes[0]))) continue;
+    const bool isPart = !sizes.empty() && wanted >= 0 && wanted < static_cast<double>(sizes[0]);
+    if (!isPart) continue;
     const auto rows = static_cast<int64_t>(wanted);
     const size_t width = array.bytes().size() / static_cast<size_t>(std::exchange(sizes[0], rows));
     array = Tensor::borrowBytes(array.dataType(), sizes, array.bytes().first(width * rows)).clone();

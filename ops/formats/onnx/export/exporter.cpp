@@ -5,12 +5,12 @@
 
 #include <fmt/ranges.h>
 
+#include "graph/assumed_sizes.h"
 #include "graph/copy.h"
 #include "graph/evaluate.h"
 #include "graph/model/aliases.h"
 #include "graph/structure.h"
 #include "graph/walk.h"
-#include "ops/formats/onnx/export/assumed_constants.h"
 #include "ops/formats/onnx/export/rows.h"
 
 namespace dodiff::onnx_export {
@@ -32,6 +32,23 @@ Variables translated(const Site& site) {
   return rows().translate(site);
 }
 
+/// Runtimes enforce the numbers in an input's shape, but let axes of one name differ. So the file has to compute all
+/// that follows from their equality. A derivative that was built for equal sizes has no such form, and stays as it is.
+void forgetAssumedNames(Graph& graph) {
+  const auto assumesName = [&](ValueId input) {
+    const auto isNamed = [](const Dim& size) { return size.name().has_value(); };
+    return hasAssumedSizes(graph.producer(input)) && std::ranges::any_of(graph.type(input).shape.value(), isNamed);
+  };
+  if (std::ranges::none_of(graph.inputs(), assumesName)) return;
+  try {
+    graph = generalGraph(graph);
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error&) {
+    return;
+  }
+}
+
 size_t bytesOf(const Type& type) { return static_cast<size_t>(elementCount(type.sizes())) * byteSize(type.dtype); }
 
 }  // namespace
@@ -40,7 +57,7 @@ OnnxModel Exporter::run() {
   const ValueIds outputs = withoutRepeats(defaultOutputs(graph_));
   if (outputs.empty()) fail("the graph has no outputs, and an ONNX model needs one; see setOutputs");
   graph_.scope.clear();
-  forgetAssumedConstants(graph_);
+  forgetAssumedNames(graph_);
   declareInputs(outputs);
   declareOutputs(outputs);
   failIfRefused();

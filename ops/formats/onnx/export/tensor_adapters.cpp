@@ -128,16 +128,21 @@ void withoutWrapping(Call& c) {
   if (c.attr<std::string>("mode") == "wrap") c.refuse("does not wrap");
 }
 
+/// Later opsets take the axes, but ONNX Runtime overlooks them when it moves a transpose across the node.
 void padOfAllAxes(Call& c) {
   if (!c.hasInput(3)) return;
   const std::optional<Sizes> axes = knownAxes(c, 3);
-  if (!axes || !c[0].hasRank()) return c.refuse("takes no axes");
+  if (!axes || !c[0].hasRank()) {
+    if (c.isOlderThan(18)) c.refuse("takes no axes");
+    return;
+  }
   const int64_t rank = c[0].rank();
   c.inputs[1] = withItemsAt(startsAndEnds(*axes, rank), c[1], toVariable(Sizes(2 * rank), c[0]));
   c.inputs.pop_back();
 }
 
 void addSlicingAdapters(Adapters& table) {
+  constexpr int64_t kAllOpsets = INT64_MAX;
   table.add({"Slice"}, 11, sliceAxesFromStart);
   table.add({"Slice"}, 10, withoutUnitSteps);
   table.add({"Slice"}, 10, listAsAttribute(1, "starts"));
@@ -147,7 +152,7 @@ void addSlicingAdapters(Adapters& table) {
   table.add({"Split"}, 13, listAsAttribute(1, "split"));
   table.add({"Split"}, 11, axesFromStart);
   table.add({"Pad"}, 19, withoutWrapping);
-  table.add({"Pad"}, 18, padOfAllAxes);
+  table.add({"Pad"}, kAllOpsets, padOfAllAxes);
   table.add({"Pad"}, 13, inWiderType);
   table.add({"Pad"}, 11, listAsAttribute(1, "pads"));
   table.add({"Pad"}, 11, numberAsAttribute(2, "value"));

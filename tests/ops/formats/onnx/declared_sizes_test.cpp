@@ -98,6 +98,18 @@ TEST_CASE("a difference of namesakes is computed inside a branch, also after a s
   CHECK(sd.outputSingle(feeds, "y").item<int64_t>() == 2);
 }
 
+TEST_CASE("an export keeps the nodes that do nothing for equal namesakes", "[onnx][declared-sizes]") {
+  SameDiff sd = imported(R"((float[n] a, float[n] b) => (float total, float[n] y) {
+    sizes = Shape(a)  wide = Expand(b, sizes)  total = ReduceSum<keepdims = 0>(wide)  y = Mul(a, b) })");
+  sd.setOutputs({"total", grad(sd.getVariable("y"), sd.getVariable("b")).rename("slope")});
+  const ScratchFolder folder;
+  sd.save(folder / "model.onnx");
+  const TensorMap results =
+      SameDiff::load(folder / "model.onnx").output({{"a", f32({1, 2, 3})}, {"b", f32({5})}}, {"total", "slope"});
+  CHECK(results.at("total").item<float>() == 15);
+  CHECK_THAT(results.at("slope"), equalTo(f32({6})));
+}
+
 TEST_CASE("derivatives follow a broadcast between axes of one name", "[onnx][declared-sizes]") {
   SameDiff sd = imported(kMultiplies);
   const TensorMap feeds = {{"a", f32({1, 2, 3})}, {"b", f32({2})}};
