@@ -226,7 +226,8 @@ std::vector<std::string> modulesMatching(const std::string& pattern, const Graph
   if (!found.empty()) return found;
   const std::vector<std::string> modules = mapped(layers, [](const auto& layer) { return layer.first; });
   std::string hint = nearestNames(pattern, modules);
-  if (hint.empty() && !modules.empty()) hint = fmt::format("; they have paths such as {:?}", modules[modules.size() / 2]);
+  if (hint.empty() && !modules.empty())
+    hint = fmt::format("; they have paths such as {:?}", modules[modules.size() / 2]);
   fail("no matmul, convolution or embedding has a weight that matches {:?}{}", pattern, hint);
 }
 
@@ -253,7 +254,8 @@ AdapterNames::AdapterNames(const std::string& module, LayerKind kind)
 bool isAdapterName(const std::string& name) {
   return std::ranges::any_of(std::array{LayerKind::linear, LayerKind::embedding}, [&](LayerKind kind) {
     const AdapterNames endings("", kind);
-    return name.ends_with(endings.a) || name.ends_with(endings.b) || name.ends_with(endings.scale) || name.ends_with(endings.dropout);
+    return name.ends_with(endings.a) || name.ends_with(endings.b) || name.ends_with(endings.scale) ||
+           name.ends_with(endings.dropout);
   });
 }
 

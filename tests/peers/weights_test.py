@@ -60,7 +60,9 @@ def test_fresh_export_takes_any_weights(exporter, tmp_path):
     path = export(Zoo().eval(), ids, tmp_path / "model.onnx", exporter)
     other = shake(Zoo())
     save_model(other, tmp_path / "other.safetensors")
-    tool("graph-convert", path, tmp_path / "other.onnx", "--weights", tmp_path / "other.safetensors", "--strict-weights")
+    tool(
+        "graph-convert", path, tmp_path / "other.onnx", "--weights", tmp_path / "other.safetensors", "--strict-weights"
+    )
     assert_agree(ours(tmp_path / "other.onnx", {"x": ids.numpy()}), {"y": other(ids).detach().numpy()}, 1e-5)
 
     tool("graph-convert", tmp_path / "other.onnx", tmp_path / "saved.safetensors")

@@ -14,9 +14,7 @@ namespace {
 
 using Strings = std::vector<std::string>;
 
-Strings aliasesIn(const SameDiff& sd, const std::string& name) {
-  return sd.getVariable(name).aliases();
-}
+Strings aliasesIn(const SameDiff& sd, const std::string& name) { return sd.getVariable(name).aliases(); }
 
 /// A chain of matmuls with these names. The weights are "onnx::MatMul_0" and so on.
 SameDiff matmulsNamed(const Strings& names) {
