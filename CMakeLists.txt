@@ -18,6 +18,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 find_package(OpenMP REQUIRED)
 find_package(absl CONFIG REQUIRED)
+find_package(dlpack CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -62,8 +63,9 @@ target_link_libraries(dodiff_proto PUBLIC flatbuffers::flatbuffers protobuf::lib
 add_library(dodiff_objects OBJECT ${sources})
 target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_include_dirs})
 target_link_libraries(dodiff_objects PUBLIC
-  dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::status absl::strings DNNL::dnnl fmt::fmt hwy::hwy libzip::zip
-  nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX utf8_range::utf8_validity xbyak::xbyak ${DODIFF_LAPACK})
+  dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::status absl::strings
+  dlpack::dlpack DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX
+  utf8_range::utf8_validity xbyak::xbyak ${DODIFF_LAPACK})
 # With -Bsymbolic-functions below, the library calls its exported functions directly, as it does the hidden ones.
 target_compile_options(dodiff_objects PRIVATE -fno-semantic-interposition)
 # Headers that nearly every file reads. None is the project's own, so they are compiled once.
@@ -75,6 +77,7 @@ target_precompile_headers(dodiff_objects PRIVATE ${common_headers} <absl/contain
   <absl/container/inlined_vector.h> <absl/functional/function_ref.h>)
 set_source_files_properties(ops/linalg/dense/lapack.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_LAPACK_INCLUDE_DIR})
 set_source_files_properties(graph/io/checksum.cpp PROPERTIES COMPILE_OPTIONS -isystem${DODIFF_XXHASH_INCLUDE_DIR})
+set_source_files_properties(runtime/c_api/call.cpp PROPERTIES COMPILE_DEFINITIONS DODIFF_VERSION="${PROJECT_VERSION}")
 if(DODIFF_UNITY_BUILD)
   include(tools/unity_build.cmake)
 endif()
@@ -87,7 +90,7 @@ target_compile_features(dodiff PUBLIC cxx_std_20)
 set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
 # The library is never unloaded, since its threads outlive all calls.
 target_link_options(dodiff PRIVATE
-  LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+  LINKER:--version-script=${exports} LINKER:--as-needed,--gc-sections LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(dodiff PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 
@@ -111,7 +114,7 @@ else()
   add_subdirectory(tools EXCLUDE_FROM_ALL)
 endif()
 if(DODIFF_INSTALL)
-  include(tools/install.cmake)
+  include(tools/package/install.cmake)
 endif()
 if(DODIFF_BUILD_TESTS)
   enable_testing()

@@ -15,6 +15,7 @@ dependencies:
   - flatbuffers
   - libzip
   - xxhash
+  - dlpack=1
   - nlohmann_json
   - cli11
   - openmpi=5
@@ -26,6 +27,9 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - patchelf=0.19  # for the installed tree
+  - pkg-config
+  - doxygen=1.13
   - clang-tools=22
   - clang-22  # for clang-tidy's headers, the sanitizers and libFuzzer
   - llvm-openmp  # its OpenMP

@@ -44,7 +44,7 @@ endif()
 
 # A program that loads the shared library as a user's does, beside ONNX Runtime.
 find_package(onnxruntime CONFIG REQUIRED)
-add_executable(dodiff-host-tests host/host_test.cpp support/files.cpp)
+add_executable(dodiff-host-tests host/c_promise_test.cpp host/host_test.cpp support/files.cpp)
 target_include_directories(dodiff-host-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(dodiff-host-tests PRIVATE
   dodiff::dodiff Catch2::Catch2WithMain onnxruntime::onnxruntime OpenMP::OpenMP_CXX)
@@ -75,14 +75,29 @@ if(NOT DODIFF_INSTALL OR CMAKE_CXX_FLAGS MATCHES fsanitize)
   return()
 endif()
 
-# An outside project builds against the unpacked tarball with each of the system's own compilers.
 set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
-cmake_path(GET onnx_headers PARENT_PATH environment)
-add_test(NAME unpack COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DPREFIX=${prefix} -DENVIRONMENT=${environment}
+add_test(NAME unpack COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DPREFIX=${prefix}
   -DCMAKE_CPACK_COMMAND=${CMAKE_CPACK_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/unpack.cmake)
-add_test(NAME remove-unpacked COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix})
+add_test(NAME remove-unpacked COMMAND ${CMAKE_COMMAND} -E rm -rf ${prefix} ${prefix}-mpi)
 set_tests_properties(unpack PROPERTIES FIXTURES_SETUP unpacked)
 set_tests_properties(remove-unpacked PROPERTIES FIXTURES_CLEANUP unpacked)
+
+if(TARGET dodiff_backports)
+  add_test(NAME package-tree COMMAND ${DODIFF_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/package/tree_test.py)
+  set_tests_properties(package-tree PROPERTIES
+    FIXTURES_REQUIRED unpacked ENVIRONMENT "PREFIX=${prefix};ENVIRONMENT=${environment}")
+endif()
+
+# The installed library takes the place of the built one, loaded before ONNX Runtime and after it.
+function(add_host_test name)
+  list(JOIN ARGN : libraries)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E env LD_PRELOAD=${libraries} $<TARGET_FILE:dodiff-host-tests>)
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED unpacked FAIL_REGULAR_EXPRESSION "cannot be preloaded")
+endfunction()
+add_host_test(package-loaded-first ${prefix}/lib/libdodiff.so)
+add_host_test(package-loaded-last $<TARGET_FILE:onnxruntime::onnxruntime> ${prefix}/lib/libdodiff.so)
+
+# An outside project builds against the unpacked tarball with each of the system's own compilers.
 set(build_outside ${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_SOURCE_DIR}/package)
 file(GLOB system_compilers CONFIGURE_DEPENDS /usr/bin/g++ /usr/bin/clang++)
 foreach(compiler IN LISTS system_compilers)

@@ -42,7 +42,8 @@ const std::map<std::string, Layers> kLayers = {
       {"specialize", "simplify", "fusion"},
       {"rewrite"}}},
     {"runtime",
-     {{"api", "mpi"},
+     {{"c_api"},
+      {"api", "mpi"},
       {"training", "minimize", "diagnosis", "weights"},
       {"exec"},
       {"lower"},
@@ -94,7 +95,7 @@ std::string objection(const std::string& file, const std::string& spelled) {
   const std::string folder = topFolder(file);
   const std::string owner = ownerOf(header);
   const bool isPublic = header.starts_with("dodiff/");
-  const bool isStandard = header.find_first_of("./") == std::string::npos;
+  const bool isStandard = header.find_first_of("./") == std::string::npos || header.starts_with("std");
   const bool isUser = folder == "tools" || folder == "docs";
   if (spelled.starts_with('"') && (owner.empty() || header.find("..") != std::string::npos)) {
     return "private headers are named from the root";
@@ -182,8 +183,8 @@ TEST_CASE("the tests mirror the folders that they test", "[structure]") {
   }
 }
 
-TEST_CASE("dodiff.h reaches every public header", "[structure]") {
-  std::set<std::string> included = {"<dodiff/dodiff.h>"};
+TEST_CASE("dodiff.h reaches every public header of C++", "[structure]") {
+  std::set<std::string> included = {"<dodiff/dodiff.h>", "<dodiff/c_api.h>"};
   std::set<std::string> existing;
   for (const std::string& file : sourceFiles()) {
     if (file.find("/include/") == std::string::npos) continue;
@@ -210,6 +211,7 @@ TEST_CASE("the shared library exports the public API and nothing else", "[struct
   CHECK_THAT(symbols.out, ContainsSubstring("dodiff::loadArray(") && ContainsSubstring("typeinfo for dodiff::Error"));
   for (const std::string& line : linesOf(symbols.out)) {
     CHECK_THAT(line.substr(0, line.find_first_of("(<")),
-               ContainsSubstring(" dodiff::") && !ContainsSubstring("::Graph::") && !ContainsSubstring("::proto::"));
+               (ContainsSubstring(" dodiff::") || ContainsSubstring(" dodiff_")) && !ContainsSubstring("::Graph::") &&
+                   !ContainsSubstring("::proto::"));
   }
 }

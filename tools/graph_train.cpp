@@ -5,6 +5,7 @@
 #include <csignal>
 #include <iostream>
 
+#include <dlfcn.h>
 #include <fmt/ranges.h>
 #include <unistd.h>
 
@@ -53,12 +54,13 @@ Listener stopwatch(std::vector<double>& times) {
   }};
 }
 
+/// Calls `mpi::world`, from a library that is installed only on request.
 std::shared_ptr<Communicator> allRanks() {
-#ifdef DODIFF_HAS_MPI
-  return mpi::world();
-#else
-  throw Error("--distributed needs MPI, but this dodiff was built without it");
-#endif
+  // MPI's plug-ins look for its symbols in the global scope.
+  void* const library = dlopen(DODIFF_MPI_LIBRARY, RTLD_NOW | RTLD_GLOBAL);
+  void* const world = library != nullptr ? dlsym(library, "_ZN6dodiff3mpi5worldEv") : nullptr;
+  if (world == nullptr) throw Error(fmt::format("--distributed needs dodiff's MPI package: {}", dlerror()));
+  return reinterpret_cast<decltype(&mpi::world)>(world)();
 }
 
 void waitForAll(Communicator& ranks) {

@@ -1,14 +1,13 @@
-// OpenMP is loaded for oneDNN's sake, and serves here to read its settings. dodiff never starts a team.
-
 #include "graph/support/machine.h"
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include <omp.h>
+#include <dlfcn.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -42,11 +41,44 @@ const Quotas& ownQuotas() {
   return quotas;
 }
 
-/// Under OMP_PROC_BIND, OpenMP has pinned the main thread, and alone knows what the process was given.
-int coresByAffinity() {
+/// dodiff follows the settings of an OpenMP runtime that the process has loaded. Without one, the functions are null.
+struct HostOpenMp {
+  template <class Function>
+  static Function* find(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  }
+
+  int (*maxThreads)() = find<int()>("omp_get_max_threads");
+  int (*binding)() = find<int()>("omp_get_proc_bind");
+  int (*placeCount)() = find<int()>("omp_get_num_places");
+  int (*coreCountOf)(int) = find<int(int)>("omp_get_place_num_procs");
+  void (*coresOf)(int, int*) = find<void(int, int*)>("omp_get_place_proc_ids");
+};
+
+const HostOpenMp& hostOpenMp() {
+  static const HostOpenMp functions;
+  return functions;
+}
+
+/// The affinity of a thread, with OpenMP's places: under OMP_PROC_BIND it has pinned the main thread to the first.
+std::optional<cpu_set_t> coresOf(pid_t thread) {
   cpu_set_t cores;
-  const bool isKnown = sched_getaffinity(0, sizeof(cores), &cores) == 0 && omp_get_proc_bind() == omp_proc_bind_false;
-  return isKnown ? CPU_COUNT(&cores) : omp_get_num_procs();
+  if (sched_getaffinity(thread, sizeof(cores), &cores) != 0) return std::nullopt;
+  const HostOpenMp& openMp = hostOpenMp();
+  if (openMp.binding == nullptr || openMp.binding() == 0) return cores;
+  for (int place = 0; place < openMp.placeCount(); ++place) {
+    std::vector<int> ids(openMp.coreCountOf(place));
+    openMp.coresOf(place, ids.data());
+    for (const int id : ids) CPU_SET(id, &cores);
+  }
+  return cores;
+}
+
+/// As OpenMP does, it ignores a setting that is no positive number, such as an empty one.
+std::optional<int> threadsInEnvironment(const char* variable) {
+  const char* setting = std::getenv(variable);
+  const int64_t count = setting != nullptr ? std::strtol(setting, nullptr, 10) : 0;
+  return count > 0 ? std::optional<int>(std::min<int64_t>(count, kMaxThreads)) : std::nullopt;
 }
 
 }  // namespace
@@ -65,15 +97,16 @@ Quotas Quotas::of(const fs::path& membership, const fs::path& mounts) {
 }
 
 int defaultThreadCount() {
-  const int cores = coresByAffinity();
-  const int asked = std::min(omp_get_max_threads(), kMaxThreads);
-  // OpenMP ignores a setting that is no positive number, such as an empty one.
-  const char* setting = std::getenv("OMP_NUM_THREADS");
-  if (setting != nullptr && std::strtol(setting, nullptr, 10) > 0) return asked;
-  return static_cast<int>(std::min<int64_t>({asked, cores, ownQuotas().cores}));
+  const std::optional<int> setting = threadsInEnvironment("OMP_NUM_THREADS");
+  const auto askedOfOpenMp = hostOpenMp().maxThreads;
+  const int asked = askedOfOpenMp != nullptr ? std::min(askedOfOpenMp(), kMaxThreads) : setting.value_or(kMaxThreads);
+  if (setting) return asked;
+  const std::optional<cpu_set_t> cores = coresOf(0);
+  const int64_t coreCount = cores ? CPU_COUNT(&*cores) : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int>(std::min<int64_t>({asked, coreCount, ownQuotas().cores}));
 }
 
-int hardThreadLimit() { return omp_get_thread_limit(); }
+int hardThreadLimit() { return threadsInEnvironment("OMP_THREAD_LIMIT").value_or(kMaxThreads); }
 
 int64_t usableMemoryBytes() {
   static const int64_t bytes = std::min(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), ownQuotas().memoryBytes);
@@ -88,15 +121,7 @@ const CacheSizes& cacheSizes() {
 }
 
 void useAllCoresOfProcess() {
-  cpu_set_t cores;
-  if (sched_getaffinity(getpid(), sizeof(cores), &cores) != 0) return;
-  // Under OMP_PROC_BIND, OpenMP has pinned the main thread to the first of its places.
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> ids(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, ids.data());
-    for (const int id : ids) CPU_SET(id, &cores);
-  }
-  sched_setaffinity(0, sizeof(cores), &cores);
+  if (const std::optional<cpu_set_t> cores = coresOf(getpid())) sched_setaffinity(0, sizeof(*cores), &*cores);
 }
 
 }  // namespace dodiff

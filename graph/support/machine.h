@@ -30,7 +30,7 @@ struct Quotas {
 /// OMP_NUM_THREADS if that is set. Otherwise one for each core that CPU affinity and the quota allow, or fewer if the
 /// host has asked OpenMP for fewer.
 int defaultThreadCount();
-/// OMP_THREAD_LIMIT. It bounds the threads that run, and not how work is cut for them.
+/// OMP_THREAD_LIMIT, up to `kMaxThreads`. It bounds the threads that run, and not how work is cut for them.
 int hardThreadLimit();
 /// The physical memory, or the quota if that is less.
 int64_t usableMemoryBytes();

@@ -190,7 +190,7 @@ class Pool {
   }
 
   int cores_ = defaultThreadCount();
-  int mostWorkers_ = std::min(hardThreadLimit(), kMaxThreads) - 1;
+  int mostWorkers_ = hardThreadLimit() - 1;
   std::array<Worker*, kMaxThreads> workers_{};
   std::atomic<int> size_ = 0;
   std::mutex mutex_;

@@ -5,6 +5,7 @@
 #include "graph/support/fail.h"
 #include "passes/specialize/bind_context.h"
 #include "runtime/api/executable_impl.h"
+#include "runtime/api/overlap.h"
 #include "runtime/diagnosis/difference.h"
 #include "runtime/diagnosis/non_finite.h"
 #include "runtime/exec/profile.h"
@@ -12,12 +13,6 @@
 
 namespace dodiff {
 namespace {
-
-bool overlap(const Tensor& a, const Tensor& b) {
-  const std::span<const std::byte> x = a.bytes();
-  const std::span<const std::byte> y = b.bytes();
-  return std::less{}(x.data(), y.data() + y.size()) && std::less{}(y.data(), x.data() + x.size());
-}
 
 Graph forInference(Graph graph) {
   bindMode(graph, Mode::inference);

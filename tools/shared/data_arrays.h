@@ -8,6 +8,10 @@
 
 namespace dodiff::tools {
 
+/// The arrays that go with a ragged one, as `DataSet` names them.
+inline std::string lengthsNameOf(const std::string& array) { return array + ".lengths"; }
+inline std::string paddingNameOf(const std::string& array) { return array + ".padding"; }
+
 /// Whether the array holds sequences end to end, with their lengths beside it.
 bool isRagged(const TensorMap& data, const std::string& name);
 

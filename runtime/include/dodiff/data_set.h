@@ -32,11 +32,6 @@ struct BatchRequest {
 /// graph's nodes and edges do.
 using BatchSource = std::function<std::optional<TensorMap>(const BatchRequest&)>;
 
-/// The name of the array that holds the lengths of a ragged array's sequences: an integer for each example.
-inline std::string lengthsNameOf(const std::string& array) { return array + ".lengths"; }
-/// The name of the scalar that a ragged array is padded with.
-inline std::string paddingNameOf(const std::string& array) { return array + ".padding"; }
-
 /// For arrays of sequences, by name, the value that pads them.
 using Padding = std::map<std::string, double>;
 
@@ -51,10 +46,10 @@ DODIFF_API TensorMap collate(std::vector<TensorMap> examples, const Padding& pad
 /// is. Other arrays are ignored. Elements are converted to the placeholder's type, but to an integer type only if that
 /// changes no value.
 ///
-/// An array "x" is ragged if there is an array "x.lengths". It then holds its examples' sequences end to end, and each
-/// batch is padded at the end: to its longest sequence, or to the placeholder's size. The padding is "x.padding". By
-/// default it is 0, or for labels the `ignoreIndex` of their loss. Other targets have no default, and `fit` throws
-/// rather than train on their padding.
+/// An array "x" is ragged if there is an array "x.lengths", with an integer for each example. It then holds the
+/// sequences end to end, and each batch is padded at the end: to its longest sequence, or to the placeholder's size.
+/// The padding is the scalar "x.padding". By default it is 0, or for labels the `ignoreIndex` of their loss. Other
+/// targets have no default, and `fit` throws rather than train on their padding.
 class DataSet {
  public:
   using Content = std::variant<TensorMap, BatchSource>;

@@ -23,7 +23,7 @@ class DODIFF_API Communicator {
 
 namespace mpi {
 
-/// All processes that `mpirun` has started. To use it, link the optional CMake target `dodiff::mpi`.
+/// All processes that `mpirun` has started. It is in the MPI package: `dodiff::mpi` or `dodiff-mpi`.
 /// It initializes MPI unless the program has, and then also finalizes it, when the last such communicator ends.
 DODIFF_API std::shared_ptr<Communicator> world();
 

@@ -1,5 +1,9 @@
 #pragma once
 
+#if !defined(__cplusplus) || __cplusplus < 202002L
+#error "dodiff's C++ API needs -std=c++20 or later. Programs in C include <dodiff/c_api.h>."
+#endif
+
 // All of dodiff.
 
 #include <dodiff/activations.h>

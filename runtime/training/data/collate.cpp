@@ -10,6 +10,7 @@
 #include "graph/support/lists.h"
 #include "graph/tensor/convert.h"
 #include "graph/tensor/type.h"
+#include "runtime/training/data/sequences.h"
 
 namespace dodiff {
 namespace {

@@ -2,10 +2,16 @@
 
 #include <optional>
 #include <span>
+#include <string>
 
 #include <dodiff/tensor.h>
 
 namespace dodiff {
+
+/// The name of the array that holds the lengths of a ragged array's sequences: an integer for each example.
+inline std::string lengthsNameOf(const std::string& array) { return array + ".lengths"; }
+/// The name of the scalar that a ragged array is padded with.
+inline std::string paddingNameOf(const std::string& array) { return array + ".padding"; }
 
 /// A ragged array: sequences of unequal length, which lie end to end along axis 0.
 class Sequences {
