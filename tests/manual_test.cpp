@@ -52,6 +52,27 @@ struct Classifier : Desk {
   SDVariable cost = loss::sparseSoftmaxCrossEntropy(logits, sd.placeHolder("label", DType::i64, {"batch"}));
 };
 
+/// Stands in for the downloaded encoder, with its inputs and its output. Each feature is the token's number, scaled.
+struct WithEncoder : Desk {
+  WithEncoder() {
+    SameDiff sd;
+    const auto input = [&](const char* name) { return sd.placeHolder(name, DType::i64, {"batch_size", "length"}); };
+    const SDVariable tokens = (input("input_ids") * input("attention_mask")) + input("token_type_ids");
+    const SDVariable scale = sd.var("scale", Tensor::full(DType::f32, {384}, 1.0 / 128));
+    (expandDims(castTo(tokens, DType::f32), {2}) * scale).rename("last_hidden_state");
+    fs::create_directories("minilm/onnx");
+    sd.save("minilm/onnx/model.onnx");
+  }
+};
+
+// These two are whole programs.
+namespace readme {
+#include <README-1.inc>
+}
+namespace serving {
+#include <serving-1.inc>
+}
+
 #include <extending-1.inc>
 #include <extending-2.inc>
 
@@ -66,10 +87,10 @@ TEST_CASE("each piece of the manual's code is run here", "[manual]") {
 }
 
 TEST_CASE_METHOD(Desk, "the README's example", "[manual]") {
-#include <README-1.inc>
-  CHECK(sd.getTrainingProgress().steps == 30);
-  CHECK(results.at(slope.name()).shape() == Sizes{96, 64});
-  CHECK(SameDiff::load("model.ddg").hasVariable("cost"));
+  fs::create_directory_symlink(sourceFolder() / "docs", "docs");
+  CHECK(readme::main() == 0);
+  CHECK(printed.str().find("slope: f32[1797,64]") != std::string::npos);
+  CHECK(SameDiff::load("model.ddg").outputSingle(loadArrays("docs/examples/digits.npz"), "cost").item<float>() < 0.3);
 }
 
 TEST_CASE_METHOD(Desk, "the tutorial", "[manual]") {
@@ -156,13 +177,9 @@ TEST_CASE_METHOD(Classifier, "the page on quantizing", "[manual]") {
   CHECK(report.changes.at("logits") < 0.05);
 }
 
-TEST_CASE_METHOD(Desk, "the page on serving", "[manual]") {
-  imported("(int64[2] input_ids, int64[2] attention_mask) => (int64[2] y) { y = Mul(input_ids, attention_mask) }")
-      .save("encoder.onnx");
-  const Tensor ids = i64({7, 8});
-  const Tensor mask = i64({1, 0});
-#include <serving-1.inc>
-  CHECK_THAT(results.at("y"), equalTo(i64({7, 0})));
+TEST_CASE_METHOD(WithEncoder, "the page on serving", "[manual]") {
+  CHECK(serving::main() == 0);
+  CHECK(std::abs(std::stod(printed.str()) - (101.0 / 128)) < 1e-5);
 }
 
 TEST_CASE_METHOD(Desk, "the page on weights", "[manual]") {
@@ -251,6 +268,30 @@ TEST_CASE("the page on solvers", "[manual]") {
   CHECK_THAT(sd.outputSingle(data, slope), CloseTo(f64({}, {-6 * std::exp(-1)}), {1e-6}));
 }
 
+TEST_CASE_METHOD(Desk, "the page on derivatives for a solver", "[manual]") {
+  const Tensor weights = randomTensor(DType::f64, {3, 8}, 0);
+  const Tensor solution = f64({0.9, 0.2, 0.6});
+  SameDiff net;
+  tanh(mmul(net.placeHolder("x", DType::f64, {3}), net.var("w", weights))).rename("y");
+  net.save("surrogate.onnx");
+  saveArray(net.outputSingle({{"x", solution}}, "y"), "measured.npy");
+  const Tensor slopesAtZero = net.outputSingle({}, transpose(net.getVariable("w")));
+
+#include <solver-derivatives-1.inc>
+  const std::array<double, 3> origin = {};
+  std::array<double, 8> values = {};
+  std::array<double, 24> matrix = {};
+  evaluate(origin.data(), values.data(), matrix.data());
+  CHECK(values[0] == -loadArray("measured.npy").values<double>()[0]);
+  CHECK_THAT(Tensor::from<double>({8, 3}, matrix), CloseTo(slopesAtZero));
+#include <solver-derivatives-2.inc>
+  CHECK_THAT(sd.outputSingle({{"points", f64({1, 3}, {0, 0, 0})}}, jacobians),
+             CloseTo(slopesAtZero.reshape({1, 8, 3})));
+#include <solver-derivatives-3.inc>
+  CHECK(fit);
+  CHECK_THAT(unknown.getArr(), CloseTo(solution, {1e-8}));
+}
+
 TEST_CASE_METHOD(Desk, "the page on editing", "[manual]") {
   SameDiff small;
   const SDVariable w1 = small.var("w1", DType::f32, {64, 8}, init::xavier());
@@ -265,14 +306,27 @@ TEST_CASE_METHOD(Desk, "the page on editing", "[manual]") {
   CHECK(sd.fitBatch({{"left", examples.at("x")}}) > 0);
 }
 
-TEST_CASE_METHOD(Classifier, "the page on fine-tuning", "[manual]") {
+TEST_CASE_METHOD(WithEncoder, "the page on fine-tuning", "[manual]") {
+  const TensorMap feeds = {{"input_ids", i64({2, 1}, {-1, 1})},
+                           {"attention_mask", i64({2, 1}, {1, 1})},
+                           {"token_type_ids", i64({2, 1}, {0, 0})}};
+  TensorMap data = feeds;
+  data["label"] = i64({0, 1});
+  saveArrays(data, "train.npz");
+#include <fine-tuning-1.inc>
+  const Tensor scores = SameDiff::load("classifier.onnx").outputSingle(feeds, "logits");
+  CHECK(scores.values<float>()[0] > scores.values<float>()[1]);
+  CHECK(scores.values<float>()[2] < scores.values<float>()[3]);
+}
+
+TEST_CASE_METHOD(Classifier, "the section on LoRA", "[manual]") {
   sd.setArrayForVariable("head/w", randomTensor(DType::f32, {8, 10}, 0));
-  sd.renameVariable("layer4.w", "layer.q_proj.weight");
-  sd.renameVariable("head/w", "layer.v_proj.weight");
+  sd.renameVariable("layer4.w", "layer.query.weight");
+  sd.renameVariable("head/w", "layer.value.weight");
   sd.setLossVariables({cost});
   sd.save("base.ddg");
   const TensorMap data = examples;
-#include <fine-tuning-1.inc>
+#include <fine-tuning-2.inc>
   CHECK_THAT(served.outputSingle(data, "logits"), CloseTo(sd.outputSingle(data, "logits")));
   CHECK_THAT(served.outputSingle(data, "logits"), !CloseTo(SameDiff::load("base.ddg").outputSingle(data, "logits")));
 }
