@@ -90,7 +90,7 @@ target_compile_features(dodiff PUBLIC cxx_std_20)
 set(exports ${PROJECT_SOURCE_DIR}/runtime/exports.map)
 # The library is never unloaded, since its threads outlive all calls.
 target_link_options(dodiff PRIVATE
-  LINKER:--version-script=${exports} LINKER:--as-needed,--gc-sections LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
+  LINKER:--version-script=${exports} LINKER:--as-needed LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 set_target_properties(dodiff PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 

@@ -76,6 +76,8 @@ class GraphDump : public Tool {
     // A reader such as `head` may leave early, which is no fault.
     std::signal(SIGPIPE, [](int) { _exit(0); });
     if (format_.empty() && path_) format_ = CLI::detail::to_lower(path_->substr(path_->rfind('.') + 1));
+    if (format_ == "png" || format_ == "pdf" || format_ == "jpg")
+      throw Error(fmt::format("{}: a drawing is .svg or .dot; Graphviz makes other pictures of the latter", *path_));
     options_.format = kFormats.contains(format_) ? kFormats.at(format_) : DumpFormat::text;
     const bool takesColours = !path_ && isatty(STDOUT_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
     if (options_.format == DumpFormat::text && takesColours) options_.format = DumpFormat::colouredText;

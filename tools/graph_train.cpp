@@ -135,7 +135,8 @@ class GraphTrain : public Tool {
     if (isFirstRank_) checkOutputs();
     load(ranks ? ranks->rankCount() : 1);
     const bool onlyMeasures = runFlags_.benchSeconds && !trainingFlags_.steps && !trainingFlags_.epochs;
-    if (!onlyMeasures) train(ranks);
+    const bool onlySaves = trainingFlags_.steps == 0 && !dataPath_ && !resumes_;
+    if (!onlyMeasures && !onlySaves) train(ranks);
     if (!isFirstRank_) return;
 
     withoutTimeout([&] { save(); });
@@ -280,8 +281,11 @@ class GraphTrain : public Tool {
         loraFlags_.merge(averaged);
         averaged.save(*averagePath_);
       }
-      loraFlags_.finish(model_);
-      if (savePath_) model_.save(*savePath_);
+      // The checkpoint after a failure needs the adapters as they are.
+      std::optional<SameDiff> merged = loraFlags_.merges() ? std::optional(model_.dup()) : std::nullopt;
+      SameDiff& finished = merged ? *merged : model_;
+      loraFlags_.finish(finished);
+      if (savePath_) finished.save(*savePath_);
     } catch (const std::exception& error) {
       const std::string file = rescue(checkpoint()).string();
       if (!contents_.withoutBase) throw Error(fmt::format("{}; the trained model is in {}", error.what(), file));

@@ -84,7 +84,9 @@ void setTrainedWeights(Model& draft, const TensorMap& trained) {
   NameMatcher keyFor(keys, "weight");
   const LazyArrays arrays = asLazyArrays(trained);
   std::map<ValueId, Value> leaves;
-  for (const Assignment& assignment : matchWeights(graph, arrays, {.rename = std::ref(keyFor)}).assignments) {
+  const auto place = [] { return "the model needs all that was trained beside the adapters, such as a new head"; };
+  const auto match = [&] { return matchWeights(graph, arrays, {.rename = std::ref(keyFor)}).assignments; };
+  for (const Assignment& assignment : withContext(place, match)) {
     const Tensor values = assignment.read(graph);
     // PEFT also saves an embedding that it has not trained.
     if (identical(values, contentsOf(graph.value(assignment.value)))) continue;

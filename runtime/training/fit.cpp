@@ -80,7 +80,14 @@ class Fit {
   }
 
   void probe(const Batches& batches) {
-    batches.probeExtremes([&](const TensorMap& batch) { step_.lossOf(batch); });
+    batches.probeExtremes([&](const TensorMap& batch) {
+      try {
+        step_.lossOf(batch);
+      } catch (const Error& error) {
+        // No example is to blame for that. A step needs more than its loss does, and will say how much.
+        if (&batches != &*batches_ || !absl::StrContains(error.what(), "need a memory budget")) throw;
+      }
+    });
   }
 
   bool hasOneBatch() { return batches_->epochLength() <= step_.config().batchSize; }

@@ -93,10 +93,33 @@ TEST_CASE_METHOD(Adapting, "graph-train trains an adapter, which the other tools
   };
   tune("--lora=hidden/*", "--steps=3", "--save-adapter=headed");
   tune("--adapter=headed", "--steps=0", "--save=again.ddg");
+  CHECK_THAT(complaint({"graph-dump", "net.ddg", "--adapter=headed"}), ContainsSubstring("such as a new head"));
   const Tensor head = SameDiff::load(path() / "again.ddg").getArrForVarName("head/weight");
   CHECK_THAT(head, !equalTo(Tensor::zeros(DType::f32, {3, 3})));
 
   CHECK_THAT(complaint(train("net.ddg", {"--save-adapter=c"})), ContainsSubstring("no adapter to save"));
   CHECK_THAT(complaint(train("net.ddg", {"--lora=hidden/*", "--save-adapter=net.ddg/c"})),
              ContainsSubstring("net.ddg"));
+}
+
+TEST_CASE_METHOD(Adapting, "a save that fails after merging leaves a checkpoint with the adapters", "[tools]") {
+  SameDiff sd = classifier({.batchSize = 8});
+  // ONNX has no such op.
+  sd.setOutputs({igamma(2, square(sd.getVariable("logits")))});
+  sd.save(path() / "odd.ddg");
+  const auto tune = [](const std::string& last) {
+    return train("odd.ddg", {"--lora=hidden/*", "--merge-lora", "--checkpoint=run.ddg", "--resume", last});
+  };
+  CHECK_THAT(complaint(tune("--save=out.onnx")), ContainsSubstring("the trained model is in run.ddg"));
+  CHECK(SameDiff::load(path() / "run.ddg").find("*lora_*").size() >= 2);
+  output(tune("--save=out.ddg"));
+  CHECK_FAILS(SameDiff::load(path() / "out.ddg").find("*lora_*"), "lora_");
+}
+
+TEST_CASE_METHOD(Adapting, "the least memory budget that graph-train names is that of a step", "[tools]") {
+  const std::string message = complaint(train("net.ddg", {"--memory-budget=1"}));
+  CHECK_THAT(message, !ContainsSubstring("label"));
+  const std::string lead = "at least ";
+  output(train("net.ddg",
+               {"--memory-budget", std::to_string(std::stoll(message.substr(message.find(lead) + lead.size())))}));
 }

@@ -42,6 +42,7 @@ TEST_CASE_METHOD(Workbench, "graph-dump writes to a file what it would print", "
   CHECK(readFile(path() / "model.dot") == output({"graph-dump", "model.txtpb", "--format", "dot"}));
   CHECK_THAT(complaint({"graph-dump", "model.txtpb", "-o", "absent/model.dot"}),
              ContainsSubstring("absent/model.dot: cannot write the file: No such file"));
+  CHECK_THAT(complaint({"graph-dump", "model.txtpb", "-o", "model.png"}), ContainsSubstring("is .svg or .dot"));
 }
 
 TEST_CASE_METHOD(Workbench, "Graphviz draws every stage, and shows odd names as text", "[tools]") {

@@ -432,7 +432,7 @@ TEST_CASE_METHOD(Training, "graph-train takes parameter groups, and keeps an ave
   checkSame(weightsIn("last.ddg"), weightsOf(expected));
   checkSame(weightsIn("mean.ddg"), weightsOf(expected.averaged()));
 
-  report({"run.ddg", "--data", "train.npz", "--adopt-ema", "--steps", "0", "--save", "adopted.ddg"});
+  report({"run.ddg", "--adopt-ema", "--steps", "0", "--save", "adopted.ddg"});
   checkSame(weightsIn("adopted.ddg"), weightsIn("mean.ddg"));
   const Words command = Words{"graph-train"} + start;
   CHECK_THAT(complaint(command + Words{"--group-lr", "haed/*=1"}),

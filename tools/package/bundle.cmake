@@ -1,4 +1,4 @@
-# Makes the installed tree independent of the conda environment that built it. docs/architecture.md gives the reasons.
+# Makes the installed tree independent of the conda environment that built it. docs/installing.md gives the reasons.
 find_program(DODIFF_PYTHON python3 HINTS ${environment}/bin REQUIRED)
 find_program(DODIFF_PATCHELF patchelf HINTS ${environment}/bin REQUIRED)
 

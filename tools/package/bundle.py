@@ -55,7 +55,7 @@ class Bundler:
         if flags:
             output_of(self.patchelf, *flags, file)
         # With RPATH, unlike RUNPATH, the loader goes on to the host's RPATH, where that may have its own libstdc++.
-        search_path = ":".join(f"$ORIGIN/{os.path.relpath(folder, file.parent)}" for folder in folders)
+        search_path = ":".join(str("$ORIGIN" / Path(os.path.relpath(folder, file.parent))) for folder in folders)
         output_of(self.patchelf, "--force-rpath", "--set-rpath", search_path, file)
 
     def rename_symbols(self, owners: list[Path], users: list[Path]) -> None:

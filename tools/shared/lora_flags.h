@@ -24,6 +24,7 @@ class LoraFlags {
   void finish(SameDiff& model) const;
   /// Only merges them, if that is asked for.
   void merge(SameDiff& model) const;
+  bool merges() const { return merges_; }
 
  private:
   std::optional<std::filesystem::path> source_;

@@ -123,7 +123,7 @@ void LossFlags::declare(CLI::App& app) {
   app.add_option("--ignore-label", ignored_, "The label that they skip; for classes, the default is -100")
       ->type_name("N");
   const auto addPadding = [this](const std::string& text) { padding_.push_back(parsePadding(text)); };
-  app.add_option_function<std::string>("--pad", addPadding, "The value that pads an array of sequences")
+  app.add_option_function<std::string>("--pad", addPadding, "The value that pads an array of sequences (repeatable)")
       ->trigger_on_parse()
       ->type_name("NAME=VALUE");
 }

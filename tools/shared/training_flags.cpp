@@ -48,7 +48,7 @@ void TrainingFlags::declare(CLI::App& app) {
       ->type_name("PATTERN=X")
       ->check(checkAssignment);
   addSetting("--schedule", "NAME", "schedule",
-             "fixed, cosine, poly, cycle, exponential, inverse, step, sigmoid or map");
+             "fixed, cosine, poly, cycle, exponential, inverse, step, sigmoid, map, samediff-poly or samediff-cycle");
   addSetting("--warm-up", "N", "warmUpSteps", "Raise the learning rate over this many steps")->check(count);
   addSetting("--batch-size", "N", "batchSize", "The examples in a batch, over all ranks")->check(count);
   addSetting("--accumulate", "N", "accumulation", "The batches in a step")->check(count);

@@ -28,8 +28,8 @@ struct LoadOptions {
 };
 
 struct SaveOptions {
-  /// For .onnx: the opset, from 7 on. A save throws if it cannot express some nodes. By default it is that of the file
-  /// that the model came from, or else 20; or the lowest later one that expresses them all.
+  /// For .onnx: the opset, from 7 to 27. A save throws if it cannot express some nodes. By default it is that of the
+  /// file that the model came from, or else 20; or the lowest later one that expresses them all.
   std::optional<int64_t> opset{};
 };
 

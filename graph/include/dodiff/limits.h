@@ -11,7 +11,8 @@
 namespace dodiff {
 
 /// While it lives, the calling thread's work in dodiff throws `Cancelled` once a stop is requested or the time is up.
-/// Loading, differentiating and compiling look after each node; runs after each kernel and each step of a loop.
+/// Loading, differentiating and compiling check after each node. A run checks after each kernel and each step of a
+/// loop, or every few thousand steps of a generated loop.
 /// Scopes nest, and all of them count. They must end in reverse order, on the thread that began them.
 class DODIFF_API CancelScope {
  public:

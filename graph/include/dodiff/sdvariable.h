@@ -18,8 +18,8 @@ class Graph;
 
 enum class VariableType : uint8_t {
   placeholder,  ///< Fed on each call.
-  variable,     ///< Stored with the graph, and trained.
-  constant,     ///< Stored with the graph, and fixed.
+  variable,     ///< Stored with the graph, and trained if it is floating-point.
+  constant,     ///< Stored with the graph, and not trained.
   array,        ///< The result of an op.
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Ops of your own. docs/custom-ops.md has an example.
+// Ops of your own. docs/custom-ops.md has the rules, and docs/examples/custom_op.cpp an example.
 
 #include <functional>
 #include <map>

@@ -5,8 +5,8 @@
 namespace dodiff {
 
 enum class Quantization : uint8_t {
-  int8Weights,  ///< Weights in blocks of 8 bits. Activations stay floats.
-  int4Weights,  ///< The same with 4 bits, but convolutions get 8.
+  int8Weights,  ///< 8-bit weights, with a scale for each block, filter or embedding row. Activations stay floats.
+  int4Weights,  ///< 4-bit weights, with a scale for each block. Convolutions get 8 bits.
   dynamicInt8,  ///< 8-bit weights, times activations that each call quantizes by their range.
   staticInt8,   ///< 8-bit weights, times activations that are quantized by the ranges that they have on the data.
 };

@@ -15,7 +15,7 @@ namespace dodiff {
 
 /// Whose kernels run matmuls, convolutions and their gradients.
 enum class Kernels : uint8_t {
-  automatic,  ///< oneDNN's, except for the classes of shapes on which dodiff's are clearly faster.
+  automatic,  ///< For f32 of fixed sizes oneDNN's, unless dodiff's are clearly faster on that shape. Else dodiff's.
   oneDnn,     ///< oneDNN's, wherever it has one.
   own,        ///< dodiff's, wherever it has one.
 };
@@ -50,7 +50,7 @@ struct KernelProfile {
   std::string name;
   std::string implementation;
   double seconds = 0;
-  /// Counted for matmuls and convolutions only.
+  /// Counted for matmuls, convolutions, attention and scans only.
   double flops = 0;
   /// The size of its operands and results.
   double bytes = 0;

@@ -16,7 +16,7 @@ struct QuantizeOptions {
   Quantization scheme = Quantization::dynamicInt8;
   /// How many weights in a block share a scale: a power of two from 16 to 256.
   int64_t blockSize = 32;
-  /// Lets a product with blocks round its input to 8 bits, block by block. That is faster and less exact.
+  /// Lets a matmul with int8 or int4 weights round its input to 8 bits, block by block. That is faster and less exact.
   bool roundInputs = false;
   /// Names of weights, or of the nodes that read them, to leave as they are. They may have a shell's wildcards.
   std::vector<std::string> exclude{};

@@ -206,10 +206,14 @@ SDVariable matMulBnb4(const ForeignNode& n) {
   if (std::min({sizes[0], sizes[1], blockSize}) < 1) fail("K, N and block_size must be positive");
   const int64_t count = checkedElementCount(sizes);
   const SDVariable bytes = castTo(flattened(n[1]), DType::i32);
-  const SDVariable codes = stridedSlice(flattened(stack({bytes / 16, floorMod(bytes, 16)}, 1)), {0}, {count}, {1});
+  const auto onePerWeight = [&](const SDVariable& x) { return stridedSlice(flattened(x), {0}, {count}, {1}); };
+  const SDVariable codes = onePerWeight(stack({bytes / 16, floorMod(bytes, 16)}, 1));
   const SDVariable levels = n.constant(bnb4Levels(n.attr<int64_t>("quant_type")).castTo(n[2].dataType()));
-  const SDVariable scales = gather(flattened(n[2]), range(size(codes)) / blockSize);
-  const SDVariable weights = reshape(gather(levels, codes) * scales, sizes);
+  const int64_t blocks = ((count - 1) / blockSize) + 1;
+  const int64_t width = std::min(blockSize, count);
+  const SDVariable padded = nn::pad(gather(levels, codes), {0}, {(blocks * width) - count});
+  const SDVariable weights =
+      reshape(onePerWeight(reshape(padded, {blocks, width}) * reshape(n[2], {blocks, 1})), sizes);
   return mmul(n[0], n.flag("transB", true) ? matrixTranspose(weights) : weights);
 }
 

@@ -149,6 +149,9 @@ Rows otherContrib() {
       {R"(<uint8[2] w = {53, 176}, float[2] s = {2, 10}>
           { y = com.microsoft.MatMulBnb4<N = 2, K = 2, block_size = 2, quant_type = 0>(x, w, s) })",
        f32({1, 2}, {1, 100}), f32({1, 2}, {102, -10})},
+      {R"(<uint8[2] w = {53, 176}, float[2] s = {2, 10}>
+          { y = com.microsoft.MatMulBnb4<N = 1, K = 3, block_size = 2, quant_type = 0>(x, w, s) })",
+       f32({1, 3}, {1, 10, 100}), f32({1, 1}, {-988})},
       {R"(<float s = {1}, uint8 z = {0}> { q = QuantizeLinear(x, s, z)
           y = com.microsoft.QLinearAveragePool<kernel_shape = [2]>(q, s, z, s, z) })",
        f32({1, 1, 3}, {2, 4, 10}), tensorOf(DType::u8, {1, 1, 2}, {3, 7})},
