@@ -48,8 +48,7 @@ batch(graph/io from_proto graph_file messages onnx_tensor text_forms to_proto in
 batch(graph/print dot drawing parts summary text)
 batch(graph/print captions flowchart folded_drawing folded_painter folding labels layer_order repeats terminals)
 batch(graph/support fail machine)
-# Among these, limits.cpp makes GCC emit std::format's unused code, which needs a newer libstdc++.
-batch(graph/tensor binding guards convert memory tensor dim dtype layout type)
+batch(graph/tensor binding guards convert limits memory tensor dim dtype layout type)
 batch(graph/threads parallel thread_pool)
 
 batch(ops/control_flow body branch gradient_rules ops trace)

@@ -124,9 +124,9 @@ std::vector<bool> axisMask(std::span<const int64_t> axes, size_t rank) {
 template <dodiff::Printable T>
 fmt::appender fmt::formatter<T>::format(const T& value, format_context& context) const {
   if constexpr (std::same_as<T, dodiff::Dim>) {
-    return format_to(context.out(), "{}", value.toString());
+    return fmt::format_to(context.out(), "{}", value.toString());
   } else {
-    return format_to(context.out(), "{}", toString(value));
+    return fmt::format_to(context.out(), "{}", toString(value));
   }
 }
 

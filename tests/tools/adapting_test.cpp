@@ -110,7 +110,7 @@ TEST_CASE_METHOD(Adapting, "a save that fails after merging leaves a checkpoint 
   const auto tune = [](const std::string& last) {
     return train("odd.ddg", {"--lora=hidden/*", "--merge-lora", "--checkpoint=run.ddg", "--resume", last});
   };
-  CHECK_THAT(complaint(tune("--save=out.onnx")), ContainsSubstring("the trained model is in run.ddg"));
+  CHECK_THAT(run(tune("--save=out.onnx")).err, ContainsSubstring("the trained model is in run.ddg"));
   CHECK(SameDiff::load(path() / "run.ddg").find("*lora_*").size() >= 2);
   output(tune("--save=out.ddg"));
   CHECK_FAILS(SameDiff::load(path() / "out.ddg").find("*lora_*"), "lora_");

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <dodiff/activations.h>
-#include <dodiff/generators.h>
 #include <dodiff/indexing.h>
 #include <dodiff/matmul.h>
 #include <dodiff/slicing.h>
@@ -199,21 +198,29 @@ Tensor bnb4Levels(int64_t kind) {
              0.16093020, 0.24611230, 0.33791524, 0.44070983, 0.56261700, 0.72295684, 1});
 }
 
+/// For each byte, the levels of its two codes.
+Tensor levelsOfBytes(const Tensor& levels) {
+  std::vector<double> pairs;
+  for (const double high : levels.values<double>()) {
+    for (const double low : levels.values<double>()) pairs.insert(pairs.end(), {high, low});
+  }
+  return Tensor::from<double>({256, 2}, pairs);
+}
+
 /// The weights are one row of codes, high bits first, with a scale for each block of them.
 SDVariable matMulBnb4(const ForeignNode& n) {
   const Sizes sizes = {n.attr<int64_t>("N"), n.attr<int64_t>("K")};
   const auto blockSize = n.attr<int64_t>("block_size");
   if (std::min({sizes[0], sizes[1], blockSize}) < 1) fail("K, N and block_size must be positive");
   const int64_t count = checkedElementCount(sizes);
-  const SDVariable bytes = castTo(flattened(n[1]), DType::i32);
-  const auto onePerWeight = [&](const SDVariable& x) { return stridedSlice(flattened(x), {0}, {count}, {1}); };
-  const SDVariable codes = onePerWeight(stack({bytes / 16, floorMod(bytes, 16)}, 1));
-  const SDVariable levels = n.constant(bnb4Levels(n.attr<int64_t>("quant_type")).castTo(n[2].dataType()));
   const int64_t blocks = ((count - 1) / blockSize) + 1;
   const int64_t width = std::min(blockSize, count);
-  const SDVariable padded = nn::pad(gather(levels, codes), {0}, {(blocks * width) - count});
-  const SDVariable weights =
-      reshape(onePerWeight(reshape(padded, {blocks, width}) * reshape(n[2], {blocks, 1})), sizes);
+  const auto firstOf = [&](const SDVariable& x) { return stridedSlice(flattened(x), {0}, {count}, {1}); };
+  const SDVariable table = n.constant(levelsOfBytes(bnb4Levels(n.attr<int64_t>("quant_type"))).castTo(n[2].dataType()));
+  // After a cast, all that follows from narrow weights is computed in each run, and not kept.
+  const SDVariable bytes = castTo(n[1], DType::i32);
+  const SDVariable levels = nn::pad(firstOf(gather(table, bytes)), {0}, {(blocks * width) - count});
+  const SDVariable weights = reshape(firstOf(reshape(levels, {blocks, width}) * reshape(n[2], {blocks, 1})), sizes);
   return mmul(n[0], n.flag("transB", true) ? matrixTranspose(weights) : weights);
 }
 

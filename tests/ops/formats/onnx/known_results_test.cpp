@@ -59,3 +59,14 @@ TEST_CASE("the first files do not state the kinds of their attributes", "[onnx][
     attribute.clear_type();
   CHECK_THAT(imported(model).outputSingle({{"x", f32({1})}}, "y"), equalTo(f32({9, 1})));
 }
+
+TEST_CASE("the weights of MatMulBnb4 stay as small as in the file", "[onnx][onnx-known]") {
+  const SameDiff model = imported(fmt::format(
+      R"((float[1,256] x) => (y) <uint8[32768] w = {{{}}}, float[1024] s = {{{}}}>
+         {{ y = com.microsoft.MatMulBnb4<N = 256, K = 256, block_size = 64, quant_type = 1>(x, w, s) }})",
+      fmt::join(std::views::iota(0, 32768) | std::views::transform([](int i) { return i % 251; }), ","),
+      fmt::join(std::views::iota(0, 1024), ",")));
+  const std::string plan = model.dump({.stage = DumpStage::plan});
+  const std::string lead = "as the kernels read them: ";
+  CHECK(std::stoll(plan.substr(plan.find(lead) + lead.size())) < 40'000);
+}
