@@ -28,7 +28,11 @@ find_package(protobuf CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(utf8_range CONFIG REQUIRED)
-find_package(xbyak CONFIG REQUIRED)
+# Xbyak generates code for x86-64. Other processors run the loop interpreter.
+string(REGEX MATCH "x86_64|amd64" x86 ${CMAKE_SYSTEM_PROCESSOR})
+if(x86)
+  find_package(xbyak CONFIG REQUIRED)
+endif()
 find_path(DODIFF_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # Only its LAPACK gets linked: ops/linalg/dense/fortran_blas.cpp stands in for the rest.
 find_library(DODIFF_LAPACK libopenblas.a REQUIRED)
@@ -38,6 +42,10 @@ find_path(DODIFF_LAPACK_INCLUDE_DIR lapack.h PATH_SUFFIXES openblas REQUIRED)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fwrapv $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 # GCC would otherwise spend a twentieth of its time collecting garbage.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=524288>)
+# Plain x86-64 has no FMA, so scalar code rounds each product there. Elsewhere the compiler would fuse some of them.
+if(NOT x86)
+  add_compile_options(-ffp-contract=off)
+endif()
 if(DODIFF_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -48,7 +56,7 @@ list(TRANSFORM layers APPEND /include OUTPUT_VARIABLE public_include_dirs)
 list(TRANSFORM layers APPEND /*.cpp OUTPUT_VARIABLE source_patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${source_patterns})
 list(FILTER sources EXCLUDE REGEX "/runtime/mpi/")
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|amd64")
+if(NOT x86)
   list(FILTER sources EXCLUDE REGEX "/runtime/jit/x86/")
 endif()
 
@@ -65,7 +73,7 @@ target_include_directories(dodiff_objects PUBLIC ${PROJECT_SOURCE_DIR} ${public_
 target_link_libraries(dodiff_objects PUBLIC
   dodiff_proto absl::cleanup absl::flat_hash_map absl::function_ref absl::inlined_vector absl::status absl::strings
   dlpack::dlpack DNNL::dnnl fmt::fmt hwy::hwy libzip::zip nlohmann_json::nlohmann_json ONNX::onnx OpenMP::OpenMP_CXX
-  utf8_range::utf8_validity xbyak::xbyak ${DODIFF_LAPACK})
+  utf8_range::utf8_validity $<$<BOOL:${x86}>:xbyak::xbyak> ${DODIFF_LAPACK})
 # With -Bsymbolic-functions below, the library calls its exported functions directly, as it does the hidden ones.
 target_compile_options(dodiff_objects PRIVATE -fno-semantic-interposition)
 # Headers that nearly every file reads. None is the project's own, so they are compiled once.
