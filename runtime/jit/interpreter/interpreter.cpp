@@ -127,7 +127,7 @@ class OpRunner {
       case Opcode::max: return map([](V a, V b, V) { return larger(a, b); });
       case Opcode::round: return round();
       case Opcode::equal: return map([](V a, V b, V) { return lanesOf(hn::Eq(a, b)); });
-      case Opcode::notEqual: return map([](V a, V b, V) { return hn::Not(lanesOf(hn::Eq(a, b))); });
+      case Opcode::notEqual: return map([](V a, V b, V) { return hn::Not(words(lanesOf(hn::Eq(a, b)))); });
       case Opcode::less: return map([](V a, V b, V) { return lanesOf(hn::Lt(a, b)); });
       case Opcode::lessEqual: return map([](V a, V b, V) { return lanesOf(hn::Le(a, b)); });
       case Opcode::select: return map([](V a, V b, V c) { return hn::IfVecThenElse(a, b, c); });
