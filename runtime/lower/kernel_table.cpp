@@ -220,6 +220,15 @@ Kernels sideForFreeSizes(const CompileOptions& options) {
   return options.kernels == Kernels::oneDnn ? Kernels::oneDnn : Kernels::own;
 }
 
+/// The rules for the choice come from races on x86. On NEON, oneDNN by itself has only a reference GEMM.
+Kernels sideForFixedSizes(const CompileOptions& options) {
+#ifdef __x86_64__
+  return options.kernels;
+#else
+  return sideForFreeSizes(options);
+#endif
+}
+
 }  // namespace
 
 std::string_view selectKernel(const Graph& graph, const Node& node, const CompileOptions& options) {
@@ -227,7 +236,7 @@ std::string_view selectKernel(const Graph& graph, const Node& node, const Compil
   const KernelDef* any = findKernel(node, fits);
   if (any == nullptr) return "";
   if (!hasFreeSizes(graph, node)) {
-    const KernelDef* chosen = chooseKernel(BoundNode(graph, node), options, options.kernels);
+    const KernelDef* chosen = chooseKernel(BoundNode(graph, node), options, sideForFixedSizes(options));
     return chosen != nullptr ? chosen->name : "";
   }
   if (onednn::multipliesInBf16(options) && any->library == Library::oneDnn) return kChosenBySize;

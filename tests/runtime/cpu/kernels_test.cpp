@@ -210,11 +210,13 @@ TEST_CASE_METHOD(Network, "a weight that is held only in its packed form is stil
   const Tensor value = randomTensor(dtype, {700, 83}, 1);
   const SDVariable w = sd.var("w", value);
   const SDVariable y = GENERATE(false, true) ? mmul(input({40, 700}), w) : mmul(input({40, 83}), transpose(w));
-  sd.setCompileOptions({.kernels = GENERATE(Kernels::own, Kernels::oneDnn)});
+  const Kernels side = GENERATE(Kernels::own, Kernels::oneDnn);
+  sd.setCompileOptions({.kernels = side});
   const Tensor first = sd.compile({y}).run(feeds).at(y.name());
   CHECK_THAT(w.getArr(), equalTo(value));
   kernels({y}, kOwn);
-  CHECK(w.getArr().bytes().data() != value.bytes().data());
+  // On Arm, oneDNN reads the weight as it is.
+  if (side == Kernels::own || HWY_ARCH_X86) CHECK(w.getArr().bytes().data() != value.bytes().data());
   check({y, gather(w, sd.constant(i64({3, 1, 4})))});
   CHECK_THAT(sd.outputSingle(feeds, y), CloseTo(first, {.absolute = 1e-4}));
 }

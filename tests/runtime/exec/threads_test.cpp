@@ -19,7 +19,8 @@ namespace {
 struct Busy : Network {
   Busy() {
     SDVariable image = cnn::conv(input({3, 32, 24, 24}), weights({32, 32, 3, 3}) / 16, {}, {.pads = {1}});
-    image = cnn::conv(nn::relu(image), weights({32, 8, 3, 3}) / 8, {}, {.pads = {1}, .groups = 4});
+    // Such small groups run on oneDNN on any processor.
+    image = cnn::conv(nn::relu(image), weights({32, 4, 3, 3}) / 8, {}, {.pads = {1}, .groups = 8});
     image = cnn::conv(image, weights({32, 1, 3, 3}), {}, {.pads = {1}, .groups = 32});
     const SDVariable rows = reshape(cnn::maxPooling(image, {.kernel = {2}}), {3, 72, 64});
     const SDVariable tokens = nn::layerNorm(rows, weights({64}), weights({64}));

@@ -33,6 +33,8 @@ TEST_CASE_METHOD(Network, "grouped, strided and thin convolutions have kernels i
   checkConv({1, 8, 6, 7, 8}, {16, 4, 3, 3, 3}, {.strides = {2}, .groups = 2});
 }
 
+// On Arm, oneDNN's convolution takes no such post-ops.
+#ifdef __x86_64__
 TEST_CASE_METHOD(Network, "oneDNN applies bounds as post-ops only if NaN may be lost", "[onednn]") {
   const auto channelsFirst = [&] { return permute(input({1, 8, 8, 32}), {0, 3, 1, 2}); };
   const SDVariable y = cnn::conv(channelsFirst(), weights({32, 16, 3, 3}), weights({32}), {.pads = {1}, .groups = 2});
@@ -47,6 +49,7 @@ TEST_CASE_METHOD(Network, "oneDNN applies bounds as post-ops only if NaN may be 
   CHECK_THAT(implementation(false), !ContainsSubstring("epilogue"));
   CHECK_THAT(sd.outputSingle(feeds, out), CloseTo(withLoop));
 }
+#endif
 
 TEST_CASE_METHOD(Network, "a matrix by a vector runs on oneDNN", "[onednn]") {
   const SDVariable out = mmul(input({300, 200}), weights({200, 1})) + weights({1});
