@@ -15,7 +15,7 @@ namespace dodiff {
 
 /// Whose kernels run matmuls, convolutions and their gradients.
 enum class Kernels : uint8_t {
-  automatic,  ///< For f32 of fixed sizes oneDNN's, unless dodiff's are clearly faster on that shape. Else dodiff's.
+  automatic,  ///< dodiff's, but on x86 oneDNN's for f32 of fixed sizes, unless dodiff's are clearly faster there.
   oneDnn,     ///< oneDNN's, wherever it has one.
   own,        ///< dodiff's, wherever it has one.
 };

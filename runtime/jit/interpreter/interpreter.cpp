@@ -282,21 +282,20 @@ class OpRunner {
     }
   }
 
-  /// A sub-block is summed by itself, and then added to the earlier ones. With NEON's four lanes, adding each vector to
-  /// the row's total would round thousands of times at that total's scale. x86 keeps that order.
+  /// A sub-block is summed by itself, and then added to the earlier ones. With few lanes, adding each vector to the
+  /// row's total would round thousands of times at that total's scale.
   void reduceRows() const {
     const ReduceOp reduceOp = op_.access.reduceOp;
     const V identity = hn::Set(kFloats, identityOf(reduceOp));
     for (int64_t row = 0; row < subBlock_.rows; ++row) {
       auto* result = rowStart<Real>(row);
       const V earlier = subBlock_.firstColumn == 0 ? identity : hn::InsertLane(identity, 0, *result);
-      V total = HWY_ARCH_X86 ? earlier : identity;
+      V total = identity;
       for (int64_t i = 0; i < subBlock_.columns; i += laneCount()) {
         const V value = arg(0)[(row * subBlock_.pitch()) + i];
         total = combine(reduceOp, total, hn::IfThenElse(hn::FirstN(kFloats, subBlock_.columns - i), value, identity));
       }
-      const Real combined = combineLanes(reduceOp, total);
-      *result = HWY_ARCH_X86 ? combined : hn::GetLane(combine(reduceOp, earlier, hn::Set(kFloats, combined)));
+      *result = hn::GetLane(combine(reduceOp, earlier, hn::Set(kFloats, combineLanes(reduceOp, total))));
     }
   }
 
