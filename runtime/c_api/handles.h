@@ -23,7 +23,7 @@ enum class Kind : uint32_t { cancel = 0xd0d1ff00, tensor, model, executable, ses
 template <Kind Own>
 struct Handle {
   static constexpr Kind kKind = Own;
-  Kind kind = Own;
+  Kind kind = kKind;
 };
 
 void checkKind(const void* handle, Kind expected, std::string_view argument);

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+
 from tools import BUILD
 
 EXAMPLES = BUILD.parent / "docs/examples"

@@ -202,8 +202,8 @@ TEST_CASE("a large backward pass mirrors the forward pass", "[print]") {
 
 TEST_CASE("a graph without any order gets a small drawing", "[print]") {
   const size_t reach = GENERATE(3, 5000);
-  Net net;
-  std::minstd_rand random(1);
+  const Net net;
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the test has to repeat
   Variables values = {net.x};
   const auto pick = [&] { return values[values.size() - 1 - (random() % std::min(reach, values.size()))]; };
   while (values.size() < 5000) {

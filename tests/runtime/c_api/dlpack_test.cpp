@@ -59,7 +59,7 @@ TEST_CASE_METHOD(ForeignArray, "each element type has its DLPack code", "[c-api]
   DLManagedTensorVersioned* exported = nullptr;
   succeed(dodiff_tensor_to_dlpack(make<dodiff_tensor>(dodiff_tensor_wrap, &type, memory.data(), bits / 8), &exported));
   CHECK(exported->dl_tensor.dtype.code == code);
-  CHECK(exported->dl_tensor.dtype.bits == bits);
+  CHECK(int{exported->dl_tensor.dtype.bits} == bits);
   type = {};
   succeed(dodiff_tensor_view(make<dodiff_tensor>(dodiff_tensor_from_dlpack, exported), &type, nullptr));
   CHECK(type.element == element);

@@ -21,7 +21,7 @@ TEST_CASE("ops that the backend suite lacks give their known results", "[onnx][o
 }
 
 TEST_CASE("the coefficients of a linear model are trained, and a scaler's statistics are not", "[onnx][onnx-known]") {
-  SameDiff model = imported(R"((float[N,2] x) => (float y) {
+  const SameDiff model = imported(R"((float[N,2] x) => (float y) {
     [scaler] s = ai.onnx.ml.Scaler<offset = [1.0, 1.0], scale = [2.0, 2.0]>(x)
     [linear] p = ai.onnx.ml.LinearRegressor<coefficients = [1.0, 2.0], intercepts = [3.0]>(s)
     y = ReduceSum<keepdims = 0>(p) })");
