@@ -49,6 +49,8 @@ struct GroupedImage {
     const Shape whole = image.getShape();
     const Shape grouped = site.arg(input).getShape();
     if (whole.size() < 3 || grouped.size() < 3 || whole[0] != grouped[0]) return std::nullopt;
+    // With one position, the channels are last in groups too. `simplify` would undo the sum over it, without end.
+    if (elementCount(std::span(whole).subspan(2)) == 1) return std::nullopt;
     if (!whole[1].isNumber() || !grouped[1].isNumber()) return std::nullopt;
     const int64_t channels = whole[1].number();
     const int64_t groups = grouped[1].number();

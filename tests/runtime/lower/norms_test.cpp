@@ -108,6 +108,11 @@ TEST_CASE_METHOD(Network, "a group norm between convolutions leaves the channels
   }
 }
 
+TEST_CASE_METHOD(Network, "a group norm of an image with one position compiles", "[norms]") {
+  const SDVariable image = cnn::conv(input({2, 3, 3, 3}), weights({12, 3, 3, 3}));
+  check(withGradients(nn::groupNorm(image, weights({12}), weights({12}), 2), {image}));
+}
+
 TEST_CASE_METHOD(Network, "only sums over all positions of a group go by way of its channels", "[norms]") {
   const SDVariable grouped = reshape(cnn::conv(input({2, 3, 4, 5}), weights({6, 3, 1, 1})), {2, 2, 3, 20});
   const SDVariable flat = reshape(grouped, {2, 3, 40});
