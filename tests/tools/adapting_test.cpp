@@ -79,6 +79,7 @@ TEST_CASE_METHOD(Adapting, "graph-train gives a cut model a new head", "[tools]"
 
 TEST_CASE_METHOD(Adapting, "graph-train trains an adapter, which the other tools load and merge", "[tools]") {
   output(train("net.ddg", {"--lora=hidden/*", "--lora-rank=2", "--lr=0.05", "--save-adapter=a/b", "--save=out.ddg"}));
+  CHECK_THAT(readFile(path() / "a/b/adapter_config.json"), ContainsSubstring(R"("lora_alpha": 8,)"));
   output({"graph-convert", "net.ddg", "merged.ddg", "--adapter=a/b", "--merge-lora"});
   const auto logitsOf = [&](const char* file) {
     return SameDiff::load(path() / file).outputSingle(examples(4), "logits");

@@ -30,7 +30,7 @@ void LoraFlags::declareForTraining(CLI::App& app) {
       addRepeatable(app, "--lora", patterns_, "Train low-rank adapters on the layers that match, and freeze the rest")
           ->type_name("PATTERN");
   app.add_option("--lora-rank", options_.rank, "Their rank; the default is 8")->needs(lora)->type_name("N");
-  app.add_option("--lora-alpha", alpha_, "Their scale times their rank; the default is the rank")
+  app.add_option("--lora-alpha", options_.alpha, "Their scale times their rank; the default is 8")
       ->needs(lora)
       ->type_name("X");
   app.add_option("--lora-dropout", options_.dropout, "The rate of dropout on their inputs")
@@ -46,8 +46,7 @@ void LoraFlags::declareForTraining(CLI::App& app) {
 
 void LoraFlags::addTo(SameDiff& model) const {
   if (source_) model.loadLora(*source_);
-  if (!patterns_.empty())
-    model.addLora(patterns_, {options_.rank, alpha_.value_or(static_cast<double>(options_.rank)), options_.dropout});
+  if (!patterns_.empty()) model.addLora(patterns_, options_);
   if (!target_ && !merges_) return;
   std::vector<SDVariable> adapters = model.variables(VariableType::variable);
   std::erase_if(adapters, [](const SDVariable& x) { return x.name().find(".lora_") == std::string::npos; });

@@ -31,7 +31,6 @@ class LoraFlags {
   std::optional<std::filesystem::path> target_;
   std::vector<std::string> patterns_;
   LoraOptions options_;
-  std::optional<double> alpha_;
   PeftOptions peftOptions_;
   bool merges_ = false;
 };
