@@ -15,6 +15,8 @@ namespace dodiff::test {
 namespace {
 
 constexpr int kNoisyRuns = 25;
+/// With noise, a loop may never meet its condition.
+constexpr int kMostSteps = 20000;
 /// The roundings within one op, such as those of a long sum, add up to more than the noise on its result.
 constexpr double kMargin = 8;
 
@@ -38,17 +40,6 @@ double typicalMagnitude(const std::vector<double>& numbers) {
 bool lacksRank(const std::vector<double>& magnitudes, DType dtype) {
   const double rounding = kMargin * noiseOf(dtype) * typicalMagnitude(magnitudes);
   return std::ranges::any_of(magnitudes, [&](double magnitude) { return std::fabs(magnitude) <= rounding; });
-}
-
-std::vector<double> diagonalsOf(const Tensor& matrices) {
-  const int64_t rows = matrices.shape().end()[-2];
-  const int64_t columns = matrices.shape().back();
-  std::vector<double> diagonals;
-  for (int64_t i = 0; const double element : toVector<double>(matrices)) {
-    if (i / columns % rows == i % columns) diagonals.push_back(element);
-    ++i;
-  }
-  return diagonals;
 }
 
 /// The manual leaves open what padding makes of a weight that is not finite, and the vectors of a singular matrix.
@@ -119,7 +110,10 @@ class NoisyRun {
 
  private:
   std::vector<Tensor> runNode(const Graph& graph, const Node& node, std::span<const Tensor> operands) {
-    const auto inRegion = [&](const Region& region, std::span<const Tensor> given) { return (*this)(*region, given); };
+    const auto inRegion = [&](const Region& region, std::span<const Tensor> given) {
+      if (++steps_ > kMostSteps) fail("it takes too many steps");
+      return (*this)(*region, given);
+    };
     if (manner_ == Manner::rounding && testsFloatsForEquality(node, operands)) {
       return evaluateNode(graph, node, mapped(operands, withoutNoisyBits), inRegion);
     }
@@ -159,6 +153,7 @@ class NoisyRun {
   Manner manner_;
   bool hasMetOpenOp_ = false;
   uint64_t draws_ = 0;
+  int steps_ = 0;
 };
 
 }  // namespace

@@ -190,6 +190,7 @@ bool tryStep(RandomGraph& random, Graph& graph, std::vector<Known>& known, const
   try {
     const CancelScope endlessLoops(std::chrono::seconds(1));
     random.function.outputs = apply();
+    if (random.function.outputs.empty()) fail("it has no results");
     if (drawsNumbers(graph)) fail("it draws numbers");
     for (size_t i = 0; const Tensor& value : random.function.evaluate()) {
       known.emplace_back(random.function.outputs[i++], value);

@@ -7,6 +7,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include <dodiff/limits.h>
 #include <dodiff/shape.h>
 
 #include "graph/support/fail.h"
@@ -25,6 +26,8 @@ using namespace dodiff::test;
 namespace {
 
 std::vector<Tensor> run(SameDiff& model, const Function& function, const CompileOptions& options) {
+  // A loop that starts from a rounding error may end op by op, and not here. The oracle tells whether noise does that.
+  const CancelScope endlessLoops(std::chrono::seconds(30));
   model.setCompileOptions(options);
   std::vector<std::string> names;
   for (const SDVariable& output : function.outputs) names.push_back(output.name());

@@ -69,13 +69,17 @@ bool repeatsValue(const Tensor& sorted, int64_t count, int64_t parts) {
   return false;
 }
 
-/// The manual promises no gradient for the vectors of equal eigenvalues or singular values.
-bool meetsEqualValues(const Function& function) {
+bool hasZeroPivot(const Tensor& triangular) { return std::ranges::count(diagonalsOf(triangular), 0.0) > 0; }
+
+/// The vectors of equal eigenvalues or singular values have no derivative, nor have the factors of a singular matrix.
+bool meetsDegenerateMatrix(const Function& function) {
   bool meets = false;
   function.evaluate([&](const Node& node, std::span<const Tensor> operands) {
     std::vector<Tensor> results = evaluateNode(function.graph(), node, operands, evaluateRegion);
     if (node.op->name == "eig") meets = meets || repeatsValue(results[0], operands[0].shape().back(), 2);
     if (node.op->name == "svd") meets = meets || repeatsValue(results[1], results[1].shape().back(), 1);
+    if (node.op->name == "lu") meets = meets || hasZeroPivot(results[0]);
+    if (node.op->name == "qr") meets = meets || hasZeroPivot(results[1]);
     return results;
   });
   return meets;
@@ -87,10 +91,21 @@ bool allFinite(const Tensor& tensor) {
   return std::ranges::all_of(toVector<double>(tensor), [](double x) { return std::isfinite(x); });
 }
 
+std::vector<double> diagonalsOf(const Tensor& matrices) {
+  const int64_t rows = matrices.shape().end()[-2];
+  const int64_t columns = matrices.shape().back();
+  std::vector<double> diagonals;
+  for (int64_t i = 0; const double element : toVector<double>(matrices)) {
+    if (i / columns % rows == i % columns) diagonals.push_back(element);
+    ++i;
+  }
+  return diagonals;
+}
+
 bool isSmoothInF64(const Function& function, const Function& gradient) try {
   if (anyNode(function.graph(), givesNarrowFloats) || !std::ranges::all_of(gradient.evaluate(), allFinite))
     return false;
-  if (meetsEqualValues(function)) return false;
+  if (meetsDegenerateMatrix(function)) return false;
   const auto [step, tolerance] = precisionOf(function);
   const std::span<const Tensor> incoming = std::span(gradient.arguments).subspan(function.arguments.size());
   for (size_t input = 0; input < function.inputs.size(); ++input) {

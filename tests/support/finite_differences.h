@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "tests/support/function.h"
 
@@ -14,8 +15,11 @@ std::string finiteDifferenceMismatch(const Function& function, const Function& g
 /// Such differences say nothing where a value is NaN or infinite.
 bool allFinite(const Tensor& tensor);
 
-/// Whether such differences can be trusted there: all is in f64 and finite, no factorization has equal values, and they
-/// show no kink, jump or sharp bend.
+/// The diagonal of each matrix of a batch. Those of a triangular factor tell whether it is singular.
+std::vector<double> diagonalsOf(const Tensor& matrices);
+
+/// Whether such differences can be trusted there: all is in f64 and finite, no factorization has equal values or a
+/// pivot of 0, and they show no kink, jump or sharp bend.
 bool isSmoothInF64(const Function& function, const Function& gradient);
 
 }  // namespace dodiff::test
