@@ -58,6 +58,12 @@ bool hasContiguousItems(const Array& sequence) {
   return Layout{partOf(sequence.sizes(), 1), partOf(sequence.layout.strides, 1)}.isRowMajor();
 }
 
+/// In bytes. An empty array may have no address, so nothing moves along it.
+int64_t byteStride(const Array& array, size_t axis) {
+  if (elementCount(array.sizes()) == 0) return 0;
+  return array.layout.strides[axis] * static_cast<int64_t>(byteSize(array.dtype));
+}
+
 /// Lowers the body for one way of sharing it. It adds nothing to the enclosing fragment before `run`.
 class ScanLowering {
  public:
@@ -204,12 +210,11 @@ class ScanLowering {
   /// The bytes from one shard's rows to the next, which lie along that axis.
   int64_t shardStride(const Array& array, size_t axis) const {
     if (loop_->shards == 1) return 0;
-    const int64_t rows = array.sizes()[axis] / loop_->shards;
-    return rows * array.layout.strides[axis] * static_cast<int64_t>(byteSize(array.dtype));
+    return array.sizes()[axis] / loop_->shards * byteStride(array, axis);
   }
 
   Address addressOfItems(size_t pointer, const Array& sequence) const {
-    const int64_t stride = sequence.layout.strides[0] * static_cast<int64_t>(byteSize(sequence.dtype));
+    const int64_t stride = byteStride(sequence, 0);
     if (!isReversed()) return {pointer, 0, stride, shardStride(sequence, 1)};
     return {pointer, (loop_->iterations - 1) * stride, -stride, shardStride(sequence, 1)};
   }
@@ -226,7 +231,7 @@ class ScanLowering {
     if (hasHistory(index)) {
       const Array olds = stackIn(outputs_[index], /*isOld=*/true);
       state.history = addressOfItems(inputs_.size() + index, olds);
-      state.history->offset += olds.byteOffset();
+      if (state.bytes > 0) state.history->offset += olds.byteOffset();
       return;
     }
     state.result = {.pointer = inputs_.size() + index, .perShard = shardStride(outputs_[index], 0)};
