@@ -74,6 +74,17 @@ std::optional<cpu_set_t> coresOf(pid_t thread) {
   return cores;
 }
 
+/// LLVM's and Intel's runtimes give all cores to a thread when they first meet it, so this restores its affinity.
+std::optional<int> threadsInOpenMp() {
+  const HostOpenMp& openMp = hostOpenMp();
+  if (openMp.maxThreads == nullptr) return std::nullopt;
+  cpu_set_t cores;
+  const bool knowsCores = sched_getaffinity(0, sizeof(cores), &cores) == 0;
+  const int count = openMp.maxThreads();
+  if (knowsCores && (openMp.binding == nullptr || openMp.binding() == 0)) sched_setaffinity(0, sizeof(cores), &cores);
+  return std::min(count, kMaxThreads);
+}
+
 /// As OpenMP does, it ignores a setting that is no positive number, such as an empty one.
 std::optional<int> threadsInEnvironment(const char* variable) {
   const char* setting = std::getenv(variable);
@@ -98,8 +109,7 @@ Quotas Quotas::of(const fs::path& membership, const fs::path& mounts) {
 
 int defaultThreadCount() {
   const std::optional<int> setting = threadsInEnvironment("OMP_NUM_THREADS");
-  const auto askedOfOpenMp = hostOpenMp().maxThreads;
-  const int asked = askedOfOpenMp != nullptr ? std::min(askedOfOpenMp(), kMaxThreads) : setting.value_or(kMaxThreads);
+  const int asked = threadsInOpenMp().value_or(setting.value_or(kMaxThreads));
   if (setting) return asked;
   const std::optional<cpu_set_t> cores = coresOf(0);
   const int64_t coreCount = cores ? CPU_COUNT(&*cores) : sysconf(_SC_NPROCESSORS_ONLN);
