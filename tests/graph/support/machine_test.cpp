@@ -59,6 +59,8 @@ TEST_CASE("the default number of threads follows CPU affinity", "[machine]") {
     sched_setaffinity(0, sizeof(one), &one);
     return defaultThreadCount();
   };
+  // An OpenMP runtime takes its cores from the first thread that it meets.
+  CHECK(defaultThreadCount() >= 1);
   CHECK(std::async(std::launch::async, countOnOneCore).get() == 1);
   setenv("OMP_NUM_THREADS", "", /*replace=*/1);
   CHECK(std::async(std::launch::async, countOnOneCore).get() == 1);
