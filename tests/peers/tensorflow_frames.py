@@ -7,7 +7,8 @@ import tensorflow as tf
 from google.protobuf import text_format
 from records import described, write_records
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
-from tensorflow_graphs import FOLDER, floats, ints, stop_of, traced
+from tensorflow_graphs import floats, ints
+from tensorflow_recording import FOLDER, stop_of, traced
 
 v1 = tf.compat.v1
 op = tf.raw_ops

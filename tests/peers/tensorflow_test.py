@@ -58,14 +58,16 @@ def masked_gru():
 
 @functools.cache
 def frozen(make, dtype="float32"):
-    import tensorflow_graphs
+    import tensorflow_recording
 
     keras.config.set_floatx(dtype)
     keras.config.set_dtype_policy(dtype)
     keras.utils.set_random_seed(1)
     model = make()
     name = make.__name__ + ("" if dtype == "float32" else f"_{dtype}")
-    return model, tf.io.write_graph(tensorflow_graphs.frozen(model), str(BUILD / "models/keras"), f"{name}.pb", False)
+    return model, tf.io.write_graph(
+        tensorflow_recording.frozen(model), str(BUILD / "models/keras"), f"{name}.pb", False
+    )
 
 
 def batch_for(model, size):
@@ -104,10 +106,10 @@ def test_recurrent_layers_frozen_with_default_settings(make, size):
 
 
 def test_lstm_frozen_with_functional_loops(tmp_path):
-    import tensorflow_graphs
+    import tensorflow_recording
 
     model, _ = frozen(lstm, "float32")
-    path = tf.io.write_graph(tensorflow_graphs.frozen(model, lower_control_flow=False), str(tmp_path), "m.pb", False)
+    path = tf.io.write_graph(tensorflow_recording.frozen(model, lower_control_flow=False), str(tmp_path), "m.pb", False)
     x = batch_for(model, 3)
     assert_agree(ours(path, {"x": x}), {"Identity": model(x).numpy()})
 
